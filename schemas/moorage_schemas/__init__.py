@@ -1,0 +1,1 @@
+"""What all sides of Moorage share: Kubernetes kinds, commands and events."""

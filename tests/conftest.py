@@ -1,0 +1,28 @@
+import os
+
+import pytest
+
+from tests.infra import servers
+
+# No test may reach a real cluster or take settings from the shell that started it.
+os.environ["KUBECONFIG"] = os.devnull
+for name in list(os.environ):
+    if name.startswith("MOORAGE_") and not name.startswith("MOORAGE_TEST_"):
+        del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def kafka():
+    with servers.kafka() as address:
+        yield address
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with servers.postgres() as url:
+        yield url

@@ -1,0 +1,17 @@
+"""Test data that is not ours to ship: real manifests, machine dumps and traces."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+SHARED = Path(os.environ.get("MOORAGE_TEST_DATA") or ROOT.parent / "shared")
+
+
+def shared(relative):
+    """A path in the outside test data. Skips the test where that is absent."""
+    path = SHARED / relative
+    if not path.exists():
+        pytest.skip(f"{relative} is other people's data: set MOORAGE_TEST_DATA to its folder")
+    return path

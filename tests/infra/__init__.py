@@ -1,0 +1,1 @@
+"""Real servers and tools for tests: installed on first use, cached, and bound to loopback."""
