@@ -1,0 +1,34 @@
+"""The command table. A command's module is imported only when it is run, so that starts are quick."""
+
+from importlib import import_module
+from importlib.util import find_spec
+
+import click
+
+# Command NAME is the function NAME of the module commands/NAME.py.
+_COMMANDS = "moorage_cli.commands"
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        import pkgutil
+
+        modules = pkgutil.iter_modules(import_module(_COMMANDS).__path__)
+        return sorted(module.name.replace("_", "-") for module in modules)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        name = cmd_name.replace("-", "_")
+        if not name.isidentifier() or name[0] == "_" or not find_spec(f"{_COMMANDS}.{name}"):
+            return None
+        command: click.Command = getattr(import_module(f"{_COMMANDS}.{name}"), name)
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="moorage")
+def main() -> None:
+    """A topology-aware, event-sourced resource allocator for Kubernetes.
+
+    Every flag is also a variable: --cell is MOORAGE_CELL. Exit status: 0 done, 1 the answer is
+    no, 2 bad input or usage, 3 a service cannot be reached.
+    """

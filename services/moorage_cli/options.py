@@ -1,0 +1,16 @@
+"""Flags. Each is also a `MOORAGE_*` variable."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def option(*names: str, **settings: Any) -> Callable[[F], F]:
+    """`click.option`, with the variable named after the long flag."""
+    flag = next(name for name in names if name.startswith("--")).partition("/")[0]
+    variable = "MOORAGE_" + flag[2:].upper().replace("-", "_")
+    shown = {"show_envvar": True, "show_default": True}
+    return click.option(*names, envvar=variable, **(shown | settings))
