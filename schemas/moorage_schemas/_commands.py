@@ -1,0 +1,100 @@
+"""The inputs of decisions, and the replies to those that change nothing.
+
+Commands are stored in the ledger, so this is a stored format: add fields with defaults or new
+tags, and never change the meaning of what is here.
+"""
+
+from typing import Literal
+
+from msgspec import Raw, Struct
+
+from moorage_schemas._meta import Key
+
+
+class Stored(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
+    """The base of all that is written to a stream."""
+
+
+class Settings(Stored, frozen=True, omit_defaults=False):
+    """All that affects decisions besides the objects. In the ledger, so a replay needs no flags."""
+
+    mode: Literal["standalone", "in-cluster"] = "standalone"
+    policy: str = "pack"
+
+
+class Configure(Stored, frozen=True, tag="configure.v1"):
+    settings: Settings
+
+
+class Create(Stored, frozen=True, tag="create.v1"):
+    """The key has no name when one is to be made from `metadata.generateName`."""
+
+    key: Key
+    object: Raw
+
+
+class Load(Stored, frozen=True, tag="load.v1"):
+    """Create an object from a file, with its status and identity, unless it is there already."""
+
+    key: Key
+    object: Raw
+
+
+class Update(Stored, frozen=True, tag="update.v1"):
+    """Replace an object, or its status. Its `uid` and `resourceVersion` are preconditions."""
+
+    key: Key
+    object: Raw
+    status: bool = False
+
+
+class Delete(Stored, frozen=True, tag="delete.v1"):
+    key: Key
+    propagation: Literal["Background", "Foreground", "Orphan"] = "Background"
+    uid: str = ""
+    resource_version: str = ""
+
+
+class Reconcile(Stored, frozen=True, tag="reconcile.v1"):
+    """The allocator's own input: do what this object needs next. A timer is one of these."""
+
+    key: Key
+
+
+Action = Configure | Create | Load | Update | Delete | Reconcile
+
+
+class Command(Stored, frozen=True):
+    id: str
+    sender: str
+    sent: int  # milliseconds since 1970, by the sender's clock
+    action: Action
+    cause: str = ""  # the command that led to this one
+    dry_run: bool = False
+
+
+class FieldError(Stored, frozen=True):
+    field: str
+    reason: str  # one of Kubernetes' cause types, such as FieldValueRequired
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.message}" if self.field else self.message
+
+
+class Refusal(Stored, frozen=True):
+    """Why nothing was changed, in the terms of a Kubernetes `Status`."""
+
+    code: int
+    reason: str
+    message: str
+    causes: tuple[FieldError, ...] = ()
+
+
+class Reply(Stored, frozen=True):
+    """The answer to a refused command, a dry run, or a command that was already satisfied."""
+
+    command: str
+    seq: int  # the ledger's last event when it was answered
+    refusal: Refusal | None = None
+    object: Raw = Raw(b"null")

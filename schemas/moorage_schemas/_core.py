@@ -1,0 +1,261 @@
+"""The kinds of Kubernetes' core group, as far as placement reads them."""
+
+from typing import ClassVar
+
+from moorage_schemas._meta import (
+    Condition,
+    Model,
+    Object,
+    Partial,
+    Quantity,
+    Timestamp,
+    condition,
+)
+
+
+class NodeSelectorRequirement(Model, frozen=True):
+    key: str = ""
+    operator: str = ""
+    values: tuple[str, ...] = ()
+
+
+class NodeSelectorTerm(Model, frozen=True):
+    match_expressions: tuple[NodeSelectorRequirement, ...] = ()
+    match_fields: tuple[NodeSelectorRequirement, ...] = ()
+
+
+class NodeSelector(Model, frozen=True):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
+
+
+class Taint(Model, frozen=True):
+    """On a node or on a device."""
+
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+    time_added: Timestamp = ""
+
+
+class Toleration(Model, frozen=True):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+    toleration_seconds: int | None = None
+
+
+class ContainerClaim(Model, frozen=True):
+    name: str = ""
+    request: str = ""
+
+
+class Resources(Partial, frozen=True):
+    carried: ClassVar[frozenset[str]] = frozenset()
+
+    requests: dict[str, Quantity] = {}
+    limits: dict[str, Quantity] = {}
+    claims: tuple[ContainerClaim, ...] = ()
+
+
+class ContainerPort(Partial, frozen=True):
+    container_port: int = 0
+    host_port: int = 0
+
+
+class Container(Partial, frozen=True):
+    carried: ClassVar[frozenset[str]] = frozenset(
+        """args command env envFrom imagePullPolicy lifecycle livenessProbe readinessProbe
+        resizePolicy restartPolicyRules securityContext startupProbe stdin stdinOnce
+        terminationMessagePath terminationMessagePolicy tty volumeDevices volumeMounts
+        workingDir""".split()
+    )
+
+    name: str = ""
+    image: str = ""
+    resources: Resources = Resources()
+    restart_policy: str = ""
+    ports: tuple[ContainerPort, ...] = ()
+
+
+class NodeAffinity(Model, frozen=True):
+    required_during_scheduling_ignored_during_execution: NodeSelector | None = None
+    preferred_during_scheduling_ignored_during_execution: tuple[Partial, ...] = ()
+
+
+class PodAffinity(Model, frozen=True):
+    required_during_scheduling_ignored_during_execution: tuple[Partial, ...] = ()
+    preferred_during_scheduling_ignored_during_execution: tuple[Partial, ...] = ()
+
+
+class Affinity(Model, frozen=True):
+    node_affinity: NodeAffinity = NodeAffinity()
+    pod_affinity: PodAffinity = PodAffinity()
+    pod_anti_affinity: PodAffinity = PodAffinity()
+
+
+class SpreadConstraint(Partial, frozen=True):
+    when_unsatisfiable: str = ""
+
+
+class Volume(Partial, frozen=True):
+    name: str = ""
+    persistent_volume_claim: Partial | None = None
+    ephemeral: Partial | None = None
+
+
+class SchedulingGate(Model, frozen=True):
+    name: str = ""
+
+
+class SchedulingGroup(Partial, frozen=True):
+    pod_group_name: str = ""
+
+
+class PodResourceClaim(Model, frozen=True):
+    name: str = ""
+    resource_claim_name: str | None = None
+    resource_claim_template_name: str | None = None
+
+
+class PodSpec(Partial, frozen=True):
+    carried: ClassVar[frozenset[str]] = frozenset(
+        """activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy
+        enableServiceLinks ephemeralContainers evictionResponders hostAliases hostIPC hostNetwork
+        hostPID hostUsers hostname hostnameOverride imagePullSecrets os readinessGates
+        restartPolicy securityContext serviceAccount serviceAccountName setHostnameAsFQDN
+        shareProcessNamespace subdomain terminationGracePeriodSeconds""".split()
+    )
+
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resource_claims: tuple[PodResourceClaim, ...] = ()
+    resources: Resources = Resources()
+    overhead: dict[str, Quantity] = {}
+    node_name: str = ""
+    node_selector: dict[str, str] = {}
+    affinity: Affinity = Affinity()
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    runtime_class_name: str = ""
+    scheduler_name: str = ""
+    scheduling_gates: tuple[SchedulingGate, ...] = ()
+    scheduling_group: SchedulingGroup | None = None
+    priority: int | None = None
+    priority_class_name: str = ""
+    preemption_policy: str = ""
+
+
+class PodResourceClaimStatus(Model, frozen=True):
+    name: str = ""
+    resource_claim_name: str | None = None
+
+
+class ExtendedResourceClaimStatus(Partial, frozen=True):
+    resource_claim_name: str = ""
+
+
+class PodStatus(Partial, frozen=True):
+    phase: str = ""
+    conditions: tuple[Condition, ...] = ()
+    resource_claim_statuses: tuple[PodResourceClaimStatus, ...] = ()
+    extended_resource_claim_status: ExtendedResourceClaimStatus | None = None
+
+
+class Pod(Object, frozen=True):
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def placed(self) -> bool:
+        """A `nodeName` alone is a wish: the pod is placed once its claims are met there too."""
+        if not self.spec.node_name:
+            return False
+        scheduled = condition(self.status.conditions, "PodScheduled")
+        if scheduled:
+            return scheduled.status == "True"
+        return self.status.phase not in ("", "Pending")
+
+    @property
+    def waiting(self) -> bool:
+        return not (self.placed or self.finished or self.metadata.deletion_timestamp)
+
+
+class NodeSpec(Partial, frozen=True):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeStatus(Partial, frozen=True):
+    capacity: dict[str, Quantity] = {}
+    allocatable: dict[str, Quantity] = {}
+    conditions: tuple[Condition, ...] = ()
+
+
+class Node(Object, frozen=True):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+    @property
+    def ready(self) -> bool:
+        ready = condition(self.status.conditions, "Ready")
+        return ready is None or ready.status == "True"
+
+
+class NamespaceSpec(Model, frozen=True):
+    finalizers: tuple[str, ...] = ()
+
+
+class NamespaceStatus(Model, frozen=True):
+    phase: str = ""
+    conditions: tuple[Condition, ...] = ()
+
+
+class Namespace(Object, frozen=True):
+    spec: NamespaceSpec = NamespaceSpec()
+    status: NamespaceStatus = NamespaceStatus()
+
+
+class ConfigMap(Object, frozen=True):
+    data: dict[str, str] = {}
+    binary_data: dict[str, str] = {}
+    immutable: bool | None = None
+
+
+class ObjectReference(Model, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    field_path: str = ""
+
+
+class EventSource(Model, frozen=True):
+    component: str = ""
+    host: str = ""
+
+
+class KubernetesEvent(Object, frozen=True):
+    """The kind `Event`, not an event of the ledger."""
+
+    involved_object: ObjectReference = ObjectReference()
+    related: ObjectReference | None = None
+    type: str = ""
+    reason: str = ""
+    action: str = ""
+    message: str = ""
+    count: int = 0
+    series: Partial | None = None
+    source: EventSource = EventSource()
+    reporting_component: str = ""
+    reporting_instance: str = ""
+    first_timestamp: Timestamp = ""
+    last_timestamp: Timestamp = ""
+    event_time: Timestamp = ""

@@ -1,0 +1,80 @@
+"""The kinds that a cell stores, and the names that the API gives them."""
+
+from msgspec import Struct
+
+from moorage_schemas import _core, _resource
+from moorage_schemas._meta import Object
+
+RESOURCE_GROUP = "resource.k8s.io"
+_RESOURCE_VERSIONS = ("v1", "v1beta2", "v1beta1")
+
+
+class Kind(Struct, frozen=True):
+    name: str
+    plural: str
+    view: type[Object]
+    group: str = ""
+    versions: tuple[str, ...] = ("v1",)  # objects are stored in the first
+    namespaced: bool = False
+    has_status: bool = False
+    short_names: tuple[str, ...] = ()
+
+    def api_version(self, version: str = "") -> str:
+        version = version or self.versions[0]
+        return f"{self.group}/{version}" if self.group else version
+
+    @property
+    def resource(self) -> str:
+        """As error messages name it: `resourceclaims.resource.k8s.io`."""
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+
+KINDS = {
+    kind.name: kind
+    for kind in (
+        Kind("Namespace", "namespaces", _core.Namespace, has_status=True, short_names=("ns",)),
+        Kind("Node", "nodes", _core.Node, has_status=True, short_names=("no",)),
+        Kind("ConfigMap", "configmaps", _core.ConfigMap, namespaced=True, short_names=("cm",)),
+        Kind("Event", "events", _core.KubernetesEvent, namespaced=True, short_names=("ev",)),
+        Kind("Pod", "pods", _core.Pod, namespaced=True, has_status=True, short_names=("po",)),
+        Kind(
+            "DeviceClass",
+            "deviceclasses",
+            _resource.DeviceClass,
+            RESOURCE_GROUP,
+            _RESOURCE_VERSIONS,
+        ),
+        Kind(
+            "ResourceSlice",
+            "resourceslices",
+            _resource.ResourceSlice,
+            RESOURCE_GROUP,
+            _RESOURCE_VERSIONS,
+        ),
+        Kind(
+            "DeviceTaintRule",
+            "devicetaintrules",
+            _resource.DeviceTaintRule,
+            RESOURCE_GROUP,
+            ("v1", "v1beta2", "v1alpha3"),
+            has_status=True,
+        ),
+        Kind(
+            "ResourceClaimTemplate",
+            "resourceclaimtemplates",
+            _resource.ResourceClaimTemplate,
+            RESOURCE_GROUP,
+            _RESOURCE_VERSIONS,
+            namespaced=True,
+        ),
+        Kind(
+            "ResourceClaim",
+            "resourceclaims",
+            _resource.ResourceClaim,
+            RESOURCE_GROUP,
+            _RESOURCE_VERSIONS,
+            namespaced=True,
+            has_status=True,
+        ),
+    )
+}

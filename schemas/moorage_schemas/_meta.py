@@ -1,0 +1,101 @@
+"""What every Kubernetes object has.
+
+An object is stored as the JSON that it arrived as. The structs here and beside this file are typed,
+read-only views of it. Every field has a default, as in Kubernetes: validation says what is required.
+"""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+from msgspec import Meta, Struct
+
+Json = dict[str, Any]
+Quantity = Annotated[str, Meta(extra={"format": "quantity"})]
+Timestamp = Annotated[str, Meta(extra={"format": "date-time"})]
+
+
+class Key(NamedTuple):
+    """Names one object. The namespace of a cluster-scoped object is empty."""
+
+    kind: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.path}"
+
+    @property
+    def path(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class Model(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
+    """A type that is modelled in full: any other field is a mistake."""
+
+
+class Partial(Model, frozen=True):
+    """A type that is modelled in part: its other fields are stored as they came."""
+
+    # Where given, the other fields that Kubernetes has, so that a misspelling can be pointed out.
+    carried: ClassVar[frozenset[str] | None] = None
+
+
+class OwnerReference(Model, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool | None = None
+    block_owner_deletion: bool | None = None
+
+
+class ObjectMeta(Model, frozen=True):
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: Timestamp = ""
+    deletion_timestamp: Timestamp = ""
+    deletion_grace_period_seconds: int | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: tuple[OwnerReference, ...] = ()
+    finalizers: tuple[str, ...] = ()
+    managed_fields: tuple[Json, ...] = ()
+    self_link: str = ""
+
+
+class Object(Model, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    metadata: ObjectMeta = ObjectMeta()
+
+
+class Condition(Partial, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: Timestamp = ""
+
+
+def condition(conditions: tuple[Condition, ...], name: str) -> Condition | None:
+    for found in conditions:
+        if found.type == name:
+            return found
+    return None
+
+
+def timestamp(time: int) -> str:
+    """A ledger time, in milliseconds since 1970, as Kubernetes writes it."""
+    return datetime.fromtimestamp(time // 1000, UTC).isoformat().replace("+00:00", "Z")
+
+
+def milliseconds(text: str) -> int:
+    """The ledger time of an RFC 3339 timestamp."""
+    moment = datetime.fromisoformat(text)
+    if moment.tzinfo is None:
+        raise ValueError(f"{text!r} has no time zone")
+    return round(moment.timestamp() * 1000)
