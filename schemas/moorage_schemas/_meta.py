@@ -1,7 +1,7 @@
 """What every Kubernetes object has.
 
-An object is stored as the JSON that it arrived as. The structs here and beside this file are typed,
-read-only views of it. Every field has a default, as in Kubernetes: validation says what is required.
+An object is stored as the JSON that it arrived as. The structs here and beside this file are
+typed views of it. Every field has a default, as in Kubernetes: validation says what is required.
 """
 
 from datetime import UTC, datetime

@@ -1,0 +1,97 @@
+"""Which nodes a pod may use, whatever is free there: selectors, affinity, taints and cordons."""
+
+import re
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from moorage_schemas._core import NodeSelector, NodeSelectorRequirement, Taint, Toleration
+
+NAME = (
+    "metadata.name field"  # stands for the node's name among its labels; no label can be so named
+)
+CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
+
+
+class NodeRules(Struct, frozen=True):
+    node_name: str = ""
+    labels: tuple[tuple[str, str], ...] = ()
+    affinity: NodeSelector | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    allocated: tuple[NodeSelector, ...] = ()  # where the claims that are already allocated are
+
+    def reads(self) -> frozenset[str]:
+        """The label keys that the verdict depends on."""
+        keys = {key for key, _ in self.labels}
+        for selector in filter(None, (self.affinity, *self.allocated)):
+            for term in selector.node_selector_terms:
+                keys.update(requirement.key for requirement in term.match_expressions)
+                if term.match_fields:
+                    keys.add(NAME)
+        return frozenset(keys)
+
+    def only_node(self) -> str | None:
+        """The one node that could do, if the rules name it."""
+        if self.node_name:
+            return self.node_name
+        return next(filter(None, map(named_node, self.allocated)), None)
+
+    def objection(self, labels: Mapping[str, str], taints: tuple[Taint, ...]) -> str | None:
+        """Why such a node is ruled out, as words that follow "3 nodes: "."""
+        # As in Kubernetes, a pod that names its node has only the kubelet's checks to pass.
+        blocking = ("NoExecute",) if self.node_name else ("NoSchedule", "NoExecute")
+        for taint in taints:
+            if taint.effect in blocking and not any(tolerates(t, taint) for t in self.tolerations):
+                return "cordoned" if taint.key == CORDON.key else f"untolerated taint {taint.key}"
+        for key, value in self.labels:
+            if labels.get(key) != value:
+                return f"no label {key}={value}, which the nodeSelector asks for"
+        if not selects(self.affinity, labels):
+            return "excluded by the pod's node affinity"
+        if not all(selects(selector, labels) for selector in self.allocated):
+            return "out of reach of a claim that is already allocated"
+        return None
+
+
+def tolerates(toleration: Toleration, taint: Taint) -> bool:
+    if toleration.effect and toleration.effect != taint.effect:
+        return False
+    if toleration.key and toleration.key != taint.key:
+        return False
+    return toleration.operator == "Exists" or toleration.value == taint.value
+
+
+def selects(selector: NodeSelector | None, labels: Mapping[str, str]) -> bool:
+    """No selector admits every node; an empty term admits none."""
+    return selector is None or any(
+        (term.match_expressions or term.match_fields)
+        and all(_holds(each, labels.get(each.key)) for each in term.match_expressions)
+        and all(_holds(each, labels.get(NAME)) for each in term.match_fields)
+        for term in selector.node_selector_terms
+    )
+
+
+def named_node(selector: NodeSelector | None) -> str | None:
+    """The node that a selector singles out by name."""
+    if selector and len(selector.node_selector_terms) == 1:
+        for requirement in selector.node_selector_terms[0].match_fields:
+            if requirement.operator == "In" and len(requirement.values) == 1:
+                return requirement.values[0]
+    return None
+
+
+def _holds(requirement: NodeSelectorRequirement, value: str | None) -> bool:
+    match requirement.operator:
+        case "In":
+            return value in requirement.values
+        case "NotIn":
+            return value not in requirement.values
+        case "Exists":
+            return value is not None
+        case "DoesNotExist":
+            return value is None
+    numbers = (value or "", *requirement.values)
+    if len(numbers) != 2 or not all(re.fullmatch(r"[+-]?[0-9]{1,19}", n) for n in numbers):
+        return False
+    have, bound = map(int, numbers)
+    return have > bound if requirement.operator == "Gt" else have < bound

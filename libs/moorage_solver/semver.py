@@ -1,0 +1,33 @@
+"""Semantic versions, as semver.org 2.0.0 defines them."""
+
+import re
+
+_NUMBER = r"0|[1-9][0-9]{0,18}"
+_PART = rf"(?:{_NUMBER}|[0-9]*[A-Za-z-][0-9A-Za-z-]*)"
+_VERSION = re.compile(
+    rf"({_NUMBER})\.({_NUMBER})\.({_NUMBER})"
+    rf"(?:-({_PART}(?:\.{_PART})*))?(?:\+[0-9A-Za-z-]+(?:\.[0-9A-Za-z-]+)*)?"
+)
+_WIDTH = 19
+
+
+def is_semver(text: str) -> bool:
+    return _VERSION.fullmatch(text) is not None
+
+
+def sort_key(text: str) -> bytes:
+    """Printable bytes that sort as the versions do. Build metadata does not count."""
+    match = _VERSION.fullmatch(text)
+    if not match:
+        raise ValueError(f"{text!r} is not a semantic version such as 1.2.3")
+    *numbers, prerelease = match.groups()
+    key = "".join(number.zfill(_WIDTH) for number in numbers)
+    if prerelease is None:
+        return f"{key}~".encode()
+    parts = ("0" + p.zfill(_WIDTH) if p.isdigit() else "1" + p for p in prerelease.split("."))
+    return (key + " ".join(parts)).encode()
+
+
+def component(key: bytes, index: int) -> int:
+    """The major (0), minor (1) or patch (2) number of a sort key."""
+    return int(key[index * _WIDTH : (index + 1) * _WIDTH])
