@@ -1,0 +1,157 @@
+"""The Topology Manager's choice of NUMA nodes, without listing every set of them.
+
+The kubelet has each resource list all the sets of nodes that could serve it, and merges the lists.
+A merge is preferred only if every resource names the same set and none could do with fewer nodes
+on an empty machine. So the best preferred merge is the lowest set of one known size that serves
+everyone, which a search with bounds finds at once. Merges that are not preferred matter only to
+`best-effort`; those are worked out in full on small machines and estimated on large ones.
+
+A set of nodes is a bit mask over their positions in the order of their ids.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
+
+from msgspec import Struct
+
+EXACT_UP_TO_NODES = 8  # the kubelet's own default limit
+MAX_STEPS = 1000  # dead ends; a search of 12 nodes cannot meet so many
+
+
+class TooManySets(Exception):
+    """The search for a set of nodes ran out of steps."""
+
+
+def members(mask: int) -> list[int]:
+    return [node for node in range(mask.bit_length()) if mask >> node & 1]
+
+
+def mask_of(nodes: Iterable[int]) -> int:
+    return sum(1 << node for node in nodes)
+
+
+class Row(Struct, frozen=True):
+    resource: str
+    need: int
+    free: Sequence[int]
+    whole: Sequence[int]  # what each node has when nothing runs
+
+    def free_in(self, mask: int) -> int:
+        return sum(self.free[node] for node in members(mask))
+
+
+class Demand(Struct, frozen=True):
+    """What one of the kubelet's managers is asked for: CPUs, one kind of device, or all memory."""
+
+    rows: tuple[Row, ...]
+    open: int  # nodes that may form any set
+    required: int = 0  # nodes that hold what an init container left behind
+    # Other sets that may be used, each only as a whole, with what is left behind in each.
+    groups: Mapping[int, Mapping[str, int]] = {}
+
+    def allows(self, mask: int) -> bool:
+        return mask & self.required == self.required and (
+            mask in self.groups or not mask & ~self.open
+        )
+
+    def fits(self, mask: int) -> bool:
+        left = self.groups.get(mask, {})
+        return self.allows(mask) and all(
+            row.free_in(mask) + left.get(row.resource, 0) >= row.need for row in self.rows
+        )
+
+    def preferred_width(self) -> int | None:
+        """The fewest nodes that would do on an empty machine."""
+        rows = tuple(Row(row.resource, row.need, row.whole, row.whole) for row in self.rows)
+        mask = narrowest(Demand(rows, (1 << len(rows[0].whole)) - 1))
+        return mask and mask.bit_count()
+
+
+def lowest(demands: Sequence[Demand], width: int, including: int = 0) -> int | None:
+    """The lowest set of `width` nodes that serves every demand."""
+    open_nodes, required = -1, including
+    for demand in demands:
+        open_nodes &= demand.open
+        required |= demand.required
+    found = [
+        mask
+        for demand in demands
+        for mask in demand.groups
+        if mask.bit_count() == width
+        and mask & including == including
+        and all(other.fits(mask) for other in demands)
+    ]
+    if not required & ~open_nodes and required.bit_count() <= width:
+        rows = [row for demand in demands for row in demand.rows]
+        search = _Search(rows, members(open_nodes & ~required))
+        needs = tuple(row.need - row.free_in(required) for row in rows)
+        rest = search.lowest(len(search.nodes), width - required.bit_count(), needs)
+        if rest is not None:
+            found.append(rest | required)
+    return min(found, default=None)
+
+
+def narrowest(demand: Demand, including: int = 0) -> int | None:
+    """The lowest of the smallest sets that serve the demand."""
+    if not demand.fits(demand.open) and not any(map(demand.fits, demand.groups)):
+        return None
+    widths = range(1, len(demand.rows[0].free) + 1)
+    return next(filter(None, (lowest([demand], width, including) for width in widths)), None)
+
+
+class _Search:
+    def __init__(self, rows: Sequence[Row], nodes: list[int]) -> None:
+        self.nodes = nodes
+        self._free = [[row.free[node] for node in nodes] for row in rows]
+        self._sums: dict[int, list[list[int]]] = {}
+        self._failed: set[tuple[int, int, tuple[int, ...]]] = set()
+
+    def lowest(self, below: int, count: int, needs: tuple[int, ...]) -> int | None:
+        """`count` of the first `below` nodes. The lowest mask has the lowest highest node."""
+        if count > below or not self._could_cover(below, count, needs):
+            return None
+        if not count:
+            return 0
+        if (below, count, needs) in self._failed:
+            return None
+        for top in range(count - 1, below):
+            left = tuple(max(0, n - free[top]) for n, free in zip(needs, self._free, strict=True))
+            rest = self.lowest(top, count - 1, left)
+            if rest is not None:
+                return rest | 1 << self.nodes[top]
+        self._failed.add((below, count, needs))
+        if len(self._failed) > MAX_STEPS:
+            raise TooManySets
+        return None
+
+    def _could_cover(self, below: int, count: int, needs: tuple[int, ...]) -> bool:
+        if below not in self._sums:
+            largest = (sorted(free[:below], reverse=True) for free in self._free)
+            self._sums[below] = [list(accumulate(free, initial=0)) for free in largest]
+        return all(sums[count] >= n for sums, n in zip(self._sums[below], needs, strict=True))
+
+
+def preferred(demands: Sequence[Demand]) -> int | None:
+    """The best preferred merge, if there is one."""
+    width, *others = {demand.preferred_width() for demand in demands}
+    return lowest(demands, width) if width and not others else None
+
+
+def not_preferred(demands: Sequence[Demand]) -> int:
+    """The best of the other merges: as wide as the widest demand, or as near below as can be."""
+    count = len(demands[0].rows[0].free)
+    everywhere = (1 << count) - 1
+    widest = max((narrowest(demand) or 0 for demand in demands), key=int.bit_count)
+    if count > EXACT_UP_TO_NODES:
+        return widest or everywhere
+    merges = {everywhere}
+    for demand in demands:
+        hints = [mask for mask in range(1, everywhere + 1) if demand.fits(mask)] or [everywhere]
+        for _ in demand.rows:  # memory and each size of hugepages give the same hints again
+            merges = {merge & hint for merge in merges for hint in hints} - {0}
+    aim = widest.bit_count()
+    return min(
+        merges,
+        key=lambda mask: (mask.bit_count() > aim, abs(mask.bit_count() - aim), mask),
+        default=everywhere,
+    )
