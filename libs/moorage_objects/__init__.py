@@ -1,0 +1,1 @@
+"""Manifests: reading files, version conversion, defaults and validation."""

@@ -1,0 +1,74 @@
+"""The one way in for an object, from a request or from a file."""
+
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from moorage_objects import refusals, validation, versions
+from moorage_objects.conform import conform
+from moorage_objects.defaults import set_defaults
+from moorage_objects.validation.core import ignored_by_placement
+from moorage_schemas._commands import FieldError
+from moorage_schemas._core import Pod
+from moorage_schemas._kinds import Kind
+from moorage_schemas._meta import Json, Key, Object
+
+MAX_OBJECT_BYTES = 3 * 2**20  # kube-apiserver's limit on a request
+
+UnknownFields = Literal["Strict", "Warn", "Ignore"]
+
+
+class Admitted(NamedTuple):
+    key: Key
+    document: Json  # in the stored version, with defaults
+    view: Object
+    warnings: list[str]
+
+
+def admit(
+    document: Json,
+    kind: Kind,
+    version: str,
+    namespace: str,
+    unknown_fields: UnknownFields = "Strict",
+    *,
+    from_file: bool = False,
+) -> Admitted:
+    """`namespace` is for an object that names none. Raises `Refused`."""
+
+    def as_written(errors: list[FieldError]) -> list[FieldError]:
+        return [
+            FieldError(spelled(error.field), error.reason, spelled(error.message))
+            for error in errors
+        ]
+
+    def spelled(text: str) -> str:
+        return versions.as_written(text, kind, version)
+
+    clean, found = conform(versions.to_stored(document, kind, version), kind.view)
+    if faults := as_written(found.wrong + (found.unknown if unknown_fields == "Strict" else [])):
+        how = "" if found.wrong else "strict decoding error: "
+        start = f'{kind.name} in version "{version}" cannot be handled as a {kind.name}: {how}'
+        raise refusals.refused(400, "BadRequest", start + ", ".join(map(str, faults)), faults)
+
+    set_defaults(clean)
+    metadata = clean["metadata"]
+    if kind.namespaced:
+        metadata["namespace"] = metadata.get("namespace") or namespace
+    else:
+        metadata.pop("namespace", None)
+    key = Key(kind.name, metadata.get("namespace", ""), metadata.get("name", ""))
+    body = msgspec.json.encode(clean)
+    if len(body) > MAX_OBJECT_BYTES:
+        raise refusals.too_large(f"{key} is larger than {MAX_OBJECT_BYTES // 2**20} MiB")
+    view = msgspec.json.decode(body, type=kind.view)
+    if problems := validation.problems(view, from_file=from_file):
+        raise refusals.invalid(key, as_written(problems))
+
+    warnings = [] if unknown_fields == "Ignore" else [*map(str, found.unknown), *found.warnings]
+    if isinstance(view, Pod) and view.waiting:
+        ignored = ignored_by_placement(view.spec)
+        warnings += (
+            f"{field} is not supported: the node is chosen without it" for field in ignored
+        )
+    return Admitted(key, clean, view, [spelled(warning) for warning in warnings])

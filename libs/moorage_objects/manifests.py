@@ -1,0 +1,210 @@
+"""Files of manifests to checked objects, in the order in which to load them."""
+
+import sys
+import uuid
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from moorage_objects import validation
+from moorage_objects.admission import Admitted, admit
+from moorage_objects.conform import did_you_mean
+from moorage_objects.documents import MAX_FILE_BYTES, Unreadable, documents
+from moorage_objects.refusals import Refused
+from moorage_objects.workloads import WORKLOADS, Workload
+from moorage_schemas._core import Pod
+from moorage_schemas._kinds import KINDS, Kind
+from moorage_schemas._meta import Json, Key
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+_MAX_ERRORS = 20
+_MAX_LIST_NESTING = 8
+
+
+class BadManifests(Exception):
+    """One line for each fault, with its file, document, field and cause."""
+
+
+class Manifest(NamedTuple):
+    key: Key
+    document: Json
+    place: str
+
+
+class Manifests(NamedTuple):
+    objects: list[Manifest]  # the pods that are yet to be placed come last, in file order
+    notes: list[str]
+
+
+def read_manifests(paths: Sequence[str], namespace: str = "default") -> Manifests:
+    """A path is a file, a folder or `-`. Raises `BadManifests`."""
+    reader = _Reader(namespace)
+    for path in paths:
+        reader.read_path(path)
+    return reader.finish()
+
+
+class _Reader:
+    def __init__(self, namespace: str) -> None:
+        self._namespace = namespace
+        self._errors: list[str] = []
+        self._notes: list[str] = []
+        self._skipped: Counter[str] = Counter()
+        self._read: dict[Key, tuple[Admitted, str]] = {}
+        self._workloads: dict[Key, Workload] = {}
+
+    def read_path(self, path: str) -> None:
+        try:
+            if path == "-":
+                self._read_file("standard input", sys.stdin.buffer.read(MAX_FILE_BYTES + 1))
+                return
+            files = list(_files_under(Path(path))) if Path(path).is_dir() else [Path(path)]
+            if not files:
+                self._errors.append(f"{path}: the folder has no {', '.join(_SUFFIXES)} files")
+            for file in files:
+                with file.open("rb") as stream:
+                    self._read_file(str(file), stream.read(MAX_FILE_BYTES + 1))
+        except OSError as error:
+            self._errors.append(f"{error.filename or path}: {error.strerror}")
+
+    def finish(self) -> Manifests:
+        for admitted, place in self._read.values():
+            if namespace := self._read.get(Key("Namespace", "", admitted.key.namespace)):
+                for problem in validation.admin_access_problems(admitted.view, namespace[0].view):
+                    self._errors.append(f"{place}: {problem}")
+        if self._errors:
+            more = len(self._errors) - _MAX_ERRORS
+            lines = self._errors[:_MAX_ERRORS] + [f"and {more} more"] * (more > 0)
+            raise BadManifests("\n".join(lines))
+        self._notes += (
+            f"skipped {count} {kind}: Moorage does not use this kind"
+            for kind, count in self._skipped.items()
+        )
+        ranks = {kind: rank for rank, kind in enumerate(KINDS)} | {"Pod": len(KINDS)}
+        settled: list[Manifest] = []
+        submitted: list[Manifest] = []
+        for manifest, waiting in self._expanded():
+            (submitted if waiting else settled).append(manifest)
+        settled.sort(key=lambda manifest: ranks[manifest.key.kind])
+        _link(settled + submitted)
+        return Manifests(settled + submitted, self._notes)
+
+    def _read_file(self, name: str, data: bytes) -> None:
+        try:
+            for number, (line, value) in enumerate(documents(data), 1):
+                self._read_value(value, f"{name}, document {number} (line {line})", {}, 0)
+        except Unreadable as error:
+            self._errors.append(f"{name}: {error}")
+
+    def _read_value(self, value: Any, place: str, implied: Json, depth: int) -> None:
+        if isinstance(value, dict):
+            value = implied | value
+            kind = value.get("kind")
+            if not (isinstance(kind, str) and kind.endswith("List") and "items" in value):
+                self._read_object(value, place)
+                return
+            # The API server's own lists do not repeat the kind on each item.
+            implied = {"apiVersion": value.get("apiVersion"), "kind": kind.removesuffix("List")}
+            implied = implied if implied["kind"] else {}
+            value = value["items"] or []
+        if not isinstance(value, list) or depth > _MAX_LIST_NESTING:
+            self._errors.append(f"{place}: expected a Kubernetes object, with apiVersion and kind")
+            return
+        for index, item in enumerate(value):
+            self._read_value(item, f"{place}, items[{index}]", implied, depth + 1)
+
+    def _read_object(self, document: Json, place: str) -> None:
+        for field in ("apiVersion", "kind"):
+            if not (document.get(field) and isinstance(document[field], str)):
+                self._errors.append(f"{place}: {field}: Required value")
+                return
+        group, _, version = document["apiVersion"].rpartition("/")
+        name, metadata = document["kind"], document.get("metadata")
+        label = metadata.get("name") if isinstance(metadata, dict) else None
+        place = f"{place}, {name} {label}" if isinstance(label, str) else f"{place}, {name}"
+        kind = KINDS.get(name)
+        is_workload = (group, name) in WORKLOADS
+        try:
+            if is_workload:
+                self._read_workload(Workload.read(document, self._namespace), place)
+            elif kind and kind.group == group and version in kind.versions:
+                self._keep(self._admit(document, kind, version, place), place)
+            elif kind and (kind.group == group or not group):
+                served = ", ".join(map(kind.api_version, kind.versions))
+                self._errors.append(f"{place}: apiVersion: must be one of {served}")
+            elif name.lower() in map(str.lower, KINDS) and not kind:
+                self._errors.append(f"{place}: kind: unknown{did_you_mean(name, KINDS)}")
+            else:
+                self._skipped[f"{name} ({document['apiVersion']})"] += 1
+        except Refused as error:
+            causes = error.refusal.causes or (error.refusal.message,)
+            self._errors += (f"{place}: {cause}" for cause in causes)
+
+    def _read_workload(self, workload: Workload, place: str) -> None:
+        place += ", spec.template"
+        admitted = self._admit(workload.pod(), KINDS["Pod"], "v1", place)
+        key = admitted.key._replace(kind=workload.kind)
+        self._workloads[key] = workload
+        self._keep(admitted._replace(key=key), place)
+
+    def _admit(self, document: Json, kind: Kind, version: str, place: str) -> Admitted:
+        admitted = admit(document, kind, version, self._namespace, from_file=True)
+        self._notes += (f"{place}: {warning}" for warning in admitted.warnings)
+        return admitted
+
+    def _keep(self, admitted: Admitted, place: str) -> None:
+        key = admitted.key
+        if not key.name:
+            key = key._replace(
+                name=f"{admitted.view.metadata.generate_name[:58]}{len(self._read):05x}"
+            )
+            admitted.document["metadata"]["name"] = key.name
+        if key in self._read and self._read[key][0].document != admitted.document:
+            self._notes.append(f"{place}: replaces the one in {self._read[key][1]}")
+        self._read[key] = admitted, place
+
+    def _expanded(self) -> Iterator[tuple[Manifest, bool]]:
+        """Each object, and whether it is a pod that is yet to be placed."""
+        owned: dict[str, list[Pod]] = {}
+        taken: dict[str, set[str]] = {}
+        for key, (admitted, _) in self._read.items():
+            if key.kind == "Pod" and isinstance(admitted.view, Pod):
+                taken.setdefault(key.namespace, set()).add(key.name)
+                owned.setdefault(key.namespace, []).append(admitted.view)
+        for key, ((_, document, view, _), place) in self._read.items():
+            if key not in self._workloads:
+                yield Manifest(key, document, place), isinstance(view, Pod) and view.waiting
+                continue
+            names = taken.setdefault(key.namespace, set())
+            for name in self._workloads[key].missing_pods(owned.get(key.namespace, []), names):
+                names.add(name)
+                pod = document | {"metadata": document["metadata"] | {"name": name}}
+                yield Manifest(Key("Pod", key.namespace, name), pod, place), True
+
+
+def _files_under(folder: Path) -> Iterator[Path]:
+    for entry in sorted(folder.iterdir()):
+        if entry.name.startswith(".") or entry.name == "__MACOSX":
+            continue
+        if entry.is_dir() and not entry.is_symlink():
+            yield from _files_under(entry)
+        elif entry.suffix.lower() in _SUFFIXES:
+            yield entry
+
+
+def _link(manifests: list[Manifest]) -> None:
+    """Mend the references of a dump from which uids were cut, where both ends are present."""
+    by_key = {manifest.key: manifest.document["metadata"] for manifest in manifests}
+    for key, document, _ in manifests:
+        references = [(o.get("kind"), o) for o in document["metadata"].get("ownerReferences", ())]
+        if key.kind == "ResourceClaim":
+            consumers = document.get("status", {}).get("reservedFor", ())
+            references += (("Pod", each) for each in consumers if each.get("resource") == "pods")
+        for kind, reference in references:
+            namespace = key.namespace if kind in KINDS and KINDS[kind].namespaced else ""
+            target_key = Key(kind, namespace, reference.get("name", ""))
+            if (target := by_key.get(target_key)) is not None:
+                made_up = str(uuid.uuid5(uuid.NAMESPACE_URL, str(target_key)))
+                target["uid"] = target.get("uid") or reference.get("uid") or made_up
+                reference["uid"] = reference.get("uid") or target["uid"]

@@ -1,0 +1,43 @@
+"""Accepts and refuses objects as kube-apiserver does, naming the same fields."""
+
+from collections.abc import Callable
+from typing import Any
+
+from moorage_objects.validation import claims, common, core, slices
+from moorage_objects.validation.path import Path
+from moorage_schemas._commands import FieldError
+from moorage_schemas._meta import Object
+from moorage_schemas._resource import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceClaimTemplate
+
+_RULES: dict[str, Callable[[Any, Path], None]] = {
+    "ConfigMap": core.config_map,
+    "DeviceClass": claims.device_class,
+    "DeviceTaintRule": slices.taint_rule,
+    "Node": core.node,
+    "Pod": core.pod,
+    "ResourceClaim": claims.claim,
+    "ResourceClaimTemplate": claims.template,
+    "ResourceSlice": slices.resource_slice,
+}
+
+
+def problems(view: Object, *, from_file: bool = False) -> list[FieldError]:
+    path = Path()
+    common.metadata(view.metadata, path / "metadata", view.kind, from_file=from_file)
+    if rules := _RULES.get(view.kind):
+        rules(view, path)
+    return path.problems
+
+
+def admin_access_problems(view: Object, namespace: Object) -> list[FieldError]:
+    path = Path("spec")
+    asked = []
+    if isinstance(view, ResourceClaim):
+        asked = claims.admin_requests(view.spec, path)
+    elif isinstance(view, ResourceClaimTemplate):
+        asked = claims.admin_requests(view.spec.spec, path / "spec")
+    if asked and namespace.metadata.labels.get(ADMIN_ACCESS_LABEL) != "true":
+        asked[0].forbidden(
+            f'admin access needs the label {ADMIN_ACCESS_LABEL}: "true" on the namespace'
+        )
+    return path.problems

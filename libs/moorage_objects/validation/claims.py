@@ -1,0 +1,153 @@
+"""Rules for what asks for devices: claims, their templates, and classes."""
+
+import msgspec
+
+from moorage_objects.validation import common, names
+from moorage_objects.validation.path import Path
+from moorage_schemas._resource import (
+    DeviceAsk,
+    DeviceClass,
+    DeviceConstraint,
+    DeviceRequest,
+    DeviceSelector,
+    OpaqueConfig,
+    ResourceClaim,
+    ResourceClaimSpec,
+    ResourceClaimTemplate,
+)
+
+DEVICE_EFFECTS = ("None", "NoSchedule", "NoExecute")
+_MAX_ITEMS = 32
+_MAX_SUBREQUESTS = 8
+_MAX_TOLERATIONS = 16
+_MAX_TEXT_BYTES = 10 * 1024
+
+
+def claim(claim: ResourceClaim, path: Path) -> None:
+    _spec(claim.spec, path / "spec")
+
+
+def template(template: ResourceClaimTemplate, path: Path) -> None:
+    meta, at = template.spec.metadata, path / "spec" / "metadata"
+    common.labels_and_annotations(meta, at)
+    for field in sorted(msgspec.to_builtins(meta).keys() - {"labels", "annotations"}):
+        (at / field).forbidden("only labels and annotations can be set in a template")
+    _spec(template.spec.spec, path / "spec" / "spec")
+
+
+def device_class(device_class: DeviceClass, path: Path) -> None:
+    spec, path = device_class.spec, path / "spec"
+    selectors(spec.selectors, path / "selectors")
+    for entry, at in (path / "config").each(spec.config, _MAX_ITEMS):
+        _opaque(entry.opaque, at / "opaque")
+    if (name := spec.extended_resource_name) is not None:
+        at = path / "extendedResourceName"
+        if "/" not in name or "kubernetes.io/" in name or name.startswith("requests."):
+            at.invalid(name, "must be a valid extended resource name, such as example.com/gpu")
+        else:
+            names.qualified_name(name, at)
+
+
+def selectors(selectors: tuple[DeviceSelector, ...], path: Path) -> None:
+    for selector, at in path.each(selectors, _MAX_ITEMS):
+        if selector.cel is None:
+            (at / "cel").required()
+        else:
+            _expression(selector.cel.expression, at / "cel" / "expression")
+
+
+def admin_requests(spec: ResourceClaimSpec, path: Path) -> list[Path]:
+    """Where a claim's spec asks for admin access."""
+    return [
+        at / "exactly" / "adminAccess"
+        for request, at in (path / "devices" / "requests").each(spec.devices.requests)
+        if request.exactly and request.exactly.admin_access
+    ]
+
+
+def _expression(expression: str, path: Path) -> None:
+    from moorage_solver import cel  # slow to import, and many files have no selector
+
+    if path.short_enough(expression, _MAX_TEXT_BYTES):
+        try:
+            cel.selector(expression)
+        except cel.SelectorError as error:
+            path.invalid(expression, str(error))
+
+
+def _spec(spec: ResourceClaimSpec, path: Path) -> None:
+    devices, path = spec.devices, path / "devices"
+    known = {request.name for request in devices.requests}
+    known |= {f"{r.name}/{sub.name}" for r in devices.requests for sub in r.first_available}
+    for request, at in (path / "requests").each(devices.requests, _MAX_ITEMS, unique="name"):
+        _request(request, at)
+    for constraint, at in (path / "constraints").each(devices.constraints, _MAX_ITEMS):
+        _request_names(constraint.requests, at / "requests", known)
+        _constraint(constraint, at)
+    for entry, at in (path / "config").each(devices.config, _MAX_ITEMS):
+        _request_names(entry.requests, at / "requests", known)
+        _opaque(entry.opaque, at / "opaque")
+
+
+def _request(request: DeviceRequest, path: Path) -> None:
+    names.dns_label(request.name, path / "name")
+    rule = "exactly one of `exactly` or `firstAvailable` is required"
+    if request.exactly and request.first_available:
+        path.invalid(None, f"{rule}, but multiple fields are set")
+    elif request.exactly:
+        _ask(request.exactly, path / "exactly")
+    elif not request.first_available:
+        path.required(rule)
+    else:
+        subrequests = path / "firstAvailable"
+        for sub, at in subrequests.each(request.first_available, _MAX_SUBREQUESTS, unique="name"):
+            names.dns_label(sub.name, at / "name")
+            _ask(sub, at)
+
+
+def _ask(ask: DeviceAsk, path: Path) -> None:
+    if ask.device_class_name:
+        names.dns_subdomain(ask.device_class_name, path / "deviceClassName")
+    else:
+        (path / "deviceClassName").required()
+    selectors(ask.selectors, path / "selectors")
+    (path / "allocationMode").one_of(ask.allocation_mode, ("All", "ExactCount"))
+    if ask.allocation_mode == "All" and ask.count:
+        (path / "count").invalid(ask.count, "must not be specified when allocationMode is 'All'")
+    if ask.allocation_mode == "ExactCount" and ask.count <= 0:
+        (path / "count").invalid(ask.count, "must be greater than zero")
+    for toleration, at in (path / "tolerations").each(ask.tolerations, _MAX_TOLERATIONS):
+        common.toleration(toleration, at, DEVICE_EFFECTS)
+
+
+def _constraint(constraint: DeviceConstraint, path: Path) -> None:
+    match, distinct = constraint.match_attribute, constraint.distinct_attribute
+    rule = "exactly one of `matchAttribute` or `distinctAttribute` is required"
+    if match is not None and distinct is not None:
+        path.invalid(None, f"{rule}, but multiple fields are set")
+    elif match is not None:
+        names.attribute_name(match, path / "matchAttribute", needs_domain=True)
+    elif distinct is not None:
+        names.attribute_name(distinct, path / "distinctAttribute", needs_domain=True)
+    else:
+        path.required(rule)
+
+
+def _request_names(requests: tuple[str, ...], path: Path, known: set[str]) -> None:
+    for name, at in path.each(requests, _MAX_ITEMS, unique=str):
+        if name not in known:
+            at.invalid(name, "must name a request of the claim, or REQUEST/SUBREQUEST")
+
+
+def _opaque(config: OpaqueConfig | None, path: Path) -> None:
+    if config is None:
+        path.required()
+        return
+    names.driver_name(config.driver, path / "driver")
+    path /= "parameters"
+    if config.parameters is None:
+        path.required()
+    elif not isinstance(config.parameters, dict):
+        path.invalid("<value omitted>", "must be a valid JSON object")
+    else:
+        path.short_enough(msgspec.json.encode(config.parameters), _MAX_TEXT_BYTES)

@@ -1,0 +1,103 @@
+"""Rules for the parts that several kinds share."""
+
+import re
+
+from moorage_objects.validation import names
+from moorage_objects.validation.path import Path
+from moorage_schemas._core import NodeSelector, NodeSelectorRequirement, Taint, Toleration
+from moorage_schemas._meta import ObjectMeta
+
+_MAX_ANNOTATION_BYTES = 256 * 1024
+
+
+def metadata(meta: ObjectMeta, path: Path, kind: str, *, from_file: bool) -> None:
+    check_name = names.dns_label if kind == "Namespace" else names.dns_subdomain
+    if meta.generate_name:
+        check_name(re.sub("-$", "a", meta.generate_name), path / "generateName")
+    if meta.name and kind == "Event":  # named after its object, whatever that is called
+        if len(meta.name) > 253 or re.search(r"[/%\x00-\x20]|^\.\.?$", meta.name):
+            (path / "name").invalid(meta.name, "must be usable as one segment of a URL path")
+    elif meta.name:
+        check_name(meta.name, path / "name")
+    elif not meta.generate_name:
+        (path / "name").required("name or generateName is required")
+    if meta.namespace:
+        names.dns_label(meta.namespace, path / "namespace")
+    labels_and_annotations(meta, path)
+    for finalizer in meta.finalizers:
+        names.qualified_name(finalizer, path / "finalizers")
+    owners = path / "ownerReferences"
+    for owner in meta.owner_references:
+        fields = {"apiVersion": owner.api_version, "kind": owner.kind, "name": owner.name}
+        for field, value in (fields if from_file else fields | {"uid": owner.uid}).items():
+            if not value:
+                (owners / field).invalid(value, "must not be empty")
+    if sum(bool(owner.controller) for owner in meta.owner_references) > 1:
+        owners.forbidden("only one reference can have controller set to true")
+
+
+def labels_and_annotations(meta: ObjectMeta, path: Path) -> None:
+    names.labels(meta.labels, path / "labels")
+    for key in meta.annotations:
+        names.qualified_name(key.lower(), path / "annotations")
+    text = "".join(key + value for key, value in meta.annotations.items())
+    (path / "annotations").short_enough(text, _MAX_ANNOTATION_BYTES)
+
+
+def node_selector(selector: NodeSelector, path: Path) -> None:
+    path /= "nodeSelectorTerms"
+    if not selector.node_selector_terms:
+        path.required("must have at least one node selector term")
+    for term, at in path.each(selector.node_selector_terms):
+        for requirement, where in (at / "matchExpressions").each(term.match_expressions):
+            _label_requirement(requirement, where)
+        for requirement, where in (at / "matchFields").each(term.match_fields):
+            _field_requirement(requirement, where)
+
+
+def _label_requirement(requirement: NodeSelectorRequirement, path: Path) -> None:
+    values = requirement.values
+    match requirement.operator:
+        case "In" | "NotIn" if not values:
+            (path / "values").required("must be specified when `operator` is 'In' or 'NotIn'")
+        case "Exists" | "DoesNotExist" if values:
+            (path / "values").forbidden("may not be specified with this `operator`")
+        case "Gt" | "Lt" if len(values) != 1:
+            (path / "values").required("must be a single value when `operator` is 'Lt' or 'Gt'")
+        case other if other not in ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"):
+            (path / "operator").invalid(other, "not a valid selector operator")
+    names.qualified_name(requirement.key, path / "key")
+    for value, at in (path / "values").each(values):
+        names.label_value(value, at)
+
+
+def _field_requirement(requirement: NodeSelectorRequirement, path: Path) -> None:
+    if requirement.operator not in ("In", "NotIn"):
+        (path / "operator").invalid(requirement.operator, "not a valid selector operator")
+    elif len(requirement.values) != 1:
+        (path / "values").required("must be only one value for a node field selector")
+    if requirement.key != "metadata.name":
+        (path / "key").invalid(requirement.key, "not a valid field selector key")
+        return
+    for value, at in (path / "values").each(requirement.values):
+        names.dns_subdomain(value, at)
+
+
+def taint(taint: Taint, path: Path, effects: tuple[str, ...]) -> None:
+    names.qualified_name(taint.key, path / "key")
+    names.label_value(taint.value, path / "value")
+    if taint.effect:
+        (path / "effect").one_of(taint.effect, effects)
+    else:
+        (path / "effect").required()
+
+
+def toleration(toleration: Toleration, path: Path, effects: tuple[str, ...]) -> None:
+    if toleration.key:
+        names.qualified_name(toleration.key, path / "key")
+    (path / "operator").one_of(toleration.operator, ("", "Equal", "Exists"))
+    if toleration.operator == "Exists" and toleration.value:
+        (path / "value").invalid(toleration.value, "must be empty for operator `Exists`")
+    elif toleration.operator in ("", "Equal"):
+        names.label_value(toleration.value, path / "value")
+    (path / "effect").one_of(toleration.effect, ("", *effects))

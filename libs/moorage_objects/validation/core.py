@@ -1,0 +1,139 @@
+"""Rules for the core kinds. A pod is checked in the fields that placement reads."""
+
+import base64
+import re
+
+from moorage_objects.validation import common, names
+from moorage_objects.validation.path import Path
+from moorage_schemas._core import ConfigMap, Node, Pod, PodSpec, Resources
+from moorage_schemas._quantity import UNIT, nanos
+
+_NODE_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+_NATIVE_RESOURCE = re.compile(r"cpu|memory|ephemeral-storage|hugepages-.+")
+_MAX_CONFIG_MAP_BYTES = 2**20
+
+
+def pod(pod: Pod, path: Path) -> None:
+    spec, path = pod.spec, path / "spec"
+    for entry, at in (path / "resourceClaims").each(spec.resource_claims, unique="name"):
+        names.dns_label(entry.name, at / "name")
+        sources = {
+            "resourceClaimName": entry.resource_claim_name,
+            "resourceClaimTemplateName": entry.resource_claim_template_name,
+        }
+        given = {field: name for field, name in sources.items() if name is not None}
+        if len(given) != 1:
+            at.invalid(entry.name, f"must have exactly one of {' and '.join(sources)}")
+        for field, name in given.items():
+            names.dns_subdomain(name, at / field)
+    _containers(spec, path)
+    _resources(spec.resources, path / "resources", spec)
+    _amounts(spec.overhead, path / "overhead")
+    if spec.node_name:
+        names.dns_subdomain(spec.node_name, path / "nodeName")
+    names.labels(spec.node_selector, path / "nodeSelector")
+    if required := spec.affinity.node_affinity.required_during_scheduling_ignored_during_execution:
+        at = path / "affinity" / "nodeAffinity" / "requiredDuringSchedulingIgnoredDuringExecution"
+        common.node_selector(required, at)
+    for toleration, at in (path / "tolerations").each(spec.tolerations):
+        common.toleration(toleration, at, _NODE_EFFECTS)
+        if not toleration.key and toleration.operator != "Exists":
+            (at / "operator").invalid(toleration.operator, "must be Exists when `key` is empty")
+    for gate, at in (path / "schedulingGates").each(spec.scheduling_gates, unique="name"):
+        names.qualified_name(gate.name, at)
+    if spec.scheduling_gates and spec.node_name:
+        (path / "nodeName").forbidden("cannot be set until all schedulingGates have been cleared")
+
+
+def ignored_by_placement(spec: PodSpec) -> list[str]:
+    """The fields that kube-scheduler would honour and Moorage's own choice of node does not."""
+    affinity = spec.affinity
+    preferred = affinity.node_affinity.preferred_during_scheduling_ignored_during_execution
+    containers = (*spec.init_containers, *spec.containers)
+    present = {
+        "affinity.podAffinity": affinity.pod_affinity != type(affinity.pod_affinity)(),
+        "affinity.podAntiAffinity": affinity.pod_anti_affinity != type(affinity.pod_affinity)(),
+        "affinity.nodeAffinity.preferredDuringSchedulingIgnoredDuringExecution": preferred,
+        "topologySpreadConstraints": spec.topology_spread_constraints,
+        "volumes[].persistentVolumeClaim": any(v.persistent_volume_claim for v in spec.volumes),
+        "volumes[].ephemeral": any(volume.ephemeral for volume in spec.volumes),
+        "containers[].ports[].hostPort": any(p.host_port for c in containers for p in c.ports),
+        "runtimeClassName": spec.runtime_class_name,
+        "priorityClassName": spec.priority_class_name,
+        "schedulingGroup": spec.scheduling_group,
+    }
+    return [f"spec.{field}" for field, value in present.items() if value]
+
+
+def node(node: Node, path: Path) -> None:
+    taints = path / "spec" / "taints"
+    for taint, at in taints.each(node.spec.taints, unique=lambda each: (each.key, each.effect)):
+        common.taint(taint, at, _NODE_EFFECTS)
+    _amounts(node.status.capacity, path / "status" / "capacity")
+    _amounts(node.status.allocatable, path / "status" / "allocatable")
+
+
+def config_map(config_map: ConfigMap, path: Path) -> None:
+    size = sum(len(value.encode()) for value in config_map.data.values())
+    for field, entries in (("data", config_map.data), ("binaryData", config_map.binary_data)):
+        for key in entries:
+            if not re.fullmatch(r"(?!\.$|\.\.)[-._a-zA-Z0-9]{1,253}", key):
+                (path / field)[key].invalid(
+                    key, "must be up to 253 letters, digits, '-', '_' or '.'"
+                )
+    for key, value in config_map.binary_data.items():
+        if key in config_map.data:
+            (path / "data")[key].invalid(key, "duplicate of key present in binaryData")
+        try:
+            size += len(base64.b64decode(re.sub("[\r\n]", "", value), validate=True))
+        except ValueError:
+            (path / "binaryData")[key].invalid("<value omitted>", "must be base64")
+    if size > _MAX_CONFIG_MAP_BYTES:
+        (path / "data").forbidden(f"may not be more than {_MAX_CONFIG_MAP_BYTES} bytes in all")
+
+
+def _containers(spec: PodSpec, path: Path) -> None:
+    if not spec.containers:
+        (path / "containers").required()
+    seen = set()
+    for field, containers in (
+        ("containers", spec.containers),
+        ("initContainers", spec.init_containers),
+    ):
+        for container, at in (path / field).each(containers):
+            if not container.name:
+                (at / "name").required()
+            elif container.name in seen:
+                (at / "name").duplicate(container.name)
+            else:
+                names.dns_label(container.name, at / "name")
+            seen.add(container.name)
+            _resources(container.resources, at / "resources", spec)
+
+
+def _resources(resources: Resources, path: Path, spec: PodSpec) -> None:
+    for field, amounts in (("requests", resources.requests), ("limits", resources.limits)):
+        _amounts(amounts, path / field)
+        for name, amount in amounts.items():
+            at = (path / field)[name]
+            if "/" not in name and not _NATIVE_RESOURCE.fullmatch(name):
+                at.invalid(name, "must be a standard resource type or fully qualified")
+            elif "/" in name and nanos(amount) % UNIT:
+                at.invalid(amount, "must be an integer")
+    for name, amount in resources.requests.items():
+        if name in resources.limits and nanos(amount) > nanos(limit := resources.limits[name]):
+            (path / "requests").invalid(amount, f"must not be more than {name} limit of {limit}")
+    declared = [entry.name for entry in spec.resource_claims]
+    for claim, at in (path / "claims").each(resources.claims, unique=lambda c: (c.name, c.request)):
+        if claim.name not in declared:
+            have = ", ".join(declared) or "which is empty"
+            at.not_found(claim.name, f"must be one of the names in pod.spec.resourceClaims: {have}")
+        if claim.request:
+            names.dns_label(claim.request, at / "request")
+
+
+def _amounts(amounts: dict[str, str], path: Path) -> None:
+    for name, amount in amounts.items():
+        names.qualified_name(name, path[name])
+        if nanos(amount) < 0:
+            path[name].invalid(amount, "must be greater than or equal to 0")

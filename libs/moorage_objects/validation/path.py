@@ -1,0 +1,88 @@
+"""A place in an object, at which problems can be reported."""
+
+import json
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence, Sized
+from typing import TypeVar
+
+from moorage_schemas._commands import FieldError
+
+T = TypeVar("T")
+_MAX_PROBLEMS = 100
+
+
+class Path:
+    """`path / "spec"` is a field, and `path[0]` an item."""
+
+    __slots__ = ("problems", "text")
+
+    def __init__(self, text: str = "", problems: list[FieldError] | None = None) -> None:
+        self.text = text
+        self.problems = [] if problems is None else problems
+
+    def __truediv__(self, name: str) -> "Path":
+        return Path(f"{self.text}.{name}" if self.text else name, self.problems)
+
+    def __getitem__(self, key: int | str) -> "Path":
+        return Path(f"{self.text}[{key}]", self.problems)
+
+    def required(self, detail: str = "") -> None:
+        self._report("Required", "Required value", detail)
+
+    def invalid(self, value: object, detail: str) -> None:
+        self._report("Invalid", f"Invalid value: {_shown(value)}", detail)
+
+    def forbidden(self, detail: str) -> None:
+        self._report("Forbidden", "Forbidden", detail)
+
+    def duplicate(self, value: object) -> None:
+        self._report("Duplicate", f"Duplicate value: {_shown(value)}")
+
+    def not_found(self, value: object, detail: str) -> None:
+        self._report("NotFound", f"Not found: {_shown(value)}", detail)
+
+    def one_of(self, value: str, supported: Collection[str]) -> None:
+        if value not in supported:
+            listed = ", ".join(_shown(each) for each in sorted(supported) if each)
+            self._report(
+                "NotSupported", f"Unsupported value: {_shown(value)}", f"supported values: {listed}"
+            )
+
+    def short_enough(self, text: str | bytes, limit: int) -> bool:
+        if fits := len(text.encode() if isinstance(text, str) else text) <= limit:
+            return fits
+        self._report("TooLong", "Too long", f"may not be more than {limit} bytes")
+        return False
+
+    def few_enough(self, items: Sized, limit: int) -> bool:
+        if len(items) > limit:
+            self._report("TooMany", f"Too many: {len(items)}", f"must have at most {limit} items")
+        return len(items) <= limit
+
+    def each(
+        self,
+        items: Sequence[T],
+        limit: int | None = None,
+        unique: str | Callable[[T], Hashable] | None = None,
+    ) -> Iterator[tuple[T, "Path"]]:
+        """The items with their paths. `unique` is a field's name, or a key for the whole item."""
+        if limit is not None and not self.few_enough(items, limit):
+            return
+        seen: set[Hashable] = set()
+        for index, item in enumerate(items):
+            path = self[index]
+            yield item, path
+            if unique:
+                key = getattr(item, unique) if isinstance(unique, str) else unique(item)
+                if key in seen:
+                    (path / unique if isinstance(unique, str) else path).duplicate(key)
+                seen.add(key)
+
+    def _report(self, reason: str, summary: str, detail: str = "") -> None:
+        if len(self.problems) < _MAX_PROBLEMS:
+            message = f"{summary}: {detail}" if detail else summary
+            self.problems.append(FieldError(self.text, f"FieldValue{reason}", message))
+
+
+def _shown(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= 300 else text[:300] + "..."
