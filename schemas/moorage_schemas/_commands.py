@@ -34,7 +34,7 @@ class Create(Stored, frozen=True, tag="create.v1"):
 
 
 class Load(Stored, frozen=True, tag="load.v1"):
-    """Create an object from a file, with its status and identity, unless it is there already."""
+    """Take an object from a file, with its status and identity, and its namespace if need be."""
 
     key: Key
     object: Raw
@@ -61,7 +61,13 @@ class Reconcile(Stored, frozen=True, tag="reconcile.v1"):
     key: Key
 
 
-Action = Configure | Create | Load | Update | Delete | Reconcile
+class Explain(Stored, frozen=True, tag="explain.v1"):
+    """Ask why a pod waits as things stand now. Never changes anything."""
+
+    key: Key
+
+
+Action = Configure | Create | Load | Update | Delete | Reconcile | Explain
 
 
 class Command(Stored, frozen=True):

@@ -12,6 +12,8 @@ from moorage_schemas._meta import (
     condition,
 )
 
+EVENT_LIFETIME = 60 * 60 * 1000  # milliseconds
+
 
 class NodeSelectorRequirement(Model, frozen=True):
     key: str = ""
@@ -184,6 +186,15 @@ class Pod(Object, frozen=True):
     @property
     def waiting(self) -> bool:
         return not (self.placed or self.finished or self.metadata.deletion_timestamp)
+
+    @property
+    def standing(self) -> str:
+        """One word for tables. Never `Running`: Moorage starts no containers."""
+        if self.metadata.deletion_timestamp:
+            return "Terminating"
+        if self.finished:
+            return self.status.phase
+        return "Placed" if self.placed else "Waiting"
 
 
 class NodeSpec(Partial, frozen=True):

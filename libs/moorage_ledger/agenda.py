@@ -1,0 +1,152 @@
+"""Which objects are worth a look, and in what order.
+
+Chores come first, so that devices are free before pods are tried. Pods then go by priority and age.
+Waiting pods of one shape stand in one line: when room appears only its first pod is tried, and
+the next only if that changed something.
+"""
+
+from bisect import bisect_left, bisect_right, insort
+from collections import OrderedDict
+from collections.abc import Hashable, Iterable, Sequence
+from heapq import heappop, heappush
+from typing import NamedTuple
+
+from moorage_ledger.draft import Wait
+from moorage_ledger.state import Entry, State
+from moorage_schemas._core import Pod
+from moorage_schemas._meta import Key, Object
+from moorage_schemas._resource import ResourceClaim
+
+_INVENTORY = ("Node", "ResourceSlice", "DeviceClass", "DeviceTaintRule", "NodeResourceTopology")
+
+
+class _Ticket(NamedTuple):
+    urgency: int  # the priority, negated
+    created: int
+    key: Key
+
+
+class Agenda:
+    def __init__(self, state: State) -> None:
+        """Everything is due at first: the last leader may have stopped halfway."""
+        self._state = state
+        self._chores: OrderedDict[Key, str] = OrderedDict()  # with the command that caused each
+        self._pods: list[_Ticket] = []
+        self._due_pods: dict[Key, str] = {}
+        self._room: str | None = None
+        self._waits: dict[Key, tuple[Wait, _Ticket]] = {}
+        self._lines: dict[Hashable, list[_Ticket]] = {}
+        self._watchers: dict[Key, set[Key]] = {}
+        self._timers: list[tuple[int, Key]] = []
+        self.add(state.objects, "")
+
+    @property
+    def next_timer(self) -> int | None:
+        while self._timers:
+            time, key = self._timers[0]
+            if key in self._waits and self._waits[key][0].until == time:
+                return time
+            heappop(self._timers)
+        return None
+
+    def pop(self, now: int) -> tuple[Key, str] | None:
+        """The next object to reconcile, and the id of the command that made it due."""
+        while (time := self.next_timer) is not None and time <= now:
+            self.add([heappop(self._timers)[1]], "")
+        if self._chores:
+            return self._chores.popitem(last=False)
+        if self._room is not None:
+            self.add([line[0].key for line in self._lines.values()], self._room)
+            self._room = None
+        while self._pods:
+            key = heappop(self._pods).key
+            if key in self._due_pods:
+                return key, self._due_pods.pop(key)
+        return None
+
+    def add(self, keys: Iterable[Key], cause: str) -> None:
+        for key in keys:
+            entry = self._state.objects.get(key)
+            if entry is None:
+                continue
+            if not (isinstance(entry.view, Pod) and entry.view.waiting):
+                self._chores.setdefault(key, cause)
+            elif key not in self._due_pods:
+                self._due_pods[key] = cause
+                heappush(self._pods, _ticket(entry))
+
+    def room_appeared(self, cause: str) -> None:
+        self._room = cause
+
+    def changed(self, key: Key, old: Object | None, cause: str) -> None:
+        """Note all that one object's change, already applied, may lead to."""
+        state = self._state
+        entry = state.objects.get(key)
+        new = entry.view if entry else None
+        self._stop_waiting(key, cause)
+        self._due_pods.pop(key, None)
+        self.add([key, *sorted(self._watchers.get(key, ()))], cause)
+        if key.kind in _INVENTORY or (_holds_room(old) and not _holds_room(new)):
+            self.room_appeared(cause)
+
+        if (view := new or old) is None:
+            return
+        meta = view.metadata
+        if new is None or meta.deletion_timestamp or (isinstance(new, Pod) and new.finished):
+            self.add(sorted(state.reservations.get(meta.uid, ())), cause)
+            self.add(sorted(state.dependants.get(meta.uid, ())), cause)
+        if key.kind == "Namespace" and meta.deletion_timestamp:
+            self.add(sorted(state.contents.get(key.name, ())), cause)
+        if old is not None:
+            above = [state.with_uid(owner.uid) for owner in old.metadata.owner_references]
+            above.append(state.objects.get(Key("Namespace", "", key.namespace)))
+            self.add((e.key for e in above if e and e.view.metadata.deletion_timestamp), cause)
+
+    def reconciled(self, key: Key, wait: Wait | None) -> None:
+        """Park the object until what it waits for happens."""
+        before = self._waits.get(key)
+        if before and before[0] == wait:
+            return
+        self._stop_waiting(key, "")
+        entry = self._state.objects.get(key)
+        if entry is None or wait is None:
+            return
+        self._due_pods.pop(key, None)  # its own decision is no news to it
+        self._waits[key] = wait, (ticket := _ticket(entry))
+        if wait.room_for is not None:
+            insort(self._lines.setdefault(wait.room_for, []), ticket)
+        for awaited in wait.objects:
+            self._watchers.setdefault(awaited, set()).add(key)
+        if wait.until is not None:
+            heappush(self._timers, (wait.until, key))
+
+    def _stop_waiting(self, key: Key, cause: str) -> None:
+        if key not in self._waits:
+            return
+        wait, ticket = self._waits.pop(key)
+        for awaited in set(wait.objects):
+            self._watchers[awaited].remove(key)
+            if not self._watchers[awaited]:
+                del self._watchers[awaited]
+        if wait.room_for is not None:
+            line = self._lines[wait.room_for]
+            del line[bisect_left(line, ticket)]
+            self.add(_behind(line, ticket), cause)  # its turn passes on
+            if not line:
+                del self._lines[wait.room_for]
+
+
+def _ticket(entry: Entry) -> _Ticket:
+    priority = entry.view.spec.priority if isinstance(entry.view, Pod) else None
+    return _Ticket(-(priority or 0), entry.created, entry.key)
+
+
+def _behind(line: Sequence[_Ticket], ticket: _Ticket) -> list[Key]:
+    index = bisect_right(line, ticket)
+    return [each.key for each in line[index : index + 1]]
+
+
+def _holds_room(view: Object | None) -> bool:
+    if isinstance(view, ResourceClaim):
+        return view.status.allocation is not None
+    return isinstance(view, Pod) and view.placed and not view.finished

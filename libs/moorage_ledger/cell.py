@@ -1,0 +1,46 @@
+"""A cell's state and agenda, moved forward together."""
+
+from moorage_ledger.agenda import Agenda
+from moorage_ledger.decide import Decision, decide
+from moorage_ledger.state import State, evolve
+from moorage_schemas._commands import Command, Reconcile, Reply
+from moorage_schemas._events import Change, Record
+
+ALLOCATOR = "system:allocator"
+
+
+class Cell:
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.agenda = Agenda(state)
+
+    def follow_up(self, command_id: str, time: int) -> Command | None:
+        """The next thing that earlier decisions or the time call for."""
+        due = self.agenda.pop(time)
+        return Command(command_id, ALLOCATOR, time, Reconcile(due[0]), due[1]) if due else None
+
+    def apply(self, command: Command, decision: Decision) -> None:
+        if isinstance(record := decision.outcome, Record):
+            objects, cause = self.state.objects, command.cause or command.id
+            changed = [event.key for event in record.events if isinstance(event, Change)]
+            before = {key: objects[key].view if key in objects else None for key in changed}
+            evolve(self.state, record)
+            for key, old in before.items():
+                self.agenda.changed(key, old, cause)
+            if len(changed) < len(record.events):  # the settings
+                self.agenda.room_appeared(cause)
+        if isinstance(command.action, Reconcile):
+            self.agenda.reconciled(command.action.key, decision.wait)
+
+    def submit(self, command: Command, time: int) -> Record | Reply | None:
+        decision = decide(self.state, command, time)
+        self.apply(command, decision)
+        return decision.outcome
+
+    def settle(self, time: int) -> list[Record]:
+        """Run follow-ups until none is due. For callers with nothing else to serve."""
+        records = []
+        while command := self.follow_up(f"follow-up-{self.state.seq}", time):
+            if isinstance(outcome := self.submit(command, time), Record):
+                records.append(outcome)
+        return records

@@ -1,0 +1,96 @@
+"""From a command to its events."""
+
+from typing import assert_never
+
+import msgspec
+from msgspec import Raw, Struct
+
+from moorage_ledger import scheduling, writes
+from moorage_ledger.draft import Draft, Wait
+from moorage_ledger.reconcile import reconcile
+from moorage_ledger.state import State
+from moorage_objects import refusals
+from moorage_schemas._commands import (
+    Command,
+    Configure,
+    Create,
+    Delete,
+    Explain,
+    Load,
+    Reconcile,
+    Reply,
+    Update,
+)
+from moorage_schemas._core import Pod
+from moorage_schemas._events import MAX_RECORD_BYTES, Change, Record
+from moorage_schemas._meta import Key, condition
+
+# Raise this with any release that can decide the same input on the same state differently.
+RULES = 1
+MAX_COMMAND_AGE = 10 * 60 * 1000
+
+
+class Decision(Struct, frozen=True):
+    outcome: Record | Reply | None  # None: a repeat, which has had its answer
+    wait: Wait | None = None
+
+
+def decide(state: State, command: Command, time: int) -> Decision:
+    if command.id in state.recent:
+        return Decision(None)
+    draft = Draft(state, command, max(time, state.time))
+    try:
+        if time - command.sent > MAX_COMMAND_AGE:
+            # Its sender gave up long ago, and it may be a repeat from beyond the window.
+            raise refusals.refused(410, "Expired", "the command was sent over 10 minutes ago")
+        _act(draft)
+        record = Record(1, RULES, draft.time, command, tuple(draft.events))
+        if draft.events and len(msgspec.json.encode(record)) > MAX_RECORD_BYTES:
+            raise refusals.too_large(f"the decision is larger than {MAX_RECORD_BYTES // 2**20} MiB")
+    except refusals.Refused as error:
+        return Decision(Reply(command.id, state.seq, error.refusal))
+    if draft.events and not command.dry_run:
+        return Decision(record, draft.wait)
+    return Decision(Reply(command.id, state.seq, object=_answer(draft)), draft.wait)
+
+
+def _act(draft: Draft) -> None:
+    match action := draft.command.action:
+        case Reconcile():
+            reconcile(draft, action.key)
+        case Create():
+            writes.create(draft, action)
+        case Update():
+            writes.update(draft, action)
+        case Delete():
+            writes.delete(draft, action)
+        case Load():
+            writes.load(draft, action)
+        case Configure():
+            writes.configure(draft, action)
+        case Explain():
+            draft.answer = msgspec.json.encode({"explanation": _explanation(draft, action.key)})
+        case _:
+            assert_never(action)
+
+
+def _explanation(draft: Draft, key: Key) -> str:
+    pod = draft.view(key, Pod)
+    if pod is None:
+        raise refusals.not_found(key)
+    if pod.waiting:
+        return scheduling.why_waiting(Draft(draft.state, draft.command, draft.time), pod)
+    scheduled = condition(pod.status.conditions, "PodScheduled")
+    return scheduled.message if scheduled else ""
+
+
+def _answer(draft: Draft) -> Raw:
+    """What a command that changes nothing shows: the object as it is, or as it would be."""
+    change = draft.events[-1] if draft.events else None
+    if not isinstance(change, Change):
+        return Raw(draft.answer or b"null")
+    document = draft.document(change.key)
+    del document["metadata"]["resourceVersion"]  # that number will be another event's
+    if change.previous:
+        document["metadata"]["resourceVersion"] = str(change.previous)
+    return Raw(msgspec.json.encode(document))

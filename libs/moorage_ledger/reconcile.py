@@ -1,0 +1,16 @@
+"""What one object needs next."""
+
+from moorage_ledger import claims, deletion, scheduling
+from moorage_ledger.draft import Draft
+from moorage_schemas._core import Pod
+from moorage_schemas._meta import Key
+from moorage_schemas._resource import ResourceClaim
+
+
+def reconcile(draft: Draft, key: Key) -> None:
+    if claim := draft.view(key, ResourceClaim):
+        claims.tend(draft, key, claim)
+    if entry := draft.get(key):
+        deletion.collect(draft, entry)
+    if (pod := draft.view(key, Pod)) and pod.waiting:
+        scheduling.schedule(draft, key, pod)

@@ -1,0 +1,147 @@
+"""What the ledger adds up to, and the fold that gives it."""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+
+import msgspec
+from msgspec import Struct
+
+from moorage_schemas._commands import Reconcile, Settings
+from moorage_schemas._events import Change, Configured, Deleted, PodWaiting, Record
+from moorage_schemas._kinds import KINDS
+from moorage_schemas._meta import Json, Key, Object
+from moorage_schemas._resource import ResourceClaim
+from moorage_solver.fleet import Fleet
+from moorage_solver.placer import Placer
+
+REPEAT_WINDOW = 100_000  # commands
+
+_VIEWS = {name: msgspec.json.Decoder(kind.view) for name, kind in KINDS.items()}
+
+
+class BrokenLedger(Exception):
+    """The records do not add up. Nothing may be decided on such a state."""
+
+
+class Entry(Struct, frozen=True, gc=False):
+    """One version of one object."""
+
+    key: Key
+    body: bytes
+    view: Object
+    seq: int
+    created: int  # the seq of its first version
+
+    def document(self) -> Json:
+        """A copy to edit."""
+        document: Json = msgspec.json.decode(self.body)
+        return document
+
+
+def view_of(key: Key, body: bytes | msgspec.Raw) -> Object:
+    return _VIEWS[key.kind].decode(body)
+
+
+class State:
+    def __init__(self) -> None:
+        self.seq = 0
+        self.time = 0
+        self.configured = False
+        self.settings = Settings()
+        self.objects: dict[Key, Entry] = {}
+        self.causes: dict[Key, str] = {}  # why each waiting pod waits
+        self.gone: set[str] = set()  # uids of deleted objects that something still refers to
+        self.recent: OrderedDict[str, None] = OrderedDict()  # ids of commands that took effect
+        # The rest follows from the above.
+        self.by_uid: dict[str, Key] = {}
+        self.contents: dict[str, set[Key]] = {}  # by namespace
+        self.dependants: dict[str, set[Key]] = {}  # by the owner's uid
+        self.reservations: dict[str, set[Key]] = {}  # claims, by the consumer's uid
+        self.fleet = Fleet()
+        self.placer = Placer(self.fleet)
+
+    def with_uid(self, uid: str) -> Entry | None:
+        key = self.by_uid.get(uid)
+        return self.objects[key] if key else None
+
+
+def evolve(state: State, record: Record) -> None:
+    """Apply one decision, in place."""
+    for event in record.events:
+        if event.seq != state.seq + 1:
+            raise BrokenLedger(f"event {event.seq} follows event {state.seq}")
+        if isinstance(event, Configured):
+            state.configured, state.settings = True, event.settings
+            state.placer = Placer(state.fleet)
+        else:
+            _change(state, event)
+        state.seq = event.seq
+    state.time = record.time
+    if not isinstance(record.command.action, Reconcile):  # those never travel, so never repeat
+        state.recent[record.command.id] = None
+        if len(state.recent) > REPEAT_WINDOW:
+            state.recent.popitem(last=False)
+
+
+def _change(state: State, event: Change) -> None:
+    key = event.key
+    old = state.objects.get(key)
+    if event.previous != (old.seq if old else 0):
+        raise BrokenLedger(f"event {event.seq} changes a version of {key} that is not the latest")
+    new = None
+    if not isinstance(event, Deleted):
+        body = bytes(event.object)
+        new = Entry(key, body, view_of(key, body), event.seq, old.created if old else event.seq)
+    replace(state, key, old, new)
+    if isinstance(event, PodWaiting):
+        state.causes[key] = event.cause
+    elif key in state.causes and not (new and getattr(new.view, "waiting", False)):
+        del state.causes[key]
+
+
+def replace(state: State, key: Key, old: Entry | None, new: Entry | None) -> None:
+    """Swap one version of an object for another, in every index."""
+    before, after = old.view if old else None, new.view if new else None
+    if new:
+        state.objects[key] = new
+    if after and not before:
+        state.by_uid[after.metadata.uid] = key
+        state.gone.discard(after.metadata.uid)
+        state.contents.setdefault(key.namespace, set()).add(key)
+    elif before and not after:
+        uid = before.metadata.uid
+        del state.objects[key], state.by_uid[uid]
+        _remove(state.contents, key.namespace, key)
+        if uid in state.dependants or uid in state.reservations:
+            state.gone.add(uid)
+    _refile(state, state.dependants, key, _owners(before), _owners(after))
+    if key.kind == "ResourceClaim":
+        _refile(state, state.reservations, key, _consumers(before), _consumers(after))
+    state.fleet.replace(key, before, after)
+
+
+def _owners(view: Object | None) -> list[str]:
+    return [owner.uid for owner in view.metadata.owner_references] if view else []
+
+
+def _consumers(view: Object | None) -> list[str]:
+    return [c.uid for c in view.status.reserved_for] if isinstance(view, ResourceClaim) else []
+
+
+def _refile(
+    state: State, index: dict[str, set[Key]], key: Key, before: Iterable[str], after: list[str]
+) -> None:
+    if before == after:
+        return
+    for uid in after:
+        index.setdefault(uid, set()).add(key)
+    for uid in set(before).difference(after):
+        _remove(index, uid, key)
+        if uid not in state.dependants and uid not in state.reservations:
+            state.gone.discard(uid)
+
+
+def _remove(index: dict[str, set[Key]], name: str, key: Key) -> None:
+    index[name].remove(key)
+    if not index[name]:
+        del index[name]

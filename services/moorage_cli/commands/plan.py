@@ -1,0 +1,50 @@
+import gc
+import time
+
+import click
+
+from moorage_cli import inputs, output
+from moorage_cli.exits import ANSWER_IS_NO, BadInput
+from moorage_cli.options import option
+from moorage_cli.placements import show_placements
+from moorage_ledger.plan import plan as run_plan
+from moorage_objects.manifests import BadManifests
+from moorage_schemas._commands import Settings
+from moorage_schemas._core import Pod
+from moorage_schemas._resource import ResourceClaim
+
+
+@click.command()
+@option("-f", "--filename", "paths", multiple=True, metavar="PATH", help="A file, a folder or -.")
+@click.argument("more_paths", nargs=-1, metavar="[PATH]...")
+@option("-n", "--namespace", default="default", help="For objects that name none.")
+@option("--policy", default="pack")
+@option("-o", "--output", "form", type=click.Choice(["table", "json", "yaml"]), default="table")
+def plan(
+    paths: tuple[str, ...], more_paths: tuple[str, ...], namespace: str, policy: str, form: str
+) -> None:
+    """Will these pods fit, and why not? Needs no server.
+
+    Loads everything else, then submits the pods one by one in file order.
+    """
+    if not paths:
+        raise click.UsageError("give the manifests with -f PATH")
+    gc.disable()  # a short run that only builds
+    manifests = inputs.manifests(paths + more_paths, namespace)
+    try:
+        state = run_plan(manifests, Settings(policy=policy), time.time_ns() // 10**6)
+    except BadManifests as error:
+        raise BadInput(str(error)) from None
+    entries = [e for e in state.objects.values() if isinstance(e.view, Pod | ResourceClaim)]
+    pods = [entry.view for entry in entries if isinstance(entry.view, Pod)]
+    if not pods:
+        output.note("Note: there are no pods, and a claim is allocated only for a pod")
+    for key, _, _ in manifests:
+        if key.kind == "Pod" and key not in state.objects:
+            output.note(f"Note: {key} was evicted")
+    if form != "table":
+        output.structured(output.object_list(entry.body for entry in entries), form)
+    elif pods:
+        show_placements(pods, (e.view for e in entries if isinstance(e.view, ResourceClaim)))
+    if any(pod.waiting for pod in pods):
+        raise SystemExit(ANSWER_IS_NO)

@@ -1,0 +1,39 @@
+"""Results on stdout, the rest on stderr."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import click
+import msgspec
+
+from moorage_schemas._meta import Json
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def say(text: str = "") -> None:
+    """Users' text must not be able to drive the terminal."""
+    click.echo(_CONTROL.sub("\ufffd", text))
+
+
+def note(text: str) -> None:
+    click.echo(_CONTROL.sub("\ufffd", text), err=True)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    lines = [list(header), *([str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    say("\n".join("   ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+
+
+def structured(value: object, form: str) -> None:
+    """`form` is json or yaml."""
+    encoded = msgspec.json.encode(value)
+    if form == "json":
+        click.echo(msgspec.json.format(encoded, indent=2))
+    else:
+        click.echo(msgspec.yaml.encode(msgspec.json.decode(encoded)), nl=False)
+
+
+def object_list(bodies: Iterable[bytes]) -> Json:
+    return {"apiVersion": "v1", "kind": "List", "items": [msgspec.Raw(body) for body in bodies]}
