@@ -18,6 +18,8 @@ from moorage_topology.wire import WATCH_TOPOLOGY, from_message
 from moorage_topology.zones import Tree
 
 _NO_SERVER = (errno.ENOENT, errno.ECONNREFUSED, errno.ENOTDIR)
+# A grpclib server refuses an unknown call without this header, so the status is lost.
+_GRPCLIB_UNIMPLEMENTED = "Missing content-type header"
 
 
 class Absent(Struct, frozen=True):
@@ -82,7 +84,7 @@ async def _watch(socket: Path, report: Report, patience: float) -> Absent | Unus
     except TimeoutError:
         problem = f"it sent no tree within {patience:g} s"
     except GRPCError as error:
-        if error.status == Status.UNIMPLEMENTED:
+        if error.status == Status.UNIMPLEMENTED or error.message == _GRPCLIB_UNIMPLEMENTED:
             return Absent(f"the service at {socket} does not implement discovery")
         problem = f"{error.status.name}: {(error.message or '')[:500]}"
     except OSError as error:
