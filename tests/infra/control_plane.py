@@ -36,6 +36,14 @@ CONTROLLERS = ("resourceclaim-controller", "garbage-collector-controller", "name
 NO_LIMIT = 100_000
 
 
+def etcd_bin():
+    return tools.conda("etcd=3") / "bin"
+
+
+def kubernetes_bin():
+    return tools.conda(f"kubernetes-server={tools.KUBERNETES_VERSION}") / "bin"
+
+
 class Authority:
     """A certificate authority whose certificates serve both servers and clients."""
 
@@ -70,9 +78,9 @@ class Authority:
 class Component(Process):
     """A process whose `start` waits until it is ready."""
 
-    def __init__(self, command, log, ready):
+    def __init__(self, command, log, ready, **options):
         # A graceful stop waits for open watches, and nothing here is worth saving.
-        super().__init__(command, log, signal.SIGKILL)
+        super().__init__(command, log, signal.SIGKILL, **options)
         self._ready = ready
 
     def start(self):
@@ -189,7 +197,7 @@ class ControlPlane:
         port = free_port()
         self.etcd_url, peers = f"http://127.0.0.1:{port}", f"http://127.0.0.1:{free_port()}"
         command = [
-            tools.conda("etcd=3") / "bin" / "etcd",
+            etcd_bin() / "etcd",
             f"--data-dir={self.folder / 'etcd'}",
             f"--listen-client-urls={self.etcd_url}",
             f"--advertise-client-urls={self.etcd_url}",
@@ -231,7 +239,7 @@ class ControlPlane:
 
     def _component(self, name, flags, port, probe):
         command = [
-            tools.conda(f"kubernetes-server={tools.KUBERNETES_VERSION}") / "bin" / name,
+            kubernetes_bin() / name,
             "--bind-address=127.0.0.1",
             f"--secure-port={port}",
             f"--tls-cert-file={self.folder / 'server.crt'}",
