@@ -1,0 +1,256 @@
+"""Joins the rules of pinning to the runtime's calls."""
+
+import logging
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+import msgspec
+from google.protobuf.message import Message
+from msgspec import Struct
+
+from moorage_node_agent.nri.connection import Connection, Refusal
+from moorage_node_agent.nri.pinning import (
+    VARIABLE_PREFIX,
+    Container,
+    Cpuset,
+    Grant,
+    Ids,
+    Pinning,
+    PinningError,
+)
+from moorage_schemas._proto import nri_pb2 as nri
+from moorage_topology.cpuset import format_cpuset, parse_cpuset
+
+# A plugin that answers late is dropped, and the container is created without it.
+SHARE_OF_DEADLINE = 0.6
+STATIC_CPUS = "cannot pin CPUs: the kubelet's static CPU manager is on"
+EVENTS = (
+    nri.CREATE_CONTAINER,
+    nri.POST_CREATE_CONTAINER,
+    nri.UPDATE_CONTAINER,
+    nri.STOP_CONTAINER,
+    nri.REMOVE_CONTAINER,
+)
+
+log = logging.getLogger(__name__)
+
+
+class NewContainer(Struct, frozen=True, kw_only=True):
+    name: str
+    namespace: str
+    pod_name: str
+    pod_uid: str
+    pod_annotations: Mapping[str, str]
+
+
+class Classes(Struct, frozen=True, kw_only=True):
+    """None leaves a class as the runtime chose it."""
+
+    rdt: str | None = None
+    blockio: str | None = None
+
+
+class Pinner:
+    """`pool` is every CPU that containers may use. `grants` are those from before a restart.
+
+    `consumers(claim_uid)` is asked when a pod that is not a known consumer names a claim.
+    `classes(container)` may raise `PinningError` to refuse it. Together they have about a second.
+    """
+
+    def __init__(
+        self,
+        pool: Ids,
+        *,
+        grants: Iterable[Grant] = (),
+        socket: Path = Path("/var/run/nri/nri.sock"),
+        kubelet_dir: Path = Path("/var/lib/kubelet"),
+        consumers: Callable[[str], Awaitable[frozenset[str]]] | None = None,
+        classes: Callable[[NewContainer], Awaitable[Classes]] | None = None,
+    ) -> None:
+        self._pool = pool
+        self._pinning = Pinning(pool, grants)
+        self._kubelet_dir = kubelet_dir
+        self._consumers = consumers
+        self._classes = classes
+        self._listing = nri.SynchronizeRequest()
+        self._connection = Connection(
+            socket,
+            name="moorage",
+            index="50",
+            events=EVENTS,
+            on_connect=self._listing.Clear,
+            handle=self._handle,
+            out_of_step=lambda: bool(self._pinning.pending()),
+        )
+
+    async def run(self) -> None:
+        """Stay connected until cancelled."""
+        await self._connection.run()
+
+    @property
+    def connected(self) -> bool:
+        return self._connection.connected
+
+    @property
+    def synchronised(self) -> bool:
+        return self._connection.problem is None
+
+    @property
+    def taken(self) -> Ids:
+        """The CPUs that a new claim cannot have."""
+        return self._pinning.taken
+
+    def set_pool(self, pool: Ids) -> None:
+        self._pool = pool
+        self._follow_kubelet()
+        self._connection.check_step()
+
+    async def grant(self, grant: Grant, *, patience: float = 5) -> None:
+        """Call this to prepare a claim. Raises `PinningError` if it could not be enforced."""
+        with anyio.move_on_after(patience):  # either side may just have restarted
+            while not self.synchronised:  # noqa: ASYNC110
+                await anyio.sleep(0.02)
+        if self._follow_kubelet():
+            raise PinningError(STATIC_CPUS)
+        if grant.mems and self._is_static("memory"):
+            raise PinningError("cannot bind memory: the kubelet's static memory manager is on")
+        if problem := self._connection.problem:
+            raise PinningError(f"cannot pin without the container runtime's NRI ({problem})")
+        self._pinning.grant(grant)
+
+    def revoke(self, claim_uid: str) -> None:
+        """Call this to unprepare a claim. Containers that still run keep its CPUs."""
+        self._pinning.revoke(claim_uid)
+
+    def _follow_kubelet(self) -> bool:
+        """Whether the kubelet owns the cpusets, in which case they are left alone."""
+        static = self._is_static("cpu")
+        self._pinning.pool = frozenset() if static else self._pool
+        return static
+
+    def _is_static(self, manager: str) -> bool:
+        with suppress(OSError, msgspec.DecodeError):
+            state = (self._kubelet_dir / f"{manager}_manager_state").read_bytes()
+            policy = msgspec.json.decode(state, type=dict[str, object]).get("policyName")
+            return str(policy).lower() == "static"
+        return False
+
+    async def _handle(self, method: str, payload: bytes, seconds: float) -> Message | None:
+        self._follow_kubelet()
+        deadline = anyio.current_time() + seconds * SHARE_OF_DEADLINE
+        match method:
+            case "Synchronize":
+                return await self._synchronize(nri.SynchronizeRequest.FromString(payload), deadline)
+            case "CreateContainer":
+                return await self._create(nri.ContainerRequest.FromString(payload), deadline)
+            case "UpdateContainer":
+                container_id = nri.ContainerRequest.FromString(payload).container.id
+                own = {container_id: self._pinning.restate(container_id)}
+                return nri.UpdatesResponse(update=_updates(self._pinning.take_updates() | own))
+            case "StopContainer":
+                self._pinning.stop(nri.ContainerRequest.FromString(payload).container.id)
+                return nri.UpdatesResponse(update=_updates(self._pinning.take_updates()))
+            case "StateChange":
+                change = nri.StateChangeEvent.FromString(payload)
+                actual = _cpuset(change.container)
+                if change.event == nri.REMOVE_CONTAINER:
+                    self._pinning.stop(change.container.id)
+                elif change.event == nri.POST_CREATE_CONTAINER and actual.cpus:
+                    # containerd drops updates to a container that it has not finished creating.
+                    self._pinning.observe(change.container.id, actual)
+                return nri.Empty()
+        return None
+
+    async def _synchronize(
+        self, part: nri.SynchronizeRequest, deadline: float
+    ) -> nri.SynchronizeResponse:
+        self._listing.MergeFrom(part)
+        if part.more:
+            return nri.SynchronizeResponse(more=True)
+        pods = {pod.id: pod.uid for pod in self._listing.pods}
+        containers = [
+            _container(container, pods.get(container.pod_sandbox_id, ""))
+            for container in self._listing.containers
+            if container.state != nri.CONTAINER_STOPPED
+        ]
+        self._listing.Clear()
+        await self._settle_doubts(containers, deadline)
+        self._pinning.synchronize(containers)
+        for container in filter(self._pinning.doubtful, containers):
+            log.warning("container %s names a claim that its pod may not use", container.id)
+        return nri.SynchronizeResponse(update=_updates(self._pinning.take_updates()))
+
+    async def _create(
+        self, request: nri.ContainerRequest, deadline: float
+    ) -> nri.CreateContainerResponse:
+        container = _container(request.container, request.pod.uid)
+        try:
+            if container.variables and not self._pinning.pool:
+                raise PinningError(STATIC_CPUS)
+            classes = await self._classes_of(request, deadline)
+            await self._settle_doubts([container], deadline)
+            resources = _resources(self._pinning.create(container))
+        except PinningError as error:
+            raise Refusal(f"moorage: {error}") from None
+        if classes.rdt is not None:
+            resources.rdt_class.value = classes.rdt
+        if classes.blockio is not None:
+            resources.blockio_class.value = classes.blockio
+        return nri.CreateContainerResponse(
+            adjust=nri.ContainerAdjustment(linux=nri.LinuxContainerAdjustment(resources=resources)),
+            update=_updates(self._pinning.take_updates()),
+        )
+
+    async def _classes_of(self, request: nri.ContainerRequest, deadline: float) -> Classes:
+        if self._classes is None:
+            return Classes()
+        container = NewContainer(
+            name=request.container.name,
+            namespace=request.pod.namespace,
+            pod_name=request.pod.name,
+            pod_uid=request.pod.uid,
+            pod_annotations=dict(request.pod.annotations),
+        )
+        with anyio.CancelScope(deadline=deadline):
+            return await self._classes(container)
+        raise PinningError("the container's QoS classes were not known in time")
+
+    async def _settle_doubts(self, containers: list[Container], deadline: float) -> None:
+        """A pod may have joined a shared claim since that was prepared."""
+        if self._consumers is None:
+            return
+        claims = {grant.claim for each in containers for grant in self._pinning.doubtful(each)}
+        with anyio.CancelScope(deadline=deadline):
+            for claim in sorted(claims):
+                try:
+                    self._pinning.set_consumers(claim, await self._consumers(claim))
+                except Exception as error:  # the known consumers stand
+                    log.warning("cannot read the consumers of the claim %s: %s", claim, error)
+
+
+def _container(container: nri.Container, pod_uid: str) -> Container:
+    prefix = VARIABLE_PREFIX.encode()
+    names = (entry.partition(b"=")[0] for entry in container.env if entry.startswith(prefix))
+    variables = frozenset(name.decode(errors="replace") for name in names)
+    return Container(id=container.id, pod=pod_uid, variables=variables, cpuset=_cpuset(container))
+
+
+def _cpuset(container: nri.Container) -> Cpuset:
+    cpu = container.linux.resources.cpu
+    return Cpuset(parse_cpuset(cpu.cpus), parse_cpuset(cpu.mems))
+
+
+def _resources(cpuset: Cpuset) -> nri.LinuxResources:
+    cpus, mems = format_cpuset(cpuset.cpus), format_cpuset(cpuset.mems)
+    return nri.LinuxResources(cpu=nri.LinuxCPU(cpus=cpus, mems=mems))
+
+
+def _updates(cpusets: Mapping[str, Cpuset]) -> list[nri.ContainerUpdate]:
+    return [
+        nri.ContainerUpdate(
+            container_id=container_id, linux=nri.LinuxContainerUpdate(resources=_resources(cpuset))
+        )
+        for container_id, cpuset in cpusets.items()
+    ]
