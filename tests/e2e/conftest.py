@@ -1,0 +1,51 @@
+import pytest
+
+from tests.e2e import node, sandbox
+from tests.infra.control_plane import ControlPlane
+
+if not sandbox.inside():
+    collect_ignore_glob = ["test_*.py"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _in_sandbox():
+    if not sandbox.inside():
+        pytest.fail("run these tests with `python -m tests.e2e`", pytrace=False)
+    node.LOGS.mkdir()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """The logs vanish with the sandbox, so a failure shows their ends."""
+    report = yield
+    if report.failed:
+        for log in sorted(node.LOGS.glob("*.log")):
+            report.sections.append((log.name, log.read_text(errors="replace")[-4000:]))
+    return report
+
+
+@pytest.fixture(scope="session")
+def feature_gates():
+    return {}
+
+
+@pytest.fixture(scope="session")
+def cluster(feature_gates):
+    """etcd, kube-apiserver and kube-controller-manager. A test starts the scheduler it wants."""
+    with ControlPlane(feature_gates) as cluster:
+        cluster.start_controller_manager()
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def containerd(tmp_path_factory):
+    with node.Containerd(tmp_path_factory.mktemp("containerd")) as containerd:
+        containerd.build_image(node.PAUSE, ["/bin/sleep", "2147483647"])
+        containerd.build_image(node.BUSYBOX)
+        yield containerd
+
+
+@pytest.fixture(scope="session")
+def kubelet(tmp_path_factory, cluster, containerd, feature_gates):
+    with node.Kubelet(tmp_path_factory.mktemp("kubelet"), cluster, feature_gates) as kubelet:
+        yield kubelet
