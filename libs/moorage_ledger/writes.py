@@ -183,7 +183,7 @@ def _namespace(draft: Draft, key: Key) -> Entry:
     if namespace is None:
         raise refusals.not_found(name)
     if namespace.view.metadata.deletion_timestamp:
-        why = f"unable to create new content in namespace {key.namespace} because it is being terminated"
+        why = f"namespace {key.namespace} is being terminated, and takes no new content"
         raise refusals.forbidden(key, why)
     return namespace
 

@@ -1,0 +1,79 @@
+"""Running until told to stop, and riding out outages."""
+
+import gc
+import logging
+import signal
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import anyio
+
+from moorage_store.errors import Unavailable
+
+T = TypeVar("T")
+
+_FIRST_PAUSE = 0.05
+_LONGEST_PAUSE = 1.0
+_REPEAT_WARNING_SECONDS = 30
+
+log = logging.getLogger(__name__)
+
+
+def run(main: Callable[[], Awaitable[object]]) -> None:
+    """Until it returns, or SIGTERM or SIGINT arrives. Raises the first error, not a group."""
+
+    async def until_signalled() -> None:
+        with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+            async with anyio.create_task_group() as tasks:
+
+                async def stop_on_signal() -> None:
+                    await anext(signals)
+                    tasks.cancel_scope.cancel()
+
+                tasks.start_soon(stop_on_signal)
+                await main()
+                tasks.cancel_scope.cancel()
+
+    # The state is large and long-lived, and by default full collections would keep walking it.
+    gc.set_threshold(20_000, 20, 50)
+    try:
+        anyio.run(until_signalled, backend_options={"use_uvloop": True})
+    except BaseExceptionGroup as group:
+        raise first_error(group) from None
+
+
+def first_error(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
+async def persist(what: str, attempt: Callable[[], Awaitable[T]]) -> T:
+    """Try until a store that is unavailable is back. `what` follows "cannot"."""
+    pause, warned_at = _FIRST_PAUSE, -float("inf")
+    while True:
+        started = anyio.current_time()
+        try:
+            return await attempt()
+        except* Unavailable as group:
+            if anyio.current_time() - warned_at > _REPEAT_WARNING_SECONDS:
+                log.warning("cannot %s, and will keep trying: %s", what, first_error(group))
+                warned_at = anyio.current_time()
+        lasted = anyio.current_time() - started > _LONGEST_PAUSE
+        pause = _FIRST_PAUSE if lasted else min(2 * pause, _LONGEST_PAUSE)
+        await anyio.sleep(pause)
+
+
+class Pacer:
+    """Lets long stretches of pure work give way, so that heartbeats and requests are served."""
+
+    _SLICE = 0.02
+
+    def __init__(self) -> None:
+        self._next = time.monotonic() + self._SLICE
+
+    async def pace(self) -> None:
+        if time.monotonic() > self._next:
+            await anyio.lowlevel.checkpoint()
+            self._next = time.monotonic() + self._SLICE

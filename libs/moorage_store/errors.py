@@ -1,0 +1,17 @@
+"""How a store fails, in terms that do not depend on which store it is."""
+
+
+class Unavailable(Exception):
+    """It cannot be reached now, and nothing was changed. Try again."""
+
+
+class OutcomeUnknown(Unavailable):
+    """A write may or may not have happened."""
+
+
+class Deposed(Exception):
+    """Another allocator leads now. All that this one committed stands."""
+
+
+class Unusable(Exception):
+    """Trying again will not help: an operator must act."""

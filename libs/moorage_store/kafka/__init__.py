@@ -1,0 +1,6 @@
+"""The log on Kafka. The only package that knows the Kafka client."""
+
+from moorage_store.kafka.connection import Connection
+from moorage_store.kafka.log import KafkaLog
+
+__all__ = ["Connection", "KafkaLog"]

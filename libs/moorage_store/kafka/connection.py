@@ -1,0 +1,96 @@
+"""Starts and stops aiokafka's clients within deadlines, which they do not keep themselves."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import KafkaError
+from aiokafka.producer import sender
+
+from moorage_schemas._events import MAX_RECORD_BYTES
+from moorage_store.errors import Unavailable
+
+MAX_MESSAGE_BYTES = MAX_RECORD_BYTES + 2**20
+_DEADLINE = 15.0
+_STOP_DEADLINE = 2.0
+
+# A transaction that follows a commit at once is told to wait, and no setting shortens those 20 ms.
+sender.BACKOFF_OVERRIDE = 0.001
+
+
+@dataclass(frozen=True)
+class Connection:
+    servers: str  # HOST:PORT, with commas between
+
+    def admin(self) -> Any:
+        return AIOKafkaAdminClient(**self._common())
+
+    def producer(self, **settings: Any) -> Any:
+        sizes = {"max_request_size": MAX_MESSAGE_BYTES, "max_batch_size": 2**19}
+        return AIOKafkaProducer(**self._common(), **sizes, enable_idempotence=True, **settings)
+
+    def consumer(self, **settings: Any) -> Any:
+        return AIOKafkaConsumer(
+            **self._common(), isolation_level="read_committed", enable_auto_commit=False, **settings
+        )
+
+    @contextmanager
+    def reaching(
+        self, failure: type[Unavailable] = Unavailable, seconds: float = _DEADLINE
+    ) -> Iterator[None]:
+        """A deadline, and the client's errors as ours."""
+        try:
+            with anyio.fail_after(seconds):
+                yield
+        except TimeoutError:
+            raise failure(f"Kafka at {self.servers} did not answer in time") from None
+        except (KafkaError, OSError) as error:
+            raise failure(f"Kafka at {self.servers}: {error}") from error
+
+    @asynccontextmanager
+    async def running(self, client: Any) -> AsyncIterator[Any]:
+        try:
+            with self.reaching():
+                await client.start()
+            yield client
+        finally:
+            await stop(client)
+
+    def _common(self) -> dict[str, Any]:
+        return {
+            "bootstrap_servers": self.servers.split(","),
+            "client_id": "moorage",
+            "request_timeout_ms": 10_000,
+            "retry_backoff_ms": 50,
+        }
+
+
+async def stop(client: Any) -> None:
+    """With the broker down, an orderly stop waits for ever; then cut the client off instead."""
+    with anyio.CancelScope(shield=True):
+        orderly = client.close if isinstance(client, AIOKafkaAdminClient) else client.stop
+        if await _within_deadline(orderly()):
+            return
+        if isinstance(client, AIOKafkaProducer):
+            if task := client._sender.sender_task:
+                task.cancel()
+            await _within_deadline(client.client.close())
+            return
+        if fetcher := getattr(client, "_fetcher", None):
+            await _within_deadline(fetcher.close())
+        await _within_deadline(client._client.close())
+
+
+async def _within_deadline(work: Any) -> bool:
+    # A task of its own, since a client that is stopped at once raises CancelledError.
+    task = asyncio.ensure_future(work)
+    await asyncio.wait([task], timeout=_STOP_DEADLINE)
+    if not task.done():
+        task.cancel()
+        return False
+    return not task.cancelled() and task.exception() is None

@@ -1,0 +1,191 @@
+"""The streams as topics of one partition each, written in transactions."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, Self, get_args
+
+import anyio
+from aiokafka import TopicPartition
+from aiokafka.errors import OffsetOutOfRangeError
+
+from moorage_store.errors import Deposed, OutcomeUnknown, Unusable
+from moorage_store.kafka import topics
+from moorage_store.kafka.connection import Connection, stop
+from moorage_store.kafka.election import Candidate, elected
+from moorage_store.log import Input, InputStream, Message, OutputStream, Reader, Writer
+
+_MAX_BATCH = 1000
+_TRANSACTION_TIMEOUT_MS = 20_000
+_IDLE_COMMIT_SECONDS = 10
+_SEND_DEADLINE = 8
+
+
+class KafkaLog:
+    def __init__(self, connection: Connection, cell: str) -> None:
+        self._connection = connection
+        self._cell = cell
+        self._producer: Any = None
+        self._starting = anyio.Lock(fast_acquire=True)
+        self._stopping: set[asyncio.Task[None]] = set()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._discard(self._producer)
+        with anyio.CancelScope(shield=True):
+            await asyncio.gather(*self._stopping)
+
+    async def prepare(self) -> None:
+        async with self._connection.running(self._connection.admin()) as admin:
+            with self._connection.reaching():
+                await topics.prepare(admin, self._cell)
+
+    async def send(self, stream: InputStream, payload: bytes) -> None:
+        producer = await self._started_producer()
+        try:
+            with self._connection.reaching(OutcomeUnknown, _SEND_DEADLINE):
+                stored = await producer.send(self._partition(stream).topic, payload, partition=0)
+                stored.add_done_callback(lambda done: done.cancelled() or done.exception())
+                await asyncio.shield(stored)  # the client cannot take a cancelled future
+        except OutcomeUnknown:
+            # Later sends then fail at once, before they are in doubt, until Kafka is back.
+            self._discard(producer)
+            raise
+
+    @asynccontextmanager
+    async def reader(self, stream: OutputStream, position: int | None) -> AsyncIterator[Reader]:
+        partition = self._partition(stream)
+        consumer = self._connection.consumer(
+            auto_offset_reset="none" if stream == "ledger" else "earliest",
+            max_partition_fetch_bytes=4 * 2**20,
+        )
+        async with self._connection.running(consumer):
+            with self._connection.reaching():
+                if position is None:
+                    position = (await consumer.end_offsets([partition]))[partition]
+            consumer.assign([partition])
+            consumer.seek(partition, position)
+            yield _Reader(self._connection, consumer, partition, position)
+
+    @asynccontextmanager
+    async def lead(self) -> AsyncIterator[Writer]:
+        connection, name = self._connection, topics.topic(self._cell, "allocator")
+        inputs = {self._partition(stream): stream for stream in get_args(InputStream)}
+        # Offsets have a group of their own: a transaction cannot commit for a group with members.
+        group = topics.topic(self._cell, "inputs")
+        async with (
+            elected(connection, self._partition("commands").topic, name) as candidate,
+            connection.running(
+                connection.producer(
+                    transactional_id=name, transaction_timeout_ms=_TRANSACTION_TIMEOUT_MS
+                )
+            ) as producer,
+            connection.running(
+                connection.consumer(group_id=group, auto_offset_reset="earliest")
+            ) as consumer,
+        ):
+            consumer.assign(list(inputs))
+            yield _Writer(self, candidate, producer, consumer, inputs, group)
+
+    def _partition(self, stream: str) -> Any:
+        return TopicPartition(topics.topic(self._cell, stream), 0)
+
+    async def _started_producer(self) -> Any:
+        async with self._starting:
+            if self._producer is None:
+                producer = self._connection.producer()
+                try:
+                    with self._connection.reaching():
+                        await producer.start()
+                except BaseException:
+                    self._discard(producer)
+                    raise
+                self._producer = producer
+            return self._producer
+
+    def _discard(self, producer: Any) -> None:
+        """Stop it in the background: a request that is out of time must not wait for that."""
+        if producer is self._producer:
+            self._producer = None
+        if producer is not None:
+            task = asyncio.create_task(stop(producer))
+            self._stopping.add(task)
+            task.add_done_callback(self._stopping.discard)
+
+
+class _Reader:
+    def __init__(self, connection: Connection, consumer: Any, partition: Any, start: int) -> None:
+        self.position = start
+        self._connection = connection
+        self._consumer = consumer
+        self._partition = partition
+
+    async def end(self) -> int:
+        with self._connection.reaching():
+            end: int = (await self._consumer.end_offsets([self._partition]))[self._partition]
+        return end
+
+    async def read(self, wait: float) -> list[Message]:
+        with self._connection.reaching():
+            try:
+                got = await self._consumer.getmany(timeout_ms=wait * 1000, max_records=_MAX_BATCH)
+            except OffsetOutOfRangeError:
+                lost = f"topic {self._partition.topic} has no position {self.position}"
+                raise Unusable(f"{lost}: records were deleted, or it was made anew") from None
+            self.position = await self._consumer.position(self._partition)
+        return [Message(each.offset, each.value or b"") for each in got.get(self._partition, ())]
+
+
+class _Writer:
+    def __init__(
+        self,
+        log: KafkaLog,
+        candidate: Candidate,
+        producer: Any,
+        consumer: Any,
+        inputs: dict[Any, InputStream],
+        group: str,
+    ) -> None:
+        self._connection = log._connection
+        self._outputs = log._partition("ledger").topic, log._partition("replies").topic
+        self._candidate = candidate
+        self._producer = producer
+        self._consumer = consumer
+        self._inputs = inputs
+        self._group = group
+        self._polled: dict[Any, int] = {}
+        self._committed_at = 0.0
+
+    async def poll(self, wait: float) -> list[Input]:
+        if self._candidate.deposed:
+            raise Deposed
+        with self._connection.reaching():
+            got = await self._consumer.getmany(timeout_ms=wait * 1000, max_records=_MAX_BATCH)
+        inputs = []
+        for partition, messages in got.items():
+            self._polled[partition] = messages[-1].offset + 1
+            inputs += [Input(self._inputs[partition], each.value or b"") for each in messages]
+        return inputs
+
+    async def commit(self, records: Sequence[bytes], replies: Sequence[bytes]) -> None:
+        is_idle = anyio.current_time() - self._committed_at > _IDLE_COMMIT_SECONDS
+        if not (records or replies or (self._polled and is_idle)):
+            return  # inputs that led to nothing can safely be read again
+        producer = self._producer
+        with self._connection.reaching(OutcomeUnknown):
+            try:
+                await producer.begin_transaction()
+                pending = [
+                    await producer.send(topic, payload, partition=0)
+                    for topic, payloads in zip(self._outputs, (records, replies), strict=True)
+                    for payload in payloads
+                ]
+                if self._polled:
+                    pending.append(producer.send_offsets_to_transaction(self._polled, self._group))
+                await asyncio.gather(*pending)  # a rejected record would not stop the commit
+                await producer.commit_transaction()
+            except AssertionError as error:  # how the client says that it was fenced earlier
+                raise OutcomeUnknown("this allocator has been fenced") from error
+        self._polled, self._committed_at = {}, anyio.current_time()

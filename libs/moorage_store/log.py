@@ -1,0 +1,105 @@
+"""A cell's streams: inputs to the allocator, and the ledger and replies that come out of it."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Literal, NamedTuple, Protocol
+
+import msgspec
+import zstandard
+
+from moorage_schemas._events import MAX_RECORD_BYTES, Record
+from moorage_store.errors import Unusable
+
+InputStream = Literal["commands", "topology"]
+OutputStream = Literal["ledger", "replies"]
+
+_RECORDS = msgspec.json.Decoder(Record)
+_COMPRESSOR = zstandard.ZstdCompressor(level=1, write_checksum=True)
+_DECOMPRESSOR = zstandard.ZstdDecompressor()
+_CATCH_UP_WAIT = 0.02
+
+
+class Message(NamedTuple):
+    position: int  # rising, with gaps
+    payload: bytes
+
+
+class Input(NamedTuple):
+    stream: InputStream
+    payload: bytes
+
+
+class Reader(Protocol):
+    """Sees only what is committed."""
+
+    @property
+    def position(self) -> int:
+        """All before this has been read."""
+
+    async def end(self) -> int:
+        """Once `position` reaches this, all that was committed before the call has been read."""
+
+    async def read(self, wait: float) -> list[Message]:
+        """The next messages, or none after so many seconds."""
+
+
+class Writer(Protocol):
+    """The leader's side. Every earlier leader is fenced before it is handed out."""
+
+    async def poll(self, wait: float) -> list[Input]:
+        """The next inputs. Raises `Deposed`."""
+
+    async def commit(self, records: Sequence[bytes], replies: Sequence[bytes]) -> None:
+        """Append both and consume what was polled, all or nothing. Raises `OutcomeUnknown`."""
+
+
+class Log(Protocol):
+    async def prepare(self) -> None:
+        """Create what is missing. Raises `Unusable` for a ledger that could lose records."""
+
+    async def send(self, stream: InputStream, payload: bytes) -> None:
+        """Returns once the input is stored. If cancelled, it may be stored all the same."""
+
+    def reader(
+        self, stream: OutputStream, position: int | None
+    ) -> AbstractAsyncContextManager[Reader]:
+        """From a position, or with None from now on."""
+
+    def lead(self) -> AbstractAsyncContextManager[Writer]:
+        """Waits to be elected."""
+
+
+def pack(record: Record) -> bytes:
+    return _COMPRESSOR.compress(msgspec.json.encode(record))
+
+
+def unpack(message: Message) -> Record:
+    try:
+        if not 0 <= zstandard.frame_content_size(message.payload) <= MAX_RECORD_BYTES:
+            raise zstandard.ZstdError("it has no size, or one beyond the limit")
+        return _RECORDS.decode(_DECOMPRESSOR.decompress(message.payload))
+    except msgspec.ValidationError as error:
+        why = f"{error}; was it written by a newer Moorage?"
+    except (zstandard.ZstdError, msgspec.DecodeError) as error:
+        why = f"it is damaged ({error})"
+    raise Unusable(f"cannot read the ledger's record at position {message.position}: {why}")
+
+
+async def catch_up(reader: Reader) -> AsyncIterator[list[Message]]:
+    """All that is committed by now, in batches."""
+    end = await reader.end()
+    while reader.position < end:
+        yield await reader.read(_CATCH_UP_WAIT)
+
+
+async def last_seq(log: Log) -> int:
+    """The number of the ledger's last event."""
+    async with log.reader("ledger", None) as reader:
+        end = reader.position
+    span = 8  # commit markers and aborted records take positions too
+    while True:
+        async with log.reader("ledger", max(0, end - span)) as reader:
+            batches = [batch async for batch in catch_up(reader) if batch]
+        if batches or span >= end:
+            return unpack(batches[-1][-1]).last_seq if batches else 0
+        span *= 16

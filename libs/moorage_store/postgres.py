@@ -1,0 +1,179 @@
+"""The read models on Postgres, one schema for each cell. The only module that knows its client."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+import anyio
+import asyncpg
+
+from moorage_store import tables
+from moorage_store.database import Row, Session, Statement
+from moorage_store.errors import Unavailable, Unusable
+from moorage_store.signal import Signal
+
+_MAX_CONNECTIONS = 8
+_DEADLINE = 20.0
+_SESSION_LAPSE = "5s"  # so that a frozen projector lets go of its lock
+_LOCK_RETRY = 0.25
+_EPOCH_OFFSET = 946_684_800_000  # Postgres counts from 2000
+
+
+class Postgres:
+    def __init__(self, url: str, cell: str) -> None:
+        self._url = url
+        self._schema = "moorage_" + cell.replace("-", "_")
+        self._address = urlsplit(url).netloc.rpartition("@")[2]  # never the password
+        # asyncpg's own pool waits without a deadline to clean up after a cancelled query.
+        self._idle: list[Any] = []
+        self._slots = anyio.Semaphore(_MAX_CONNECTIONS, fast_acquire=True)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._drop_idle()
+
+    async def migrate(self) -> None:
+        with self._reaching():
+            try:
+                connection = await self._connect()
+            except asyncpg.InvalidCatalogNameError as error:
+                await self._create_database(str(error).split('"')[1])
+                connection = await self._connect()
+        try:
+            with self._reaching():
+                await connection.execute("BEGIN")
+                await connection.execute(
+                    "SELECT pg_advisory_xact_lock(hashtext($1), 1)", self._schema
+                )
+                if not await connection.fetchval("SELECT to_regnamespace($1)::text", self._schema):
+                    await connection.execute(f'CREATE SCHEMA "{self._schema}"')
+                await connection.execute(tables.VERSION_TABLE)
+                version = await connection.fetchval(tables.VERSION_QUERY)
+                # json, not jsonb, which refuses \u0000 and would reorder what users wrote.
+                types = {"name": 'text COLLATE "C"', "time": "timestamptz", "json": "json"}
+                await connection.execute(tables.migration(version, **types) + "COMMIT")
+        finally:
+            connection.terminate()
+
+    async def fetch(self, sql: str, *arguments: object) -> Sequence[Row]:
+        with self._reaching():
+            async with self._slots:
+                connection = self._idle.pop() if self._idle else None
+                if connection is None or connection.is_closed():
+                    connection = await self._connect()
+                try:
+                    rows: Sequence[Row] = await connection.fetch(sql, *arguments)
+                except BaseException:
+                    connection.terminate()
+                    raise
+                self._idle.append(connection)
+                return rows
+
+    @asynccontextmanager
+    async def session(self) -> AsyncIterator[Session]:
+        async with self._own_connection() as connection:
+            session = _Session(connection, self._schema, self._reaching)
+            # What a crash of Postgres loses is projected again, so commits need not wait for disk.
+            settings = {
+                "synchronous_commit": "off",
+                "idle_session_timeout": _SESSION_LAPSE,
+                "idle_in_transaction_session_timeout": _SESSION_LAPSE,
+            }
+            for setting in settings.items():
+                await session.fetch("SELECT set_config($1, $2, false)", *setting)
+            lock = "SELECT pg_try_advisory_lock(hashtext($1), 2)"
+            while not (await session.fetch(lock, self._schema))[0][0]:  # noqa: ASYNC110
+                await anyio.sleep(_LOCK_RETRY)
+            yield session
+
+    @asynccontextmanager
+    async def listener(self) -> AsyncIterator[Callable[[float], Awaitable[None]]]:
+        written = Signal()
+        async with self._own_connection() as connection:
+            connection.add_termination_listener(lambda _: written.set())
+            with self._reaching():
+                await connection.add_listener(self._schema, lambda *_: written.set())
+
+            async def wait(seconds: float) -> None:
+                await written.wait(seconds)
+                if connection.is_closed():
+                    raise Unavailable(f"Postgres at {self._address} closed the connection")
+
+            yield wait
+
+    @asynccontextmanager
+    async def _own_connection(self) -> AsyncIterator[Any]:
+        with self._reaching():
+            connection = await self._connect()
+        try:
+            yield connection
+        finally:
+            connection.terminate()
+
+    async def _connect(self) -> Any:
+        settings = {"search_path": f'"{self._schema}"', "application_name": "moorage", "jit": "off"}
+        connection = await asyncpg.connect(self._url, server_settings=settings)
+        await connection.set_type_codec(
+            "timestamptz",
+            schema="pg_catalog",
+            encoder=lambda time: ((time - _EPOCH_OFFSET) * 1000,),
+            decoder=lambda parts: parts[0] // 1000 + _EPOCH_OFFSET,
+            format="tuple",
+        )
+        return connection
+
+    async def _create_database(self, name: str) -> None:
+        connection = await asyncpg.connect(self._url, database="postgres")
+        try:
+            # Another replica may be doing the same.
+            with suppress(asyncpg.DuplicateDatabaseError, asyncpg.UniqueViolationError):
+                await connection.execute(f'CREATE DATABASE "{name}"')
+        finally:
+            connection.terminate()
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        """A deadline, and the client's errors as ours."""
+        try:
+            with anyio.fail_after(_DEADLINE):
+                yield
+        except asyncpg.ClientConfigurationError:
+            raise Unusable(
+                "the Postgres URL is not valid: postgresql://USER@HOST/DATABASE"
+            ) from None
+        except (
+            asyncpg.PostgresError,
+            asyncpg.InterfaceError,
+            asyncpg.InternalClientError,
+            OSError,
+        ) as error:
+            self._drop_idle()
+            why = str(error) or "no answer in time"
+            raise Unavailable(f"Postgres at {self._address}: {why}") from error
+
+    def _drop_idle(self) -> None:
+        while self._idle:
+            self._idle.pop().terminate()
+
+
+class _Session:
+    def __init__(self, connection: Any, channel: str, reaching: Callable[[], Any]) -> None:
+        self._connection = connection
+        self._channel = channel
+        self._reaching = reaching
+
+    async def fetch(self, sql: str, *arguments: object) -> Sequence[Row]:
+        with self._reaching():
+            rows: Sequence[Row] = await self._connection.fetch(sql, *arguments)
+        return rows
+
+    async def write(self, statements: Sequence[Statement]) -> None:
+        # After a failure the session is closed, which rolls back.
+        with self._reaching():
+            await self._connection.execute("BEGIN")
+            for sql, rows in statements:
+                await self._connection.executemany(sql, rows)
+            await self._connection.execute(f'NOTIFY "{self._channel}"; COMMIT')

@@ -1,0 +1,168 @@
+"""From the ledger's records to the rows that they change."""
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from moorage_schemas._events import (
+    Change,
+    Configured,
+    Deleted,
+    Event,
+    Noticed,
+    PodPlaced,
+    PodWaiting,
+    Record,
+)
+from moorage_schemas._meta import Key
+from moorage_schemas._resource import ResourceClaimStatus
+from moorage_solver.node_rules import named_node
+from moorage_store.database import Row, Statement
+
+SETTINGS = Key("Settings", "", "")
+
+
+def _insert(table: str, columns: str) -> str:
+    parameters = ", ".join(f"${number}" for number in range(1, len(columns.split()) + 1))
+    return f"INSERT INTO {table} ({', '.join(columns.split())}) VALUES ({parameters})"
+
+
+_VERSION = _insert(
+    "object_versions",
+    """seq previous kind namespace name uid node event time command_id cause sender
+    reason message warning body""",
+)
+_LATEST = (
+    _insert("latest_versions", "kind namespace name node seq")
+    + " ON CONFLICT (kind, namespace, name) DO UPDATE SET node = excluded.node, seq = excluded.seq"
+)
+_REMOVE = "DELETE FROM latest_versions WHERE kind = $1 AND namespace = $2 AND name = $3"
+_ALLOCATE = _insert(
+    "allocations",
+    """driver pool device node namespace claim claim_uid request admin_access share_id
+    consumed_capacity allocated_seq allocated_at""",
+)
+_RESERVE = _insert(
+    "reservations",
+    "namespace claim claim_uid resource consumer consumer_uid reserved_seq reserved_at",
+)
+# These run after the batch's inserts, so they must pass over rows that began later.
+_DEALLOCATE = """UPDATE allocations SET released_seq = $2, released_at = $3
+    WHERE claim_uid = $1 AND released_seq IS NULL AND allocated_seq < $2"""
+_UNRESERVE = """UPDATE reservations SET released_seq = $2, released_at = $3
+    WHERE claim_uid = $1 AND released_seq IS NULL AND reserved_seq < $2 AND consumer_uid = $4"""
+
+
+class _Identity(Struct):
+    uid: str = ""
+
+
+class _Place(Struct, rename="camel"):
+    node_name: str | None = None
+
+
+class _Header(Struct):
+    metadata: _Identity = msgspec.field(default_factory=_Identity)
+    spec: _Place = msgspec.field(default_factory=_Place)
+
+
+class _Claim(Struct):
+    metadata: _Identity
+    status: ResourceClaimStatus = ResourceClaimStatus()
+
+
+_HEADERS = msgspec.json.Decoder(_Header)
+_CLAIMS = msgspec.json.Decoder(_Claim)
+
+
+def earlier_claims(records: Sequence[Record]) -> list[int]:
+    """The versions of claims, from before these records, that `project` needs to see."""
+    first = records[0].events[0].seq
+    changes = (event for record in records for event in record.events if isinstance(event, Change))
+    return [c.previous for c in changes if c.key.kind == "ResourceClaim" and 0 < c.previous < first]
+
+
+def project(records: Sequence[Record], earlier: dict[int, str]) -> list[Statement]:
+    order = (_VERSION, _LATEST, _REMOVE, _ALLOCATE, _RESERVE, _DEALLOCATE, _UNRESERVE)
+    rows: dict[str, list[Row]] = {sql: [] for sql in order}
+    statuses = {seq: _CLAIMS.decode(body).status for seq, body in earlier.items()}
+    latest: dict[Key, Row | None] = {}
+    for record in records:
+        for event in record.events:
+            if isinstance(event, Configured):
+                body = msgspec.json.encode(event.settings).decode()
+                rows[_VERSION].append((event.seq, 0, *SETTINGS, "", "", *_how(event, record), body))
+                continue
+            header, key = _HEADERS.decode(event.object), event.key
+            uid, node = _name(header.metadata.uid), header.spec.node_name or ""
+            if key.kind == "ResourceClaim":
+                before = statuses.get(event.previous, ResourceClaimStatus())
+                after = _CLAIMS.decode(event.object).status
+                node = (after.allocation and named_node(after.allocation.node_selector)) or ""
+                statuses[event.seq] = after = (
+                    ResourceClaimStatus() if isinstance(event, Deleted) else after
+                )
+                for sql, row in _holdings(event, record.time, uid, node, before, after):
+                    rows[sql].append(row)
+            node, body = _name(node), str(event.object, "utf-8")
+            rows[_VERSION].append(
+                (event.seq, event.previous, *key, uid, node, *_how(event, record), body)
+            )
+            latest[key] = None if isinstance(event, Deleted) else (*key, node, event.seq)
+    for key, version in latest.items():
+        rows[_LATEST if version else _REMOVE].append(version or key)
+    return [Statement(sql, own) for sql, own in rows.items() if own]
+
+
+def _how(event: Event, record: Record) -> Row:
+    """The columns from `event` to `warning`."""
+    name = str(event.__struct_config__.tag).partition(".")[0]
+    command = record.command
+    origin = (name, record.time, _text(command.id), _text(command.cause), _text(command.sender))
+    match event:
+        case PodPlaced():
+            return (*origin, "Scheduled", _text(event.explanation), False)
+        case PodWaiting():
+            return (*origin, "FailedScheduling", _text(event.explanation), True)
+        case Noticed():
+            return (*origin, event.reason, _text(event.explanation), event.warning)
+    return (*origin, None, None, False)
+
+
+def _holdings(
+    event: Change,
+    time: int,
+    uid: str,
+    node: str,
+    before: ResourceClaimStatus,
+    after: ResourceClaimStatus,
+) -> Iterator[tuple[str, Row]]:
+    claim, when = (event.key.namespace, event.key.name, uid), (event.seq, time)
+    if before.allocation and before.allocation != after.allocation:
+        yield _DEALLOCATE, (uid, *when)
+    if after.allocation and before.allocation != after.allocation:
+        for result in after.allocation.devices.results:
+            device = map(_name, (result.driver, result.pool, result.device, node))
+            consumed = result.consumed_capacity and msgspec.json.encode(result.consumed_capacity)
+            share = result.share_id and _name(result.share_id)
+            use = (_name(result.request), bool(result.admin_access), share)
+            yield _ALLOCATE, (*device, *claim, *use, consumed.decode() if consumed else None, *when)
+    had, has = ({each.uid for each in status.reserved_for} for status in (before, after))
+    for consumer in before.reserved_for:
+        if consumer.uid not in has:
+            yield _UNRESERVE, (uid, *when, _name(consumer.uid))
+    for consumer in after.reserved_for:
+        if consumer.uid not in had:
+            who = map(_name, (consumer.resource, consumer.name, consumer.uid))
+            yield _RESERVE, (*claim, *who, *when)
+
+
+def _text(text: str) -> str:
+    """Postgres takes no NUL, and a row that fails would stop the projection for good."""
+    return text.replace("\0", "\ufffd")
+
+
+def _name(text: str) -> str:
+    """Nor does it take a long index entry. No valid name is changed by this."""
+    return text[:253].encode("ascii", "replace").decode().replace("\0", "?")

@@ -1,0 +1,227 @@
+"""The log and the read models in one SQLite file, for one process."""
+
+import fcntl
+import re
+import sqlite3
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Self
+
+import anyio
+
+from moorage_store import tables
+from moorage_store.database import Row, Session, Statement
+from moorage_store.errors import OutcomeUnknown, Unavailable, Unusable
+from moorage_store.log import Input, InputStream, Message, OutputStream, Reader, Writer
+from moorage_store.signal import Signal
+
+FORMAT = 1
+_MAX_BATCH = 1000
+_MAX_INPUTS = 100_000
+_MAX_REPLIES = 10_000
+
+
+class EmbeddedFile:
+    """Open it, then take its `log` and its `database`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._signals: set[Signal] = set()
+        self._writing = anyio.CapacityLimiter(1)
+        self.log = _Log(self)
+        self.database = _Database(self)
+
+    async def __aenter__(self) -> Self:
+        with ExitStack() as stack, self._reaching():
+            lock = stack.enter_context(self.path.with_suffix(".lock").open("w"))
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise Unusable(f"{self.path} is in use by another process") from None
+            self.path.touch(0o600)
+            self._writer = stack.enter_context(self._connect())
+            if (found := self._writer.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+                raise Unusable(f"{self.path} is of format {found}, from a newer Moorage")
+            self._writer.executescript(
+                f"PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA user_version = {FORMAT};"
+                "CREATE TABLE IF NOT EXISTS ledger (position integer PRIMARY KEY, record blob NOT NULL)"
+            )
+            self._reader = stack.enter_context(self._connect())
+            self._open = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._open.close()
+
+    def query(self, sql: str, *arguments: object) -> list[Row]:
+        """Quick enough for the event loop: under WAL a read never waits for a write."""
+        with self._reaching():
+            return self._reader.execute(_numbered(sql), arguments).fetchall()
+
+    async def write(self, work: Callable[[sqlite3.Connection], object]) -> None:
+        def transact() -> None:
+            with self._writer:
+                work(self._writer)
+
+        with self._reaching(OutcomeUnknown):
+            await anyio.to_thread.run_sync(transact, limiter=self._writing)
+
+    @contextmanager
+    def signal(self) -> Iterator[Signal]:
+        """Set at each `announce`."""
+        self._signals.add(signal := Signal())
+        try:
+            yield signal
+        finally:
+            self._signals.remove(signal)
+
+    def announce(self) -> None:
+        for signal in self._signals:
+            signal.set()
+
+    def _connect(self) -> closing[sqlite3.Connection]:
+        return closing(sqlite3.connect(self.path, check_same_thread=False))
+
+    @contextmanager
+    def _reaching(self, failure: type[Unavailable] = Unavailable) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.OperationalError as error:  # a full disk, for one
+            raise failure(f"{self.path}: {error}") from error
+        except (sqlite3.DatabaseError, OSError) as error:
+            raise Unusable(f"{self.path}: {error}") from error
+
+
+class _Log:
+    """Only the ledger is on disk. An input that is lost with the process was never answered."""
+
+    def __init__(self, file: EmbeddedFile) -> None:
+        self.file = file
+        self.inputs: deque[Input] = deque()
+        self.arrived = Signal()
+        self.replies: deque[Message] = deque(maxlen=_MAX_REPLIES)
+        self._leading = anyio.Semaphore(1)
+
+    async def prepare(self) -> None:
+        """Opening the file has done it."""
+
+    async def send(self, stream: InputStream, payload: bytes) -> None:
+        if len(self.inputs) >= _MAX_INPUTS:
+            raise Unavailable(f"the allocator is {_MAX_INPUTS:,} inputs behind")
+        self.inputs.append(Input(stream, payload))
+        self.arrived.set()
+
+    @asynccontextmanager
+    async def reader(self, stream: OutputStream, position: int | None) -> AsyncIterator[Reader]:
+        with self.file.signal() as signal:
+            yield _Reader(self, stream, self.end(stream) if position is None else position, signal)
+
+    @asynccontextmanager
+    async def lead(self) -> AsyncIterator[Writer]:
+        async with self._leading:
+            yield _Writer(self)
+
+    def end(self, stream: OutputStream) -> int:
+        if stream == "replies":
+            return self.replies[-1].position + 1 if self.replies else 0
+        end: int = self.file.query("SELECT coalesce(max(position) + 1, 0) FROM ledger")[0][0]
+        return end
+
+    def messages(self, stream: OutputStream, position: int) -> list[Message]:
+        if stream == "replies":
+            count = min(self.end(stream) - position, len(self.replies))
+            return list(islice(reversed(self.replies), count))[::-1]
+        sql = "SELECT position, record FROM ledger WHERE position >= $1 ORDER BY 1 LIMIT $2"
+        return [Message(*row) for row in self.file.query(sql, position, _MAX_BATCH)]
+
+
+class _Reader:
+    def __init__(self, log: _Log, stream: OutputStream, position: int, signal: Signal) -> None:
+        self.position = position
+        self._log = log
+        self._stream = stream
+        self._signal = signal
+
+    async def end(self) -> int:
+        return self._log.end(self._stream)
+
+    async def read(self, wait: float) -> list[Message]:
+        await anyio.lowlevel.checkpoint()
+        deadline = anyio.current_time() + wait
+        while not (messages := self._log.messages(self._stream, self.position)):
+            if (left := deadline - anyio.current_time()) <= 0:
+                return []
+            await self._signal.wait(left)
+        self.position = messages[-1].position + 1
+        return messages
+
+
+class _Writer:
+    def __init__(self, log: _Log) -> None:
+        self._log = log
+        self._polled = 0
+
+    async def poll(self, wait: float) -> list[Input]:
+        await self._log.arrived.wait(wait if len(self._log.inputs) == self._polled else 0)
+        inputs = list(islice(self._log.inputs, self._polled, self._polled + _MAX_BATCH))
+        self._polled += len(inputs)
+        return inputs
+
+    async def commit(self, records: Sequence[bytes], replies: Sequence[bytes]) -> None:
+        log = self._log
+        if records:
+            rows = [(record,) for record in records]
+            sql = "INSERT INTO ledger (record) VALUES (?)"
+            await log.file.write(lambda connection: connection.executemany(sql, rows))
+        log.replies.extend(Message(*each) for each in enumerate(replies, log.end("replies")))
+        for _ in range(self._polled):
+            log.inputs.popleft()
+        self._polled = 0
+        if records or replies:
+            log.file.announce()
+
+
+class _Database:
+    def __init__(self, file: EmbeddedFile) -> None:
+        self._file = file
+        self._projecting = anyio.Semaphore(1)
+
+    async def migrate(self) -> None:
+        def migrate(connection: sqlite3.Connection) -> None:
+            connection.execute(tables.VERSION_TABLE)
+            version = connection.execute(tables.VERSION_QUERY).fetchone()[0]
+            script = tables.migration(version, name="text", time="integer", json="text")
+            connection.executescript(f"BEGIN; {script} COMMIT")
+
+        await self._file.write(migrate)
+
+    async def fetch(self, sql: str, *arguments: object) -> Sequence[Row]:
+        await anyio.lowlevel.checkpoint()
+        return self._file.query(sql, *arguments)
+
+    async def write(self, statements: Sequence[Statement]) -> None:
+        def write(connection: sqlite3.Connection) -> None:
+            for sql, rows in statements:
+                connection.executemany(_numbered(sql), rows)
+
+        await self._file.write(write)
+        self._file.announce()
+
+    @asynccontextmanager
+    async def session(self) -> AsyncIterator[Session]:
+        async with self._projecting:
+            yield self
+
+    @asynccontextmanager
+    async def listener(self) -> AsyncIterator[Callable[[float], Awaitable[None]]]:
+        with self._file.signal() as signal:
+            yield signal.wait
+
+
+@cache
+def _numbered(sql: str) -> str:
+    return re.sub(r"\$(\d+)", r"?\1", sql)
