@@ -188,6 +188,14 @@ class Pod(Object, frozen=True):
         return not (self.placed or self.finished or self.metadata.deletion_timestamp)
 
     @property
+    def claim_names(self) -> list[str]:
+        """Those that it names, and those that have been made for it."""
+        status = self.status
+        entries = (*self.spec.resource_claims, *status.resource_claim_statuses)
+        sources = (*entries, status.extended_resource_claim_status)
+        return [each.resource_claim_name for each in sources if each and each.resource_claim_name]
+
+    @property
     def standing(self) -> str:
         """One word for tables. Never `Running`: Moorage starts no containers."""
         if self.metadata.deletion_timestamp:

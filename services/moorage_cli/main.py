@@ -1,4 +1,4 @@
-"""The command table. A command's module is imported only when it is run, so that starts are quick."""
+"""Finds commands. A command's module is imported only when it is run, so that starts are quick."""
 
 from importlib import import_module
 from importlib.util import find_spec

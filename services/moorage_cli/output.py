@@ -11,13 +11,17 @@ from moorage_schemas._meta import Json
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def say(text: str = "") -> None:
+def printable(text: str) -> str:
     """Users' text must not be able to drive the terminal."""
-    click.echo(_CONTROL.sub("\ufffd", text))
+    return _CONTROL.sub("\ufffd", text)
+
+
+def say(text: str = "") -> None:
+    click.echo(printable(text))
 
 
 def note(text: str) -> None:
-    click.echo(_CONTROL.sub("\ufffd", text), err=True)
+    click.echo(printable(text), err=True)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,5 +1,4 @@
 import gc
-import time
 
 import click
 
@@ -12,27 +11,24 @@ from moorage_objects.manifests import BadManifests
 from moorage_schemas._commands import Settings
 from moorage_schemas._core import Pod
 from moorage_schemas._resource import ResourceClaim
+from moorage_service.clock import now
 
 
 @click.command()
-@option("-f", "--filename", "paths", multiple=True, metavar="PATH", help="A file, a folder or -.")
-@click.argument("more_paths", nargs=-1, metavar="[PATH]...")
-@option("-n", "--namespace", default="default", help="For objects that name none.")
-@option("--policy", default="pack")
+@inputs.file_options
+@inputs.settings_options
 @option("-o", "--output", "form", type=click.Choice(["table", "json", "yaml"]), default="table")
-def plan(
-    paths: tuple[str, ...], more_paths: tuple[str, ...], namespace: str, policy: str, form: str
-) -> None:
+def plan(files: inputs.Files, settings: inputs.SettingsChange, form: str) -> None:
     """Will these pods fit, and why not? Needs no server.
 
     Loads everything else, then submits the pods one by one in file order.
     """
-    if not paths:
+    if not files.paths:
         raise click.UsageError("give the manifests with -f PATH")
     gc.disable()  # a short run that only builds
-    manifests = inputs.manifests(paths + more_paths, namespace)
+    manifests = files.read()
     try:
-        state = run_plan(manifests, Settings(policy=policy), time.time_ns() // 10**6)
+        state = run_plan(manifests, settings(Settings()), now())
     except BadManifests as error:
         raise BadInput(str(error)) from None
     entries = [e for e in state.objects.values() if isinstance(e.view, Pod | ResourceClaim)]

@@ -1,0 +1,1 @@
+"""The allocator: the only writer of a cell's ledger."""

@@ -1,0 +1,65 @@
+"""Follow the ledger; once elected, write it."""
+
+import logging
+from collections.abc import Callable
+
+import anyio
+
+from moorage_allocator import metrics
+from moorage_allocator.term import PoisonedState, Term
+from moorage_schemas._commands import Settings
+from moorage_service.follower import Follower
+from moorage_service.lifecycle import persist
+from moorage_store.errors import Deposed
+from moorage_store.log import Log
+
+logger = logging.getLogger(__name__)
+
+
+class Allocator:
+    def __init__(self, log: Log, settings: Callable[[Settings], Settings]) -> None:
+        """`settings` gives those that the cell should have, from those that it has."""
+        self._has_led = anyio.Event()
+        self._log = log
+        self._settings = settings
+        self._follower = Follower(log)
+        self._poison: set[object] = set()
+
+    async def run(self) -> None:
+        await persist("prepare the log", self._log.prepare)
+        while True:
+            await persist("lead", self._serve_a_term)
+
+    async def leading(self) -> int:
+        """Waits for its first term, and gives the seq that the ledger has reached."""
+        await self._has_led.wait()
+        return self._follower.state.seq
+
+    async def _serve_a_term(self) -> None:
+        async with anyio.create_task_group() as standby:
+            following = anyio.CancelScope()
+
+            async def follow() -> None:
+                with following:
+                    await self._follower.follow()
+
+            standby.start_soon(follow)
+            async with self._log.lead() as writer:
+                following.cancel()
+                await self._follower.catch_up()
+                state = self._follower.state
+                logger.info("leading", extra={"seq": state.seq})
+                metrics.LEADING.set(1)
+                term = Term(self._log, writer, state, self._poison)
+                try:
+                    await term.start(self._settings(state.settings))
+                    self._has_led.set()
+                    await term.serve()
+                except Deposed:
+                    logger.info("another allocator leads now")
+                except PoisonedState:
+                    logger.exception("a decision could not be applied; reading the ledger again")
+                finally:
+                    metrics.LEADING.set(0)
+                    if term.uncommitted:
+                        self._follower = Follower(self._log)

@@ -1,0 +1,145 @@
+"""One leader's time in office: take inputs, decide, commit, repeat."""
+
+import logging
+import time
+import uuid
+from collections import OrderedDict
+from typing import NoReturn
+
+import msgspec
+
+from moorage_allocator import metrics
+from moorage_ledger.cell import ALLOCATOR, Cell
+from moorage_ledger.decide import Decision, decide
+from moorage_ledger.state import REPEAT_WINDOW, State
+from moorage_schemas._commands import Command, Configure, Reconcile, Refusal, Reply, Settings
+from moorage_schemas._events import Record
+from moorage_service.clock import now
+from moorage_service.lifecycle import Pacer
+from moorage_store.errors import Unusable
+from moorage_store.log import Input, Log, Writer, catch_up, pack
+
+_LONGEST_WAIT = 0.5
+_FOLLOW_UP_SECONDS = 0.05  # for each batch; the rest wait for the next, so that answers go out
+_COMMANDS = msgspec.json.Decoder(Command)
+_REPLIES = msgspec.json.Decoder(Reply)
+
+logger = logging.getLogger(__name__)
+
+
+class PoisonedState(Exception):
+    """Applying a decision failed halfway."""
+
+
+class Term:
+    def __init__(self, log: Log, writer: Writer, state: State, poison: set[object]) -> None:
+        """`poison` outlives the term: the inputs whose decisions could not be applied."""
+        self.uncommitted = False  # whether the state may be ahead of the ledger
+        self._log = log
+        self._writer = writer
+        self._cell = Cell(state)
+        self._poison = poison
+        self._records: list[bytes] = []
+        self._replies: list[bytes] = []
+        # A refused command must not be accepted when it arrives again.
+        self._replied: OrderedDict[str, None] = OrderedDict()
+
+    async def start(self, settings: Settings) -> None:
+        async with self._log.reader("replies", None) as reader:
+            start = max(0, reader.position - REPEAT_WINDOW)
+        async with self._log.reader("replies", start) as reader:
+            async for messages in catch_up(reader):
+                for message in messages:
+                    self._remember(message.payload)
+        outcome = self._submit(Command(_new_id(), ALLOCATOR, now(), Configure(settings)))
+        if isinstance(outcome, Reply) and outcome.refusal:
+            raise Unusable(outcome.refusal.message)
+        await self._commit()
+
+    async def serve(self) -> NoReturn:
+        has_more = True
+        while True:
+            inputs = await self._writer.poll(0 if has_more else self._idle_seconds())
+            pacer = Pacer()
+            for each in inputs:
+                self._take(each)
+                await pacer.pace()
+            has_more = await self._follow_up(len(inputs))
+            await self._commit()
+
+    def _take(self, each: Input) -> None:
+        try:
+            command = _COMMANDS.decode(each.payload)
+            if isinstance(command.action, Reconcile | Configure):
+                raise msgspec.ValidationError("only the allocator itself gives such a command")
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            metrics.BAD_INPUTS.labels("unreadable").inc()
+            logger.warning("skipped an unreadable input on %s: %s", each.stream, error)
+            return
+        if command.id not in self._replied and isinstance(reply := self._submit(command), Reply):
+            self._replies.append(payload := msgspec.json.encode(reply))
+            self._remember(payload)
+
+    async def _follow_up(self, at_least: int) -> bool:
+        """Do what is due, keeping pace with the inputs. Tells whether there may be more."""
+        pacer, deadline, done = Pacer(), time.monotonic() + _FOLLOW_UP_SECONDS, 0
+        while command := self._cell.follow_up(_new_id(), now()):
+            outcome = self._submit(command)
+            if isinstance(outcome, Reply) and outcome.refusal:
+                logger.error("cannot reconcile: %s", outcome.refusal.message)
+            done += isinstance(outcome, Record)
+            if time.monotonic() > deadline + _FOLLOW_UP_SECONDS * 10 * (done < at_least):
+                return True
+            await pacer.pace()
+        return False
+
+    def _submit(self, command: Command) -> Record | Reply | None:
+        started = time.perf_counter()
+        decision = self._decide(command)
+        if isinstance(decision.outcome, Record):
+            self.uncommitted = True
+            self._records.append(pack(decision.outcome))
+        try:
+            self._cell.apply(command, decision)
+        except Exception as error:
+            self._poison.add(_identity(command))
+            raise PoisonedState(command.id) from error
+        action = type(command.action).__name__.lower()
+        metrics.DECISIONS.labels(action).observe(time.perf_counter() - started)
+        return decision.outcome
+
+    def _decide(self, command: Command) -> Decision:
+        """Whatever is wrong with one input, the stream goes on."""
+        state = self._cell.state
+        try:
+            if _identity(command) not in self._poison:
+                return decide(state, command, now())
+        except Exception:
+            logger.exception("cannot decide", extra={"command": command.id})
+        metrics.BAD_INPUTS.labels("undecidable").inc()
+        why = f"the allocator could not decide command {command.id}; its log says why"
+        return Decision(Reply(command.id, state.seq, Refusal(500, "InternalError", why)))
+
+    async def _commit(self) -> None:
+        await self._writer.commit(self._records, self._replies)
+        self._records, self._replies, self.uncommitted = [], [], False
+
+    def _idle_seconds(self) -> float:
+        due = self._cell.agenda.next_timer
+        return _LONGEST_WAIT if due is None else min(_LONGEST_WAIT, max(0, due - now()) / 1000)
+
+    def _remember(self, reply: bytes) -> None:
+        try:
+            self._replied[_REPLIES.decode(reply).command] = None
+        except (msgspec.DecodeError, UnicodeError):
+            return
+        if len(self._replied) > REPEAT_WINDOW:
+            self._replied.popitem(last=False)
+
+
+def _identity(command: Command) -> object:
+    return command.action.key if isinstance(command.action, Reconcile) else command.id
+
+
+def _new_id() -> str:
+    return uuid.uuid4().hex

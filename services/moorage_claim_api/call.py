@@ -1,0 +1,73 @@
+"""One request for objects: what its URL names, and its parameters."""
+
+import re
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from moorage_objects import refusals
+from moorage_schemas._kinds import KINDS, Kind
+from moorage_schemas._meta import Key
+
+_PATH = re.compile(
+    r"/(?:api|apis/(?P<group>[^/]+))/(?P<version>[^/]+)"
+    r"(?:/namespaces/(?P<namespace>[^/]+)(?=/(?!status/?$)[^/]))?"
+    r"/(?P<plural>[^/]+)(?:/(?P<name>[^/]+)(?:/(?P<subresource>[^/]+))?)?/?"
+)
+_BY_PATH = {(k.group, version, k.plural): k for k in KINDS.values() for version in k.versions}
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    request: web.Request
+    user: str
+    deadline: float
+    kind: Kind
+    version: str
+    namespace: str
+    name: str
+    status: bool  # the subresource
+
+    @classmethod
+    def of(cls, request: web.Request, user: str, deadline: float) -> "Call":
+        path = _PATH.fullmatch(request.path) if request.path.isprintable() else None
+        kind = path and _BY_PATH.get((path["group"] or "", path["version"], path["plural"]))
+        if not (path and kind):
+            raise no_such_route()
+        namespace, name = path["namespace"] or "", path["name"] or ""
+        misplaced = (namespace and not kind.namespaced) or (
+            name and kind.namespaced and not namespace
+        )
+        if misplaced or path["subresource"] not in (None, kind.has_status and "status"):
+            raise no_such_route()
+        status = bool(path["subresource"])
+        return cls(request, user, deadline, kind, path["version"], namespace, name, status)
+
+    @property
+    def key(self) -> Key:
+        return Key(self.kind.name, self.namespace, self.name)
+
+    def text(self, parameter: str) -> str:
+        return self.request.query.get(parameter, "")
+
+    def flag(self, parameter: str) -> bool:
+        return self.text(parameter).lower() not in ("", "0", "false")
+
+    def number(self, parameter: str) -> int:
+        """0 if it is absent."""
+        text = self.text(parameter) or "0"
+        if not re.fullmatch("[0-9]{1,18}", text):
+            raise refusals.bad_request(f"{parameter} must be a whole number, not {text!r}")
+        return int(text)
+
+    def choice(self, parameter: str, *choices: str) -> str:
+        """The first choice if it is absent."""
+        text = self.text(parameter) or choices[0]
+        if text not in choices:
+            allowed = ", ".join(filter(None, choices))
+            raise refusals.bad_request(f"{parameter} must be one of {allowed}, not {text!r}")
+        return text
+
+
+def no_such_route() -> refusals.Refused:
+    return refusals.refused(404, "NotFound", "the server could not find the requested resource")

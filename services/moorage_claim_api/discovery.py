@@ -1,0 +1,73 @@
+"""The documents from which clients learn what is served."""
+
+from collections.abc import Iterable
+from importlib.metadata import version as package_version
+
+from moorage_schemas._kinds import Kind
+from moorage_schemas._meta import Json
+
+_VERBS = ("create", "delete", "deletecollection", "get", "list", "patch", "update", "watch")
+_KUBERNETES = (1, 34)  # the release whose conventions are followed
+
+
+def by_version(kinds: Iterable[Kind]) -> dict[str, list[tuple[Kind, str]]]:
+    """Kinds and their versions by the path of their group version, such as `api/v1`."""
+    served: dict[str, list[tuple[Kind, str]]] = {}
+    for kind in kinds:
+        for version in kind.versions:
+            path = f"{'apis' if kind.group else 'api'}/{kind.api_version(version)}"
+            served.setdefault(path, []).append((kind, version))
+    return served
+
+
+def documents(kinds: Iterable[Kind]) -> dict[str, Json]:
+    """By URL path."""
+    found = {"/version": _version(), "/api": {"kind": "APIVersions", "versions": ["v1"]}}
+    found["/api"]["serverAddressByClientCIDRs"] = []
+    groups: dict[str, Json] = {}
+    for path, served in by_version(kinds).items():
+        kind, version = served[0]
+        group_version = kind.api_version(version)
+        resources = [resource for kind, _ in served for resource in _resources(kind)]
+        found[f"/{path}"] = _typed(
+            "APIResourceList", groupVersion=group_version, resources=resources
+        )
+        if kind.group:
+            entry = {"groupVersion": group_version, "version": version}
+            new = _typed("APIGroup", name=kind.group, versions=[], preferredVersion=entry)
+            groups.setdefault(kind.group, new)["versions"].append(entry)
+    found["/apis"] = _typed("APIGroupList", groups=list(groups.values()))
+    return found | {f"/apis/{name}": group for name, group in groups.items()}
+
+
+def verbs(kind: Kind) -> list[str]:
+    return [verb for verb in _VERBS if (kind.name, verb) != ("Namespace", "deletecollection")]
+
+
+def _resources(kind: Kind) -> list[Json]:
+    common = {"kind": kind.name, "namespaced": kind.namespaced}
+    main: Json = common | {
+        "name": kind.plural,
+        "singularName": kind.name.lower(),
+        "verbs": verbs(kind),
+    }
+    main |= {"shortNames": kind.short_names, "categories": ["all"] * (kind.name == "Pod")}
+    status = {
+        "name": f"{kind.plural}/status",
+        "singularName": "",
+        "verbs": ["get", "patch", "update"],
+    }
+    return [main, common | status] if kind.has_status else [main]
+
+
+def _version() -> Json:
+    major, minor = _KUBERNETES
+    blank = dict.fromkeys(
+        ("buildDate", "compiler", "gitCommit", "gitTreeState", "goVersion", "platform"), ""
+    )
+    release = f"v{major}.{minor}.0+moorage.{package_version('moorage')}"
+    return blank | {"major": str(major), "minor": str(minor), "gitVersion": release}
+
+
+def _typed(kind: str, **fields: object) -> Json:
+    return {"apiVersion": "v1", "kind": kind, **fields}

@@ -1,0 +1,104 @@
+"""Follows the read models, for watches and for writes that wait to be readable."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+import anyio
+
+from moorage_store.errors import Unavailable
+from moorage_store.log import Log, last_seq
+from moorage_store.read_models import ReadModels, Scope, Version
+from moorage_store.signal import Signal
+
+MAX_BUFFERED = 10_000  # events for one watcher; one that falls further behind is dropped
+BATCH = 1000
+_POLL = 1.0
+
+
+class Subscription:
+    def __init__(self) -> None:
+        self.versions: deque[Version] = deque()
+        self.overflowed = False
+        self.arrived = Signal()
+
+
+class Feed:
+    def __init__(self, log: Log, models: ReadModels) -> None:
+        self.seq = 0  # all up to here has been handed to every subscriber
+        self.problem: str | None = "claim-api is starting"
+        self.on_version: Callable[[Version], None] = lambda version: None
+        self._log = log
+        self._models = models
+        self._moved = anyio.Event()
+        self._subscriptions: dict[tuple[str, str], set[Subscription]] = {}  # by kind and node
+
+    async def follow(self) -> NoReturn:
+        try:
+            async with self._models.database.listener() as written:
+                # Tables that are being rebuilt must not be served: they would show the past.
+                needed = await last_seq(self._log)
+                while True:
+                    projected, needed = await self._models.seq(), max(needed, self.seq)
+                    if projected < needed:
+                        self.problem = (
+                            f"the read models are catching up, at {projected} of {needed}"
+                        )
+                    else:
+                        await self._advance(projected)
+                    await written(_POLL)
+        except Unavailable as error:
+            self.problem = str(error)
+            raise
+
+    def floor(self) -> int:
+        """The least that a read begun now must find projected. Raises `Unavailable`."""
+        if self.problem:
+            raise Unavailable(self.problem)
+        return self.seq
+
+    async def reach(self, seq: int) -> None:
+        while self.seq < seq or self.problem:
+            await self._moved.wait()
+
+    @contextmanager
+    def subscribe(self, scope: Scope) -> Iterator[Subscription]:
+        """To what comes after `seq`. Only the scope's kind and node narrow it."""
+        topic, subscription = (scope.kind, scope.node), Subscription()
+        self._subscriptions.setdefault(topic, set()).add(subscription)
+        try:
+            yield subscription
+        finally:
+            self._subscriptions[topic].remove(subscription)
+            if not self._subscriptions[topic]:
+                del self._subscriptions[topic]
+
+    async def _advance(self, projected: int) -> None:
+        if self.problem and not self.seq and not self._subscriptions:
+            self.seq = projected  # nobody has seen anything yet
+        while self.seq < projected:
+            for version in await self._models.changes(self.seq, min(projected, self.seq + BATCH)):
+                self._publish(version)
+            self._wake()
+        if self.problem:
+            self.problem = None
+            self._wake()
+
+    def _publish(self, version: Version) -> None:
+        self.seq = version.seq
+        self.on_version(version)
+        topics = {(version.kind, ""), (version.kind, version.node)}
+        if version.reason:
+            topics.add(("Event", ""))
+        for topic in topics:
+            for subscription in self._subscriptions.get(topic, ()):
+                if len(subscription.versions) >= MAX_BUFFERED:
+                    subscription.overflowed = True
+                elif not subscription.overflowed:
+                    subscription.versions.append(version)
+                subscription.arrived.set()
+
+    def _wake(self) -> None:
+        self._moved.set()
+        self._moved = anyio.Event()

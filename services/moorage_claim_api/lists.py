@@ -1,0 +1,67 @@
+"""The verbs get and list."""
+
+import base64
+from contextlib import aclosing
+
+import msgspec
+from aiohttp import web
+
+from moorage_claim_api import responses
+from moorage_claim_api.call import Call
+from moorage_claim_api.reading import Cursor, Reading
+from moorage_claim_api.selectors import Selection
+from moorage_objects import refusals
+from moorage_schemas._meta import Json
+
+
+async def get(call: Call, reading: Reading) -> web.Response:
+    return responses.json_response(responses.one(call, await reading.get(call.key)))
+
+
+async def list_objects(call: Call, reading: Reading) -> web.Response:
+    selection, limit = selection_of(call), call.number("limit")
+    start = await _start(call, reading)
+    bodies: list[str] = []
+    metadata: Json = {"resourceVersion": str(start.at)}
+    last = start
+    async with aclosing(reading.scan(selection, start)) as found:
+        async for cursor, body in found:
+            if limit and len(bodies) == limit:
+                metadata["continue"] = base64.urlsafe_b64encode(msgspec.json.encode(last)).decode()
+                break
+            bodies.append(body)
+            last = cursor
+    return responses.json_response(responses.many(call, bodies, metadata))
+
+
+def selection_of(call: Call) -> Selection:
+    fields = call.text("fieldSelector")
+    if call.name:
+        fields += f",metadata.name={call.name}"
+    return Selection(call.kind, call.namespace, call.text("labelSelector"), fields)
+
+
+def not_yet(wanted: int, seq: int) -> refusals.Refused:
+    return refusals.refused(504, "Timeout", f"Too large resource version: {wanted}, current: {seq}")
+
+
+async def _start(call: Call, reading: Reading) -> Cursor:
+    """Every version is kept, so neither an exact version nor a continue token ever expires."""
+    seq, wanted = await reading.seq(), call.number("resourceVersion")
+    start = Cursor(seq)
+    if token := call.text("continue"):
+        try:
+            start = msgspec.json.decode(base64.urlsafe_b64decode(token), type=Cursor)
+            if not 0 <= start.notice <= start.at or "\0" in start.namespace + start.name:
+                raise ValueError(token)
+        except (ValueError, msgspec.DecodeError):
+            raise refusals.bad_request(
+                "the continue token is not one that this server gave"
+            ) from None
+    elif call.choice("resourceVersionMatch", "NotOlderThan", "Exact") == "Exact":
+        if not wanted:
+            raise refusals.bad_request("resourceVersionMatch=Exact needs a resourceVersion above 0")
+        start = Cursor(wanted)
+    if max(wanted, start.at) > seq:
+        raise not_yet(max(wanted, start.at), seq)
+    return start

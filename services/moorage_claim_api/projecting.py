@@ -1,0 +1,42 @@
+"""Projects the ledger into the read models, in whichever replica holds the lock."""
+
+from typing import NoReturn
+
+from moorage_store.database import Database
+from moorage_store.errors import Unusable
+from moorage_store.log import Log, catch_up, unpack
+from moorage_store.read_models import Checkpoint, Projector
+
+_WAIT = 1.0  # well within the time after which the lock lapses
+
+
+async def project(log: Log, database: Database) -> NoReturn:
+    await database.migrate()
+    async with database.session() as session:
+        projector = Projector(session)
+        checkpoint = await projector.checkpoint()
+        await _check_same_ledger(log, checkpoint)
+        async with log.reader("ledger", checkpoint.position + bool(checkpoint.seq)) as reader:
+            while True:
+                if messages := await reader.read(_WAIT):
+                    records = [unpack(message) for message in messages]
+                    checkpoint = await projector.project(checkpoint, records, messages[-1].position)
+                elif await projector.checkpoint() != checkpoint:
+                    raise Unusable("the read models' checkpoint was changed by someone else")
+
+
+async def _check_same_ledger(log: Log, checkpoint: Checkpoint) -> None:
+    """Refuse to mix two histories. The tables may be the last copy of the first, so keep them."""
+    if not checkpoint.seq:
+        return
+    async with log.reader("ledger", checkpoint.position) as reader:
+        async for messages in catch_up(reader):
+            if messages:
+                record = unpack(messages[0])
+                if (record.last_seq, record.command.id) == (checkpoint.seq, checkpoint.command_id):
+                    return
+                break
+    raise Unusable(
+        f"the read models hold {checkpoint.seq} events of another ledger: "
+        "check --kafka and --cell, or drop the cell's schema to have it rebuilt"
+    )

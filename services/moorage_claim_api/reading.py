@@ -1,0 +1,82 @@
+"""Gets and lists, from read models that are known not to be behind."""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import NamedTuple
+
+from moorage_claim_api import derived_events
+from moorage_claim_api.feed import Feed
+from moorage_claim_api.selectors import Selection
+from moorage_objects import refusals
+from moorage_schemas._meta import Key
+from moorage_store.errors import Unavailable
+from moorage_store.read_models import ReadModels, Scope
+
+_CHUNK = 1000
+
+
+class Cursor(NamedTuple):
+    """A place in a list. Derived Events come after the stored ones, in the ledger's order."""
+
+    at: int
+    namespace: str = ""
+    name: str = ""
+    notice: int = 0
+
+
+class Reading:
+    def __init__(self, models: ReadModels, feed: Feed) -> None:
+        self._models = models
+        self._feed = feed
+
+    async def seq(self) -> int:
+        floor = self._feed.floor()
+        return _not_behind(await self._models.seq(), floor)
+
+    async def get(self, key: Key) -> str:
+        floor = self._feed.floor()
+        seq, body = await self._models.get(key)
+        _not_behind(seq, floor)
+        if body is None and key.kind == "Event" and (source := derived_events.seq_of(key.name)):
+            derived = map(derived_events.derive, await self._models.changes(source - 1, source))
+            body = next((each.body for each in derived if each and each[:2] == key[1:]), None)
+        if body is None:
+            raise refusals.not_found(key)
+        return body
+
+    async def scan(
+        self, selection: Selection, start: Cursor
+    ) -> AsyncGenerator[tuple[Cursor, str], None]:
+        """Each selected object, with the cursor that resumes after it."""
+        at, after = start.at, (start.namespace, start.name)
+        while not start.notice:
+            page = await self._models.page(selection.scope, at, after, _CHUNK)
+            for namespace, name, body in page:
+                if selection.admits(namespace, body):
+                    yield Cursor(at, namespace, name), body
+            if len(page) < _CHUNK:
+                break
+            after = page[-1][:2]
+        if selection.scope.kind == "Event":
+            async for each in self._scan_notices(selection, start):
+                yield each
+        _not_behind(await self._models.seq(), at)  # the tables may have been dropped meanwhile
+
+    async def _scan_notices(
+        self, selection: Selection, start: Cursor
+    ) -> AsyncIterator[tuple[Cursor, str]]:
+        namespace = selection.scope.namespace  # `default` also has those of cluster-scoped objects
+        kind, name = (selection.equal.get(f"involvedObject.{f}", "") for f in ("kind", "name"))
+        scope = Scope(kind, "" if namespace == "default" else namespace, name)
+        since, after = derived_events.oldest_time(), start.notice
+        while versions := await self._models.notices(scope, since, after, start.at, _CHUNK):
+            for version in versions:
+                event = derived_events.derive(version)
+                if event and selection.admits(event.namespace, event.body):
+                    yield Cursor(start.at, notice=version.seq), event.body
+            after = versions[-1].seq
+
+
+def _not_behind(seq: int, floor: int) -> int:
+    if seq < floor:
+        raise Unavailable(f"the read models are catching up, at {seq} of {floor}")
+    return seq

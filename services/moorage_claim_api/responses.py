@@ -1,0 +1,87 @@
+"""Objects, lists and errors as clients expect them."""
+
+from collections.abc import Iterable, Sequence
+
+import msgspec
+from aiohttp import web
+
+from moorage_claim_api.call import Call
+from moorage_claim_api.tables import table
+from moorage_objects import versions
+from moorage_schemas._commands import Refusal
+from moorage_schemas._meta import Json
+
+_MAX_WARNINGS = 10
+
+
+def json_response(value: object, status: int = 200, warnings: Iterable[str] = ()) -> web.Response:
+    body = msgspec.json.encode(value)
+    response = web.Response(body=body, status=status, content_type="application/json")
+    for warning in list(warnings)[:_MAX_WARNINGS]:
+        text = "".join(c if " " <= c <= "~" else "?" for c in warning[:300])
+        quoted = text.replace("\\", "\\\\").replace('"', '\\"')
+        response.headers.add("Warning", f'299 - "{quoted}"')
+    return response
+
+
+def in_version(call: Call, body: str) -> object:
+    if call.version == call.kind.versions[0]:
+        return msgspec.Raw(body)
+    return versions.from_stored(msgspec.json.decode(body), call.kind, call.version)
+
+
+def one(call: Call, body: str) -> object:
+    """An object that was read, as a table if that is what the client takes."""
+    if not _wants_table(call):
+        return in_version(call, body)
+    version = msgspec.json.decode(body)["metadata"]["resourceVersion"]
+    return many(call, [body], {"resourceVersion": version})
+
+
+def many(call: Call, bodies: Sequence[str], metadata: Json) -> Json:
+    if _wants_table(call):
+        include = call.choice("includeObject", "Metadata", "Object", "None")
+        rows = [(body, _row_object(call, body, include)) for body in bodies]
+        return table(call.kind, rows) | {"metadata": metadata}
+    return {
+        "apiVersion": call.kind.api_version(call.version),
+        "kind": f"{call.kind.name}List",
+        "metadata": metadata,
+        "items": [in_version(call, body) for body in bodies],
+    }
+
+
+def failure(refusal: Refusal, call: Call | None = None) -> Json:
+    details: Json = {}
+    if call and refusal.code in (403, 404, 409, 422):
+        quoted = refusal.message.split('"')
+        about_namespace = refusal.message.startswith("namespaces ")
+        details = {
+            "name": quoted[1] if len(quoted) > 2 else call.name,
+            "group": "" if about_namespace else call.kind.group,
+            "kind": "namespaces" if about_namespace else call.kind.plural,
+        }
+    if call and refusal.code == 422:
+        causes = refusal.causes or ({"reason": "FieldValueInvalid", "message": refusal.message},)
+        details |= {"kind": call.kind.name, "causes": causes}
+    return status("Failure", refusal.code, details) | {
+        "reason": refusal.reason,
+        "message": refusal.message,
+    }
+
+
+def status(outcome: str, code: int, details: Json) -> Json:
+    details = {field: value for field, value in details.items() if value}
+    envelope = {"apiVersion": "v1", "kind": "Status", "metadata": {}}
+    return envelope | {"status": outcome, "code": code, "details": details}
+
+
+def _wants_table(call: Call) -> bool:
+    return "as=Table" in call.request.headers.get("Accept", "").partition(",")[0]
+
+
+def _row_object(call: Call, body: str, include: str) -> object:
+    if include != "Metadata":
+        return in_version(call, body) if include == "Object" else None
+    metadata = msgspec.json.decode(body, type=dict[str, msgspec.Raw])["metadata"]
+    return {"apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadata", "metadata": metadata}

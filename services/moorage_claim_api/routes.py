@@ -1,0 +1,146 @@
+"""From a request to its handler: authentication, deadlines, and errors as `Status`."""
+
+import hmac
+import logging
+import re
+from functools import cached_property
+
+import anyio
+from aiohttp import web
+
+from moorage_claim_api import discovery, lists, openapi, responses
+from moorage_claim_api.call import Call
+from moorage_claim_api.commander import Commander
+from moorage_claim_api.reading import Reading
+from moorage_claim_api.watches import Watches
+from moorage_claim_api.writes import Writes
+from moorage_objects import refusals
+from moorage_schemas._commands import Explain, Refusal
+from moorage_schemas._kinds import KINDS
+from moorage_schemas._meta import Json, Key
+from moorage_service.lifecycle import first_error
+from moorage_store.errors import OutcomeUnknown, Unavailable
+
+_EXPLAIN = re.compile(r"/moorage/v1/namespaces/([-a-z0-9]+)/pods/([-.a-z0-9]+)/explanation")
+_DURATION = re.compile(r"(?:([0-9]{1,6})m(?!s))?(?:([0-9]{1,6}(?:\.[0-9]+)?)(m?s))?")
+_GRACE = 0.25  # so that a write's own deadline, which knows its outcome, comes first
+_UNKNOWN = "The outcome is unknown: it may still take effect, for up to 10 minutes"
+
+logger = logging.getLogger(__name__)
+
+
+class Routes:
+    def __init__(
+        self, commander: Commander, watches: Watches, admin_token: str, timeout: float
+    ) -> None:
+        self._commander = commander
+        self._watches = watches
+        self._reading: Reading = watches.reading
+        self._writes = Writes(commander, watches.reading)
+        self._admin_token = admin_token.encode()
+        self._timeout = timeout
+
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        call = None
+        try:
+            if request.path in ("/livez", "/healthz", "/readyz"):
+                problem = self._watches.feed.problem if request.path == "/readyz" else None
+                return web.Response(
+                    text="not ready" if problem else "ok", status=503 if problem else 200
+                )
+            user = self._authenticate(request)
+            seconds = self._seconds(request)
+            deadline = anyio.current_time() + seconds
+            if request.method == "GET" and (
+                response := await self._own_route(request, user, deadline)
+            ):
+                return response
+            call = Call.of(request, user, deadline)
+            if request.method == "GET" and call.flag("watch"):
+                return await self._watches.serve(call)
+            with anyio.fail_after(seconds + _GRACE):
+                return await self._verb(call)
+        except Exception as error:
+            refusal = _refusal(first_error(error), request)
+            return responses.json_response(responses.failure(refusal, call), refusal.code)
+
+    def _authenticate(self, request: web.Request) -> str:
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        given = token.strip().encode(errors="replace")
+        if scheme.lower() != "bearer" or not hmac.compare_digest(given, self._admin_token):
+            raise refusals.refused(401, "Unauthorized", "Unauthorized")
+        if "Impersonate-User" in request.headers:
+            raise refusals.refused(403, "Forbidden", "impersonation is not served")
+        return "admin"
+
+    def _seconds(self, request: web.Request) -> float:
+        """A little less than the client's own limit, so that it hears why."""
+        asked = _DURATION.fullmatch(request.query.get("timeout", ""))
+        if not asked:
+            return self._timeout
+        seconds = 60 * int(asked[1] or 0) + float(asked[2] or 0) / (1000 if asked[3] == "ms" else 1)
+        return min(0.8 * seconds or self._timeout, self._timeout)
+
+    async def _own_route(
+        self, request: web.Request, user: str, deadline: float
+    ) -> web.Response | None:
+        path = request.path.rstrip("/")
+        if path in self._discovery:
+            return responses.json_response(self._discovery[path])
+        if path == "/openapi/v2":
+            return web.Response(body=openapi.EMPTY_V2, content_type=openapi.V2_MEDIA_TYPE)
+        if path.startswith("/openapi/") and path in self._openapi:
+            return responses.json_response(self._openapi[path])
+        if pod := _EXPLAIN.fullmatch(path):
+            action = Explain(Key("Pod", *pod.groups()))
+            outcome = await self._commander.submit(action, user, deadline, dry_run=True)
+            return web.json_response(text=outcome.body)
+        return None
+
+    async def _verb(self, call: Call) -> web.Response:
+        in_place = bool(call.namespace) == call.kind.namespaced
+        match call.request.method, bool(call.name):
+            case "GET", True:
+                return await lists.get(call, self._reading)
+            case "GET", False:
+                return await lists.list_objects(call, self._reading)
+            case "POST", False if in_place:
+                return await self._writes.create(call)
+            case "PUT", True:
+                return await self._writes.update(call)
+            case "PATCH", True:
+                return await self._writes.patch(call)
+            case "DELETE", True if not call.status:
+                return await self._writes.delete(call)
+            case "DELETE", False if in_place and "deletecollection" in discovery.verbs(call.kind):
+                return await self._writes.delete_collection(call)
+        raise refusals.refused(
+            405, "MethodNotAllowed", "the server does not allow this method here"
+        )
+
+    @cached_property
+    def _discovery(self) -> dict[str, Json]:
+        return discovery.documents(KINDS.values())
+
+    @cached_property
+    def _openapi(self) -> dict[str, Json]:
+        return openapi.documents(KINDS.values())
+
+
+def _refusal(error: BaseException, request: web.Request) -> Refusal:
+    is_write = request.method != "GET"
+    match error:
+        case refusals.Refused():
+            return error.refusal
+        case OutcomeUnknown() if is_write:
+            return Refusal(504, "Timeout", f"{error}. {_UNKNOWN}")
+        case Unavailable():
+            return Refusal(503, "ServiceUnavailable", str(error))
+        case TimeoutError():
+            return Refusal(504, "Timeout", "the request or the read models took too long")
+        case RecursionError():
+            return Refusal(400, "BadRequest", "the body is nested too deeply")
+        case ConnectionError() | web.RequestPayloadError():
+            return Refusal(400, "BadRequest", "the body did not arrive whole")
+    logger.error("cannot serve %s %r", request.method, request.path, exc_info=error)
+    return Refusal(500, "InternalError", "claim-api failed; its log says why")

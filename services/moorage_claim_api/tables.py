@@ -1,0 +1,138 @@
+"""The columns that `kubectl get` shows."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from moorage_schemas._core import KubernetesEvent, Node, Pod
+from moorage_schemas._kinds import Kind
+from moorage_schemas._meta import Json, condition, milliseconds
+from moorage_schemas._resource import ResourceClaim
+from moorage_service.clock import now
+
+_NONE = "<none>"
+
+
+class Column(NamedTuple):
+    name: str
+    cell: Callable[[Any], object]
+    wide: bool = False
+
+
+def age(since: str) -> str:
+    """As kubectl writes it: two units while the second one matters."""
+    if not since:
+        return "<unknown>"
+    seconds = max(0, now() - milliseconds(since)) // 1000
+    minutes, hours, days = seconds // 60, seconds // 3600, seconds // 86400
+    for fits, large, small in (
+        (seconds < 120, f"{seconds}s", ""),
+        (minutes < 10, f"{minutes}m", f"{seconds % 60}s"),
+        (hours < 3, f"{minutes}m", ""),
+        (hours < 8, f"{hours}h", f"{minutes % 60}m"),
+        (days < 2, f"{hours}h", ""),
+        (days < 8, f"{days}d", f"{hours % 24}h"),
+        (days < 730, f"{days}d", ""),
+    ):
+        if fits:
+            return large + small * (not small.startswith("0"))
+    return f"{days // 365}y"
+
+
+def _pod_reason(pod: Pod) -> str:
+    scheduled = condition(pod.status.conditions, "PodScheduled")
+    return " ".join(scheduled.message.split()) if scheduled and pod.waiting else ""
+
+
+def _node_status(node: Node) -> str:
+    return ("Ready" if node.ready else "NotReady") + ",SchedulingDisabled" * node.spec.unschedulable
+
+
+def _claim_state(claim: ResourceClaim) -> str:
+    words = ["deleted"] * bool(claim.metadata.deletion_timestamp)
+    if claim.status.allocation:
+        words += ["allocated"] + ["reserved"] * bool(claim.status.reserved_for)
+    return ",".join(words) or "pending"
+
+
+def _claim_devices(claim: ResourceClaim) -> str:
+    results = claim.status.allocation.devices.results if claim.status.allocation else ()
+    return ",".join(f"{result.pool}/{result.device}" for result in results)
+
+
+def _event_object(event: KubernetesEvent) -> str:
+    return f"{event.involved_object.kind.lower()}/{event.involved_object.name}"
+
+
+_NAME = Column("Name", lambda view: view.metadata.name)
+_AGE = Column("Age", lambda view: age(view.metadata.creation_timestamp))
+_COLUMNS: dict[str, Sequence[Column]] = {
+    "Pod": (
+        _NAME,
+        Column("Status", lambda pod: pod.standing),
+        Column("Node", lambda pod: pod.spec.node_name),
+        _AGE,
+        Column("Claims", lambda pod: ",".join(pod.claim_names), wide=True),
+        Column("Reason", _pod_reason, wide=True),
+    ),
+    "Node": (_NAME, Column("Status", _node_status), _AGE),
+    "Namespace": (_NAME, Column("Status", lambda namespace: namespace.status.phase), _AGE),
+    "ConfigMap": (_NAME, Column("Data", lambda m: len(m.data) + len(m.binary_data)), _AGE),
+    "Event": (
+        Column("Last Seen", lambda e: age(e.last_timestamp or e.metadata.creation_timestamp)),
+        Column("Type", lambda event: event.type),
+        Column("Reason", lambda event: event.reason),
+        Column("Object", _event_object),
+        Column("Message", lambda event: " ".join(event.message.split())),
+        _NAME._replace(wide=True),
+    ),
+    "ResourceClaim": (
+        _NAME,
+        Column("State", _claim_state),
+        _AGE,
+        Column("Devices", _claim_devices, wide=True),
+    ),
+    "ResourceSlice": (
+        _NAME,
+        Column("Node", lambda each: each.spec.node_name),
+        Column("Driver", lambda each: each.spec.driver),
+        Column("Pool", lambda each: each.spec.pool.name),
+        _AGE,
+        Column("Devices", lambda each: len(each.spec.devices), wide=True),
+    ),
+    "DeviceTaintRule": (
+        _NAME,
+        Column("Key", lambda rule: rule.spec.taint.key),
+        Column("Value", lambda rule: rule.spec.taint.value),
+        Column("Effect", lambda rule: rule.spec.taint.effect),
+        _AGE,
+    ),
+}
+
+
+def table(kind: Kind, rows: Sequence[tuple[str, object]]) -> Json:
+    """Each row is an object's body, and what is to be sent of it beside the cells."""
+    columns = _COLUMNS.get(kind.name, (_NAME, _AGE))
+    decoder = msgspec.json.Decoder(kind.view)
+
+    def cells(body: str) -> list[str]:
+        view = decoder.decode(body)
+        values = (column.cell(view) for column in columns)
+        return [_NONE if value in ("", None) else str(value) for value in values]
+
+    return {
+        "apiVersion": "meta.k8s.io/v1",
+        "kind": "Table",
+        "columnDefinitions": [
+            {
+                "name": column.name,
+                "type": "string",
+                "format": "name" if column is _NAME else "",
+                "description": "",
+                "priority": int(column.wide),
+            }
+            for column in columns
+        ],
+        "rows": [{"cells": cells(body), "object": beside} for body, beside in rows],
+    }

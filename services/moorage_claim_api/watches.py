@@ -1,0 +1,133 @@
+"""The verb watch: the past from the read models, then the present from the feed, without a gap."""
+
+from collections.abc import Iterable, Iterator
+
+import anyio
+import msgspec
+from aiohttp import web
+
+from moorage_claim_api import derived_events, lists, responses
+from moorage_claim_api.call import Call
+from moorage_claim_api.feed import BATCH, Feed, Subscription
+from moorage_claim_api.reading import Cursor, Reading
+from moorage_schemas._commands import Refusal
+from moorage_schemas._meta import Json
+from moorage_store.errors import Unavailable
+from moorage_store.read_models import ReadModels, Version
+
+_BOOKMARK_SECONDS = 30
+_LONGEST_WATCH = 60 * 60
+_WRITE_DEADLINE = 30  # for a client that has stopped reading
+
+
+class Watches:
+    def __init__(self, models: ReadModels, feed: Feed, reading: Reading, window: int) -> None:
+        """`window` is how many events back a watch may start."""
+        self.models = models
+        self.feed = feed
+        self.reading = reading
+        self.window = window
+
+    async def serve(self, call: Call) -> web.StreamResponse:
+        watch = _Watch(self, call)
+        with anyio.fail_after(call.deadline - anyio.current_time()):
+            seq = await self.reading.seq()
+        if watch.sent > seq:
+            raise lists.not_yet(watch.sent, seq)
+        await watch.response.prepare(call.request)
+        try:
+            await watch.run(seq)
+        except Unavailable as error:
+            await watch.fail(Refusal(503, "ServiceUnavailable", str(error)))
+        except (TimeoutError, ConnectionError):
+            if transport := call.request.transport:
+                transport.abort()
+        return watch.response
+
+
+class _Watch:
+    def __init__(self, watches: Watches, call: Call) -> None:
+        self.response = web.StreamResponse(headers={"Content-Type": "application/json"})
+        self.sent = call.number("resourceVersion")  # the client has all up to here
+        self._watches = watches
+        self._call = call
+        self._selection = lists.selection_of(call)
+        call.choice("includeObject", "Metadata", "Object", "None")  # while it can still be refused
+        seconds = min(call.number("timeoutSeconds") or _LONGEST_WATCH, _LONGEST_WATCH)
+        self._ends = anyio.current_time() + seconds
+
+    async def run(self, seq: int) -> None:
+        call, watches = self._call, self._watches
+        asked = call.flag("sendInitialEvents")
+        if asked or not (self.sent or call.text("sendInitialEvents")):
+            async for _, body in watches.reading.scan(self._selection, Cursor(seq)):
+                await self._send([("ADDED", responses.one(call, body))])
+            self.sent = seq
+            if asked:
+                await self._bookmark({"annotations": {"k8s.io/initial-events-end": "true"}})
+        self.sent = self.sent or seq
+        if self.sent < (oldest := seq - watches.window):
+            await self.fail(
+                Refusal(410, "Expired", f"too old resource version: {self.sent} ({oldest})")
+            )
+            return
+        with watches.feed.subscribe(self._selection.scope) as subscription:
+            await self._replay(watches.feed.seq)
+            await self._follow(subscription)
+
+    async def fail(self, refusal: Refusal) -> None:
+        await self._send([("ERROR", responses.failure(refusal))])
+
+    async def _replay(self, through: int) -> None:
+        kind = self._call.kind.name
+        while self.sent < through:
+            end = min(through, self.sent + BATCH)
+            versions = await self._watches.models.changes(self.sent, end, kind * (kind != "Event"))
+            await self._watches.reading.seq()  # or tables that were just dropped would leave a gap
+            await self._send(self._events(versions))
+            self.sent = end
+
+    async def _follow(self, subscription: Subscription) -> None:
+        bookmark_due = anyio.current_time() + _BOOKMARK_SECONDS
+        while True:
+            # Taken together, so that a bookmark never passes an event that is still to be sent.
+            versions, reached = list(subscription.versions), self._watches.feed.seq
+            subscription.versions.clear()
+            overflowed = subscription.overflowed
+            await self._send(self._events(each for each in versions if each.seq > self.sent))
+            if overflowed:
+                return  # the client resumes from its last event
+            self.sent = max(self.sent, reached)
+            time = anyio.current_time()
+            if time >= min(bookmark_due, self._ends) and self._call.flag("allowWatchBookmarks"):
+                await self._bookmark({})
+            if time >= self._ends:
+                return
+            if time >= bookmark_due:
+                bookmark_due = time + _BOOKMARK_SECONDS
+            await subscription.arrived.wait(min(bookmark_due, self._ends) - time)
+
+    def _events(self, versions: Iterable[Version]) -> Iterator[tuple[str, object]]:
+        call, admits = self._call, self._selection.admits
+        for version in versions:
+            if version.kind == call.kind.name:
+                before = version.previous_body
+                was = before is not None and admits(version.namespace, before)
+                is_now = version.event != "deleted" and admits(version.namespace, version.body)
+                if was or is_now:
+                    change = "DELETED" if not is_now else "MODIFIED" if was else "ADDED"
+                    yield change, responses.one(call, version.body)
+            elif (event := derived_events.derive(version)) and admits(event.namespace, event.body):
+                yield "ADDED", responses.one(call, event.body)
+
+    async def _bookmark(self, metadata: Json) -> None:
+        kind = self._call.kind
+        marker = {"apiVersion": kind.api_version(self._call.version), "kind": kind.name}
+        metadata = metadata | {"resourceVersion": str(self.sent)}
+        await self._send([("BOOKMARK", marker | {"metadata": metadata})])
+
+    async def _send(self, events: Iterable[tuple[str, object]]) -> None:
+        lines = [msgspec.json.encode({"type": t, "object": each}) + b"\n" for t, each in events]
+        if lines:
+            with anyio.fail_after(_WRITE_DEADLINE):
+                await self.response.write(b"".join(lines))

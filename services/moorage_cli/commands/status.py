@@ -1,0 +1,48 @@
+import click
+
+from moorage_cli import connecting, output
+from moorage_cli.options import option
+from moorage_client import Client
+from moorage_schemas._core import Node, Pod
+from moorage_schemas._meta import Key, Object
+from moorage_schemas._resource import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice
+from moorage_solver.fleet import Fleet
+from moorage_solver.usage import usage
+
+
+@click.command()
+@connecting.kubeconfig_option
+@option("-n", "--namespace", help="Count only this namespace's pods. Devices belong to none.")
+@option("-o", "--output", "form", type=click.Choice(["table", "json", "yaml"]), default="table")
+def status(kubeconfig: str | None, namespace: str | None, form: str) -> None:
+    """Show free and used devices, by class and node."""
+
+    async def read(client: Client) -> tuple[Fleet, list[Pod]]:
+        fleet = Fleet()
+        kinds: list[type[Object]] = [Node, DeviceClass, ResourceSlice, ResourceClaim]
+        if await client.serves(connecting.resource("DeviceTaintRule")):
+            kinds.append(DeviceTaintRule)
+        for kind in kinds:
+            for view in await connecting.views(client, kind):
+                key = Key(kind.__name__, view.metadata.namespace, view.metadata.name)
+                fleet.replace(key, None, view)
+        return fleet, await connecting.views(client, Pod, namespace)
+
+    fleet, pods = connecting.with_client(kubeconfig, read)
+    rows = [(r.device_class, r.node, r.total, r.used, r.free) for r in usage(fleet)]
+    placed, waiting = sum(p.placed and not p.finished for p in pods), sum(p.waiting for p in pods)
+    if form != "table":
+        fields = ("deviceClass", "node", "total", "used", "free")
+        devices = [dict(zip(fields, row, strict=True)) for row in rows]
+        output.structured(
+            {"devices": devices, "pods": {"placed": placed, "waiting": waiting}}, form
+        )
+        return
+    if rows:
+        shown = (
+            (device_class, node or "(network)", *counts) for device_class, node, *counts in rows
+        )
+        output.table(("CLASS", "NODE", "TOTAL", "USED", "FREE"), shown)
+    else:
+        output.say("No DeviceClass matches any device.")
+    output.say(f"\nPods: {placed} placed, {waiting} waiting.")

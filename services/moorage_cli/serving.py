@@ -1,0 +1,76 @@
+"""claim-api on a port, with a kubeconfig that reaches it."""
+
+import socket
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+import click
+
+from moorage_claim_api.credentials import Credentials, write_private
+from moorage_claim_api.service import ClaimApi, Limits
+from moorage_cli.exits import BadInput
+from moorage_cli.options import option
+from moorage_store.database import Database
+from moorage_store.log import Log
+
+data_option = option(
+    "--data",
+    type=click.Path(file_okay=False, path_type=Path),
+    required=True,
+    metavar="DIR",
+    help="Holds the certificate, the admin token and the kubeconfig. Made if missing.",
+)
+port_option = option(
+    "--port", type=click.IntRange(0, 65535), default=7443, help="0 picks a free one."
+)
+
+
+@dataclass(frozen=True)
+class Serving:
+    api: ClaimApi
+    url: str
+    credentials: Credentials
+    kubeconfig: Path
+
+    def announce(self) -> None:
+        """Scripts wait for the kubeconfig, so it appears only when all is ready."""
+        write_private(self.kubeconfig, self.credentials.kubeconfig(self.url))
+
+
+def make_folder(data: Path) -> None:
+    try:
+        data.mkdir(0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise BadInput(f"cannot make the data folder {data}: {error.strerror}") from None
+
+
+@asynccontextmanager
+async def claim_api(
+    log: Log, database: Database, data: Path, host: str, port: int, limits: Limits
+) -> AsyncIterator[Serving]:
+    try:
+        credentials = Credentials.kept_in(data)
+        credentials.server_context()
+    except (OSError, ValueError, ssl.SSLError) as error:
+        raise BadInput(f"cannot use the certificate and token in {data}: {error}") from None
+    is_v6 = ":" in host
+    try:
+        family = socket.AF_INET6 if is_v6 else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=1024)
+    except OSError as error:
+        raise BadInput(f"cannot listen on {host}:{port}: {error.strerror}") from None
+    reached_at = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if is_v6 else host)
+    url = f"https://{reached_at}:{listener.getsockname()[1]}"
+    serving = Serving(
+        ClaimApi(log, database, credentials, limits), url, credentials, data / "kubeconfig"
+    )
+    serving.kubeconfig.unlink(missing_ok=True)
+    with listener:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(serving.api.run, listener)
+            yield serving
+            tasks.cancel_scope.cancel()

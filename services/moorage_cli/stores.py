@@ -1,0 +1,96 @@
+"""Flags that choose the log and the read models, and running services on them."""
+
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from moorage_cli.exits import BadInput, Unreachable
+from moorage_cli.options import option
+from moorage_objects.refusals import Refused
+from moorage_service import lifecycle, logs
+from moorage_store.database import Database
+from moorage_store.errors import Unavailable, Unusable
+from moorage_store.log import Log
+
+EMBEDDED_FILE = "moorage.db"
+
+
+def _matching(pattern: str, form: str) -> Callable[[Any, Any, str | None], str | None]:
+    def check(_context: object, _parameter: object, value: str | None) -> str | None:
+        if value is not None and not re.fullmatch(pattern, value):
+            raise click.BadParameter(f"must be {form}")  # not echoed: it may hold a password
+        return value
+
+    return check
+
+
+_SERVER = r"(?:[-\w.]+|\[[0-9a-fA-F:]+\]):[0-9]{1,5}"
+
+cell_option = option(
+    "--cell",
+    default="default",
+    callback=_matching(r"[a-z0-9](?:[-a-z0-9]{0,38}[a-z0-9])?", "up to 40 of a-z, 0-9 and -"),
+    help="Which cell, of those that share Kafka and Postgres.",
+)
+log_level_option = option(
+    "--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info"
+)
+
+
+def kafka_option(*, required: bool) -> Any:
+    check = _matching(rf"{_SERVER}(?:,{_SERVER})*", "HOST:PORT, with commas between several")
+    return option(
+        "--kafka", metavar="ADDR", required=required, callback=check, help="Kafka's brokers."
+    )
+
+
+def postgres_option(*, required: bool) -> Any:
+    check = _matching(
+        r"postgres(?:ql)?://[^\[\]]*(?:\[[0-9a-fA-F:]+\][^\[\]]*)?",
+        "postgresql://USER@HOST/DATABASE",
+    )
+    return option(
+        "--postgres", metavar="URL", required=required, callback=check, help="For the read models."
+    )
+
+
+@asynccontextmanager
+async def kafka_log(servers: str, cell: str) -> AsyncIterator[Log]:
+    from moorage_store.kafka import Connection, KafkaLog
+
+    async with KafkaLog(Connection(servers), cell) as log:
+        yield log
+
+
+@asynccontextmanager
+async def open_stores(
+    data: Path, kafka: str | None, postgres: str | None, cell: str
+) -> AsyncIterator[tuple[Log, Database]]:
+    """Kafka and Postgres, or without them the file in the data folder."""
+    if kafka and postgres:
+        from moorage_store.postgres import Postgres
+
+        async with kafka_log(kafka, cell) as log, Postgres(postgres, cell) as database:
+            yield log, database
+    elif kafka or postgres:
+        raise click.UsageError("--kafka and --postgres go together")
+    else:
+        from moorage_store.sqlite import EmbeddedFile
+
+        async with EmbeddedFile(data / EMBEDDED_FILE) as file:
+            yield file.log, file.database
+
+
+def run(main: Callable[[], Awaitable[object]], log_level: str) -> None:
+    """Until it ends or a signal arrives, with the stores' failures as exit statuses."""
+    logs.configure(log_level)
+    try:
+        lifecycle.run(main)
+    except (Unusable, Refused) as error:
+        raise BadInput(str(error)) from None
+    except Unavailable as error:
+        raise Unreachable(str(error)) from None

@@ -1,0 +1,65 @@
+"""claim-api and the allocator in one process, as `up` and `demo` run them."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from itertools import groupby
+from pathlib import Path
+
+import anyio
+import msgspec
+
+from moorage_allocator.service import Allocator
+from moorage_claim_api.commander import Commander
+from moorage_claim_api.service import Limits
+from moorage_cli import output, serving
+from moorage_cli.exits import BadInput
+from moorage_objects.manifests import Manifest
+from moorage_objects.refusals import Refused
+from moorage_schemas._commands import Load, Settings
+from moorage_store.database import Database
+from moorage_store.log import Log
+
+_LOADS_AT_ONCE = 500
+_LOAD_SECONDS = 120
+
+
+@asynccontextmanager
+async def services(
+    log: Log, database: Database, data: Path, port: int, settings: Callable[[Settings], Settings]
+) -> AsyncIterator[serving.Serving]:
+    """Enters when both are ready."""
+    allocator = Allocator(log, settings)
+    async with (
+        serving.claim_api(log, database, data, "127.0.0.1", port, Limits()) as served,
+        anyio.create_task_group() as tasks,
+    ):
+        tasks.start_soon(allocator.run)
+        await served.api.ready(await allocator.leading())
+        yield served
+        tasks.cancel_scope.cancel()
+
+
+async def load(commander: Commander, manifests: Sequence[Manifest]) -> None:
+    """In their order, without waiting for each answer before sending the next."""
+    kept = 0
+
+    async def load_one(manifest: Manifest) -> None:
+        nonlocal kept
+        action = Load(manifest.key, msgspec.Raw(msgspec.json.encode(manifest.document)))
+        try:
+            await commander.submit(action, "admin", anyio.current_time() + _LOAD_SECONDS)
+        except Refused as error:
+            if error.refusal.reason != "AlreadyExists":
+                raise BadInput(f"{manifest.place}: {error}") from None
+            kept += 1
+
+    for _, group in groupby(manifests, lambda manifest: manifest.key.kind):
+        alike = list(group)
+        for start in range(0, len(alike), _LOADS_AT_ONCE):
+            async with anyio.create_task_group() as tasks:
+                for manifest in alike[start : start + _LOADS_AT_ONCE]:
+                    tasks.start_soon(load_one, manifest)
+    if kept:
+        output.note(
+            f"Note: {kept} pods, claims and templates were there already, and stay as they are"
+        )
