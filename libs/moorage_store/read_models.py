@@ -68,7 +68,8 @@ class ReadModels:
 
     async def get(self, key: Key) -> tuple[int, str | None]:
         """How far the projection has come, and the object if it is there."""
-        sql = """SELECT seq, (SELECT body FROM objects WHERE kind = $1 AND namespace = $2 AND name = $3)
+        sql = """SELECT seq,
+                (SELECT body FROM objects WHERE kind = $1 AND namespace = $2 AND name = $3)
             FROM checkpoint"""
         seq, body = (await self.database.fetch(sql, *key))[0]
         return seq, body
@@ -91,7 +92,8 @@ class ReadModels:
 
     async def changes(self, after: int, through: int, kind: str = "") -> list[Version]:
         arguments: list[object] = [after, through]
-        sql = f"""SELECT {_VERSION_COLUMNS}, (SELECT body FROM object_versions WHERE seq = v.previous)
+        sql = f"""SELECT {_VERSION_COLUMNS},
+                (SELECT body FROM object_versions WHERE seq = v.previous)
             FROM object_versions v WHERE seq > $1 AND seq <= $2 {_narrowed(Scope(kind), arguments)}
             ORDER BY seq"""
         return [Version(*row) for row in await self.database.fetch(sql, *arguments)]
@@ -138,7 +140,7 @@ class Projector:
         bodies: dict[int, str] = {}
         for start in range(0, len(seqs), _LOOKUP_WIDTH):
             padded = (seqs[start : start + _LOOKUP_WIDTH] + [0] * _LOOKUP_WIDTH)[:_LOOKUP_WIDTH]
-            bodies |= {seq: body for seq, body in await self._session.fetch(sql, *padded)}
+            bodies |= {row[0]: row[1] for row in await self._session.fetch(sql, *padded)}
         return bodies
 
 

@@ -47,8 +47,9 @@ class EmbeddedFile:
             if (found := self._writer.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
                 raise Unusable(f"{self.path} is of format {found}, from a newer Moorage")
             self._writer.executescript(
-                f"PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA user_version = {FORMAT};"
-                "CREATE TABLE IF NOT EXISTS ledger (position integer PRIMARY KEY, record blob NOT NULL)"
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+                f"PRAGMA user_version = {FORMAT}; CREATE TABLE IF NOT EXISTS ledger "
+                "(position integer PRIMARY KEY, record blob NOT NULL)"
             )
             self._reader = stack.enter_context(self._connect())
             self._open = stack.pop_all()

@@ -1,4 +1,4 @@
-"""The read models' tables, as numbered migrations. Add new ones; never edit one that was released."""
+"""The read models' tables, as numbered migrations. One that was released is never edited."""
 
 from moorage_store.errors import Unusable
 
@@ -102,6 +102,7 @@ def migration(version: int, *, name: str, time: str, json: str) -> str:
         known = f"this Moorage knows {len(_MIGRATIONS)}"
         raise Unusable(f"the read models are of version {version}, and {known}: upgrade Moorage")
     return "".join(
-        f"{script.format(name=name, time=time, json=json)} INSERT INTO migrations VALUES ({number});"
+        script.format(name=name, time=time, json=json)
+        + f"INSERT INTO migrations VALUES ({number});"
         for number, script in enumerate(_MIGRATIONS[version:], version + 1)
     )

@@ -1,1 +1,1 @@
-"""claim-api: the Kubernetes API of a cell. It turns writes into commands and owns the read models."""
+"""claim-api: a cell's Kubernetes API. It turns writes into commands and owns the read models."""

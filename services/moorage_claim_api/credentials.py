@@ -103,7 +103,7 @@ def _issue(certificate: Path, key: Path, authority: Path) -> None:
         for n in _LOCAL_NAMES
     ]
     signs_certificates = x509.KeyUsage(False, False, False, False, False, True, False, False, False)
-    serves = x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH])
+    serves = x509.ExtendedKeyUsage([x509.oid.ExtendedKeyUsageOID.SERVER_AUTH])
     unencrypted = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     write_private(key, server.private_bytes(pem, *unencrypted))
     write_private(

@@ -12,5 +12,5 @@ def option(*names: str, **settings: Any) -> Callable[[F], F]:
     """`click.option`, with the variable named after the long flag."""
     flag = next(name for name in names if name.startswith("--")).partition("/")[0]
     variable = "MOORAGE_" + flag[2:].upper().replace("-", "_")
-    shown = {"show_envvar": True, "show_default": True}
+    shown: dict[str, Any] = {"show_envvar": True, "show_default": True}
     return click.option(*names, envvar=variable, **(shown | settings))

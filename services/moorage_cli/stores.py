@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from moorage_cli.exits import BadInput, Unreachable
-from moorage_cli.options import option
+from moorage_cli.options import F, option
 from moorage_objects.refusals import Refused
 from moorage_service import lifecycle, logs
 from moorage_store.database import Database
@@ -41,14 +41,14 @@ log_level_option = option(
 )
 
 
-def kafka_option(*, required: bool) -> Any:
+def kafka_option(*, required: bool) -> Callable[[F], F]:
     check = _matching(rf"{_SERVER}(?:,{_SERVER})*", "HOST:PORT, with commas between several")
     return option(
         "--kafka", metavar="ADDR", required=required, callback=check, help="Kafka's brokers."
     )
 
 
-def postgres_option(*, required: bool) -> Any:
+def postgres_option(*, required: bool) -> Callable[[F], F]:
     check = _matching(
         r"postgres(?:ql)?://[^\[\]]*(?:\[[0-9a-fA-F:]+\][^\[\]]*)?",
         "postgresql://USER@HOST/DATABASE",

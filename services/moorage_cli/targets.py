@@ -28,6 +28,5 @@ class Target(click.ParamType[Key]):
             )
             if word.lower().removesuffix(f".{kind.group}") in spellings and is_subdomain(name):
                 return Key(kind.name, "", name)
-        self.fail(
-            f"must be {' or '.join(f'{kind.lower()}/NAME' for kind in self._kinds)}", param, ctx
-        )
+        forms = " or ".join(f"{kind.lower()}/NAME" for kind in self._kinds)
+        raise click.BadParameter(f"must be {forms}", ctx, param)

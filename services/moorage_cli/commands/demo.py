@@ -53,9 +53,7 @@ async def _show(client: Client) -> None:
     await client.delete(_PODS, _LEAVER, namespace="default")
     woken = [await _pod_once(client, pod.metadata.name, "True") for pod in pods if pod.waiting]
     show_placements(woken, await connecting.views(client, ResourceClaim))
-    output.say(
-        "\nNext, try your own files:  moorage plan -f PATH\nor kubectl:                moorage up --data DIR"
-    )
+    output.say("\nNext: `moorage plan -f PATH` for your own files, or `moorage up` for kubectl.")
 
 
 async def _pod_once(client: Client, name: str, *statuses: str) -> Pod:
