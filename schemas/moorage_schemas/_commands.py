@@ -20,6 +20,7 @@ class Settings(Stored, frozen=True, omit_defaults=False):
 
     mode: Literal["standalone", "in-cluster"] = "standalone"
     policy: str = "pack"
+    locality_aliases: tuple[str, ...] = ()  # each LEVEL=ATTRIBUTE
 
 
 class Configure(Stored, frozen=True, tag="configure.v1"):

@@ -154,13 +154,21 @@ class PodResourceClaimStatus(Model, frozen=True):
     resource_claim_name: str | None = None
 
 
+class ContainerExtendedResourceRequest(Model, frozen=True):
+    container_name: str = ""
+    resource_name: str = ""
+    request_name: str = ""
+
+
 class ExtendedResourceClaimStatus(Partial, frozen=True):
     resource_claim_name: str = ""
+    request_mappings: tuple[ContainerExtendedResourceRequest, ...] = ()
 
 
 class PodStatus(Partial, frozen=True):
     phase: str = ""
     conditions: tuple[Condition, ...] = ()
+    nominated_node_name: str = ""
     resource_claim_statuses: tuple[PodResourceClaimStatus, ...] = ()
     extended_resource_claim_status: ExtendedResourceClaimStatus | None = None
 

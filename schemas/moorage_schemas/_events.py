@@ -53,11 +53,13 @@ class ClaimReleased(Change, frozen=True, tag="claim-released.v1"):
 class PodPlaced(Change, frozen=True, tag="pod-placed.v1"):
     node: str
     explanation: str
+    aligned: str = ""  # the level reached, as in the annotation moorage.dev/aligned
 
 
 class PodWaiting(Change, frozen=True, tag="pod-waiting.v1"):
     cause: str  # stays the same while only the numbers in the explanation move
     explanation: str
+    category: str = ""  # one of a few, for metrics
 
 
 class Noticed(Change, frozen=True, tag="noticed.v1"):
