@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test lint infra bench schemas pins
+.PHONY: demo test e2e lint infra bench schemas pins
 
 demo: $(READY)
 	@$(BIN)/moorage demo
 
 test: $(READY)
 	$(BIN)/pytest $(ARGS)
+
+e2e: $(READY)
+	$(BIN)/python -m tests.e2e $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
