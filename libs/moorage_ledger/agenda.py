@@ -11,11 +11,13 @@ from collections.abc import Hashable, Iterable, Sequence
 from heapq import heappop, heappush
 from typing import NamedTuple
 
+from moorage_ledger import eviction
 from moorage_ledger.draft import Wait
 from moorage_ledger.state import Entry, State
 from moorage_schemas._core import Pod
 from moorage_schemas._meta import Key, Object
 from moorage_schemas._resource import ResourceClaim
+from moorage_solver.fleet import binding_node
 
 _INVENTORY = ("Node", "ResourceSlice", "DeviceClass", "DeviceTaintRule", "NodeResourceTopology")
 
@@ -88,6 +90,8 @@ class Agenda:
         self.add([key, *sorted(self._watchers.get(key, ()))], cause)
         if key.kind in _INVENTORY or (_holds_room(old) and not _holds_room(new)):
             self.room_appeared(cause)
+        if new is not None and key.kind != "Pod":
+            self.add(eviction.threatened(state, key, new), cause)
 
         if (view := new or old) is None:
             return
@@ -149,4 +153,4 @@ def _behind(line: Sequence[_Ticket], ticket: _Ticket) -> list[Key]:
 def _holds_room(view: Object | None) -> bool:
     if isinstance(view, ResourceClaim):
         return view.status.allocation is not None
-    return isinstance(view, Pod) and view.placed and not view.finished
+    return isinstance(view, Pod) and bool(view.placed or binding_node(view)) and not view.finished

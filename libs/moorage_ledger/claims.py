@@ -17,6 +17,7 @@ from moorage_schemas._resource import (
     Consumer,
     ResourceClaim,
 )
+from moorage_solver.extended import EXTENDED_CLAIM
 
 
 def claim_of(state: State, pod: Pod, entry: PodResourceClaim) -> Key | None:
@@ -40,7 +41,8 @@ def generate(draft: Draft, pod: Pod, name: str, template: Json) -> Key:
     """Make the pod's own claim from a template's `spec`."""
     meta = pod.metadata
     metadata = template.get("metadata", {})
-    metadata.setdefault("annotations", {})[POD_CLAIM_NAME] = name
+    if EXTENDED_CLAIM not in metadata.setdefault("annotations", {}):
+        metadata["annotations"][POD_CLAIM_NAME] = name
     owner = {"apiVersion": "v1", "kind": "Pod", "name": meta.name, "uid": meta.uid}
     metadata |= {
         "generateName": f"{meta.name[: max(30, 56 - len(name))].rstrip('.')}-{name}"[:57] + "-",
@@ -82,7 +84,8 @@ def tend(draft: Draft, key: Key, claim: ResourceClaim) -> None:
     if ended or (unused and meta.deletion_timestamp and DELETE_PROTECTION in meta.finalizers):
         release(draft, key, ended)
     owner = next((owner for owner in meta.owner_references if owner.controller), None)
-    is_spent = owner and POD_CLAIM_NAME in meta.annotations and _is_finished_pod(state, owner.uid)
+    is_made = POD_CLAIM_NAME in meta.annotations or EXTENDED_CLAIM in meta.annotations
+    is_spent = owner and is_made and _is_finished_pod(state, owner.uid)
     if is_spent and (entry := draft.get(key)):
         deletion.delete(draft, entry)
 

@@ -1,6 +1,6 @@
 """What one object needs next."""
 
-from moorage_ledger import claims, deletion, scheduling
+from moorage_ledger import claims, deletion, eviction, scheduling
 from moorage_ledger.draft import Draft
 from moorage_schemas._core import Pod
 from moorage_schemas._meta import Key
@@ -14,3 +14,5 @@ def reconcile(draft: Draft, key: Key) -> None:
         deletion.collect(draft, entry)
     if (pod := draft.view(key, Pod)) and pod.waiting:
         scheduling.schedule(draft, key, pod)
+    elif pod and pod.standing == "Placed":
+        eviction.tend(draft, key, pod)

@@ -1,14 +1,27 @@
-"""Placing a pod: its node and all of its claims in one decision, or the reason to wait."""
+"""Placing a pod: its node and all of its claims in one decision, or the reason to wait.
+
+A device with binding conditions splits that in two. The claims are allocated and room is kept on
+the node, and the pod is placed once the driver has reported the conditions. If it reports a
+failure, or nothing in time, all is let go and the pod is tried again.
+"""
 
 from typing import NamedTuple
 
-from moorage_ledger import claims
+import msgspec
+
+from moorage_ledger import binding, claims, deletion
 from moorage_ledger.draft import Draft, Wait, set_condition
 from moorage_schemas._core import Pod
 from moorage_schemas._events import PodPlaced, PodWaiting, Updated
-from moorage_schemas._meta import Json, Key
+from moorage_schemas._meta import Json, Key, condition
 from moorage_schemas._resource import MAX_CONSUMERS, ResourceClaim
-from moorage_solver.placer import Placement, Unplaced
+from moorage_solver.demand import ALIGNED
+from moorage_solver.extended import EXTENDED_CLAIM
+from moorage_solver.fleet import BINDING, binding_node
+from moorage_solver.misses import Category
+from moorage_solver.placer import ExtendedClaim, Placement, Unplaced
+
+_EXTENDED = "extended-resources"  # in the name of the claim that is made for them
 
 
 class _Claims(NamedTuple):
@@ -26,6 +39,9 @@ def schedule(draft: Draft, key: Key, pod: Pod) -> None:
     if has_new_claims:
         status["resourceClaimStatuses"] = statuses
 
+    if node := binding_node(pod):
+        _resume(draft, key, pod, document, gathered, node)
+        return
     outcome = _judge(draft, pod, gathered)
     if isinstance(outcome, Placement):
         _place(draft, key, pod, document, gathered, outcome)
@@ -36,17 +52,24 @@ def schedule(draft: Draft, key: Key, pod: Pod) -> None:
     draft.wait = Wait(room_for, (*gathered.found, *gathered.obstacles))
     if outcome.cause != draft.state.causes.get(key):
         reason = "SchedulingGated" if pod.spec.scheduling_gates else "Unschedulable"
-        message = outcome.explanation
-        set_condition(document, draft.now, "PodScheduled", "False", reason=reason, message=message)
-        draft.put(PodWaiting, key, document, cause=outcome.cause, explanation=message)
+        _put_waiting(draft, key, document, reason, outcome)
     elif has_new_claims:
         draft.put(Updated, key, document)
 
 
 def why_waiting(draft: Draft, pod: Pod) -> str:
     """With the numbers as they are now, which may have moved since the cause was recorded."""
-    outcome = _judge(draft, pod, _gather(draft, pod))
+    gathered = _gather(draft, pod)
+    if node := binding_node(pod):
+        return _awaiting(node, binding.readiness(gathered.found.values(), draft.time))
+    outcome = _judge(draft, pod, gathered)
     return outcome.explanation if isinstance(outcome, Unplaced) else "It fits, and is next in line."
+
+
+def _put_waiting(draft: Draft, key: Key, document: Json, reason: str, why: Unplaced) -> None:
+    text = why.explanation
+    set_condition(document, draft.now, "PodScheduled", "False", reason=reason, message=text)
+    draft.put(PodWaiting, key, document, cause=why.cause, explanation=text, category=why.category)
 
 
 def _judge(draft: Draft, pod: Pod, gathered: _Claims) -> Placement | Unplaced:
@@ -75,14 +98,18 @@ def _gather(draft: Draft, pod: Pod) -> _Claims:
         claim = draft.view(key, ResourceClaim)
         if claim is None:
             gathered.obstacles[key] = f"There is no {key}."
-        elif obstacle := _obstacle(claim, pod):
+        elif obstacle := _obstacle(claim, pod, draft.time):
             gathered.obstacles[key] = f"{key} {obstacle}."
         else:
+            gathered.found[key] = claim
+    if extended := pod.status.extended_resource_claim_status:
+        key = Key("ResourceClaim", pod.metadata.namespace, extended.resource_claim_name)
+        if (claim := draft.view(key, ResourceClaim)) and claim.status.allocation:
             gathered.found[key] = claim
     return gathered
 
 
-def _obstacle(claim: ResourceClaim, pod: Pod) -> str | None:
+def _obstacle(claim: ResourceClaim, pod: Pod, now: int) -> str | None:
     consumers = claim.status.reserved_for
     if any(consumer.uid == pod.metadata.uid for consumer in consumers):
         return None
@@ -90,16 +117,99 @@ def _obstacle(claim: ResourceClaim, pod: Pod) -> str | None:
         return "is being deleted"
     if len(consumers) >= MAX_CONSUMERS:
         return f"has {MAX_CONSUMERS} consumers, which is the most that a claim can have"
+    if consumers and (failure := binding.readiness([claim], now).failure):
+        return f"must first be released: {failure}"
     return None
 
 
 def _place(
     draft: Draft, key: Key, pod: Pod, document: Json, gathered: _Claims, placement: Placement
 ) -> None:
-    allocations = iter(placement.allocations)
-    for claim_key, claim in gathered.found.items():
-        allocation = None if claim.status.allocation else next(allocations)
-        claims.reserve(draft, claim_key, pod, placement.node, allocation)
-    document["spec"]["nodeName"] = placement.node
-    set_condition(document, draft.now, "PodScheduled", "True", message=placement.explanation)
-    draft.put(PodPlaced, key, document, node=placement.node, explanation=placement.explanation)
+    node, fresh = placement.node, iter(placement.allocations)
+    allocations = {
+        claim_key: claim.status.allocation or next(fresh)
+        for claim_key, claim in gathered.found.items()
+    }
+    if extended := placement.extended:
+        allocations[_extended_claim(draft, pod, document, extended)] = extended.allocation
+    for claim_key, allocation in allocations.items():
+        known = gathered.found.get(claim_key)
+        is_new = not (known and known.status.allocation)
+        claims.reserve(draft, claim_key, pod, node, allocation if is_new else None)
+    if placement.aligned:
+        document["metadata"].setdefault("annotations", {})[ALIGNED] = placement.aligned
+    else:
+        document["metadata"].get("annotations", {}).pop(ALIGNED, None)
+
+    if any(r.binding_conditions for each in allocations.values() for r in each.devices.results):
+        views = filter(None, (draft.view(claim_key, ResourceClaim) for claim_key in allocations))
+        ready = binding.readiness(views, draft.time)
+        if ready.awaited or ready.failure:
+            document["status"]["nominatedNodeName"] = node
+            text = "\n".join([_awaiting(node, ready), *placement.explanation.splitlines()[1:]])
+            why = Unplaced("binding conditions", text, category=Category.BINDING.value)
+            _put_waiting(draft, key, document, BINDING, why)
+            return
+    _bind(draft, key, document, node, placement.explanation)
+
+
+def _bind(draft: Draft, key: Key, document: Json, node: str, explanation: str) -> None:
+    document["spec"]["nodeName"] = node
+    document["status"].pop("nominatedNodeName", None)
+    aligned = document["metadata"].get("annotations", {}).get(ALIGNED, "")
+    set_condition(document, draft.now, "PodScheduled", "True", message=explanation)
+    draft.put(PodPlaced, key, document, node=node, explanation=explanation, aligned=aligned)
+
+
+def _extended_claim(draft: Draft, pod: Pod, document: Json, extended: ExtendedClaim) -> Key:
+    template = {
+        "metadata": {"annotations": {EXTENDED_CLAIM: "true"}},
+        "spec": {"devices": msgspec.to_builtins(extended.spec)},
+    }
+    key = claims.generate(draft, pod, _EXTENDED, template)
+    document["status"]["extendedResourceClaimStatus"] = {
+        "resourceClaimName": key.name,
+        "requestMappings": msgspec.to_builtins(extended.mappings),
+    }
+    return key
+
+
+def _awaiting(node: str, ready: binding.Readiness) -> str:
+    awaited = "; ".join(ready.awaited) or "its turn"
+    return f"Its devices are allocated on {node}, and it waits for {awaited}."
+
+
+def _resume(draft: Draft, key: Key, pod: Pod, document: Json, gathered: _Claims, node: str) -> None:
+    """For a pod whose devices are allocated, and have binding conditions."""
+    held = sorted(draft.state.reservations.get(pod.metadata.uid, ()))
+    ready = binding.readiness(gathered.found.values(), draft.time)
+    failure = ready.failure
+    machine = draft.state.fleet.machines.get(node)
+    if not (machine and machine.exists):
+        failure = f"node {node} is gone"
+    elif gathered.obstacles or not gathered.found.keys() <= set(held):
+        failure = "one of its claims has been released"
+    if failure:
+        _let_go(draft, key, pod, document, held, failure)
+    elif ready.awaited:
+        draft.wait = Wait(objects=(*held, Key("Node", "", node)), until=ready.deadline)
+    else:
+        scheduled = condition(pod.status.conditions, "PodScheduled")
+        details = scheduled.message.splitlines()[1:] if scheduled else []
+        first = f"Placed on {node}, where its devices have met their binding conditions."
+        _bind(draft, key, document, node, "\n".join([first, *details]))
+
+
+def _let_go(
+    draft: Draft, key: Key, pod: Pod, document: Json, held: list[Key], failure: str
+) -> None:
+    extended = document["status"].pop("extendedResourceClaimStatus", {}).get("resourceClaimName")
+    for claim_key in held:
+        claims.release(draft, claim_key, {pod.metadata.uid})
+        if claim_key.name == extended and (entry := draft.get(claim_key)):
+            deletion.delete(draft, entry)
+    del document["status"]["nominatedNodeName"]
+    document["metadata"].get("annotations", {}).pop(ALIGNED, None)
+    text = f"Its devices were released, and it will be tried again: {failure}."
+    why = Unplaced("binding failed", text, category=Category.BINDING.value)
+    _put_waiting(draft, key, document, "Unschedulable", why)

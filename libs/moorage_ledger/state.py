@@ -7,7 +7,8 @@ import msgspec
 from msgspec import Struct
 
 from moorage_schemas._commands import Reconcile, Settings
-from moorage_schemas._events import Change, Configured, Deleted, PodWaiting, Record
+from moorage_schemas._core import Pod
+from moorage_schemas._events import Change, Configured, Deleted, PodPlaced, PodWaiting, Record
 from moorage_schemas._kinds import KINDS
 from moorage_schemas._meta import Json, Key, Object
 from moorage_schemas._resource import ResourceClaim
@@ -72,7 +73,7 @@ def evolve(state: State, record: Record) -> None:
             raise BrokenLedger(f"event {event.seq} follows event {state.seq}")
         if isinstance(event, Configured):
             state.configured, state.settings = True, event.settings
-            state.placer = Placer(state.fleet)
+            state.placer = Placer(state.fleet, event.settings)
         else:
             _change(state, event)
         state.seq = event.seq
@@ -93,10 +94,22 @@ def _change(state: State, event: Change) -> None:
         body = bytes(event.object)
         new = Entry(key, body, view_of(key, body), event.seq, old.created if old else event.seq)
     replace(state, key, old, new)
+    if isinstance(event, PodPlaced | PodWaiting) and key not in state.causes and new:
+        _note_demand(state, new.view)
     if isinstance(event, PodWaiting):
         state.causes[key] = event.cause
     elif key in state.causes and not (new and getattr(new.view, "waiting", False)):
         del state.causes[key]
+
+
+def _note_demand(state: State, pod: Object) -> None:
+    """Count a pod, as it is first judged, among the kinds that the cell has seen."""
+    assert isinstance(pod, Pod)
+    names = [each.resource_claim_name for each in pod.spec.resource_claims]
+    names += (each.resource_claim_name for each in pod.status.resource_claim_statuses)
+    keys = (Key("ResourceClaim", pod.metadata.namespace, n) for n in dict.fromkeys(names) if n)
+    views = (state.objects[key].view for key in keys if key in state.objects)
+    state.fleet.note_demand(pod, [view for view in views if isinstance(view, ResourceClaim)])
 
 
 def replace(state: State, key: Key, old: Entry | None, new: Entry | None) -> None:

@@ -1,12 +1,22 @@
 """Chooses a node and devices for a pod, or says why there are none. Pure and deterministic.
 
-    fleet       what exists and what is held; the only mutable part
-    demand      what a pod asks for, stripped of its names
-    lens        the fleet as one kind of demand sees it: equal nodes fall into one group
-    search      devices for a pod's claims on one node state
-    placer      ranks the groups for each demand, and revisits only those that changed
-    allocation  turns chosen devices into a claim's `status.allocation`
-    explain     turns misses into a few plain lines
+What exists (the only mutable part)
+    fleet, pools, shelf, devices, taints    nodes, devices, and who holds them
+    summary                                 the kinds of pod seen so far
+What is asked
+    demand, requests, extended, node_rules  a pod, stripped of its names
+    selection, cel                          selectors
+What a demand can see
+    lens, hardware, locality, network       equal nodes fall into one group
+Devices on one node state
+    search                                  alternatives, then alignment
+    eligibility, problem, exact             the search that leaves nothing out
+    matching, bounds, symmetry              what keeps it short
+    alignment, misses, checking
+Among nodes
+    placer                                  the way in
+    ranking, judge, policies, room          each demand's verdict on each group
+    allocation, explain, usage              what comes out
 
 A search sees only a lens's projection of a node, never the node itself. That is why its result can
 be shared by every node of a group, and why no cache can change an answer.

@@ -1,51 +1,74 @@
 """Turns chosen devices into a claim's `status.allocation`."""
 
 from collections.abc import Mapping, Sequence
+from hashlib import blake2b
 
 from moorage_schemas._core import NodeSelector, NodeSelectorRequirement, NodeSelectorTerm
+from moorage_schemas._quantity import quantity
 from moorage_schemas._resource import (
     Allocation,
     AllocationConfig,
     DeviceAllocation,
+    DeviceClaim,
     DeviceClass,
     DeviceResult,
-    ResourceClaim,
 )
 from moorage_solver.devices import Published
+from moorage_solver.search import Pick
 
 
 def allocation(
-    claim: ResourceClaim,
-    chosen: Sequence[tuple[str, Published]],
+    claim: DeviceClaim,
+    uid: str,
+    chosen: Sequence[tuple[Pick, Published]],
     node: str,
     classes: Mapping[str, DeviceClass],
 ) -> Allocation:
-    results = tuple(DeviceResult(ask, *device.id) for ask, device in chosen)
-    config = _config(claim, {ask for ask, _ in chosen}, classes)
+    results = tuple([_result(uid, pick, device) for pick, device in chosen])
+    config = _config(claim, {pick.ask.name: pick.ask.device_class for pick, _ in chosen}, classes)
     selector = _node_selector([device for _, device in chosen], node)
     return Allocation(DeviceAllocation(results, config), selector)
 
 
+def _result(uid: str, pick: Pick, device: Published) -> DeviceResult:
+    ask, spec = pick.ask, device.spec
+    share_id, consumed = None, {}
+    if pick.charge is not None:
+        share_id = _uuid(f"{uid} {ask.name} {device.id}")
+        consumed = dict(zip(sorted(spec.capacity), map(quantity, pick.charge), strict=True))
+    return DeviceResult(
+        ask.name,
+        *device.id,
+        admin_access=ask.admin or None,
+        tolerations=ask.tolerations,
+        binding_conditions=spec.binding_conditions,
+        binding_failure_conditions=spec.binding_failure_conditions,
+        share_id=share_id,
+        consumed_capacity=consumed,
+    )
+
+
+def _uuid(seed: str) -> str:
+    digits = blake2b(seed.encode(), digest_size=16).hexdigest()
+    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-8{digits[17:20]}-{digits[20:]}"
+
+
 def _config(
-    claim: ResourceClaim, used: set[str], classes: Mapping[str, DeviceClass]
+    claim: DeviceClaim, used: dict[str, str], classes: Mapping[str, DeviceClass]
 ) -> tuple[AllocationConfig, ...]:
     """The classes' configuration, then the claim's: a driver lets later entries win."""
-    asks_by_class: dict[str, list[str]] = {}
-    for request in claim.spec.devices.requests:
-        for name, ask in request.alternatives.items():
-            if name in used:
-                asks_by_class.setdefault(ask.device_class_name, []).append(name)
     entries = [
-        AllocationConfig("FromClass", tuple(asks), entry.opaque)
-        for name, asks in asks_by_class.items()
+        AllocationConfig("FromClass", tuple(ask for ask in used if used[ask] == name), entry.opaque)
+        for name in dict.fromkeys(used.values())
         for entry in classes[name].spec.config
     ]
-    served = used | {name.partition("/")[0] for name in used}
-    entries += (
-        AllocationConfig("FromClaim", entry.requests, entry.opaque)
-        for entry in claim.spec.devices.config
-        if not entry.requests or served.intersection(entry.requests)
-    )
+    if claim.config:
+        served = {*used, *(name.partition("/")[0] for name in used)}
+        entries += (
+            AllocationConfig("FromClaim", entry.requests, entry.opaque)
+            for entry in claim.config
+            if not entry.requests or served.intersection(entry.requests)
+        )
     return tuple(entries)
 
 

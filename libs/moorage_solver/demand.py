@@ -1,85 +1,178 @@
 """What a pod asks for. It holds no pod's or claim's name, so pods of one shape share one demand."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from msgspec import Struct
 
-from moorage_schemas._core import Pod
-from moorage_schemas._resource import DeviceAsk, DeviceClass, ResourceClaim
+from moorage_schemas._core import Pod, Toleration
+from moorage_schemas._quantity import nanos
+from moorage_schemas._resource import DeviceAsk, DeviceClass, ExactRequest, ResourceClaim
+from moorage_solver.devices import DeviceId
+from moorage_solver.extended import EXTENDED_CLAIM, IMPLICIT_PREFIX, extended_requests
 from moorage_solver.node_rules import NodeRules
-from moorage_solver.requests import Amounts, pod_requests
+from moorage_solver.requests import Amounts, is_extended, pod_requests
+from moorage_solver.selection import Selectors, expressions
+from moorage_solver.spelling import closest
+
+ALIGN = "moorage.dev/align"
+ALIGNED = "moorage.dev/aligned"
+ALIGN_VALUES = ("prefer", "none", "pcie-root", "numa", "package")
 
 
 class Unmeetable(Exception):
     """No node can help: the fault is in the pod, a claim or a class."""
 
+    def __init__(self, category: str, cause: str, hint: str = "") -> None:
+        super().__init__(cause)
+        self.category, self.cause, self.hint = category, cause, hint
 
-class Ask(Struct, frozen=True):
+
+class Ask(Struct, frozen=True, cache_hash=True):
     """One way to meet a request."""
 
     name: str  # as a result will carry it
     device_class: str
-    selectors: tuple[str, ...]  # the class's, then the request's
+    selectors: Selectors  # the class's, then the request's
     count: int | None  # None: all that match
+    capacity: Amounts = ()
+    tolerations: tuple[Toleration, ...] = ()
+    admin: bool = False
 
 
 class Constraint(Struct, frozen=True):
     attribute: str
+    distinct: bool
     asks: frozenset[str]
 
 
-class ClaimDemand(Struct, frozen=True):
+class ClaimDemand(Struct, frozen=True, cache_hash=True):
     requests: tuple[tuple[Ask, ...], ...]  # each request's alternatives, best first
-    constraints: tuple[Constraint, ...]
+    constraints: tuple[Constraint, ...] = ()
 
 
 class Demand(Struct, frozen=True, cache_hash=True):
     claims: tuple[ClaimDemand, ...]  # those not yet allocated, in the pod's order
     requests: Amounts
     rules: NodeRules
+    align: str = "prefer"
+    # One more claim: for each of these resources that a node does not offer itself.
+    extended: tuple[tuple[str, Ask], ...] = ()
+    anchors: tuple[DeviceId, ...] = ()  # what the pod has already, and is aligned with
+    checks_requests: bool = True  # False where kube-scheduler has
+
+    def asks(self) -> list[Ask]:
+        own = [ask for claim in self.claims for request in claim.requests for ask in request]
+        return own + [ask for _, ask in self.extended]
+
+
+class Classes:
+    def __init__(self) -> None:
+        self.by_name: dict[str, DeviceClass] = {}
+        self.selectors: dict[str, Selectors] = {}
+        self.by_resource: dict[str, str] = {}  # the class behind each extended resource
+
+    def replace(self, name: str, new: DeviceClass | None) -> None:
+        if new:
+            self.by_name[name], self.selectors[name] = new, expressions(new.spec.selectors)
+        else:
+            del self.by_name[name], self.selectors[name]
+        self.by_resource = {IMPLICIT_PREFIX + name: name for name in self.by_name}
+        # Of two with one resource name the newer wins, and then the first by name.
+        by_name = sorted(self.by_name.items(), reverse=True)
+        for each, known in sorted(by_name, key=lambda item: item[1].metadata.creation_timestamp):
+            if known.spec.extended_resource_name:
+                self.by_resource[known.spec.extended_resource_name] = each
 
 
 def demand_of(
-    pod: Pod, claims: Sequence[ResourceClaim], classes: Mapping[str, DeviceClass]
+    pod: Pod,
+    claims: Sequence[ResourceClaim],
+    classes: Classes,
+    *,
+    as_new: bool = False,
+    vetted: bool = False,
 ) -> Demand:
-    """Raises `Unmeetable`."""
+    """Raises `Unmeetable`.
+
+    `as_new` disregards what is allocated. `vetted` leaves out what kube-scheduler has checked.
+    """
     spec = pod.spec
-    allocations = [claim.status.allocation for claim in claims]
-    rules = NodeRules(
-        spec.node_name,
-        tuple(sorted(spec.node_selector.items())),
-        spec.affinity.node_affinity.required_during_scheduling_ignored_during_execution,
-        spec.tolerations,
-        tuple(each.node_selector for each in allocations if each and each.node_selector),
-    )
-    pending = (_claim(claim, classes) for claim in claims if not claim.status.allocation)
-    return Demand(tuple(pending), pod_requests(spec), rules)
+    align = pod.metadata.annotations.get(ALIGN, "prefer")
+    if align not in ALIGN_VALUES:
+        choices = ", ".join(ALIGN_VALUES)
+        raise Unmeetable("bad-pod", f"the annotation {ALIGN} is {align!r}, not one of {choices}")
+    held = [] if as_new else [c.status.allocation for c in claims if c.status.allocation]
+    allocated = tuple(each.node_selector for each in held if each.node_selector)
+    rules = NodeRules(allocated=allocated, heeds_taints=False)
+    if not vetted:
+        rules = NodeRules(
+            spec.node_name,
+            tuple(sorted(spec.node_selector.items())),
+            spec.affinity.node_affinity.required_during_scheduling_ignored_during_execution,
+            spec.tolerations,
+            allocated,
+        )
+    pending = tuple(_claim(c, classes) for c in claims if as_new or not c.status.allocation)
+    results = (r for each in held for r in each.devices.results if not r.admin_access)
+    anchors = tuple(DeviceId(r.driver, r.pool, r.device) for r in results)
+    requests = pod_requests(spec)
+    extended: tuple[tuple[str, Ask], ...] = ()
+    if any(is_extended(name) for name, _ in requests):
+        requests, extended = _extended(pod, claims, requests, classes)
+    return Demand(pending, requests, rules, align, extended, anchors, not vetted)
 
 
-def _claim(claim: ResourceClaim, classes: Mapping[str, DeviceClass]) -> ClaimDemand:
+def _extended(
+    pod: Pod, claims: Sequence[ResourceClaim], requests: Amounts, classes: Classes
+) -> tuple[Amounts, tuple[tuple[str, Ask], ...]]:
+    status = pod.status.extended_resource_claim_status
+    if status and any(EXTENDED_CLAIM in claim.metadata.annotations for claim in claims):
+        served = {mapping.resource_name for mapping in status.request_mappings}
+        return tuple(each for each in requests if each[0] not in served), ()
+    for resource, _ in requests:
+        if resource.startswith(IMPLICIT_PREFIX) and resource not in classes.by_resource:
+            raise _no_class(f"resource {resource}", resource.removeprefix(IMPLICIT_PREFIX), classes)
+    asks = []
+    for request in extended_requests(pod.spec, classes.by_resource):
+        name = classes.by_resource[request.resource]
+        ask = Ask(request.name, name, classes.selectors[name], request.count)
+        asks.append((request.resource, ask))
+    return requests, tuple(asks)
+
+
+def _claim(claim: ResourceClaim, classes: Classes) -> ClaimDemand:
     devices = claim.spec.devices
     requests = tuple(
         tuple(_ask(name, ask, classes) for name, ask in request.alternatives.items())
         for request in devices.requests
     )
-    names = [ask.name for alternatives in requests for ask in alternatives]
     constraints = []
     for constraint in devices.constraints:
-        if not constraint.match_attribute:
-            raise Unmeetable("distinctAttribute is not supported")
         scope = set(constraint.requests)
-        covered = (n for n in names if not scope or scope & {n, n.partition("/")[0]})
-        constraints.append(Constraint(constraint.match_attribute, frozenset(covered)))
+        names = (ask.name for alternatives in requests for ask in alternatives)
+        covered = frozenset(n for n in names if not scope or scope & {n, n.partition("/")[0]})
+        attribute = constraint.match_attribute or constraint.distinct_attribute or ""
+        constraints.append(Constraint(attribute, not constraint.match_attribute, covered))
     return ClaimDemand(requests, tuple(constraints))
 
 
-def _ask(name: str, ask: DeviceAsk, classes: Mapping[str, DeviceClass]) -> Ask:
-    device_class = classes.get(ask.device_class_name)
-    if device_class is None:
-        raise Unmeetable(f"request {name}: there is no DeviceClass {ask.device_class_name}")
-    if "/" in name or ask.capacity or getattr(ask, "admin_access", None):
-        raise Unmeetable("firstAvailable, capacity and adminAccess are not supported")
-    selectors = (*device_class.spec.selectors, *ask.selectors)
-    expressions = tuple(selector.cel.expression for selector in selectors if selector.cel)
-    count = None if ask.allocation_mode == "All" else ask.count or 1
-    return Ask(name, ask.device_class_name, expressions, count)
+def _ask(name: str, ask: DeviceAsk, classes: Classes) -> Ask:
+    selectors = classes.selectors.get(ask.device_class_name)
+    if selectors is None:
+        raise _no_class(f"request {name}", ask.device_class_name, classes)
+    amounts = ask.capacity.requests if ask.capacity else None
+    return Ask(
+        name,
+        ask.device_class_name,
+        selectors + expressions(ask.selectors) if ask.selectors else selectors,
+        None if ask.allocation_mode == "All" else ask.count or 1,
+        tuple(sorted((n, nanos(amount)) for n, amount in amounts.items())) if amounts else (),
+        ask.tolerations,
+        isinstance(ask, ExactRequest) and bool(ask.admin_access),
+    )
+
+
+def _no_class(subject: str, name: str, classes: Classes) -> Unmeetable:
+    near = closest(name, classes.by_name)
+    hint = f"The closest is {near}." if near else ""
+    return Unmeetable("no-class", f"{subject}: there is no DeviceClass {name}", hint)

@@ -1,14 +1,17 @@
-"""Published devices, and the traits by which a search tells them apart."""
+"""Published devices, and the traits by which a selector tells them apart."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from moorage_schemas._core import NodeSelector
+from moorage_schemas._core import NodeSelector, Taint
 from moorage_schemas._quantity import nanos
-from moorage_schemas._resource import Device, DeviceAttribute, ResourceSliceSpec
+from moorage_schemas._resource import Device, DeviceAttribute, RequestPolicy, ResourceSliceSpec
 
-Value = tuple[str, int | bool | str]  # with its type, since types must match too
+Scalar = int | bool | str
+Value = tuple[str, Scalar | tuple[Scalar, ...]]  # with its type, since types must match too
+PoolId = tuple[str, str]  # driver, name
 
 
 class DeviceId(NamedTuple):
@@ -20,15 +23,38 @@ class DeviceId(NamedTuple):
         return "/".join(self)
 
 
+class Capacity(Struct, frozen=True):
+    name: str  # qualified
+    written: str  # a request must spell it so
+    value: int
+    policy: RequestPolicy | None
+
+    def charge(self, asked: int | None) -> int | None:
+        """What a request takes of it, or None if even an idle device refuses that amount."""
+        policy = self.policy or RequestPolicy()
+        amount: int | None = asked
+        if asked is None:
+            amount = self.value if policy.default is None else nanos(policy.default)
+        elif policy.valid_values:
+            amount = min((v for v in map(nanos, policy.valid_values) if v >= asked), default=None)
+        elif bounds := policy.valid_range:
+            low, step = nanos(bounds.min or "0"), nanos(bounds.step or "0")
+            amount = max(asked, low)
+            if step > 0:
+                amount += (low - amount) % step
+            if bounds.max is not None and amount > nanos(bounds.max):
+                return None
+        return max(amount, 0) if amount is not None and amount <= self.value else None
+
+
 class Traits(Struct, frozen=True, cache_hash=True):
-    """All that a demand can see of a device. Devices with equal traits are interchangeable."""
+    """All that selectors and capacity requests can see of a device."""
 
     driver: str
-    attributes: tuple[tuple[str, Value], ...]  # by qualified name
-    capacity: tuple[tuple[str, int], ...]
-
-    def attribute(self, qualified: str) -> Value | None:
-        return next((value for name, value in self.attributes if name == qualified), None)
+    attributes: tuple[tuple[str, Value], ...] = ()  # by qualified name
+    domains: tuple[str, ...] = ()  # of all its attributes, read or not
+    capacity: tuple[Capacity, ...] = ()
+    shareable: bool = False
 
 
 class Published(Struct, frozen=True, eq=False):
@@ -38,32 +64,62 @@ class Published(Struct, frozen=True, eq=False):
     spec: Device
     node_name: str | None
     node_selector: NodeSelector | None  # with neither, every node reaches it
+    taints: tuple[Taint, ...]  # its own, and those that rules give it
 
     @classmethod
     def of(cls, device: Device, in_slice: ResourceSliceSpec) -> "Published":
         where = device if in_slice.per_device_node_selection else in_slice
         device_id = DeviceId(in_slice.driver, in_slice.pool.name, device.name)
-        return cls(device_id, device, where.node_name or None, where.node_selector)
+        return cls(device_id, device, where.node_name or None, where.node_selector, device.taints)
 
     def traits(self, reads: frozenset[str] | None) -> Traits:
-        """Its traits for a demand that reads only the attributes with these names."""
-        attributes = (
-            (self._qualified(name), _value(attribute))
-            for name, attribute in self.spec.attributes.items()
-            if reads is None or name.rpartition("/")[2] in reads
+        """Its traits for selectors that read only the attributes with these names."""
+        driver, spec = self.id.driver, self.spec
+        attributes, domains = {}, set()
+        for written, attribute in spec.attributes.items():
+            domain, _, name = written.rpartition("/")
+            domains.add(domain or driver)
+            if reads is None or name in reads:
+                attributes[f"{domain or driver}/{name}"] = _value(attribute)
+        capacity = (
+            Capacity(self.qualified(name), name, nanos(each.value), each.request_policy)
+            for name, each in sorted(spec.capacity.items())
         )
-        capacity = ((self._qualified(n), nanos(c.value)) for n, c in self.spec.capacity.items())
-        return Traits(self.id.driver, tuple(sorted(attributes)), tuple(sorted(capacity)))
+        return Traits(
+            driver,
+            tuple(sorted(attributes.items())),
+            tuple(sorted(domains)),
+            tuple(capacity),
+            bool(spec.allow_multiple_allocations),
+        )
 
-    def _qualified(self, name: str) -> str:
+    def values(self, qualified: str) -> tuple[Value, ...]:
+        """An attribute as constraints see it: a scalar is a list of one."""
+        attributes = self.spec.attributes
+        found = attributes.get(qualified)
+        if found is None:
+            domain, _, name = qualified.partition("/")
+            found = attributes.get(name) if domain == self.id.driver else None
+        return () if found is None else members(found)
+
+    def qualified(self, name: str) -> str:
         return name if "/" in name else f"{self.id.driver}/{name}"
 
 
-def _value(attribute: DeviceAttribute) -> Value:
-    if attribute.integer is not None:
-        return "int", attribute.integer
-    if attribute.boolean is not None:
-        return "bool", attribute.boolean
-    if attribute.version is not None:
-        return "version", attribute.version
-    return "string", attribute.string or ""
+def members(attribute: DeviceAttribute) -> tuple[Value, ...]:
+    kind, content = _value(attribute)
+    each: Iterable[Scalar] = content if isinstance(content, tuple) else (content,)
+    return tuple((kind, member) for member in each)
+
+
+def _value(a: DeviceAttribute) -> Value:
+    if a.string is not None:
+        return "string", a.string
+    if a.integer is not None:
+        return "int", a.integer
+    if a.boolean is not None:
+        return "bool", a.boolean
+    if a.version is not None:
+        return "version", a.version
+    lists = (("int", a.ints), ("bool", a.bools), ("version", a.versions))
+    return next(((kind, each) for kind, each in lists if each), ("string", a.strings or ()))

@@ -1,27 +1,133 @@
-"""Turns the misses of a whole fleet into a few plain lines."""
+"""Says in a few plain lines why a pod waits, or why it went where it did."""
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
-from moorage_solver.search import Miss
+from moorage_solver import selection
+from moorage_solver.alignment import PLACE_NAMES, Alignment, Level
+from moorage_solver.demand import Demand
+from moorage_solver.devices import Published
+from moorage_solver.fleet import Fleet
+from moorage_solver.locality import Locality
+from moorage_solver.masks import bits
+from moorage_solver.misses import Category, Miss, listed, plural
+from moorage_solver.ranking import Missed
+from moorage_solver.search import Pick
+from moorage_solver.spelling import closest
+
+_MOST_CAUSES = 5
+_NEARNESS = {category: index for index, category in enumerate(Category)}
+_WHAT = {"attributes": "the attribute", "capacity": "the capacity", "driver": "the driver name"}
+_MAY_BE_MISSPELT = (Category.SELECTOR, Category.NO_DEVICES, Category.CONSTRAINT)
 
 
-class Missed(NamedTuple):
-    miss: Miss
-    nodes: Sequence[str]  # sorted
+def by_cause(missed: Sequence[Missed]) -> list[Missed]:
+    """One for each cause, with its nearest miss; the nearest cause first."""
+    nearest: dict[tuple[str, int | None], Missed] = {}
+    for each in sorted(missed, key=lambda each: (each.miss.gap, each.example)):
+        key = each.miss.cause, each.miss.claim
+        known = nearest.get(key)
+        nearest[key] = known._replace(nodes=known.nodes + each.nodes) if known else each
+    return sorted(
+        nearest.values(),
+        key=lambda each: (_NEARNESS[each.miss.category], each.miss.cause, each.miss.claim or 0),
+    )
 
 
-def why_not(missed: Iterable[Missed]) -> tuple[str, str]:
-    """The cause, which holds no numbers, and the explanation."""
-    by_cause: dict[str, list[Missed]] = {}
-    for each in sorted(missed, key=lambda each: each.nodes[0]):
-        by_cause.setdefault(each.miss.cause, []).append(each)
-    if not by_cause:
-        return "no nodes", "There are no nodes."
+def why_not(fleet: Fleet, demand: Demand, claims: Sequence[str], causes: Sequence[Missed]) -> str:
+    """`claims` names those of the demand."""
+    category = causes[0].miss.category
     lines = ["No node fits."]
-    for cause, alike in sorted(by_cause.items()):
-        count = sum(len(each.nodes) for each in alike)
-        miss, nodes = alike[0]
-        example = f" ({nodes[0]}: {miss.detail})" if miss.detail else ""
-        lines.append(f"{count} node{'s' * (count != 1)}: {cause}{example}.")
-    return "; ".join(sorted(by_cause)), "\n".join(lines)
+    if category is Category.UNDECIDED:
+        lines = ["Undecided: no node was found to fit, but not all could be ruled out."]
+    elif category is Category.SELECTOR:
+        lines = ["A selector fails, so no node is considered."]
+    for miss, nodes, example in causes[:_MOST_CAUSES]:
+        claim = ""  # the one for extended resources has no name yet
+        if miss.claim is not None and miss.claim < len(claims):
+            claim = f"claim {claims[miss.claim]}, "
+        lines.append(f"{plural(nodes, 'node')}: {claim}{miss.cause}.")
+        lines += (f"  {line}" for line in _particulars(fleet, miss, example))
+    if rest := causes[_MOST_CAUSES:]:
+        nodes = sum(each.nodes for each in rest)
+        lines.append(f"{plural(nodes, 'node')}: {plural(len(rest), 'other cause')}.")
+    if any(each.miss.category in _MAY_BE_MISSPELT for each in causes):
+        lines += list(_unpublished(fleet, demand))[:3]
+    return "\n".join(lines)
+
+
+def _particulars(fleet: Fleet, miss: Miss, node: str) -> Iterator[str]:
+    if miss.detail:
+        yield f"{node}: {miss.detail}."
+    machine = fleet.machines.get(node)
+    if machine and miss.category is Category.POOL:
+        pools = [pool for shelf in fleet.shelves(machine) for pool in shelf.pools if pool.fault]
+        yield from (f"Pool {'/'.join(pool.id)} {pool.fault}." for pool in pools[:2])
+    if machine and miss.held:
+        devices = fleet.devices_of(machine)
+        holders: dict[str, list[str]] = {}
+        for device_id in (devices[index].id for index in bits(miss.held)):
+            holding = fleet.holdings.get(device_id)
+            for key in sorted(holding.claims) if holding else ():
+                users = fleet.claims[key].status.reserved_for
+                holder = f"claim {key.path}"
+                if len(users) == 1 and users[0].resource == "pods":
+                    holder = f"pod {key.namespace}/{users[0].name}"
+                holders.setdefault(holder, []).append(device_id.name)
+        if holders:
+            each = (f"{holder} ({listed(names, 2)})" for holder, names in holders.items())
+            yield f"Held by {listed(each, 3)}."
+
+
+def _unpublished(fleet: Fleet, demand: Demand) -> Iterator[str]:
+    mentions = [each for ask in demand.asks() for each in selection.needs(ask.selectors).mentions]
+    constraints = (each for claim in demand.claims for each in claim.constraints)
+    mentions += (("attributes", constraint.attribute) for constraint in constraints)
+    asked = [name for ask in demand.asks() for name, _ in ask.capacity]
+    if asked:
+        known = {name for field, name in fleet.names if field == "capacity"}
+        known |= {name.rpartition("/")[2] for name in known}
+        mentions += (("capacity", name) for name in asked if name not in known)
+    for field, name in dict.fromkeys(mentions):
+        if (field, name) not in fleet.names:
+            near = closest(name, (each for kind, each in fleet.names if kind == field))
+            hint = f"; the closest is {near}" if near else ""
+            yield f"No device has {_WHAT[field]} {name}{hint}."
+
+
+def why_there(
+    node: str,
+    rivals: int,
+    reason: str,
+    chosen: Sequence[tuple[Pick, Published]],
+    places: Sequence[Locality],
+    alignment: Alignment,
+    settled: bool,
+) -> str:
+    """`places` are those of the devices that count for alignment."""
+    lines = [f"Placed on {node}, the only node that fits."]
+    if rivals == 0:
+        lines = [f"Placed on {node}, as the pod or its allocated claims require."]
+    elif rivals < 0:
+        lines = [f"Placed on {node}, with the devices that were chosen for it there."]
+    elif rivals > 1:
+        peers = "those that serve its claims best" if chosen else "them"
+        lines = [f"Placed on {node}. {rivals} nodes fit; of {peers}, it {reason}."]
+    if fallbacks := [name for name in dict.fromkeys(p.ask.name for p, _ in chosen) if "/" in name]:
+        lines.append(f"The first alternatives that could be met: {listed(fallbacks)}.")
+    if alignment.level is not Level.SINGLE_DEVICE:
+        lines.append(f"Its devices {_how_aligned(places, alignment)}.")
+    if not settled:
+        lines.append("The search ran out of steps, so a better choice may exist.")
+    return "\n".join(lines)
+
+
+def _how_aligned(places: Sequence[Locality], alignment: Alignment) -> str:
+    level = alignment.level
+    if level is Level.UNKNOWN:
+        return "may not be aligned: not all of them say where they are"
+    if level is Level.NODE:
+        numa = all(each.numa for each in places)
+        return f"span {plural(alignment.zones, 'NUMA node' if numa else 'zone')}"
+    field = level - Level.PCIE_ROOT
+    common = [name for name in places[0][field] if all(name in each[field] for each in places)]
+    return f"are on one {PLACE_NAMES[level]}" + "".join(f" ({name})" for name in common[:1])

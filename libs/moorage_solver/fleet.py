@@ -1,146 +1,351 @@
 """What exists and what is held. The ledger's `evolve` keeps it current; nothing here judges."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
+
+from msgspec.structs import replace
 
 from moorage_schemas._core import Node, Pod, Taint
 from moorage_schemas._meta import Key, Object
+from moorage_schemas._nrt import NodeResourceTopology
 from moorage_schemas._quantity import nanos
-from moorage_schemas._resource import DeviceClass, ResourceClaim, ResourceSlice
-from moorage_solver.devices import DeviceId, Published
+from moorage_schemas._resource import (
+    DeviceClass,
+    DeviceResult,
+    DeviceTaintRule,
+    ResourceClaim,
+    ResourceSlice,
+    ResourceSliceSpec,
+)
+from moorage_solver import taints
+from moorage_solver.demand import Classes, Unmeetable, demand_of
+from moorage_solver.devices import DeviceId, PoolId, Published
 from moorage_solver.journal import Journal
 from moorage_solver.node_rules import CORDON, NAME, selects
-from moorage_solver.requests import pod_requests
+from moorage_solver.pools import Bundle, Pool
+from moorage_solver.requests import Amounts, is_extended, pod_requests
+from moorage_solver.shelf import Holding, Shelf
+from moorage_solver.summary import Summary
 
-PoolId = tuple[str, str]
+if TYPE_CHECKING:
+    from moorage_topology.layout import Layout
+
+BINDING = "BindingConditionsPending"  # the reason in the condition of a pod that waits for them
 _NOT_READY = Taint("node.kubernetes.io/not-ready", effect="NoSchedule")
 
 
 class Machine:
-    """A node: one with a Node object, or one that a slice implies."""
+    """A node: one with a Node object, one that a slice implies, or a name that pods are on."""
 
-    __slots__ = ("allocatable", "devices", "labels", "name", "node", "requested", "taints")
+    __slots__ = (
+        "allocatable",
+        "bundles",
+        "described",
+        "labels",
+        "layout",
+        "name",
+        "reach",
+        "requested",
+        "shelf",
+        "taints",
+    )
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.devices: dict[PoolId, tuple[Published, ...]] = {}
-        self.requested: Counter[str] = Counter()
-        self.describe(None)
-
-    def describe(self, node: Node | None) -> None:
-        self.node = node
-        self.labels = {"kubernetes.io/hostname": self.name, NAME: self.name}
+        self.bundles: dict[PoolId, Bundle] = {}  # those that name it
+        self.requested: dict[str, int] = {}
+        self.layout: Layout | None = None
+        self.shelf: Shelf | None = None  # its own devices; None until `Fleet.shelves` is asked
+        self.reach: Shelf | None = None  # network-attached ones
+        self.described = False
+        self.labels = {"kubernetes.io/hostname": name, NAME: name}
         self.taints: tuple[Taint, ...] = ()
-        self.allocatable: dict[str, int] = {}
+        self.allocatable: Amounts = ()
+
+    def describe(self, node: Node | None) -> bool:
+        """Whether that changed anything."""
+        before = self.described, self.labels, self.taints, self.allocatable
+        self.described = node is not None
+        self.labels = {"kubernetes.io/hostname": self.name, NAME: self.name}
+        self.taints, self.allocatable = (), ()
         if node:
             self.labels = node.metadata.labels | {NAME: self.name}
-            self.taints = node.spec.taints
+            self.taints = tuple(Taint(t.key, t.value, t.effect) for t in node.spec.taints)
             self.taints += (CORDON,) * node.spec.unschedulable + (_NOT_READY,) * (not node.ready)
             offered = node.status.allocatable or node.status.capacity
-            self.allocatable = {name: nanos(amount) for name, amount in offered.items()}
+            amounts = sorted((name, nanos(amount)) for name, amount in offered.items())
+            # A device plugin that has left leaves a zero behind.
+            self.allocatable = tuple((n, a) for n, a in amounts if a or not is_extended(n))
+        if self.labels != before[1]:
+            self.reach = None
+        return before != (self.described, self.labels, self.taints, self.allocatable)
+
+    def reaches(self, bundle: Bundle) -> bool:
+        return bundle.node_name in (None, self.name) and selects(bundle.node_selector, self.labels)
 
     @property
     def exists(self) -> bool:
-        return bool(self.node or self.devices)
+        return self.described or bool(self.bundles)
 
 
 class Fleet:
     def __init__(self) -> None:
         self.machines: dict[str, Machine] = {}
-        self.classes: dict[str, DeviceClass] = {}
-        self.holders: dict[DeviceId, set[Key]] = {}
+        self.classes = Classes()
+        self.pools: dict[PoolId, Pool] = {}
+        self.holdings: dict[DeviceId, Holding] = {}
+        self.claims: dict[Key, ResourceClaim] = {}  # those that are allocated
+        self.names: Counter[tuple[str, str]] = Counter()  # what pools publish, for spelling hints
+        self.summary = Summary()  # the one part that does not follow from the objects
         self.changed: Journal[str] = Journal()  # machines, by name
-        self._slices: dict[PoolId, dict[str, ResourceSlice]] = {}
+        self.network_version = 0  # rises when a network-attached device is taken or freed
+        self._slices: dict[PoolId, dict[str, ResourceSliceSpec]] = {}
         self._published: dict[DeviceId, Published] = {}
-        self._pools: dict[PoolId, tuple[Published, ...]] = {}
-        self._network: dict[PoolId, tuple[Published, ...]] = {}
+        self._network: dict[PoolId, list[Bundle]] = {}
+        self._reaches: WeakValueDictionary[tuple[Bundle, ...], Shelf] = WeakValueDictionary()
+        self._rules: dict[str, DeviceTaintRule] = {}
+        self._users: dict[PoolId, Counter[Key]] = {}  # claims with a result there, admin or not
 
     def replace(self, key: Key, old: Object | None, new: Object | None) -> None:
         """Take in one change to one object. Kinds that placement does not read pass by."""
-        match new or old:
-            case Pod():
-                self._count_pod(old, -1)
-                self._count_pod(new, +1)
-            case ResourceClaim():
-                self._hold(key, old, held=False)
-                self._hold(key, new, held=True)
-            case ResourceSlice():
-                self._replace_slice(key.name, old, new)
-            case Node():
-                self._machine(key.name).describe(new if isinstance(new, Node) else None)
-            case DeviceClass() as device_class if new:
-                self.classes[key.name] = device_class
-            case DeviceClass():
-                del self.classes[key.name]
+        if handler := _HANDLERS.get(type(new or old)):
+            handler(self, key, old, new)
+
+    def note_demand(self, pod: Pod, claims: Sequence[ResourceClaim]) -> None:
+        """Count a pod among those that the cell has seen. Call it once for each pod."""
+        try:
+            self.summary.note(demand_of(pod, claims, self.classes, as_new=True))
+        except Unmeetable:
+            return
+
+    def shelves(self, machine: Machine) -> tuple[Shelf, Shelf]:
+        """The machine's own devices, and the network-attached ones that it reaches."""
+        if machine.shelf is None:
+            machine.shelf = Shelf([b for _, b in sorted(machine.bundles.items()) if b.local])
+        if machine.reach is None:
+            pools = sorted(self._network.items())
+            bundles = tuple(b for _, pool in pools for b in pool if machine.reaches(b))
+            if (reach := self._reaches.get(bundles)) is None:
+                reach = self._reaches[bundles] = Shelf(bundles)
+            machine.reach = reach
+        return machine.shelf, machine.reach
 
     def devices_of(self, machine: Machine) -> list[Published]:
-        """Every device that the machine reaches, in the order in which they are tried."""
-        found = [device for _, pool in sorted(machine.devices.items()) for device in pool]
-        for _, pool in sorted(self._network.items()):
-            found += (device for device in pool if selects(device.node_selector, machine.labels))
-        return found
+        """Every device that the machine can use, in the order of the bits of a mask."""
+        own, reach = self.shelves(machine)
+        return own.devices + reach.devices if reach.devices else own.devices
+
+    def taints_of(self, device_id: DeviceId) -> tuple[Taint, ...]:
+        """Rules reach even a device that is no longer published."""
+        if device := self._published.get(device_id):
+            return device.taints
+        return self._ruled(device_id, None)
+
+    def claims_near(self, changed: Object) -> list[Key]:
+        """The allocated claims whose devices' taints this slice, rule or class has a say in."""
+        pools = (self._users.get(pool, ()) for pool in self._pools_under(changed, self._users))
+        return sorted({key for users in pools for key in users})
+
+    def _pools_under(self, changed: Object | None, pools: Iterable[PoolId]) -> list[PoolId]:
+        match changed:
+            case ResourceSlice(spec=spec):
+                return [(spec.driver, spec.pool.name)]
+            case DeviceTaintRule():
+                return [pool for pool in pools if taints.reaches_pool(changed, pool)]
+            case DeviceClass(metadata=meta):
+                rules = [
+                    rule
+                    for rule in self._rules.values()
+                    if (by := rule.spec.device_selector) and by.device_class_name == meta.name
+                ]
+                return [pool for rule in rules for pool in self._pools_under(rule, pools)]
+        return []
 
     def _machine(self, name: str) -> Machine:
-        """The machine, marked as changed."""
-        self.changed.touch(name)
-        if name not in self.machines:
-            self.machines[name] = Machine(name)
-        return self.machines[name]
+        return self.machines.get(name) or self.machines.setdefault(name, Machine(name))
 
-    def _count_pod(self, pod: Object | None, sign: int) -> None:
-        if isinstance(pod, Pod) and pod.placed and not pod.finished:
-            requested = self._machine(pod.spec.node_name).requested
-            for name, amount in pod_requests(pod.spec):
-                requested[name] += sign * amount
+    def _touch(self, machine: Machine) -> None:
+        if machine.exists or machine.requested or machine.layout:
+            self.changed.touch(machine.name)
+        else:
+            del self.machines[machine.name]
+            self.changed.retire(machine.name)
 
-    def _hold(self, key: Key, claim: Object | None, *, held: bool) -> None:
-        if not (isinstance(claim, ResourceClaim) and claim.status.allocation):
+    def _replace_node(self, key: Key, old: Node | None, new: Node | None) -> None:
+        machine = self._machine(key.name)
+        if machine.describe(new):
+            self._touch(machine)
+
+    def _replace_topology(
+        self, key: Key, old: NodeResourceTopology | None, new: NodeResourceTopology | None
+    ) -> None:
+        from moorage_topology.layout import layout_of  # most fleets have none
+
+        machine, layout = self._machine(key.name), layout_of(new) if new else None
+        if layout != machine.layout:
+            machine.layout = layout
+            self._touch(machine)
+
+    def _replace_pod(self, key: Key, old: Pod | None, new: Pod | None) -> None:
+        before, after = _footprint(old), _footprint(new)
+        if before == after:
             return
-        for result in claim.status.allocation.devices.results:
-            if result.admin_access:
-                continue
-            device_id = DeviceId(result.driver, result.pool, result.device)
-            holders = self.holders.setdefault(device_id, set())
-            (holders.add if held else holders.discard)(key)
-            if not holders:
-                del self.holders[device_id]
-            if device := self._published.get(device_id):
-                self._touch([device])
+        for footprint, sign in ((before, -1), (after, 1)):
+            if footprint:
+                machine = self._machine(footprint[0])
+                for name, amount in footprint[1]:
+                    _add(machine.requested, name, sign * amount)
+                self._touch(machine)
 
-    def _replace_slice(self, name: str, old: Object | None, new: Object | None) -> None:
-        if isinstance(old, ResourceSlice):
-            pool = (old.spec.driver, old.spec.pool.name)
-            del self._slices[pool][name]
-            self._publish(pool)
-        if isinstance(new, ResourceSlice):
-            pool = (new.spec.driver, new.spec.pool.name)
-            self._slices.setdefault(pool, {})[name] = new
-            self._publish(pool)
+    def _replace_claim(
+        self, key: Key, old: ResourceClaim | None, new: ResourceClaim | None
+    ) -> None:
+        if new and new.status.allocation:
+            self.claims[key] = new
+        else:
+            self.claims.pop(key, None)
+        before, after = _results(old), _results(new)
+        if before != after:
+            for result in before:
+                self._hold(key, result, -1)
+            for result in after:
+                self._hold(key, result, 1)
 
-    def _publish(self, pool: PoolId) -> None:
-        withdrawn = self._pools.pop(pool, ())
-        self._network.pop(pool, None)
-        for device in withdrawn:
+    def _hold(self, key: Key, result: DeviceResult, sign: int) -> None:
+        pool_id = result.driver, result.pool
+        _add(self._users.setdefault(pool_id, Counter()), key, sign)
+        if not self._users[pool_id]:
+            del self._users[pool_id]
+        if result.admin_access:
+            return
+        device_id = DeviceId(*pool_id, result.device)
+        holding = self.holdings.get(device_id) or self.holdings.setdefault(device_id, Holding())
+        _add(holding.claims, key, sign)
+        holding.whole += sign * (result.share_id is None)
+        for name, amount in result.consumed_capacity.items():
+            _add(holding.consumed, name, sign * nanos(amount))
+        if not holding.claims:
+            del self.holdings[device_id]
+
+        if (device := self._published.get(device_id)) is None:
+            return
+        pool = self.pools[pool_id]
+        pool.version += 1
+        if pool.roams or device.node_name is None:
+            self.network_version += 1
+        elif device.spec.consumes_counters:
+            for node, _ in pool.parts:
+                self.changed.touch(node or "")
+        else:
+            self.changed.touch(device.node_name)
+
+    def _replace_class(self, key: Key, old: DeviceClass | None, new: DeviceClass | None) -> None:
+        self.classes.replace(key.name, new)
+        self._publish(self._pools_under(new or old, self.pools))
+
+    def _replace_rule(
+        self, key: Key, old: DeviceTaintRule | None, new: DeviceTaintRule | None
+    ) -> None:
+        self._rules.pop(key.name, None)
+        if new:
+            self._rules = dict(sorted({**self._rules, key.name: new}.items()))
+        if not (old and new and old.spec == new.spec):
+            self._publish(self._pools_under(old, self.pools) + self._pools_under(new, self.pools))
+
+    def _replace_slice(
+        self, key: Key, old: ResourceSlice | None, new: ResourceSlice | None
+    ) -> None:
+        if old and new and old.spec == new.spec:
+            return
+        if old:
+            del self._slices[old.spec.driver, old.spec.pool.name][key.name]
+        if new:
+            self._slices.setdefault((new.spec.driver, new.spec.pool.name), {})[key.name] = new.spec
+        self._publish(self._pools_under(old, ()) + self._pools_under(new, ()))
+
+    def _publish(self, pools: Iterable[PoolId]) -> None:
+        for pool_id in dict.fromkeys(pools):
+            afar = self._network.pop(pool_id, [])
+            touched = self._withdraw(self.pools.pop(pool_id)) if pool_id in self.pools else []
+            if specs := [spec for _, spec in sorted(self._slices[pool_id].items())]:
+                touched += self._offer(Pool(specs, self._tainted))
+            else:
+                del self._slices[pool_id]
+            if afar := afar + self._network.get(pool_id, []):
+                for machine in self.machines.values():
+                    if any(map(machine.reaches, afar)):
+                        machine.reach = None
+                        touched.append(machine)
+            for machine in dict.fromkeys(touched):
+                machine.shelf = None
+                self._touch(machine)
+
+    def _withdraw(self, pool: Pool) -> list[Machine]:
+        for name in pool.names():
+            _add(self.names, name, -1)
+        for device in pool.devices:
             self._published.pop(device.id, None)
-            if device.node_name:
-                self.machines[device.node_name].devices.pop(pool, None)
-        self._touch(withdrawn)
+        machines = [self.machines[name] for name, _ in pool.parts if name]
+        for machine in machines:
+            machine.bundles.pop(pool.id, None)
+        return machines
 
-        specs = [each.spec for _, each in sorted(self._slices[pool].items())]
-        if not specs:
-            del self._slices[pool]
-            return
-        newest = max(spec.pool.generation for spec in specs)
-        current = [spec for spec in specs if spec.pool.generation == newest]
-        devices = tuple(Published.of(device, spec) for spec in current for device in spec.devices)
-        self._pools[pool] = devices
-        for device in devices:
-            self._published[device.id] = device
-            home = self._machine(device.node_name).devices if device.node_name else self._network
-            home[pool] = (*home.get(pool, ()), device)
-        self._touch(devices)
+    def _offer(self, pool: Pool) -> list[Machine]:
+        self.pools[pool.id] = pool
+        self.names.update(pool.names())
+        self._published.update((device.id, device) for device in pool.devices)
+        for bundle in pool.bundles():
+            if bundle.node_name:
+                self._machine(bundle.node_name).bundles[pool.id] = bundle
+            if not bundle.local:
+                self._network.setdefault(pool.id, []).append(bundle)
+        return [self.machines[name] for name, _ in pool.parts if name]
 
-    def _touch(self, devices: Iterable[Published]) -> None:
-        names = {device.node_name for device in devices}
-        for name in self.machines if None in names else filter(None, names):
-            self.changed.touch(name)
+    def _tainted(self, device: Published) -> Published:
+        ruled = self._ruled(device.id, device) if self._rules else ()
+        return replace(device, taints=device.taints + ruled) if ruled else device
+
+    def _ruled(self, device_id: DeviceId, device: Published | None) -> tuple[Taint, ...]:
+        classes = self.classes.by_name
+        rules = self._rules.values()
+        return tuple(r.spec.taint for r in rules if taints.reaches(r, device_id, device, classes))
+
+
+_HANDLERS: dict[type, Any] = {
+    Pod: Fleet._replace_pod,
+    ResourceClaim: Fleet._replace_claim,
+    ResourceSlice: Fleet._replace_slice,
+    Node: Fleet._replace_node,
+    NodeResourceTopology: Fleet._replace_topology,
+    DeviceClass: Fleet._replace_class,
+    DeviceTaintRule: Fleet._replace_rule,
+}
+
+
+def _footprint(pod: Pod | None) -> tuple[str, Amounts] | None:
+    if pod is None or pod.finished:
+        return None
+    node = pod.spec.node_name if pod.placed else binding_node(pod)
+    return (node, pod_requests(pod.spec)) if node else None
+
+
+def binding_node(pod: Pod) -> str:
+    """Where room is kept for a pod that waits for its devices' binding conditions, or ""."""
+    for each in pod.status.conditions:
+        if each.type == "PodScheduled" and each.reason == BINDING:
+            return pod.status.nominated_node_name
+    return ""
+
+
+def _results(claim: ResourceClaim | None) -> tuple[DeviceResult, ...]:
+    allocation = claim.status.allocation if claim else None
+    return allocation.devices.results if allocation else ()
+
+
+def _add(totals: dict[Any, int], key: object, amount: int) -> None:
+    if total := totals.get(key, 0) + amount:
+        totals[key] = total
+    else:
+        totals.pop(key, None)

@@ -1,37 +1,26 @@
 """The fleet as one kind of demand sees it. Nodes that look the same form a group."""
 
 from bisect import bisect_left, insort
-from weakref import WeakValueDictionary
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from moorage_schemas._core import Taint
-from moorage_solver.devices import Published, Traits
 from moorage_solver.fleet import Fleet, Machine
+from moorage_solver.hardware import Hardware, Reads, hardware_of
 from moorage_solver.journal import Journal
 from moorage_solver.requests import Amounts
-
-
-class Reads(Struct, frozen=True):
-    attributes: frozenset[str] | None  # names less their domains; None: all
-    labels: frozenset[str]
-
-
-class Hardware:
-    """The traits of a node's devices, in order. Interned, so identity is equality."""
-
-    __slots__ = ("__weakref__", "devices")
-
-    def __init__(self, devices: tuple[Traits, ...]) -> None:
-        self.devices = devices
+from moorage_solver.shelf import Shelf, Usage
 
 
 class NodeState(Struct, frozen=True, cache_hash=True):
-    """All that a demand can see of a node."""
+    """All that a demand can see of a node, but for the use of network-attached devices."""
 
     hardware: Hardware
-    busy: int  # a bit for each device
+    usage: Usage  # of its own devices
+    reach: Shelf
     free: Amounts  # a resource that is not listed has no limit, unless it is an extended one
+    totals: Amounts
     labels: tuple[tuple[str, str], ...]
     taints: tuple[Taint, ...]
 
@@ -44,23 +33,32 @@ class Group:
         self.names: list[str] = []  # sorted; once empty, the group is never used again
 
 
+class _Seen(NamedTuple):
+    inputs: tuple[Shelf, Shelf, object]
+    hardware: Hardware
+
+
 class Lens:
-    def __init__(self, fleet: Fleet, reads: Reads) -> None:
+    def __init__(self, fleet: Fleet, reads: Reads, aliases: tuple[str, ...]) -> None:
         self.groups: dict[NodeState, Group] = {}
-        self.led_anew: Journal[Group] = Journal()  # groups whose first node has changed
+        self.group_of: dict[str, Group] = {}
+        self.changed: Journal[Group] = Journal()  # groups that a node has joined or left
         self._fleet = fleet
         self._reads = reads
-        self._seen = 0
-        self._group_of: dict[str, Group] = {}
-        self._hardware: WeakValueDictionary[tuple[Traits, ...], Hardware] = WeakValueDictionary()
-        self._hardware_of: dict[str, tuple[list[Published], Hardware]] = {}
+        self._aliases = aliases
+        self._tick = 0
+        self._seen: dict[str, _Seen] = {}
 
     def refresh(self) -> None:
         """Regroup the nodes that have changed."""
-        for name in self._fleet.changed.since(self._seen):
-            machine = self._fleet.machines.get(name)
+        fleet = self._fleet
+        if self._tick == fleet.changed.tick:
+            return
+        names = fleet.changed.since(self._tick)
+        for name in [*self.group_of, *fleet.machines] if names is None else names:
+            machine = fleet.machines.get(name)
             state = self.state_of(machine) if machine and machine.exists else None
-            group = self._group_of.get(name)
+            group = self.group_of.get(name)
             if group and group.state == state:
                 continue
             if group:
@@ -68,38 +66,40 @@ class Lens:
             if state:
                 self._join(name, state)
             else:
-                self._hardware_of.pop(name, None)
-        self._seen = self._fleet.changed.tick
+                self._seen.pop(name, None)
+        self._tick = fleet.changed.tick
 
     def state_of(self, machine: Machine) -> NodeState:
-        devices = self._fleet.devices_of(machine)
-        known, hardware = self._hardware_of.get(machine.name, (None, None))
-        if hardware is None or known != devices:
-            traits = tuple(device.traits(self._reads.attributes) for device in devices)
-            hardware = self._hardware.setdefault(traits, Hardware(traits))
-            self._hardware_of[machine.name] = devices, hardware
-        holders, requested, labels = self._fleet.holders, machine.requested, machine.labels
+        own, reach = self._fleet.shelves(machine)
+        inputs = own, reach, machine.layout
+        seen = self._seen.get(machine.name)
+        if seen is None or seen.inputs != inputs:
+            hardware = hardware_of(own, reach, self._reads, self._aliases, machine.layout)
+            if len(self._seen) > 2 * len(self._fleet.machines):
+                self._seen.clear()  # a lens that is asked only for named nodes is never refreshed
+            seen = self._seen[machine.name] = _Seen(inputs, hardware)
+        requested, labels = machine.requested, machine.labels
         return NodeState(
-            hardware,
-            sum(1 << index for index, device in enumerate(devices) if device.id in holders),
-            tuple(sorted((n, total - requested[n]) for n, total in machine.allocatable.items())),
-            tuple(sorted((key, labels[key]) for key in self._reads.labels if key in labels)),
+            seen.hardware,
+            own.usage(self._fleet.holdings),
+            reach,
+            tuple([(name, total - requested.get(name, 0)) for name, total in machine.allocatable]),
+            machine.allocatable,
+            tuple([(key, labels[key]) for key in self._reads.labels if key in labels]),
             machine.taints,
         )
 
     def _join(self, name: str, state: NodeState) -> None:
         group = self.groups.get(state) or self.groups.setdefault(state, Group(state))
-        self._group_of[name] = group
+        self.group_of[name] = group
         insort(group.names, name)
-        if group.names[0] == name:
-            self.led_anew.touch(group)
+        self.changed.touch(group)
 
     def _leave(self, name: str, group: Group) -> None:
-        del self._group_of[name]
-        index = bisect_left(group.names, name)
-        del group.names[index]
-        if not group.names:
+        del self.group_of[name]
+        del group.names[bisect_left(group.names, name)]
+        if group.names:
+            self.changed.touch(group)
+        else:
             del self.groups[group.state]
-            self.led_anew.forget(group)
-        elif index == 0:
-            self.led_anew.touch(group)
+            self.changed.retire(group)

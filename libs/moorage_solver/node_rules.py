@@ -7,9 +7,8 @@ from msgspec import Struct
 
 from moorage_schemas._core import NodeSelector, NodeSelectorRequirement, Taint, Toleration
 
-NAME = (
-    "metadata.name field"  # stands for the node's name among its labels; no label can be so named
-)
+# Stands for the node's name among its labels; no label can be so named.
+NAME = "metadata.name field"
 CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 
 
@@ -19,6 +18,7 @@ class NodeRules(Struct, frozen=True):
     affinity: NodeSelector | None = None
     tolerations: tuple[Toleration, ...] = ()
     allocated: tuple[NodeSelector, ...] = ()  # where the claims that are already allocated are
+    heeds_taints: bool = True
 
     def reads(self) -> frozenset[str]:
         """The label keys that the verdict depends on."""
@@ -40,7 +40,7 @@ class NodeRules(Struct, frozen=True):
         """Why such a node is ruled out, as words that follow "3 nodes: "."""
         # As in Kubernetes, a pod that names its node has only the kubelet's checks to pass.
         blocking = ("NoExecute",) if self.node_name else ("NoSchedule", "NoExecute")
-        for taint in taints:
+        for taint in taints if self.heeds_taints else ():
             if taint.effect in blocking and not any(tolerates(t, taint) for t in self.tolerations):
                 return "cordoned" if taint.key == CORDON.key else f"untolerated taint {taint.key}"
         for key, value in self.labels:

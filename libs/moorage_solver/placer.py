@@ -1,138 +1,291 @@
 """Picks the best node for a pod. Everything that it keeps is a cache over the fleet."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
-from heapq import heappop, heappush
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from moorage_schemas._core import Pod
-from moorage_schemas._quantity import quantity
-from moorage_schemas._resource import Allocation, ResourceClaim
+from moorage_schemas._commands import Settings
+from moorage_schemas._core import ContainerExtendedResourceRequest, Pod
+from moorage_schemas._resource import (
+    Allocation,
+    DeviceClaim,
+    DeviceRequest,
+    ExactRequest,
+    ResourceClaim,
+)
+from moorage_solver import checking, explain
 from moorage_solver.allocation import allocation
 from moorage_solver.demand import Demand, Unmeetable, demand_of
-from moorage_solver.explain import Missed, why_not
-from moorage_solver.fleet import Fleet
-from moorage_solver.lens import Group, Lens, NodeState, Reads
-from moorage_solver.requests import is_extended
-from moorage_solver.search import Miss, Pick, search
+from moorage_solver.extended import extended_requests
+from moorage_solver.fleet import Fleet, Machine
+from moorage_solver.hardware import Reads, localities
+from moorage_solver.judge import Fit, Judge, reads_of
+from moorage_solver.lens import Lens, NodeState
+from moorage_solver.masks import mask_of
+from moorage_solver.misses import Category, Miss
+from moorage_solver.node_rules import selects
+from moorage_solver.policies import LEARNING, POLICIES
+from moorage_solver.ranking import Choice, Missed, Ranking
+from moorage_solver.search import FULL_STEPS, QUICK_STEPS, Pick
 
 MAX_LENSES = 16
 MAX_RANKINGS = 512
+
+
+class ExtendedClaim(Struct, frozen=True):
+    """The claim to make for a pod's extended resources."""
+
+    spec: DeviceClaim
+    allocation: Allocation
+    mappings: tuple[ContainerExtendedResourceRequest, ...]
 
 
 class Placement(Struct, frozen=True):
     node: str
     allocations: tuple[Allocation, ...]  # for the claims that had none, in their order
     explanation: str
+    aligned: str = ""  # the level reached; empty for a pod with no devices
+    extended: ExtendedClaim | None = None
 
 
 class Unplaced(Struct, frozen=True):
     cause: str  # stays the same while only the numbers in the explanation move
     explanation: str
     demand: Demand | None = None  # None if no change to a node could help
+    category: str = Category.BLOCKED.value
 
 
-class _Fit(NamedTuple):
-    score: tuple[int, ...]  # lower is better
-    picks: tuple[Pick, ...]
+class Verdict(NamedTuple):
+    """On one node. Of those that fit, the lowest `rank` is the best, then the lowest `score`."""
 
-
-class _Ranking:
-    """One demand's verdict on every group, with the fitting ones in a heap."""
-
-    def __init__(self, lens: Lens, judge: Callable[[NodeState], _Fit | Miss]) -> None:
-        self.lens = lens
-        self._judge = judge
-        self._reset()
-
-    def _reset(self) -> None:
-        self._verdicts: dict[Group, _Fit | Miss] = {}
-        self._heap: list[tuple[tuple[int, ...], str, int, Group, _Fit]] = []
-        self._seen = 0
-
-    def best(self) -> tuple[str, _Fit] | None:
-        self.lens.refresh()
-        if len(self._verdicts) + len(self._heap) > 8 * len(self.lens.groups) + 256:
-            self._reset()  # mostly groups that are gone
-        for group in self.lens.led_anew.since(self._seen):
-            if group not in self._verdicts:
-                self._verdicts[group] = self._judge(group.state)
-            if isinstance(fit := self._verdicts[group], _Fit):
-                heappush(self._heap, (fit.score, group.names[0], id(group), group, fit))
-        self._seen = self.lens.led_anew.tick
-        while self._heap:
-            _, name, _, group, fit = self._heap[0]
-            if group.names[:1] == [name]:
-                return name, fit
-            heappop(self._heap)
-        return None
-
-    def misses(self) -> list[Missed]:
-        verdicts = ((self._verdicts[group], group.names) for group in self.lens.groups.values())
-        return [Missed(miss, names) for miss, names in verdicts if isinstance(miss, Miss)]
+    miss: str = ""  # in words that stay the same while numbers move; empty if it fits
+    rank: tuple[int, ...] = ()  # by alternatives, then by alignment
+    score: tuple[int, ...] = ()  # the policy's
+    aligned: str = ""
 
 
 class Placer:
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: Fleet, settings: Settings | None = None) -> None:
         self._fleet = fleet
-        self._lens = lru_cache(MAX_LENSES)(lambda reads: Lens(fleet, reads))
+        self._settings = settings or Settings()
+        self._weights = fleet.summary.weights
+        self._policy = POLICIES[self._settings.policy](self._weights)
+        self._lens = lru_cache(MAX_LENSES)(self._new_lens)
         self._ranking = lru_cache(MAX_RANKINGS)(self._new_ranking)
 
-    def place(self, pod: Pod, claims: Sequence[ResourceClaim]) -> Placement | Unplaced:
-        """Where the pod would go with all of its claims. Changes nothing."""
-        try:
-            demand = demand_of(pod, claims, self._fleet.classes)
-        except Unmeetable as fault:
-            return Unplaced(str(fault), str(fault))
-        try:
-            found = self._best(demand)
-        except Unmeetable as fault:
-            return Unplaced(str(fault), str(fault), demand)
-        if isinstance(found, list):
-            return Unplaced(*why_not(found), demand)
-        node, fit = found
-        devices = self._fleet.devices_of(self._fleet.machines[node])
-        allocations = (
-            allocation(
-                claim,
-                [(pick.ask, devices[pick.device]) for pick in fit.picks if pick.claim == index],
-                node,
-                self._fleet.classes,
-            )
-            for index, claim in enumerate(c for c in claims if not c.status.allocation)
-        )
-        return Placement(node, tuple(allocations), f"Placed on {node}.")
+    def place(
+        self, pod: Pod, claims: Sequence[ResourceClaim], among: Collection[str] | None = None
+    ) -> Placement | Unplaced:
+        """Where the pod would go with all of its claims. Changes nothing.
 
-    def _best(self, demand: Demand) -> tuple[str, _Fit] | list[Missed]:
-        if (name := demand.rules.only_node()) is None:
-            ranking = self._ranking(demand)
-            return ranking.best() or ranking.misses()
+        Nodes given as `among` are taken to have passed kube-scheduler's checks of selectors,
+        affinity, taints and ordinary requests.
+        """
+        demand = self._demand(pod, claims, vetted=among is not None)
+        if isinstance(demand, Unplaced):
+            return demand
+        found = self._best(demand, among)
+        if isinstance(found, list):
+            return self._refusal(demand, claims, found)
+        return self._placement(pod, claims, demand, found)
+
+    def verdicts(
+        self, pod: Pod, claims: Sequence[ResourceClaim], nodes: Collection[str]
+    ) -> dict[str, Verdict]:
+        """On each of some nodes that have passed kube-scheduler's checks."""
+        demand = self._demand(pod, claims, vetted=True)
+        if isinstance(demand, Unplaced):
+            return dict.fromkeys(nodes, Verdict(demand.cause))
+        if (only := demand.rules.only_node()) is not None:
+            verdicts = dict.fromkeys(nodes, Verdict(_ELSEWHERE.cause))
+            if only in verdicts:
+                verdicts[only] = _verdict(self._on_node(demand, only, FULL_STEPS))
+            return verdicts
+        verdicts = dict.fromkeys(nodes, Verdict(_UNKNOWN_NODE.cause))
+        ranking = self._ranking(demand)
+        members = ranking.members(nodes)
+        for group, verdict in ranking.verdicts(members, one_will_do=False).items():
+            if isinstance(verdict, Miss) and verdict.category is Category.SELECTOR:
+                return dict.fromkeys(nodes, Verdict(verdict.cause))
+            verdicts.update(dict.fromkeys(members[group], _verdict(verdict)))
+        return verdicts
+
+    def check(
+        self,
+        pod: Pod,
+        claims: Sequence[ResourceClaim],
+        node: str,
+        allocations: Sequence[Allocation],
+    ) -> Placement | Unplaced:
+        """Whether these allocations would do on a node that has passed kube-scheduler's checks.
+
+        They are for the claims that have none, and then for the extended resources, if any.
+        """
+        demand = self._demand(pod, claims, vetted=True)
+        if isinstance(demand, Unplaced):
+            return demand
+        outcome = self._checked(demand, node, allocations)
+        if isinstance(outcome, Miss):
+            return Unplaced(
+                outcome.cause, f"{node}: {outcome.cause}.", demand, outcome.category.value
+            )
+        placement = self._placement(pod, claims, demand, Choice(node, outcome, -1))
+        extended = placement.extended
+        if extended:
+            extended = ExtendedClaim(extended.spec, allocations[-1], extended.mappings)
+        given = tuple(allocations[: len(demand.claims)])
+        return Placement(node, given, placement.explanation, placement.aligned, extended)
+
+    def _demand(
+        self, pod: Pod, claims: Sequence[ResourceClaim], *, vetted: bool
+    ) -> Demand | Unplaced:
+        weights = self._fleet.summary.weights
+        if weights is not self._weights and self._settings.policy in LEARNING:
+            self._weights, self._policy = weights, POLICIES[self._settings.policy](weights)
+            self._ranking.cache_clear()
+        try:
+            return demand_of(pod, claims, self._fleet.classes, vetted=vetted)
+        except Unmeetable as fault:
+            explanation = f"{fault.cause[0].upper()}{fault.cause[1:]}. {fault.hint}".rstrip()
+            return Unplaced(fault.cause, explanation, None, fault.category)
+
+    def _new_lens(self, reads: Reads) -> Lens:
+        return Lens(self._fleet, reads, self._settings.locality_aliases)
+
+    def _new_ranking(self, demand: Demand) -> Ranking:
+        reads = reads_of(demand, self._policy)
+        return Ranking(self._fleet, self._lens(reads), reads, Judge(demand, self._policy))
+
+    def _best(self, demand: Demand, among: Collection[str] | None) -> Choice | list[Missed]:
+        if (name := demand.rules.only_node()) is not None:
+            if among is not None and name not in among:
+                return [Missed(_ELSEWHERE, len(among), name)]
+            verdict = self._on_node(demand, name, FULL_STEPS)
+            return (
+                Choice(name, verdict, 0) if isinstance(verdict, Fit) else [Missed(verdict, 1, name)]
+            )
+        ranking = self._ranking(demand)
+        found = ranking.best() if among is None else ranking.best_among(ranking.members(among))
+        if isinstance(found, list):
+            return found
+        reach = ranking.lens.group_of[found.node].state.reach
+        if found.fit.found.settled and not ranking.uses_network(reach):
+            return found
+        verdict = self._on_node(demand, found.node, FULL_STEPS)
+        if isinstance(verdict, Fit):
+            return found._replace(fit=verdict)
+        return [Missed(verdict, 1, found.node)] if ranking.uses_network(reach) else found
+
+    def _view(self, demand: Demand, machine: Machine) -> tuple[Judge, NodeState]:
+        state = self._lens(reads_of(demand, self._policy)).state_of(machine)
+        anchors = 0
+        if demand.anchors and demand.rules.only_node():
+            anchors = mask_of(each.id in demand.anchors for each in self._fleet.devices_of(machine))
+        return Judge(demand, self._policy, anchors), state
+
+    def _on_node(self, demand: Demand, name: str, steps: int) -> Fit | Miss:
         machine = self._fleet.machines.get(name)
         if not (machine and machine.exists):
-            return [Missed(Miss(f"there is no node {name}"), [name])]
-        verdict = _judge(demand, self._lens(_reads(demand)).state_of(machine))
-        return (name, verdict) if isinstance(verdict, _Fit) else [Missed(verdict, [name])]
+            return Miss(Category.NO_NODES, f"there is no node {name}")
+        judge, state = self._view(demand, machine)
+        return judge.verdict(state, state.reach.usage(self._fleet.holdings), steps)[0]
 
-    def _new_ranking(self, demand: Demand) -> _Ranking:
-        return _Ranking(self._lens(_reads(demand)), lambda state: _judge(demand, state))
+    def _checked(self, demand: Demand, node: str, allocations: Sequence[Allocation]) -> Fit | Miss:
+        machine = self._fleet.machines.get(node)
+        if not (machine and machine.exists):
+            return _UNKNOWN_NODE
+        if not all(selects(each.node_selector, machine.labels) for each in allocations):
+            return Miss(Category.BAD_POD, "an allocation's nodeSelector excludes the node")
+        judge, state = self._view(demand, machine)
+        if isinstance(miss := judge.admit(state), Miss):
+            return miss
+        usage = state.hardware.joined(state.usage, state.reach.usage(self._fleet.holdings))
+        devices = self._fleet.devices_of(machine)
+        found = checking.check(judge.task(state), state.hardware, usage, devices, allocations)
+        return found if isinstance(found, Miss) else Fit((), found.options[0], found)
+
+    def _refusal(
+        self, demand: Demand, claims: Sequence[ResourceClaim], missed: list[Missed]
+    ) -> Unplaced:
+        if not missed:
+            return Unplaced("no nodes", "There are no nodes.", demand, Category.NO_NODES.value)
+        causes = [self._with_real_numbers(demand, each) for each in explain.by_cause(missed)]
+        names = [claim.metadata.name for claim in claims if not claim.status.allocation]
+        return Unplaced(
+            "; ".join(sorted({each.miss.cause for each in causes})),
+            explain.why_not(self._fleet, demand, names, causes),
+            demand,
+            causes[0].miss.category.value,
+        )
+
+    def _with_real_numbers(self, demand: Demand, missed: Missed) -> Missed:
+        """A miss among network-attached devices was found on a stand-in."""
+        machine = self._fleet.machines.get(missed.example)
+        if not (missed.miss.held and machine and self._fleet.shelves(machine)[1].devices):
+            return missed
+        real = self._on_node(demand, missed.example, QUICK_STEPS)
+        same = isinstance(real, Miss) and real.cause == missed.miss.cause
+        return missed._replace(miss=real) if same and isinstance(real, Miss) else missed
+
+    def _placement(
+        self, pod: Pod, claims: Sequence[ResourceClaim], demand: Demand, choice: Choice
+    ) -> Placement:
+        fleet, (node, fit, rivals) = self._fleet, choice
+        machine, classes = fleet.machines[node], fleet.classes.by_name
+        devices = fleet.devices_of(machine)
+        chosen = [(pick, devices[pick.device]) for pick in fit.option.picks]
+        allocations = []
+        for index, claim in enumerate(each for each in claims if not each.status.allocation):
+            own = [each for each in chosen if each[0].claim == index]
+            allocations.append(
+                allocation(claim.spec.devices, claim.metadata.uid, own, node, classes)
+            )
+        extended = None
+        if own := [each for each in chosen if each[0].claim == len(allocations)]:
+            spec, mappings = self._extended_claim(pod, [pick for pick, _ in own])
+            extended = ExtendedClaim(
+                spec, allocation(spec, pod.metadata.uid, own, node, classes), mappings
+            )
+
+        alignment, places = fit.found.alignment, []
+        if alignment.level:
+            shelf = fleet.shelves(machine)[0]
+            every = localities(shelf, self._settings.locality_aliases, machine.layout)
+            counted = {device.id for pick, device in chosen if not pick.ask.admin}
+            counted.update(demand.anchors)
+            places = [every[i] for i, device in enumerate(shelf.devices) if device.id in counted]
+        explanation = explain.why_there(
+            node, rivals, self._policy.reason, chosen, places, alignment, fit.found.settled
+        )
+        aligned = str(alignment.level) if chosen or demand.anchors else ""
+        return Placement(node, tuple(allocations), explanation, aligned, extended)
+
+    def _extended_claim(
+        self, pod: Pod, picks: Sequence[Pick]
+    ) -> tuple[DeviceClaim, tuple[ContainerExtendedResourceRequest, ...]]:
+        asks = {pick.ask.name: pick.ask for pick in picks}
+        requests = (
+            DeviceRequest(name, ExactRequest(ask.device_class, (), "ExactCount", ask.count or 1))
+            for name, ask in asks.items()
+        )
+        mappings = (
+            ContainerExtendedResourceRequest(container, request.resource, request.name)
+            for request in extended_requests(pod.spec, self._fleet.classes.by_resource)
+            if request.name in asks
+            for container in request.containers
+        )
+        return DeviceClaim(tuple(requests)), tuple(mappings)
 
 
-def _reads(demand: Demand) -> Reads:
-    return Reads(None if demand.claims else frozenset(), demand.rules.reads())
+_UNKNOWN_NODE = Miss(Category.NO_NODES, "the node is not known")
+_ELSEWHERE = Miss(Category.NODE_RULES, "out of reach of a claim that is already allocated")
 
 
-def _judge(demand: Demand, state: NodeState) -> _Fit | Miss:
-    if objection := demand.rules.objection(dict(state.labels), state.taints):
-        return Miss(objection)
-    free = dict(state.free)
-    for name, amount in demand.requests:
-        left = free.get(name, 0 if is_extended(name) else amount)
-        if left < amount:
-            detail = f"needs {quantity(amount)}; has {quantity(max(left, 0))} free"
-            return Miss(f"not enough {name}", detail)
-    picks = search(demand.claims, state.hardware, state.busy)
-    if isinstance(picks, Miss):
-        return picks
-    return _Fit((len(state.hardware.devices) - state.busy.bit_count(),), picks)
+def _verdict(verdict: Fit | Miss) -> Verdict:
+    if isinstance(verdict, Miss):
+        return Verdict(verdict.cause)
+    rank = verdict.found.rank
+    aligned = str(verdict.found.alignment.level) if verdict.option.picks else ""
+    return Verdict("", rank, verdict.score[len(rank) :], aligned)

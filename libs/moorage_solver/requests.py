@@ -1,7 +1,5 @@
 """A pod's ordinary requests: CPU, memory, and the like."""
 
-from collections import Counter
-
 from moorage_schemas._core import PodSpec, Resources
 from moorage_schemas._quantity import UNIT, nanos
 
@@ -10,22 +8,25 @@ Amounts = tuple[tuple[str, int], ...]  # nano-units by resource name, sorted
 
 def pod_requests(spec: PodSpec) -> Amounts:
     """The most that the pod needs at any moment of its life."""
-    running: Counter[str] = Counter()
-    peak: Counter[str] = Counter()
+    total: dict[str, int] = {}
+    peak: dict[str, int] = {}
     for container in spec.init_containers:
+        running = _plus(total, container.resources)
         if container.restart_policy == "Always":
-            running += _requests(container.resources)
+            total = running
         else:
-            peak |= running + _requests(container.resources)
+            peak |= {name: max(amount, peak.get(name, 0)) for name, amount in running.items()}
     for container in spec.containers:
-        running += _requests(container.resources)
-    total = dict(running | peak)
+        total = _plus(total, container.resources)
+    for name, amount in peak.items():
+        total[name] = max(amount, total.get(name, 0))
     # A pod-level request replaces the containers' sum; a pod-level limit only stands in for none.
-    total = _amounts(spec.resources.limits) | total | _amounts(spec.resources.requests)
-    for name, amount in _amounts(spec.overhead).items():
-        total[name] = total.get(name, 0) + amount
+    if spec.resources.limits or spec.resources.requests:
+        total = _amounts(spec.resources.limits) | total | _amounts(spec.resources.requests)
+    for name, quantity in spec.overhead.items():
+        total[name] = total.get(name, 0) + nanos(quantity)
     total["pods"] = UNIT
-    return tuple(sorted(item for item in total.items() if item[1]))
+    return tuple(sorted([item for item in total.items() if item[1]]))
 
 
 def is_extended(resource: str) -> bool:
@@ -33,8 +34,11 @@ def is_extended(resource: str) -> bool:
     return "/" in resource
 
 
-def _requests(resources: Resources) -> Counter[str]:
-    return Counter(_amounts(resources.limits | resources.requests))
+def _plus(amounts: dict[str, int], resources: Resources) -> dict[str, int]:
+    total = amounts.copy()
+    for name, quantity in (resources.limits | resources.requests).items():
+        total[name] = total.get(name, 0) + nanos(quantity)
+    return total
 
 
 def _amounts(quantities: dict[str, str]) -> dict[str, int]:

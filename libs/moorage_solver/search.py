@@ -1,131 +1,331 @@
 """Devices for all of a pod's claims on one node state.
 
-Each `matchAttribute` is settled by trying its values in turn. What remains is a bipartite matching
-of wanted devices to free ones, which is exact and needs no backtracking.
+First the alternatives of `firstAvailable`, in their order, with any devices that will do. Only then
+are the devices brought closer together, so that running out of steps there loses nothing.
 """
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from moorage_schemas._resource import MAX_RESULTS
-from moorage_solver.demand import Ask, ClaimDemand, Unmeetable
-from moorage_solver.devices import Traits, Value
-from moorage_solver.lens import Hardware
+from moorage_solver import misses
+from moorage_solver.alignment import REQUIREMENTS, Aligner, Alignment
+from moorage_solver.demand import Ask, ClaimDemand
+from moorage_solver.eligibility import Eligible, eligible
+from moorage_solver.exact import Solver
+from moorage_solver.hardware import Hardware
+from moorage_solver.masks import bits, union
+from moorage_solver.matching import match
+from moorage_solver.misses import UNDECIDED, Category, Miss
+from moorage_solver.problem import Budget, Order, OutOfSteps, Picks, Problem, Rule, Want
+from moorage_solver.shelf import Usage, Vector
 
-STEP_BUDGET = 20_000
+QUICK_STEPS = 5_000  # for every node
+FULL_STEPS = 250_000  # for the few that need more
+_TIGHTENING_STEPS = 25_000
+_EXPLAINING_STEPS = 5_000
+_MOST_OPTIONS = 16
+
+
+class Task(Struct, frozen=True, cache_hash=True):
+    claims: tuple[ClaimDemand, ...]
+    align: str
+    order: Order
+    anchors: int = 0  # devices that the pod has already
 
 
 class Pick(NamedTuple):
-    claim: int  # index into the demand's claims
-    ask: str
-    device: int  # index into the node's devices
-
-
-class Miss(Struct, frozen=True):
-    """Why a node does not do."""
-
-    cause: str  # shared by all nodes that fail in the same way
-    detail: str = ""  # this node's numbers
-    claim: int | None = None
-
-
-class _Want(NamedTuple):
-    claim: int
+    claim: int  # an index into the task's claims
     ask: Ask
-    count_: int
+    device: int  # an index into the node's devices
+    charge: Vector | None  # None: the device is not shareable
 
 
-class _OutOfSteps(Exception):
-    pass
+class Option(NamedTuple):
+    picks: tuple[Pick, ...]
+    after: Usage  # of the node's own devices
 
 
-@lru_cache(maxsize=65536)
-def search(
-    claims: tuple[ClaimDemand, ...], hardware: Hardware, busy: int
-) -> tuple[Pick, ...] | Miss:
-    """Raises `Unmeetable` for a broken selector."""
-    wants, candidates = [], []
-    for index, claim in enumerate(claims):
-        for ask, *_ in claim.requests:
-            matching = sum(1 << i for i, d in enumerate(hardware.devices) if _eligible(ask, d))
-            count, free = ask.count or max(1, matching.bit_count()), matching & ~busy
-            if free.bit_count() < count:
-                detail = f"needs {count}; has {free.bit_count()} free of {matching.bit_count()}"
-                return Miss(f"too few {ask.device_class} devices for {ask.name}", detail, index)
-            wants.append(_Want(index, ask, count))
-            candidates.append(free)
-        if sum(want.count_ for want in wants if want.claim == index) > MAX_RESULTS:
-            return Miss(f"more than {MAX_RESULTS} devices in one claim", claim=index)
-    rules = [(i, rule) for i, claim in enumerate(claims) for rule in claim.constraints]
-    steps = iter(range(STEP_BUDGET))
+class Found(Struct, frozen=True):
+    options: tuple[Option, ...]  # all of one rank; the first is the best by the task's order
+    alignment: Alignment
+    rank: tuple[int, ...]  # among nodes; lower is better
+    settled: bool  # False: with more steps it might be bettered
 
-    def settle(depth: int, masks: list[int]) -> tuple[Pick, ...] | None:
-        if next(steps, None) is None:
-            raise _OutOfSteps
-        picks = _match(wants, masks)
-        if picks is None or depth == len(rules):
-            return picks
-        index, rule = rules[depth]
-        for same in _by_value(hardware, rule.attribute):
-            narrowed = [
-                mask & same if want.claim == index and want.ask.name in rule.asks else mask
-                for want, mask in zip(wants, masks, strict=True)
-            ]
-            if (picks := settle(depth + 1, narrowed)) is not None:
-                return picks
+
+class Result(NamedTuple):
+    outcome: Found | Miss
+    steps: int
+
+
+class _Request(NamedTuple):
+    claim: int
+    choices: list[tuple[int, int]]  # each alternative that could do: its rank, and its want
+    broken: Miss | None  # what is met if none of them does
+
+
+class _Ended(Exception):
+    def __init__(self, miss: Miss) -> None:
+        self.miss = miss
+
+
+@lru_cache(maxsize=32768)
+def search(task: Task, hardware: Hardware, usage: Usage, steps: int) -> Result:
+    budget = Budget(steps)
+    outcome: Found | Miss
+    try:
+        outcome = _Search(task, hardware, usage, budget).run()
+    except OutOfSteps:
+        outcome = UNDECIDED
+    except _Ended as end:
+        outcome = end.miss
+    return Result(outcome, budget.spent)
+
+
+def option_of(problem: Problem, picks: Picks) -> Option:
+    hardware, (busy, shared, before) = problem.hardware, problem.usage
+    left, chosen = list(before), []
+    for index, device in sorted((want, device) for want, mask in picks for device in bits(mask)):
+        want = problem.wants[index]
+        chosen.append(Pick(want.claim, want.ask, device, want.charges.get(device)))
+        if want.ask.admin:
+            continue
+        for stock, cost in problem.costs(index, device, shared):
+            left[stock] = tuple(have - take for have, take in zip(left[stock], cost, strict=True))
+        if hardware.own[device] is None:
+            busy |= 1 << device
+        else:
+            shared |= 1 << device
+    return Option(tuple(chosen), hardware.own_part(Usage(busy, shared, tuple(left))))
+
+
+def rules_of(claims: Sequence[ClaimDemand], hardware: Hardware) -> list[Rule]:
+    constraints = (constraint for claim in claims for constraint in claim.constraints)
+    return [Rule(each.attribute, hardware.values[each.attribute]) for each in constraints]
+
+
+def want_of(claims: Sequence[ClaimDemand], claim: int, ask: Ask, found: Eligible) -> Want:
+    before = sum(len(each.constraints) for each in claims[:claim])
+    rules = [(i, c) for i, c in enumerate(claims[claim].constraints, before) if ask.name in c.asks]
+    matches = tuple(index for index, rule in rules if not rule.distinct)
+    distincts = tuple(index for index, rule in rules if rule.distinct)
+    return Want(claim, ask, found.count, found.free, found.charges, matches, distincts)
+
+
+class _Search:
+    def __init__(self, task: Task, hardware: Hardware, usage: Usage, budget: Budget) -> None:
+        self._task, self._hardware, self._usage, self._budget = task, hardware, usage, budget
+        self._wants: list[Want] = []
+        self._wanted: list[int] = []  # each want's devices, free or not
+        self._requests = [
+            self._request(index, alternatives)
+            for index, claim in enumerate(task.claims)
+            for alternatives in claim.requests
+            if alternatives
+        ]
+        rules = rules_of(task.claims, hardware)
+        self._problem = Problem(hardware, usage, self._wants, rules, task.order, budget)
+        self._required = REQUIREMENTS.get(task.align)
+        self._aligner = Aligner(Solver(self._problem), self._required, task.anchors)
+        self._patience: int | None = None  # the most steps for one set of alternatives
+        self._settled = True
+
+    def run(self) -> Found | Miss:
+        budget, aligner = self._budget, self._aligner
+        found = self._alternatives_within_budget()
+        if found is None:
+            return self._why_not() if self._settled else UNDECIDED
+        chosen, picks = found
+        aligner.offer(picks)
+        masks = self._masks([want for _, want in chosen])
+        budget.limit = min(budget.limit, budget.spent + _TIGHTENING_STEPS)
+        try:
+            if self._task.align != "none":
+                aligner.tighten(masks)
+        except OutOfSteps:
+            self._settled = False
+        budget.limit = 1 << 62  # what is left to do is no search
+        options = aligner.best + self._other_devices(masks, picks)
+        late = [
+            (union(mask for _, mask in each) & self._hardware.late).bit_count() for each in options
+        ]
+        least = min(late)
+        options = [each for each, count in zip(options, late, strict=True) if count == least]
+        tightness = Alignment() if self._task.align == "none" else aligner.alignment
+        return Found(
+            tuple(
+                dict.fromkeys(option_of(self._problem, each) for each in options[:_MOST_OPTIONS])
+            ),
+            aligner.alignment,
+            (*(rank for rank, _ in chosen), *tightness, least),
+            self._settled,
+        )
+
+    def _request(self, claim: int, alternatives: Sequence[Ask]) -> _Request:
+        """Raises `_Ended` if no alternative could do even alone."""
+        hardware, usage = self._hardware, self._usage
+        choices: list[tuple[int, int]] = []
+        shortfalls = []
+        for rank, ask in enumerate(alternatives):
+            if ask.count is None and hardware.faulty:
+                cause = f"request {ask.name} is for all devices, and a pool cannot be used"
+                raise _Ended(Miss(Category.POOL, cause, claim=claim))
+            found = eligible(ask, hardware, usage, self._budget)
+            if found.error:
+                cause = f"request {ask.name}: a selector fails: {found.error}"
+                broken = Miss(Category.SELECTOR, cause, claim=claim)
+                if not choices:
+                    raise _Ended(broken)
+                return _Request(claim, choices, broken)
+            if found.count > MAX_RESULTS:
+                cause = f"request {ask.name}: a claim can hold at most {MAX_RESULTS} devices"
+                shortfalls.append(
+                    Miss(Category.NO_DEVICES, cause, f"needs {found.count}", 0, claim)
+                )
+            elif found.free.bit_count() < found.count:
+                shortfalls.append(misses.short(claim, ask, found, hardware, usage))
+            else:
+                choices.append((rank, len(self._wants)))
+                self._wants.append(want_of(self._task.claims, claim, ask, found))
+                self._wanted.append(found.tolerated)
+        if not choices:
+            raise _Ended(misses.no_alternative(alternatives[0].name.partition("/")[0], shortfalls))
+        return _Request(claim, choices, None)
+
+    def _masks(self, wants: Sequence[int]) -> dict[int, int]:
+        return {index: self._wants[index].mask for index in sorted(wants)}
+
+    def _alternatives_within_budget(self) -> tuple[list[tuple[int, int]], Picks] | None:
+        """Rather a later alternative than no answer, if an earlier one is too hard to decide."""
+        budget, limit = self._budget, self._budget.limit
+        if all(len(request.choices) == 1 for request in self._requests):
+            return self._alternatives()
+        budget.limit = limit * 3 // 4
+        try:
+            return self._alternatives()
+        except OutOfSteps:
+            self._patience, self._settled = limit // 32, False
+        finally:
+            budget.limit = limit
+        return self._alternatives()
+
+    def _satisfy(self, wants: Sequence[int]) -> Picks | None:
+        budget, limit = self._budget, self._budget.limit
+        if self._patience is None:
+            return self._aligner.satisfy(self._masks(wants))
+        budget.limit = min(limit, budget.spent + self._patience)
+        try:
+            return self._aligner.satisfy(self._masks(wants))
+        except OutOfSteps:
+            if budget.spent > limit:
+                raise
+            return None
+        finally:
+            budget.limit = limit
+
+    def _alternatives(self) -> tuple[list[tuple[int, int]], Picks] | None:
+        """The first choice for each request, in their order, with which all of them can be met."""
+        requests = self._requests
+        firsts = [request.choices[0] for request in requests]
+        best = [want for _, want in firsts]
+        if self._overfull(best) is None and (picks := self._satisfy(best)) is not None:
+            return firsts, picks
+        fixed = [r.choices[0][1] for r in requests if len(r.choices) == 1 and not r.broken]
+        open_ones = [
+            request._replace(
+                choices=[c for c in request.choices if self._satisfy([*fixed, c[1]]) is not None]
+            )
+            for request in requests
+            if len(request.choices) > 1 or request.broken
+        ]
+        if not open_ones or not all(request.choices or request.broken for request in open_ones):
+            return None
+
+        failed: set[Hashable] = set()
+        path: list[tuple[int, int]] = []
+        stack: list[Iterator[tuple[int, int]]] = [iter(open_ones[0].choices)]
+        while stack:
+            if (choice := next(stack[-1], None)) is None:
+                stack.pop()
+                if broken := open_ones[len(stack)].broken:
+                    raise _Ended(broken)
+                del path[-1:]
+                continue
+            taken = [*fixed, *(want for _, want in path), choice[1]]
+            later = open_ones[len(stack) :]
+            outline = self._outline(taken[len(fixed) :], later)
+            if outline in failed:
+                continue
+            failed.add(outline)  # met again only if this try has failed
+            if not self._could_follow(taken, later) or (picks := self._satisfy(taken)) is None:
+                continue
+            path.append(choice)
+            if not later:
+                kept = set(taken)
+                return [next(c for c in r.choices if c[1] in kept) for r in requests], picks
+            stack.append(iter(later[0].choices))
         return None
 
-    if _match(wants, candidates) is None:
-        return Miss("too few devices for all requests together")
-    try:
-        picks = settle(0, candidates)
-    except _OutOfSteps:
-        return Miss("undecided: the search ran out of steps")
-    attributes = ", ".join(sorted({rule.attribute for _, rule in rules}))
-    return Miss(f"no free devices that agree on {attributes}") if picks is None else picks
+    def _outline(self, taken: Sequence[int], later: Sequence[_Request]) -> Hashable:
+        """Equal for choices that differ only in which request made which."""
+        wants, kinds = self._wants, self._problem.kinds
+        self._budget.spend(2 + len(taken))
+        needs = (
+            (kinds[i], w.count, w.mask, w.matches, w.distincts) for i in taken for w in [wants[i]]
+        )
+        unfinished = later[0].claim if later else wants[taken[-1]].claim
+        return sum(wants[i].count for i in taken if wants[i].claim == unfinished), *sorted(needs)
 
+    def _could_follow(self, taken: Sequence[int], later: Sequence[_Request]) -> bool:
+        """A bound: each later request needs its fewest devices, from any of its choices."""
+        wants, shareable = self._wants, self._hardware.shareable
+        self._budget.spend(len(taken) + sum(len(request.choices) for request in later) // 2)
+        rows = [[index] for index in taken]
+        rows += ([index for _, index in r.choices] for r in later if not r.broken)
+        fewest = [min(row, key=lambda index: wants[index].count) for row in rows]
+        if self._overfull(fewest) is not None:
+            return False
+        needs: dict[int, int] = {}
+        for row, index in zip(rows, fewest, strict=True):
+            mask = union(wants[each].mask for each in row)
+            if not (mask & shareable or wants[index].ask.admin):
+                needs[mask] = needs.get(mask, 0) + wants[index].count
+        return match([*needs.values()], [*needs], self._budget) is not None
 
-@lru_cache(maxsize=65536)
-def _eligible(ask: Ask, device: Traits) -> bool:
-    from moorage_solver import cel
+    def _overfull(self, chosen: Sequence[int]) -> int | None:
+        """The claim that would have too many devices."""
+        totals = [0] * len(self._task.claims)
+        for index in chosen:
+            totals[self._wants[index].claim] += self._wants[index].count
+        return next((claim for claim, total in enumerate(totals) if total > MAX_RESULTS), None)
 
-    try:
-        return all(cel.selector(expression).matches(device) for expression in ask.selectors)
-    except cel.SelectorError as error:
-        raise Unmeetable(f"request {ask.name}: a selector fails: {error}") from None
+    def _other_devices(self, masks: dict[int, int], picks: Picks) -> list[Picks]:
+        """For a pod that takes one device: one of each sort that it could take instead."""
+        if len(picks) != 1 or picks[0][1].bit_count() != 1 or self._aligner.alignment.level:
+            return []
+        hardware, problem, (index, _) = self._hardware, self._problem, picks[0]
+        mask = masks[index] & (~hardware.local if self._task.anchors else -1)
+        for rule in (*self._wants[index].matches, *self._wants[index].distincts):
+            mask &= union(problem.rules[rule].values)
+        sorts: dict[Hashable, int] = {}
+        for rank, tier in enumerate(problem.tiers):
+            for device in bits(tier & mask):
+                costs = (cost for _, cost in problem.costs(index, device, self._usage.shared))
+                probes = (each >> device & 1 for each in hardware.probes.values())
+                sorts.setdefault((rank, hardware.local >> device & 1, *costs, *probes), device)
+        return [[(index, 1 << device)] for device in sorts.values()]
 
-
-def _by_value(hardware: Hardware, attribute: str) -> list[int]:
-    masks: dict[Value, int] = {}
-    for index, device in enumerate(hardware.devices):
-        if value := device.attribute(attribute):
-            masks[value] = masks.get(value, 0) | 1 << index
-    return list(masks.values())
-
-
-def _match(wants: list[_Want], masks: list[int]) -> tuple[Pick, ...] | None:
-    owner: dict[int, int] = {}
-
-    def extend(want: int, tried: set[int]) -> bool:
-        for device in sorted(_bits(masks[want]), key=owner.__contains__):
-            if device not in tried and owner.get(device) != want:
-                tried.add(device)
-                if device not in owner or extend(owner[device], tried):
-                    owner[device] = want
-                    return True
-        return False
-
-    if not all(extend(i, set()) for i, want in enumerate(wants) for _ in range(want.count_)):
-        return None
-    ordered = sorted((want, device) for device, want in owner.items())
-    return tuple(Pick(wants[i].claim, wants[i].ask.name, device) for i, device in ordered)
-
-
-def _bits(mask: int) -> Iterator[int]:
-    while mask:
-        lowest = mask & -mask
-        yield lowest.bit_length() - 1
-        mask ^= lowest
+    def _why_not(self) -> Miss:
+        wants = self._wants
+        modest = [
+            min((w for _, w in r.choices), key=lambda w: wants[w].count) for r in self._requests
+        ]
+        if (claim := self._overfull(modest)) is not None:
+            need = sum(wants[index].count for index in modest if wants[index].claim == claim)
+            cause = f"a claim can hold at most {MAX_RESULTS} devices"
+            return Miss(Category.NO_DEVICES, cause, f"needs {need}", 0, claim)
+        self._budget.limit = self._budget.spent + _EXPLAINING_STEPS
+        return misses.conflict(self._problem, modest, self._wanted, self._required)

@@ -31,3 +31,10 @@ def sort_key(text: str) -> bytes:
 def component(key: bytes, index: int) -> int:
     """The major (0), minor (1) or patch (2) number of a sort key."""
     return int(key[index * _WIDTH : (index + 1) * _WIDTH])
+
+
+def normalized(text: str) -> str:
+    """Without a leading `v` or leading zeros, and with a minor and a patch number."""
+    parts = text.removeprefix("v").split(".", 2)
+    parts = [re.sub(r"^0+(?=[0-9])", "", part) for part in parts]
+    return ".".join(parts + ["0"] * (3 - len(parts)))

@@ -1,11 +1,13 @@
 """How many devices of each class are free and used, node by node."""
 
 from collections import Counter
+from operator import le
 
 from msgspec import Struct
 
-from moorage_solver import cel
 from moorage_solver.fleet import Fleet
+from moorage_solver.masks import bits
+from moorage_solver.shelf import Shelf
 
 
 class ClassUsage(Struct, frozen=True):
@@ -13,20 +15,23 @@ class ClassUsage(Struct, frozen=True):
     node: str  # empty for network-attached devices
     total: int
     used: int  # held by a claim, whole or in part
-    free: int  # held by none, and open to a claim that has no tolerations
+    free: int  # held by none, untainted, and with the counters that it needs
 
 
 def usage(fleet: Fleet) -> list[ClassUsage]:
     """A row for each class and node that has devices of it, sorted by both."""
     total: Counter[tuple[str, str]] = Counter()
-    used: Counter[tuple[str, str]] = Counter()
-    for device in fleet._published.values():
-        for name, device_class in fleet.classes.items():
-            selectors = (each.cel.expression for each in device_class.spec.selectors if each.cel)
-            try:
-                if all(cel.selector(each).matches(device.traits(None)) for each in selectors):
-                    total[name, device.node_name or ""] += 1
-                    used[name, device.node_name or ""] += device.id in fleet.holders
-            except cel.SelectorError:
-                continue
-    return [ClassUsage(*row, n, used[row], n - used[row]) for row, n in sorted(total.items())]
+    used, free = total.copy(), total.copy()
+    for pool in fleet.pools.values():
+        shelf = Shelf(pool.bundles())
+        busy, shared, left = shelf.usage(fleet.holdings)
+        for name, selectors in fleet.classes.selectors.items():
+            for index in bits(shelf.passing(selectors)):
+                row = name, shelf.devices[index].node_name or ""
+                total[row] += 1
+                if (busy | shared) >> index & 1:
+                    used[row] += 1
+                elif not shelf.form.taints[index]:
+                    draws = shelf.form.draws[index]
+                    free[row] += all(all(map(le, draw, left[stock])) for stock, draw in draws)
+    return [ClassUsage(*row, count, used[row], free[row]) for row, count in sorted(total.items())]

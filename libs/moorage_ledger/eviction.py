@@ -1,0 +1,76 @@
+"""Pods leave devices that have a NoExecute taint, once their tolerations run out."""
+
+from collections.abc import Iterator
+
+from moorage_ledger import deletion
+from moorage_ledger.draft import Draft, Wait, set_condition
+from moorage_ledger.state import State
+from moorage_schemas._core import Pod, Taint, Toleration
+from moorage_schemas._events import Noticed
+from moorage_schemas._meta import Key, Object, milliseconds
+from moorage_schemas._resource import DeviceResult, ResourceClaim
+from moorage_solver.devices import DeviceId
+from moorage_solver.node_rules import tolerates
+
+
+def tend(draft: Draft, key: Key, pod: Pod) -> None:
+    """Evict a placed pod if its time has come, or else set a timer for it."""
+    state = draft.state
+    if state.settings.mode != "standalone":  # a cluster's own controller does this
+        return
+    ends = [
+        (end, str(device), taint.key)
+        for claim_key in state.reservations.get(pod.metadata.uid, ())
+        if claim_key in state.fleet.claims
+        for device, taint, tolerations in _tainted(state, state.fleet.claims[claim_key])
+        if (end := _tolerated_until(taint, tolerations)) is not None
+    ]
+    if not ends:
+        return
+    end, device_name, taint_key = min(ends)
+    if end > draft.time:
+        draft.wait = Wait(until=end)
+        return
+    why = f"Evicted: device {device_name} has the NoExecute taint {taint_key}."
+    reason = "DeletionByDeviceTaintManager"
+    document = draft.document(key)
+    set_condition(document, draft.now, "DisruptionTarget", "True", reason=reason, message=why)
+    draft.put(Noticed, key, document, reason="DeviceTaintManagerEviction", explanation=why)
+    if entry := draft.get(key):
+        deletion.delete(draft, entry)
+
+
+def threatened(state: State, key: Key, changed: Object) -> Iterator[Key]:
+    """The pods on tainted devices that this object, as it now is, has a say in."""
+    fleet = state.fleet
+    for claim_key in [key] if key in fleet.claims else fleet.claims_near(changed):
+        claim = fleet.claims[claim_key]
+        if any(_tainted(state, claim)):
+            uids = (consumer.uid for consumer in claim.status.reserved_for)
+            yield from (state.by_uid[uid] for uid in uids if uid in state.by_uid)
+
+
+def _tainted(
+    state: State, claim: ResourceClaim
+) -> Iterator[tuple[DeviceId, Taint, tuple[Toleration, ...]]]:
+    for result in claim.status.allocation.devices.results if claim.status.allocation else ():
+        device = DeviceId(result.driver, result.pool, result.device)
+        for taint in state.fleet.taints_of(device):
+            if taint.effect == "NoExecute":
+                yield device, taint, result.tolerations or _asked_for(claim, result)
+
+
+def _asked_for(claim: ResourceClaim, result: DeviceResult) -> tuple[Toleration, ...]:
+    """Kubernetes 1.34 leaves a request's tolerations out of its results."""
+    asks = (request.alternatives.get(result.request) for request in claim.spec.devices.requests)
+    return next((ask.tolerations for ask in asks if ask), ())
+
+
+def _tolerated_until(taint: Taint, tolerations: tuple[Toleration, ...]) -> int | None:
+    """None: for ever. The time counts from when the taint was added."""
+    limits = [each.toleration_seconds for each in tolerations if tolerates(each, taint)]
+    if None in limits:
+        return None
+    if not limits or not taint.time_added:
+        return 0
+    return milliseconds(taint.time_added) + 1000 * max(0, min(each or 0 for each in limits))

@@ -1,0 +1,132 @@
+"""A node's devices as one kind of demand sees them, with no names."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
+
+from msgspec import Struct
+
+from moorage_solver.devices import Traits
+from moorage_solver.locality import Locality, Topology, locate, topology_of
+from moorage_solver.masks import by_key, mask_of
+from moorage_solver.selection import Selectors
+from moorage_solver.shelf import Shelf, Usage, Vector
+
+if TYPE_CHECKING:
+    from moorage_topology.layout import Layout
+
+WHOLE = 1000  # the measure of one idle device or stock
+
+
+class Reads(Struct, frozen=True, cache_hash=True):
+    attributes: frozenset[str] | None = frozenset()  # by selectors, less domains; None: all
+    constrained: tuple[str, ...] = ()  # attributes of which only equality matters
+    labels: tuple[str, ...] = ()
+    probes: tuple[Selectors, ...] = ()  # of other pods, of which only the verdict matters
+
+
+class Hardware:
+    """The node's own devices come first, then network-attached ones. Identity is equality."""
+
+    def __init__(
+        self,
+        own: Shelf,
+        reach: Shelf,
+        traits: tuple[Traits, ...],
+        values: dict[str, tuple[int, ...]],
+        probes: dict[Selectors, int],
+        topology: Topology,
+    ) -> None:
+        near, far = own.form, reach.form
+        self.traits = traits
+        self.values = values  # for each attribute, the devices that have each of its values
+        self.probes = probes  # of the node's own devices only
+        self.topology = topology
+        self.own_devices, self.own_stocks = len(near.own), len(near.stocks)
+        self.local = (1 << self.own_devices) - 1
+        self.stocks = near.stocks + far.stocks
+        shift = self.own_stocks
+        self.own = near.own + tuple(None if each is None else each + shift for each in far.own)
+        self.draws = near.draws + tuple(tuple((s + shift, v) for s, v in d) for d in far.draws)
+        self.taints = near.taints + far.taints
+        self.late = near.late | far.late << self.own_devices
+        self.faulty = near.faulty or far.faulty
+        self.shareable = mask_of(each is not None for each in self.own)
+        self.drawing = mask_of(self.draws)
+        self.tainted = mask_of(self.taints)
+
+    @cached_property
+    def kinds(self) -> dict[Traits, int]:
+        return by_key((each,) for each in self.traits)
+
+    @cached_property
+    def drawers(self) -> dict[int, int]:
+        """The devices that draw on each counter set."""
+        return by_key((stock for stock, _ in draws) for draws in self.draws)
+
+    def joined(self, own: Usage, afar: Usage) -> Usage:
+        if not (afar.busy or afar.left):
+            return own
+        shift = self.own_devices
+        busy, shared = own.busy | afar.busy << shift, own.shared | afar.shared << shift
+        return Usage(busy, shared, own.left + afar.left)
+
+    def own_part(self, usage: Usage) -> Usage:
+        if self.own_devices == len(self.traits):
+            return usage
+        local = self.local
+        return Usage(usage.busy & local, usage.shared & local, usage.left[: self.own_stocks])
+
+    def measure(self, stock: int, amounts: Vector) -> int:
+        """Amounts as thousandths of the whole stock."""
+        totals = self.stocks[stock].totals
+        parts = [
+            WHOLE * max(0, a) // total for a, total in zip(amounts, totals, strict=True) if total
+        ]
+        return sum(parts) // len(parts) if parts else WHOLE
+
+    def spare(self, devices: int, usage: Usage) -> int:
+        """What is left of these devices, in thousandths of a device or of a counter set."""
+        devices &= ~usage.busy
+        room = WHOLE * (devices & ~self.drawing & ~usage.shared).bit_count()
+        part = devices & usage.shared
+        while part:
+            stock = self.own[(part & -part).bit_length() - 1] or 0
+            room += self.measure(stock, usage.left[stock])
+            part &= part - 1
+        if devices & self.drawing:
+            sets = (stock for stock, users in self.drawers.items() if users & devices)
+            room += sum(self.measure(stock, usage.left[stock]) for stock in sets)
+        return room
+
+
+_interned: WeakValueDictionary[tuple[Any, ...], Hardware] = WeakValueDictionary()
+
+
+def localities(own: Shelf, aliases: tuple[str, ...], layout: "Layout | None") -> list[Locality]:
+    return own.keep(("places", aliases, layout), lambda: locate(own.devices, aliases, layout))
+
+
+def hardware_of(
+    own: Shelf, reach: Shelf, reads: Reads, aliases: tuple[str, ...], layout: "Layout | None"
+) -> Hardware:
+    traits = own.traits(reads.attributes)
+    values = {attribute: _values(own, reach, attribute) for attribute in reads.constrained}
+    probes = {selectors: own.passing(selectors) for selectors in reads.probes}
+    topology = own.keep(
+        ("topology", aliases, layout), lambda: topology_of(localities(own, aliases, layout), layout)
+    )
+    afar = (reach, reads.attributes) if reach.pools else None
+    key = (own.form, traits, afar, topology, *values.items(), *probes.items())
+    if (hardware := _interned.get(key)) is None:
+        traits += reach.traits(reads.attributes)
+        hardware = _interned[key] = Hardware(own, reach, traits, values, probes, topology)
+    return hardware
+
+
+def _values(own: Shelf, reach: Shelf, attribute: str) -> tuple[int, ...]:
+    """Without the values themselves: every node's UUIDs differ, but they group devices alike."""
+    masks = dict(own.values(attribute))
+    for value, mask in reach.values(attribute).items():
+        masks[value] = masks.get(value, 0) | mask << len(own.devices)
+    return tuple(dict.fromkeys(masks.values()))

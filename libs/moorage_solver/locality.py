@@ -1,0 +1,160 @@
+"""Where a node's devices sit: on which PCIe root, NUMA node and package.
+
+Drivers name these differently, and few give all three. So each device's own word is read through
+aliases, filled in from the node's PCI tree where that is known, and then from its neighbours: a GPU
+with only a root is on the NUMA node that a NIC on that root reports.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import Struct
+
+from moorage_solver.devices import Published, members
+from moorage_solver.masks import by_key, union
+from moorage_topology.pci import pci_address
+
+if TYPE_CHECKING:
+    from moorage_topology.layout import Layout
+
+# An alias with no domain stands for that name in every domain.
+_ALIASES = {
+    "pcie-root": ("pcieRoot",),
+    "numa": ("numaNode", "numaNodeID", "numaID", "numa", "numa_node"),
+    "package": ("socketID", "socket", "packageID", "cpuSocket"),
+    "pci-address": ("pciBusID", "pcieBusID", "pciAddress", "pciAddr"),
+}
+_ATTRIBUTE = re.compile(r"(?:[a-z0-9](?:[a-z0-9.-]*[a-z0-9])?/)?[A-Za-z_][A-Za-z0-9_]*")
+_NUMBERED = re.compile(r"(?:node|numa|socket|package)?[-_]?([0-9]{1,9})", re.IGNORECASE)
+_DISTANCE = 20  # what firmware says of two NUMA nodes when it has no table
+
+Place = int | str
+Places = tuple[Place, ...]  # a device may be as near to several as to one
+
+
+class Locality(NamedTuple):
+    roots: Places = ()
+    numa: Places = ()
+    packages: Places = ()
+
+
+class Topology(Struct, frozen=True, cache_hash=True):
+    """The devices in each place. It names none, so that nodes built alike have equal ones."""
+
+    roots: tuple[int, ...] = ()
+    zones: tuple[int, ...] = ()  # NUMA nodes, then each root whose NUMA node is unknown
+    packages: tuple[int, ...] = ()
+    distances: tuple[tuple[int, ...], ...] = ()  # between zones; empty if all are equal
+
+    def distance(self, zones: Sequence[int]) -> int:
+        """Summed over all ordered pairs."""
+        if not self.distances:
+            return _DISTANCE * len(zones) * (len(zones) - 1)
+        return sum(self.distances[one][other] for one in zones for other in zones if one != other)
+
+
+def check_aliases(aliases: Iterable[str]) -> None:
+    """Each is `LEVEL=ATTRIBUTE`. Raises `ValueError`."""
+    for alias in aliases:
+        level, _, attribute = alias.partition("=")
+        if level not in _ALIASES or not _ATTRIBUTE.fullmatch(attribute):
+            raise ValueError(
+                f"{alias!r} is not an alias such as numa=example.com/memoryZone: "
+                f"before the = comes one of {', '.join(_ALIASES)}, and after it an attribute"
+            )
+
+
+@lru_cache(maxsize=16)
+def _levels(aliases: tuple[str, ...]) -> dict[str, str]:
+    known = {name: level for level, names in _ALIASES.items() for name in names}
+    return known | {alias.partition("=")[2]: alias.partition("=")[0] for alias in aliases}
+
+
+def locate(
+    devices: Sequence[Published], aliases: tuple[str, ...], layout: "Layout | None"
+) -> list[Locality]:
+    said = [_own_word(device, _levels(aliases), layout) for device in devices]
+    buses = [bus for _, bus in said]
+    known = [locality for locality, _ in said]
+    if any(buses):
+        known = _by_bus(known, buses)
+    numa_of = _agreed((root, each.numa) for each in known for root in each.roots)
+    known = [e if e.numa else e._replace(numa=_through(numa_of, e.roots)) for e in known]
+    package_of = _agreed((numa, each.packages) for each in known for numa in each.numa[:1])
+    for node in layout.numa if layout else ():
+        if node.package is not None:
+            package_of[node.id] = (node.package,)
+    return [e if e.packages else e._replace(packages=_through(package_of, e.numa)) for e in known]
+
+
+def topology_of(localities: Sequence[Locality], layout: "Layout | None") -> Topology:
+    roots = by_key(each.roots for each in localities).values()
+    numa = by_key(each.numa for each in localities)
+    zoned = union(numa.values())
+    zones = (*numa.values(), *(root for root in roots if not root & zoned))
+    distances: tuple[tuple[int, ...], ...] = ()
+    if layout and any(node.distances for node in layout.numa):
+        ids = [each if isinstance(each, int) else -1 for each in numa]
+        ids += [-1] * (len(zones) - len(ids))
+        distances = tuple(tuple(layout.distance(a, b) or _DISTANCE for b in ids) for a in ids)
+    packages = by_key(each.packages for each in localities).values()
+    return Topology(tuple(roots), zones, tuple(packages), distances)
+
+
+def _own_word(
+    device: Published, levels: dict[str, str], layout: "Layout | None"
+) -> tuple[Locality, str]:
+    """What the device and the PCI tree say, and the device's PCI bus."""
+    said: dict[str, Places] = {}
+    for written in sorted(device.spec.attributes):
+        level = levels.get(device.qualified(written)) or levels.get(written.rpartition("/")[2])
+        if level and not said.get(level):
+            places = (_place(value) for _, value in members(device.spec.attributes[written]))
+            said[level] = tuple(place for place in places if place is not None)
+    roots, numa = said.get("pcie-root", ()), said.get("numa", ())
+    address = next((pci_address(str(each)) for each in said.get("pci-address", ())), None)
+    if layout:
+        if layout.numa:  # firmware may name a NUMA node that the machine does not have
+            numa = tuple(each for each in numa if isinstance(each, str) or layout.node(each))
+        found = layout.locate(address, str(roots[0]) if len(roots) == 1 else None)
+        roots = roots or ((found.root,) if found.root else ())
+        numa = numa or (() if found.numa is None else (found.numa,))
+    bus = f"pci{address.rpartition(':')[0]}" if address else ""
+    return Locality(roots, numa, said.get("package", ())), bus
+
+
+def _place(value: object) -> Place | None:
+    """None for the ways to say "unknown"."""
+    if isinstance(value, str):
+        numbered = _NUMBERED.fullmatch(value) if value != "-1" else None
+        return int(numbered[1]) if numbered else value if value not in ("", "-1") else None
+    return value if type(value) is int and value >= 0 else None
+
+
+def _by_bus(known: list[Locality], buses: list[str]) -> list[Locality]:
+    """Devices on one bus are on one root, which is named after its first bus."""
+    roots = {root for each in known for root in each.roots}
+    root_of = _agreed((bus, each.roots) for bus, each in zip(buses, known, strict=True) if bus)
+    for bus, devices in Counter(filter(None, buses)).items():
+        if bus in roots or devices > 1:
+            root_of.setdefault(bus, (bus,))
+    return [
+        each if each.roots else each._replace(roots=root_of.get(bus, ()))
+        for bus, each in zip(buses, known, strict=True)
+    ]
+
+
+def _agreed(claims: Iterable[tuple[Place, Places]]) -> dict[Place, Places]:
+    """What lies above each place. Nothing, where devices disagree."""
+    above: dict[Place, Places] = {}
+    for place, outer in claims:
+        if outer:
+            above[place] = tuple(each for each in above.get(place, outer) if each in outer)
+    return above
+
+
+def _through(above: dict[Place, Places], places: Places) -> Places:
+    return tuple(dict.fromkeys(outer for place in places for outer in above.get(place, ())))

@@ -1,0 +1,96 @@
+"""How to choose among nodes, and among devices, that would serve a pod equally well."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Protocol
+
+from moorage_solver.hardware import WHOLE
+from moorage_solver.lens import NodeState
+from moorage_solver.problem import Order
+from moorage_solver.requests import Amounts
+from moorage_solver.room import Room
+from moorage_solver.search import Option
+from moorage_solver.selection import Selectors
+from moorage_solver.summary import Weights
+
+Score = tuple[int, ...]  # lower is better
+
+
+class Policy(Protocol):
+    order: Order  # in which a search offers devices
+    reason: str  # completes "Of the nodes that would do as well, it …"
+    # What it reads of a node besides what the pod does.
+    probes: tuple[Selectors, ...]
+    constrained: Collection[str]
+
+    def choose(
+        self, state: NodeState, free: Amounts, options: Sequence[Option]
+    ) -> tuple[Score, Option]:
+        """`free` is what the node would have left of its ordinary resources."""
+
+
+class _Blind:
+    """A policy that takes no interest in other pods."""
+
+    probes: tuple[Selectors, ...] = ()
+    constrained: Collection[str] = ()
+
+
+class FirstFit(_Blind):
+    order = Order.LISTED
+    reason = "comes first by name"
+
+    def choose(
+        self, state: NodeState, free: Amounts, options: Sequence[Option]
+    ) -> tuple[Score, Option]:
+        return (), options[0]
+
+
+class Spread(_Blind):
+    order = Order.EMPTIEST
+    reason = "is the least used"
+
+    def choose(
+        self, state: NodeState, free: Amounts, options: Sequence[Option]
+    ) -> tuple[Score, Option]:
+        hardware, option = state.hardware, options[0]
+        devices = 0
+        if option.picks and hardware.local:
+            idle = state.usage._replace(
+                busy=0, shared=0, left=tuple(s.totals for s in hardware.stocks)
+            )
+            spare = hardware.spare(hardware.local, option.after)
+            devices = WHOLE - WHOLE * spare // max(1, hardware.spare(hardware.local, idle))
+        pairs = zip(free, state.totals, strict=True)
+        used = {name: WHOLE - WHOLE * left // total for (name, left), (_, total) in pairs if total}
+        return (devices, used.get("cpu", 0) + used.get("memory", 0), used.get("pods", 0)), option
+
+
+class Pack:
+    order = Order.FULLEST
+    reason = "keeps the most room usable for the kinds of pod seen so far"
+
+    def __init__(self, weights: Weights) -> None:
+        self._room = Room(weights)
+        self.probes = self._room.probes
+        self.constrained: Collection[str] = self._room.constrained
+
+    def choose(
+        self, state: NodeState, free: Amounts, options: Sequence[Option]
+    ) -> tuple[Score, Option]:
+        hardware, worth = state.hardware, self._room.worth
+        best, kept = options[0], -1
+        for option in options:
+            if (value := worth(hardware, option.after, free)) > kept:
+                best, kept = option, value
+        loss = worth(hardware, state.usage, state.free) - kept
+        left = dict(free)
+        spare = hardware.spare(hardware.local, best.after)
+        return (loss, spare, left.get("cpu", 0), left.get("memory", 0), left.get("pods", 0)), best
+
+
+POLICIES: dict[str, Callable[[Weights], Policy]] = {
+    "pack": Pack,
+    "spread": lambda weights: Spread(),
+    "first-fit": lambda weights: FirstFit(),
+}
+LEARNING = ("pack",)  # those that must be made anew when the weights change

@@ -1,0 +1,251 @@
+"""What a search works on: wants with their candidates, and what taking a device does to them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from enum import Enum
+from functools import cached_property
+from operator import le, sub
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from moorage_solver.demand import Ask
+from moorage_solver.hardware import Hardware
+from moorage_solver.masks import bits, union
+from moorage_solver.shelf import Draw, Usage, Vector
+
+Picks = list[tuple[int, int]]  # a want, and devices for it
+
+
+class OutOfSteps(Exception):
+    pass
+
+
+class Budget:
+    """A step is about a microsecond of work, but is counted, never timed."""
+
+    __slots__ = ("limit", "spent")
+
+    def __init__(self, limit: int) -> None:
+        self.limit, self.spent = limit, 0
+
+    def spend(self, steps: int) -> None:
+        self.spent += steps
+        if self.spent > self.limit:
+            raise OutOfSteps
+
+
+class Order(Enum):
+    """Which of equally valid devices to try first."""
+
+    FULLEST = 1  # those whose surroundings have the least to spare
+    EMPTIEST = -1
+    LISTED = 0
+
+
+class Want(Struct, frozen=True, eq=False):
+    """An ask, on one node."""
+
+    claim: int
+    ask: Ask
+    count: int
+    mask: int  # the devices that it could have if it were alone
+    charges: Mapping[int, Vector]  # on each shareable one
+    matches: tuple[int, ...]  # indices of rules
+    distincts: tuple[int, ...]
+
+
+class Rule(NamedTuple):
+    """A constraint, on one node."""
+
+    attribute: str
+    values: tuple[int, ...]  # the devices with each value
+
+
+class State:
+    """What is still to be chosen. Wants that are met drop out."""
+
+    __slots__ = ("counts", "left", "masks", "open", "shared")
+
+    def __init__(
+        self,
+        counts: dict[int, int],
+        masks: dict[int, int],
+        left: Sequence[Vector],
+        shared: int,
+        open_rules: tuple[int, ...],
+    ) -> None:
+        self.counts = counts
+        self.masks = masks
+        self.left = list(left)
+        self.shared = shared
+        self.open = open_rules  # matchAttribute rules that have no value yet
+
+    def copy(self) -> "State":
+        return State(self.counts.copy(), self.masks.copy(), self.left, self.shared, self.open)
+
+
+class Problem:
+    def __init__(
+        self,
+        hardware: Hardware,
+        usage: Usage,
+        wants: Sequence[Want],
+        rules: Sequence[Rule],
+        order: Order,
+        budget: Budget,
+    ) -> None:
+        self.hardware = hardware
+        self.usage = usage
+        self.wants = wants
+        self.rules = rules
+        self.order = order
+        self.budget = budget
+        self.has_admin = any(want.ask.admin for want in wants)
+        self.stocked = hardware.shareable | hardware.drawing
+        self._too_dear: dict[Draw, int] = {}
+
+    def state(self, masks: Mapping[int, int]) -> State:
+        """Where a search for these wants starts."""
+        wants, usage = self.wants, self.usage
+        rules = sorted({rule for want in masks for rule in wants[want].matches})
+        counts = {want: wants[want].count for want in masks}
+        state = State(counts, dict(masks), usage.left, usage.shared, tuple(rules))
+        for want in masks:
+            for rule in wants[want].distincts:  # it refuses a device that lacks the attribute
+                state.masks[want] &= union(self.rules[rule].values)
+        return state
+
+    def part(self, state: State, wants: Sequence[int]) -> State:
+        rules = {rule for want in wants for rule in self.wants[want].matches}
+        return State(
+            {want: state.counts[want] for want in wants},
+            {want: state.masks[want] for want in wants},
+            state.left,
+            state.shared,
+            tuple(rule for rule in state.open if rule in rules),
+        )
+
+    @cached_property
+    def kinds(self) -> list[int]:
+        """Wants of one kind pay the same for any device, and stand in the same wants' way."""
+        seen: dict[object, int] = {}
+        self.budget.spend(sum(1 + len(want.charges) // 8 for want in self.wants))
+        keys = (
+            (w.ask.admin, self.has_admin and w.claim, tuple(w.charges.items())) for w in self.wants
+        )
+        return [seen.setdefault(key, len(seen)) for key in keys]
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        """Roughly how much of a stock each want takes with one device."""
+        sizes = []
+        for index, want in enumerate(self.wants):
+            costs = self.costs(index, next(bits(want.mask & self.stocked), -1), 0)
+            sizes.append(sum(self.hardware.measure(*cost) for cost in costs))
+        return sizes
+
+    @cached_property
+    def tiers(self) -> list[int]:
+        """All candidates, in sets of equal merit, the best first."""
+        hardware, usage = self.hardware, self.usage
+        candidates = union(want.mask for want in self.wants)
+        # Devices with binding conditions come last, as they keep the pod waiting.
+        cells = {(0,): candidates & ~hardware.late, (1,): candidates & hardware.late}
+        merits: dict[tuple[int, ...], int] = {key: cell for key, cell in cells.items() if cell}
+        shares = [1 << device for device in bits(candidates & usage.shared)]
+        zones, roots = hardware.topology.zones, hardware.topology.roots
+        for places in (shares, list(hardware.drawers.values()), zones, roots):
+            if self.order is Order.LISTED or not places:
+                continue
+            self.budget.spend(len(places) * (2 + len(merits) // 4))
+            spare = [(hardware.spare(each, usage), each) for each in places if each & candidates]
+            spare.append((1 << 62, -1))
+            finer: dict[tuple[int, ...], int] = {}
+            for merit, cell in merits.items():
+                for room, place in spare:
+                    if cell & place:
+                        key = (*merit, room * self.order.value)
+                        finer[key] = finer.get(key, 0) | cell & place
+                        cell &= ~place
+            merits = finer
+        return [cell for _, cell in sorted(merits.items())]
+
+    def in_order(self, places: Iterable[int], candidates: int) -> list[int]:
+        """Those that hold candidates, by their best one, with less to spare breaking ties."""
+        tiers = self.tiers
+
+        def merit(place: int) -> tuple[int, int]:
+            held = place & candidates
+            best = next(index for index, tier in enumerate(tiers) if tier & held)
+            return best, held.bit_count() * self.order.value
+
+        return sorted((place for place in places if place & candidates), key=merit)
+
+    def costs(self, want: int, device: int, shared: int) -> tuple[Draw, ...]:
+        """A shareable device draws its counters once; admin access draws none."""
+        if device < 0:
+            return ()
+        hardware, own = self.hardware, self.hardware.own[device]
+        free = self.wants[want].ask.admin or shared >> device & 1
+        draws = () if free else hardware.draws[device]
+        return draws if own is None else ((own, self.wants[want].charges[device]), *draws)
+
+    def excludes(self, one: int, other: int) -> bool:
+        """Whether two wants cannot have the same exclusive device.
+
+        Admin access may take what an earlier claim took, but not the other way round.
+        """
+        first, second = self.wants[one], self.wants[other]
+        later = first if first.claim > second.claim else second
+        return first.claim == second.claim or not later.ask.admin
+
+    def take(self, state: State, want: int, device: int) -> None:
+        hardware, wants, masks, bit = self.hardware, self.wants, state.masks, 1 << device
+        self.budget.spend(3 + len(masks) // 4)
+        state.counts[want] -= 1
+        masks[want] &= ~bit
+        if not state.counts[want]:
+            del state.counts[want], masks[want]
+        own = hardware.own[device]
+        if own is None:
+            for other in masks:
+                if not self.has_admin or self.excludes(want, other):
+                    masks[other] &= ~bit
+        costs = self.costs(want, device, state.shared)
+        if own is not None and not wants[want].ask.admin:
+            state.shared |= bit
+        for stock, cost in costs:
+            left = state.left[stock] = tuple(map(sub, state.left[stock], cost))
+            self.budget.spend(2 + len(masks) // 2)
+            if stock == own:
+                for other, mask in masks.items():
+                    if mask & bit and not all(map(le, wants[other].charges[device], left)):
+                        masks[other] = mask & ~bit
+            else:
+                gone = self._unaffordable(stock, left) & ~state.shared
+                for other in masks:
+                    if not wants[other].ask.admin:
+                        masks[other] &= ~gone
+        for rule in wants[want].distincts:
+            values = self.rules[rule].values
+            self.budget.spend(len(values) // 8 + len(masks) // 4)
+            alike = union(value for value in values if value & bit)
+            for other in masks:
+                if rule in wants[other].distincts:
+                    masks[other] &= ~alike
+
+    def _unaffordable(self, stock: int, left: Vector) -> int:
+        if (stock, left) not in self._too_dear:
+            self.budget.spend(2 * self.hardware.drawers[stock].bit_count())
+            self._too_dear[stock, left] = unaffordable(self.hardware, stock, left)
+        return self._too_dear[stock, left]
+
+
+def unaffordable(hardware: Hardware, stock: int, left: Vector) -> int:
+    """The devices that would overdraw a counter set."""
+    return union(
+        1 << device
+        for device in bits(hardware.drawers[stock])
+        for each, draw in hardware.draws[device]
+        if each == stock and not all(map(le, draw, left))
+    )

@@ -1,0 +1,162 @@
+"""What a node's free room is worth to the kinds of pod that the cell has seen.
+
+To a shape of which `k` more pods would fit, a node is worth nothing if `k` is 0, and otherwise its
+spare devices of that sort plus what those `k` pods would use. A shape with several devices counts
+again for the pods that would fit within a NUMA node, and within a PCIe root.
+
+`k` comes from counting, not from a search: it only ranks nodes, and need not be exact.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import compress
+from operator import le, mul, sub
+from typing import NamedTuple
+
+from moorage_schemas._quantity import nanos
+from moorage_solver import selection
+from moorage_solver.eligibility import capable
+from moorage_solver.hardware import WHOLE, Hardware
+from moorage_solver.masks import bits, union
+from moorage_solver.requests import Amounts, is_extended
+from moorage_solver.shelf import Usage
+from moorage_solver.summary import MILLI, Need, Shape, Weights
+
+_MANY = 1024  # pods, where nothing limits them
+_COSTLIEST = 10 * selection.CHEAP  # of another pod's selectors that are run for this
+
+
+class _Fit(NamedTuple):
+    """Of one shape's devices, on one node."""
+
+    pods: tuple[int, int, int]  # on the node, within its zones, within its roots
+    size: int  # of one pod, in thousandths of a device
+    spare: int
+
+
+class Room:
+    def __init__(self, weights: Weights) -> None:
+        weights = tuple(
+            (shape, weight)
+            for shape, weight in weights
+            if all(selection.needs(need.selectors).cost <= _COSTLIEST for need in shape.needs)
+        )
+        self.probes = tuple(sorted({need.selectors for s, _ in weights for need in s.needs}))
+        self.constrained = {shape.matching for shape, _ in weights if shape.matching}
+        # A row for each shape and each span that it is counted within.
+        self._rows = [
+            (shape, weight, span)
+            for shape, weight in weights
+            for span in range(3 if shape.size > 1 else 1)
+        ]
+        self._resources = sorted({name for shape, _ in weights for name, _ in shape.requests})
+        self._asked = {
+            name: [dict(shape.requests).get(name, 0) for shape, _, _ in self._rows]
+            for name in self._resources
+        }
+        self._by_devices = lru_cache(16384)(self._count_by_devices)
+        self._by_resource = lru_cache(16384)(self._count_by_resource)
+        self.worth = lru_cache(32768)(self._worth)
+
+    def _worth(self, hardware: Hardware, usage: Usage, free: Amounts) -> int:
+        pods, sizes, spares, most = self._by_devices(hardware, usage)
+        if not most:
+            return 0
+        left = dict(free)
+        for name in self._resources:
+            if name in left or is_extended(name):
+                limits, least = self._by_resource(name, left.get(name, 0))
+                if least < most:
+                    pods = [
+                        k if k < limit else limit for k, limit in zip(pods, limits, strict=True)
+                    ]
+        return sum(map(mul, pods, sizes)) + sum(compress(spares, pods))
+
+    def _count_by_resource(self, name: str, free: int) -> tuple[list[int], int]:
+        free = max(0, free // MILLI)
+        limits = [min(_MANY, free // asked) if asked else _MANY for asked in self._asked[name]]
+        return limits, min(limits)
+
+    def _count_by_devices(
+        self, hardware: Hardware, usage: Usage
+    ) -> tuple[list[int], list[int], list[int], int]:
+        fits: dict[tuple[tuple[Need, ...], str], _Fit] = {}
+        pods, sizes, spares = [], [], []
+        for shape, weight, span in self._rows:
+            key = shape.needs, shape.matching
+            fit = fits.get(key) or fits.setdefault(key, _fit(shape, hardware, usage))
+            pods.append(fit.pods[span])
+            sizes.append(weight * fit.size)
+            spares.append(0 if span else weight * fit.spare)
+        return pods, sizes, spares, max(pods, default=0)
+
+
+def _fit(shape: Shape, hardware: Hardware, usage: Usage) -> _Fit:
+    counted = []
+    size = spare = 0
+    for need in shape.needs:
+        devices = hardware.probes[need.selectors] & ~hardware.tainted
+        count = need.count or devices.bit_count()
+        takes, each = _takes(need, devices & ~usage.busy, hardware, usage)
+        if not count or len(takes) < count:
+            return _Fit((0, 0, 0), 0, 0)
+        counted.append((takes, count))
+        size += each * count
+        spare += _spare(hardware, devices, usage)
+
+    def pods_within(places: Sequence[int]) -> int:
+        total = 0
+        for place in places:
+            pods = _MANY
+            for takes, count in counted:
+                inside = [times for device, times in takes if place >> device & 1]
+                pods = min(pods, sum(inside) // count if len(inside) >= count else 0)
+            total += pods
+        return total
+
+    pods = pods_within(hardware.values[shape.matching] if shape.matching else (-1,))
+    if shape.size == 1:
+        return _Fit((pods, 0, 0), size, spare)
+    # Where places are unknown, a pod is as well off anywhere.
+    usable = union(1 << device for takes, _ in counted for device, _ in takes)
+    zoned, rooted = (
+        min(pods, pods_within(places)) if union(places) & usable else pods
+        for places in (hardware.topology.zones, hardware.topology.roots)
+    )
+    return _Fit((pods, zoned, min(zoned, rooted)), size, spare)
+
+
+@lru_cache(maxsize=256)
+def _spare(hardware: Hardware, devices: int, usage: Usage) -> int:
+    return hardware.spare(devices, usage)
+
+
+def _takes(
+    need: Need, devices: int, hardware: Hardware, usage: Usage
+) -> tuple[list[tuple[int, int]], int]:
+    """The devices that could serve the need, with how many times each, and the size of one take."""
+    able, charges = capable(_amounts(need.capacity), hardware)
+    left, size = list(usage.left), WHOLE
+    takes: list[tuple[int, int]] = []
+    for device in bits(devices & able):
+        times, cost = 1, None
+        if (own := hardware.own[device]) is not None:
+            cost = own, charges[device]
+            pairs = zip(left[own], charges[device], strict=True)
+            times = min([have // charge for have, charge in pairs if charge], default=_MANY)
+        if times > 0 and (draws := hardware.draws[device]) and not usage.shared >> device & 1:
+            if not all(all(map(le, draw, left[stock])) for stock, draw in draws):
+                continue
+            for stock, draw in draws:
+                left[stock] = tuple(map(sub, left[stock], draw))
+            cost = cost or draws[0]
+        if times > 0:
+            if cost and not takes:
+                size = hardware.measure(*cost)
+            takes.append((device, times))
+    return takes, size
+
+
+@lru_cache(maxsize=1024)
+def _amounts(capacity: tuple[tuple[str, str], ...]) -> Amounts:
+    return tuple((name, nanos(amount)) for name, amount in capacity)

@@ -1,0 +1,171 @@
+"""Devices in a fixed order, so that a set of them is a mask.
+
+A node has two shelves: its own devices, and the network-attached ones that it reaches, which many
+nodes share. A shelf never changes, so what is worked out from it is kept with it.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar, cast
+
+from moorage_schemas._core import Taint
+from moorage_schemas._meta import Key
+from moorage_schemas._quantity import nanos
+from moorage_solver import selection, taints
+from moorage_solver.devices import DeviceId, Traits, Value
+from moorage_solver.masks import by_key, mask_of
+from moorage_solver.pools import Bundle, Pool
+
+T = TypeVar("T")
+H = TypeVar("H", bound=Hashable)
+Vector = tuple[int, ...]  # an amount for each column of a stock
+Draw = tuple[int, Vector]  # the index of a stock, and what is taken of it
+
+_MAX_KEPT = 64
+
+
+class Stock(NamedTuple):
+    """Amounts that allocations use up: a shareable device's capacities, or a counter set."""
+
+    columns: tuple[str, ...]
+    totals: Vector
+
+
+class Usage(NamedTuple):
+    busy: int = 0  # devices that are held whole
+    shared: int = 0  # devices of which shares are held, so that their counters are drawn already
+    left: tuple[Vector, ...] = ()  # of each stock
+
+
+class Holding:
+    """Who holds one device."""
+
+    __slots__ = ("claims", "consumed", "whole")
+
+    def __init__(self) -> None:
+        self.claims: dict[Key, int] = {}  # with the number of results
+        self.whole = 0  # results that are not shares
+        self.consumed: dict[str, int] = {}
+
+
+class Form(NamedTuple):
+    """What every demand sees of a shelf."""
+
+    stocks: tuple[Stock, ...]
+    own: tuple[int | None, ...]  # the stock of each shareable device
+    draws: tuple[tuple[Draw, ...], ...]  # what each device takes of counter sets
+    taints: tuple[tuple[Taint, ...], ...]
+    late: int  # devices with binding conditions
+    faulty: bool  # it leaves out a pool that is incomplete or invalid
+
+
+class Shelf:
+    __slots__ = ("__weakref__", "_kept", "_last", "_sets", "devices", "form", "pools")
+
+    def __init__(self, bundles: Sequence[Bundle]) -> None:
+        self.pools = list(dict.fromkeys(bundle.pool for bundle in bundles))
+        usable = [(b.pool, device) for b in bundles if not b.pool.fault for device in b.devices]
+        self.devices = [device for _, device in usable]
+        self._sets: dict[Pool, dict[str, int]] = {}  # the stock of each counter set in use
+        self._kept: dict[Hashable, Any] = {}
+        self._last: tuple[int, Usage] | None = None
+        stocks: list[Stock] = []
+        own, draws = [], []
+        for pool, device in usable:
+            spec = device.spec
+            own.append(len(stocks) if spec.allow_multiple_allocations else None)
+            if spec.allow_multiple_allocations:
+                stocks.append(_stock({name: nanos(c.value) for name, c in spec.capacity.items()}))
+            taken = []
+            for use in spec.consumes_counters:
+                sets = self._sets.setdefault(pool, {})
+                if use.counter_set not in sets:
+                    sets[use.counter_set] = len(stocks)
+                    stocks.append(_stock(pool.counters[use.counter_set]))
+                index = sets[use.counter_set]
+                amounts = {name: max(0, nanos(c.value)) for name, c in use.counters.items()}
+                taken.append((index, tuple(amounts.get(n, 0) for n in stocks[index].columns)))
+            draws.append(tuple(taken))
+        self.form = _shared(
+            Form(
+                tuple(stocks),
+                tuple(own),
+                tuple(draws),
+                tuple(taints.blocking(device.taints) for device in self.devices),
+                mask_of(device.spec.binding_conditions for device in self.devices),
+                any(pool.fault for pool in self.pools),
+            )
+        )
+
+    def usage(self, holdings: Mapping[DeviceId, Holding]) -> Usage:
+        version = sum([pool.version for pool in self.pools])
+        if self._last is None or self._last[0] != version:
+            self._last = version, self._usage(holdings)
+        return self._last[1]
+
+    def _usage(self, holdings: Mapping[DeviceId, Holding]) -> Usage:
+        busy = shared = 0
+        stocks, own = self.form.stocks, self.form.own
+        left = [stock.totals for stock in stocks]
+        for index, device in enumerate(self.devices):
+            if (holding := holdings.get(device.id)) is None:
+                continue
+            if holding.whole or (stock := own[index]) is None:
+                busy |= 1 << index
+            else:
+                shared |= 1 << index
+                left[stock] = _less(stocks[stock].columns, left[stock], holding.consumed)
+        for pool, sets in self._sets.items():
+            for device in pool.devices:  # other nodes' devices may draw on the same counters
+                for use in device.spec.consumes_counters if device.id in holdings else ():
+                    if (stock := sets.get(use.counter_set)) is not None:
+                        drawn = {name: nanos(each.value) for name, each in use.counters.items()}
+                        left[stock] = _less(stocks[stock].columns, left[stock], drawn)
+        return Usage(busy, shared, tuple(left))
+
+    def traits(self, reads: frozenset[str] | None) -> tuple[Traits, ...]:
+        return self.keep(
+            ("traits", reads),
+            lambda: _shared(tuple(_shared(d.traits(reads)) for d in self.devices)),
+        )
+
+    def values(self, attribute: str) -> dict[Value, int]:
+        """The devices that have each value."""
+        return self.keep(attribute, lambda: by_key(d.values(attribute) for d in self.devices))
+
+    def passing(self, selectors: selection.Selectors) -> int:
+        """The devices that pass. One on which a selector fails does not."""
+        traits = self.traits(selection.needs(selectors).reads)
+        return _passing(selectors, traits)
+
+    def keep(self, key: Hashable, compute: Callable[[], T]) -> T:
+        if key not in self._kept:
+            if len(self._kept) >= _MAX_KEPT:
+                self._kept.clear()
+            self._kept[key] = compute()
+        kept: T = self._kept[key]
+        return kept
+
+
+@lru_cache(maxsize=4096)
+def _passing(selectors: selection.Selectors, traits: tuple[Traits, ...]) -> int:
+    return mask_of(selection.verdict(selectors, each) is True for each in traits)
+
+
+def _shared(value: H) -> H:
+    """One copy for all nodes that are built alike."""
+    return cast(H, _first_seen(value))
+
+
+@lru_cache(maxsize=8192, typed=True)
+def _first_seen(value: Hashable) -> Hashable:
+    return value
+
+
+def _stock(totals: Mapping[str, int]) -> Stock:
+    columns = tuple(sorted(totals))
+    return Stock(columns, tuple(totals[name] for name in columns))
+
+
+def _less(columns: tuple[str, ...], left: Vector, taken: Mapping[str, int]) -> Vector:
+    return tuple(have - taken.get(name, 0) for name, have in zip(columns, left, strict=True))

@@ -1,0 +1,32 @@
+"""The recorded answers of kube-scheduler, and the cases that are too hard for it."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from moorage_ledger.plan import plan
+from moorage_objects.manifests import read_manifests
+from moorage_schemas._commands import Settings
+from moorage_solver.policies import POLICIES
+from tests.conformance import check
+
+HERE = Path(__file__).parent
+CASES = [*check.load(HERE / "allocation.jsonl.gz"), *check.load(HERE / "hard.jsonl.gz")]
+
+
+@pytest.mark.parametrize("family", sorted({case["family"] for case in CASES}))
+def test_every_policy_agrees_with_the_recorded_answers(family, tmp_path):
+    faults = []
+    path = tmp_path / "case.json"
+    for case in (case for case in CASES if case["family"] == family):
+        path.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": case["objects"]}))
+        manifests = read_manifests([str(path)]).objects
+        for policy in POLICIES:
+            state = plan(manifests, Settings(policy=policy), 0)
+            items = [entry.document() for entry in state.objects.values()]
+            causes = list(state.causes.values())
+            found = check.judge(case, int(bool(causes)), json.dumps({"items": items}))
+            found += [cause for cause in causes if "undecided" in cause]
+            faults += [f"{case['name']} ({policy}): {fault} {causes}" for fault in found]
+    assert not faults, "\n".join(faults[:20])
