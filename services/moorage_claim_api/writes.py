@@ -19,6 +19,7 @@ from moorage_schemas._meta import Json, Key
 
 _ANSWERED_WITH_STATUS = ("ConfigMap", "Event", "Node")  # when deleted; clients expect just that
 _DELETIONS_AT_ONCE = 200
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 class _Preconditions(Struct, rename="camel"):
@@ -64,8 +65,10 @@ class Writes:
                 versions.from_stored(stored, call.kind, call.version), patch, media_type
             )
             metadata = document.get("metadata")
-            if isinstance(metadata, dict) and not metadata.get("resourceVersion"):
-                metadata["resourceVersion"] = read
+            if isinstance(metadata, dict):
+                if _names_its_dump(metadata, stored["metadata"]):
+                    metadata |= {"uid": stored["metadata"]["uid"], "resourceVersion": read}
+                metadata["resourceVersion"] = metadata.get("resourceVersion") or read
             try:
                 return await self._replace(call, document)
             except Refused as error:
@@ -147,6 +150,15 @@ def _admit(call: Call, document: Json) -> Admitted:
             "the namespace of the object does not match the namespace on the URL"
         )
     return admitted
+
+
+def _names_its_dump(patched: Json, stored: Json) -> bool:
+    """Whether a dump from another cluster is being applied again.
+
+    Its uid and version were replaced when it was first applied, so they are no preconditions.
+    """
+    uid, applied = patched.get("uid"), stored.get("annotations", {}).get(_LAST_APPLIED, "")
+    return bool(uid) and uid != stored["uid"] and f'"uid":"{uid}"' in applied
 
 
 def _raw(admitted: Admitted) -> Raw:

@@ -12,6 +12,8 @@ from moorage_cli.exits import BadInput
 from moorage_cli.options import option
 from moorage_objects.manifests import BadManifests, Manifest, read_manifests
 from moorage_schemas._commands import Settings
+from moorage_solver.locality import check_aliases
+from moorage_solver.policies import POLICIES
 
 SettingsChange = Callable[[Settings], Settings]
 _Command = Callable[..., None]
@@ -53,12 +55,25 @@ def settings_options(command: _Command) -> _Command:
 
     @option(
         "--policy",
-        type=click.Choice(["pack", "spread", "first-fit"]),
+        type=click.Choice(list(POLICIES)),
         help="How to choose among nodes that fit. A new cell has pack; a cell keeps its own.",
     )
+    @option(
+        "--locality-alias",
+        "aliases",
+        multiple=True,
+        metavar="LEVEL=ATTRIBUTE",
+        help="An attribute that tells a device's pcie-root, numa, package or pci-address.",
+    )
     @wraps(command)
-    def with_settings(policy: str | None, **rest: Any) -> None:
+    def with_settings(policy: str | None, aliases: tuple[str, ...], **rest: Any) -> None:
         given: dict[str, Any] = {"policy": policy} if policy else {}
+        if aliases:
+            given["locality_aliases"] = tuple(filter(None, aliases))  # so '' clears a cell's own
+            try:
+                check_aliases(given["locality_aliases"])
+            except ValueError as error:
+                raise click.BadParameter(str(error), param_hint="--locality-alias") from None
         command(settings=lambda settings: replace(settings, **given), **rest)
 
     return with_settings

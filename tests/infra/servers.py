@@ -88,6 +88,13 @@ def _postgres_container(port):
 
 @contextmanager
 def _kafka_process(port):
+    with kafka_broker(port):
+        yield f"127.0.0.1:{port}"
+
+
+@contextmanager
+def kafka_broker(port):
+    """A broker as a process, for a test that kills it."""
     java = [tools.java(), "-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
     java += ["-cp", tools.kafka_jars() / "*"]
     with tempfile.TemporaryDirectory(prefix="moorage-kafka-") as name:
@@ -98,7 +105,7 @@ def _kafka_process(port):
         _run([*java, "kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c", config])
         with Process([*java, "kafka.Kafka", config], folder / "log", signal.SIGKILL) as broker:
             broker.wait_for(lambda: listening(port), "Kafka to listen")
-            yield f"127.0.0.1:{port}"
+            yield broker
 
 
 @contextmanager

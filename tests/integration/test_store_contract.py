@@ -1,0 +1,199 @@
+"""What both adapters of the log, and both of the read models, must do."""
+
+import json
+import uuid
+
+import anyio
+import pytest
+
+from moorage_schemas._meta import Key
+from moorage_store.errors import OutcomeUnknown, Unusable
+from moorage_store.kafka import Connection, KafkaLog
+from moorage_store.log import Input, Message, catch_up, last_seq, pack, unpack
+from moorage_store.postgres import Postgres
+from moorage_store.read_models import Projector, ReadModels, Scope
+from moorage_store.sqlite import EmbeddedFile
+from tests import objects
+from tests.core import Core
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def cell():
+    return f"test-{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture(params=["kafka", "sqlite"])
+async def log(request, kafka, cell, tmp_path):
+    on_kafka = request.param == "kafka"
+    async with (
+        KafkaLog(Connection(kafka), cell) if on_kafka else EmbeddedFile(tmp_path / "db") as store
+    ):
+        log = store if on_kafka else store.log
+        await log.prepare()
+        yield log
+
+
+@pytest.fixture(params=["postgres", "sqlite"])
+async def database(request, postgres, cell, tmp_path):
+    on_postgres = request.param == "postgres"
+    async with Postgres(postgres, cell) if on_postgres else EmbeddedFile(tmp_path / "db") as store:
+        database = store if on_postgres else store.database
+        await database.migrate()
+        yield database
+
+
+async def everything(log, stream, position=0):
+    async with log.reader(stream, position) as reader:
+        return [message async for batch in catch_up(reader) for message in batch]
+
+
+async def poll(writer, count):
+    inputs = []
+    with anyio.fail_after(60):
+        while len(inputs) < count:
+            inputs += await writer.poll(1)
+    return inputs
+
+
+def history():
+    core = Core(objects.device_class(), objects.gpus("node-1", 1), objects.template())
+    for name in "bca":
+        core.create(objects.pod(name, "one-gpu"))
+    core.wait(60)
+    core.delete("Pod", "b")
+    core.create(objects.manifest("ConfigMap", "odd", "default") | {"data": {"text": "\0 'é'"}})
+    return core
+
+
+async def test_an_input_is_polled_again_until_a_commit_consumes_it(log):
+    await log.send("commands", b"first")
+    async with log.lead() as writer:
+        assert await poll(writer, 1) == [Input("commands", b"first")]
+    async with log.lead() as writer:
+        assert await poll(writer, 1) == [Input("commands", b"first")]
+        await writer.commit([b"record"], [b"reply"])
+    await log.send("topology", b"second")
+    async with log.lead() as writer:
+        assert await poll(writer, 1) == [Input("topology", b"second")]
+    assert [each.payload for each in await everything(log, "replies")] == [b"reply"]
+
+
+async def test_the_ledger_reads_back_in_order_from_any_position(log):
+    core = history()
+    assert await last_seq(log) == 0
+    async with log.reader("ledger", None) as live, log.lead() as writer:
+        for record in core.records:
+            await writer.commit([pack(record)], [])
+        assert unpack((await live.read(30))[0]).last_seq == core.records[0].last_seq
+    messages = await everything(log, "ledger")
+    assert [pack(unpack(each)) for each in messages] == [pack(each) for each in core.records]
+    assert await everything(log, "ledger", messages[3].position) == messages[3:]
+    assert await last_seq(log) == core.state.seq
+
+
+async def test_a_record_may_be_16_mib(log):
+    large = bytes(16 * 2**20)
+    async with log.lead() as writer:
+        await writer.commit([large], [])
+    assert [each.payload for each in await everything(log, "ledger")] == [large]
+
+
+async def test_a_second_allocator_leads_only_when_the_first_has_gone(log):
+    order = []
+
+    async def second():
+        async with log.lead():
+            order.append("second")
+
+    async with anyio.create_task_group() as tasks, log.lead() as writer:
+        tasks.start_soon(second)
+        for _ in range(10):
+            await writer.poll(0.1)
+            await writer.commit([b"record"], [])
+        order.append("first")
+    assert order == ["first", "second"]
+
+
+async def test_on_kafka_a_fenced_writer_commits_nothing(kafka, cell):
+    connection = Connection(kafka)
+    async with KafkaLog(connection, cell) as log:
+        await log.prepare()
+        async with log.lead() as writer:
+            await writer.commit([b"before"], [])
+            async with connection.running(
+                connection.producer(transactional_id=f"moorage.{cell}.allocator")
+            ):
+                for _ in range(2):
+                    with pytest.raises(OutcomeUnknown):
+                        await writer.commit([b"after"], [])
+        assert [each.payload for each in await everything(log, "ledger")] == [b"before"]
+
+
+def test_a_damaged_record_is_refused_with_its_position():
+    payload = bytearray(pack(history().records[0]))
+    payload[-10] ^= 1
+    with pytest.raises(Unusable, match="position 7: it is damaged"):
+        unpack(Message(7, bytes(payload)))
+
+
+async def project(database, records, batch):
+    async with database.session() as session:
+        projector = Projector(session)
+        for start in range(0, len(records), batch):
+            await projector.project(
+                await projector.checkpoint(), records[start : start + batch], start
+            )
+
+
+@pytest.mark.parametrize("batch", [1, 100])
+async def test_the_read_models_show_every_version_and_who_held_what_when(database, batch):
+    core, models = history(), ReadModels(database)
+    await project(database, core.records, batch)
+    await database.migrate()  # as at every start
+
+    for key, entry in core.state.objects.items():
+        assert await models.get(key) == (core.state.seq, entry.body.decode())
+    assert await models.get(Key("Pod", "default", "b")) == (core.state.seq, None)
+
+    pods = {}
+    for version in await models.changes(0, core.state.seq, "Pod"):
+        assert version.previous_body == pods.get(version.name)
+        pods[version.name] = None if version.event == "deleted" else version.body
+        expected = [("default", name, body) for name, body in sorted(pods.items()) if body]
+        assert await models.page(Scope("Pod"), version.seq, ("", ""), 10) == expected
+        assert await models.page(Scope("Pod"), version.seq, expected[0][:2], 1) == expected[1:2]
+    (placed,) = await models.page(Scope("Pod", node="node-1"), core.state.seq, ("", ""), 10)
+    assert json.loads(placed.body)["metadata"]["name"] == "c"
+
+    sql = (
+        "SELECT pod, node, device, reserved_at, released_at FROM pod_devices ORDER BY reserved_seq"
+    )
+    assert [tuple(row) for row in await database.fetch(sql)] == [
+        ("b", "node-1", "gpu-0", core.time - 60_000, core.time),
+        ("c", "node-1", "gpu-0", core.time, None),
+    ]
+    notices = await models.notices(Scope("Pod", name="c"), 0, 0, core.state.seq, 10)
+    assert [each.reason for each in notices] == ["FailedScheduling", "Scheduled"]
+
+
+async def test_a_gap_is_not_projected(database):
+    records = history().records
+    with pytest.raises(Unusable, match="broken"):
+        await project(database, [records[0], records[2]], 2)
+    assert await ReadModels(database).seq() == 0
+
+
+async def test_tables_of_a_newer_release_are_refused(database):
+    async with database.session() as session:
+        await session.write([("INSERT INTO migrations VALUES ($1)", [(999,)])])
+    with pytest.raises(Unusable, match="upgrade Moorage"):
+        await database.migrate()
+
+
+async def test_the_embedded_file_serves_one_process(tmp_path):
+    async with EmbeddedFile(tmp_path / "db"):
+        with pytest.raises(Unusable, match="in use"):
+            async with EmbeddedFile(tmp_path / "db"):
+                pass
