@@ -1,7 +1,7 @@
 """Conversion between a kind's served versions and its stored one.
 
-Only `resource.k8s.io/v1beta1` has another layout: a request has no `exactly` around its fields,
-and a device has `basic` around all but its name.
+In `resource.k8s.io/v1beta1` a request has no `exactly` around its fields, and a device has `basic`
+around all but its name. A NodeResourceTopology of `v1alpha1` has no attributes.
 """
 
 import re
@@ -10,6 +10,7 @@ from typing import Any
 
 from moorage_schemas._kinds import Kind
 from moorage_schemas._meta import Json
+from moorage_topology import nrt
 
 _EXACT = (
     "deviceClassName",
@@ -35,6 +36,8 @@ def has_own_layout(kind: Kind, version: str) -> bool:
 def to_stored(document: Json, kind: Kind, version: str) -> Json:
     """Takes a document that has not been checked yet, and leaves its faults for the check."""
     document = document | {"apiVersion": kind.api_version(), "kind": kind.name}
+    if kind.name == "NodeResourceTopology":
+        return nrt.convert(document, kind.versions[0])
     if not has_own_layout(kind, version):
         return document
     convert = _unwrap_device if kind.name == "ResourceSlice" else _wrap_request
@@ -44,6 +47,8 @@ def to_stored(document: Json, kind: Kind, version: str) -> Json:
 
 def from_stored(document: Json, kind: Kind, version: str) -> Json:
     document = document | {"apiVersion": kind.api_version(version)}
+    if kind.name == "NodeResourceTopology":
+        return nrt.convert(document, version)
     if not has_own_layout(kind, version):
         return document
     convert = _wrap_device if kind.name == "ResourceSlice" else _unwrap_request

@@ -1,12 +1,14 @@
 """A node's NUMA zones as the kubelet's resource managers see them. Amounts are in nano-units."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec import Struct, structs
 
+from moorage_schemas._core import ZoneShare
 from moorage_schemas._nrt import NodeResourceTopology
-from moorage_schemas._quantity import nanos
+from moorage_schemas._quantity import nanos, quantity
 from moorage_topology.cpuset import parse_cpuset
 from moorage_topology.nrt import (
     CPU_MANAGER,
@@ -39,6 +41,28 @@ class Admitted(Struct, frozen=True):
 
     taken: tuple[Taken, ...] = ()
     memory_groups: tuple[tuple[int, ...], ...] = ()
+
+    @classmethod
+    def of(cls, shares: Sequence[ZoneShare]) -> "Admitted":
+        taken = (
+            Taken(share.numa_node, name, nanos(amount))
+            for share in shares
+            for name, amount in share.resources.items()
+        )
+        groups = {share.memory_group for share in shares if share.memory_group}
+        return cls(tuple(sorted(taken)), tuple(sorted(groups)))
+
+    def shares(self) -> tuple[ZoneShare, ...]:
+        """As it is stored."""
+        groups = {numa: group for group in self.memory_groups for numa in group}
+        return tuple(
+            ZoneShare(
+                numa,
+                {each.resource: quantity(each.amount) for each in self.taken if each.numa == numa},
+                groups.get(numa, ()),
+            )
+            for numa in sorted({each.numa for each in self.taken}.union(groups))
+        )
 
 
 class ZoneState(Struct, frozen=True):

@@ -12,6 +12,7 @@ from moorage_topology.nrt import (
     CACHE_GROUPS,
     CORES,
     PCI_DEVICES,
+    UNPLUGGED,
     attributes_of,
     cpu_sets,
     numa_id,
@@ -39,6 +40,7 @@ class Layout(Struct, frozen=True, cache_hash=True, dict=True):
     numa: tuple[NumaLayout, ...] = ()
     devices: tuple[tuple[str, Locality], ...] = ()
     roots: tuple[tuple[str, int | None], ...] = ()
+    unplugged: frozenset[str] = frozenset()  # PCI addresses that the agent has seen go
 
     def node(self, numa: int) -> NumaLayout | None:
         return self._nodes.get(numa)
@@ -84,11 +86,12 @@ def layout_of(nrt: NodeResourceTopology) -> Layout:
             for address in sorted(root_of | numa_of)
         ),
         tuple(sorted((zone.name, ids.get(zone.parent)) for zone in roots)),
+        frozenset(_addresses(nrt, UNPLUGGED)),
     )
 
 
-def _addresses(zone: Zone) -> list[str]:
-    listed = attributes_of(zone).get(PCI_DEVICES, "").split(",")
+def _addresses(holder: NodeResourceTopology | Zone, attribute: str = PCI_DEVICES) -> list[str]:
+    listed = attributes_of(holder).get(attribute, "").split(",")
     return list(filter(None, map(pci_address, listed)))
 
 

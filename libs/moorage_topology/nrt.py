@@ -33,6 +33,9 @@ CORES = "cores"
 CACHE_GROUPS = "cache-groups"
 PCI_DEVICES = "pci-devices"
 MEMORY_GROUP = "memory-group"
+UNPLUGGED = "unpluggedPciDevices"
+FINGERPRINT = "nodeTopologyPodsFingerprint"
+FINGERPRINT_METHOD = "nodeTopologyPodsFingerprintMethod"
 
 
 class Policy(StrEnum):

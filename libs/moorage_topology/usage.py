@@ -1,7 +1,7 @@
 """What the kubelet's PodResources API says is in use, zone by zone. In CPUs, devices and bytes."""
 
 from collections import Counter
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import xxhash
@@ -9,20 +9,16 @@ from msgspec import Struct, structs
 
 from moorage_schemas._nrt import NodeResourceTopology, Zone, ZoneResource
 from moorage_schemas._quantity import UNIT, nanos
-from moorage_topology.cpuset import format_cpuset
+from moorage_topology.kubelet_state import Admitted, Taken
 from moorage_topology.machine import Machine
 from moorage_topology.nrt import (
     CPU_MANAGER,
-    MEMORY_GROUP,
     MEMORY_MANAGER,
     as_attributes,
     attributes_of,
     numa_zones,
 )
 from moorage_topology.zones import CPU
-
-FINGERPRINT = "nodeTopologyPodsFingerprint"
-FINGERPRINT_METHOD = "nodeTopologyPodsFingerprintMethod"
 
 PodName = tuple[str, str]  # namespace and name
 ByZone = dict[int, Counter[str]]
@@ -55,12 +51,9 @@ class KubeletReport(Struct, frozen=True):
 
 class Usage(Struct, frozen=True):
     allocatable: ByZone
-    used: ByZone
-    cpus: frozenset[int]  # those that containers hold alone
-    memory_groups: dict[int, tuple[int, ...]]
+    pods: dict[PodName, Admitted]
     pins_cpus: bool
     pins_memory: bool
-    fingerprint: str
     warnings: tuple[str, ...]
 
 
@@ -71,36 +64,31 @@ def fingerprint(pods: Iterable[PodName]) -> str:
     return f"pfp0v001{digest(b''.join(one.to_bytes(8, 'little') for one in hashes)):016x}"
 
 
-def zone_usage(machine: Machine, report: KubeletReport, finished: Container[PodName] = ()) -> Usage:
-    """Before 1.34 the kubelet lists finished pods too. They hold nothing, so name them."""
-    pods = {name: held for name, held in report.pods.items() if name not in finished}
-    # Sets, because a container may have the CPUs and devices of an init container before it.
-    held = Holding(
-        frozenset().union(*(pod.cpus for pod in pods.values())),
-        frozenset().union(*(pod.devices for pod in pods.values())),
-        tuple(block for pod in pods.values() for block in pod.memory),
-    )
+def zone_usage(machine: Machine, report: KubeletReport) -> Usage:
+    """Pod by pod, for only the ledger knows which have finished: old kubelets list those too."""
     allocatable = _by_zone(machine, report.allocatable, {})
-    return Usage(
-        allocatable,
-        _by_zone(machine, held, allocatable),
-        held.cpus,
-        {numa: block.numa for block in held.memory for numa in block.numa},
-        bool(report.allocatable.cpus),
-        bool(report.allocatable.memory),
-        fingerprint(pods),
-        tuple(
-            sorted(
-                {
-                    f"{device.resource} names NUMA node {numa}, which is not online: "
-                    "locality unknown"
-                    for device in report.allocatable.devices | held.devices
-                    for numa in device.numa
-                    if numa not in allocatable
-                }
-            )
-        ),
-    )
+    room = {numa: amounts.copy() for numa, amounts in allocatable.items()}
+    pods = {}
+    # Memory that spans zones gets what the pods within one zone have left.
+    for name in sorted(report.pods, key=lambda name: (_widest(report.pods[name]), name)):
+        held = _by_zone(machine, report.pods[name], room)
+        for numa, amounts in held.items():
+            room[numa] -= amounts
+        taken = (Taken(n, r, size * UNIT) for n in held for r, size in held[n].items() if size)
+        groups = {block.numa for block in report.pods[name].memory if block.numa}
+        pods[name] = Admitted(tuple(sorted(taken)), tuple(sorted(groups)))
+    warnings = {
+        f"{device.resource} names NUMA node {numa}, which is not online: locality unknown"
+        for device in report.allocatable.devices
+        for numa in device.numa
+        if numa not in allocatable
+    }
+    pins = bool(report.allocatable.cpus), bool(report.allocatable.memory)
+    return Usage(allocatable, dict(sorted(pods.items())), *pins, tuple(sorted(warnings)))
+
+
+def _widest(holding: Holding) -> int:
+    return max((len(block.numa) for block in holding.memory), default=0)
 
 
 def _by_zone(machine: Machine, holding: Holding, room: ByZone) -> ByZone:
@@ -122,14 +110,12 @@ def _by_zone(machine: Machine, holding: Holding, room: ByZone) -> ByZone:
     return zones
 
 
-def with_usage(nrt: NodeResourceTopology, usage: Usage) -> NodeResourceTopology:
-    """An NRT from `nrt_of`, with the kubelet's devices, its limits and what its pods hold."""
+def with_limits(nrt: NodeResourceTopology, usage: Usage) -> NodeResourceTopology:
+    """An NRT from `nrt_of`, with the kubelet's managers, its devices and its limits."""
     ids = {zone.name: numa for numa, zone in numa_zones(nrt).items()}
     settings = {
         CPU_MANAGER: "static" if usage.pins_cpus else "none",
         MEMORY_MANAGER: "Static" if usage.pins_memory else "None",
-        FINGERPRINT: usage.fingerprint,
-        FINGERPRINT_METHOD: "all",
     }
     return structs.replace(
         nrt,
@@ -147,9 +133,6 @@ def _zone(zone: Zone, numa: int, usage: Usage) -> Zone:
     for name in dict.fromkeys([*listed, *limits]):
         ours = listed.get(name) or ZoneResource(name, str(limits[name]), str(limits[name]))
         offered = nanos(ours.allocatable) // UNIT
-        allocatable = min(offered, limits.get(name, offered))
-        available = max(0, allocatable - usage.used[numa][name])
-        resources.append(ZoneResource(name, ours.capacity, str(allocatable), str(available)))
-    group = {MEMORY_GROUP: format_cpuset(usage.memory_groups.get(numa, ()))}
-    attributes = as_attributes(attributes_of(zone) | group)
-    return structs.replace(zone, attributes=attributes, resources=tuple(resources))
+        allocatable = str(min(offered, limits.get(name, offered)))
+        resources.append(ZoneResource(name, ours.capacity, allocatable, allocatable))
+    return structs.replace(zone, resources=tuple(resources))

@@ -8,6 +8,7 @@ from typing import Literal
 
 from msgspec import Raw, Struct
 
+from moorage_schemas._core import ZoneShare
 from moorage_schemas._meta import Key
 
 
@@ -68,7 +69,61 @@ class Explain(Stored, frozen=True, tag="explain.v1"):
     key: Key
 
 
-Action = Configure | Create | Load | Update | Delete | Reconcile | Explain
+class Hardware(Stored, frozen=True):
+    """A machine as Kubernetes objects. Of the Node it has only what the agent owns."""
+
+    source: str  # sysfs or service
+    node: Raw
+    topology: Raw
+    slices: tuple[Raw, ...] = ()
+    pods: dict[str, tuple[ZoneShare, ...]] = {}  # that the kubelet lists, by NAMESPACE/NAME
+
+
+class Observe(Stored, frozen=True, tag="observe.v1"):
+    """All that an agent sees of its node now, or why it sees nothing that can be used."""
+
+    node: str
+    heartbeat_seconds: float
+    hardware: Hardware | None = None
+    problem: str = ""
+
+
+class Heartbeat(Stored, frozen=True, tag="heartbeat.v1"):
+    """An agent is alive. Never decided, and so never in the ledger."""
+
+    node: str
+
+
+class Renew(Stored, frozen=True, tag="renew.v1"):
+    """The holder of a pod's lease is alive. Never decided, and so never in the ledger."""
+
+    key: Key
+
+
+class NodeSilent(Stored, frozen=True, tag="node-silent.v1"):
+    """The allocator's own input: this node's heartbeats have stopped."""
+
+    node: str
+
+
+class NodeHeard(Stored, frozen=True, tag="node-heard.v1"):
+    """The allocator's own input: they have started again."""
+
+    node: str
+
+
+class LeaseExpired(Stored, frozen=True, tag="lease-expired.v1"):
+    """The allocator's own input: this pod's renewals have stopped."""
+
+    key: Key
+    uid: str
+
+
+# Who may give which.
+UserAction = Create | Load | Update | Delete | Explain | Renew
+AgentAction = Observe | Heartbeat
+OwnAction = Configure | Reconcile | NodeSilent | NodeHeard | LeaseExpired
+Action = UserAction | AgentAction | OwnAction
 
 
 class Command(Stored, frozen=True):

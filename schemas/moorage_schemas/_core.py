@@ -13,6 +13,9 @@ from moorage_schemas._meta import (
 )
 
 EVENT_LIFETIME = 60 * 60 * 1000  # milliseconds
+LEASE_SECONDS = "moorage.dev/lease-seconds"  # a pod with this annotation ends unless it is renewed
+LEASE_HOLDER = "moorage.dev/lease-holder"  # the finalizer of whoever renews it
+UNPLUGGED = "moorage.dev/Unplugged"  # a condition of a claim's device, and of its pods
 
 
 class NodeSelectorRequirement(Model, frozen=True):
@@ -165,12 +168,21 @@ class ExtendedResourceClaimStatus(Partial, frozen=True):
     request_mappings: tuple[ContainerExtendedResourceRequest, ...] = ()
 
 
+class ZoneShare(Model, frozen=True):
+    """What the kubelet pins of one NUMA zone. Moorage's own: Kubernetes has no such type."""
+
+    numa_node: int = 0
+    resources: dict[str, Quantity] = {}
+    memory_group: tuple[int, ...] = ()  # the zones, this one among them, that its memory spans
+
+
 class PodStatus(Partial, frozen=True):
     phase: str = ""
     conditions: tuple[Condition, ...] = ()
     nominated_node_name: str = ""
     resource_claim_statuses: tuple[PodResourceClaimStatus, ...] = ()
     extended_resource_claim_status: ExtendedResourceClaimStatus | None = None
+    numa_zones: tuple[ZoneShare, ...] = ()
 
 
 class Pod(Object, frozen=True):
@@ -194,6 +206,11 @@ class Pod(Object, frozen=True):
     @property
     def waiting(self) -> bool:
         return not (self.placed or self.finished or self.metadata.deletion_timestamp)
+
+    @property
+    def lease_seconds(self) -> int | None:
+        text = self.metadata.annotations.get(LEASE_SECONDS, "")
+        return (int(text) or None) if text.isdecimal() and len(text) <= 6 else None
 
     @property
     def claim_names(self) -> list[str]:

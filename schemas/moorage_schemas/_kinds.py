@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from moorage_schemas import _core, _resource
+from moorage_schemas import _core, _nrt, _resource
 from moorage_schemas._meta import Object
 
 RESOURCE_GROUP = "resource.k8s.io"
@@ -34,6 +34,14 @@ KINDS = {
     for kind in (
         Kind("Namespace", "namespaces", _core.Namespace, has_status=True, short_names=("ns",)),
         Kind("Node", "nodes", _core.Node, has_status=True, short_names=("no",)),
+        Kind(
+            "NodeResourceTopology",
+            "noderesourcetopologies",
+            _nrt.NodeResourceTopology,
+            _nrt.GROUP,
+            _nrt.VERSIONS,
+            short_names=("node-res-topo",),
+        ),
         Kind("ConfigMap", "configmaps", _core.ConfigMap, namespaced=True, short_names=("cm",)),
         Kind("Event", "events", _core.KubernetesEvent, namespaced=True, short_names=("ev",)),
         Kind("Pod", "pods", _core.Pod, namespaced=True, has_status=True, short_names=("po",)),

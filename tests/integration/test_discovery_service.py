@@ -248,8 +248,9 @@ async def test_exclusive_cpus_count_beside_a_container_that_shares(path, host):
         report = await ask_kubelet(path)
     assert report.allocatable.devices == {Device("a.io/gpu", "g0", (0, 1))}
     assert report.pods["ns", "web"].memory == (Memory("memory", 100, (0,)),)
-    used = zone_usage(machine_of(discover(host).tree), report).used
-    assert used == {0: {"cpu": 0, "memory": 100}, 1: {"cpu": 2, "a.io/gpu": 1}}
+    holds = zone_usage(machine_of(discover(host).tree), report).pods["ns", "web"]
+    used = {share.numa_node: share.resources for share in holds.shares()}
+    assert used == {0: {"memory": "100"}, 1: {"cpu": "2", "a.io/gpu": "1"}}
 
 
 async def test_a_kubelet_that_is_away_or_silent_is_an_error(path):

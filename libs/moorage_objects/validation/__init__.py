@@ -14,6 +14,7 @@ _RULES: dict[str, Callable[[Any, Path], None]] = {
     "DeviceClass": claims.device_class,
     "DeviceTaintRule": slices.taint_rule,
     "Node": core.node,
+    "NodeResourceTopology": core.topology,
     "Pod": core.pod,
     "ResourceClaim": claims.claim,
     "ResourceClaimTemplate": claims.template,

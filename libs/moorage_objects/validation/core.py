@@ -5,8 +5,10 @@ import re
 
 from moorage_objects.validation import common, names
 from moorage_objects.validation.path import Path
-from moorage_schemas._core import ConfigMap, Node, Pod, PodSpec, Resources
+from moorage_schemas._core import LEASE_SECONDS, ConfigMap, Node, Pod, PodSpec, Resources
+from moorage_schemas._nrt import REPORTED_USE, NodeResourceTopology
 from moorage_schemas._quantity import UNIT, nanos
+from moorage_topology import books, nrt
 
 _NODE_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 _NATIVE_RESOURCE = re.compile(r"cpu|memory|ephemeral-storage|hugepages-.+")
@@ -14,6 +16,9 @@ _MAX_CONFIG_MAP_BYTES = 2**20
 
 
 def pod(pod: Pod, path: Path) -> None:
+    if (lease := pod.metadata.annotations.get(LEASE_SECONDS)) is not None and not pod.lease_seconds:
+        at = (path / "metadata" / "annotations")[LEASE_SECONDS]
+        at.invalid(lease, "must be a whole number of seconds, from 1 to 999999")
     spec, path = pod.spec, path / "spec"
     for entry, at in (path / "resourceClaims").each(spec.resource_claims, unique="name"):
         names.dns_label(entry.name, at / "name")
@@ -71,6 +76,15 @@ def node(node: Node, path: Path) -> None:
         common.taint(taint, at, _NODE_EFFECTS)
     _amounts(node.status.capacity, path / "status" / "capacity")
     _amounts(node.status.allocatable, path / "status" / "allocatable")
+
+
+def topology(topology: NodeResourceTopology, path: Path) -> None:
+    for field, cause in nrt.problems(topology):
+        (path / field).invalid("<value omitted>", cause)
+    try:
+        books.reported_use(topology)
+    except ValueError as error:
+        (path / "metadata" / "annotations")[REPORTED_USE].invalid("<value omitted>", str(error))
 
 
 def config_map(config_map: ConfigMap, path: Path) -> None:

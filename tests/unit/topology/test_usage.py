@@ -1,5 +1,8 @@
 import pytest
 
+from moorage_schemas._nrt import ReportedUse
+from moorage_schemas._quantity import UNIT, nanos
+from moorage_topology.books import Books, with_use
 from moorage_topology.kubelet_state import kubelet_state
 from moorage_topology.machine import machine_of
 from moorage_topology.nrt import attributes_of, nrt_of, problems
@@ -10,7 +13,7 @@ from moorage_topology.usage import (
     KubeletReport,
     Memory,
     fingerprint,
-    with_usage,
+    with_limits,
     zone_usage,
 )
 from tests.sysfs import GIB, Sysfs
@@ -30,7 +33,18 @@ def machine(tmp_path):
 
 
 def amounts(nrt, numa):
-    return {r.name: (int(r.allocatable), int(r.available)) for r in nrt.zones[numa].resources}
+    resources = nrt.zones[numa].resources
+    return {r.name: (int(r.allocatable), nanos(r.available) // UNIT) for r in resources}
+
+
+def current(machine, report, finished=()):
+    usage, books = zone_usage(machine, report), Books()
+    listed = {"/".join(name): holds.shares() for name, holds in usage.pods.items()}
+    use = ReportedUse(listed, fingerprinted=True)
+    books.describe(with_use(with_limits(nrt_of(machine, "n"), usage), use))
+    for name in finished:
+        books.enter_pod(name, None)
+    return books.current()
 
 
 def test_upstreams_fingerprint():
@@ -39,8 +53,7 @@ def test_upstreams_fingerprint():
 
 
 def test_the_nrt_shows_the_kubelets_limits_and_use(machine):
-    usage = zone_usage(machine, KubeletReport(ALLOCATABLE, {("ns", "job"): JOB}))
-    nrt = with_usage(nrt_of(machine, "n"), usage)
+    nrt = current(machine, KubeletReport(ALLOCATABLE, {("ns", "job"): JOB}))
     assert not list(problems(nrt))
     assert amounts(nrt, 0) == {"cpu": (3, 2), "memory": (15 * GIB, 0), GPUS[0].resource: (2, 2)}
     assert amounts(nrt, 1) == {
@@ -53,13 +66,13 @@ def test_the_nrt_shows_the_kubelets_limits_and_use(machine):
 
 
 def test_a_finished_pod_holds_nothing(machine):
-    listed = KubeletReport(ALLOCATABLE, {("ns", "job"): JOB})
-    deleted = KubeletReport(ALLOCATABLE, {})
-    assert zone_usage(machine, listed, finished={("ns", "job")}) == zone_usage(machine, deleted)
+    listed = current(machine, KubeletReport(ALLOCATABLE, {("ns", "job"): JOB}), [("ns", "job")])
+    deleted = current(machine, KubeletReport(ALLOCATABLE, {}))
+    assert (listed.zones, listed.attributes) == (deleted.zones, deleted.attributes)
 
 
 def test_without_static_managers_the_offer_stands_and_nothing_is_pinned(machine):
-    nrt = with_usage(nrt_of(machine, "n"), zone_usage(machine, KubeletReport(Holding(), {})))
+    nrt = current(machine, KubeletReport(Holding(), {}))
     assert amounts(nrt, 0) == {"cpu": (4, 4), "memory": (16 * GIB, 16 * GIB)}
     assert not any(zone.stock for zone in kubelet_state(nrt).zones)
 
