@@ -5,7 +5,7 @@ from typing import assert_never
 import msgspec
 from msgspec import Raw, Struct
 
-from moorage_ledger import scheduling, writes
+from moorage_ledger import leases, scheduling, topology, writes
 from moorage_ledger.draft import Draft, Wait
 from moorage_ledger.reconcile import reconcile
 from moorage_ledger.state import State
@@ -16,8 +16,14 @@ from moorage_schemas._commands import (
     Create,
     Delete,
     Explain,
+    Heartbeat,
+    LeaseExpired,
     Load,
+    NodeHeard,
+    NodeSilent,
+    Observe,
     Reconcile,
+    Renew,
     Reply,
     Update,
 )
@@ -40,7 +46,8 @@ def decide(state: State, command: Command, time: int) -> Decision:
         return Decision(None)
     draft = Draft(state, command, max(time, state.time))
     try:
-        if time - command.sent > MAX_COMMAND_AGE:
+        # An observation may come late, or from a node whose clock is wrong. The next one mends it.
+        if time - command.sent > MAX_COMMAND_AGE and not isinstance(command.action, Observe):
             # Its sender gave up long ago, and it may be a repeat from beyond the window.
             raise refusals.refused(410, "Expired", "the command was sent over 10 minutes ago")
         _act(draft)
@@ -70,6 +77,14 @@ def _act(draft: Draft) -> None:
             writes.configure(draft, action)
         case Explain():
             draft.answer = msgspec.json.encode({"explanation": _explanation(draft, action.key)})
+        case Observe():
+            topology.observe(draft, action)
+        case NodeSilent() | NodeHeard():
+            topology.set_silent(draft, action.node, silent=isinstance(action, NodeSilent))
+        case LeaseExpired():
+            leases.expire(draft, action)
+        case Heartbeat() | Renew():
+            raise refusals.bad_request("a sign of life is not decided")
         case _:
             assert_never(action)
 

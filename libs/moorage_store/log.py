@@ -49,6 +49,12 @@ class Writer(Protocol):
     async def poll(self, wait: float) -> list[Input]:
         """The next inputs. Raises `Deposed`."""
 
+    async def caught_up(self) -> bool:
+        """Whether all inputs that were stored at the previous call have been polled.
+
+        Unlike `poll`, it asks the log, and raises `Unavailable` if that does not answer.
+        """
+
     async def commit(self, records: Sequence[bytes], replies: Sequence[bytes]) -> None:
         """Append both and consume what was polled, all or nothing. Raises `OutcomeUnknown`."""
 

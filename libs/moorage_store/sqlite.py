@@ -165,12 +165,18 @@ class _Writer:
     def __init__(self, log: _Log) -> None:
         self._log = log
         self._polled = 0
+        self._behind = 0  # inputs that were there at the last `caught_up`, and are yet to be polled
 
     async def poll(self, wait: float) -> list[Input]:
         await self._log.arrived.wait(wait if len(self._log.inputs) == self._polled else 0)
         inputs = list(islice(self._log.inputs, self._polled, self._polled + _MAX_BATCH))
         self._polled += len(inputs)
+        self._behind -= len(inputs)
         return inputs
+
+    async def caught_up(self) -> bool:
+        behind, self._behind = self._behind, len(self._log.inputs) - self._polled
+        return behind <= 0
 
     async def commit(self, records: Sequence[bytes], replies: Sequence[bytes]) -> None:
         log = self._log

@@ -149,6 +149,7 @@ class Books:
         used.subtract(_amounts(report, "available"))
         exclusive = [name for name, holds in holders.items() if holds.taken]
         is_proven = stated.get(FINGERPRINT) in (fingerprint(holders), fingerprint(exclusive))
+        is_proven &= REPORTED_USE not in report.metadata.annotations  # a patch keeps our own
         before = _total([] if is_proven else [Admitted.of(self.reported.other)])
         known = _total(holders.values())
         other = _listed(

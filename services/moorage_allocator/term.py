@@ -9,18 +9,35 @@ from typing import NoReturn
 import msgspec
 
 from moorage_allocator import metrics
+from moorage_allocator.silences import Silences
+from moorage_ledger import zones
 from moorage_ledger.cell import ALLOCATOR, Cell
 from moorage_ledger.decide import Decision, decide
 from moorage_ledger.state import REPEAT_WINDOW, State
-from moorage_schemas._commands import Command, Configure, Reconcile, Refusal, Reply, Settings
-from moorage_schemas._events import Record
+from moorage_schemas._commands import (
+    Action,
+    AgentAction,
+    Command,
+    Configure,
+    Heartbeat,
+    Observe,
+    Reconcile,
+    Refusal,
+    Renew,
+    Reply,
+    Settings,
+    UserAction,
+)
+from moorage_schemas._events import Change, Record
 from moorage_service.clock import now
 from moorage_service.lifecycle import Pacer
-from moorage_store.errors import Unusable
+from moorage_store.errors import Unavailable, Unusable
 from moorage_store.log import Input, Log, Writer, catch_up, pack
 
 _LONGEST_WAIT = 0.5
 _FOLLOW_UP_SECONDS = 0.05  # for each batch; the rest wait for the next, so that answers go out
+_TICK_SECONDS = 0.4
+_ALLOWED = {"commands": UserAction, "topology": AgentAction}
 _COMMANDS = msgspec.json.Decoder(Command)
 _REPLIES = msgspec.json.Decoder(Reply)
 
@@ -38,6 +55,8 @@ class Term:
         self._log = log
         self._writer = writer
         self._cell = Cell(state)
+        self._silences = Silences(state)
+        self._next_tick = 0.0
         self._poison = poison
         self._records: list[bytes] = []
         self._replies: list[bytes] = []
@@ -66,19 +85,51 @@ class Term:
                 await pacer.pace()
             has_more = await self._follow_up(len(inputs))
             await self._commit()
+            has_more |= await self._notice_silence()
 
     def _take(self, each: Input) -> None:
         try:
             command = _COMMANDS.decode(each.payload)
-            if isinstance(command.action, Reconcile | Configure):
-                raise msgspec.ValidationError("only the allocator itself gives such a command")
+            if not isinstance(action := command.action, _ALLOWED[each.stream]):
+                raise msgspec.ValidationError(f"{type(action).__name__} is not for this stream")
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             metrics.BAD_INPUTS.labels("unreadable").inc()
             logger.warning("skipped an unreadable input on %s: %s", each.stream, error)
             return
-        if command.id not in self._replied and isinstance(reply := self._submit(command), Reply):
-            self._replies.append(payload := msgspec.json.encode(reply))
-            self._remember(payload)
+        match action:
+            case Renew():
+                self._silences.heard(action.key)
+            case Heartbeat():
+                if news := self._silences.heard(zones.key_of(action.node)):
+                    self._give(news)
+            case Observe():  # no agent reads replies
+                self._silences.heard(zones.key_of(action.node))
+                if isinstance(reply := self._submit(command), Reply) and reply.refusal:
+                    metrics.BAD_INPUTS.labels("refused").inc()
+                    logger.warning("refused an observation: %s", reply.refusal.message)
+            case _ if command.id not in self._replied:
+                if isinstance(reply := self._submit(command), Reply):
+                    self._replies.append(payload := msgspec.json.encode(reply))
+                    self._remember(payload)
+
+    async def _notice_silence(self) -> bool:
+        """Tells whether it has decided anything."""
+        if not self._silences.is_watching or time.monotonic() < self._next_tick:
+            return False
+        try:
+            caught_up = await self._writer.caught_up()
+        except Unavailable:
+            self._silences.forgive()
+            caught_up = False
+        self._next_tick = time.monotonic() + _TICK_SECONDS
+        overdue, pacer = self._silences.tick(time.monotonic(), caught_up=caught_up), Pacer()
+        for action in overdue:
+            self._give(action)
+            await pacer.pace()
+        return bool(overdue)
+
+    def _give(self, action: Action) -> None:
+        self._submit(Command(_new_id(), ALLOCATOR, now(), action))
 
     async def _follow_up(self, at_least: int) -> bool:
         """Do what is due, keeping pace with the inputs. Tells whether there may be more."""
@@ -104,6 +155,9 @@ class Term:
         except Exception as error:
             self._poison.add(_identity(command))
             raise PoisonedState(command.id) from error
+        for event in decision.outcome.events if isinstance(decision.outcome, Record) else ():
+            if isinstance(event, Change):
+                self._silences.changed(event.key)
         action = type(command.action).__name__.lower()
         metrics.DECISIONS.labels(action).observe(time.perf_counter() - started)
         return decision.outcome

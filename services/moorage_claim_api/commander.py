@@ -81,6 +81,11 @@ class Commander:
         failure = Unavailable if dry_run or pending.answer else OutcomeUnknown
         raise failure(f"command {command.id} was not answered in time: {why}")
 
+    async def tell(self, action: Action, sender: str) -> None:
+        """For an action that gets no answer."""
+        command = Command(uuid.uuid4().hex, sender, now(), action)
+        await self._log.send("commands", msgspec.json.encode(command))
+
     def _answer(self, command: str, answer: Version | Reply) -> None:
         if pending := self._pending.get(command):
             pending.answer = answer  # of several events, the last is about the command's object

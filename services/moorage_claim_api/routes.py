@@ -15,13 +15,15 @@ from moorage_claim_api.reading import Reading
 from moorage_claim_api.watches import Watches
 from moorage_claim_api.writes import Writes
 from moorage_objects import refusals
-from moorage_schemas._commands import Explain, Refusal
+from moorage_schemas._commands import Explain, Refusal, Renew
 from moorage_schemas._kinds import KINDS
 from moorage_schemas._meta import Json, Key
 from moorage_service.lifecycle import first_error
 from moorage_store.errors import OutcomeUnknown, Unavailable
 
-_EXPLAIN = re.compile(r"/moorage/v1/namespaces/([-a-z0-9]+)/pods/([-.a-z0-9]+)/explanation")
+_POD = r"/moorage/v1/namespaces/([-a-z0-9]+)/pods/([-.a-z0-9]+)"
+_EXPLAIN = re.compile(f"{_POD}/explanation")
+_RENEW = re.compile(f"{_POD}/lease")
 _DURATION = re.compile(r"(?:([0-9]{1,6})m(?!s))?(?:([0-9]{1,6}(?:\.[0-9]+)?)(m?s))?")
 _GRACE = 0.25  # so that a write's own deadline, which knows its outcome, comes first
 _UNKNOWN = "The outcome is unknown: it may still take effect, for up to 10 minutes"
@@ -55,6 +57,10 @@ class Routes:
                 response := await self._own_route(request, user, deadline)
             ):
                 return response
+            if request.method == "POST" and (pod := _RENEW.fullmatch(request.path)):
+                with anyio.fail_after(seconds):
+                    await self._commander.tell(Renew(Key("Pod", *pod.groups())), user)
+                return responses.json_response(responses.status("Success", 202, {}), 202)
             call = Call.of(request, user, deadline)
             if request.method == "GET" and call.flag("watch"):
                 return await self._watches.serve(call)

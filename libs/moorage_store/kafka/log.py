@@ -19,6 +19,7 @@ _MAX_BATCH = 1000
 _TRANSACTION_TIMEOUT_MS = 20_000
 _IDLE_COMMIT_SECONDS = 10
 _SEND_DEADLINE = 8
+_PROBE_DEADLINE = 2
 
 
 class KafkaLog:
@@ -157,6 +158,7 @@ class _Writer:
         self._group = group
         self._polled: dict[Any, int] = {}
         self._committed_at = 0.0
+        self._ends: dict[Any, int] = {}
 
     async def poll(self, wait: float) -> list[Input]:
         if self._candidate.deposed:
@@ -168,6 +170,13 @@ class _Writer:
             self._polled[partition] = messages[-1].offset + 1
             inputs += [Input(self._inputs[partition], each.value or b"") for each in messages]
         return inputs
+
+    async def caught_up(self) -> bool:
+        consumer, ends = self._consumer, self._ends
+        with self._connection.reaching(seconds=_PROBE_DEADLINE):
+            self._ends = await consumer.end_offsets(list(self._inputs))
+            reached = [await consumer.position(each) >= end for each, end in ends.items()]
+        return bool(reached) and all(reached)
 
     async def commit(self, records: Sequence[bytes], replies: Sequence[bytes]) -> None:
         is_idle = anyio.current_time() - self._committed_at > _IDLE_COMMIT_SECONDS
