@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from moorage_ledger import leases, scheduling, topology, writes
-from moorage_ledger.draft import Draft, Wait
+from moorage_ledger.draft import Draft, Wait, set_condition
 from moorage_ledger.reconcile import reconcile
 from moorage_ledger.state import State
 from moorage_objects import refusals
@@ -28,7 +28,7 @@ from moorage_schemas._commands import (
     Update,
 )
 from moorage_schemas._core import Pod
-from moorage_schemas._events import MAX_RECORD_BYTES, Change, Record
+from moorage_schemas._events import MAX_RECORD_BYTES, Change, PodWaiting, Record
 from moorage_schemas._meta import Key, condition
 
 # Raise this with any release that can decide the same input on the same state differently.
@@ -55,10 +55,25 @@ def decide(state: State, command: Command, time: int) -> Decision:
         if draft.events and len(msgspec.json.encode(record)) > MAX_RECORD_BYTES:
             raise refusals.too_large(f"the decision is larger than {MAX_RECORD_BYTES // 2**20} MiB")
     except refusals.Refused as error:
-        return Decision(Reply(command.id, state.seq, error.refusal))
+        return Decision(_refusal(Draft(state, command, draft.time), error))
     if draft.events and not command.dry_run:
         return Decision(record, draft.wait)
     return Decision(Reply(command.id, state.seq, object=_answer(draft)), draft.wait)
+
+
+def _refusal(draft: Draft, error: refusals.Refused) -> Record | Reply:
+    """Nobody reads the replies to the allocator's own commands, so a pod is told in its status."""
+    command, why = draft.command, f"It cannot be placed: {error}."
+    if isinstance(command.action, Reconcile):
+        pod = draft.view(key := command.action.key, Pod)
+        if pod and pod.waiting and draft.state.causes.get(key) != why:
+            document = draft.document(key)
+            set_condition(
+                document, draft.now, "PodScheduled", "False", reason="SchedulerError", message=why
+            )
+            draft.put(PodWaiting, key, document, cause=why, explanation=why)
+            return Record(1, RULES, draft.time, command, tuple(draft.events))
+    return Reply(command.id, draft.state.seq, error.refusal)
 
 
 def _act(draft: Draft) -> None:

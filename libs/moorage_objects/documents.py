@@ -112,9 +112,9 @@ class _Yaml:
                         yield first.start_mark.line + 1, value
         except yaml.MarkedYAMLError as error:
             mark = error.problem_mark
-            line = self._text.split("\n")[mark.line : mark.line + 1] if mark else []
-            hint = " (YAML is indented with spaces, not tabs)" if "\t" in "".join(line) else ""
-            raise _at(mark, f"{error.problem} {error.context or ''}".strip() + hint) from None
+            line = "".join(self._text.splitlines()[mark.line : mark.line + 1]) if mark else ""
+            hint = " (YAML is indented with spaces, not tabs)" if "\t" in line else ""
+            raise _at(mark, f"{error.problem}{hint}: {line[:80]!r}") from None
         except yaml.YAMLError as error:
             raise Unreadable(" ".join(str(error).split())) from None
 

@@ -48,6 +48,7 @@ def read_manifests(paths: Sequence[str], namespace: str = "default") -> Manifest
 class _Reader:
     def __init__(self, namespace: str) -> None:
         self._namespace = namespace
+        self._has_documents = False
         self._errors: list[str] = []
         self._notes: list[str] = []
         self._skipped: Counter[str] = Counter()
@@ -69,6 +70,8 @@ class _Reader:
             self._errors.append(f"{error.filename or path}: {error.strerror}")
 
     def finish(self) -> Manifests:
+        if not self._has_documents:
+            self._errors += self._notes  # as a failed export leaves it
         for admitted, place in self._read.values():
             if namespace := self._read.get(Key("Namespace", "", admitted.key.namespace)):
                 for problem in validation.admin_access_problems(admitted.view, namespace[0].view):
@@ -92,8 +95,13 @@ class _Reader:
 
     def _read_file(self, name: str, data: bytes) -> None:
         try:
+            number = 0
             for number, (line, value) in enumerate(documents(data), 1):
                 self._read_value(value, f"{name}, document {number} (line {line})", {}, 0)
+            if number:
+                self._has_documents = True
+            else:
+                self._notes.append(f"{name} is empty")
         except Unreadable as error:
             self._errors.append(f"{name}: {error}")
 
@@ -133,7 +141,7 @@ class _Reader:
             elif kind and (kind.group == group or not group):
                 served = ", ".join(map(kind.api_version, kind.versions))
                 self._errors.append(f"{place}: apiVersion: must be one of {served}")
-            elif name.lower() in map(str.lower, KINDS) and not kind:
+            elif not kind and _is_misspelt(group, name):
                 self._errors.append(f"{place}: kind: unknown{did_you_mean(name, KINDS)}")
             else:
                 self._skipped[f"{name} ({document['apiVersion']})"] += 1
@@ -181,6 +189,14 @@ class _Reader:
                 names.add(name)
                 pod = document | {"metadata": document["metadata"] | {"name": name}}
                 yield Manifest(Key("Pod", key.namespace, name), pod, place), True
+
+
+def _is_misspelt(group: str, name: str) -> bool:
+    """Whether an unknown kind is a slip, and not one that Moorage has no use for."""
+    ours = {kind.name.lower() for kind in KINDS.values() if kind.group == group}
+    word = name.lower()
+    is_close = any(word[:i] + word[i + 1 :] in ours for i in range(min(len(word), 64) + 1))
+    return is_close or word in ours or not (name.isascii() and name.isalnum())
 
 
 def _files_under(folder: Path) -> Iterator[Path]:

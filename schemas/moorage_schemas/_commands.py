@@ -6,7 +6,7 @@ tags, and never change the meaning of what is here.
 
 from typing import Literal
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
 from moorage_schemas._core import ZoneShare
 from moorage_schemas._meta import Key
@@ -159,4 +159,4 @@ class Reply(Stored, frozen=True):
     command: str
     seq: int  # the ledger's last event when it was answered
     refusal: Refusal | None = None
-    object: Raw = Raw(b"null")
+    object: Raw = field(default_factory=lambda: Raw(b"null"))

@@ -1,1 +1,1 @@
-"""Benchmarks. Each module's `main` prints its figures; docs/performance.md holds the current ones."""
+"""Benchmarks. Each module's `main` prints its figures, which docs/performance.md holds."""

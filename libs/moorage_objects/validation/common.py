@@ -8,6 +8,7 @@ from moorage_schemas._core import NodeSelector, NodeSelectorRequirement, Taint, 
 from moorage_schemas._meta import ObjectMeta
 
 _MAX_ANNOTATION_BYTES = 256 * 1024
+_STANDARD_FINALIZERS = ("kubernetes", "orphan", "foregroundDeletion")
 
 
 def metadata(meta: ObjectMeta, path: Path, kind: str, *, from_file: bool) -> None:
@@ -24,8 +25,10 @@ def metadata(meta: ObjectMeta, path: Path, kind: str, *, from_file: bool) -> Non
     if meta.namespace:
         names.dns_label(meta.namespace, path / "namespace")
     labels_and_annotations(meta, path)
-    for finalizer in meta.finalizers:
+    for finalizer, at in (path / "finalizers").each(meta.finalizers):
         names.qualified_name(finalizer, path / "finalizers")
+        if "/" not in finalizer and finalizer not in _STANDARD_FINALIZERS and not from_file:
+            at.invalid(finalizer, "name is neither a standard finalizer nor fully qualified")
     owners = path / "ownerReferences"
     for owner in meta.owner_references:
         fields = {"apiVersion": owner.api_version, "kind": owner.kind, "name": owner.name}

@@ -66,7 +66,7 @@ class Path:
     ) -> Iterator[tuple[T, "Path"]]:
         """The items with their paths. `unique` is a field's name, or a key for the whole item."""
         if limit is not None and not self.few_enough(items, limit):
-            return
+            items = items[: 2 * limit]  # it is refused already, so bound the work
         seen: set[Hashable] = set()
         for index, item in enumerate(items):
             path = self[index]

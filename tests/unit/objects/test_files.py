@@ -76,7 +76,10 @@ def test_a_file_reads_like_a_clean_one_however_it_was_saved(plan, saved):
 
 
 def test_scalars_anchors_and_merges_are_read_as_kubectl_reads_them():
-    text = "a: &a {x: no, y: 0644, on: 0000:10:00.0}\nb: {<<: *a, x: 2026-01-31, z: [1_000, 08, 0x1f, '1', ~]}"
+    text = """
+    a: &a {x: no, y: 0644, on: 0000:10:00.0}
+    b: {<<: *a, x: 2026-01-31, z: [1_000, 08, 0x1f, '1', ~]}
+    """
     expected = {"x": "2026-01-31", "y": 420, "on": "0000:10:00.0", "z": [1000, 8, 31, "1", None]}
     ((_, value),) = documents(text.encode())
     assert (value["a"]["x"], value["b"]) == (False, expected)
@@ -127,6 +130,16 @@ def test_every_fault_is_named_with_its_file_document_and_field(plan):
         "items[0], Pod p: spec.containers[0].resources.requests[cpu]: expected a quantity" in second
     )
     assert third.endswith("1.yaml, document 1 (line 1), items[1]: apiVersion: Required value")
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [("# nothing\n", "0.yaml is empty"), ([objects.manifest("Pods", "p")], 'did you mean "Pod"?')],
+)
+def test_what_would_pass_for_an_empty_plan_is_refused(plan, content, complaint):
+    result = plan(content)
+    assert result.exit_code == 2
+    assert complaint in result.stderr
 
 
 def workload(kind, name, **spec):
