@@ -33,6 +33,5 @@ def up():
 def main():
     for what, measure in (("plan on the example", plan), ("up on an empty folder", up)):
         seconds = [measure() for _ in range(RUNS)]
-        print(
-            f"{what}: median {statistics.median(seconds):.2f} s, slowest {max(seconds):.2f} s of {RUNS}"
-        )
+        median, slowest = statistics.median(seconds), max(seconds)
+        print(f"{what}: median {median:.2f} s, slowest {slowest:.2f} s of {RUNS}")

@@ -117,7 +117,8 @@ def test_kill_9_loses_nothing_and_a_dropped_database_is_rebuilt(kafka, postgres,
         assert churn.absent
         assert not churn.absent & names
         overlaps = """SELECT a.device FROM allocations a JOIN allocations b
-            ON a.device = b.device AND a.claim_uid <> b.claim_uid AND a.allocated_seq <= b.allocated_seq
+            ON a.device = b.device AND a.claim_uid <> b.claim_uid
+            AND a.allocated_seq <= b.allocated_seq
             AND b.allocated_seq < coalesce(a.released_seq, 1e18)"""
         assert query(cell.postgres, overlaps, cell=cell.name) == []
 
