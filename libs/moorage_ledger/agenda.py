@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-from moorage_ledger import eviction
+from moorage_ledger import eviction, zones
 from moorage_ledger.draft import Wait
 from moorage_ledger.state import Entry, State
 from moorage_schemas._core import Pod
@@ -88,10 +88,13 @@ class Agenda:
         self._stop_waiting(key, cause)
         self._due_pods.pop(key, None)
         self.add([key, *sorted(self._watchers.get(key, ()))], cause)
-        if key.kind in _INVENTORY or (_holds_room(old) and not _holds_room(new)):
+        is_inventory = key.kind in _INVENTORY and not zones.is_bookkeeping(old, new)
+        if is_inventory or (_holds_room(old) and not _holds_room(new)):
             self.room_appeared(cause)
         if new is not None and key.kind != "Pod":
             self.add(eviction.threatened(state, key, new), cause)
+
+        self.add(zones.affected(old, new), cause)
 
         if (view := new or old) is None:
             return

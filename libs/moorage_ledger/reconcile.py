@@ -1,15 +1,18 @@
 """What one object needs next."""
 
-from moorage_ledger import claims, deletion, eviction, scheduling
+from moorage_ledger import claims, deletion, eviction, scheduling, zones
 from moorage_ledger.draft import Draft
 from moorage_schemas._core import Pod
 from moorage_schemas._meta import Key
+from moorage_schemas._nrt import NodeResourceTopology
 from moorage_schemas._resource import ResourceClaim
 
 
 def reconcile(draft: Draft, key: Key) -> None:
     if claim := draft.view(key, ResourceClaim):
         claims.tend(draft, key, claim)
+    if nrt := draft.view(key, NodeResourceTopology):
+        zones.tend(draft, key, nrt)
     if entry := draft.get(key):
         deletion.collect(draft, entry)
     if (pod := draft.view(key, Pod)) and pod.waiting:

@@ -197,7 +197,7 @@ def _topology(
     gone = ",".join(sorted(known.difference(dict(layout_of(given).devices))))
     attributes = as_attributes(attributes_of(given) | {UNPLUGGED: gone})
     given = structs.replace(given, attributes=attributes)
-    return draft.state.fleet.books_of(key.name).describing(given).current()
+    return draft.state.books.of(key.name).describing(given).current()
 
 
 def _slices(
@@ -206,7 +206,7 @@ def _slices(
     def key_of(index: int) -> Key:
         return Key("ResourceSlice", "", compute.slice_name(node, index))
 
-    stored = []
+    stored: list[Json] = []
     while draft.get(key_of(len(stored))):
         stored.append(draft.document(key_of(len(stored)))["spec"])
     generation = max((spec["pool"].get("generation", 0) for spec in stored), default=0)

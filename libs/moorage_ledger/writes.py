@@ -2,7 +2,7 @@
 
 import msgspec
 
-from moorage_ledger import claims, deletion
+from moorage_ledger import claims, deletion, zones
 from moorage_ledger.draft import Draft
 from moorage_ledger.state import Entry, view_of
 from moorage_objects import refusals
@@ -148,6 +148,8 @@ def _complete(draft: Draft, key: Key, document: Json, stored: Json | None) -> No
             )
         case "Pod":
             document["status"].setdefault("phase", "Pending")
+        case "NodeResourceTopology":
+            zones.complete(draft, key, document, is_dump=isinstance(draft.command.action, Load))
         case "ResourceSlice" | "DeviceTaintRule":
             # Eviction counts from timeAdded, so publishing the same taint again must not reset it.
             before = {name: taint.get("timeAdded") for name, taint in _taints(stored or {})}
@@ -164,7 +166,7 @@ def _taints(document: Json) -> list[tuple[tuple[str, ...], Json]]:
 
 def _keep_placement(old: Json, new: Json) -> None:
     """A status write cannot undo or forge what the allocator decided."""
-    for field in ("resourceClaimStatuses", "extendedResourceClaimStatus"):
+    for field in ("resourceClaimStatuses", "extendedResourceClaimStatus", "numaZones"):
         new.pop(field, None)
         if field in old:
             new[field] = old[field]

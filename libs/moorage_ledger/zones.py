@@ -6,19 +6,57 @@ Placement reads the node's books, never these fields, so nothing waits for them 
 import msgspec
 
 from moorage_ledger.draft import Draft
+from moorage_schemas._core import Pod
 from moorage_schemas._events import Updated
-from moorage_schemas._meta import Json, Key
+from moorage_schemas._meta import Json, Key, Object
 from moorage_schemas._nrt import AGENT_STATUS, REPORTED_USE, NodeResourceTopology
-from moorage_topology.books import with_use
-from moorage_topology.nrt import FINGERPRINT, attributes_of
+from moorage_schemas._resource import ResourceClaim, ResourceSlice
+from moorage_solver.node_rules import named_node
+from moorage_topology.bookkeeper import node_of
+from moorage_topology.books import reported_use, with_use
+from moorage_topology.nrt import FINGERPRINT, FINGERPRINT_METHOD, MEMORY_GROUP, attributes_of
 
 
 def key_of(node: str) -> Key:
     return Key("NodeResourceTopology", "", node)
 
 
+def affected(old: Object | None, new: Object | None) -> list[Key]:
+    """The NRTs, if there are such, that this change may have left behind."""
+    nodes: set[str | None] = set()
+    for view in (old, new):
+        if isinstance(view, Pod):
+            nodes.add(node_of(view))
+        elif isinstance(view, ResourceSlice):
+            nodes.add(view.spec.node_name)
+        elif isinstance(view, ResourceClaim) and view.status.allocation:
+            nodes.add(named_node(view.status.allocation.node_selector))
+    return [key_of(node) for node in sorted(filter(None, nodes))]
+
+
+def is_bookkeeping(old: Object | None, new: Object | None) -> bool:
+    """Whether an NRT has only caught up with the books, which can help no waiting pod."""
+    if not (isinstance(old, NodeResourceTopology) and isinstance(new, NodeResourceTopology)):
+        return False
+    return _premises(old) == _premises(new)
+
+
+def _premises(nrt: NodeResourceTopology) -> object:
+    use, stated = reported_use(nrt), attributes_of(nrt)
+    settings = {n: v for n, v in stated.items() if n not in (FINGERPRINT, FINGERPRINT_METHOD)}
+    zones = [
+        (
+            (zone.name, zone.type, zone.parent, zone.costs),
+            [each for each in zone.attributes if each.name != MEMORY_GROUP],
+            [(each.name, each.capacity, each.allocatable) for each in zone.resources],
+        )
+        for zone in nrt.zones
+    ]
+    return use.pods, use.other, nrt.topology_policies, settings, zones
+
+
 def tend(draft: Draft, key: Key, nrt: NodeResourceTopology) -> None:
-    if (current := draft.state.fleet.books_of(key.name).current()) != nrt:
+    if (current := draft.state.books.of(key.name).current()) != nrt:
         document = draft.document(key)
         set_content(document, current)
         draft.put(Updated, key, document)
@@ -29,7 +67,7 @@ def complete(draft: Draft, key: Key, document: Json, *, is_dump: bool) -> None:
 
     A dump of another cell comes with its pods and claims, so what it says of use still holds.
     """
-    books, stored = draft.state.fleet.books_of(key.name), draft.view(key, NodeResourceTopology)
+    books, stored = draft.state.books.of(key.name), draft.view(key, NodeResourceTopology)
     annotations = document["metadata"].get("annotations", {})
     annotations.pop(AGENT_STATUS, None)
     if stored and AGENT_STATUS in stored.metadata.annotations:

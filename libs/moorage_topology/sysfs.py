@@ -88,6 +88,11 @@ def discover(root: Root = "/") -> Discovery:
     return Discovery(Tree((*zones.values(), *pci)), files.warnings())
 
 
+def online(root: Root = "/") -> frozenset[int]:
+    """The CPUs. None at all means that there is no sysfs."""
+    return online_cpus(Files(root))
+
+
 def identity(root: Root = "/") -> dict[str, str]:
     """Those of the machine id, boot id and system UUID that can be read."""
     return _identity(Files(root))

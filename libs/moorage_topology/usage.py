@@ -51,6 +51,7 @@ class KubeletReport(Struct, frozen=True):
 
 class Usage(Struct, frozen=True):
     allocatable: ByZone
+    devices: dict[str, int]  # on the whole node, with those that are in no zone
     pods: dict[PodName, Admitted]
     pins_cpus: bool
     pins_memory: bool
@@ -84,7 +85,8 @@ def zone_usage(machine: Machine, report: KubeletReport) -> Usage:
         if numa not in allocatable
     }
     pins = bool(report.allocatable.cpus), bool(report.allocatable.memory)
-    return Usage(allocatable, dict(sorted(pods.items())), *pins, tuple(sorted(warnings)))
+    devices = dict(sorted(Counter(each.resource for each in report.allocatable.devices).items()))
+    return Usage(allocatable, devices, dict(sorted(pods.items())), *pins, tuple(sorted(warnings)))
 
 
 def _widest(holding: Holding) -> int:

@@ -1,4 +1,4 @@
-"""claim-api and the allocator in one process, as `up` and `demo` run them."""
+"""The services in one process, as `up` and `demo` run them."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -13,11 +13,15 @@ from moorage_claim_api.commander import Commander
 from moorage_claim_api.service import Limits
 from moorage_cli import output, serving
 from moorage_cli.exits import BadInput
+from moorage_node_agent.observer import AgentSettings
+from moorage_node_agent.service import Agent
 from moorage_objects.manifests import Manifest
 from moorage_objects.refusals import Refused
 from moorage_schemas._commands import Load, Settings
+from moorage_schemas._meta import Key
 from moorage_store.database import Database
 from moorage_store.log import Log
+from moorage_store.read_models import ReadModels
 
 _LOADS_AT_ONCE = 500
 _LOAD_SECONDS = 120
@@ -36,6 +40,25 @@ async def services(
         tasks.start_soon(allocator.run)
         await served.api.ready(await allocator.leading())
         yield served
+        tasks.cancel_scope.cancel()
+
+
+@asynccontextmanager
+async def agent(
+    log: Log, database: Database, settings: AgentSettings | None
+) -> AsyncIterator[None]:
+    """Enters when its node can be read."""
+    async with anyio.create_task_group() as tasks:
+        if settings:
+            local = Agent(log, settings)
+            tasks.start_soon(local.run)
+            await local.has_reported.wait()
+            # One decision makes all of the node's objects, and this one is there in either mode.
+            key, models = Key("NodeResourceTopology", "", settings.node), ReadModels(database)
+            async with database.listener() as written:
+                while (await models.get(key))[1] is None:
+                    await written(1)
+        yield
         tasks.cancel_scope.cancel()
 
 

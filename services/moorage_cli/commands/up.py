@@ -1,11 +1,15 @@
+import os
 import shlex
 from pathlib import Path
 
 import anyio
 import click
+from msgspec import structs
 
-from moorage_cli import inputs, output, serving, stores, together
+from moorage_cli import inputs, machines, monitoring, output, serving, stores, together
 from moorage_cli.options import option
+from moorage_node_agent.observer import AgentSettings
+from moorage_topology import sysfs
 
 
 @click.command()
@@ -13,34 +17,41 @@ from moorage_cli.options import option
 @serving.port_option
 @inputs.file_options
 @option("--no-agent", is_flag=True, help="Do not offer this machine as a node.")
+@machines.machine_options
 @stores.kafka_option(required=False)
 @stores.postgres_option(required=False)
 @stores.cell_option
 @inputs.settings_options
+@monitoring.monitor_options
 @stores.log_level_option
 def up(
     data: Path,
     port: int,
     files: inputs.Files,
     no_agent: bool,
+    machine: machines.MachineFlags,
     kafka: str | None,
     postgres: str | None,
     cell: str,
     settings: inputs.SettingsChange,
+    monitor: monitoring.Monitor,
     log_level: str,
 ) -> None:
     """Run all services in one process, on loopback.
 
     State is kept in one file in DIR, or in Kafka and Postgres if both are given. DIR/kubeconfig
-    appears once all is ready and the files are loaded.
+    appears once all is ready, this machine is a node, and the files are loaded.
     """
     manifests = files.read()
+    agent = None if no_agent else _local_agent(machine)
     serving.make_folder(data)
 
     async def main() -> None:
         async with (
             stores.open_stores(data, kafka, postgres, cell) as (log, database),
             together.services(log, database, data, port, settings) as served,
+            monitor.serving(lambda: served.api.feed.problem),
+            together.agent(log, database, agent),
         ):
             await together.load(served.api.commander, manifests)
             served.announce()
@@ -49,3 +60,15 @@ def up(
             await anyio.sleep_forever()
 
     stores.run(main, log_level)
+
+
+def _local_agent(machine: machines.MachineFlags) -> AgentSettings | None:
+    root, reservation = machine.root, machine.reservation
+    if not (online := sysfs.online(root)):
+        output.note(f"Note: {root} has no sysfs, so this machine is not offered as a node")
+        return None
+    # In a container, or under taskset, `moorage run` could not use the other CPUs.
+    is_ours = root == Path("/") and reservation.cpuset is None
+    if is_ours and not online <= (allowed := frozenset(os.sched_getaffinity(0))):
+        reservation = structs.replace(reservation, cpuset=allowed)
+    return AgentSettings(machines.node_name(machine.name, root), root, reservation, machine.manager)

@@ -1,0 +1,104 @@
+"""Flags that say which machine is meant, and what it offers."""
+
+import re
+import socket
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import click
+
+from moorage_cli.exits import BadInput
+from moorage_cli.options import option
+from moorage_topology.cpuset import parse_cpuset
+from moorage_topology.nrt import Policy, Scope
+from moorage_topology.offer import Reservation, parse_reserved_memory
+from moorage_topology.sysfs import host_name
+
+T = TypeVar("T")
+_Command = Callable[..., None]
+
+_HOST_NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,251}[A-Za-z0-9])?")
+
+node_name_option = option("--node-name", metavar="NAME", help="By default, the host's name.")
+
+
+class MachineFlags(NamedTuple):
+    root: Path
+    name: str | None
+    reservation: Reservation
+    manager: tuple[Policy, Scope]
+
+
+def machine_options(command: _Command) -> _Command:
+    """Gives the command `machine`."""
+
+    @option(
+        "--root",
+        type=click.Path(exists=True, file_okay=False, path_type=Path),
+        default="/",
+        help="The folder that holds sys and proc.",
+    )
+    @node_name_option
+    @option("--reserved-cpus", metavar="LIST", help="CPUs kept from workloads, such as 0-1,32-33.")
+    @option(
+        "--reserved-memory",
+        metavar="SIZE",
+        help="Memory kept from workloads: 2Gi of the machine, or 0=1Gi,1=512Mi of each NUMA node.",
+    )
+    @option("--cpuset", metavar="LIST", help="Offer no CPU outside this list.")
+    @option(
+        "--topology-manager-policy",
+        type=click.Choice([each.value for each in Policy]),
+        default="none",
+        help="The kubelet's setting.",
+    )
+    @option(
+        "--topology-manager-scope",
+        type=click.Choice([each.value for each in Scope]),
+        default="container",
+        help="The kubelet's setting.",
+    )
+    @wraps(command)
+    def with_machine(
+        root: Path,
+        node_name: str | None,
+        reserved_cpus: str | None,
+        reserved_memory: str | None,
+        cpuset: str | None,
+        topology_manager_policy: str,
+        topology_manager_scope: str,
+        **rest: Any,
+    ) -> None:
+        reservation = Reservation(
+            _flag("--reserved-cpus", reserved_cpus, parse_cpuset) or frozenset(),
+            _flag("--reserved-memory", reserved_memory, parse_reserved_memory) or 0,
+            _flag("--cpuset", cpuset, parse_cpuset),
+        )
+        manager = Policy(topology_manager_policy), Scope(topology_manager_scope)
+        command(machine=MachineFlags(root, node_name, reservation, manager), **rest)
+
+    return with_machine
+
+
+def host(given: str | None, root: Path) -> str:
+    name = given or host_name(root) or socket.gethostname()
+    if not _HOST_NAME.fullmatch(name):
+        raise BadInput(f"{name[:80]!r} is not a host name: give another with --node-name")
+    return name
+
+
+def node_name(given: str | None, root: Path = Path("/")) -> str:
+    """The host's name, as Kubernetes allows it."""
+    name = host(given, root).lower().replace("_", "-")
+    if re.search(r"\.[.-]|-\.", name):
+        raise BadInput(f"{name[:80]!r} cannot name a node: give another with --node-name")
+    return name
+
+
+def _flag(name: str, text: str | None, parse: Callable[[str], T]) -> T | None:
+    try:
+        return parse(text) if text else None
+    except ValueError as error:
+        raise BadInput(f"{name}: {error}") from None

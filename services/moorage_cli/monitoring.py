@@ -1,0 +1,52 @@
+"""Flags for a service's metrics and health."""
+
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import wraps
+from typing import Any, NamedTuple
+
+import click
+
+from moorage_cli.exits import BadInput
+from moorage_cli.options import option
+
+_Command = Callable[..., None]
+
+
+class Monitor(NamedTuple):
+    host: str
+    port: int | None
+
+    @asynccontextmanager
+    async def serving(self, problem: Callable[[], str | None]) -> AsyncIterator[None]:
+        """`problem` says why the service is not ready, if it is not."""
+        if self.port is None:
+            yield
+            return
+        from moorage_service.monitoring import monitoring
+
+        try:
+            family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
+            listener = socket.create_server((self.host, self.port), family=family)
+        except OSError as error:
+            raise BadInput(f"cannot listen on {self.host}:{self.port}: {error.strerror}") from None
+        with listener:
+            async with monitoring(listener, problem):
+                yield
+
+
+def monitor_options(command: _Command) -> _Command:
+    """Gives the command `monitor`."""
+
+    @option(
+        "--metrics-port",
+        type=click.IntRange(1, 65535),
+        help="Serve /metrics, /livez and /readyz on this port.",
+    )
+    @option("--metrics-host", default="127.0.0.1", help="The address for that.")
+    @wraps(command)
+    def with_monitor(metrics_port: int | None, metrics_host: str, **rest: Any) -> None:
+        command(monitor=Monitor(metrics_host, metrics_port), **rest)
+
+    return with_monitor

@@ -1,0 +1,191 @@
+"""The pod that stands for a local command.
+
+Its finalizer keeps the claims until the command has stopped. Its lease frees them if we die.
+"""
+
+import secrets
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
+from typing import NamedTuple, NoReturn
+
+import anyio
+import msgspec
+
+from moorage_cli import output
+from moorage_cli.connecting import resource
+from moorage_cli.exits import BadInput
+from moorage_client import Changed, Client, ClientError, Conflict, Deleted, Listed, NotFound
+from moorage_schemas._core import LEASE_HOLDER, LEASE_SECONDS, UNPLUGGED, Pod
+from moorage_schemas._meta import Json, condition
+from moorage_schemas._resource import ResourceClaim
+from moorage_topology.compute import CPU_CLASS, MEMORY_CLASS
+from moorage_topology.zones import CPU
+
+_PODS, _CLAIMS = resource("Pod"), resource("ResourceClaim")
+_RENEWALS_PER_LEASE = 5
+_RELEASE_SECONDS = 10
+
+
+class Ask(NamedTuple):
+    node: str
+    program: str
+    capacity: Mapping[str, str]  # of Moorage's own driver
+    templates: Sequence[str]
+    annotations: Mapping[str, str]
+    lease_seconds: int
+
+
+class Lease:
+    def __init__(self, client: Client, namespace: str, ask: Ask) -> None:
+        self.name = f"run-{secrets.token_hex(5)}"
+        self._client = client
+        self._namespace = namespace
+        self._ask = ask
+        self._pod: Pod | None = None  # None once it has gone
+        self._changed = anyio.Event()
+
+    @asynccontextmanager
+    async def held(self) -> AsyncIterator[None]:
+        await self._check()
+        try:
+            async with anyio.create_task_group() as tasks:
+                created = await self._client.create(_PODS, self._new_pod())
+                self._pod = pod = msgspec.convert(created, Pod)
+                tasks.start_soon(self._renew)
+                if self._ask.capacity:  # after the pod, so that it is never without an owner
+                    await self._client.create(_CLAIMS, self._new_claim(pod))
+                tasks.start_soon(self._follow)
+                yield
+                tasks.cancel_scope.cancel()
+        finally:
+            await self._release()
+
+    async def placed(self) -> list[ResourceClaim] | None:
+        """Its claims, once they are allocated. None if the pod is ended first."""
+        # For a moment the pod waits for the claim that we make after it.
+        said, ours = "", f"There is no ResourceClaim {self._namespace}/{self.name}"
+        while (pod := self._live()) and not pod.placed:
+            scheduled = condition(pod.status.conditions, "PodScheduled")
+            if scheduled and scheduled.message != said and ours not in scheduled.message:
+                output.note(f"Waiting, as pod {self.name}: {(said := scheduled.message)}")
+            await self._changed.wait()
+        if pod is None:
+            return None
+        get, namespace = self._client.get, self._namespace
+        found = [await get(_CLAIMS, name, namespace=namespace) for name in pod.claim_names]
+        return msgspec.convert(found, list[ResourceClaim])
+
+    @property
+    def is_live(self) -> bool:
+        return self._live() is not None
+
+    async def ended(self) -> None:
+        """Until someone deletes or finishes the pod. Meanwhile it tells of unplugged hardware."""
+        said = ""
+        while pod := self._live():
+            if (told := condition(pod.status.conditions, UNPLUGGED)) and told.message != said:
+                output.note(f"warning: {(said := told.message)}")
+            await self._changed.wait()
+
+    def _live(self) -> Pod | None:
+        pod = self._pod
+        return None if not pod or pod.metadata.deletion_timestamp or pod.finished else pod
+
+    async def _check(self) -> None:
+        """The pod would wait for ever for a name that is misspelt."""
+        try:
+            await self._client.get(resource("Node"), self._ask.node)
+        except NotFound:
+            raise BadInput(
+                f"the cell has no node {self._ask.node}: start an agent on this host, "
+                "or give the name that it uses with --node-name"
+            ) from None
+        for name in self._ask.templates:
+            templates = resource("ResourceClaimTemplate")
+            await self._client.get(templates, name, namespace=self._namespace)
+
+    def _new_pod(self) -> Json:
+        ask = self._ask
+        claims = [{"name": "compute", "resourceClaimName": self.name}] * bool(ask.capacity)
+        claims += (
+            {"name": f"devices-{index}", "resourceClaimTemplateName": name}
+            for index, name in enumerate(ask.templates)
+        )
+        # The ledger is for ever, and arguments may be secret.
+        container = {"name": "command", "image": "host", "command": [ask.program]}
+        resources = {"claims": [{"name": each["name"]} for each in claims]}
+        return {
+            "metadata": {
+                "name": self.name,
+                "namespace": self._namespace,
+                "annotations": {**ask.annotations, LEASE_SECONDS: str(ask.lease_seconds)},
+                "finalizers": [LEASE_HOLDER],
+            },
+            "spec": {
+                "nodeName": ask.node,
+                "restartPolicy": "Never",
+                "containers": [container | {"resources": resources}],
+                "resourceClaims": claims,
+            },
+        }
+
+    def _new_claim(self, pod: Pod) -> Json:
+        owner = {"apiVersion": "v1", "kind": "Pod", "name": self.name, "uid": pod.metadata.uid}
+        exactly = {
+            "deviceClassName": CPU_CLASS if CPU in self._ask.capacity else MEMORY_CLASS,
+            "capacity": {"requests": self._ask.capacity},
+        }
+        return {
+            "metadata": {
+                "name": self.name,
+                "namespace": self._namespace,
+                "ownerReferences": [owner],
+            },
+            "spec": {"devices": {"requests": [{"name": "compute", "exactly": exactly}]}},
+        }
+
+    async def _renew(self) -> NoReturn:
+        """An outage stops nothing: the allocator decides whether the lease has run out."""
+        path = f"/moorage/v1/namespaces/{self._namespace}/pods/{self.name}/lease"
+        pause, is_failing = self._ask.lease_seconds / _RENEWALS_PER_LEASE, False
+        while True:
+            await anyio.sleep(min(pause, 0.5) if is_failing else pause)
+            try:
+                await self._client.request("POST", path, timeout=max(2 * pause, 2))
+                is_failing = False
+            except ClientError as error:
+                if not is_failing:
+                    output.note(f"warning: cannot renew the lease, and will keep trying: {error}")
+                is_failing = True
+
+    async def _follow(self) -> None:
+        selector = f"metadata.name={self.name}"
+        events = self._client.watch(_PODS, namespace=self._namespace, field_selector=selector)
+        async with aclosing(events):
+            async for event in events:
+                if isinstance(event, Changed):
+                    self._pod = msgspec.convert(event.object, Pod)
+                elif isinstance(event, Deleted) or (
+                    isinstance(event, Listed) and not event.present
+                ):
+                    self._pod = None
+                self._changed.set()
+                self._changed = anyio.Event()
+
+    async def _release(self) -> None:
+        client, namespace = self._client, self._namespace
+        try:
+            with anyio.fail_after(_RELEASE_SECONDS, shield=True), suppress(NotFound):
+                await client.delete(_PODS, self.name, namespace=namespace)
+                while True:
+                    pod = await client.get(_PODS, self.name, namespace=namespace)
+                    metadata = pod["metadata"]
+                    kept = [each for each in metadata.get("finalizers", ()) if each != LEASE_HOLDER]
+                    metadata["finalizers"] = kept
+                    with suppress(Conflict):
+                        await client.update(_PODS, pod)
+                        return
+        except (ClientError, TimeoutError) as error:
+            if self._pod:
+                why = str(error) or "claim-api did not answer"
+                output.note(f"warning: pod {self.name} stays until its lease runs out: {why}")

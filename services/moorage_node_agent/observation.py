@@ -1,0 +1,65 @@
+"""A machine as the objects that an observation carries. No I/O."""
+
+import msgspec
+from msgspec import Raw
+
+from moorage_schemas._commands import Hardware
+from moorage_schemas._meta import Json
+from moorage_schemas._quantity import UNIT, quantity
+from moorage_topology import compute, zones
+from moorage_topology.machine import Machine
+from moorage_topology.nrt import Policy, Scope, nrt_of
+from moorage_topology.usage import Usage, with_limits
+
+_IDS = {"machineID": zones.MACHINE_ID, "bootID": zones.BOOT_ID, "systemUUID": zones.SYSTEM_UUID}
+# Typed clients refuse a nodeInfo that lacks any of these.
+_UNKNOWN = "containerRuntimeVersion kernelVersion kubeProxyVersion kubeletVersion osImage".split()
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "loongarch64": "loong64"}
+_MAX_LABEL = 63
+
+
+def hardware_of(
+    name: str,
+    source: str,
+    machine: Machine,
+    architecture: str,
+    manager: tuple[Policy, Scope],
+    usage: Usage | None,
+) -> Hardware:
+    """`usage` is None on a node with no kubelet."""
+    topology, pods = nrt_of(machine, name, *manager), {}
+    if usage:
+        topology = with_limits(topology, usage)
+        pods = {"/".join(pod): holds.shares() for pod, holds in usage.pods.items()}
+    node = _node(name, machine, _ARCHITECTURES.get(architecture, architecture), usage)
+    slices = tuple(map(_raw, compute.slices_of(machine, name)))
+    return Hardware(source, _raw(node), _raw(topology), slices, pods)
+
+
+def _node(name: str, machine: Machine, architecture: str, usage: Usage | None) -> Json:
+    supply, devices = machine.supply, usage.devices if usage else {}
+    labels = {"kubernetes.io/os": "linux", "kubernetes.io/arch": architecture}
+    if len(name) <= _MAX_LABEL:
+        labels["kubernetes.io/hostname"] = name
+    info = {field: machine.ids.get(attribute, "") for field, attribute in _IDS.items()}
+    info |= {"architecture": architecture, "operatingSystem": "linux"}
+    physical = {resource: supply.capacity[resource] for resource in supply.offered}
+    return {
+        "metadata": {"name": name, "labels": labels},
+        "status": {
+            "capacity": _quantities(physical | devices),
+            "allocatable": _quantities(supply.offered | devices),
+            "nodeInfo": info | dict.fromkeys(_UNKNOWN, ""),
+        },
+    }
+
+
+def _quantities(amounts: dict[str, int]) -> dict[str, str]:
+    return {
+        name: quantity(amount * UNIT) if zones.is_memory(name) else str(amount)
+        for name, amount in amounts.items()
+    }
+
+
+def _raw(value: object) -> Raw:
+    return Raw(msgspec.json.encode(value))

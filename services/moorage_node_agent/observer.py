@@ -1,0 +1,151 @@
+"""Following the machine and the kubelet. Each source keeps only its latest word."""
+
+import logging
+import platform
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+import anyio
+from msgspec import structs
+
+from moorage_node_agent import metrics
+from moorage_node_agent.observation import hardware_of
+from moorage_schemas._commands import Observe
+from moorage_topology import sysfs
+from moorage_topology.machine import Machine, UnusableTree, machine_of
+from moorage_topology.nrt import Policy, Scope
+from moorage_topology.offer import Reservation, misfits, reserve
+from moorage_topology.usage import KubeletReport, zone_usage
+
+if TYPE_CHECKING:
+    from moorage_node_agent.discovery_client import Answer
+
+_SYSFS_SECONDS = 0.5
+_KUBELET_SECONDS = 2.0
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class AgentSettings:
+    node: str
+    root: Path = Path("/")
+    reservation: Reservation = field(default_factory=Reservation)
+    manager: tuple[Policy, Scope] = (Policy.NONE, Scope.CONTAINER)
+    discovery_socket: Path | None = None
+    pod_resources_socket: Path | None = None
+    heartbeat_seconds: float = 5
+
+
+class Observer:
+    def __init__(self, settings: AgentSettings, on_change: Callable[[Observe], None]) -> None:
+        """`on_change` is first called when every source has had its say."""
+        self.machine: Machine | None = None  # the last usable one, with its offer
+        self._settings = settings
+        self._on_change = on_change
+        self._source = "service" if settings.discovery_socket else "sysfs"
+        self._watcher = sysfs.Watcher(settings.root)
+        # Of these two, text is the reason why there is nothing to use.
+        self._found: Machine | str | None = None
+        self._report: KubeletReport | str | None = None
+        self._warnings: dict[str, frozenset[str]] = {}
+        self._last: Observe | None = None
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._follow_sysfs)
+            if socket := self._settings.discovery_socket:
+                from moorage_node_agent.discovery_client import follow  # gRPC is heavy
+
+                tasks.start_soon(follow, socket, self._hear_service)
+            if socket := self._settings.pod_resources_socket:
+                tasks.start_soon(self._follow_kubelet, socket)
+
+    async def _follow_sysfs(self) -> NoReturn:
+        while True:
+            if self._source == "sysfs":
+                watcher = self._watcher
+                found = await anyio.to_thread.run_sync(self._poll, watcher, abandon_on_cancel=True)
+                if found and self._source == "sysfs" and watcher is self._watcher:
+                    self._found = found
+                    self._update()
+            await anyio.sleep(_SYSFS_SECONDS)
+
+    def _poll(self, watcher: sysfs.Watcher) -> Machine | str | None:
+        try:
+            if (found := watcher.poll()) is None:
+                return None
+            self._warn("sysfs", found.warnings)
+            return machine_of(found.tree)
+        except (sysfs.NoSysfs, UnusableTree) as error:
+            return str(error)
+
+    async def _hear_service(self, answer: "Answer") -> None:
+        from moorage_node_agent.discovery_client import Absent, Usable
+
+        metrics.FALLBACK.set(isinstance(answer, Absent))
+        if isinstance(answer, Absent):
+            logger.warning("%s; reading sysfs instead", answer.reason)
+            if self._source != "sysfs":
+                self._source, self._found = "sysfs", None
+                self._watcher = sysfs.Watcher(self._settings.root)
+            return
+        self._source = "service"
+        if isinstance(answer, Usable):
+            ids = sysfs.identity(self._settings.root) | answer.machine.ids
+            self._found = structs.replace(answer.machine, ids=ids)
+        else:
+            self._found = answer.reason
+        self._update()
+
+    async def _follow_kubelet(self, socket: Path) -> NoReturn:
+        from moorage_node_agent.pod_resources import KubeletUnreachable, ask_kubelet
+
+        while True:
+            before = self._report
+            try:
+                self._report = await ask_kubelet(socket)
+                self._warn("kubelet", ())
+            except KubeletUnreachable as error:
+                metrics.KUBELET_ERRORS.inc()
+                why = f"cannot ask the kubelet what its pods hold: {error}"
+                self._warn("kubelet", [why])
+                # A kubelet that is away moves nothing, so its last report stands.
+                if not isinstance(before, KubeletReport):
+                    self._report = why
+            if self._report != before:
+                self._update()
+            await anyio.sleep(_KUBELET_SECONDS)
+
+    def _update(self) -> None:
+        settings, found, report = self._settings, self._found, self._report
+        if found is None or (settings.pod_resources_socket and report is None):
+            return
+        metrics.USABLE.set(not isinstance(found, str))
+        hardware, problem = None, ""
+        if isinstance(found, str):
+            problem = found
+        elif isinstance(report, str):
+            problem = report
+        else:
+            self.machine = machine = reserve(found, settings.reservation)
+            usage = zone_usage(machine, report) if report else None
+            self._warn("offer", misfits(found, settings.reservation))
+            self._warn("usage", usage.warnings if usage else ())
+            hardware = hardware_of(
+                settings.node, self._source, machine, platform.machine(), settings.manager, usage
+            )
+        observation = Observe(settings.node, settings.heartbeat_seconds, hardware, problem)
+        if observation != self._last:
+            self._warn("readiness", [f"the node is not ready: {problem}"] * bool(problem))
+            self._last = observation
+            self._on_change(observation)
+
+    def _warn(self, topic: str, warnings: Iterable[str]) -> None:
+        """Each once, for as long as it holds."""
+        current = frozenset(warnings)
+        for warning in sorted(current - self._warnings.get(topic, frozenset())):
+            logger.warning("%s", warning)
+        self._warnings[topic] = current
