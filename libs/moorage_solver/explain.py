@@ -1,6 +1,6 @@
 """Says in a few plain lines why a pod waits, or why it went where it did."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from moorage_solver import selection
 from moorage_solver.alignment import PLACE_NAMES, Alignment, Level
@@ -15,6 +15,7 @@ from moorage_solver.search import Pick
 from moorage_solver.spelling import closest
 
 _MOST_CAUSES = 5
+_MOST_HOLDERS = 3
 _NEARNESS = {category: index for index, category in enumerate(Category)}
 _WHAT = {"attributes": "the attribute", "capacity": "the capacity", "driver": "the driver name"}
 _MAY_BE_MISSPELT = (Category.SELECTOR, Category.NO_DEVICES, Category.CONSTRAINT)
@@ -65,17 +66,27 @@ def _particulars(fleet: Fleet, miss: Miss, node: str) -> Iterator[str]:
     if machine and miss.held:
         devices = fleet.devices_of(machine)
         holders: dict[str, list[str]] = {}
-        for device_id in (devices[index].id for index in bits(miss.held)):
-            holding = fleet.holdings.get(device_id)
-            for key in sorted(holding.claims) if holding else ():
-                users = fleet.claims[key].status.reserved_for
-                holder = f"claim {key.path}"
-                if len(users) == 1 and users[0].resource == "pods":
-                    holder = f"pod {key.namespace}/{users[0].name}"
-                holders.setdefault(holder, []).append(device_id.name)
+        for holder, device in _holders(fleet, (devices[index] for index in bits(miss.held))):
+            if holder not in holders and len(holders) == _MOST_HOLDERS:
+                holders["others"] = []
+                break
+            holders.setdefault(holder, []).append(device)
         if holders:
-            each = (f"{holder} ({listed(names, 2)})" for holder, names in holders.items())
-            yield f"Held by {listed(each, 3)}."
+            each = (
+                f"{who} ({listed(names, 2)})" if names else who for who, names in holders.items()
+            )
+            yield f"Held by {listed(each)}."
+
+
+def _holders(fleet: Fleet, devices: Iterable[Published]) -> Iterator[tuple[str, str]]:
+    for device in devices:
+        holding = fleet.holdings.get(device.id)
+        for key in sorted(holding.claims) if holding else ():
+            users = fleet.claims[key].status.reserved_for
+            if len(users) == 1 and users[0].resource == "pods":
+                yield f"pod {key.namespace}/{users[0].name}", device.id.name
+            else:
+                yield f"claim {key.path}", device.id.name
 
 
 def _unpublished(fleet: Fleet, demand: Demand) -> Iterator[str]:

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from moorage_solver.devices import Traits
 from moorage_solver.locality import Locality, Topology, locate, topology_of
-from moorage_solver.masks import by_key, mask_of
+from moorage_solver.masks import bits, by_key, mask_of
 from moorage_solver.selection import Selectors
 from moorage_solver.shelf import Shelf, Usage, Vector
 
@@ -85,15 +85,17 @@ class Hardware:
         ]
         return sum(parts) // len(parts) if parts else WHOLE
 
+    def share(self, device: int, amounts: Vector) -> int:
+        """Amounts of a shareable device, as thousandths of it, or of what it is a partition of."""
+        share, draws = self.measure(self.own[device] or 0, amounts), self.draws[device]
+        return share * self.measure(*draws[0]) // WHOLE if draws else share
+
     def spare(self, devices: int, usage: Usage) -> int:
         """What is left of these devices, in thousandths of a device or of a counter set."""
         devices &= ~usage.busy
         room = WHOLE * (devices & ~self.drawing & ~usage.shared).bit_count()
-        part = devices & usage.shared
-        while part:
-            stock = self.own[(part & -part).bit_length() - 1] or 0
-            room += self.measure(stock, usage.left[stock])
-            part &= part - 1
+        for device in bits(devices & usage.shared):
+            room += self.share(device, usage.left[self.own[device] or 0])
         if devices & self.drawing:
             sets = (stock for stock, users in self.drawers.items() if users & devices)
             room += sum(self.measure(stock, usage.left[stock]) for stock in sets)

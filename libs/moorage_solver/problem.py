@@ -33,6 +33,22 @@ class Budget:
         if self.spent > self.limit:
             raise OutOfSteps
 
+    def at_most(self, steps: int) -> "_Allowance":
+        """A `with` block that is left, with no error, once it has spent so many steps."""
+        return _Allowance(self, steps)
+
+
+class _Allowance:
+    def __init__(self, budget: Budget, steps: int) -> None:
+        self._budget, self._steps, self._outer = budget, steps, budget.limit
+
+    def __enter__(self) -> None:
+        self._budget.limit = min(self._outer, self._budget.spent + self._steps)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
+        self._budget.limit = self._outer
+        return kind is OutOfSteps
+
 
 class Order(Enum):
     """Which of equally valid devices to try first."""

@@ -19,7 +19,7 @@ from moorage_solver.eligibility import capable
 from moorage_solver.hardware import WHOLE, Hardware
 from moorage_solver.masks import bits, union
 from moorage_solver.requests import Amounts, is_extended
-from moorage_solver.shelf import Usage
+from moorage_solver.shelf import Usage, Vector
 from moorage_solver.summary import MILLI, Need, Shape, Weights
 
 _MANY = 1024  # pods, where nothing limits them
@@ -97,11 +97,11 @@ def _fit(shape: Shape, hardware: Hardware, usage: Usage) -> _Fit:
     for need in shape.needs:
         devices = hardware.probes[need.selectors] & ~hardware.tainted
         count = need.count or devices.bit_count()
-        takes, each = _takes(need, devices & ~usage.busy, hardware, usage)
+        takes = _takes(need, hardware, usage)
         if not count or len(takes) < count:
             return _Fit((0, 0, 0), 0, 0)
         counted.append((takes, count))
-        size += each * count
+        size += _offers(need, hardware)[1] * count
         spare += _spare(hardware, devices, usage)
 
     def pods_within(places: Sequence[int]) -> int:
@@ -131,30 +131,43 @@ def _spare(hardware: Hardware, devices: int, usage: Usage) -> int:
     return hardware.spare(devices, usage)
 
 
-def _takes(
-    need: Need, devices: int, hardware: Hardware, usage: Usage
-) -> tuple[list[tuple[int, int]], int]:
-    """The devices that could serve the need, with how many times each, and the size of one take."""
-    able, charges = capable(_amounts(need.capacity), hardware)
-    left, size = list(usage.left), WHOLE
-    takes: list[tuple[int, int]] = []
-    for device in bits(devices & able):
-        times, cost = 1, None
-        if (own := hardware.own[device]) is not None:
-            cost = own, charges[device]
-            pairs = zip(left[own], charges[device], strict=True)
-            times = min([have // charge for have, charge in pairs if charge], default=_MANY)
+def _takes(need: Need, hardware: Hardware, usage: Usage) -> list[tuple[int, int]]:
+    """The devices that could serve the need together, with how many times each."""
+    devices, _ = _offers(need, hardware)
+    charges = capable(_amounts(need.capacity), hardware)[1]
+    left, takes = list(usage.left), []
+    for device in devices:
+        times = 1 - (usage.busy >> device & 1)
+        if times and (own := hardware.own[device]) is not None:
+            times = _times(left[own], charges[device])
         if times > 0 and (draws := hardware.draws[device]) and not usage.shared >> device & 1:
             if not all(all(map(le, draw, left[stock])) for stock, draw in draws):
                 continue
             for stock, draw in draws:
                 left[stock] = tuple(map(sub, left[stock], draw))
-            cost = cost or draws[0]
         if times > 0:
-            if cost and not takes:
-                size = hardware.measure(*cost)
             takes.append((device, times))
-    return takes, size
+    return takes
+
+
+@lru_cache(maxsize=4096)
+def _offers(need: Need, hardware: Hardware) -> tuple[list[int], int]:
+    """The devices that suit a need, the thriftiest first, and what one take uses of that one."""
+    able, charges = capable(_amounts(need.capacity), hardware)
+    sizes, costs = {}, {}
+    for device in bits(able & hardware.probes[need.selectors] & ~hardware.tainted):
+        own, draws = hardware.own[device], hardware.draws[device]
+        sizes[device] = costs[device] = hardware.measure(*draws[0]) if draws else WHOLE
+        if own is not None:
+            sizes[device] = hardware.share(device, charges[device])
+            costs[device] //= max(1, _times(hardware.stocks[own].totals, charges[device]))
+    devices = sorted(costs, key=costs.__getitem__)
+    return devices, sizes[devices[0]] if devices else 0
+
+
+def _times(left: Vector, charge: Vector) -> int:
+    pairs = zip(left, charge, strict=True)
+    return min([have // each for have, each in pairs if each], default=_MANY)
 
 
 @lru_cache(maxsize=1024)

@@ -17,14 +17,14 @@ from moorage_solver.demand import Ask, ClaimDemand
 from moorage_solver.eligibility import Eligible, eligible
 from moorage_solver.exact import Solver
 from moorage_solver.hardware import Hardware
-from moorage_solver.masks import bits, union
+from moorage_solver.masks import bits, merged, union
 from moorage_solver.matching import match
 from moorage_solver.misses import UNDECIDED, Category, Miss
 from moorage_solver.problem import Budget, Order, OutOfSteps, Picks, Problem, Rule, Want
 from moorage_solver.shelf import Usage, Vector
 
 QUICK_STEPS = 5_000  # for every node
-FULL_STEPS = 250_000  # for the few that need more
+FULL_STEPS = 200_000  # for the few that need more
 _TIGHTENING_STEPS = 25_000
 _EXPLAINING_STEPS = 5_000
 _MOST_OPTIONS = 16
@@ -65,6 +65,9 @@ class _Request(NamedTuple):
     claim: int
     choices: list[tuple[int, int]]  # each alternative that could do: its rank, and its want
     broken: Miss | None  # what is met if none of them does
+
+
+_Met = tuple[list[tuple[int, int]], Picks]  # each request's choice, and the devices
 
 
 class _Ended(Exception):
@@ -130,7 +133,6 @@ class _Search:
         self._problem = Problem(hardware, usage, self._wants, rules, task.order, budget)
         self._required = REQUIREMENTS.get(task.align)
         self._aligner = Aligner(Solver(self._problem), self._required, task.anchors)
-        self._patience: int | None = None  # the most steps for one set of alternatives
         self._settled = True
 
     def run(self) -> Found | Miss:
@@ -141,12 +143,11 @@ class _Search:
         chosen, picks = found
         aligner.offer(picks)
         masks = self._masks([want for _, want in chosen])
-        budget.limit = min(budget.limit, budget.spent + _TIGHTENING_STEPS)
-        try:
-            if self._task.align != "none":
+        tight = self._task.align == "none"
+        if not tight:
+            with budget.at_most(_TIGHTENING_STEPS):
                 aligner.tighten(masks)
-        except OutOfSteps:
-            self._settled = False
+                tight = True
         budget.limit = 1 << 62  # what is left to do is no search
         options = aligner.best + self._other_devices(masks, picks)
         late = [
@@ -161,7 +162,7 @@ class _Search:
             ),
             aligner.alignment,
             (*(rank for rank, _ in chosen), *tightness, least),
-            self._settled,
+            self._settled and tight,
         )
 
     def _request(self, claim: int, alternatives: Sequence[Ask]) -> _Request:
@@ -198,35 +199,34 @@ class _Search:
     def _masks(self, wants: Sequence[int]) -> dict[int, int]:
         return {index: self._wants[index].mask for index in sorted(wants)}
 
-    def _alternatives_within_budget(self) -> tuple[list[tuple[int, int]], Picks] | None:
-        """Rather a later alternative than no answer, if an earlier one is too hard to decide."""
-        budget, limit = self._budget, self._budget.limit
+    def _alternatives_within_budget(self) -> _Met | None:
+        """Rather a later alternative than no answer, if the earlier ones are too hard to decide."""
         if all(len(request.choices) == 1 for request in self._requests):
             return self._alternatives()
-        budget.limit = limit * 3 // 4
-        try:
+        with self._budget.at_most(self._budget.limit // 2):
             return self._alternatives()
-        except OutOfSteps:
-            self._patience, self._settled = limit // 32, False
-        finally:
-            budget.limit = limit
-        return self._alternatives()
+        self._settled = False
+        chosen = [request.choices[-1] for request in self._requests]
+        if (picks := self._satisfy_soon(chosen)) is None:
+            return None
+        for index, request in enumerate(self._requests):
+            for choice in request.choices[:-1]:
+                trial = [*chosen[:index], choice, *chosen[index + 1 :]]
+                if (better := self._satisfy_soon(trial)) is not None:
+                    chosen, picks = trial, better
+                    break
+        return chosen, picks
+
+    def _satisfy_soon(self, chosen: Sequence[tuple[int, int]]) -> Picks | None:
+        wants = [want for _, want in chosen]
+        with self._budget.at_most(self._budget.limit // 8):
+            return self._satisfy(wants) if self._overfull(wants) is None else None
+        return None
 
     def _satisfy(self, wants: Sequence[int]) -> Picks | None:
-        budget, limit = self._budget, self._budget.limit
-        if self._patience is None:
-            return self._aligner.satisfy(self._masks(wants))
-        budget.limit = min(limit, budget.spent + self._patience)
-        try:
-            return self._aligner.satisfy(self._masks(wants))
-        except OutOfSteps:
-            if budget.spent > limit:
-                raise
-            return None
-        finally:
-            budget.limit = limit
+        return self._aligner.satisfy(self._masks(wants))
 
-    def _alternatives(self) -> tuple[list[tuple[int, int]], Picks] | None:
+    def _alternatives(self) -> _Met | None:
         """The first choice for each request, in their order, with which all of them can be met."""
         requests = self._requests
         firsts = [request.choices[0] for request in requests]
@@ -293,7 +293,21 @@ class _Search:
             mask = union(wants[each].mask for each in row)
             if not (mask & shareable or wants[index].ask.admin):
                 needs[mask] = needs.get(mask, 0) + wants[index].count
-        return match([*needs.values()], [*needs], self._budget) is not None
+        if match([*needs.values()], [*needs], self._budget) is None:
+            return False
+
+        # Each separate stock of devices can serve only so many of the later requests.
+        exclusive = [
+            row for row in rows[len(taken) :] if not any(wants[i].mask & shareable for i in row)
+        ]
+        offers = {(wants[index].mask, wants[index].count) for row in exclusive for index in row}
+        used = [w for w in map(wants.__getitem__, taken) if not (w.mask & shareable or w.ask.admin)]
+        served = 0
+        for part in merged(mask for mask, _ in offers):
+            self._budget.spend(1 + (len(offers) + len(used)) // 4)
+            left = part.bit_count() - sum(want.count for want in used if not want.mask & ~part)
+            served += left // min(count for mask, count in offers if mask & part)
+        return served >= len(exclusive)
 
     def _overfull(self, chosen: Sequence[int]) -> int | None:
         """The claim that would have too many devices."""

@@ -5,6 +5,7 @@ type, then a canonical spelling, which makes `==` compare values.
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice, pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -113,6 +114,19 @@ def _substring(subject: str, start: int, end: int) -> str:
     return subject[start:end]
 
 
+def _index(subject: str, sought: str, start: int, *, last: bool) -> int:
+    if start < 0:
+        raise ValueError(f"index out of range: {start}")
+    if not sought or start >= len(subject):
+        return -1 if sought else min(start, len(subject))
+    return subject.rfind(sought, 0, start + len(sought)) if last else subject.find(sought, start)
+
+
+def _misused(value: bytes) -> bool:
+    hint = ': a version compares only with another, such as semver("1.0.0")'
+    raise ValueError("no such overload" + hint * (value[:1] == b"V"))
+
+
 def _merge(entries: dict[Any, Any], more: dict[Any, Any]) -> dict[Any, Any]:
     if entries.keys() & more.keys():
         raise ValueError("insert failed: the key exists already")
@@ -219,8 +233,11 @@ def functions() -> Iterator[Function]:
     for index, name in enumerate((".major", ".minor", ".patch")):
         yield f(name, "Semver", "int", _part_of_version(index))
 
-    # Stand-ins for the library's own, of which one refuses to run to the end of the string, and
-    # the other, behind transformMap, does not run at all.
+    # For rewritten trees. The library's own differ from Kubernetes' at the end of a string, and
+    # the one behind transformMap does not run at all.
+    yield f("@misused", "bytes", "bool", _misused)
+    yield f("@indexOf", "string string int", "int", partial(_index, last=False))
+    yield f("@lastIndexOf", "string string int", "int", partial(_index, last=True))
     yield f("@substring", "string int int", "string", _substring)
     yield f("@merge", "map map", "map", _merge)
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from moorage_solver.cel._tree import (
     FALSE,
+    NO_BYTES,
     TRUE,
     Call,
     Constant,
@@ -156,11 +157,26 @@ def _runnable(call: Call) -> Call:
             return Call("@in", (sought, Call("flatten", (ListOf((values,)),), member=True)))
         case Call("substring", (_, _, _), True):
             return Call("@substring", call.arguments)
+        case Call("indexOf" | "lastIndexOf", (_, _, _), True):
+            return Call(f"@{call.function}", call.arguments)
+        case Call("_==_" | "_!=_", (Select() | Call() | Name() as value, Constant() as plain)) if (
+            plain.value is not None
+        ):
+            return Call(call.function, (_not_own_type(value), plain))
+        case Call("size", (Select() as value,), member):
+            return Call("size", (_not_own_type(value),), member)
         case Call("cel.@mapInsert", (entries, key, value)):
             return Call("@merge", (entries, MapOf(((key, value, False),))))
         case Call("cel.@mapInsert"):
             return Call("@merge", call.arguments)
     return call
+
+
+def _not_own_type(expr: Expr) -> Expr:
+    """An error for a version, which is bytes here. In Kubernetes `version == "1.0.0"` is one."""
+    value = Name("@value")
+    is_own = Call("_==_", (Call("type", (value,)), Call("type", (NO_BYTES,))))
+    return _bind(value.name, expr, Call("_?_:_", (is_own, Call("@misused", (value,)), value)))
 
 
 def _domain(domains: Expr, key: Expr) -> Expr:

@@ -62,6 +62,7 @@ class Loop(Struct, frozen=True):
 Expr = Constant | Name | Select | Call | ListOf | MapOf | Loop
 
 FALSE = Constant(b"\x10\x00")
+NO_BYTES = Constant(b"\x3a\x00")
 TRUE = Constant(b"\x10\x01")
 
 

@@ -59,7 +59,7 @@ def ask(count=1, where="", capacity=None, device_class="any", **more):
 
 
 def claim(match=(), distinct=(), **requests):
-    """A request is an ask, or a list of alternatives. A constraint is a name, or (name, requests)."""
+    """A request is an ask or a list of them. A constraint is a name, or (name, requests)."""
     made = [
         {"name": name, "firstAvailable": [{"name": f"s{i}", **a} for i, a in enumerate(each)]}
         if isinstance(each, list)

@@ -1,0 +1,235 @@
+"""What the placer keeps between pods changes no answer, and costs little."""
+
+import gc
+import os
+import subprocess
+import sys
+from random import Random
+
+import pytest
+from msgspec.structs import replace
+
+from moorage_solver import judge, ranking
+from moorage_solver.placer import Placement, Placer
+from moorage_solver.policies import POLICIES
+from moorage_solver.usage import ClassUsage, usage
+from tests.data import ROOT
+from tests.unit.solver.world import DRIVER, World, ask, claim, device, devices_of
+
+GPU, DISK = ask(1, 'a.type == "gpu"'), ask(1, 'a.type == "disk"')
+SHAPES = [
+    [],
+    [claim(g=GPU)],
+    [claim(["pcieRoot"], g=ask(2, 'a.type == "gpu"'))],
+    [claim(g=[ask(3, 'a.type == "gpu"'), GPU]), claim(d=DISK)],
+    [claim(["rack"], g=GPU, d=ask(2, 'a.type == "disk"'))],
+    [claim(link=ask(1, 'a.type == "link"', {"m": 3}), more=ask(1, 'a.type == "link"', {"m": 4}))],
+]
+
+
+def add_node(world, name, rack, gpus=4, cpu=8):
+    devices = [
+        device(f"g{i}", type="gpu", uuid=f"{name}-{i}", pcieRoot=f"{name}-{i // 2}", rack=rack)
+        for i in range(gpus)
+    ]
+    world.node(name, devices, labels={"rack": str(rack)}, cpu=cpu)
+
+
+def with_network(world, disks):
+    for rack in range(2):
+        term = {"matchExpressions": [{"key": "rack", "operator": "In", "values": [str(rack)]}]}
+        devices = [device(f"d{i}", type="disk", rack=rack) for i in range(disks)]
+        world.slice(f"rack-{rack}", devices, nodeSelector={"nodeSelectorTerms": [term]})
+    world.slice("links", [device(f"l{i}", {"m": 10}, type="link") for i in range(3)], allNodes=True)
+    return world
+
+
+def churn(seed, policy, inspect=lambda *_: None):
+    rng, world = Random(seed), with_network(World(policy=policy), 7)
+    running, outcomes = [], []
+    for _ in range(250):
+        name, roll = f"n{rng.randrange(9)}", rng.randrange(100)
+        if roll < 15:
+            add_node(world, name, rng.randrange(2), rng.choice([2, 4]), rng.choice([4, 8]))
+        elif roll < 18:
+            for kind in ("Node", "ResourceSlice"):
+                world.store(kind, name, None)
+        elif roll < 21:
+            taint = {"key": "ill", "effect": rng.choice(["NoSchedule", "None"])}
+            spec = {"deviceSelector": {"device": rng.choice(["g0", "d0"])}, "taint": taint}
+            world.put("DeviceTaintRule", "rule", spec=spec)
+        elif roll < 45 and running:
+            world.end(*running.pop(rng.randrange(len(running))))
+        else:
+            pod = world.pod(*rng.choice(SHAPES), requests={"cpu": rng.choice([1, 2])})
+            inspect(world, *pod)
+            outcomes.append(world.submit(*pod))
+            running += [pod] * isinstance(outcomes[-1], Placement)
+    return outcomes
+
+
+def rebuilt(world):
+    fresh = World(policy=world.settings.policy)
+    for key, view in sorted(world.objects.items(), reverse=True):
+        fresh.store(key.kind, key.name, view)
+    fresh.fleet.summary = world.fleet.summary
+    return Placer(fresh.fleet, fresh.settings)
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("tight", [False, True], ids=["as-shipped", "with-tiny-limits"])
+def test_a_placer_with_a_past_answers_as_a_new_one_does(policy, tight, monkeypatch):
+    if tight:
+        monkeypatch.setattr("moorage_solver.journal._SPARE", 0)
+        monkeypatch.setattr(ranking, "MOST_UNDECIDED", 3)
+        monkeypatch.setattr(ranking, "QUICK_STEPS", 60)
+
+    def compare(world, pod, claims):
+        assert world.placer.place(pod, claims) == rebuilt(world).place(pod, claims)
+
+    outcomes = churn(len(policy), policy, compare)
+    assert 20 < sum(isinstance(each, Placement) for each in outcomes) < len(outcomes) - 20
+
+
+def test_a_node_is_offered_exactly_when_the_pod_would_fit_there_alone():
+    def compare(world, pod, claims):
+        names = list(world.fleet.machines)
+        verdicts = world.placer.verdicts(pod, claims, names)
+        for name in names:
+            bare = replace(pod, spec=replace(pod.spec, node_name=name, containers=()))
+            alone = world.placer.place(bare, claims)
+            assert isinstance(alone, Placement) == (not verdicts[name].miss), alone.explanation
+        fitting = sorted((v.rank, v.score, name) for name, v in verdicts.items() if not v.miss)
+        among = world.placer.place(pod, claims, names)
+        assert getattr(among, "node", None) == (fitting[0][2] if fitting else None)
+
+    churn(1, "pack", compare)
+
+
+def test_answers_do_not_depend_on_the_hash_seed():
+    code = "from tests.unit.solver.test_placer import churn\n"
+    code += "print([(e.explanation, getattr(e, 'allocations', 0)) for e in churn(2, 'pack')])"
+    outputs = {
+        subprocess.check_output(
+            [sys.executable, "-c", code], cwd=ROOT, env=os.environ | {"PYTHONHASHSEED": seed}
+        )
+        for seed in "12"
+    }
+    assert len(outputs) == 1
+
+
+@pytest.mark.parametrize(
+    "spec", [claim(["pcieRoot"], g=ask(2, 'a.type == "gpu"')), claim(g=GPU, d=DISK)]
+)
+def test_a_placement_judges_only_what_changed(spec, monkeypatch):
+    world = with_network(World(), 100)
+    for index in range(200):
+        add_node(world, f"n{index}", index % 2, cpu=8 + index)
+    world.run(spec)
+    world.run(spec)
+    judged, verdict = [], judge.Judge.verdict
+    monkeypatch.setattr(judge.Judge, "verdict", lambda *given: judged.append(1) or verdict(*given))
+    for _ in range(50):
+        assert isinstance(world.run(spec), Placement)
+    assert len(judged) <= 2 * 50
+
+
+def test_unread_attributes_do_not_set_nodes_apart(monkeypatch):
+    world = World()
+    for index in range(50):
+        add_node(world, f"n{index}", index)
+    judged, verdict = [], judge.Judge.verdict
+    monkeypatch.setattr(judge.Judge, "verdict", lambda *given: judged.append(1) or verdict(*given))
+    assert "50 nodes fit" in world.ask(claim(["pcieRoot"], g=GPU)).explanation
+    assert len(judged) == 1
+
+
+def test_a_change_that_placement_does_not_read_touches_nothing():
+    world = World()
+    add_node(world, "n", 0)
+    world.run(claim(g=GPU))
+    tick = world.fleet.changed.tick
+    for key, view in list(world.objects.items()):
+        world.store(key.kind, key.name, replace(view, metadata=replace(view.metadata, uid="new")))
+    assert world.fleet.changed.tick == tick
+
+
+def test_memory_does_not_grow_with_nodes_and_pods_that_are_gone():
+    world, names = World(), iter(range(10**6))
+
+    def objects_after(lives):
+        for _ in range(lives):
+            add_node(world, name := f"n{next(names)}", 0, gpus=1)
+            pod = world.pod(claim(g=GPU))
+            assert isinstance(world.submit(*pod), Placement)
+            for kind in ("Node", "ResourceSlice"):
+                world.store(kind, name, None)
+            world.end(*pod)
+        gc.collect()
+        return len(gc.get_objects())
+
+    assert -objects_after(600) + objects_after(600) < 300
+    assert world.fleet.machines == world.fleet.holdings == world.fleet.names == {}
+    assert len(world.fleet.changed) < 300
+
+
+def test_among_given_nodes_the_pods_own_rules_are_left_to_kube_scheduler():
+    world = World()
+    for name in "abc":
+        add_node(world, name, 0, cpu=1)
+    pod, claims = world.pod(claim(g=GPU), requests={"cpu": 2}, nodeSelector={"no": "such"})
+    assert world.placer.place(pod, claims).category == "node-rules"
+    assert world.placer.place(pod, claims, ["c", "b", "unknown"]).node == "b"
+    assert (
+        world.placer.verdicts(pod, claims, ["unknown"])["unknown"].miss == "the node is not known"
+    )
+
+
+def test_given_allocations_are_checked_against_the_node_as_it_is_now():
+    world = with_network(World(), 1)
+    for name in "ab":
+        add_node(world, name, 0)
+    pod, claims = world.pod(
+        claim([("pcieRoot", ["g"])], g=ask(2, 'a.type == "gpu"'), s=ask(1, "", {"m": 3}))
+    )
+    (good,) = world.placer.place(pod, claims).allocations
+    first, second, share = good.devices.results
+
+    def verdict(*results, node="a"):
+        given = replace(good, devices=replace(good.devices, results=results))
+        outcome = world.placer.check(pod, claims, node, [given])
+        return "valid" if isinstance(outcome, Placement) else outcome.cause
+
+    assert verdict(replace(first, device="g2"), replace(second, device="g3"), share) == "valid"
+    assert "break a constraint" in verdict(first, replace(second, device="g3"), share)
+    assert "exactly 2 different" in verdict(first, first, share)
+    assert "must be met" in verdict(first, second)
+    assert "not on offer" in verdict(first, replace(second, pool="b"), share)
+    assert "does not match" in verdict(first, replace(second, pool="rack-0", device="d0"), share)
+    assert "consumedCapacity" in verdict(
+        first, second, replace(share, consumed_capacity={"m": "1"})
+    )
+    assert "nodeSelector excludes" in verdict(first, second, share, node="b")
+    world.hold("a", "g0")
+    assert verdict(first, second, share) == f"request g: {DRIVER}/a/g0 is not free"
+
+
+def test_counters_may_span_nodes_and_sit_in_a_slice_of_their_own():
+    world, pool, one = World(), {"name": "p", "resourceSliceCount": 3}, {"set": {"c": 1}}
+    world.slice("counters", [], one, pool, nodeName="a")
+    for name in "ab":
+        world.slice(name, [device(f"on-{name}", draws=one)], pool=pool, nodeName=name)
+    assert devices_of(world.run(claim(r=ask()))) == ["on-a"]
+    assert world.run(claim(r=ask())).category == "devices-busy"
+    assert usage(world.fleet) == [ClassUsage("any", "a", 1, 1, 0), ClassUsage("any", "b", 1, 0, 0)]
+
+
+def test_share_ids_follow_from_the_claim():
+    world = World().node("n", [device("d", {"m": 9})])
+    pods = [world.pod(claim(a=ask(1, "", {"m": 1}), b=ask(1, "", {"m": 1}))) for _ in range(2)]
+    ids = [
+        [result.share_id for result in world.placer.place(*pod).allocations[0].devices.results]
+        for pod in (*pods, pods[0])
+    ]
+    assert ids[0] == ids[2]
+    assert len({*ids[0], *ids[1]}) == 4
