@@ -6,11 +6,14 @@ import msgspec
 from msgspec import Raw, Struct
 
 from moorage_ledger import leases, scheduling, topology, writes
+from moorage_ledger.cluster import binds, mirroring
 from moorage_ledger.draft import Draft, Wait, set_condition
 from moorage_ledger.reconcile import reconcile
 from moorage_ledger.state import State
 from moorage_objects import refusals
 from moorage_schemas._commands import (
+    Bind,
+    ClusterAction,
     Command,
     Configure,
     Create,
@@ -19,13 +22,17 @@ from moorage_schemas._commands import (
     Heartbeat,
     LeaseExpired,
     Load,
+    Mirror,
     NodeHeard,
     NodeSilent,
+    NoteWaiting,
     Observe,
     Reconcile,
     Renew,
     Reply,
+    Unbind,
     Update,
+    Vanish,
 )
 from moorage_schemas._core import Pod
 from moorage_schemas._events import MAX_RECORD_BYTES, Change, PodWaiting, Record
@@ -76,7 +83,18 @@ def _refusal(draft: Draft, error: refusals.Refused) -> Record | Reply:
     return Reply(command.id, draft.state.seq, error.refusal)
 
 
+def _check_mode(draft: Draft) -> None:
+    action, in_cluster = draft.command.action, draft.state.settings.mode == "in-cluster"
+    if in_cluster and isinstance(action, Create | Load | Update | Delete):
+        why = "this cell mirrors a cluster, and kube-apiserver owns the objects: change them there"
+        raise refusals.forbidden(action.key, why)
+    if not in_cluster and isinstance(action, ClusterAction):
+        why = "this cell is standalone: a cluster needs one of its own, with --mode in-cluster"
+        raise refusals.refused(403, "Forbidden", why)
+
+
 def _act(draft: Draft) -> None:
+    _check_mode(draft)
     match action := draft.command.action:
         case Reconcile():
             reconcile(draft, action.key)
@@ -98,6 +116,16 @@ def _act(draft: Draft) -> None:
             topology.set_silent(draft, action.node, silent=isinstance(action, NodeSilent))
         case LeaseExpired():
             leases.expire(draft, action)
+        case Mirror():
+            mirroring.mirror(draft, action)
+        case Vanish():
+            mirroring.vanish(draft, action)
+        case Bind():
+            binds.bind(draft, action)
+        case Unbind():
+            binds.unbind(draft, action)
+        case NoteWaiting():
+            binds.note_waiting(draft, action)
         case Heartbeat() | Renew():
             raise refusals.bad_request("a sign of life is not decided")
         case _:
@@ -108,6 +136,8 @@ def _explanation(draft: Draft, key: Key) -> str:
     pod = draft.view(key, Pod)
     if pod is None:
         raise refusals.not_found(key)
+    if pod.waiting and draft.state.settings.mode == "in-cluster":
+        return binds.why_waiting(draft.state, key, pod)
     if pod.waiting:
         return scheduling.why_waiting(Draft(draft.state, draft.command, draft.time), pod)
     scheduled = condition(pod.status.conditions, "PodScheduled")

@@ -9,6 +9,8 @@ from moorage_schemas._resource import ResourceClaim
 
 
 def reconcile(draft: Draft, key: Key) -> None:
+    if draft.state.settings.mode == "in-cluster":
+        return  # the cluster's controllers do all that follows, and the extender places the pods
     if claim := draft.view(key, ResourceClaim):
         claims.tend(draft, key, claim)
     if nrt := draft.view(key, NodeResourceTopology):

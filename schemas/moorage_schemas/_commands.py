@@ -10,6 +10,7 @@ from msgspec import Raw, Struct, field
 
 from moorage_schemas._core import ZoneShare
 from moorage_schemas._meta import Key
+from moorage_schemas._resource import Allocation
 
 
 class Stored(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
@@ -119,11 +120,55 @@ class LeaseExpired(Stored, frozen=True, tag="lease-expired.v1"):
     uid: str
 
 
+class Mirror(Stored, frozen=True, tag="mirror.v1"):
+    """The cluster has this object. It comes with its uid, cut down to what placement needs."""
+
+    key: Key
+    object: Raw
+
+
+class Vanish(Stored, frozen=True, tag="vanish.v1"):
+    """The cluster no longer has this object."""
+
+    key: Key
+    uid: str
+
+
+class Bind(Stored, frozen=True, tag="bind.v1"):
+    """Place a pod of the cluster on this node, if these devices are still a valid choice there."""
+
+    key: Key
+    uid: str
+    node: str
+    allocations: dict[str, Allocation] = {}  # by the claim's name
+    explanation: str = ""  # of the choice of the node, which the allocator did not see
+
+
+class Unbind(Stored, frozen=True, tag="unbind.v1"):
+    """A bind will not be finished, and the cluster has been cleared of it."""
+
+    key: Key
+    uid: str
+    attempt: str  # the id of the bind's command
+    why: str
+
+
+class NoteWaiting(Stored, frozen=True, tag="note-waiting.v1"):
+    """The extender has refused all the nodes that kube-scheduler offered for a pod."""
+
+    key: Key
+    uid: str
+    cause: str
+    explanation: str
+    category: str = ""
+
+
 # Who may give which.
 UserAction = Create | Load | Update | Delete | Explain | Renew
 AgentAction = Observe | Heartbeat
 OwnAction = Configure | Reconcile | NodeSilent | NodeHeard | LeaseExpired
-Action = UserAction | AgentAction | OwnAction
+ClusterAction = Mirror | Vanish | Bind | Unbind | NoteWaiting
+Action = UserAction | AgentAction | OwnAction | ClusterAction
 
 
 class Command(Stored, frozen=True):

@@ -2,14 +2,23 @@ import click
 
 from moorage_allocator.service import Allocator
 from moorage_cli import inputs, stores
+from moorage_cli.clusters import Mode, in_mode
+from moorage_cli.options import option
 
 
 @click.command()
 @stores.kafka_option(required=True)
 @stores.cell_option
+@option(
+    "--mode",
+    type=click.Choice(["standalone", "in-cluster"]),
+    help="Whether a new cell mirrors a cluster. It is standalone by default, and never changes.",
+)
 @inputs.settings_options
 @stores.log_level_option
-def allocator(kafka: str, cell: str, settings: inputs.SettingsChange, log_level: str) -> None:
+def allocator(
+    kafka: str, cell: str, mode: Mode | None, settings: inputs.SettingsChange, log_level: str
+) -> None:
     """Decide a cell's commands, and write its ledger.
 
     Of several replicas one leads, and the others stand by.
@@ -17,6 +26,6 @@ def allocator(kafka: str, cell: str, settings: inputs.SettingsChange, log_level:
 
     async def main() -> None:
         async with stores.kafka_log(kafka, cell) as log:
-            await Allocator(log, settings).run()
+            await Allocator(log, in_mode(mode, settings) if mode else settings).run()
 
     stores.run(main, log_level)

@@ -1,0 +1,10 @@
+"""A cell in a cluster, where kube-apiserver owns the objects and kube-scheduler chooses the moment.
+
+    mirroring  the cluster's objects come in
+    binds      a pod is placed, or that is undone, or it is told why it waits
+    owed       what has been decided here and is not yet seen in the cluster
+
+A stored object is the cluster's version with what is owed laid over it. Only the mirror confirms a
+write-back, because only the mirror is in step with itself: once it has shown an allocation, no
+version from before that allocation can follow.
+"""

@@ -1,0 +1,160 @@
+"""Taking in the cluster's objects. They are facts, so they are checked only for being readable."""
+
+import msgspec
+
+from moorage_ledger.cluster import owed
+from moorage_ledger.draft import Draft
+from moorage_ledger.state import Entry, State, view_of
+from moorage_objects import refusals
+from moorage_objects.conform import conform
+from moorage_schemas._commands import Mirror, Vanish
+from moorage_schemas._core import Pod
+from moorage_schemas._events import (
+    ClaimAllocated,
+    ClaimReleased,
+    Created,
+    Deleted,
+    Noticed,
+    Updated,
+)
+from moorage_schemas._kinds import KINDS
+from moorage_schemas._meta import Json, Key
+from moorage_schemas._resource import Allocation, ResourceClaim
+from moorage_solver.demand import ALIGNED
+from moorage_solver.devices import DeviceId
+from moorage_solver.node_rules import named_node
+
+# It cannot be deleted, so its uid is what names a cluster.
+IDENTITY = Key("Namespace", "", "kube-system")
+DEVICE_CONFLICT = "DeviceConflict"
+
+
+def mirror(draft: Draft, action: Mirror) -> None:
+    key, document = action.key, _readable(action)
+    uid, old = document["metadata"]["uid"], draft.get(key)
+    if draft.state.by_uid.get(uid, key) != key:
+        raise refusals.conflict(key, f"its uid is that of {draft.state.by_uid[uid]}")
+    if old and old.view.metadata.uid != uid:
+        if key == IDENTITY:
+            ours = f"this cell mirrors the cluster whose {key} has the uid {old.view.metadata.uid}"
+            why = f"{ours}, not {uid}: give each cluster a cell of its own"
+            raise refusals.refused(409, "Conflict", why)
+        draft.put(Deleted, key, old.document())
+        old = None
+    document = merged(key, old, document)
+    if old and document == old.document():
+        return
+    if key.kind == "ResourceClaim":
+        _put_claim(draft, key, old, document)
+    else:
+        draft.put(Updated if old else Created, key, document)
+
+
+def vanish(draft: Draft, action: Vanish) -> None:
+    entry = draft.get(action.key)
+    if entry and entry.view.metadata.uid == action.uid and action.key != IDENTITY:
+        draft.put(Deleted, action.key, entry.document())
+
+
+def is_news(state: State, key: Key, body: bytes) -> bool:
+    """Whether mirroring this would change anything."""
+    old, document = state.objects.get(key), msgspec.json.decode(body)
+    if old is None or old.view.metadata.uid != document["metadata"]["uid"]:
+        return True
+    return merged(key, old, document) != old.document()
+
+
+def merged(key: Key, old: Entry | None, document: Json) -> Json:
+    """The cluster's version, with what the ledger knows and the cluster does not."""
+    if old:
+        document["metadata"]["resourceVersion"] = str(old.seq)
+    if key.kind == "Pod":
+        _merge_pod(old, document)
+    elif old and isinstance(old.view, ResourceClaim) and owed.consumers(old.view):
+        _merge_claim(old, old.view, document)
+    return document
+
+
+def rivals(state: State, key: Key, allocation: Allocation) -> list[str]:
+    """In words, each device of the allocation that another claim holds too, and not as a share."""
+    found: list[str] = []
+    for result in allocation.devices.results:
+        device = DeviceId(result.driver, result.pool, result.device)
+        holding = state.fleet.holdings.get(device)
+        if result.admin_access or not holding or (result.share_id and not holding.whole):
+            continue
+        others = (other for other in holding.claims if other != key and other in state.objects)
+        found += (f"device {'/'.join(device)} is also held by {other}" for other in sorted(others))
+    return found
+
+
+def same_devices(one: Allocation, other: Allocation) -> bool:
+    """kube-apiserver respells quantities, and drops the fields that its gates do not allow."""
+    devices = (
+        [(each.request, each.driver, each.pool, each.device) for each in allocation.devices.results]
+        for allocation in (one, other)
+    )
+    return next(devices) == next(devices)
+
+
+def _readable(action: Mirror) -> Json:
+    key = action.key
+    if key.kind not in KINDS:
+        raise refusals.bad_request(f"{key.kind} is not a kind that is mirrored")
+    document, findings = conform(msgspec.json.decode(action.object), KINDS[key.kind].view)
+    if findings.wrong:
+        raise refusals.invalid(key, findings.wrong)
+    metadata = document.get("metadata", {})
+    if not metadata.get("uid") or key[1:] != (metadata.get("namespace", ""), metadata.get("name")):
+        raise refusals.bad_request(f"the object has no uid, or is not {key}")
+    return document
+
+
+def _merge_pod(old: Entry | None, document: Json) -> None:
+    spec, status = document.setdefault("spec", {}), document.setdefault("status", {})
+    node = spec.get("nodeName", "")
+    if old and isinstance(old.view, Pod):
+        if not node and (attempt := owed.attempt(old.view)):
+            node = spec["nodeName"] = old.view.spec.node_name
+            owed.annotate(document, owed.BINDING, attempt)
+            owed.annotate(document, ALIGNED, old.view.metadata.annotations.get(ALIGNED, ""))
+        if node == old.view.spec.node_name and old.view.status.conditions:
+            status["conditions"] = old.document()["status"]["conditions"]
+            return
+    if node:
+        status["conditions"] = [{"type": "PodScheduled", "status": "True"}]
+
+
+def _merge_claim(old: Entry, claim: ResourceClaim, document: Json) -> None:
+    status, stored = document.setdefault("status", {}), old.document()["status"]
+    if "allocation" not in status:
+        # Not written yet, or cleared with its last consumer while the next was on its way.
+        status["allocation"] = stored["allocation"]
+        owed.annotate(document, owed.ALLOCATION, "true")
+    elif not (
+        claim.status.allocation
+        and same_devices(claim.status.allocation, msgspec.convert(status["allocation"], Allocation))
+    ):
+        return  # another scheduler came first, and the binds that were owed will be undone
+    seen = {each.get("uid") for each in status.get("reservedFor", ())}
+    if unseen := [uid for uid in owed.consumers(claim) if uid not in seen]:
+        kept = [each for each in stored["reservedFor"] if each["uid"] in unseen]
+        status["reservedFor"] = status.get("reservedFor", []) + kept
+        owed.annotate(document, owed.CONSUMERS, ",".join(unseen))
+
+
+def _put_claim(draft: Draft, key: Key, old: Entry | None, document: Json) -> None:
+    new = view_of(key, msgspec.json.encode(document))
+    assert isinstance(new, ResourceClaim)
+    before = old.view.status.allocation if old and isinstance(old.view, ResourceClaim) else None
+    after = new.status.allocation
+    is_adopted = after and not (before and same_devices(before, after))
+    if not old:
+        draft.put(Created, key, document)
+    elif after and is_adopted:
+        draft.put(ClaimAllocated, key, document, node=named_node(after.node_selector) or "")
+    else:
+        draft.put(ClaimReleased if before and not after else Updated, key, document)
+    if after and is_adopted and (clashes := rivals(draft.state, key, after)):
+        explanation = f"Another scheduler allocated this claim, but {'; '.join(clashes[:3])}."
+        draft.put(Noticed, key, document, reason=DEVICE_CONFLICT, explanation=explanation)

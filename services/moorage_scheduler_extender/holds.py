@@ -1,0 +1,90 @@
+"""Devices kept for a pod between filter and bind, so that the next pod does not choose them too.
+
+A hold is a made-up pod and claims in this process's fleet, under keys that no real object has. The
+fold never meets them, and nothing of them is recorded.
+"""
+
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from moorage_schemas._core import Pod
+from moorage_schemas._meta import Condition, Key
+from moorage_schemas._resource import Allocation, Consumer, ResourceClaim, ResourceClaimStatus
+from moorage_solver.fleet import Fleet
+from moorage_solver.placer import Placement
+
+Claims = dict[Key, ResourceClaim]
+
+_SCHEDULED = (Condition("PodScheduled", "True"),)
+
+
+@dataclass(frozen=True)
+class Hold:
+    placement: Placement
+    pod: Pod  # as if it were placed
+    allocations: dict[Key, Allocation]  # for the claims that the ledger has none for
+
+
+@dataclass
+class _HeldClaim:
+    view: ResourceClaim
+    pods: set[str] = field(default_factory=set)
+
+
+class Holds:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._holds: dict[str, Hold] = {}  # by the pod's uid
+        self._claims: dict[Key, _HeldClaim] = {}
+
+    def get(self, uid: str) -> Hold | None:
+        return self._holds.get(uid)
+
+    def laid_over(self, claims: Claims) -> list[ResourceClaim]:
+        """A pod that shares a claim goes where that claim is held."""
+        return [self._claims[key].view if key in self._claims else c for key, c in claims.items()]
+
+    def take(self, pod: Pod, claims: Claims, placement: Placement) -> Hold:
+        """The placement is one for the claims as `laid_over` gives them."""
+        meta, chosen = pod.metadata, iter(placement.allocations)
+        allocations = {}
+        for key, claim in claims.items():
+            if claim.status.allocation:
+                continue
+            if key not in self._claims:
+                consumer = Consumer(resource="pods", name=meta.name, uid=meta.uid)
+                view = replace(claim, status=ResourceClaimStatus(next(chosen), (consumer,)))
+                self._claims[key] = _HeldClaim(view)
+                self._fleet.replace(_made_up(key), None, view)
+            held = self._claims[key]
+            held.pods.add(meta.uid)
+            assert held.view.status.allocation
+            allocations[key] = held.view.status.allocation
+        spec = replace(pod.spec, node_name=placement.node)
+        placed = replace(pod, spec=spec, status=replace(pod.status, conditions=_SCHEDULED))
+        self._fleet.replace(_made_up(Key("Pod", meta.namespace, meta.uid)), None, placed)
+        hold = self._holds[meta.uid] = Hold(placement, placed, allocations)
+        return hold
+
+    def release(self, uid: str) -> bool:
+        """Tells whether the pod had a hold."""
+        hold = self._holds.pop(uid, None)
+        if hold is None:
+            return False
+        self._fleet.replace(_made_up(Key("Pod", hold.pod.metadata.namespace, uid)), hold.pod, None)
+        for key in hold.allocations:
+            if held := self._claims.get(key):
+                held.pods.discard(uid)
+                if not held.pods:
+                    self.drop_claim(key)
+        return True
+
+    def drop_claim(self, key: Key) -> None:
+        """For a claim that the ledger has allocated or lost, whoever holds it."""
+        if held := self._claims.pop(key, None):
+            self._fleet.replace(_made_up(key), held.view, None)
+
+
+def _made_up(key: Key) -> Key:
+    return key._replace(kind=f"Held{key.kind}")

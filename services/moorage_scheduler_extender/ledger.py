@@ -1,0 +1,116 @@
+"""The extender's copy of the ledger's state, and its line to the allocator."""
+
+import logging
+import uuid
+from collections.abc import Callable
+from functools import partial
+from typing import NoReturn
+
+import anyio
+import msgspec
+from anyio.abc import TaskStatus
+
+from moorage_objects.refusals import Refused
+from moorage_schemas._commands import ClusterAction, Command, Reply
+from moorage_schemas._events import Record
+from moorage_service.clock import now
+from moorage_service.follower import Follower
+from moorage_service.lifecycle import persist
+from moorage_store.log import InputStream, Log
+
+SENDER = "system:scheduler-extender"
+_REPLIES = msgspec.json.Decoder(Reply)
+_WAIT = 1.0
+
+logger = logging.getLogger(__name__)
+
+
+class Pulse:
+    """Lets tasks wait for a condition on something that changes."""
+
+    def __init__(self) -> None:
+        self._next: anyio.Event | None = None
+
+    def beat(self) -> None:
+        if self._next:
+            self._next.set()
+            self._next = None
+
+    async def until(self, condition: Callable[[], object], seconds: float | None = None) -> bool:
+        if condition():
+            return True
+        with anyio.move_on_after(seconds):
+            while not condition():
+                self._next = self._next or anyio.Event()
+                await self._next.wait()
+            return True
+        return False
+
+
+class _Pending:
+    def __init__(self) -> None:
+        self.reply: Reply | None = None
+        self.answered = anyio.Event()
+
+
+class Ledger:
+    def __init__(self, log: Log) -> None:
+        self.listeners: list[Callable[[Record], None]] = []  # each sees a record once it is folded
+        self._log = log
+        self._follower = Follower(log, self._folded)
+        self.state = self._follower.state
+        self._pulse = Pulse()
+        self.until = self._pulse.until
+        self._pending: dict[str, _Pending] = {}
+        self._replies_position: int | None = None
+
+    async def run(self, *, task_status: TaskStatus[None]) -> None:
+        """Has started once the ledger is read to its end, and replies are listened for."""
+        await persist("prepare the log", self._log.prepare)
+        await persist("read the ledger", self._follower.catch_up)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(persist, "follow the ledger", self._follower.follow)
+            tasks.start_soon(persist, "read replies", self._listen)
+            await self.until(lambda: self._replies_position is not None)
+            task_status.started()
+
+    async def submit(self, action: ClusterAction, stream: InputStream = "commands") -> None:
+        """Returns once `state` shows the outcome, however long that takes. Raises `Refused`."""
+        command = Command(uuid.uuid4().hex, SENDER, now(), action)
+        self._pending[command.id] = pending = _Pending()
+        try:
+            send = partial(self._log.send, stream, msgspec.json.encode(command))
+            await persist("send a command", send)
+            await pending.answered.wait()
+        finally:
+            del self._pending[command.id]
+        if reply := pending.reply:
+            await self.until(lambda: self.state.seq >= reply.seq)
+            if reply.refusal:
+                raise Refused(reply.refusal)
+
+    def _folded(self, record: Record) -> None:
+        for listener in self.listeners:
+            listener(record)
+        if pending := self._pending.get(record.command.id):
+            pending.answered.set()
+        self._pulse.beat()
+
+    async def _listen(self) -> NoReturn:
+        async with self._log.reader("replies", self._replies_position) as reader:
+            self._replies_position = reader.position
+            self._pulse.beat()
+            while True:
+                for message in await reader.read(_WAIT):
+                    self._take_reply(message.payload)
+                self._replies_position = reader.position
+
+    def _take_reply(self, payload: bytes) -> None:
+        try:
+            reply = _REPLIES.decode(payload)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            logger.warning("skipped an unreadable reply: %s", error)
+            return
+        if pending := self._pending.get(reply.command):
+            pending.reply = reply
+            pending.answered.set()

@@ -1,0 +1,247 @@
+"""Lists and watches the cluster, and tells the allocator what differs from the ledger.
+
+Changes go in rounds. A round is answered in full before the next begins, so two versions of one
+object never race, and the ledger itself says what was last sent.
+"""
+
+import logging
+from collections.abc import Callable, Container
+from contextlib import aclosing
+from functools import partial
+from typing import NamedTuple, NoReturn
+from weakref import WeakValueDictionary
+
+import anyio
+import msgspec
+
+from moorage_client import Changed, ClientError, Deleted, Interrupted, Listed, NotFound, Resumed
+from moorage_ledger.cluster import mirroring
+from moorage_ledger.cluster.binds import UNSUPPORTED
+from moorage_objects.refusals import Refused
+from moorage_scheduler_extender import metrics
+from moorage_scheduler_extender.api import Api, insist
+from moorage_scheduler_extender.ledger import Ledger, Pulse
+from moorage_scheduler_extender.trim import Unreadable, key_of, trim
+from moorage_schemas._commands import Mirror, Vanish
+from moorage_schemas._kinds import KINDS
+from moorage_schemas._meta import Json, Key
+from moorage_service.lifecycle import Pacer
+from moorage_store.errors import Unusable
+from moorage_store.log import InputStream
+
+REQUIRED = ("Namespace", "Node", "DeviceClass", "ResourceSlice", "ResourceClaim", "Pod")
+OPTIONAL = ("DeviceTaintRule", "NodeResourceTopology")
+MAX_LAG = 5.0  # seconds from seeing a change to seeing it in the ledger
+_WINDOW = 1000  # commands in flight
+_DISCOVERY_SECONDS = 5
+_NOT_FOUND_UNTIL_REMOVED = 3
+
+logger = logging.getLogger(__name__)
+
+
+class _Version(NamedTuple):
+    body: bytes | None  # None: it is gone
+    takes_devices: bool = False
+
+
+_GONE = _Version(None)
+
+
+class ClusterMirror:
+    def __init__(self, api: Api, ledger: Ledger, schedulers: Container[str]) -> None:
+        # Sees each object first, or None once it is gone. True keeps it from the ledger.
+        self.intercept: Callable[[Key, Json | None], bool] = lambda key, document: False
+        self._api = api
+        self._ledger = ledger
+        self._schedulers = schedulers
+        self._unsent: dict[Key, _Version] = {}
+        self._unsent_since: float | None = None
+        self._sending: dict[Key, _Version] = {}
+        self._sending_since: float | None = None
+        self._open: set[str] = set()  # kinds whose watch is
+        self._seen: dict[str, int] = {}  # the resourceVersion that each watch has reached
+        self._recorded: dict[str, int] = {}  # and that the ledger has
+        self._faults = dict.fromkeys(REQUIRED + OPTIONAL, "has not been listed yet")
+        self._awaited: WeakValueDictionary[Key, anyio.Event] = WeakValueDictionary()
+        self._noted, self._flushed = Pulse(), Pulse()
+
+    @property
+    def problem(self) -> str:
+        """Why the ledger cannot be taken for the cluster just now. Its words do not vary."""
+        for kind, fault in self._faults.items():
+            return f"{KINDS[kind].resource} {fault}"
+        since = self._sending_since or self._unsent_since
+        if since and anyio.current_time() - since > MAX_LAG:
+            return f"the allocator is over {MAX_LAG:g} s behind the cluster"
+        return ""
+
+    async def caught_up(self) -> None:
+        await self._flushed.until(lambda: not self.problem)
+
+    async def reach(self, kind: str, document: Json) -> None:
+        """Returns once the ledger holds this version of the object, or a later one."""
+        version = _number(document["metadata"]["resourceVersion"])
+        await self._flushed.until(lambda: self._recorded.get(kind, 0) >= version)
+
+    def next_change(self, key: Key) -> anyio.Event:
+        """Set when a watch next shows any change to the object, even one that is not mirrored."""
+        return self._awaited.setdefault(key, anyio.Event())
+
+    async def attach(self) -> None:
+        """Raises `Unusable` unless the cell is this cluster's, or no cluster's yet."""
+        for kind in REQUIRED:
+            await self._api.require(kind)
+        key = mirroring.IDENTITY
+        document = await self._api.client.get(self._api.resources[key.kind], key.name)
+        action = Mirror(key, msgspec.Raw(msgspec.json.encode(trim(key.kind, document))))
+        try:
+            # On both streams, so that all that an earlier extender sent has been decided.
+            await self._ledger.submit(action, "commands")
+            await self._ledger.submit(action, "topology")
+        except Refused as error:
+            raise Unusable(str(error)) from None
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            for kind in REQUIRED:
+                tasks.start_soon(self._watch, kind)
+            for kind in OPTIONAL:
+                tasks.start_soon(self._watch_while_served, kind)
+            await self._send_rounds()
+
+    async def _watch_while_served(self, kind: str) -> NoReturn:
+        is_cleared = False
+        while True:
+            try:
+                if await insist(partial(self._api.discover, kind)):
+                    is_cleared = False
+                    await self._watch(kind)
+                elif not is_cleared:
+                    is_cleared = True
+                    self._listed(kind, {}, Listed({}, "0"))
+            except ClientError as error:
+                if not self._recorded.get("Pod") and not isinstance(error, NotFound):
+                    raise
+                logger.warning("cannot watch %s: %s", KINDS[kind].resource, error)
+            await anyio.sleep(_DISCOVERY_SECONDS if is_cleared else 1)
+
+    async def _watch(self, kind: str) -> None:
+        """Ends only if an optional kind is no longer found."""
+        listing: dict[Key, _Version] | None = {}  # held back until it is whole
+        not_found = 0
+        pacer = Pacer()
+        async with aclosing(self._api.client.watch(self._api.resources[kind])) as events:
+            async for event in events:
+                match event:
+                    case Changed(document) if listing is not None:
+                        self._take(kind, document, listing)
+                    case Changed(document):
+                        self._take(kind, document, self._unsent)
+                        self._saw(kind, document)
+                    case Deleted(document):
+                        if not self.intercept(key := key_of(kind, document), None):
+                            self._unsent[key] = _GONE
+                        self._saw(kind, document)
+                    case Listed():
+                        self._listed(kind, listing or {}, event)
+                        listing, not_found = None, 0
+                    case Resumed():
+                        self._note(kind, self._seen.get(kind, 0))
+                        listing, not_found = None, 0
+                    case Interrupted(error):
+                        if kind in self._open:
+                            logger.warning("lost the watch of %s: %s", KINDS[kind].resource, error)
+                        self._open.discard(kind)
+                        self._faults[kind] = "cannot be watched just now"
+                        listing, not_found = {}, not_found + isinstance(error, NotFound)
+                        if kind in OPTIONAL and not_found >= _NOT_FOUND_UNTIL_REMOVED:
+                            return
+                await pacer.pace()
+
+    def _take(self, kind: str, document: Json, into: dict[Key, _Version]) -> None:
+        key = key_of(kind, document)
+        if self.intercept(key, document):
+            return
+        if kind == "Pod" and not self._matters(document["spec"]):
+            if key in self._ledger.state.objects or key in into or key in self._sending:
+                into[key] = _GONE  # an earlier pod of that name
+            return
+        try:
+            cut = trim(kind, document, self._api.version(kind))
+        except Unreadable as error:
+            _report(key, error)
+            return
+        if fields := cut["metadata"].get("annotations", {}).get(UNSUPPORTED):
+            logger.warning("%s has what this release does not support: %s", key, fields)
+        into[key] = _Version(msgspec.json.encode(cut), "allocation" in cut.get("status", ()))
+
+    def _matters(self, spec: Json) -> bool:
+        return bool(spec.get("nodeName")) or spec.get("schedulerName") in self._schedulers
+
+    def _saw(self, kind: str, document: Json) -> None:
+        self._note(kind, _number(document["metadata"]["resourceVersion"]))
+        if change := self._awaited.pop(key_of(kind, document), None):
+            change.set()
+
+    def _listed(self, kind: str, listing: dict[Key, _Version], end: Listed) -> None:
+        known = {*self._ledger.state.objects, *self._unsent, *self._sending}
+        for key in known:
+            if key.kind == kind and key[1:] not in end.present and not self.intercept(key, None):
+                self._unsent[key] = _GONE
+        self._unsent |= listing
+        self._note(kind, _number(end.resource_version))
+
+    def _note(self, kind: str, version: int) -> None:
+        self._seen[kind] = version
+        self._open.add(kind)
+        self._unsent_since = self._unsent_since or anyio.current_time()
+        self._noted.beat()
+
+    async def _send_rounds(self) -> NoReturn:
+        while True:
+            await self._noted.until(lambda: self._unsent_since)
+            self._sending, self._unsent = self._unsent, {}
+            self._sending_since, self._unsent_since = self._unsent_since, None
+            seen, current = dict(self._seen), set(self._open)
+            # Devices are let go before any are taken, or a hand-over would look like a conflict.
+            changes = sorted(self._sending.items(), key=lambda each: each[1].takes_devices)
+            for start in range(0, len(changes), _WINDOW):
+                await self._send_window(changes[start : start + _WINDOW])
+            self._sending, self._sending_since = {}, None
+            self._recorded |= seen
+            for kind in current & self._open:
+                self._faults.pop(kind, None)
+            self._flushed.beat()
+
+    async def _send_window(self, changes: list[tuple[Key, _Version]]) -> None:
+        state, pacer = self._ledger.state, Pacer()
+        async with anyio.create_task_group() as tasks:
+            for key, version in changes:
+                if version.body is None:
+                    if entry := state.objects.get(key):
+                        tasks.start_soon(self._send, Vanish(key, entry.view.metadata.uid))
+                elif mirroring.is_news(state, key, version.body):
+                    tasks.start_soon(self._send, Mirror(key, msgspec.Raw(version.body)))
+                await pacer.pace()
+
+    async def _send(self, action: Mirror | Vanish) -> None:
+        key = action.key
+        stream: InputStream = "commands" if key.namespace or key.kind == "Namespace" else "topology"
+        while True:
+            try:
+                return await self._ledger.submit(action, stream)
+            except Refused as error:
+                if error.refusal.reason == "Expired":
+                    continue
+                if key == mirroring.IDENTITY:
+                    raise Unusable(str(error)) from None
+                return _report(key, error)
+
+
+def _report(key: Key, error: Exception) -> None:
+    metrics.UNREADABLE.labels(key.kind).inc()
+    logger.error("%s is not mirrored as it is now: %s", key, error)
+
+
+def _number(resource_version: str) -> int:
+    return int(resource_version) if resource_version.isdecimal() else 0

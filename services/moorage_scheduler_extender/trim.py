@@ -1,0 +1,127 @@
+"""Cuts an object of the cluster down to what placement needs, since the ledger is kept for ever.
+
+Every field here is named to be let in. Nothing that a later Kubernetes adds to a pod or a node
+can reach the ledger by default.
+"""
+
+import re
+from collections.abc import Callable
+
+from moorage_ledger.cluster.binds import UNSUPPORTED
+from moorage_objects.conform import conform
+from moorage_objects.versions import to_stored
+from moorage_schemas._kinds import KINDS
+from moorage_schemas._meta import Json, Key
+
+_OURS = re.compile(r"([-a-z0-9]+\.)*moorage\.dev/")
+_ANNOTATION = re.compile(
+    rf"(?!moorage\.dev/(owed-|retry$|unsupported$|reported-use$|agent-status$)){_OURS.pattern}"
+    r"|resource\.kubernetes\.io/"
+    r"|(rdt|blockio)\.resources\.beta\.kubernetes\.io/"
+    r"|topology\.node\.k8s\.io/"
+)
+_LABEL = re.compile(rf"{_OURS.pattern}|resource\.kubernetes\.io/")
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+class Unreadable(Exception):
+    pass
+
+
+def key_of(kind: str, document: Json) -> Key:
+    metadata = document["metadata"]
+    return Key(kind, metadata.get("namespace", ""), metadata["name"])
+
+
+def trim(kind: str, document: Json, version: str = "v1") -> Json:
+    """In the stored version of its kind. Raises `Unreadable`."""
+    known = KINDS[kind]
+    try:
+        document = to_stored(document, known, version)
+        cut = _pick(document, "apiVersion kind") | _BODIES[kind](document)
+        cut["metadata"] = _metadata(kind, document["metadata"])
+    except (AttributeError, KeyError, TypeError) as error:
+        raise Unreadable(f"it is not laid out as a {kind} ({error})") from None
+    clean, findings = conform(cut, known.view)
+    if findings.wrong:
+        raise Unreadable("; ".join(map(str, findings.wrong[:3])))
+    # What a later Kubernetes adds to an allocation is the allocator's and the driver's business.
+    if unknown := [str(each) for each in findings.unknown if '"status.' not in each.message]:
+        clean["metadata"].setdefault("annotations", {})[UNSUPPORTED] = ", ".join(unknown[:3])
+    return clean
+
+
+def _pick(source: Json | None, names: str) -> Json:
+    return {name: source[name] for name in names.split() if source.get(name)} if source else {}
+
+
+def _matching(mapping: Json | None, pattern: re.Pattern[str]) -> Json:
+    return {name: value for name, value in (mapping or {}).items() if pattern.match(name)}
+
+
+def _filled(**fields: object) -> Json:
+    return {name: value for name, value in fields.items() if value}
+
+
+def _metadata(kind: str, metadata: Json) -> Json:
+    labels = metadata.get("labels")
+    return _pick(metadata, "name namespace uid creationTimestamp deletionTimestamp") | _filled(
+        labels=labels if kind == "Node" else _matching(labels, _LABEL),
+        annotations=_matching(metadata.get("annotations"), _ANNOTATION),
+        ownerReferences=kind == "ResourceClaim" and metadata.get("ownerReferences"),
+    )
+
+
+def _container(container: Json) -> Json:
+    resources = _pick(container.get("resources"), "requests limits claims")
+    return _pick(container, "name restartPolicy") | _filled(resources=resources)
+
+
+def _pod(pod: Json) -> Json:
+    spec, status = pod["spec"], pod.get("status") or {}
+    kept = _pick(
+        spec,
+        """nodeName nodeSelector overhead preemptionPolicy priority priorityClassName
+        resourceClaims resources schedulerName schedulingGates schedulingGroup tolerations""",
+    )
+    required = _pick((spec.get("affinity") or {}).get("nodeAffinity"), _REQUIRED)
+    kept |= _filled(
+        containers=[_container(each) for each in spec.get("containers") or ()],
+        initContainers=[_container(each) for each in spec.get("initContainers") or ()],
+        affinity=_filled(nodeAffinity=required),
+    )
+    has_ended = status.get("phase") in ("Succeeded", "Failed")  # starting to run changes nothing
+    fields = "resourceClaimStatuses extendedResourceClaimStatus" + " phase" * has_ended
+    return {"spec": kept, "status": _pick(status, fields)}
+
+
+def _node(node: Json) -> Json:
+    spec, status = node.get("spec") or {}, node.get("status") or {}
+    taints = [_pick(taint, "key value effect") for taint in spec.get("taints") or ()]
+    conditions = (_pick(each, "type status") for each in status.get("conditions") or ())
+    ready = [each for each in conditions if each.get("type") == "Ready"]
+    return {
+        "spec": _pick(spec, "unschedulable") | _filled(taints=taints),
+        "status": _pick(status, "capacity allocatable") | _filled(conditions=ready),
+    }
+
+
+def _claim(claim: Json) -> Json:
+    status = claim.get("status") or {}
+    return {"spec": claim.get("spec") or {}, "status": _pick(status, "allocation reservedFor")}
+
+
+def _spec(document: Json) -> Json:
+    return {"spec": document.get("spec") or {}}
+
+
+_BODIES: dict[str, Callable[[Json], Json]] = {
+    "Namespace": lambda namespace: {"status": _pick(namespace.get("status"), "phase")},
+    "Node": _node,
+    "Pod": _pod,
+    "ResourceClaim": _claim,
+    "ResourceSlice": _spec,
+    "DeviceClass": _spec,
+    "DeviceTaintRule": _spec,
+    "NodeResourceTopology": lambda nrt: _pick(nrt, "topologyPolicies attributes zones"),
+}

@@ -1,0 +1,242 @@
+"""filter, prioritize, bind and preempt."""
+
+from collections.abc import Collection
+from functools import partial
+from typing import NamedTuple, NoReturn
+
+import anyio
+import msgspec
+
+from moorage_client import ClientError
+from moorage_ledger.cluster import binds, owed
+from moorage_objects.refusals import Refused
+from moorage_scheduler_extender import wire
+from moorage_scheduler_extender.api import Api, insist
+from moorage_scheduler_extender.choosing import Chooser, has_preferences
+from moorage_scheduler_extender.holds import Hold
+from moorage_scheduler_extender.ledger import Ledger
+from moorage_scheduler_extender.recovery import Recovery
+from moorage_scheduler_extender.trim import Unreadable, trim
+from moorage_scheduler_extender.waiting import Waiting
+from moorage_scheduler_extender.write_back import WRITE_SECONDS, Abandoned, WriteBack
+from moorage_schemas._commands import Bind
+from moorage_schemas._core import Pod
+from moorage_schemas._events import ClaimAllocated, Deleted, PodPlaced, Record
+from moorage_schemas._meta import Json, Key
+from moorage_service.lifecycle import first_error
+from moorage_solver.placer import Unplaced
+
+HOLD_SECONDS = 5
+_FILTER_WAIT = 2  # for the mirror to show a pod's claims; every other pod waits meanwhile
+_BIND_WAIT = 10  # for the mirror to show the pod, and then for the allocator's word
+_NAMES = msgspec.json.Decoder(list[str] | None)
+_NOT_CACHED = "kube-scheduler must send node names: set nodeCacheCapable: true for this extender"
+
+
+class _Visit(NamedTuple):
+    """What filter leaves for bind."""
+
+    pod: Pod
+    version: str
+    expires: float
+
+
+class Verbs:
+    """Each raises `Unanswerable`. Pods of other profiles come here too, and are let through."""
+
+    def __init__(
+        self,
+        api: Api,
+        ledger: Ledger,
+        chooser: Chooser,
+        waiting: Waiting,
+        write_back: WriteBack,
+        recovery: Recovery,
+        schedulers: Collection[str],
+    ) -> None:
+        self._api = api
+        self._ledger = ledger
+        self._state = ledger.state
+        self._chooser = chooser
+        self._holds = chooser.holds
+        self._waiting = waiting
+        self._write_back = write_back
+        self._recovery = recovery
+        self._schedulers = schedulers
+        self._visits: dict[str, _Visit] = {}  # by uid, the first to expire first
+        ledger.listeners.append(self._folded)
+
+    async def filter(self, offer: wire.Offer) -> wire.Filtered:
+        nodes = _nodes(offer)
+        if not (nodes and self._is_ours(offer.pod)):
+            return wire.Filtered(offer.node_names)
+        pod, state = _view(offer.pod), self._state
+        key, uid, claims = _key(pod), pod.metadata.uid, binds.claim_keys(pod)
+        await self._ledger.until(
+            lambda: all(map(state.objects.__contains__, claims)) and not owed.is_owed(state, uid),
+            _FILTER_WAIT,
+        )
+        if owed.is_owed(state, uid):
+            raise wire.Unanswerable("an earlier bind of the pod is still being settled")
+        self._end_visit(uid)
+        outcome: Hold | list[str] | Unplaced
+        if claims and not has_preferences(offer.pod):
+            outcome = self._chooser.hold(pod, nodes)
+        else:
+            outcome = self._chooser.best_nodes(pod, nodes)
+        if isinstance(outcome, Unplaced):
+            # kube-scheduler counts the nodes with each text, and one node says it all.
+            text = " ".join(self._waiting.refuse(pod, nodes, outcome).split()).rstrip(".")
+            return wire.Filtered([], {nodes[0]: f"refusal by Moorage: {text}"})
+        self._waiting.forget(key)
+        version = offer.pod["metadata"].get("resourceVersion", "")
+        self._visits[uid] = _Visit(pod, version, anyio.current_time() + HOLD_SECONDS)
+        return wire.Filtered([outcome.placement.node] if isinstance(outcome, Hold) else outcome)
+
+    async def prioritize(self, offer: wire.Offer) -> list[wire.Score]:
+        if not self._is_ours(offer.pod):
+            return []
+        scores = self._chooser.scores(_view(offer.pod), _nodes(offer))
+        return [wire.Score(node, score) for node, score in scores.items() if score]
+
+    async def preempt(self, call: wire.PreemptCall) -> wire.Preempted:
+        candidates = call.node_name_to_meta_victims
+        if candidates is None:
+            raise wire.Unanswerable(_NOT_CACHED)
+        if not self._is_ours(call.pod):
+            return wire.Preempted(candidates)
+        pod, objects = _view(call.pod), self._state.objects
+        claims = binds.claim_keys(pod)
+        await self._ledger.until(lambda: all(map(objects.__contains__, claims)), _FILTER_WAIT)
+        self._end_visit(pod.metadata.uid)
+        fits = partial(self._chooser.fits_without, pod)
+        return wire.Preempted(
+            {
+                node: victims
+                for node, victims in candidates.items()
+                if fits(node, {victim.uid for victim in victims.pods or ()})
+            }
+        )
+
+    async def bind(self, call: wire.BindCall) -> wire.Outcome:
+        key, uid = Key("Pod", call.pod_namespace, call.pod_name), call.pod_uid
+        try:
+            with self._recovery.standing_by(uid):
+                try:
+                    await self._bind(key, uid, call.node)
+                except* (Abandoned, ClientError, Refused) as errors:
+                    raise Abandoned(str(first_error(errors))) from None
+                finally:
+                    self._end_visit(uid)
+        except Abandoned as error:
+            raise wire.Unanswerable(f"Moorage cannot bind the pod: {error}") from None
+        return wire.Outcome()
+
+    async def expire_holds(self) -> NoReturn:
+        while True:
+            time = anyio.current_time()
+            while self._visits and (first := next(iter(self._visits.values()))).expires <= time:
+                self._end_visit(first.pod.metadata.uid)
+            await anyio.sleep(0.25)
+
+    async def _bind(self, key: Key, uid: str, node: str) -> None:
+        if visit := self._visits.pop(uid, None):  # from here on its hold does not expire
+            pod, version = visit.pod, visit.version
+        else:
+            live = await insist(partial(self._api.read, key, uid), WRITE_SECONDS)
+            if live is None:
+                raise Abandoned("it has been deleted")
+            pod, version = _view(live), live["metadata"]["resourceVersion"]
+            if not self._is_ours(live):
+                await self._bind_foreign(pod, node, version)
+                return
+        with anyio.move_on_after(_BIND_WAIT) as waiting:
+            placed = await self._decide(key, pod, node)
+        if waiting.cancelled_caught:
+            raise Abandoned(f"the allocator did not record it within {_BIND_WAIT} s")
+        if claims := binds.claim_keys(placed):
+            async with anyio.create_task_group() as tasks:
+                for claim in claims:
+                    tasks.start_soon(self._deliver, claim, uid)
+        await self._write_back.bind(placed, node, version)
+
+    async def _decide(self, key: Key, pod: Pod, node: str) -> Pod:
+        """Have the allocator record the placement. Gives the pod as the ledger then has it."""
+        state, uid = self._state, pod.metadata.uid
+
+        def mirrored() -> Pod | None:
+            entry = state.with_uid(uid)
+            return entry.view if entry and isinstance(entry.view, Pod) else None
+
+        def is_mirrored() -> bool:
+            known = mirrored()
+            is_whole = known is not None and known.claim_names == pod.claim_names
+            return is_whole and Key("Node", "", node) in state.objects
+
+        await self._ledger.until(is_mirrored)
+        hold: Hold | Unplaced | None = self._holds.get(uid)
+        if not (isinstance(hold, Hold) and hold.placement.node == node):
+            self._end_visit(uid)
+            hold = self._chooser.hold(pod, (node,))
+            explanation = ""  # the allocator's will do, for a node that kube-scheduler chose
+        else:
+            explanation = hold.placement.explanation
+        if isinstance(hold, Unplaced):
+            raise Abandoned(" ".join(hold.explanation.split()))
+        allocations = {claim.name: allocation for claim, allocation in hold.allocations.items()}
+        await self._ledger.submit(Bind(key, uid, node, allocations, explanation))
+        if (placed := mirrored()) is None:
+            raise Abandoned("it has been deleted")
+        return placed
+
+    async def _deliver(self, claim: Key, uid: str) -> None:
+        await self._write_back.reserve(claim, uid)
+        await self._write_back.await_conditions(claim, uid)
+
+    async def _bind_foreign(self, pod: Pod, node: str, version: str) -> None:
+        """Its own profile must have allocated its claims."""
+        for key in binds.claim_keys(pod):
+            get = partial(self._api.client.get, self._api.resources[key.kind], key.name)
+            claim = await insist(partial(get, namespace=key.namespace), WRITE_SECONDS)
+            consumers = (claim.get("status") or {}).get("reservedFor") or ()
+            if all(consumer["uid"] != pod.metadata.uid for consumer in consumers):
+                served = f"--scheduler-name {', '.join(self._schedulers)}"
+                theirs = f"the profile {pod.spec.scheduler_name} has not allocated {key}"
+                raise Abandoned(f"{theirs}, and Moorage serves only {served}")
+        await self._write_back.bind(pod, node, version)
+
+    def _is_ours(self, pod: Json) -> bool:
+        spec = pod.get("spec")
+        return isinstance(spec, dict) and spec.get("schedulerName") in self._schedulers
+
+    def _end_visit(self, uid: str) -> None:
+        self._visits.pop(uid, None)
+        if self._holds.release(uid):
+            self._waiting.room_may_have_appeared()
+
+    def _folded(self, record: Record) -> None:
+        """What the ledger holds needs holding no longer."""
+        for event in record.events:
+            if isinstance(event, ClaimAllocated | Deleted):
+                self._holds.drop_claim(event.key)
+            elif isinstance(event, PodPlaced):
+                self._holds.release(self._state.objects[event.key].view.metadata.uid)
+
+
+def _nodes(offer: wire.Offer) -> list[str]:
+    nodes: list[str] | None = _NAMES.decode(offer.node_names)
+    if nodes is None:
+        raise wire.Unanswerable(_NOT_CACHED)
+    return nodes
+
+
+def _view(pod: Json) -> Pod:
+    """As the ledger has it, or will have."""
+    try:
+        return msgspec.convert(trim("Pod", pod), Pod)
+    except Unreadable as error:
+        raise wire.Unanswerable(f"Moorage cannot read the pod: {error}") from None
+
+
+def _key(pod: Pod) -> Key:
+    return Key("Pod", pod.metadata.namespace, pod.metadata.name)

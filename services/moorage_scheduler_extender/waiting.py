@@ -1,0 +1,176 @@
+"""Pods that were refused: why, and when kube-scheduler should try them again.
+
+kube-scheduler does not retry after a new slice, and after a release it may ask before the ledger
+has heard. So whenever the ledger changes, the pods that would now fit are touched. Pods of one
+shape stand in one line, and no more of a line are touched than there is room for.
+"""
+
+import logging
+import uuid
+from collections.abc import Collection, Hashable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import NoReturn
+
+import anyio
+from anyio.abc import TaskGroup
+
+from moorage_client import ClientError
+from moorage_ledger.cluster import binds
+from moorage_ledger.state import view_of
+from moorage_objects.refusals import Refused
+from moorage_scheduler_extender.api import Api, insist, is_gone
+from moorage_scheduler_extender.choosing import Chooser
+from moorage_scheduler_extender.ledger import Ledger, Pulse
+from moorage_schemas._commands import NoteWaiting
+from moorage_schemas._core import Pod
+from moorage_schemas._events import Change, Deleted, PodPlaced, Record
+from moorage_schemas._meta import Key
+from moorage_service.lifecycle import Pacer
+from moorage_solver.placer import Placement, Unplaced
+
+_SHORTEST_PAUSE = 0.05
+_SECOND_LOOK = 0.5  # a touched pod may fail kube-scheduler's own rules, and leave its room unused
+_MOST_TRIED = 256  # of one line at a time
+_MIRROR_SECONDS = 60
+_TOUCHES_AT_ONCE = 32
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class _Waiter:
+    pod: Pod
+    nodes: frozenset[str]  # that kube-scheduler offered
+    why: Unplaced
+    explanation: str  # the first for this cause: a text that moves makes kube-scheduler retry
+
+    @property
+    def line(self) -> Hashable:
+        return (self.why.demand, self.nodes) if self.why.demand else self.pod.metadata.uid
+
+
+class Waiting:
+    def __init__(self, api: Api, ledger: Ledger, chooser: Chooser, tasks: TaskGroup) -> None:
+        self._api = api
+        self._ledger = ledger
+        self._chooser = chooser
+        self._tasks = tasks
+        self._waiters: dict[str, _Waiter] = {}  # by uid
+        self._uids: dict[Key, str] = {}
+        self._lines: dict[Hashable, dict[str, _Waiter]] = {}
+        self._shared = lru_cache(64)(lambda nodes: nodes)  # one copy of each set of names
+        self._has_news = False
+        self._news = Pulse()
+        self._touches = anyio.Semaphore(_TOUCHES_AT_ONCE)
+        ledger.listeners.append(self._folded)
+
+    def refuse(self, pod: Pod, nodes: Collection[str], why: Unplaced) -> str:
+        """Gives the explanation, which stays the same for as long as the cause does."""
+        key, uid = _key(pod), pod.metadata.uid
+        before = self._waiters.get(uid)
+        cause, explanation = binds.recorded(self._ledger.state, key)
+        if before:
+            cause, explanation = before.why.cause, before.explanation
+        self.forget(key)
+        if cause != why.cause:
+            explanation = why.explanation
+        waiter = _Waiter(pod, self._shared(frozenset(nodes)), why, explanation)
+        self._waiters[uid], self._uids[key] = waiter, uid
+        self._lines.setdefault(waiter.line, {})[uid] = waiter
+        if not before or cause != why.cause:
+            self._tasks.start_soon(self._record, key, uid)
+        return explanation
+
+    def forget(self, key: Key) -> None:
+        if key in self._uids:
+            self._leave_line(self._waiters.pop(self._uids.pop(key)))
+
+    def room_may_have_appeared(self) -> None:
+        self._has_news = True
+        self._news.beat()
+
+    async def run(self) -> NoReturn:
+        # Which nodes they were offered is lost with the last extender, so let them ask again.
+        for entry in self._ledger.state.objects.values():
+            if isinstance(entry.view, Pod) and entry.view.waiting:
+                self._tasks.start_soon(self._touch, entry.view)
+        touched = False
+        while True:
+            await self._news.until(lambda: self._has_news, _SECOND_LOOK if touched else None)
+            self._has_news, started = False, anyio.current_time()
+            touched = await self._touch_those_that_fit()
+            await anyio.sleep(max(_SHORTEST_PAUSE, anyio.current_time() - started))
+
+    def _folded(self, record: Record) -> None:
+        for event in record.events:
+            if isinstance(event, Change) and event.key in self._uids:
+                pod = view_of(event.key, event.object)
+                is_over = isinstance(event, Deleted) or not (isinstance(pod, Pod) and pod.waiting)
+                if is_over and pod.metadata.uid == self._uids[event.key]:
+                    self.forget(event.key)
+        if self._lines and not isinstance(record.events[-1], PodPlaced):
+            self.room_may_have_appeared()
+
+    async def _touch_those_that_fit(self) -> bool:
+        pacer, touched = Pacer(), False
+        for line in list(self._lines.values()):
+            for waiter in self._fitting(line):
+                self._leave_line(waiter)
+                self._tasks.start_soon(self._touch, waiter.pod)
+                touched = True
+            await pacer.pace()
+        return touched
+
+    def _fitting(self, line: dict[str, _Waiter]) -> list[_Waiter]:
+        """As many as fit together, the most urgent first."""
+        if not line:
+            return []
+        first = next(iter(line.values()))
+        outcome = self._chooser.place(first.pod, first.nodes)
+        if not isinstance(outcome, Placement):
+            # A pod with no demand waits for one object, and has a new cause once that is there.
+            return [first] if not first.why.demand and outcome.cause != first.why.cause else []
+        urgent = sorted(line.values(), key=lambda each: -(each.pod.spec.priority or 0))
+        fitting = []
+        for waiter in urgent[:_MOST_TRIED]:
+            if isinstance(self._chooser.hold(waiter.pod, waiter.nodes), Unplaced):
+                break
+            fitting.append(waiter)
+        for waiter in fitting:
+            self._chooser.holds.release(waiter.pod.metadata.uid)
+        return fitting or [first]
+
+    def _leave_line(self, waiter: _Waiter) -> None:
+        line = self._lines.get(waiter.line, {})
+        if line.pop(waiter.pod.metadata.uid, None) and not line:
+            del self._lines[waiter.line]
+
+    async def _record(self, key: Key, uid: str) -> None:
+        state = self._ledger.state
+        is_mirrored = await self._ledger.until(lambda: uid in state.by_uid, _MIRROR_SECONDS)
+        if (waiter := self._waiters.get(uid)) is None:
+            return
+        if not is_mirrored:
+            self.forget(key)
+        elif waiter.why.cause != state.causes.get(key):
+            action = NoteWaiting(
+                key, uid, waiter.why.cause, waiter.explanation, waiter.why.category
+            )
+            with suppress(Refused):  # only if it has expired, and the next refusal is recorded
+                await self._ledger.submit(action)
+
+    async def _touch(self, pod: Pod) -> None:
+        meta = pod.metadata
+        named = {"metadata": {"name": meta.name, "namespace": meta.namespace}}
+        try:
+            async with self._touches:
+                await insist(partial(self._api.touch, named, uuid.uuid4().hex))
+        except ClientError as error:
+            if not is_gone(error):
+                logger.warning("cannot have %s tried again: %s", _key(pod), error)
+
+
+def _key(pod: Pod) -> Key:
+    return Key("Pod", pod.metadata.namespace, pod.metadata.name)

@@ -1,0 +1,186 @@
+"""The writes that make a decision real in the cluster, and those that take it back.
+
+Each may be repeated. Each names the version that it is based on, so a write that was held up on
+its way cannot land after it has been taken back.
+"""
+
+from contextlib import suppress
+from functools import partial
+from weakref import WeakValueDictionary
+
+import anyio
+import msgspec
+
+from moorage_client import Conflict, NotFound
+from moorage_ledger import binding
+from moorage_ledger.cluster import mirroring, owed
+from moorage_ledger.state import State
+from moorage_objects.conform import conform
+from moorage_scheduler_extender.api import RETRY, Api, insist
+from moorage_scheduler_extender.mirror import ClusterMirror
+from moorage_schemas._core import Pod
+from moorage_schemas._meta import Json, Key
+from moorage_schemas._resource import DELETE_PROTECTION, Allocation, ResourceClaim
+from moorage_service.clock import now
+from moorage_solver.demand import ALIGNED
+
+WRITE_SECONDS = 15  # for which one write is tried again
+_LOOK_AGAIN_SECONDS = 5
+_GATED = {
+    "admin_access": "DRAAdminAccess",
+    "share_id": "DRAConsumableCapacity",
+    "consumed_capacity": "DRAConsumableCapacity",
+    "binding_conditions": "DRADeviceBindingConditions",
+}
+
+
+class Abandoned(Exception):
+    """The bind cannot go on, for the reason given."""
+
+
+class WriteBack:
+    def __init__(self, api: Api, state: State, mirror: ClusterMirror) -> None:
+        self._api = api
+        self._client = api.client
+        self._state = state
+        self._mirror = mirror
+        # Pods that share a claim would only trip over each other's versions.
+        self._locks: WeakValueDictionary[Key, anyio.Lock] = WeakValueDictionary()
+
+    async def reserve(self, key: Key, uid: str) -> Json:
+        """Give the claim its finalizer, then its allocation and this consumer."""
+        async with self._lock(key):
+            return await insist(partial(self._reserve, key, uid), WRITE_SECONDS)
+
+    async def await_conditions(self, key: Key, uid: str) -> None:
+        """Until the claim's devices have met their binding conditions."""
+        claim = self._reserved(key, uid)
+        results = claim.status.allocation.devices.results if claim.status.allocation else ()
+        while any(result.binding_conditions for result in results):
+            change = self._mirror.next_change(key)
+            found = await insist(partial(self._api.read, key, claim.metadata.uid), binding.TIMEOUT)
+            live = _view(found or {})
+            if all(consumer.uid != uid for consumer in live.status.reserved_for):
+                raise Abandoned(f"{key} has been released")
+            readiness = binding.readiness([live], now())
+            if readiness.failure:
+                raise Abandoned(readiness.failure)
+            if not readiness.awaited:
+                return
+            with anyio.move_on_after(_LOOK_AGAIN_SECONDS):
+                await change.wait()
+
+    async def bind(self, pod: Pod, node: str, version: str) -> None:
+        """`version` is the pod's resourceVersion in the cluster, as last seen."""
+        meta, attempt = pod.metadata, owed.attempt(pod)
+        key, aligned = Key("Pod", meta.namespace, meta.name), meta.annotations.get(ALIGNED)
+        metadata: Json = {"name": meta.name, "namespace": meta.namespace, "uid": meta.uid}
+        metadata |= {
+            "resourceVersion": version,
+            "annotations": {ALIGNED: aligned} if aligned else {},
+        }
+        target = {"apiVersion": "v1", "kind": "Node", "name": node}
+        body = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}
+
+        async def post() -> None:
+            try:
+                await self._client.create(self._api.resources["Pod"], body, subresource="binding")
+            except (Conflict, NotFound):
+                live = await self._api.read(key, meta.uid)
+                if live and live["spec"].get("nodeName") == node:
+                    return  # an earlier try, whose answer was lost
+                metadata["resourceVersion"] = _still_bindable(live, attempt)
+                raise
+
+        await insist(post, WRITE_SECONDS)
+
+    async def fence(self, key: Key, uid: str, attempt: str) -> Json | None:
+        """The pod, or None if it is gone. Unless it is bound, this attempt can never bind it."""
+        live = await self._api.read(key, uid)
+        if live and not live["spec"].get("nodeName"):
+            return await self._api.touch(live, attempt)
+        return live
+
+    async def retract(self, key: Key, claim: ResourceClaim, uid: str) -> Json | None:
+        """Take the consumer off the claim, and with the last one the allocation and finalizer."""
+        resource = self._api.resources[key.kind]
+        async with self._lock(key):
+            live = await self._api.read(key, claim.metadata.uid)
+            if live is None:
+                return None
+            consumers = (live.get("status") or {}).get("reservedFor") or []
+            if len(others := [each for each in consumers if each["uid"] != uid]) < len(consumers):
+                live["status"] = live["status"] | {"reservedFor": others} if others else {}
+                live = await self._client.update(resource, live, subresource="status")
+            finalizers = live["metadata"].get("finalizers") or []
+            if DELETE_PROTECTION in finalizers and not (live.get("status") or {}).get("allocation"):
+                finalizers.remove(DELETE_PROTECTION)
+                live = await self._client.update(resource, live)
+            return live
+
+    def _lock(self, key: Key) -> anyio.Lock:
+        return self._locks.setdefault(key, anyio.Lock(fast_acquire=True))
+
+    def _reserved(self, key: Key, uid: str) -> ResourceClaim:
+        claim = owed.reserved(self._state, uid).get(key)
+        if claim is None:
+            raise Abandoned(f"{key} has been released, or allocated by another scheduler")
+        return claim
+
+    async def _reserve(self, key: Key, uid: str) -> Json:
+        resource, claim = self._api.resources[key.kind], self._reserved(key, uid)
+        protect = {"metadata": {"uid": claim.metadata.uid, "finalizers": [DELETE_PROTECTION]}}
+        live = await self._client.patch(
+            resource, key.name, protect, namespace=key.namespace, kind="strategic"
+        )
+        claim = self._reserved(key, uid)
+        wanted, status = claim.status.allocation, live.get("status") or {}
+        written = _view(live).status.allocation if status.get("allocation") else None
+        if not wanted or (written and not mirroring.same_devices(written, wanted)):
+            raise Abandoned(f"{key} has been allocated by another scheduler")
+        consumers = status.get("reservedFor") or []
+        if written and any(consumer["uid"] == uid for consumer in consumers):
+            return live
+        if uid not in owed.consumers(claim):
+            raise Abandoned(f"{key} has been released")  # and the ledger is about to free it
+        if not written and (clashes := mirroring.rivals(self._state, key, wanted)):
+            raise Abandoned(f"another scheduler came first: {clashes[0]}")
+        ours = next(each for each in claim.status.reserved_for if each.uid == uid)
+        allocation = status.get("allocation") or msgspec.to_builtins(wanted)
+        consumers = [*consumers, msgspec.to_builtins(ours)]
+        live["status"] = status | {"allocation": allocation, "reservedFor": consumers}
+        live["metadata"].pop("managedFields", None)  # left as they are, and not worth sending
+        live = await self._client.update(resource, live, subresource="status")
+        _check_kept(wanted, live)
+        return live
+
+
+def _view(claim: Json) -> ResourceClaim:
+    cut = {
+        "metadata": {"name": claim.get("metadata", {}).get("name")},
+        "status": claim.get("status"),
+    }
+    with suppress(msgspec.ValidationError):
+        return msgspec.convert(cut, ResourceClaim)
+    return msgspec.convert(conform(cut, ResourceClaim)[0], ResourceClaim)  # without its nulls
+
+
+def _check_kept(wanted: Allocation, live: Json) -> None:
+    """kube-apiserver drops what its gates do not allow, and the rest would mean something else."""
+    written = _view(live).status.allocation or Allocation()
+    for ours, theirs in zip(wanted.devices.results, written.devices.results, strict=False):
+        for field, gate in _GATED.items():
+            if getattr(ours, field) and not getattr(theirs, field):
+                raise Abandoned(f"the cluster lacks the feature gate {gate}")
+
+
+def _still_bindable(pod: Json | None, attempt: str) -> str:
+    """Its resourceVersion."""
+    if pod is None or pod["metadata"].get("deletionTimestamp"):
+        raise Abandoned("the pod has been deleted")
+    if node := pod["spec"].get("nodeName"):
+        raise Abandoned(f"the pod has been bound to {node} by someone else")
+    if attempt and (pod["metadata"].get("annotations") or {}).get(RETRY) == attempt:
+        raise Abandoned("another extender has undone it")
+    version: str = pod["metadata"]["resourceVersion"]
+    return version
