@@ -1,31 +1,55 @@
 """Keeps a copy of the ledger's state."""
 
+import logging
+
+import anyio
+
 from moorage_ledger.state import BrokenLedger, State, evolve
+from moorage_service import snapshots
 from moorage_service.lifecycle import Pacer
+from moorage_service.snapshots import Mark
 from moorage_store.errors import Unusable
 from moorage_store.log import Log, Message, catch_up, unpack
 
 _WAIT = 1.0
+
+logger = logging.getLogger(__name__)
 
 
 class Follower:
     """It may be cancelled at any point, and goes on from there."""
 
     def __init__(self, log: Log) -> None:
-        self.state = State()
+        self.state = State()  # replaced once, by `resume`
+        self.mark: Mark | None = None  # a leader that applies its own records moves it too
+        self.snapshot_seq: int | None = None
         self._log = log
-        self._position = 0
-        self._read_through = 0
+        self._resuming = anyio.Lock()
+
+    async def resume(self) -> None:
+        """Start from a snapshot, if there is one. Only the first call does anything."""
+        async with self._resuming:
+            if self.snapshot_seq is None:
+                if loaded := await snapshots.load(self._log):
+                    self.state, self.mark = loaded
+                    logger.info("starting from a snapshot", extra={"seq": self.state.seq})
+                self.snapshot_seq = self.state.seq
 
     async def catch_up(self) -> None:
+        await self.resume()
         async with self._log.reader("ledger", self._position) as reader:
             async for messages in catch_up(reader):
                 await self._fold(messages)
 
     async def follow(self) -> None:
+        await self.resume()
         async with self._log.reader("ledger", self._position) as reader:
             while True:
                 await self._fold(await reader.read(_WAIT))
+
+    @property
+    def _position(self) -> int:
+        return self.mark.position + 1 if self.mark else 0
 
     async def _fold(self, messages: list[Message]) -> None:
         pacer = Pacer()
@@ -34,13 +58,9 @@ class Follower:
                 continue  # folded by a `follow` that was not quite cancelled yet
             record = unpack(message)
             try:
-                if record.events[0].seq != self._read_through + 1:
-                    raise BrokenLedger(f"event {record.events[0].seq} follows {self._read_through}")
-                if record.last_seq > self.state.seq:  # a former leader has applied its own
-                    evolve(self.state, record)
+                evolve(self.state, record)
             except BrokenLedger as error:
-                raise Unusable(
-                    f"the ledger is broken at position {message.position}: {error}"
-                ) from None
-            self._position, self._read_through = message.position + 1, record.last_seq
+                where = f"position {message.position}"
+                raise Unusable(f"the ledger is broken at {where}: {error}") from None
+            self.mark = Mark(message.position, record.command.id)
             await pacer.pace()

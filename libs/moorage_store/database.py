@@ -21,6 +21,14 @@ class Session(Protocol):
         """In one transaction, after which every listener is woken."""
 
 
+class Replacement(NamedTuple):
+    """Empty tables beside the live ones."""
+
+    database: "Database"
+    # Holds the live tables still, runs the function, and then puts these in their place.
+    swap: Callable[[Callable[[], Awaitable[object]]], Awaitable[None]]
+
+
 class Database(Protocol):
     """Times go in and out as milliseconds since 1970, and JSON as text."""
 
@@ -34,3 +42,5 @@ class Database(Protocol):
 
     def listener(self) -> AbstractAsyncContextManager[Callable[[float], Awaitable[None]]]:
         """Gives a function that waits, for so many seconds at most, for a write."""
+
+    def replacement(self) -> AbstractAsyncContextManager[Replacement]: ...

@@ -55,13 +55,25 @@ class Writer(Protocol):
         Unlike `poll`, it asks the log, and raises `Unavailable` if that does not answer.
         """
 
-    async def commit(self, records: Sequence[bytes], replies: Sequence[bytes]) -> None:
-        """Append both and consume what was polled, all or nothing. Raises `OutcomeUnknown`."""
+    async def commit(self, records: Sequence[bytes], replies: Sequence[bytes]) -> int | None:
+        """Append both and consume what was polled, all or nothing. Raises `OutcomeUnknown`.
+
+        Gives the position of the last record, if there is one.
+        """
 
 
 class Log(Protocol):
     async def prepare(self) -> None:
         """Create what is missing. Raises `Unusable` for a ledger that could lose records."""
+
+    async def exists(self) -> bool:
+        """For readers that must create nothing."""
+
+    async def save_snapshot(self, parts: Sequence[bytes]) -> None:
+        """The one before is kept too."""
+
+    async def snapshot(self, age: int) -> list[bytes]:
+        """The newest (0) or the one before (1). Empty if it is missing or incomplete."""
 
     async def send(self, stream: InputStream, payload: bytes) -> None:
         """Returns once the input is stored. If cancelled, it may be stored all the same."""
@@ -98,8 +110,21 @@ async def catch_up(reader: Reader) -> AsyncIterator[list[Message]]:
         yield await reader.read(_CATCH_UP_WAIT)
 
 
+async def record_at(log: Log, position: int) -> Record | None:
+    async with log.reader("ledger", position) as reader:
+        async for messages in catch_up(reader):
+            if messages:
+                return unpack(messages[0])
+    return None
+
+
 async def last_seq(log: Log) -> int:
     """The number of the ledger's last event."""
+    record = await last_record(log)
+    return record.last_seq if record else 0
+
+
+async def last_record(log: Log) -> Record | None:
     async with log.reader("ledger", None) as reader:
         end = reader.position
     span = 8  # commit markers and aborted records take positions too
@@ -107,5 +132,5 @@ async def last_seq(log: Log) -> int:
         async with log.reader("ledger", max(0, end - span)) as reader:
             batches = [batch async for batch in catch_up(reader) if batch]
         if batches or span >= end:
-            return unpack(batches[-1][-1]).last_seq if batches else 0
+            return unpack(batches[-1][-1]) if batches else None
         span *= 16

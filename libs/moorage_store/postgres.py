@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 from typing import Any, Self
 from urllib.parse import urlsplit
 
@@ -9,7 +10,7 @@ import anyio
 import asyncpg
 
 from moorage_store import tables
-from moorage_store.database import Row, Session, Statement
+from moorage_store.database import Replacement, Row, Session, Statement
 from moorage_store.errors import Unavailable, Unusable
 from moorage_store.signal import Signal
 
@@ -23,6 +24,7 @@ _EPOCH_OFFSET = 946_684_800_000  # Postgres counts from 2000
 class Postgres:
     def __init__(self, url: str, cell: str) -> None:
         self._url = url
+        self._cell = cell
         self._schema = "moorage_" + cell.replace("-", "_")
         self._address = urlsplit(url).netloc.rpartition("@")[2]  # never the password
         # asyncpg's own pool waits without a deadline to clean up after a cancelled query.
@@ -48,7 +50,9 @@ class Postgres:
                 await connection.execute(
                     "SELECT pg_advisory_xact_lock(hashtext($1), 1)", self._schema
                 )
-                if not await connection.fetchval("SELECT to_regnamespace($1)::text", self._schema):
+                if not await connection.fetchval(
+                    "SELECT 1 FROM pg_namespace WHERE nspname = $1", self._schema
+                ):
                     await connection.execute(f'CREATE SCHEMA "{self._schema}"')
                 await connection.execute(tables.VERSION_TABLE)
                 version = await connection.fetchval(tables.VERSION_QUERY)
@@ -103,6 +107,36 @@ class Postgres:
                     raise Unavailable(f"Postgres at {self._address} closed the connection")
 
             yield wait
+
+    @asynccontextmanager
+    async def replacement(self) -> AsyncIterator[Replacement]:
+        # No cell's name has a $.
+        async with (
+            self._own_connection() as connection,
+            Postgres(self._url, f"{self._cell}$new") as new,
+        ):
+            with self._reaching():
+                lock = "SELECT pg_try_advisory_lock(hashtext($1), 3)"
+                if not await connection.fetchval(lock, self._schema):
+                    raise Unusable("another rebuild of this cell is under way")
+                await connection.execute(f'DROP SCHEMA IF EXISTS "{new._schema}" CASCADE')
+            await new.migrate()
+            yield Replacement(new, partial(self._swap, connection, new._schema))
+
+    async def _swap(
+        self, connection: Any, new: str, catch_up: Callable[[], Awaitable[object]]
+    ) -> None:
+        live, old = self._schema, f"{self._schema}$old"
+        with self._reaching():
+            await connection.execute(f'DROP SCHEMA IF EXISTS "{old}" CASCADE')
+            await connection.execute(f'BEGIN; CREATE SCHEMA IF NOT EXISTS "{live}"')
+            if await connection.fetchval("SELECT to_regclass('checkpoint')::text"):
+                await connection.execute("LOCK checkpoint IN EXCLUSIVE MODE")  # reads go on
+        await catch_up()
+        with self._reaching():
+            await connection.execute(f'ALTER SCHEMA "{live}" RENAME TO "{old}"')
+            await connection.execute(f'ALTER SCHEMA "{new}" RENAME TO "{live}"; COMMIT')
+            await connection.execute(f'DROP SCHEMA "{old}" CASCADE')
 
     @asynccontextmanager
     async def _own_connection(self) -> AsyncIterator[Any]:

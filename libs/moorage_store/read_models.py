@@ -12,6 +12,8 @@ from moorage_store.errors import Unusable
 _CHECKPOINT = "SELECT seq, position, command_id FROM checkpoint"
 _VERSION_COLUMNS = """v.seq, v.kind, v.namespace, v.name, v.uid, v.node, v.event, v.time,
     v.command_id, v.cause, v.sender, v.reason, v.message, v.warning, v.body"""
+WITH_PREVIOUS = f"""SELECT {_VERSION_COLUMNS},
+    (SELECT body FROM object_versions WHERE seq = v.previous) FROM object_versions v"""
 _LOOKUP_WIDTH = 32
 
 
@@ -41,7 +43,7 @@ class Version(NamedTuple):
     message: str | None
     warning: bool
     body: str
-    previous_body: str | None = None  # from `changes` only
+    previous_body: str | None = None  # not for notices
 
 
 class Listed(NamedTuple):
@@ -92,10 +94,8 @@ class ReadModels:
 
     async def changes(self, after: int, through: int, kind: str = "") -> list[Version]:
         arguments: list[object] = [after, through]
-        sql = f"""SELECT {_VERSION_COLUMNS},
-                (SELECT body FROM object_versions WHERE seq = v.previous)
-            FROM object_versions v WHERE seq > $1 AND seq <= $2 {_narrowed(Scope(kind), arguments)}
-            ORDER BY seq"""
+        narrowed = _narrowed(Scope(kind), arguments)
+        sql = f"{WITH_PREVIOUS} WHERE seq > $1 AND seq <= $2 {narrowed} ORDER BY seq"
         return [Version(*row) for row in await self.database.fetch(sql, *arguments)]
 
     async def notices(

@@ -6,15 +6,16 @@ import sqlite3
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
-from typing import Self
+from tempfile import TemporaryDirectory
+from typing import Literal, Self
 
 import anyio
 
 from moorage_store import tables
-from moorage_store.database import Row, Session, Statement
+from moorage_store.database import Replacement, Row, Session, Statement
 from moorage_store.errors import OutcomeUnknown, Unavailable, Unusable
 from moorage_store.log import Input, InputStream, Message, OutputStream, Reader, Writer
 from moorage_store.signal import Signal
@@ -23,13 +24,21 @@ FORMAT = 1
 _MAX_BATCH = 1000
 _MAX_INPUTS = 100_000
 _MAX_REPLIES = 10_000
+_BUSY_SECONDS = 60
+_SCHEMA = f"""PRAGMA journal_mode = WAL; PRAGMA user_version = {FORMAT};
+    CREATE TABLE IF NOT EXISTS ledger (position integer PRIMARY KEY, record blob NOT NULL);
+    CREATE TABLE IF NOT EXISTS snapshots (run integer, number integer, part blob NOT NULL)"""
+
+# "own": the one process that may write the ledger. "share": beside it, to rebuild the read models.
+Access = Literal["own", "share", "read"]
 
 
 class EmbeddedFile:
     """Open it, then take its `log` and its `database`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, access: Access = "own") -> None:
         self.path = path
+        self._access = access
         self._signals: set[Signal] = set()
         self._writing = anyio.CapacityLimiter(1)
         self.log = _Log(self)
@@ -37,20 +46,21 @@ class EmbeddedFile:
 
     async def __aenter__(self) -> Self:
         with ExitStack() as stack, self._reaching():
-            lock = stack.enter_context(self.path.with_suffix(".lock").open("w"))
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise Unusable(f"{self.path} is in use by another process") from None
-            self.path.touch(0o600)
+            if self._access == "own":
+                lock = stack.enter_context(self.path.with_suffix(".lock").open("w"))
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    raise Unusable(f"{self.path} is in use by another process") from None
+                self.path.touch(0o600)
+            elif not self.path.exists():
+                raise Unusable(f"there is no {self.path}; for a cell on Kafka, give --kafka")
             self._writer = stack.enter_context(self._connect())
             if (found := self._writer.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
                 raise Unusable(f"{self.path} is of format {found}, from a newer Moorage")
-            self._writer.executescript(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
-                f"PRAGMA user_version = {FORMAT}; CREATE TABLE IF NOT EXISTS ledger "
-                "(position integer PRIMARY KEY, record blob NOT NULL)"
-            )
+            self._writer.execute("PRAGMA synchronous = FULL")
+            if self._access == "own":
+                self._writer.executescript(_SCHEMA)
             self._reader = stack.enter_context(self._connect())
             self._open = stack.pop_all()
         return self
@@ -85,13 +95,14 @@ class EmbeddedFile:
             signal.set()
 
     def _connect(self) -> closing[sqlite3.Connection]:
-        return closing(sqlite3.connect(self.path, check_same_thread=False))
+        uri = f"{self.path.absolute().as_uri()}?mode={'ro' if self._access == 'read' else 'rw'}"
+        return closing(sqlite3.connect(uri, _BUSY_SECONDS, check_same_thread=False, uri=True))
 
     @contextmanager
     def _reaching(self, failure: type[Unavailable] = Unavailable) -> Iterator[None]:
         try:
             yield
-        except sqlite3.OperationalError as error:  # a full disk, for one
+        except (sqlite3.OperationalError, sqlite3.IntegrityError) as error:  # a full disk, for one
             raise failure(f"{self.path}: {error}") from error
         except (sqlite3.DatabaseError, OSError) as error:
             raise Unusable(f"{self.path}: {error}") from error
@@ -109,6 +120,25 @@ class _Log:
 
     async def prepare(self) -> None:
         """Opening the file has done it."""
+
+    async def exists(self) -> bool:
+        return True
+
+    async def save_snapshot(self, parts: Sequence[bytes]) -> None:
+        def save(connection: sqlite3.Connection) -> None:
+            (run,) = connection.execute(
+                "SELECT coalesce(max(run), 0) + 1 FROM snapshots"
+            ).fetchone()
+            connection.execute("DELETE FROM snapshots WHERE run < ?", (run - 1,))
+            rows = [(run, number, part) for number, part in enumerate(parts)]
+            connection.executemany("INSERT INTO snapshots VALUES (?, ?, ?)", rows)
+
+        await self.file.write(save)
+
+    async def snapshot(self, age: int) -> list[bytes]:
+        sql = """SELECT part FROM snapshots WHERE run = (SELECT max(run) FROM snapshots) - $1
+            ORDER BY number"""
+        return [part for (part,) in self.file.query(sql, age)]
 
     async def send(self, stream: InputStream, payload: bytes) -> None:
         if len(self.inputs) >= _MAX_INPUTS:
@@ -178,7 +208,7 @@ class _Writer:
         behind, self._behind = self._behind, len(self._log.inputs) - self._polled
         return behind <= 0
 
-    async def commit(self, records: Sequence[bytes], replies: Sequence[bytes]) -> None:
+    async def commit(self, records: Sequence[bytes], replies: Sequence[bytes]) -> int | None:
         log = self._log
         if records:
             rows = [(record,) for record in records]
@@ -190,6 +220,7 @@ class _Writer:
         self._polled = 0
         if records or replies:
             log.file.announce()
+        return log.end("ledger") - 1 if records else None
 
 
 class _Database:
@@ -227,6 +258,36 @@ class _Database:
     async def listener(self) -> AsyncIterator[Callable[[float], Awaitable[None]]]:
         with self._file.signal() as signal:
             yield signal.wait
+
+    @asynccontextmanager
+    async def replacement(self) -> AsyncIterator[Replacement]:
+        with TemporaryDirectory(dir=self._file.path.parent) as folder:
+            async with EmbeddedFile(Path(folder) / "next.db") as new:
+                await new.database.migrate()
+                yield Replacement(new.database, partial(self._swap, new.path))
+
+    async def _swap(self, new: Path, catch_up: Callable[[], Awaitable[object]]) -> None:
+        async def caught_up() -> None:
+            await catch_up()
+
+        def swap(connection: sqlite3.Connection) -> None:
+            connection.execute("BEGIN IMMEDIATE")  # which holds the ledger still too
+            anyio.from_thread.run(caught_up)
+            with closing(sqlite3.connect(new)) as source:
+                listing = (
+                    "SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL ORDER BY rowid"
+                )
+                for kind, name, sql in source.execute(listing).fetchall():
+                    if name in ("ledger", "snapshots"):
+                        continue
+                    connection.execute(f"DROP {kind} IF EXISTS {name}")
+                    connection.execute(sql)
+                    if kind == "table":
+                        rows = source.execute(f"SELECT * FROM {name}")
+                        marks = ", ".join("?" * len(rows.description))
+                        connection.executemany(f"INSERT INTO {name} VALUES ({marks})", rows)
+
+        await self._file.write(swap)
 
 
 @cache

@@ -30,6 +30,8 @@ _MIGRATIONS = (
         body {json} NOT NULL
     );
     CREATE INDEX object_versions_by_name ON object_versions (kind, namespace, name, seq);
+    CREATE INDEX object_versions_by_node ON object_versions (node, seq) WHERE event = 'pod-placed';
+    CREATE INDEX object_versions_by_command ON object_versions (command_id) WHERE cause = '';
     CREATE INDEX object_versions_noticed ON object_versions (time) WHERE reason IS NOT NULL;
 
     CREATE TABLE latest_versions (
@@ -64,7 +66,7 @@ _MIGRATIONS = (
         released_at {time}
     );
     CREATE INDEX allocations_by_claim ON allocations (claim_uid);
-    CREATE INDEX allocations_by_device ON allocations (driver, pool, device, allocated_seq);
+    CREATE INDEX allocations_by_device ON allocations (device, pool, allocated_seq);
 
     CREATE TABLE reservations (
         namespace {name} NOT NULL,

@@ -29,6 +29,16 @@ class Key(NamedTuple):
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
 
+class Moment(NamedTuple):
+    """A point in the ledger: after the last event that is within both bounds."""
+
+    seq: int = 2**62
+    time: int = 2**62
+
+
+BEGINNING, END = Moment(0, 0), Moment()
+
+
 class Model(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
     """A type that is modelled in full: any other field is a mistake."""
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import anyio
 
 from moorage_allocator import metrics
+from moorage_allocator.snapshotter import EVERY, Snapshotter
 from moorage_allocator.term import PoisonedState, Term
 from moorage_schemas._commands import Settings
 from moorage_service.follower import Follower
@@ -17,10 +18,13 @@ logger = logging.getLogger(__name__)
 
 
 class Allocator:
-    def __init__(self, log: Log, settings: Callable[[Settings], Settings]) -> None:
+    def __init__(
+        self, log: Log, settings: Callable[[Settings], Settings], snapshot_every: int = EVERY
+    ) -> None:
         """`settings` gives those that the cell should have, from those that it has."""
         self._has_led = anyio.Event()
         self._log = log
+        self._snapshot_every = snapshot_every
         self._settings = settings
         self._follower = Follower(log)
         self._poison: set[object] = set()
@@ -45,12 +49,14 @@ class Allocator:
 
             standby.start_soon(follow)
             async with self._log.lead() as writer:
+                await self._follower.resume()  # which the follower may be in the middle of
                 following.cancel()
                 await self._follower.catch_up()
                 state = self._follower.state
                 logger.info("leading", extra={"seq": state.seq})
                 metrics.LEADING.set(1)
-                term = Term(self._log, writer, state, self._poison)
+                snapshotter = Snapshotter(self._log, self._follower, standby, self._snapshot_every)
+                term = Term(self._log, writer, state, self._poison, snapshotter.committed)
                 try:
                     await term.start(self._settings(state.settings))
                     self._has_led.set()

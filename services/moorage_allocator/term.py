@@ -4,6 +4,7 @@ import logging
 import time
 import uuid
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import NoReturn
 
 import msgspec
@@ -31,6 +32,7 @@ from moorage_schemas._commands import (
 from moorage_schemas._events import Change, Record
 from moorage_service.clock import now
 from moorage_service.lifecycle import Pacer
+from moorage_service.snapshots import Mark
 from moorage_store.errors import Unavailable, Unusable
 from moorage_store.log import Input, Log, Writer, catch_up, pack
 
@@ -49,7 +51,14 @@ class PoisonedState(Exception):
 
 
 class Term:
-    def __init__(self, log: Log, writer: Writer, state: State, poison: set[object]) -> None:
+    def __init__(
+        self,
+        log: Log,
+        writer: Writer,
+        state: State,
+        poison: set[object],
+        committed: Callable[[Mark | None], None],
+    ) -> None:
         """`poison` outlives the term: the inputs whose decisions could not be applied."""
         self.uncommitted = False  # whether the state may be ahead of the ledger
         self._log = log
@@ -58,6 +67,8 @@ class Term:
         self._silences = Silences(state)
         self._next_tick = 0.0
         self._poison = poison
+        self._committed = committed
+        self._last_command = ""
         self._records: list[bytes] = []
         self._replies: list[bytes] = []
         # A refused command must not be accepted when it arrives again.
@@ -148,7 +159,7 @@ class Term:
         started = time.perf_counter()
         decision = self._decide(command)
         if isinstance(decision.outcome, Record):
-            self.uncommitted = True
+            self.uncommitted, self._last_command = True, command.id
             self._records.append(pack(decision.outcome))
         try:
             self._cell.apply(command, decision)
@@ -175,8 +186,9 @@ class Term:
         return Decision(Reply(command.id, state.seq, Refusal(500, "InternalError", why)))
 
     async def _commit(self) -> None:
-        await self._writer.commit(self._records, self._replies)
+        position = await self._writer.commit(self._records, self._replies)
         self._records, self._replies, self.uncommitted = [], [], False
+        self._committed(None if position is None else Mark(position, self._last_command))
 
     def _idle_seconds(self) -> float:
         due = self._cell.agenda.next_timer

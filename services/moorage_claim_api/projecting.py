@@ -3,8 +3,8 @@
 from typing import NoReturn
 
 from moorage_store.database import Database
-from moorage_store.errors import Unusable
-from moorage_store.log import Log, catch_up, unpack
+from moorage_store.errors import Unavailable, Unusable
+from moorage_store.log import Log, record_at, unpack
 from moorage_store.read_models import Checkpoint, Projector
 
 _WAIT = 1.0  # well within the time after which the lock lapses
@@ -22,21 +22,17 @@ async def project(log: Log, database: Database) -> NoReturn:
                     records = [unpack(message) for message in messages]
                     checkpoint = await projector.project(checkpoint, records, messages[-1].position)
                 elif await projector.checkpoint() != checkpoint:
-                    raise Unusable("the read models' checkpoint was changed by someone else")
+                    raise Unavailable("the read models were replaced")
 
 
 async def _check_same_ledger(log: Log, checkpoint: Checkpoint) -> None:
     """Refuse to mix two histories. The tables may be the last copy of the first, so keep them."""
     if not checkpoint.seq:
         return
-    async with log.reader("ledger", checkpoint.position) as reader:
-        async for messages in catch_up(reader):
-            if messages:
-                record = unpack(messages[0])
-                if (record.last_seq, record.command.id) == (checkpoint.seq, checkpoint.command_id):
-                    return
-                break
+    record = await record_at(log, checkpoint.position)
+    if record and (record.last_seq, record.command.id) == (checkpoint.seq, checkpoint.command_id):
+        return
     raise Unusable(
         f"the read models hold {checkpoint.seq} events of another ledger: "
-        "check --kafka and --cell, or drop the cell's schema to have it rebuilt"
+        "check --kafka and --cell, or replace them with `moorage rebuild`"
     )

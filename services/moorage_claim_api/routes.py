@@ -11,6 +11,7 @@ from aiohttp import web
 from moorage_claim_api import discovery, lists, openapi, responses
 from moorage_claim_api.call import Call
 from moorage_claim_api.commander import Commander
+from moorage_claim_api.history import history
 from moorage_claim_api.reading import Reading
 from moorage_claim_api.watches import Watches
 from moorage_claim_api.writes import Writes
@@ -20,6 +21,7 @@ from moorage_schemas._kinds import KINDS
 from moorage_schemas._meta import Json, Key
 from moorage_service.lifecycle import first_error
 from moorage_store.errors import OutcomeUnknown, Unavailable
+from moorage_store.history import History
 
 _POD = r"/moorage/v1/namespaces/([-a-z0-9]+)/pods/([-.a-z0-9]+)"
 _EXPLAIN = re.compile(f"{_POD}/explanation")
@@ -97,6 +99,10 @@ class Routes:
             return web.Response(body=openapi.EMPTY_V2, content_type=openapi.V2_MEDIA_TYPE)
         if path.startswith("/openapi/") and path in self._openapi:
             return responses.json_response(self._openapi[path])
+        if path == "/moorage/v1/history":
+            with anyio.fail_after(deadline - anyio.current_time()):
+                past, last = History(self._watches.models.database), await self._reading.seq()
+                return responses.json_response(await history(past, request.query, last))
         if pod := _EXPLAIN.fullmatch(path):
             action = Explain(Key("Pod", *pod.groups()))
             outcome = await self._commander.submit(action, user, deadline, dry_run=True)

@@ -2,6 +2,7 @@
 
 from importlib import import_module
 from importlib.util import find_spec
+from keyword import iskeyword
 
 import click
 
@@ -14,10 +15,10 @@ class _Commands(click.Group):
         import pkgutil
 
         modules = pkgutil.iter_modules(import_module(_COMMANDS).__path__)
-        return sorted(module.name.replace("_", "-") for module in modules)
+        return sorted(module.name.rstrip("_").replace("_", "-") for module in modules)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        name = cmd_name.replace("-", "_")
+        name = cmd_name.replace("-", "_") + "_" * iskeyword(cmd_name)
         if not name.isidentifier() or name[0] == "_" or not find_spec(f"{_COMMANDS}.{name}"):
             return None
         command: click.Command = getattr(import_module(f"{_COMMANDS}.{name}"), name)

@@ -6,6 +6,7 @@ from moorage_objects.validation.names import is_subdomain
 from moorage_schemas._kinds import KINDS
 from moorage_schemas._meta import Key
 
+DEVICE = "Device"  # not a kind of object; its name may have a driver and a pool before it
 _ALSO = {"ResourceClaim": ("claim", "claims")}
 
 
@@ -19,7 +20,9 @@ class Target(click.ParamType[Key]):
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> Key:
         word, _, name = value.partition("/")
-        for kind in (KINDS[each] for each in self._kinds):
+        if DEVICE in self._kinds and word.lower() in ("device", "devices") and name:
+            return Key(DEVICE, "", name)
+        for kind in (KINDS[each] for each in self._kinds if each != DEVICE):
             spellings = (
                 kind.name.lower(),
                 kind.plural,
@@ -28,5 +31,5 @@ class Target(click.ParamType[Key]):
             )
             if word.lower().removesuffix(f".{kind.group}") in spellings and is_subdomain(name):
                 return Key(kind.name, "", name)
-        forms = " or ".join(f"{kind.lower()}/NAME" for kind in self._kinds)
-        raise click.BadParameter(f"must be {forms}", ctx, param)
+        forms = ", ".join(kind.lower() for kind in self._kinds)
+        raise click.BadParameter(f"must be KIND/NAME, where KIND is one of {forms}", ctx, param)

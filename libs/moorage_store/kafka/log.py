@@ -10,7 +10,7 @@ from aiokafka import TopicPartition
 from aiokafka.errors import OffsetOutOfRangeError
 
 from moorage_store.errors import Deposed, OutcomeUnknown, Unusable
-from moorage_store.kafka import topics
+from moorage_store.kafka import snapshots, topics
 from moorage_store.kafka.connection import Connection, stop
 from moorage_store.kafka.election import Candidate, elected
 from moorage_store.log import Input, InputStream, Message, OutputStream, Reader, Writer
@@ -42,6 +42,17 @@ class KafkaLog:
         async with self._connection.running(self._connection.admin()) as admin:
             with self._connection.reaching():
                 await topics.prepare(admin, self._cell)
+
+    async def exists(self) -> bool:
+        async with self._connection.running(self._connection.admin()) as admin:
+            with self._connection.reaching():
+                return topics.topic(self._cell, "ledger") in await admin.list_topics()
+
+    async def save_snapshot(self, parts: Sequence[bytes]) -> None:
+        await snapshots.save(self._connection, topics.topic(self._cell, "snapshots"), parts)
+
+    async def snapshot(self, age: int) -> list[bytes]:
+        return await snapshots.read(self._connection, topics.topic(self._cell, "snapshots"), age)
 
     async def send(self, stream: InputStream, payload: bytes) -> None:
         producer = await self._started_producer()
@@ -178,10 +189,10 @@ class _Writer:
             reached = [await consumer.position(each) >= end for each, end in ends.items()]
         return bool(reached) and all(reached)
 
-    async def commit(self, records: Sequence[bytes], replies: Sequence[bytes]) -> None:
+    async def commit(self, records: Sequence[bytes], replies: Sequence[bytes]) -> int | None:
         is_idle = anyio.current_time() - self._committed_at > _IDLE_COMMIT_SECONDS
         if not (records or replies or (self._polled and is_idle)):
-            return  # inputs that led to nothing can safely be read again
+            return None  # inputs that led to nothing can safely be read again
         producer = self._producer
         with self._connection.reaching(OutcomeUnknown):
             try:
@@ -193,8 +204,10 @@ class _Writer:
                 ]
                 if self._polled:
                     pending.append(producer.send_offsets_to_transaction(self._polled, self._group))
-                await asyncio.gather(*pending)  # a rejected record would not stop the commit
+                # A rejected record would not stop the commit.
+                stored = await asyncio.gather(*pending)
                 await producer.commit_transaction()
             except AssertionError as error:  # how the client says that it was fenced earlier
                 raise OutcomeUnknown("this allocator has been fenced") from error
         self._polled, self._committed_at = {}, anyio.current_time()
+        return int(stored[len(records) - 1].offset) if records else None

@@ -17,7 +17,7 @@ _SETTINGS = {
     "topology": {"retention.ms": str(_HOUR), "segment.ms": str(_HOUR)},
     "ledger": _KEEP_FOR_EVER | {"unclean.leader.election.enable": "false"},
     "replies": {"retention.ms": str(_HOUR), "segment.ms": str(_HOUR)},
-    "snapshots": {"cleanup.policy": "compact"},
+    "snapshots": {"cleanup.policy": "compact", "segment.bytes": str(128 * 2**20)},
 }
 _MAX_REPLICAS = 3
 

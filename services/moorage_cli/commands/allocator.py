@@ -1,6 +1,7 @@
 import click
 
 from moorage_allocator.service import Allocator
+from moorage_allocator.snapshotter import EVERY
 from moorage_cli import inputs, stores
 from moorage_cli.clusters import Mode, in_mode
 from moorage_cli.options import option
@@ -15,9 +16,15 @@ from moorage_cli.options import option
     help="Whether a new cell mirrors a cluster. It is standalone by default, and never changes.",
 )
 @inputs.settings_options
+@option("--snapshot-every", type=click.IntRange(1), default=EVERY, help="Events between snapshots.")
 @stores.log_level_option
 def allocator(
-    kafka: str, cell: str, mode: Mode | None, settings: inputs.SettingsChange, log_level: str
+    kafka: str,
+    cell: str,
+    mode: Mode | None,
+    settings: inputs.SettingsChange,
+    snapshot_every: int,
+    log_level: str,
 ) -> None:
     """Decide a cell's commands, and write its ledger.
 
@@ -26,6 +33,8 @@ def allocator(
 
     async def main() -> None:
         async with stores.kafka_log(kafka, cell) as log:
-            await Allocator(log, in_mode(mode, settings) if mode else settings).run()
+            await Allocator(
+                log, in_mode(mode, settings) if mode else settings, snapshot_every
+            ).run()
 
     stores.run(main, log_level)

@@ -26,6 +26,7 @@ def plan(files: inputs.Files, settings: inputs.SettingsChange, form: str) -> Non
     if not files.paths:
         raise click.UsageError("give the manifests with -f PATH")
     gc.disable()  # a short run that only builds
+    click.get_current_context().call_on_close(gc.enable)
     manifests = files.read()
     try:
         state = run_plan(manifests, settings(Settings()), now())

@@ -1,0 +1,66 @@
+"""The state as plain data, from which a fold can go on as if it had started at the beginning."""
+
+from collections import OrderedDict
+from typing import Literal
+
+from msgspec import Raw
+
+from moorage_ledger.state import Entry, State, replace, view_of
+from moorage_schemas._commands import Settings, Stored
+from moorage_schemas._meta import Key
+from moorage_solver.placer import Placer
+from moorage_solver.summary import SavedSummary, Summary
+
+
+class Head(Stored, frozen=True):
+    """All of the state that does not follow from its objects."""
+
+    format: Literal[1]
+    seq: int
+    time: int
+    settings: Settings
+    causes: tuple[tuple[Key, str], ...]
+    gone: tuple[str, ...]
+    recent: tuple[str, ...]
+    demand: SavedSummary
+
+
+class SavedObject(Stored, frozen=True, array_like=True):
+    key: Key
+    seq: int
+    created: int
+    object: Raw
+
+
+def capture(state: State) -> tuple[Head, list[Entry]]:
+    """Quick, and unaffected by what happens to the state afterwards."""
+    causes, gone, recent = (
+        tuple(state.causes.items()),
+        tuple(sorted(state.gone)),
+        tuple(state.recent),
+    )
+    summary = state.fleet.summary.saved()
+    head = Head(1, state.seq, state.time, state.settings, causes, gone, recent, summary)
+    return head, list(state.objects.values())
+
+
+def saved(entry: Entry) -> SavedObject:
+    return SavedObject(entry.key, entry.seq, entry.created, Raw(entry.body))
+
+
+def resume(head: Head) -> State:
+    """A state that still lacks its objects. Add each with `restore`."""
+    state = State()
+    state.seq, state.time, state.settings = head.seq, head.time, head.settings
+    state.configured = True
+    state.causes, state.gone = dict(head.causes), set(head.gone)
+    state.recent = OrderedDict.fromkeys(head.recent)
+    state.fleet.summary = Summary(head.demand)
+    state.placer = Placer(state.fleet, head.settings)
+    return state
+
+
+def restore(state: State, each: SavedObject) -> None:
+    body = bytes(each.object)
+    entry = Entry(each.key, body, view_of(each.key, body), each.seq, each.created)
+    replace(state, each.key, None, entry)

@@ -1,0 +1,81 @@
+"""Snapshots in the log. They are caches: one that is bad or missing costs only time."""
+
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+import zstandard
+from msgspec import Struct
+
+from moorage_ledger import snapshot
+from moorage_ledger.state import Entry, State
+from moorage_service.lifecycle import Pacer
+from moorage_store.errors import Unavailable
+from moorage_store.log import Log, record_at
+
+_PART_BYTES = 4 * 2**20  # before compression
+_OBJECTS = msgspec.json.Decoder(snapshot.SavedObject)
+
+logger = logging.getLogger(__name__)
+
+
+class Mark(Struct, frozen=True):
+    """The last record that a state holds."""
+
+    position: int
+    command: str
+
+
+class _First(Struct):
+    mark: Mark
+    head: snapshot.Head
+    objects: int
+
+
+class Loaded(NamedTuple):
+    state: State
+    mark: Mark
+
+
+async def save(log: Log, mark: Mark, head: snapshot.Head, entries: Sequence[Entry]) -> None:
+    compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
+    parts, lines = [compress(msgspec.json.encode(_First(mark, head, len(entries))))], bytearray()
+    pacer = Pacer()
+    for index, entry in enumerate(entries, 1):
+        lines += msgspec.json.encode(snapshot.saved(entry)) + b"\n"
+        if len(lines) > _PART_BYTES or index == len(entries):
+            parts.append(compress(lines))
+            lines.clear()
+            await pacer.pace()
+    await log.save_snapshot(parts)
+
+
+async def load(log: Log, *, seq: float = float("inf"), time: float = float("inf")) -> Loaded | None:
+    """The newest sound snapshot of this ledger that is no later than the seq and the time."""
+    for age in range(2):
+        try:
+            if not (parts := await log.snapshot(age)):
+                continue
+            first = msgspec.json.decode(zstandard.decompress(parts[0]), type=_First)
+            if first.head.seq <= seq and first.head.time <= time:
+                return Loaded(await _state(log, first, parts[1:]), first.mark)
+        except Unavailable:
+            raise
+        except Exception as error:
+            logger.warning("passed over a snapshot that cannot be used: %s", error)
+    return None
+
+
+async def _state(log: Log, first: _First, parts: Sequence[bytes]) -> State:
+    record = await record_at(log, first.mark.position)
+    if not record or (record.last_seq, record.command.id) != (first.head.seq, first.mark.command):
+        raise ValueError("it is of another ledger")
+    state, pacer = snapshot.resume(first.head), Pacer()
+    for part in parts:
+        for each in _OBJECTS.decode_lines(zstandard.decompress(part)):
+            snapshot.restore(state, each)
+            await pacer.pace()
+    if len(state.objects) != first.objects:
+        raise ValueError(f"it holds {len(state.objects)} of {first.objects} objects")
+    return state

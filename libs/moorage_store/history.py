@@ -1,0 +1,68 @@
+"""Questions about the past. Each is answered from an index, whatever the ledger's length."""
+
+from typing import NamedTuple
+
+from moorage_schemas._meta import Key
+from moorage_store.database import Database
+from moorage_store.read_models import WITH_PREVIOUS, Version
+
+
+class Holding(NamedTuple):
+    """One device of one allocation."""
+
+    device: str  # DRIVER/POOL/NAME
+    allocated_seq: int
+    released_seq: int | None
+
+
+class History:
+    """Lists are the newest `limit` up to the seq `through`, newest first."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def of_object(self, key: Key, through: int, limit: int) -> list[Version]:
+        where = "kind = $3 AND namespace = $4 AND name = $5"
+        return await self._newest(where, through, limit, *key)
+
+    async def placements_on(self, node: str, through: int, limit: int) -> list[Version]:
+        return await self._newest("event = 'pod-placed' AND node = $3", through, limit, node)
+
+    async def of_device(self, name: str, where: str, through: int, limit: int) -> list[Holding]:
+        """`where` is DRIVER/POOL, POOL, or empty for any."""
+        sql = """SELECT driver || '/' || pool || '/' || device, allocated_seq, released_seq
+            FROM allocations WHERE device = $3 AND allocated_seq <= $1 {}
+            ORDER BY allocated_seq DESC LIMIT $2"""
+        narrowed = "AND (pool = $4 OR (driver = $5 AND pool = $6))" * bool(where)
+        pool = (where, *where.partition("/")[::2]) if where else ()
+        rows = await self._database.fetch(sql.format(narrowed), through, limit, name, *pool)
+        return [Holding(*row) for row in rows]
+
+    async def devices_given(self, pod: Key, uid: str) -> list[str]:
+        sql = """SELECT driver || '/' || pool || '/' || device FROM pod_devices
+            WHERE namespace = $1 AND pod = $2 AND pod_uid = $3 ORDER BY 1"""
+        return [row[0] for row in await self._database.fetch(sql, pod.namespace, pod.name, uid)]
+
+    async def version(self, seq: int) -> Version | None:
+        rows = await self._database.fetch(f"{WITH_PREVIOUS} WHERE seq = $1", seq)
+        return Version(*rows[0]) if rows else None
+
+    async def origin(self, command_id: str) -> Version | None:
+        """The last event of the command that set a chain of decisions off."""
+        sql = f"{WITH_PREVIOUS} WHERE command_id = $1 AND cause = '' ORDER BY seq DESC LIMIT 1"
+        rows = await self._database.fetch(sql, command_id)
+        return Version(*rows[0]) if rows else None
+
+    async def seq_at(self, time: int, last: int) -> int:
+        """The last event by then. Time never runs backwards in a ledger, so it can be bisected."""
+        sql = "SELECT time FROM object_versions WHERE seq <= $1 ORDER BY seq DESC LIMIT 1"
+        low, high = 0, last
+        while low < high:
+            middle = (low + high + 1) // 2
+            rows = await self._database.fetch(sql, middle)
+            low, high = (middle, high) if not rows or rows[0][0] <= time else (low, middle - 1)
+        return low
+
+    async def _newest(self, where: str, through: int, limit: int, *values: str) -> list[Version]:
+        sql = f"{WITH_PREVIOUS} WHERE seq <= $1 AND {where} ORDER BY seq DESC LIMIT $2"
+        return [Version(*row) for row in await self._database.fetch(sql, through, limit, *values)]

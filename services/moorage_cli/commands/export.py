@@ -1,0 +1,122 @@
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+import msgspec
+
+from moorage_cli import output, sources, stores
+from moorage_cli.exits import BadInput
+from moorage_cli.moments import MomentType
+from moorage_cli.options import option
+from moorage_ledger import snapshot
+from moorage_ledger.redaction import Redactor
+from moorage_ledger.state import State
+from moorage_schemas._meta import BEGINNING, END, Moment
+from moorage_service.recording import Recording, fold, part_before
+from moorage_store import archive
+
+
+@click.command()
+@sources.data_option
+@stores.kafka_option(required=False)
+@stores.cell_option
+@option("--file", type=sources.FILE, required=True, help="Where to write it.")
+@option("--since", type=MomentType(), help="Start with a snapshot of the state here.")
+@option("--until", type=MomentType(), help="Stop here.")
+@option("--redact", is_flag=True, help="Leave out environment values, commands and ConfigMap data.")
+def export(
+    data: Path | None,
+    kafka: str | None,
+    cell: str,
+    file: Path,
+    since: Moment | None,
+    until: Moment | None,
+    redact: bool,
+) -> None:
+    """Write a ledger to one compressed file, which replays anywhere with no server."""
+    data, kafka = sources.only_one(data=data, kafka=kafka)
+    if (
+        data
+        and file.resolve().parent == data.resolve()
+        and file.name.startswith(stores.EMBEDDED_FILE)
+    ):
+        raise BadInput(f"{file} is the ledger itself")
+
+    async def main() -> None:
+        header = archive.Header(archive.FORMAT, version("moorage"), redact)
+        async with sources.open_recording(data, kafka, None, cell) as recording:
+            with _whole_or_not_at_all(file) as stream, archive.writing(stream, header) as writer:
+                first, last = await _export(
+                    recording, writer, since or BEGINNING, until or END, redact
+                )
+        output.note(
+            f"Wrote {file}: "
+            + f"the state at seq {first}, and " * bool(first)
+            + f"{last - first:,} events."
+        )
+
+    stores.run(main, "warning")
+
+
+async def _export(
+    recording: Recording, writer: archive.ArchiveWriter, since: Moment, until: Moment, redact: bool
+) -> tuple[int, int]:
+    """Whole decisions only. Gives the seq before the first, and the last."""
+    redactor = Redactor(secrets.token_bytes(32))
+
+    def add(kind: archive.Kind, value: object) -> None:
+        encoded = msgspec.json.encode(value)
+        writer.add(kind, redactor.redacted(encoded) if redact else encoded)
+
+    def add_snapshot(state: State) -> None:
+        if state.seq:
+            head, entries = snapshot.capture(state)
+            add("snapshot", head)
+            for entry in entries:
+                add("object", snapshot.saved(entry))
+
+    state, last = await recording.start(since), 0
+    with sources.Progress("Exporting") as progress:
+        async with aclosing(recording.records(progress)) as records:
+            async for record in records:
+                if part_before(until, record) is None:
+                    break
+                if part_before(since, record) is record:
+                    fold(state, record)
+                    continue
+                if not last:
+                    add_snapshot(state)
+                if record.events[0].seq != (last or state.seq) + 1:
+                    raise BadInput(
+                        f"the ledger is broken: there is a gap after seq {last or state.seq}"
+                    )
+                add("record", record)
+                last = record.last_seq
+    if not last:
+        add_snapshot(state)
+    return state.seq, last or state.seq
+
+
+@contextmanager
+def _whole_or_not_at_all(file: Path) -> Iterator[BinaryIO]:
+    """So that a failed export never takes the place of an earlier backup."""
+    is_special = file.exists() and not file.is_file()
+    partial = file if is_special else file.with_name(f".{file.name}.{os.getpid()}")
+    try:
+        partial.touch(0o600)
+        with partial.open("wb") as stream:
+            yield stream
+            stream.flush()
+            if not is_special:
+                os.fsync(stream.fileno())
+        partial.replace(file)
+    except OSError as error:
+        raise BadInput(f"cannot write {file}: {error.strerror}") from None
+    finally:
+        if not is_special:
+            partial.unlink(missing_ok=True)

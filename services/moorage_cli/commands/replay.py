@@ -1,0 +1,144 @@
+from collections import Counter
+from collections.abc import Callable
+from contextlib import aclosing
+from pathlib import Path
+
+import click
+
+from moorage_cli import output, sources, stores
+from moorage_cli.exits import ANSWER_IS_NO, BadInput
+from moorage_cli.moments import MomentType
+from moorage_cli.options import option
+from moorage_cli.placements import show_placements
+from moorage_ledger.state import State
+from moorage_ledger.verify import Difference, Verifier
+from moorage_ledger.what_if import Outcome, WhatIf
+from moorage_schemas._core import Pod
+from moorage_schemas._events import Record
+from moorage_schemas._meta import BEGINNING, END, Moment, timestamp
+from moorage_schemas._resource import ResourceClaim
+from moorage_service.recording import Recording, fold, part_before
+from moorage_solver.policies import POLICIES
+
+_ASSUMPTION = """\
+Assumed: pods arrive when they did. Each runs as long as it did and leaves no earlier than it did,
+so one that starts later ends later. One that never started leaves when it did."""
+
+
+@click.command()
+@sources.data_option
+@stores.kafka_option(required=False)
+@option("--file", type=sources.FILE, help="What `moorage export` wrote.")
+@stores.cell_option
+@option("--at", type=MomentType(), help="Stop here: a seq, a time, or an age such as 15m.")
+@option(
+    "--verify", is_flag=True, help="Make every decision again, and stop at the first difference."
+)
+@option("--policy", type=click.Choice(list(POLICIES)), help="Run the demand under this policy.")
+@option("-o", "--output", "form", type=click.Choice(["table", "json", "yaml"]), default="table")
+def replay(
+    data: Path | None,
+    kafka: str | None,
+    file: Path | None,
+    cell: str,
+    at: Moment | None,
+    verify: bool,
+    policy: str | None,
+    form: str,
+) -> None:
+    """Show the state at any point of a ledger, check it, or try another policy on it.
+
+    It only reads, so it is safe beside a running cell.
+    """
+    data, kafka, file = sources.only_one(data=data, kafka=kafka, file=file)
+    if verify and policy:
+        raise click.UsageError("--verify reruns the recorded policy, so it takes no --policy")
+
+    async def main() -> None:
+        async with sources.open_recording(data, kafka, file, cell) as recording:
+            if policy:
+                await _compare(recording, at or END, policy, form)
+            else:
+                await _show(recording, at or END, form, verify=verify)
+
+    try:
+        stores.run(main, "warning")
+    except Difference as difference:
+        (output.say if form == "table" else output.note)(str(difference))
+        raise SystemExit(ANSWER_IS_NO) from None
+
+
+async def _play(
+    recording: Recording, state: State, at: Moment, step: Callable[[Record], None]
+) -> None:
+    """A decision that the moment falls inside is only folded."""
+    sources.check_start(state, at)
+    with sources.Progress("Replaying") as progress:
+        async with aclosing(recording.records(progress)) as records:
+            async for record in records:
+                if (part := part_before(at, record)) is not record:
+                    if part:
+                        fold(state, part)
+                    return
+                step(record)
+    if state.seq < at.seq != END.seq:
+        raise BadInput(f"the ledger ends at seq {state.seq}")
+
+
+async def _show(recording: Recording, at: Moment, form: str, *, verify: bool) -> None:
+    state = await recording.start(BEGINNING if verify else at)
+    if verify:
+        verifier = Verifier(state)
+        await _play(recording, state, at, verifier.step)
+        tell = output.say if form == "table" else output.note
+        same = verifier.decisions - verifier.by_other_rules
+        tell(
+            f"{same:,} decisions come out as recorded, up to seq {state.seq}, and keep the invariants."
+        )
+        if verifier.by_other_rules:
+            tell(
+                f"{verifier.by_other_rules:,} more keep them too, but another release decided them otherwise."
+            )
+            tell(f"The first: {verifier.first_by_other_rules}.")
+    else:
+        await _play(recording, state, at, lambda record: fold(state, record))
+    entries = sorted(state.objects.values(), key=lambda entry: entry.created)
+    if form != "table":
+        output.structured(output.object_list(entry.body for entry in entries), form)
+    elif not verify:
+        kinds = Counter(entry.key.kind for entry in entries)
+        counts = ", ".join(f"{count} {kind}" for kind, count in sorted(kinds.items()))
+        when = f" ({timestamp(state.time)}), policy {state.settings.policy}" if state.seq else ""
+        output.say(f"At seq {state.seq}{when}: {counts or 'nothing yet'}.")
+        if pods := [entry.view for entry in entries if isinstance(entry.view, Pod)]:
+            output.say()
+            show_placements(pods, (e.view for e in entries if isinstance(e.view, ResourceClaim)))
+
+
+async def _compare(recording: Recording, at: Moment, policy: str, form: str) -> None:
+    other, recorded = await recording.start(BEGINNING), await recording.start(BEGINNING)
+    what_if = WhatIf(recorded, other, policy)
+    await _play(recording, recorded, at, what_if.step)
+    outcomes = what_if.outcomes()
+    if form != "table":
+        output.structured(dict(zip(("recorded", "whatIf"), outcomes, strict=True)), form)
+        output.note(_ASSUMPTION)
+        return
+
+    def row(title: str, figure: Callable[[Outcome], object]) -> list[object]:
+        return [title, *map(figure, outcomes)]
+
+    levels = sorted({level for outcome in outcomes for level in outcome.aligned})
+    rows = [
+        row("Pods placed", lambda each: each.placed),
+        row("Pods never placed", lambda each: each.never_placed),
+        row("Mean wait of those placed", lambda each: f"{each.mean_wait_seconds:.1f} s"),
+        row("Longest wait", lambda each: f"{each.longest_wait_seconds:.1f} s"),
+        *(
+            [f"Aligned: {level}", *(each.aligned.get(level, 0) for each in outcomes)]
+            for level in levels
+        ),
+        row("Mean devices free while pods wait", lambda each: each.mean_stranded_devices),
+    ]
+    output.table(("", f"RECORDED ({outcomes[0].policy})", f"WHAT IF ({policy})"), rows)
+    output.say(f"\n{_ASSUMPTION}")

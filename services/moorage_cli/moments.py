@@ -1,0 +1,41 @@
+"""The value SEQ|TIME."""
+
+import re
+from datetime import UTC, datetime
+
+import click
+
+from moorage_schemas._meta import END, Moment
+from moorage_service.clock import now
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class MomentType(click.ParamType[Moment]):
+    name = "SEQ|TIME"
+
+    def convert(
+        self, value: str, param: click.Parameter | None, ctx: click.Context | None
+    ) -> Moment:
+        if re.fullmatch("[0-9]{1,18}", value):
+            return Moment(seq=int(value))
+        if ago := re.fullmatch("-?([0-9]{1,9})([smhd])", value):
+            return Moment(time=max(0, now() - int(ago[1]) * _UNITS[ago[2]] * 1000))
+        try:
+            time = round(datetime.fromisoformat(value).astimezone().timestamp() * 1000)
+        except (ValueError, OverflowError):
+            forms = "a sequence number, a time such as 2026-12-22T09:30:00Z, or an age such as 15m"
+            raise click.BadParameter(f"must be {forms}", ctx, param) from None
+        # Times are shown in whole seconds, and one that is copied from there means all of it.
+        return Moment(time=time if re.search("[.,][0-9]", value) else time + 999)
+
+
+def as_parameter(at: Moment | None) -> str | None:
+    """As claim-api takes it."""
+    if at is None:
+        return None
+    return (
+        str(at.seq)
+        if at.time == END.time
+        else datetime.fromtimestamp(at.time / 1000, UTC).isoformat()
+    )
