@@ -1,9 +1,13 @@
 """What the commands that work beside a cluster have in common."""
 
+import re
 import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
+import anyio
 from msgspec.structs import replace
 
 from moorage_cli.exits import BadInput
@@ -11,6 +15,8 @@ from moorage_cli.inputs import SettingsChange
 
 if TYPE_CHECKING:
     from moorage_client import Client
+    from moorage_scheduler_extender.service import Extender
+    from moorage_store.log import Log
 
 Mode = Literal["standalone", "in-cluster"]
 PROFILE = "moorage"
@@ -55,3 +61,43 @@ def write_scheduler_config(
         write_private(path, config)
     except OSError as error:
         raise BadInput(f"cannot write {path}: {error.strerror}") from None
+
+
+class Trial(NamedTuple):
+    """The cluster of `up --cluster`."""
+
+    kubeconfig: Path
+    config: Path  # for kube-scheduler
+
+    def has_node(self, name: str) -> bool:
+        """Also the first contact: someone who is watching should not wait for ever."""
+        from moorage_cli.connecting import resource, with_client
+        from moorage_client import NotFound
+
+        async def look(client: "Client") -> bool:
+            with suppress(NotFound):
+                return bool(await client.get(resource("Node"), name))
+            return False
+
+        return with_client(str(self.kubeconfig), look)
+
+    @asynccontextmanager
+    async def extending(self, log: "Log") -> AsyncIterator["Extender"]:
+        """Enters when the extender is ready, and kube-scheduler's file is written."""
+        from moorage_scheduler_extender.service import Extender
+
+        with self._listen() as listener:
+            async with client_of(self.kubeconfig) as client, anyio.create_task_group() as tasks:
+                extender = Extender(log, client, (PROFILE,))
+                tasks.start_soon(extender.run, listener)
+                await extender.ready.wait()
+                write_scheduler_config(self.config, listener, (PROFILE,), self.kubeconfig)
+                yield extender
+                tasks.cancel_scope.cancel()
+
+    def _listen(self) -> socket.socket:
+        """On the port of the last run if it is free, so that its kube-scheduler can stay up."""
+        with suppress(OSError, UnicodeError, BadInput):
+            if last := re.search(r"http://127\.0\.0\.1:([0-9]{1,5})\b", self.config.read_text()):
+                return listen("127.0.0.1", min(int(last[1]), 65535))
+        return listen("127.0.0.1", 0)

@@ -6,8 +6,9 @@ kube-apiserver drops a gated field without a word, so each is found by a dry run
 import logging
 from collections.abc import Iterable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
+import anyio
 import msgspec
 
 from moorage_client import ClientError
@@ -19,6 +20,7 @@ from moorage_schemas._meta import Json
 from moorage_schemas._resource import Allocation
 
 _PROBE = "probe.moorage.dev"
+_LOOK_AGAIN_SECONDS = 300
 
 logger = logging.getLogger(__name__)
 
@@ -100,6 +102,11 @@ class Features:
             names = ", ".join(map(str, lacking))
             logger.warning("the cluster lacks %s, and drops their fields from objects", names)
         self.lacking = lacking
+
+    async def run(self) -> NoReturn:
+        while True:
+            await anyio.sleep(_LOOK_AGAIN_SECONDS)
+            await self.detect()
 
     def objection(self, allocations: Iterable[Allocation]) -> str:
         """Why the cluster could not store these allocations, or ""."""

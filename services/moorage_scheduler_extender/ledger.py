@@ -10,6 +10,7 @@ import anyio
 import msgspec
 from anyio.abc import TaskStatus
 
+from moorage_ledger.state import State
 from moorage_objects.refusals import Refused
 from moorage_schemas._commands import ClusterAction, Command, Reply
 from moorage_schemas._events import Record
@@ -58,11 +59,15 @@ class Ledger:
         self.listeners: list[Callable[[Record], None]] = []  # each sees a record once it is folded
         self._log = log
         self._follower = Follower(log, self._folded)
-        self.state = self._follower.state
         self._pulse = Pulse()
         self.until = self._pulse.until
         self._pending: dict[str, _Pending] = {}
         self._replies_position: int | None = None
+
+    @property
+    def state(self) -> State:
+        """The same object from when `run` has started."""
+        return self._follower.state
 
     async def run(self, *, task_status: TaskStatus[None]) -> None:
         """Has started once the ledger is read to its end, and replies are listened for."""

@@ -48,9 +48,15 @@ _GONE = _Version(None)
 
 
 class ClusterMirror:
-    def __init__(self, api: Api, ledger: Ledger, schedulers: Container[str]) -> None:
-        # Sees each object first, or None once it is gone. True keeps it from the ledger.
-        self.intercept: Callable[[Key, Json | None], bool] = lambda key, document: False
+    def __init__(
+        self,
+        api: Api,
+        ledger: Ledger,
+        schedulers: Container[str],
+        intercept: Callable[[Key, Json | None], bool],
+    ) -> None:
+        """`intercept` sees each object first, or None once it is gone, and may keep it out."""
+        self._intercept = intercept
         self._api = api
         self._ledger = ledger
         self._schedulers = schedulers
@@ -139,7 +145,7 @@ class ClusterMirror:
                         self._take(kind, document, self._unsent)
                         self._saw(kind, document)
                     case Deleted(document):
-                        if not self.intercept(key := key_of(kind, document), None):
+                        if not self._intercept(key := key_of(kind, document), None):
                             self._unsent[key] = _GONE
                         self._saw(kind, document)
                     case Listed():
@@ -160,7 +166,7 @@ class ClusterMirror:
 
     def _take(self, kind: str, document: Json, into: dict[Key, _Version]) -> None:
         key = key_of(kind, document)
-        if self.intercept(key, document):
+        if self._intercept(key, document):
             return
         if kind == "Pod" and not self._matters(document["spec"]):
             if key in self._ledger.state.objects or key in into or key in self._sending:
@@ -186,7 +192,7 @@ class ClusterMirror:
     def _listed(self, kind: str, listing: dict[Key, _Version], end: Listed) -> None:
         known = {*self._ledger.state.objects, *self._unsent, *self._sending}
         for key in known:
-            if key.kind == kind and key[1:] not in end.present and not self.intercept(key, None):
+            if key.kind == kind and key[1:] not in end.present and not self._intercept(key, None):
                 self._unsent[key] = _GONE
         self._unsent |= listing
         self._note(kind, _number(end.resource_version))

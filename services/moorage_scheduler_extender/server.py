@@ -1,7 +1,6 @@
 """The verbs over HTTP, for callers on loopback or with a client certificate."""
 
 import ipaddress
-import logging
 import socket
 import ssl
 import time
@@ -20,21 +19,20 @@ from moorage_scheduler_extender.verbs import Verbs
 MAX_BODY_BYTES = 16 * 2**20
 _SHUTDOWN_SECONDS = 0.5
 
-logger = logging.getLogger(__name__)
-
 
 @asynccontextmanager
 async def serving(
-    listener: socket.socket, tls: ssl.SSLContext | None, verbs: Verbs, problem: Callable[[], str]
+    listener: socket.socket, tls: ssl.SSLContext | None, verbs: Callable[[], Verbs | str]
 ) -> AsyncIterator[None]:
-    """`problem` says why no answer can be trusted just now, or nothing."""
+    """`verbs` gives them, or else why no answer could be trusted just now."""
 
     async def alive(_: web.Request) -> web.Response:
         return web.Response(text="ok")
 
     async def ready(_: web.Request) -> web.Response:
-        why = problem()
-        return web.Response(text=f"not ready: {why}" if why else "ok", status=503 if why else 200)
+        if isinstance(why := verbs(), str):
+            return web.Response(text=f"not ready: {why}", status=503)
+        return web.Response(text="ok")
 
     async def measured(_: web.Request) -> web.Response:
         return web.Response(body=generate_latest(), content_type="text/plain")
@@ -43,12 +41,12 @@ async def serving(
     app.add_routes([web.get("/livez", alive), web.get("/readyz", ready)])
     app.add_routes([web.get("/metrics", measured)])
     for name, question, verb in (
-        ("filter", wire.Offer, verbs.filter),
-        ("prioritize", wire.Offer, verbs.prioritize),
-        ("bind", wire.BindCall, verbs.bind),
-        ("preempt", wire.PreemptCall, verbs.preempt),
+        ("filter", wire.Offer, Verbs.filter),
+        ("prioritize", wire.Offer, Verbs.prioritize),
+        ("bind", wire.BindCall, Verbs.bind),
+        ("preempt", wire.PreemptCall, Verbs.preempt),
     ):
-        app.router.add_post(f"/{name}", _Route(name, question, verb, problem).handle)
+        app.router.add_post(f"/{name}", _Route(name, question, verb, verbs).handle)
     # A bind must stop when kube-scheduler hangs up.
     runner = web.AppRunner(
         app, handler_cancellation=True, shutdown_timeout=_SHUTDOWN_SECONDS, access_log=None
@@ -67,24 +65,24 @@ class _Route:
         self,
         name: str,
         question: type[wire.Message],
-        verb: Callable[[Any], Awaitable[object]],
-        problem: Callable[[], str],
+        verb: Callable[[Verbs, Any], Awaitable[object]],
+        verbs: Callable[[], Verbs | str],
     ) -> None:
         self._name = name
         self._decoder = msgspec.json.Decoder(question)
         self._verb = verb
-        self._problem = problem
+        self._verbs = verbs
         self._seconds = metrics.VERBS.labels(name)
 
     async def handle(self, request: web.Request) -> web.Response:
-        if not _is_trusted(request):
+        if not is_trusted(request):
             return _error("calls are taken only from loopback or with a client certificate", 403)
         body, started = await request.read(), time.perf_counter()
         try:
             question = self._decoder.decode(body)
-            if why := self._problem():
-                raise wire.Unanswerable(f"Moorage is not ready: {why}")
-            return _json(await self._verb(question))
+            if isinstance(verbs := self._verbs(), str):
+                raise wire.Unanswerable(f"Moorage is not ready: {verbs}")
+            return _json(await self._verb(verbs, question))
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             return _error(f"this is not a {self._name} call of kube-scheduler: {error}", 400)
         except wire.Unanswerable as error:
@@ -95,7 +93,7 @@ class _Route:
             self._seconds.observe(time.perf_counter() - started)
 
 
-def _is_trusted(request: web.Request) -> bool:
+def is_trusted(request: web.Request) -> bool:
     if request.get_extra_info("peercert"):  # the handshake has verified it
         return True
     if "Origin" in request.headers:  # a web page, which a browser would let reach loopback

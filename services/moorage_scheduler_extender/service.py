@@ -17,6 +17,7 @@ from moorage_scheduler_extender.choosing import Chooser
 from moorage_scheduler_extender.features import Features
 from moorage_scheduler_extender.ledger import Ledger
 from moorage_scheduler_extender.mirror import ClusterMirror
+from moorage_scheduler_extender.publishing import Publisher
 from moorage_scheduler_extender.recovery import Recovery
 from moorage_scheduler_extender.server import serving
 from moorage_scheduler_extender.verbs import Verbs
@@ -26,8 +27,6 @@ from moorage_schemas._events import Noticed, Record
 from moorage_service.lifecycle import first_error, persist
 from moorage_store.errors import Unavailable, Unusable
 from moorage_store.log import Log
-
-_FEATURE_SECONDS = 300
 
 logger = logging.getLogger(__name__)
 
@@ -39,64 +38,53 @@ class Extender:
         self._schedulers = schedulers
         self._api = Api(client)
         self._ledger = Ledger(log)
-        self._features = Features(self._api)
-        self._mirror = ClusterMirror(self._api, self._ledger, schedulers)
-        self._write_back = WriteBack(self._api, self._ledger.state, self._mirror)
-        self._recovery = Recovery(self._ledger, self._mirror, self._write_back)
         self._stage = "it is reading the ledger"
+        self._in_charge: tuple[ClusterMirror, Verbs] | None = None
 
     async def run(self, listener: socket.socket, tls: ssl.SSLContext | None = None) -> None:
         """Answers from the start, with errors until it has caught up. Raises `Unusable`."""
-        api, ledger = self._api, self._ledger
-        chooser = Chooser(ledger.state, self._features)
         try:
-            async with anyio.create_task_group() as tasks:
-                waiting = Waiting(api, ledger, chooser, tasks)
-                verbs = Verbs(
-                    api,
-                    ledger,
-                    chooser,
-                    waiting,
-                    self._write_back,
-                    self._recovery,
-                    self._schedulers,
-                )
-                async with serving(listener, tls, verbs, self._problem):
-                    await tasks.start(ledger.run)
-                    await self._take_charge(tasks, waiting)
-                    await verbs.expire_holds()
+            async with serving(listener, tls, self._verbs), anyio.create_task_group() as tasks:
+                await tasks.start(self._ledger.run)
+                await self._take_charge()
         except* ClientError as errors:
             raise Unusable(f"cannot use the cluster: {first_error(errors)}") from None
 
-    async def _take_charge(self, tasks: TaskGroup, waiting: Waiting) -> None:
+    def problem(self) -> str | None:
+        """Why it is not ready."""
+        verbs = self._verbs()
+        return verbs if isinstance(verbs, str) else None
+
+    def _verbs(self) -> Verbs | str:
+        if self._in_charge is None:
+            return self._stage
+        mirror, verbs = self._in_charge
+        return mirror.problem or verbs
+
+    async def _take_charge(self) -> None:
         """All that writes to the cluster or the ledger starts here, and only one replica may."""
+        api, ledger = self._api, self._ledger
+        features = Features(api)
+        publisher = Publisher(api, ledger, features)
+        mirror = ClusterMirror(api, ledger, self._schedulers, publisher.intercept)
         self._stage = "it is waiting for kube-apiserver and the allocator"
-        await persist("reach the cluster", self._attach)
-        await self._features.detect()
-        self._ledger.listeners.append(partial(self._report_conflicts, tasks))
-        tasks.start_soon(self._mirror.run)
-        self._stage = "it is mirroring the cluster"
-        await self._mirror.caught_up()
-        for job in (self._recovery.run, waiting.run, self._follow_features):
-            tasks.start_soon(job)
-        self._stage = ""
-        self.ready.set()
+        await persist("reach the cluster", partial(_attach, mirror))
+        await features.detect()
+        async with anyio.create_task_group() as tasks:
+            self._stage = "it is mirroring the cluster"
+            ledger.listeners.append(partial(self._report_conflicts, tasks))
+            tasks.start_soon(mirror.run)
+            await mirror.caught_up()
 
-    def _problem(self) -> str:
-        return self._stage or self._mirror.problem
-
-    async def _attach(self) -> None:
-        try:
-            await self._mirror.attach()
-        except ClientError as error:
-            if is_passing(error):
-                raise Unavailable(str(error)) from None
-            raise
-
-    async def _follow_features(self) -> None:
-        while True:
-            await anyio.sleep(_FEATURE_SECONDS)
-            await self._features.detect()
+            chooser = Chooser(ledger.state, features)
+            waiting = Waiting(api, ledger, chooser, tasks)
+            write_back = WriteBack(api, ledger.state, mirror)
+            recovery = Recovery(ledger, mirror, write_back)
+            verbs = Verbs(api, ledger, chooser, waiting, write_back, recovery, self._schedulers)
+            for part in (recovery, waiting, verbs, publisher, features):
+                tasks.start_soon(part.run)
+            self._in_charge = mirror, verbs
+            self.ready.set()
 
     def _report_conflicts(self, tasks: TaskGroup, record: Record) -> None:
         event = record.events[-1]
@@ -105,3 +93,12 @@ class Extender:
             logger.error("%s: %s", event.key, event.explanation)
             uid = self._ledger.state.objects[event.key].view.metadata.uid
             tasks.start_soon(self._api.warn, event.key, uid, event.reason, event.explanation)
+
+
+async def _attach(mirror: ClusterMirror) -> None:
+    try:
+        await mirror.attach()
+    except ClientError as error:
+        if is_passing(error):
+            raise Unavailable(str(error)) from None
+        raise

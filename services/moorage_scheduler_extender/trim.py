@@ -15,7 +15,7 @@ from moorage_schemas._meta import Json, Key
 
 _OURS = re.compile(r"([-a-z0-9]+\.)*moorage\.dev/")
 _ANNOTATION = re.compile(
-    rf"(?!moorage\.dev/(owed-|retry$|unsupported$|reported-use$|agent-status$)){_OURS.pattern}"
+    rf"(?!moorage\.dev/(owed-|retry$|digest$|unsupported$|reported-use$|agent-status$)){_OURS.pattern}"
     r"|resource\.kubernetes\.io/"
     r"|(rdt|blockio)\.resources\.beta\.kubernetes\.io/"
     r"|topology\.node\.k8s\.io/"

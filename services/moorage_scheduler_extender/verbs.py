@@ -132,7 +132,8 @@ class Verbs:
             raise wire.Unanswerable(f"Moorage cannot bind the pod: {error}") from None
         return wire.Outcome()
 
-    async def expire_holds(self) -> NoReturn:
+    async def run(self) -> NoReturn:
+        """Lets go of holds whose bind has not come."""
         while True:
             time = anyio.current_time()
             while self._visits and (first := next(iter(self._visits.values()))).expires <= time:

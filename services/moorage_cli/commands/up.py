@@ -1,12 +1,13 @@
 import os
 import shlex
+from contextlib import nullcontext
 from pathlib import Path
 
 import anyio
 import click
 from msgspec import structs
 
-from moorage_cli import inputs, machines, monitoring, output, serving, stores, together
+from moorage_cli import clusters, inputs, machines, monitoring, output, serving, stores, together
 from moorage_cli.options import option
 from moorage_node_agent.observer import AgentSettings
 from moorage_topology import sysfs
@@ -20,6 +21,12 @@ from moorage_topology import sysfs
 @machines.machine_options
 @stores.kafka_option(required=False)
 @stores.postgres_option(required=False)
+@option(
+    "--cluster",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="KUBECONFIG",
+    help="Allocate for this cluster, and write DIR/scheduler.yaml for `kube-scheduler --config`.",
+)
 @stores.cell_option
 @inputs.settings_options
 @monitoring.monitor_options
@@ -32,6 +39,7 @@ def up(
     machine: machines.MachineFlags,
     kafka: str | None,
     postgres: str | None,
+    cluster: Path | None,
     cell: str,
     settings: inputs.SettingsChange,
     monitor: monitoring.Monitor,
@@ -42,21 +50,38 @@ def up(
     State is kept in one file in DIR, or in Kafka and Postgres if both are given. DIR/kubeconfig
     appears once all is ready, this machine is a node, and the files are loaded.
     """
+    if cluster and files.paths:
+        raise click.UsageError("with --cluster, kube-apiserver owns the objects: apply them there")
     manifests = files.read()
     agent = None if no_agent else _local_agent(machine)
+    settings = clusters.in_mode("in-cluster" if cluster else "standalone", settings)
+    trial = clusters.Trial(cluster, data / "scheduler.yaml") if cluster else None
+    if trial and not trial.has_node(agent.node if agent else "any") and agent:
+        output.note(f"Note: {agent.node} is not a node of the cluster, so no agent runs here")
+        agent = None
     serving.make_folder(data)
 
     async def main() -> None:
         async with (
             stores.open_stores(data, kafka, postgres, cell) as (log, database),
             together.services(log, database, data, port, settings) as served,
-            monitor.serving(lambda: served.api.feed.problem),
+            trial.extending(log) if trial else nullcontext() as extender,
+            monitor.serving(
+                lambda: served.api.feed.problem or (extender.problem() if extender else None)
+            ),
             together.agent(log, database, agent),
         ):
             await together.load(served.api.commander, manifests)
             served.announce()
-            output.note(f"Moorage is ready at {served.url}. To use it:")
-            output.say(f"export KUBECONFIG={shlex.quote(str(served.kubeconfig.absolute()))}")
+            own = shlex.quote(str(served.kubeconfig.absolute()))
+            if trial:
+                output.note("Moorage is ready. To have it place pods with schedulerName: moorage:")
+                config = shlex.quote(str(trial.config.absolute()))
+                output.say(f"kube-scheduler --config {config} --secure-port 0")
+                output.note(f"To see what it knows: moorage status --kubeconfig {own}")
+            else:
+                output.note(f"Moorage is ready at {served.url}. To use it:")
+                output.say(f"export KUBECONFIG={own}")
             await anyio.sleep_forever()
 
     stores.run(main, log_level)
