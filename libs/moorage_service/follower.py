@@ -1,10 +1,12 @@
 """Keeps a copy of the ledger's state."""
 
 import logging
+from collections.abc import Callable
 
 import anyio
 
 from moorage_ledger.state import BrokenLedger, State, evolve
+from moorage_schemas._events import Record
 from moorage_service import snapshots
 from moorage_service.lifecycle import Pacer
 from moorage_service.snapshots import Mark
@@ -19,11 +21,13 @@ logger = logging.getLogger(__name__)
 class Follower:
     """It may be cancelled at any point, and goes on from there."""
 
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: Log, folded: Callable[[Record], None] = lambda record: None) -> None:
+        """`folded` is called with each record, before any other task sees its effect."""
         self.state = State()  # replaced once, by `resume`
         self.mark: Mark | None = None  # a leader that applies its own records moves it too
         self.snapshot_seq: int | None = None
         self._log = log
+        self._folded = folded
         self._resuming = anyio.Lock()
 
     async def resume(self) -> None:
@@ -63,4 +67,5 @@ class Follower:
                 where = f"position {message.position}"
                 raise Unusable(f"the ledger is broken at {where}: {error}") from None
             self.mark = Mark(message.position, record.command.id)
+            self._folded(record)
             await pacer.pace()

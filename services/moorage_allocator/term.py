@@ -18,9 +18,11 @@ from moorage_ledger.state import REPEAT_WINDOW, State
 from moorage_schemas._commands import (
     Action,
     AgentAction,
+    ClusterAction,
     Command,
     Configure,
     Heartbeat,
+    Mirror,
     Observe,
     Reconcile,
     Refusal,
@@ -28,6 +30,7 @@ from moorage_schemas._commands import (
     Reply,
     Settings,
     UserAction,
+    Vanish,
 )
 from moorage_schemas._events import Change, Record
 from moorage_service.clock import now
@@ -39,7 +42,7 @@ from moorage_store.log import Input, Log, Writer, catch_up, pack
 _LONGEST_WAIT = 0.5
 _FOLLOW_UP_SECONDS = 0.05  # for each batch; the rest wait for the next, so that answers go out
 _TICK_SECONDS = 0.4
-_ALLOWED = {"commands": UserAction, "topology": AgentAction}
+_ALLOWED = {"commands": UserAction | ClusterAction, "topology": AgentAction | Mirror | Vanish}
 _COMMANDS = msgspec.json.Decoder(Command)
 _REPLIES = msgspec.json.Decoder(Reply)
 
