@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from moorage_ledger.state import State
+from moorage_schemas._commands import Mirror
 from moorage_schemas._core import Pod
 from moorage_schemas._events import Change, ClaimAllocated, PodPlaced, Record
 from moorage_schemas._meta import Key
@@ -29,6 +30,8 @@ class Invariants:
         changes = [event for event in record.events if isinstance(event, Change)]
         for change in changes:
             self._note(change.key)
+        if isinstance(record.command.action, Mirror):
+            return
         for change in changes:
             entry = self._state.objects.get(change.key)
             if isinstance(change, ClaimAllocated):

@@ -1,6 +1,7 @@
 """What one object needs next."""
 
 from moorage_ledger import claims, deletion, eviction, scheduling, zones
+from moorage_ledger.cluster import agents
 from moorage_ledger.draft import Draft
 from moorage_schemas._core import Pod
 from moorage_schemas._meta import Key
@@ -9,12 +10,14 @@ from moorage_schemas._resource import ResourceClaim
 
 
 def reconcile(draft: Draft, key: Key) -> None:
+    if nrt := draft.view(key, NodeResourceTopology):
+        zones.tend(draft, key, nrt)
     if draft.state.settings.mode == "in-cluster":
+        if nrt:
+            agents.forget_if_gone(draft, key.name)
         return  # the cluster's controllers do all that follows, and the extender places the pods
     if claim := draft.view(key, ResourceClaim):
         claims.tend(draft, key, claim)
-    if nrt := draft.view(key, NodeResourceTopology):
-        zones.tend(draft, key, nrt)
     if entry := draft.get(key):
         deletion.collect(draft, entry)
     if (pod := draft.view(key, Pod)) and pod.waiting:

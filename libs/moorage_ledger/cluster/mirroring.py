@@ -2,7 +2,8 @@
 
 import msgspec
 
-from moorage_ledger.cluster import owed
+from moorage_ledger import zones
+from moorage_ledger.cluster import agents, owed
 from moorage_ledger.draft import Draft
 from moorage_ledger.state import Entry, State, view_of
 from moorage_objects import refusals
@@ -32,6 +33,8 @@ DEVICE_CONFLICT = "DeviceConflict"
 def mirror(draft: Draft, action: Mirror) -> None:
     key, document = action.key, _readable(action)
     uid, old = document["metadata"]["uid"], draft.get(key)
+    if agents.is_agents(old):
+        return  # sent just before its agent first spoke
     if draft.state.by_uid.get(uid, key) != key:
         raise refusals.conflict(key, f"its uid is that of {draft.state.by_uid[uid]}")
     if old and old.view.metadata.uid != uid:
@@ -41,6 +44,8 @@ def mirror(draft: Draft, action: Mirror) -> None:
             raise refusals.refused(409, "Conflict", why)
         draft.put(Deleted, key, old.document())
         old = None
+    if key.kind == "NodeResourceTopology":
+        zones.complete(draft, key, document, is_dump=False)
     document = merged(key, old, document)
     if old and document == old.document():
         return
@@ -54,10 +59,12 @@ def vanish(draft: Draft, action: Vanish) -> None:
     entry = draft.get(action.key)
     if entry and entry.view.metadata.uid == action.uid and action.key != IDENTITY:
         draft.put(Deleted, action.key, entry.document())
+        if action.key.kind == "Node":
+            agents.forget_if_gone(draft, action.key.name)
 
 
 def is_news(state: State, key: Key, body: bytes) -> bool:
-    """Whether mirroring this would change anything."""
+    """Whether mirroring this could change anything."""
     old, document = state.objects.get(key), msgspec.json.decode(body)
     if old is None or old.view.metadata.uid != document["metadata"]["uid"]:
         return True
