@@ -29,6 +29,7 @@ class Core:
         """Gives the record or the reply, and raises a refusal."""
         self._commands += 1
         command = Command(f"command-{self._commands}", "admin", self.time, action, **fields)
+        command = msgspec.json.decode(msgspec.json.encode(command), type=Command)  # as it travels
         outcome = self.cell.submit(command, self.time)
         if isinstance(outcome, Record):
             self.records.append(outcome)

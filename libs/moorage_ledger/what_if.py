@@ -177,9 +177,9 @@ class WhatIf:
             self._cell.agenda.add(filter(None, owners), "")
             self._settle()
         elif new is None and (entry := state.objects.get(key)):
-            if POD_CLAIM_NAME not in entry.view.metadata.annotations:  # that one goes with its pod
-                self._unused.add(key)
-                self._advance(self._time)
+            goes_with_its_pod = POD_CLAIM_NAME in entry.view.metadata.annotations
+            self._unused.update([key] * (not goes_with_its_pod))
+            self._advance(self._time)
 
     def _advance(self, time: int) -> None:
         agenda = self._cell.agenda

@@ -35,12 +35,16 @@ def run(main: Callable[[], Awaitable[object]]) -> None:
                 await main()
                 tasks.cancel_scope.cancel()
 
-    # The state is large and long-lived, and by default full collections would keep walking it.
-    gc.set_threshold(20_000, 20, 50)
+    tune_collector()
     try:
         anyio.run(until_signalled, backend_options={"use_uvloop": True})
     except BaseExceptionGroup as group:
         raise first_error(group) from None
+
+
+def tune_collector() -> None:
+    """The state is large and long-lived, and by default full collections would keep walking it."""
+    gc.set_threshold(20_000, 20, 50)
 
 
 def first_error(error: BaseException) -> BaseException:

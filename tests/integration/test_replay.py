@@ -10,25 +10,18 @@ from contextlib import closing
 import pytest
 import zstandard
 from aiokafka import AIOKafkaProducer
-from click.testing import CliRunner
 
-from moorage_cli.main import main
 from tests import objects
 from tests.data import ROOT
 from tests.infra.cell import Cell
 from tests.infra.processes import until
 from tests.infra.sql import query
+from tests.ledgers import moorage
 
 EXAMPLE = ROOT / "services/moorage_cli/example"
 PODS = "/api/v1/namespaces/default/pods"
 MAPS = "/api/v1/namespaces/default/configmaps"
 SECRET = "hunter2"
-
-
-def moorage(*words, stdin=None, status=0):
-    done = CliRunner().invoke(main, list(map(str, words)), stdin, catch_exceptions=False)
-    assert done.exit_code == status, done.output
-    return done.stdout or done.stderr
 
 
 def source(cell):
@@ -41,7 +34,7 @@ def state(*flags):
 
 @pytest.fixture(scope="module", params=["kafka", "embedded"])
 def cell(request, tmp_path_factory, kafka, postgres):
-    """The example, in which train-d waited until train-a was deleted. `waiting` is a seq of then."""
+    """The example, where train-d waited (at the seq `waiting`) until train-a was deleted."""
     servers = (kafka, postgres) if request.param == "kafka" else ()
     with Cell(tmp_path_factory.mktemp("replay"), *servers) as cell:
         cell.up("--no-agent", "-f", EXAMPLE)

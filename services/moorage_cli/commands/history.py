@@ -57,9 +57,8 @@ def history(
         )
         details = step.get("explanation", "").splitlines()
         if cause := step.get("cause"):
-            details.append(
-                f"Caused by {cause['seq']}: {_subject(cause)} {cause['summary']}, by {cause['sender']}."
-            )
+            what = f"{_subject(cause)} {cause['summary']}, by {cause['sender']}"
+            details.append(f"Caused by {cause['seq']}: {what}.")
         if details:
             output.say(indent("\n".join(details), " " * (width + 4)))
 

@@ -91,14 +91,11 @@ async def _show(recording: Recording, at: Moment, form: str, *, verify: bool) ->
         verifier = Verifier(state)
         await _play(recording, state, at, verifier.step)
         tell = output.say if form == "table" else output.note
-        same = verifier.decisions - verifier.by_other_rules
-        tell(
-            f"{same:,} decisions come out as recorded, up to seq {state.seq}, and keep the invariants."
-        )
-        if verifier.by_other_rules:
-            tell(
-                f"{verifier.by_other_rules:,} more keep them too, but another release decided them otherwise."
-            )
+        others = verifier.by_other_rules
+        tell(f"Up to seq {state.seq}, every decision keeps the invariants.")
+        tell(f"{verifier.decisions - others:,} come out as recorded.")
+        if others:
+            tell(f"{others:,} do not, and were made by another release.")
             tell(f"The first: {verifier.first_by_other_rules}.")
     else:
         await _play(recording, state, at, lambda record: fold(state, record))

@@ -1,0 +1,128 @@
+"""A ledger of 1,000,000 events on Kafka and Postgres: folding, restarting, and `history`.
+
+The fleet has 5,000 nodes of 8 GPUs. 20,000 pods of one GPU fill half of it, and then pods come and
+go, seven events to a life.
+"""
+
+import random
+import statistics
+import tempfile
+import time
+
+import anyio
+import msgspec
+
+from moorage_allocator.snapshotter import EVERY
+from moorage_ledger import snapshot
+from moorage_ledger.state import State, evolve
+from moorage_service import snapshots
+from moorage_service.clock import now
+from moorage_service.lifecycle import tune_collector
+from moorage_store.kafka import Connection, KafkaLog
+from moorage_store.log import Message, pack, unpack
+from tests import objects
+from tests.core import Core
+from tests.infra import servers
+from tests.infra.cell import Cell
+from tests.infra.processes import until
+
+EVENTS, NODES, LIVING = 1_000_000, 5000, 20_000
+
+
+def lives(core, events, nodes=NODES, living=LIVING):
+    """Yields after each step, until the ledger is that long."""
+    choose, pods = random.Random(1), []
+    for manifest in (objects.device_class(), objects.template()):
+        core.create(manifest)
+    for number in range(nodes):
+        core.create(objects.node(f"node-{number}", cpu="96", memory="768Gi", pods="110"))
+        core.create(objects.gpus(f"node-{number}", 8))
+    while core.state.seq < events:
+        pods.append(f"pod-{core.state.seq}")
+        core.create(objects.pod(pods[-1], "one-gpu", requests={"cpu": "4", "memory": "32Gi"}))
+        if len(pods) > living:
+            core.delete("Pod", pods.pop(choose.randrange(len(pods))))
+        yield
+
+
+async def write(log):
+    """With the last snapshot as far behind as the allocator ever lets it be."""
+    core, packed, is_saved = Core(), [], False
+    core.time = now() - 1000
+    core.records[0] = msgspec.structs.replace(core.records[0], time=core.time)
+    core.state.time = core.time
+    await log.prepare()
+    async with log.lead() as writer:
+        for _ in lives(core, EVENTS):
+            is_due = not is_saved and core.state.seq >= EVENTS - EVERY
+            if len(core.records) > 2000 or is_due or core.state.seq >= EVENTS:
+                batch = [pack(record) for record in core.records]
+                mark = snapshots.Mark(await writer.commit(batch, []), core.records[-1].command.id)
+                packed += batch
+                core.records.clear()
+                if is_due:
+                    await snapshots.save(log, mark, *snapshot.capture(core.state))
+                    is_saved = True
+    return packed
+
+
+def fold(packed):
+    state, started = State(), time.perf_counter()
+    for payload in packed:
+        evolve(state, unpack(Message(0, payload)))
+    return state.seq / (time.perf_counter() - started)
+
+
+def main():
+    tune_collector()
+    with (
+        servers.kafka() as kafka,
+        servers.postgres() as postgres,
+        tempfile.TemporaryDirectory() as folder,
+        Cell(folder, kafka, postgres) as cell,
+    ):
+
+        async def make():
+            async with KafkaLog(Connection(kafka), cell.name) as log:
+                return await write(log)
+
+        packed = anyio.run(make)
+        print(f"ledger: {sum(map(len, packed)) / EVENTS:.0f} bytes an event")
+        print(f"unpacking and folding: {fold(packed):,.0f} events a second")
+        del packed
+
+        started, allocator = time.perf_counter(), cell.allocator()
+        allocator.wait_for(lambda: '"leading"' in allocator.tail(), "the lead")
+        print(f"allocator, from start to leading: {time.perf_counter() - started:.1f} s")
+        allocator.stop()
+
+        started = time.perf_counter()
+        cell.start(
+            "claim-api",
+            "--kafka",
+            kafka,
+            "--postgres",
+            postgres,
+            "--cell",
+            cell.name,
+            "--data",
+            cell.data,
+            "--port",
+            cell.port,
+        )
+        until(cell.kubeconfig.exists, "the read models", 3600)
+        print(f"projecting: {EVENTS / (time.perf_counter() - started):,.0f} events a second")
+        for query in (
+            "kind=Pod&namespace=default&name=pod-10004",
+            "kind=Node&name=node-1",
+            "kind=Device&name=node-1/gpu-0",
+        ):
+            seconds = []
+            for _ in range(5):
+                started = time.perf_counter()
+                steps = cell.get(f"/moorage/v1/history?{query}")["steps"]
+                seconds.append(time.perf_counter() - started)
+            assert steps, query
+            print(
+                f"history {query}: {len(steps)} steps, median {statistics.median(seconds):.3f} s, slowest {max(seconds):.3f} s"
+            )

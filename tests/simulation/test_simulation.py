@@ -1,0 +1,72 @@
+"""A failure names its seed, and `MOORAGE_TEST_SEEDS=200` tries more of them."""
+
+import os
+import subprocess
+from collections import Counter
+from typing import get_args
+
+import pytest
+
+from moorage_schemas._commands import Action, Explain, Heartbeat, Renew
+from moorage_schemas._events import Event
+from tests import ledgers
+from tests.infra.cell import MOORAGE
+from tests.simulation.in_cluster import InCluster
+from tests.simulation.standalone import Standalone
+
+SEEDS = range(int(os.environ.get("MOORAGE_TEST_SEEDS", "4")))
+NEVER_RECORDED = (Explain, Heartbeat, Renew)
+
+
+@pytest.fixture(scope="module")
+def worlds(tmp_path_factory):
+    """Each is run when it is first asked for."""
+    made = {}
+
+    def world(mode, seed):
+        if (mode, seed) not in made and mode == "standalone":
+            made[mode, seed] = Standalone(seed, tmp_path_factory.mktemp("sysfs")).run(400).drain()
+        elif (mode, seed) not in made:
+            made[mode, seed] = InCluster(seed).run(200)
+        return made[mode, seed]
+
+    return world
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("mode", ["standalone", "in-cluster"])
+def test_nothing_is_booked_twice_or_leaks_and_another_process_decides_the_same(
+    worlds, tmp_path, mode, seed
+):
+    records = worlds(mode, seed).core.records
+    file = ledgers.write(tmp_path / "ledger", records)
+    environment = os.environ | {"PYTHONHASHSEED": str(seed + 1)}
+    done = subprocess.run(
+        [*MOORAGE, "replay", "--file", file, "--verify"],
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert f"{len(records):,} come out as recorded" in done.stdout
+
+
+def test_the_simulations_reach_every_kind_of_input_and_event(worlds):
+    seen = sum(
+        (
+            worlds(mode, seed).checker.seen
+            for mode in ("standalone", "in-cluster")
+            for seed in SEEDS
+        ),
+        Counter(),
+    )
+    kinds = (each for each in (*get_args(Action), *get_args(Event)) if each not in NEVER_RECORDED)
+    assert {each.__struct_config__.tag for each in kinds} == set(seen)
+
+
+@pytest.mark.parametrize("mode", ["standalone", "in-cluster"])
+def test_any_such_ledger_runs_under_another_policy(worlds, tmp_path, mode):
+    file = ledgers.write(tmp_path / "ledger", worlds(mode, 0).core.records)
+    rows = ledgers.moorage("replay", "--file", file, "--policy", "spread").splitlines()
+    recorded, what_if = map(int, rows[1].split()[-2:])
+    assert recorded / 2 < what_if < recorded * 2
