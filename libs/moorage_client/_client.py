@@ -206,10 +206,16 @@ class Client:
         query: Mapping[str, str | int | None] | None = None,
         body: object = None,
         content_type: str = "application/json",
+        accept: str = "application/json",
         timeout: float | None = None,
     ) -> Any:
-        """Any other route. A body goes as JSON unless it is bytes. Gives JSON decoded, or text."""
-        return await self._transport.call(method, path, query or {}, body, content_type, timeout)
+        """Any other route. A body goes as JSON unless it is bytes. Gives JSON decoded, or text.
+
+        If `accept` names another type, an answer that is not JSON comes as bytes.
+        """
+        return await self._transport.call(
+            method, path, query or {}, body, content_type, timeout, accept
+        )
 
     async def _object(
         self,

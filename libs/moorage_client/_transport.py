@@ -14,6 +14,7 @@ from moorage_client._credentials import Credentials
 from moorage_client._errors import ConfigError, Unreachable, from_response
 from moorage_client._kubeconfig import Config
 
+JSON = "application/json"
 MAX_LINE = 64 << 20
 MAX_TRIES = 10
 
@@ -26,7 +27,7 @@ class Transport:
         self.timeout = timeout
         self._cluster = config.cluster
         self._credentials = Credentials(config.cluster, config.user)
-        self._headers = [("Accept", "application/json"), ("User-Agent", user_agent)]
+        self._headers = [("User-Agent", user_agent)]
         self._session: aiohttp.ClientSession | None = None
 
     def open(self) -> None:
@@ -49,21 +50,24 @@ class Transport:
         path: str,
         query: Query,
         body: object = None,
-        content_type: str = "application/json",
+        content_type: str = JSON,
         timeout: float | None = None,
+        accept: str = JSON,
     ) -> Any:
-        """The answer: decoded if it is JSON, else as text."""
+        """The answer: decoded if it is JSON, as bytes if another type was asked for, else text."""
         data = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
         with self._deadline(self.timeout if timeout is None else timeout):
-            async with await self._send(method, path, query, data, content_type) as response:
+            async with await self._send(
+                method, path, query, data, content_type, accept
+            ) as response:
                 answer = await response.read()
         if not response.content_type.endswith("json"):
-            return answer.decode(errors="replace")
+            return answer.decode(errors="replace") if accept == JSON else answer
         return self._decode(answer) if answer else None
 
     async def open_stream(self, path: str, query: Query) -> aiohttp.ClientResponse:
         with self._deadline(self.timeout):
-            return await self._send("GET", path, query, None, "")
+            return await self._send("GET", path, query, None, "", JSON)
 
     async def lines(
         self, response: aiohttp.ClientResponse, silence: float
@@ -86,7 +90,13 @@ class Transport:
                 raise Unreachable(f"{self.server} sent an event of over {MAX_LINE >> 20} MiB")
 
     async def _send(
-        self, method: str, path: str, query: Query, data: bytes | None, content_type: str
+        self,
+        method: str,
+        path: str,
+        query: Query,
+        data: bytes | None,
+        content_type: str,
+        accept: str,
     ) -> aiohttp.ClientResponse:
         if self._session is None:
             raise RuntimeError("the client is not open: use it in `async with`")
@@ -96,7 +106,7 @@ class Transport:
         secure = self.server.startswith("https:")
         tries, renewed = 0, False
         while True:
-            headers = [*self._headers]
+            headers = [("Accept", accept), *self._headers]
             if data is not None:
                 headers.append(("Content-Type", content_type))
             if secure:  # like kubectl, send no secret in the clear

@@ -76,7 +76,12 @@ class Chooser:
             return {}
         if backed := self._backed_by_classes(pod):
             nodes = self._offering(backed, nodes)
-        return self._state.placer.fitting(pod, self.holds.laid_over(claims), nodes)
+        verdicts = self._state.placer.verdicts(pod, self.holds.laid_over(claims), nodes)
+        fitting: dict[Verdict, list[str]] = {}
+        for name, verdict in verdicts.items():
+            if not verdict.miss:
+                fitting.setdefault(verdict, []).append(name)
+        return fitting
 
     def _backed_by_classes(self, pod: Pod) -> dict[str, str]:
         """The pod's extended resources that a DeviceClass could serve, with that class."""

@@ -16,6 +16,7 @@ from moorage_ledger import binding
 from moorage_ledger.cluster import mirroring, owed
 from moorage_ledger.state import State
 from moorage_objects.conform import conform
+from moorage_scheduler_extender import verbatim
 from moorage_scheduler_extender.api import RETRY, Api, insist
 from moorage_scheduler_extender.mirror import ClusterMirror
 from moorage_schemas._core import Pod
@@ -103,7 +104,6 @@ class WriteBack:
 
     async def retract(self, key: Key, claim: ResourceClaim, uid: str) -> Json | None:
         """Take the consumer off the claim, and with the last one the allocation and finalizer."""
-        resource = self._api.resources[key.kind]
         async with self._lock(key):
             live = await self._api.read(key, claim.metadata.uid)
             if live is None:
@@ -111,11 +111,11 @@ class WriteBack:
             consumers = (live.get("status") or {}).get("reservedFor") or []
             if len(others := [each for each in consumers if each["uid"] != uid]) < len(consumers):
                 live["status"] = live["status"] | {"reservedFor": others} if others else {}
-                live = await self._client.update(resource, live, subresource="status")
+                live = await self._update_status(live, is_allocated=bool(others))
             finalizers = live["metadata"].get("finalizers") or []
             if DELETE_PROTECTION in finalizers and not (live.get("status") or {}).get("allocation"):
                 finalizers.remove(DELETE_PROTECTION)
-                live = await self._client.update(resource, live)
+                live = await self._update_finalizers(live)
             return live
 
     def _lock(self, key: Key) -> anyio.Lock:
@@ -128,11 +128,7 @@ class WriteBack:
         return claim
 
     async def _reserve(self, key: Key, uid: str) -> Json:
-        resource, claim = self._api.resources[key.kind], self._reserved(key, uid)
-        protect = {"metadata": {"uid": claim.metadata.uid, "finalizers": [DELETE_PROTECTION]}}
-        live = await self._client.patch(
-            resource, key.name, protect, namespace=key.namespace, kind="strategic"
-        )
+        live = await self._protect(key, self._reserved(key, uid))
         claim = self._reserved(key, uid)
         wanted, status = claim.status.allocation, live.get("status") or {}
         written = _view(live).status.allocation if status.get("allocation") else None
@@ -149,10 +145,38 @@ class WriteBack:
         allocation = status.get("allocation") or msgspec.to_builtins(wanted)
         consumers = [*consumers, msgspec.to_builtins(ours)]
         live["status"] = status | {"allocation": allocation, "reservedFor": consumers}
-        live["metadata"].pop("managedFields", None)  # left as they are, and not worth sending
-        live = await self._client.update(resource, live, subresource="status")
-        _check_kept(wanted, live)
+        live = await self._update_status(live, is_allocated=bool(written))
+        if not written:
+            _check_kept(wanted, live)
         return live
+
+    async def _protect(self, key: Key, claim: ResourceClaim) -> Json:
+        """Gives the claim as it is with the finalizer."""
+        uid, resource = claim.metadata.uid, self._api.resources[key.kind]
+        if not claim.spec.devices.config:
+            patch = {"metadata": {"uid": uid, "finalizers": [DELETE_PROTECTION]}}
+            return await self._client.patch(
+                resource, key.name, patch, namespace=key.namespace, kind="strategic"
+            )
+        if (live := await self._api.read(key, uid)) is None:
+            raise Abandoned(f"{key} has been deleted")
+        if DELETE_PROTECTION in live["metadata"].setdefault("finalizers", []):
+            return live
+        live["metadata"]["finalizers"].append(DELETE_PROTECTION)
+        return await self._update_finalizers(live)
+
+    async def _update_finalizers(self, claim: Json) -> Json:
+        return await verbatim.update(
+            self._client, self._api.resources["ResourceClaim"], claim, None
+        )
+
+    async def _update_status(self, claim: Json, *, is_allocated: bool) -> Json:
+        """`is_allocated`: it had an allocation, and keeps it."""
+        resource = self._api.resources["ResourceClaim"]
+        if is_allocated and claim["status"]["allocation"].get("devices", {}).get("config"):
+            return await verbatim.update(self._client, resource, claim, "status")
+        claim["metadata"].pop("managedFields", None)  # left as they are, and not worth sending
+        return await self._client.update(resource, claim, subresource="status")
 
 
 def _view(claim: Json) -> ResourceClaim:

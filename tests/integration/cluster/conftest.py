@@ -1,0 +1,36 @@
+import pytest
+
+from tests.infra.cluster import Cluster, Site
+from tests.infra.control_plane import ControlPlane
+
+GATES = (
+    "DRAConsumableCapacity",
+    "DRADeviceBindingConditions",
+    "DRADeviceTaints",
+    "DRAExtendedResource",
+)
+
+
+@pytest.fixture(scope="package")
+def cluster(kafka, postgres, tmp_path_factory):
+    """One for all tests here. Each leaves it running, and uses nodes and devices of its own."""
+    with (
+        ControlPlane(dict.fromkeys(GATES, True)) as plane,
+        Cluster(plane, tmp_path_factory.mktemp("cell"), kafka, postgres) as cluster,
+    ):
+        plane.start_controller_manager()
+        cluster.start_scheduler()
+        yield cluster
+
+
+@pytest.fixture
+def kube(cluster):
+    return cluster.kube
+
+
+@pytest.fixture
+def site(cluster):
+    cluster.extender.wait_for(cluster.is_ready, "the extender to be ready")
+    site = Site(cluster.kube)
+    yield site
+    site.delete()

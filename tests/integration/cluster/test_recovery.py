@@ -1,0 +1,116 @@
+"""Whatever breaks during a bind, the cluster and the ledger come to agree."""
+
+import signal
+
+import pytest
+
+from tests.infra.processes import until
+
+FINALIZER = "PATCH", r"/resourceclaims/[^/]+$"
+STATUS = "PUT", r"/resourceclaims/[^/]+/status$"
+BINDING = "POST", r"/binding$"
+
+
+@pytest.mark.parametrize(
+    ("request_", "after"),
+    [
+        pytest.param(FINALIZER, False, id="the ledger"),
+        pytest.param(FINALIZER, True, id="the finalizer"),
+        pytest.param(STATUS, True, id="the status"),
+        pytest.param(BINDING, True, id="the Binding"),
+    ],
+)
+def test_the_extender_is_killed_after(cluster, site, request_, after):
+    node = site.node("n", devices=1)
+    trap = cluster.proxy.hold(*request_, after=after)
+    site.pod("pod")
+    trap.wait()
+    until(lambda: cluster.mirrored("Pod", "pod", site.name)["spec"].get("nodeName"), "the ledger")
+    cluster.restart_extender()
+    assert site.bound("pod") == node
+    trap.release()
+    cluster.wait_until_agreed()
+    assert site.held() == [(node, "gpu-0")]
+
+
+def test_a_bind_is_undone_from_the_ledger_and_its_late_binding_cannot_land(cluster, kube, site):
+    node = site.node("n", devices=1)
+    trap = cluster.proxy.hold(*BINDING)
+    site.pod("pod")
+    trap.wait()
+    assert site.held()
+    kube.patch("Node", node, {"spec": {"unschedulable": True}})  # so it is not simply bound again
+    cluster.restart_extender()
+    cluster.wait_until_agreed()
+    [claim] = kube.items("ResourceClaim", site.name)
+    assert (claim["status"], claim["metadata"].get("finalizers")) == ({}, None)
+
+    trap.release()
+    assert until(lambda: trap.status, "the server's answer") == 409
+    assert "nodeName" not in kube.get("Pod", "pod", site.name)["spec"]
+
+
+@pytest.mark.parametrize("request_", [FINALIZER, STATUS, BINDING], ids=lambda each: each[0])
+def test_a_pod_that_is_deleted_in_mid_bind_leaves_its_devices_to_the_next(cluster, site, request_):
+    node = site.node("n", devices=1)
+    site.claim("lasting")  # which, unlike one from a template, does not go with its pod
+    trap = cluster.proxy.hold(*request_)
+    site.pod("doomed", None, claims=["lasting"])
+    trap.wait()
+    site.pod("next")
+    site.refused("next")
+    site.delete("doomed")
+    trap.release()
+    assert site.bound("next") == node
+    cluster.wait_until_agreed()
+    lasting = cluster.kube.get("ResourceClaim", "lasting", site.name)
+    assert lasting["status"] == {}
+    assert site.held() == [(node, "gpu-0")]
+
+
+def test_a_binding_that_the_server_refuses_is_undone_and_its_reason_is_shown(cluster, site):
+    node = site.node("n", devices=1)
+    cluster.proxy.refuse(*BINDING, 403, "denied by a webhook")
+    site.pod("pod")
+    site.refused("pod", saying="denied by a webhook")
+    assert site.bound("pod") == node
+    cluster.wait_until_agreed()
+    events = cluster.cell.items(f"/api/v1/namespaces/{site.name}/events")
+    assert "Its bind was undone: denied by a webhook." in [each["message"] for each in events]
+
+
+def test_the_api_server_restarts_in_mid_bind(cluster, kube, site):
+    node = site.node("n", devices=2)
+    site.pod("leaves")
+    site.bound("leaves")
+    site.claim("own")
+    trap = cluster.proxy.hold(*STATUS, after=True)
+    site.pod("interrupted", None, claims=["own"])
+    trap.wait()
+    cluster.plane.apiserver.kill()
+    trap.release()
+    until(lambda: "cannot be watched" in cluster.ask("/readyz")[1], "the extender to notice")
+    call = {"Pod": site.manifest("any"), "NodeNames": [node]}
+    assert "not ready" in cluster.ask("/filter", call)[1]["Error"]
+
+    cluster.extender.child.send_signal(signal.SIGSTOP)  # so that it has to learn this by listing
+    cluster.plane.apiserver.start()
+    site.delete("leaves")
+    cluster.extender.child.send_signal(signal.SIGCONT)
+    site.pod("later")
+    assert site.bound("interrupted") == site.bound("later") == node
+    cluster.wait_until_agreed()
+    assert site.held() == [(node, "gpu-0"), (node, "gpu-1")]
+
+
+def test_it_refuses_while_the_allocator_is_behind(cluster, site):
+    cluster.allocator.child.send_signal(signal.SIGSTOP)
+    try:
+        node = site.node("n", devices=1)
+        until(lambda: "behind" in cluster.ask("/readyz")[1], "the extender to notice")
+        call = {"Pod": site.manifest("any"), "NodeNames": [node]}
+        assert "behind" in cluster.ask("/filter", call)[1]["Error"]
+    finally:
+        cluster.allocator.child.send_signal(signal.SIGCONT)
+    site.pod("pod")
+    assert site.bound("pod") == node

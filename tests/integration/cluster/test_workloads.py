@@ -1,0 +1,130 @@
+"""Real drivers' manifests, scheduled by kube-scheduler through Moorage."""
+
+import pytest
+import yaml
+
+from tests import objects
+from tests.data import shared
+from tests.infra.cell import scheduled
+from tests.infra.cluster import consumers
+from tests.infra.processes import until
+
+WORKER = "dra-example-driver-cluster-worker"
+
+
+def apply(kube, *paths):
+    """Gives the pods, as (name, namespace)."""
+    pods = []
+    for document in (each for path in paths for each in yaml.safe_load_all(path.read_text())):
+        for each in document.get("items", [document]) if document else ():
+            for field in ("ownerReferences", "resourceVersion", "uid"):
+                each["metadata"].pop(field, None)
+            if each["kind"] == "Pod":
+                each["spec"]["schedulerName"] = "moorage"
+                pods.append(
+                    (each["metadata"]["name"], each["metadata"].get("namespace", "default"))
+                )
+            if not (
+                each["kind"] == "Namespace" and kube.get("Namespace", each["metadata"]["name"])
+            ):
+                kube.create(each)
+    return pods
+
+
+def results(kube, pod):
+    claims = kube.claims_of(*pod)
+    return [r for claim in claims for r in claim["status"]["allocation"]["devices"]["results"]]
+
+
+@pytest.fixture(scope="module")
+def example_node(cluster):
+    folder = shared("manifests/dra-example-driver")
+    cluster.kube.create(objects.node(WORKER, cpu="64", memory="1Ti", pods="110"))
+    apply(cluster.kube, folder / "deviceclass.yaml", folder / "resourceslice.yaml")
+    return folder / "workloads"
+
+
+@pytest.fixture
+def run(cluster, example_node):
+    """Applies workloads by pattern, and waits until their pods are bound."""
+    started = []
+
+    def run(pattern, wait=True):
+        pods = apply(cluster.kube, *sorted(example_node.glob(f"{pattern}.yaml")))
+        started.extend(pods)
+        assert not wait or {cluster.kube.bound(*pod) for pod in pods} == {WORKER}
+        return pods
+
+    yield run
+    for pod in started:
+        cluster.kube.delete("Pod", *pod)
+    cluster.wait_until_agreed()
+
+
+def test_the_basic_workloads_fill_the_node_and_a_deleted_pod_makes_room(cluster, kube, run):
+    pods = run("basic-*")
+    devices = {pod: [result["device"] for result in results(kube, pod)] for pod in pods}
+    by_workload = {}
+    for (_, namespace), own in devices.items():
+        by_workload.setdefault(namespace, []).append(own)
+    assert len(pods) == 7
+    assert {device for own in devices.values() for device in own} == {f"gpu-{i}" for i in range(8)}
+    assert {name: [len(own) for own in each] for name, each in by_workload.items()} == {
+        "basic-multiple-requests": [2],
+        "basic-resourceclaim-opaque-config": [2],
+        "basic-resourceclaimtemplate": [1, 1],
+        "basic-shared-claim-across-containers": [1],
+        "basic-shared-claim-across-pods": [1, 1],
+    }
+    [shared_claim] = kube.items("ResourceClaim", "basic-shared-claim-across-pods")
+    assert len(consumers(shared_claim)) == 2
+    [configured] = kube.items("ResourceClaim", "basic-resourceclaim-opaque-config")
+    entries = configured["status"]["allocation"]["devices"]["config"]
+    assert [(e["requests"], e["opaque"]["parameters"]["sharing"]["strategy"]) for e in entries] == [
+        (["ts-gpu"], "TimeSlicing"),
+        (["sp-gpu"], "SpacePartitioning"),
+    ]
+
+    [admin] = run("admin-access")
+    assert [result["adminAccess"] for result in results(kube, admin)] == [True] * 8
+
+    [late] = run("cel-selector", wait=False)
+    assert "Held by pod basic-" in kube.refused(*late)
+    leaving = "pod0", "basic-resourceclaimtemplate"
+    kube.delete("Pod", *leaving)
+    assert kube.bound(*late) == WORKER
+    assert [result["device"] for result in results(kube, late)] == devices[leaving]
+    cluster.wait_until_agreed()
+
+
+def test_the_first_alternative_that_can_be_met_is_taken(kube, run):
+    pods = run("prioritized-alternatives")
+    assert {pod[0]: [result["request"] for result in results(kube, pod)] for pod in pods} == {
+        "pod0": ["gpu/older-gpu"],
+        "pod1": ["gpu/latest-gpu"],
+    }
+
+
+def test_each_gpu_gets_the_nic_of_its_pcie_root_until_the_nics_run_out(cluster, kube):
+    folder = shared("manifests/dranet/aws-p4d")
+    kube.create(objects.node("p4d-node-0", cpu="96", memory="1Ti", pods="110"))
+    apply(kube, *folder.glob("device-class*"), *folder.glob("resource*.yaml"))
+    pods = apply(kube, folder / "pods.yaml")
+
+    def outcomes():
+        conditions = {pod: scheduled(kube.get("Pod", *pod)) for pod in pods}
+        bound = [pod for pod in pods if conditions[pod].get("status") == "True"]
+        return len(bound) == 4 and bound
+
+    bound = until(outcomes, "four pods to be bound")
+    roots = {"10": (0, 1), "20": (2, 3), "90": (4, 5), "a0": (6, 7)}
+    for pod in bound:
+        given = {result["request"]: result["device"] for result in results(kube, pod)}
+        assert int(given["gpu"].removeprefix("gpu-")) in roots.pop(given["efa"].split("-")[2])
+        assert (
+            kube.get("Pod", *pod)["metadata"]["annotations"]["moorage.dev/aligned"] == "pcie-root"
+        )
+    [last] = set(pods) - set(bound)
+    assert "request efa" in kube.refused(*last, saying="Held by")
+    cluster.wait_until_agreed()
+    kube.delete("Pod")
