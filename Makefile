@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
+# As pip does for a wheel. Where Python may not cache bytecode itself, starts take thrice as long.
+COMPILE := @$(BIN)/python -m compileall -q libs services schemas
 
 .PHONY: demo test e2e lint infra bench schemas pins
 
@@ -8,6 +10,7 @@ demo: $(READY)
 	@$(BIN)/moorage demo
 
 test: $(READY)
+	$(COMPILE)
 	$(BIN)/pytest $(ARGS)
 
 e2e: $(READY)
@@ -23,6 +26,7 @@ infra: $(READY)
 	@$(BIN)/python -m tests.infra
 
 bench: $(READY)
+	$(COMPILE)
 	$(BIN)/python -m tests.bench $(ARGS)
 
 schemas: $(READY)
@@ -39,4 +43,5 @@ $(READY): pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --requirement requirements-dev.txt
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	$(COMPILE)
 	touch $@

@@ -123,6 +123,5 @@ def main():
                 steps = cell.get(f"/moorage/v1/history?{query}")["steps"]
                 seconds.append(time.perf_counter() - started)
             assert steps, query
-            print(
-                f"history {query}: {len(steps)} steps, median {statistics.median(seconds):.3f} s, slowest {max(seconds):.3f} s"
-            )
+            times = f"median {statistics.median(seconds):.3f} s, slowest {max(seconds):.3f} s"
+            print(f"history {query}: {len(steps)} steps, {times}")

@@ -56,7 +56,7 @@ class Standalone(World):
             self.check()
         state = self.core.state
         assert not objects.held(self.core.all("ResourceClaim"))
-        assert not (state.fleet.holdings or state.gone or state.causes or state.reservations)
+        assert not any([state.fleet.holdings, state.gone, state.causes, state.reservations])
         return self
 
     def new_pod(self, **spec):
