@@ -1,6 +1,6 @@
 """What one object needs next."""
 
-from moorage_ledger import claims, deletion, eviction, scheduling, zones
+from moorage_ledger import claims, deletion, eviction, scheduling, unplugs, zones
 from moorage_ledger.cluster import agents
 from moorage_ledger.draft import Draft
 from moorage_schemas._core import Pod
@@ -11,6 +11,7 @@ from moorage_schemas._resource import ResourceClaim
 
 def reconcile(draft: Draft, key: Key) -> None:
     if nrt := draft.view(key, NodeResourceTopology):
+        unplugs.tend(draft, key.name)
         zones.tend(draft, key, nrt)
     if draft.state.settings.mode == "in-cluster":
         if nrt:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from moorage_ledger import binding, claims, deletion
+from moorage_ledger import binding, claims, deletion, unplugs, zones
 from moorage_ledger.draft import Draft, Wait, set_condition
 from moorage_schemas._core import Pod
 from moorage_schemas._events import PodPlaced, PodWaiting, Updated
@@ -117,6 +117,8 @@ def _obstacle(claim: ResourceClaim, pod: Pod, now: int) -> str | None:
         return "is being deleted"
     if len(consumers) >= MAX_CONSUMERS:
         return f"has {MAX_CONSUMERS} consumers, which is the most that a claim can have"
+    if lost := unplugs.marks(claim):
+        return f"has lost hardware: {next(iter(lost.values()))}"
     if consumers and (failure := binding.readiness([claim], now).failure):
         return f"must first be released: {failure}"
     return None
@@ -136,6 +138,7 @@ def _place(
         known = gathered.found.get(claim_key)
         is_new = not (known and known.status.allocation)
         claims.reserve(draft, claim_key, pod, node, allocation if is_new else None)
+    zones.assign(document, placement.numa_zones)
     if placement.aligned:
         document["metadata"].setdefault("annotations", {})[ALIGNED] = placement.aligned
     else:
@@ -209,6 +212,7 @@ def _let_go(
         if claim_key.name == extended and (entry := draft.get(claim_key)):
             deletion.delete(draft, entry)
     del document["status"]["nominatedNodeName"]
+    zones.assign(document, ())
     document["metadata"].get("annotations", {}).pop(ALIGNED, None)
     text = f"Its devices were released, and it will be tried again: {failure}."
     why = Unplaced("binding failed", text, category=Category.BINDING.value)

@@ -14,7 +14,6 @@ from moorage_schemas._meta import Json, Key, Object
 from moorage_schemas._resource import ResourceClaim
 from moorage_solver.fleet import Fleet
 from moorage_solver.placer import Placer
-from moorage_topology.bookkeeper import Bookkeeper
 
 REPEAT_WINDOW = 100_000  # commands
 
@@ -59,8 +58,8 @@ class State:
         self.contents: dict[str, set[Key]] = {}  # by namespace
         self.dependants: dict[str, set[Key]] = {}  # by the owner's uid
         self.reservations: dict[str, set[Key]] = {}  # claims, by the consumer's uid
-        self.books = Bookkeeper()
         self.fleet = Fleet()
+        self.books = self.fleet.books
         self.placer = Placer(self.fleet)
 
     def with_uid(self, uid: str) -> Entry | None:
@@ -132,7 +131,6 @@ def replace(state: State, key: Key, old: Entry | None, new: Entry | None) -> Non
     _refile(state, state.dependants, key, _owners(before), _owners(after))
     if key.kind == "ResourceClaim":
         _refile(state, state.reservations, key, _consumers(before), _consumers(after))
-    state.books.replace(key, before, after)
     state.fleet.replace(key, before, after)
 
 

@@ -3,10 +3,12 @@
 Placement reads the node's books, never these fields, so nothing waits for them to be written.
 """
 
+from collections.abc import Sequence
+
 import msgspec
 
 from moorage_ledger.draft import Draft
-from moorage_schemas._core import Pod
+from moorage_schemas._core import Pod, ZoneShare
 from moorage_schemas._events import Updated
 from moorage_schemas._meta import Json, Key, Object
 from moorage_schemas._nrt import AGENT_STATUS, REPORTED_USE, NodeResourceTopology
@@ -19,6 +21,13 @@ from moorage_topology.nrt import FINGERPRINT, FINGERPRINT_METHOD, MEMORY_GROUP, 
 
 def key_of(node: str) -> Key:
     return Key("NodeResourceTopology", "", node)
+
+
+def assign(pod: Json, shares: Sequence[ZoneShare]) -> None:
+    """Record where the kubelet will pin a pod."""
+    pod.setdefault("status", {}).pop("numaZones", None)
+    if shares:
+        pod["status"]["numaZones"] = msgspec.to_builtins(shares)
 
 
 def affected(old: Object | None, new: Object | None) -> list[Key]:

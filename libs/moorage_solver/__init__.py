@@ -13,6 +13,7 @@ Devices on one node state
     eligibility, problem, exact             the search that leaves nothing out
     matching, bounds, symmetry              what keeps it short
     alignment, misses, checking
+    zoning, spanning                        NUMA zones: the kubelet, and our own driver
 Among nodes
     placer                                  the way in
     ranking, judge, policies, room          each demand's verdict on each group

@@ -13,6 +13,7 @@ from moorage_solver.node_rules import NodeRules
 from moorage_solver.requests import Amounts, is_extended, pod_requests
 from moorage_solver.selection import Selectors, expressions
 from moorage_solver.spelling import closest
+from moorage_topology.needs import PodNeeds
 
 ALIGN = "moorage.dev/align"
 ALIGNED = "moorage.dev/aligned"
@@ -37,6 +38,7 @@ class Ask(Struct, frozen=True, cache_hash=True):
     capacity: Amounts = ()
     tolerations: tuple[Toleration, ...] = ()
     admin: bool = False
+    only: int = -1  # a mask of one node's devices, for a part of a span
 
 
 class Constraint(Struct, frozen=True):
@@ -59,6 +61,7 @@ class Demand(Struct, frozen=True, cache_hash=True):
     extended: tuple[tuple[str, Ask], ...] = ()
     anchors: tuple[DeviceId, ...] = ()  # what the pod has already, and is aligned with
     checks_requests: bool = True  # False where kube-scheduler has
+    needs: PodNeeds = PodNeeds()  # what a kubelet may pin; left empty if no node has an NRT
 
     def asks(self) -> list[Ask]:
         own = [ask for claim in self.claims for request in claim.requests for ask in request]

@@ -39,7 +39,7 @@ def eligible(ask: Ask, hardware: Hardware, usage: Usage, budget: Budget) -> Elig
     if isinstance(matching, str):
         return Eligible(error=matching)
     able, charges = capable(ask.capacity, hardware)
-    able &= matching
+    able &= matching & ask.only
     tolerated = able
     for device in bits(able & hardware.tainted):
         if taints.untolerated(hardware.taints[device], ask.tolerations):

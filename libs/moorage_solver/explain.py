@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from moorage_schemas._resource import Allocation
 from moorage_solver import selection
 from moorage_solver.alignment import PLACE_NAMES, Alignment, Level
 from moorage_solver.demand import Demand
@@ -13,6 +14,12 @@ from moorage_solver.misses import Category, Miss, listed, plural
 from moorage_solver.ranking import Missed
 from moorage_solver.search import Pick
 from moorage_solver.spelling import closest
+from moorage_topology.books import Balance
+from moorage_topology.compute import cpuset_of
+from moorage_topology.cpuset import format_cpuset
+from moorage_topology.kubelet_state import Admitted
+from moorage_topology.nrt import Policy
+from moorage_topology.zones import numa_name
 
 _MOST_CAUSES = 5
 _MOST_HOLDERS = 3
@@ -130,6 +137,21 @@ def why_there(
     if not settled:
         lines.append("The search ran out of steps, so a better choice may exist.")
     return "\n".join(lines)
+
+
+def zones(
+    allocations: Sequence[Allocation], pinned: Admitted, balance: Balance | None
+) -> list[str]:
+    """What the pod gets of the node's NUMA zones."""
+    if balance is None:
+        return []
+    lines = []
+    if cpus := frozenset().union(*(cpuset_of(each).cpus for each in allocations)):
+        lines.append(f"Its claims have CPU{'s' * (len(cpus) > 1)} {format_cpuset(cpus)}.")
+    if pinned.taken and balance.kubelet.policy != Policy.NONE:
+        names = listed(map(numa_name, sorted({each.numa for each in pinned.taken})))
+        lines.append(f"The kubelet will pin it to {names}.")
+    return lines
 
 
 def _how_aligned(places: Sequence[Locality], alignment: Alignment) -> str:

@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
 from moorage_schemas._core import Node, Pod, Taint
 from moorage_schemas._meta import Key, Object
-from moorage_schemas._nrt import NodeResourceTopology
 from moorage_schemas._quantity import nanos
 from moorage_schemas._resource import (
     DeviceClass,
@@ -23,21 +22,19 @@ from moorage_solver import taints
 from moorage_solver.demand import Classes, Unmeetable, demand_of
 from moorage_solver.devices import DeviceId, PoolId, Published
 from moorage_solver.journal import Journal
-from moorage_solver.node_rules import CORDON, NAME, selects
+from moorage_solver.node_rules import CORDON, NAME, NOT_READY, selects
 from moorage_solver.pools import Bundle, Pool
 from moorage_solver.requests import Amounts, is_extended, pod_requests
 from moorage_solver.shelf import Holding, Shelf
 from moorage_solver.summary import Summary
-
-if TYPE_CHECKING:
-    from moorage_topology.layout import Layout
+from moorage_topology.bookkeeper import Bookkeeper
+from moorage_topology.layout import Layout
 
 BINDING = "BindingConditionsPending"  # the reason in the condition of a pod that waits for them
-_NOT_READY = Taint("node.kubernetes.io/not-ready", effect="NoSchedule")
 
 
 class Machine:
-    """A node: one with a Node object, one that a slice implies, or a name that pods are on."""
+    """A node: one with a Node object, one that a slice or NRT implies, or a name that has pods."""
 
     __slots__ = (
         "allocatable",
@@ -50,6 +47,7 @@ class Machine:
         "requested",
         "shelf",
         "taints",
+        "zoned",
     )
 
     def __init__(self, name: str) -> None:
@@ -63,6 +61,7 @@ class Machine:
         self.labels = {"kubernetes.io/hostname": name, NAME: name}
         self.taints: tuple[Taint, ...] = ()
         self.allocatable: Amounts = ()
+        self.zoned: Amounts = ()  # the extended resources of its zones, for want of a Node
 
     def describe(self, node: Node | None) -> bool:
         """Whether that changed anything."""
@@ -73,7 +72,7 @@ class Machine:
         if node:
             self.labels = node.metadata.labels | {NAME: self.name}
             self.taints = tuple(Taint(t.key, t.value, t.effect) for t in node.spec.taints)
-            self.taints += (CORDON,) * node.spec.unschedulable + (_NOT_READY,) * (not node.ready)
+            self.taints += (CORDON,) * node.spec.unschedulable + (NOT_READY,) * (not node.ready)
             offered = node.status.allocatable or node.status.capacity
             amounts = sorted((name, nanos(amount)) for name, amount in offered.items())
             # A device plugin that has left leaves a zero behind.
@@ -87,13 +86,14 @@ class Machine:
 
     @property
     def exists(self) -> bool:
-        return self.described or bool(self.bundles)
+        return self.described or bool(self.bundles) or self.layout is not None
 
 
 class Fleet:
     def __init__(self) -> None:
         self.machines: dict[str, Machine] = {}
         self.classes = Classes()
+        self.books = Bookkeeper()
         self.pools: dict[PoolId, Pool] = {}
         self.holdings: dict[DeviceId, Holding] = {}
         self.claims: dict[Key, ResourceClaim] = {}  # those that are allocated
@@ -112,6 +112,8 @@ class Fleet:
         """Take in one change to one object. Kinds that placement does not read pass by."""
         if handler := _HANDLERS.get(type(new or old)):
             handler(self, key, old, new)
+        for name in sorted(self.books.replace(key, old, new)):
+            self._follow_books(name, is_described_anew=key.kind == "NodeResourceTopology")
 
     def note_demand(self, pod: Pod, claims: Sequence[ResourceClaim]) -> None:
         """Count a pod among those that the cell has seen. Call it once for each pod."""
@@ -136,6 +138,9 @@ class Fleet:
         """Every device that the machine can use, in the order of the bits of a mask."""
         own, reach = self.shelves(machine)
         return own.devices + reach.devices if reach.devices else own.devices
+
+    def published(self, device_id: DeviceId) -> Published | None:
+        return self._published.get(device_id)
 
     def taints_of(self, device_id: DeviceId) -> tuple[Taint, ...]:
         """Rules reach even a device that is no longer published."""
@@ -167,7 +172,7 @@ class Fleet:
         return self.machines.get(name) or self.machines.setdefault(name, Machine(name))
 
     def _touch(self, machine: Machine) -> None:
-        if machine.exists or machine.requested or machine.layout:
+        if machine.exists or machine.requested:
             self.changed.touch(machine.name)
         else:
             del self.machines[machine.name]
@@ -178,15 +183,16 @@ class Fleet:
         if machine.describe(new):
             self._touch(machine)
 
-    def _replace_topology(
-        self, key: Key, old: NodeResourceTopology | None, new: NodeResourceTopology | None
-    ) -> None:
-        from moorage_topology.layout import layout_of  # most fleets have none
-
-        machine, layout = self._machine(key.name), layout_of(new) if new else None
-        if layout != machine.layout:
-            machine.layout = layout
-            self._touch(machine)
+    def _follow_books(self, name: str, *, is_described_anew: bool) -> None:
+        books = self.books.of(name)
+        if not (books.nrt or is_described_anew):
+            return
+        machine = self._machine(name)
+        if is_described_anew:
+            machine.zoned = books.extended()
+            if books.layout != machine.layout:
+                machine.layout = books.layout
+        self._touch(machine)
 
     def _replace_pod(self, key: Key, old: Pod | None, new: Pod | None) -> None:
         before, after = _footprint(old), _footprint(new)
@@ -318,7 +324,6 @@ _HANDLERS: dict[type, Any] = {
     ResourceClaim: Fleet._replace_claim,
     ResourceSlice: Fleet._replace_slice,
     Node: Fleet._replace_node,
-    NodeResourceTopology: Fleet._replace_topology,
     DeviceClass: Fleet._replace_class,
     DeviceTaintRule: Fleet._replace_rule,
 }

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from moorage_schemas._quantity import quantity
-from moorage_solver import selection
+from moorage_solver import selection, spanning, zoning
 from moorage_solver.demand import ClaimDemand, Demand
 from moorage_solver.hardware import Reads
 from moorage_solver.lens import NodeState
@@ -12,12 +12,26 @@ from moorage_solver.policies import Policy, Score
 from moorage_solver.requests import Amounts, is_extended
 from moorage_solver.search import Found, Option, Task, search
 from moorage_solver.shelf import Usage
+from moorage_topology.kubelet_state import Admitted
+from moorage_topology.nrt import Policy as ManagerPolicy
+
+_NOTHING = Admitted()
+_FINAL = (Category.SELECTOR, Category.UNDECIDED, Category.POOL)  # no span would help
 
 
 class Fit(NamedTuple):
     score: Score  # the search's rank, then the policy's score
     option: Option
     found: Found
+    pinned: Admitted
+
+
+class Entry(NamedTuple):
+    """A node as a pod's claims find it, once its ordinary requests are counted."""
+
+    free: Amounts
+    pinned: Admitted
+    usage: Usage
 
 
 class Judge:
@@ -30,24 +44,56 @@ class Judge:
 
     def verdict(self, state: NodeState, afar: Usage, steps: int) -> tuple[Fit | Miss, int]:
         """With the steps that it took. `afar` is the usage of the network-attached devices."""
-        free = self.admit(state)
-        if isinstance(free, Miss):
-            return free, 0
-        usage = state.hardware.joined(state.usage, afar)
-        found, spent = search(self.task(state), state.hardware, usage, steps)
-        if isinstance(found, Miss):
-            return found, spent
-        score, option = self._policy.choose(state, free, found.options)
-        return Fit(found.rank + score, option, found), spent
+        entry = self.enter(state, afar)
+        if isinstance(entry, Miss):
+            return entry, 0
+        task = self.task(state)
+        found, spent = search(task, state.hardware, entry.usage, steps)
+        if isinstance(found, Miss) and found.category not in _FINAL and state.zones:
+            wider, more = spanning.spanned(task, state.hardware, entry.usage, steps)
+            found, spent = wider or found, spent + more
+        return found if isinstance(found, Miss) else self.fit(state, entry, found), spent
 
-    def admit(self, state: NodeState) -> Amounts | Miss:
+    def enter(self, state: NodeState, afar: Usage) -> Entry | Miss:
+        free, zones, hardware = self._admit(state), state.zones, state.hardware
+        if isinstance(free, Miss):
+            return free
+        usage = hardware.joined(state.usage, afar)
+        if zones is None:
+            return Entry(free, _NOTHING, usage)
+        pinned = zoning.predict(self.demand.needs, zones.balance)
+        if isinstance(pinned, Miss):
+            return pinned
+        return Entry(free, pinned, zoning.beside(pinned, free, zones, hardware, usage))
+
+    def fit(self, state: NodeState, entry: Entry, found: Found) -> Fit | Miss:
+        free, zones, needs = entry.free, state.zones, self.demand.needs
+        if zones and zones.devices:
+            left = zoning.after_claims(free, found.options[0].picks, zones, state.hardware)
+            if isinstance(left, Miss):
+                return left
+            free = left
+        score, option = self._policy.choose(state, free, found.options)
+        if needs.containers:
+            # Alignment comes first, as it does for claims. Zones then refine the policy's main aim.
+            is_aligning = zones is not None and zones.balance.kubelet.policy != ManagerPolicy.NONE
+            spans = len({each.numa for each in entry.pinned.taken}) if is_aligning else 0
+            slack = self._policy.order.value * zoning.slack(needs, entry.pinned, zones, free)
+            score = (max(1, spans), *score[:1], slack, *score[1:])
+        return Fit(found.rank + score, option, found, entry.pinned)
+
+    def _admit(self, state: NodeState) -> Amounts | Miss:
         """All but the devices: what the node would have left, or why it will not do."""
         demand, requests = self.demand, self._requests
         if objection := demand.rules.objection(dict(state.labels), state.taints):
             return Miss(Category.NODE_RULES, objection)
-        if demand.checks_requests:
+        # kube-scheduler does not know what claims have taken of a node's CPUs and memory.
+        claimed = state.zones.claimed if state.zones else ()
+        if demand.checks_requests or claimed:
             free = dict(state.free)
             for name, amount in demand.requests:
+                if not (demand.checks_requests or name in claimed):
+                    continue
                 left = free.get(name)
                 if left is None and is_extended(name) and name not in self._backed:
                     return Miss(

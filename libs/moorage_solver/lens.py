@@ -1,11 +1,13 @@
 """The fleet as one kind of demand sees it. Nodes that look the same form a group."""
 
 from bisect import bisect_left, insort
+from collections import Counter
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from moorage_schemas._core import Taint
+from moorage_solver import zoning
 from moorage_solver.fleet import Fleet, Machine
 from moorage_solver.hardware import Hardware, Reads, hardware_of
 from moorage_solver.journal import Journal
@@ -23,6 +25,7 @@ class NodeState(Struct, frozen=True, cache_hash=True):
     totals: Amounts
     labels: tuple[tuple[str, str], ...]
     taints: tuple[Taint, ...]
+    zones: zoning.Zones | None = None  # if it has an NRT
 
 
 class Group:
@@ -78,15 +81,21 @@ class Lens:
             if len(self._seen) > 2 * len(self._fleet.machines):
                 self._seen.clear()  # a lens that is asked only for named nodes is never refreshed
             seen = self._seen[machine.name] = _Seen(inputs, hardware)
+        books, usage = self._fleet.books.of(machine.name), own.usage(self._fleet.holdings)
+        zones, usage = zoning.view(machine.name, books, own, usage, self._aliases)
         requested, labels = machine.requested, machine.labels
+        if zones and zones.balance.claimed:
+            requested = zones.claimed + Counter(requested)
+        totals = machine.allocatable if machine.described else machine.zoned
         return NodeState(
             seen.hardware,
-            own.usage(self._fleet.holdings),
+            usage,
             reach,
-            tuple([(name, total - requested.get(name, 0)) for name, total in machine.allocatable]),
-            machine.allocatable,
+            tuple([(name, total - requested.get(name, 0)) for name, total in totals]),
+            totals,
             tuple([(key, labels[key]) for key in self._reads.labels if key in labels]),
             machine.taints,
+            zones,
         )
 
     def _join(self, name: str, state: NodeState) -> None:

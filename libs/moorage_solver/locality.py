@@ -104,18 +104,32 @@ def topology_of(localities: Sequence[Locality], layout: "Layout | None") -> Topo
     return Topology(tuple(roots), zones, tuple(packages), distances)
 
 
-def _own_word(
-    device: Published, levels: dict[str, str], layout: "Layout | None"
-) -> tuple[Locality, str]:
-    """What the device and the PCI tree say, and the device's PCI bus."""
+def address_of(device: Published, aliases: tuple[str, ...]) -> str | None:
+    """Its PCI address, if its driver gives one."""
+    return _address(_said(device, _levels(aliases)))
+
+
+def _said(device: Published, levels: dict[str, str]) -> dict[str, Places]:
     said: dict[str, Places] = {}
     for written in sorted(device.spec.attributes):
         level = levels.get(device.qualified(written)) or levels.get(written.rpartition("/")[2])
         if level and not said.get(level):
             places = (_place(value) for _, value in members(device.spec.attributes[written]))
             said[level] = tuple(place for place in places if place is not None)
+    return said
+
+
+def _address(said: dict[str, Places]) -> str | None:
+    return next((pci_address(str(each)) for each in said.get("pci-address", ())), None)
+
+
+def _own_word(
+    device: Published, levels: dict[str, str], layout: "Layout | None"
+) -> tuple[Locality, str]:
+    """What the device and the PCI tree say, and the device's PCI bus."""
+    said = _said(device, levels)
     roots, numa = said.get("pcie-root", ()), said.get("numa", ())
-    address = next((pci_address(str(each)) for each in said.get("pci-address", ())), None)
+    address = _address(said)
     if layout:
         if layout.numa:  # firmware may name a NUMA node that the machine does not have
             numa = tuple(each for each in numa if isinstance(each, str) or layout.node(each))

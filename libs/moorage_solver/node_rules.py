@@ -10,6 +10,7 @@ from moorage_schemas._core import NodeSelector, NodeSelectorRequirement, Taint, 
 # Stands for the node's name among its labels; no label can be so named.
 NAME = "metadata.name field"
 CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
+NOT_READY = Taint("node.kubernetes.io/not-ready", effect="NoSchedule")
 
 
 class NodeRules(Struct, frozen=True):
@@ -34,14 +35,16 @@ class NodeRules(Struct, frozen=True):
         """The one node that could do, if the rules name it."""
         if self.node_name:
             return self.node_name
-        return next(filter(None, map(named_node, self.allocated)), None)
+        return next(filter(None, map(named_node, (*self.allocated, self.affinity))), None)
 
     def objection(self, labels: Mapping[str, str], taints: tuple[Taint, ...]) -> str | None:
         """Why such a node is ruled out, as words that follow "3 nodes: "."""
         # As in Kubernetes, a pod that names its node has only the kubelet's checks to pass.
+        # No kubelet would turn it away from a standalone node that is not ready, so we do.
         blocking = ("NoExecute",) if self.node_name else ("NoSchedule", "NoExecute")
         for taint in taints if self.heeds_taints else ():
-            if taint.effect in blocking and not any(tolerates(t, taint) for t in self.tolerations):
+            blocks = taint.effect in blocking or taint == NOT_READY
+            if blocks and not any(tolerates(t, taint) for t in self.tolerations):
                 return "cordoned" if taint.key == CORDON.key else f"untolerated taint {taint.key}"
         for key, value in self.labels:
             if labels.get(key) != value:

@@ -5,9 +5,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from moorage_schemas._commands import Settings
-from moorage_schemas._core import ContainerExtendedResourceRequest, Pod
+from moorage_schemas._core import ContainerExtendedResourceRequest, Pod, ZoneShare
 from moorage_schemas._resource import (
     Allocation,
     DeviceClaim,
@@ -15,7 +16,7 @@ from moorage_schemas._resource import (
     ExactRequest,
     ResourceClaim,
 )
-from moorage_solver import checking, explain
+from moorage_solver import checking, explain, spanning, zoning
 from moorage_solver.allocation import allocation
 from moorage_solver.demand import Demand, Unmeetable, demand_of
 from moorage_solver.extended import extended_requests
@@ -29,6 +30,7 @@ from moorage_solver.node_rules import selects
 from moorage_solver.policies import LEARNING, POLICIES
 from moorage_solver.ranking import Choice, Missed, Ranking
 from moorage_solver.search import FULL_STEPS, QUICK_STEPS, Pick
+from moorage_topology.needs import pod_needs
 
 MAX_LENSES = 16
 MAX_RANKINGS = 512
@@ -48,6 +50,7 @@ class Placement(Struct, frozen=True):
     explanation: str
     aligned: str = ""  # the level reached; empty for a pod with no devices
     extended: ExtendedClaim | None = None
+    numa_zones: tuple[ZoneShare, ...] = ()  # what the kubelet will pin
 
 
 class Unplaced(Struct, frozen=True):
@@ -122,6 +125,7 @@ class Placer:
         """Whether these allocations would do on a node that has passed kube-scheduler's checks.
 
         They are for the claims that have none, and then for the extended resources, if any.
+        The exact CPUs are chosen anew, so store the placement's allocations, not those given.
         """
         demand = self._demand(pod, claims, vetted=True)
         if isinstance(demand, Unplaced):
@@ -131,12 +135,7 @@ class Placer:
             return Unplaced(
                 outcome.cause, f"{node}: {outcome.cause}.", demand, outcome.category.value
             )
-        placement = self._placement(pod, claims, demand, Choice(node, outcome, -1))
-        extended = placement.extended
-        if extended:
-            extended = ExtendedClaim(extended.spec, allocations[-1], extended.mappings)
-        given = tuple(allocations[: len(demand.claims)])
-        return Placement(node, given, placement.explanation, placement.aligned, extended)
+        return self._placement(pod, claims, demand, Choice(node, outcome, -1), allocations)
 
     def _demand(
         self, pod: Pod, claims: Sequence[ResourceClaim], *, vetted: bool
@@ -146,10 +145,13 @@ class Placer:
             self._weights, self._policy = weights, POLICIES[self._settings.policy](weights)
             self._ranking.cache_clear()
         try:
-            return demand_of(pod, claims, self._fleet.classes, vetted=vetted)
+            demand = demand_of(pod, claims, self._fleet.classes, vetted=vetted)
         except Unmeetable as fault:
             explanation = f"{fault.cause[0].upper()}{fault.cause[1:]}. {fault.hint}".rstrip()
             return Unplaced(fault.cause, explanation, None, fault.category)
+        return (
+            replace(demand, needs=pod_needs(pod.spec)) if self._fleet.books.topologies else demand
+        )
 
     def _new_lens(self, reads: Reads) -> Lens:
         return Lens(self._fleet, reads, self._settings.locality_aliases)
@@ -199,12 +201,13 @@ class Placer:
         if not all(selects(each.node_selector, machine.labels) for each in allocations):
             return Miss(Category.BAD_POD, "an allocation's nodeSelector excludes the node")
         judge, state = self._view(demand, machine)
-        if isinstance(miss := judge.admit(state), Miss):
-            return miss
-        usage = state.hardware.joined(state.usage, state.reach.usage(self._fleet.holdings))
+        entry = judge.enter(state, state.reach.usage(self._fleet.holdings))
+        if isinstance(entry, Miss):
+            return entry
+        task, parts = spanning.as_given(judge.task(state), state.hardware, allocations)
         devices = self._fleet.devices_of(machine)
-        found = checking.check(judge.task(state), state.hardware, usage, devices, allocations)
-        return found if isinstance(found, Miss) else Fit((), found.options[0], found)
+        found = checking.check(task, state.hardware, entry.usage, devices, parts)
+        return found if isinstance(found, Miss) else judge.fit(state, entry, found)
 
     def _refusal(
         self, demand: Demand, claims: Sequence[ResourceClaim], missed: list[Missed]
@@ -230,7 +233,12 @@ class Placer:
         return missed._replace(miss=real) if same and isinstance(real, Miss) else missed
 
     def _placement(
-        self, pod: Pod, claims: Sequence[ResourceClaim], demand: Demand, choice: Choice
+        self,
+        pod: Pod,
+        claims: Sequence[ResourceClaim],
+        demand: Demand,
+        choice: Choice,
+        given: Sequence[Allocation] = (),
     ) -> Placement:
         fleet, (node, fit, rivals) = self._fleet, choice
         machine, classes = fleet.machines[node], fleet.classes.by_name
@@ -242,12 +250,13 @@ class Placer:
             allocations.append(
                 allocation(claim.spec.devices, claim.metadata.uid, own, node, classes)
             )
-        extended = None
+        made = None
         if own := [each for each in chosen if each[0].claim == len(allocations)]:
-            spec, mappings = self._extended_claim(pod, [pick for pick, _ in own])
-            extended = ExtendedClaim(
-                spec, allocation(spec, pod.metadata.uid, own, node, classes), mappings
-            )
+            made = self._extended_claim(pod, [pick for pick, _ in own])
+            allocations.append(allocation(made[0], pod.metadata.uid, own, node, classes))
+        allocations = zoning.with_cpus(given or allocations, fleet.books.of(node))
+        remarks = explain.zones(allocations, fit.pinned, fleet.books.of(node).balance())
+        extended = made and ExtendedClaim(made[0], allocations.pop(), made[1])
 
         alignment, places = fit.found.alignment, []
         if alignment.level:
@@ -260,7 +269,14 @@ class Placer:
             node, rivals, self._policy.reason, chosen, places, alignment, fit.found.settled
         )
         aligned = str(alignment.level) if chosen or demand.anchors else ""
-        return Placement(node, tuple(allocations), explanation, aligned, extended)
+        return Placement(
+            node,
+            tuple(allocations),
+            "\n".join([explanation, *remarks]),
+            aligned,
+            extended,
+            fit.pinned.shares(),
+        )
 
     def _extended_claim(
         self, pod: Pod, picks: Sequence[Pick]

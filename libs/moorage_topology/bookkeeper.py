@@ -15,6 +15,7 @@ class Bookkeeper:
     """It keeps pods on every node, since an NRT may come after them."""
 
     def __init__(self) -> None:
+        self.topologies = 0
         self._books: dict[str, Books] = {}
 
     def of(self, node: str) -> Books:
@@ -26,6 +27,7 @@ class Bookkeeper:
         nodes = set()
         if key.kind == "NodeResourceTopology":
             self._open(key.name).describe(new if isinstance(new, NodeResourceTopology) else None)
+            self.topologies += (new is not None) - (old is not None)
             nodes.add(key.name)
         elif key.kind == "Pod" and (before := _place(old)) != (after := _place(new)):
             if before:

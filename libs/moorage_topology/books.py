@@ -88,6 +88,15 @@ class Books:
                 holders[namespace, name] = Admitted.of(shares) if shares else known
         return dict(sorted(holders.items()))
 
+    def extended(self) -> tuple[tuple[str, int], ...]:
+        """The extended resources that the zones have for known pods, in all."""
+        left = _amounts(self.nrt, "allocatable") if self.nrt else Counter()
+        left.subtract(_total([Admitted.of(self.reported.other)]))
+        totals: Counter[str] = Counter()
+        for (_, name), amount in left.items():
+            totals[name] += amount
+        return tuple(sorted((name, max(0, total)) for name, total in totals.items() if "/" in name))
+
     def claimed_cpus(self) -> frozenset[int]:
         shares = (share for shares in self.claims.values() for share in shares)
         return frozenset().union(*(share.request_cpus for share in shares))

@@ -81,7 +81,8 @@ def cpuset_of(allocation: Allocation, request: str | None = None) -> Cpuset:
 def shares_of(allocation: Allocation) -> list[Share]:
     """Admin access holds nothing, and is left out."""
     results = [r for r in allocation.devices.results if r.driver == DRIVER and not r.admin_access]
-    cpus = _assigned(allocation) if results else {}
+    config = allocation.devices.config
+    cpus = (assigned_cpus(config[-1]) if results and config else None) or {}
     return [
         Share(result, numa, _amounts(result), cpus.get(result.request, frozenset()))
         for result in results
@@ -96,15 +97,15 @@ def assignment(cpus: Mapping[str, Cpus]) -> AllocationConfig:
     return AllocationConfig(_SOURCE, (), OpaqueConfig(DRIVER, msgspec.to_builtins(parameters)))
 
 
-def _assigned(allocation: Allocation) -> dict[str, Cpus]:
-    for entry in allocation.devices.config[-1:]:
-        if entry.source == _SOURCE and entry.opaque and entry.opaque.driver == DRIVER:
-            try:
-                lists = msgspec.convert(entry.opaque.parameters, _Assignment).cpus
-                return {request: parse_cpuset(text) for request, text in lists.items()}
-            except (ValueError, msgspec.ValidationError):
-                break
-    return {}
+def assigned_cpus(entry: AllocationConfig) -> dict[str, Cpus] | None:
+    """None for any entry but an `assignment`."""
+    if not (entry.source == _SOURCE and entry.opaque and entry.opaque.driver == DRIVER):
+        return None
+    try:
+        lists = msgspec.convert(entry.opaque.parameters, _Assignment).cpus
+        return {request: parse_cpuset(text) for request, text in lists.items()}
+    except (ValueError, msgspec.ValidationError):
+        return None
 
 
 def _amounts(result: DeviceResult) -> dict[str, int]:

@@ -111,6 +111,8 @@ class Lease:
             {"name": f"devices-{index}", "resourceClaimTemplateName": name}
             for index, name in enumerate(ask.templates)
         )
+        named = {"key": "metadata.name", "operator": "In", "values": [ask.node]}
+        here = {"nodeSelectorTerms": [{"matchFields": [named]}]}
         # The ledger is for ever, and arguments may be secret.
         container = {"name": "command", "image": "host", "command": [ask.program]}
         resources = {"claims": [{"name": each["name"]} for each in claims]}
@@ -122,7 +124,10 @@ class Lease:
                 "finalizers": [LEASE_HOLDER],
             },
             "spec": {
-                "nodeName": ask.node,
+                # A `nodeName` would pass over cordons and taints.
+                "affinity": {
+                    "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": here}
+                },
                 "restartPolicy": "Never",
                 "containers": [container | {"resources": resources}],
                 "resourceClaims": claims,
