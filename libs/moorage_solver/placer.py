@@ -61,12 +61,10 @@ class Unplaced(Struct, frozen=True):
 
 
 class Verdict(NamedTuple):
-    """On one node. Of those that fit, the lowest `rank` is the best, then the lowest `score`."""
+    """On a node that fits. The lowest `rank` is the best, then the lowest `score`."""
 
-    miss: str = ""  # in words that stay the same while numbers move; empty if it fits
-    rank: tuple[int, ...] = ()  # by alternatives, then by alignment
-    score: tuple[int, ...] = ()  # the policy's
-    aligned: str = ""
+    rank: tuple[int, ...]  # by alternatives, then by alignment
+    score: tuple[int, ...]  # the policy's
 
 
 class Placer:
@@ -94,26 +92,27 @@ class Placer:
             return self._refusal(demand, claims, found)
         return self._placement(pod, claims, demand, found)
 
-    def verdicts(
+    def fitting(
         self, pod: Pod, claims: Sequence[ResourceClaim], nodes: Collection[str]
-    ) -> dict[str, Verdict]:
-        """On each of some nodes that have passed kube-scheduler's checks."""
+    ) -> dict[Verdict, list[str]]:
+        """Those that fit, of some nodes that have passed kube-scheduler's checks."""
         demand = self._demand(pod, claims, vetted=True)
         if isinstance(demand, Unplaced):
-            return dict.fromkeys(nodes, Verdict(demand.cause))
+            return {}
         if (only := demand.rules.only_node()) is not None:
-            verdicts = dict.fromkeys(nodes, Verdict(_ELSEWHERE.cause))
-            if only in verdicts:
-                verdicts[only] = _verdict(self._on_node(demand, only, FULL_STEPS))
-            return verdicts
-        verdicts = dict.fromkeys(nodes, Verdict(_UNKNOWN_NODE.cause))
-        ranking = self._ranking(demand)
-        members = ranking.members(nodes)
-        for group, verdict in ranking.verdicts(members, one_will_do=False).items():
-            if isinstance(verdict, Miss) and verdict.category is Category.SELECTOR:
-                return dict.fromkeys(nodes, Verdict(verdict.cause))
-            verdicts.update(dict.fromkeys(members[group], _verdict(verdict)))
-        return verdicts
+            judged = [(self._on_node(demand, only, FULL_STEPS), [only])] if only in nodes else []
+        else:
+            ranking = self._ranking(demand)
+            members = ranking.members(nodes)
+            verdicts = ranking.verdicts(members, one_will_do=False)
+            judged = [(verdict, members[group]) for group, verdict in verdicts.items()]
+        fitting: dict[Verdict, list[str]] = {}
+        for verdict, names in judged:
+            if isinstance(verdict, Fit):
+                fitting.setdefault(_verdict(verdict), []).extend(names)
+            elif verdict.category is Category.SELECTOR:
+                return {}
+        return fitting
 
     def check(
         self,
@@ -169,7 +168,7 @@ class Placer:
                 Choice(name, verdict, 0) if isinstance(verdict, Fit) else [Missed(verdict, 1, name)]
             )
         ranking = self._ranking(demand)
-        found = ranking.best() if among is None else ranking.best_among(ranking.members(among))
+        found = ranking.best() if among is None else ranking.best_of(among)
         if isinstance(found, list):
             return found
         reach = ranking.lens.group_of[found.node].state.reach
@@ -299,9 +298,5 @@ _UNKNOWN_NODE = Miss(Category.NO_NODES, "the node is not known")
 _ELSEWHERE = Miss(Category.NODE_RULES, "out of reach of a claim that is already allocated")
 
 
-def _verdict(verdict: Fit | Miss) -> Verdict:
-    if isinstance(verdict, Miss):
-        return Verdict(verdict.cause)
-    rank = verdict.found.rank
-    aligned = str(verdict.found.alignment.level) if verdict.option.picks else ""
-    return Verdict("", rank, verdict.score[len(rank) :], aligned)
+def _verdict(fit: Fit) -> Verdict:
+    return Verdict(fit.found.rank, fit.score[len(fit.found.rank) :])

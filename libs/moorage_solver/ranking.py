@@ -5,9 +5,9 @@ the emptiest first, until one fits or a common allowance is spent. If many are u
 are not looked at. All of that depends on the fleet as it stands, never on what was asked before.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from heapq import heapify, heappop, heappush
-from itertools import count
+from itertools import count, filterfalse
 from typing import NamedTuple
 
 from moorage_solver.fleet import Fleet
@@ -108,11 +108,35 @@ class Ranking:
         rest = self.best_among({group: group.names for group in hard.groups}) if hard else []
         return rest if isinstance(rest, Choice) else missed + rest
 
-    def members(self, names: Iterable[str]) -> dict[Group, list[str]]:
+    def best_of(self, names: Collection[str]) -> Choice | list[Missed]:
+        """As `best_among`, but where all is decided it looks no further down than it must."""
+        self._catch_up()
+        fitting, offered = self._lines.get(_FITS), set(names)
+        doubts = (Category.UNDECIDED, Category.SELECTOR)
+        if not fitting or any(isinstance(key, tuple) and key[0] in doubts for key in self._lines):
+            return self.best_among(self.members(offered))
+        heap, best = fitting.heap.copy(), None
+        while heap and not (best and heap[0][:2] > (best.fit.score, best.node)):
+            *_, group, entry = heappop(heap)
+            if fitting.groups.get(group) is entry and isinstance(entry.verdict, Fit):
+                name = next(filter(offered.__contains__, group.names), None)
+                if name is not None and not (best and best.node < name):
+                    best = Choice(name, entry.verdict, 0)
+        if best is None:
+            return self.best_among(self.members(offered))
+        others = map(self.lens.group_of.get, filterfalse(offered.__contains__, self.lens.group_of))
+        return best._replace(rivals=fitting.nodes - sum(map(fitting.groups.__contains__, others)))
+
+    def members(self, names: Collection[str]) -> dict[Group, list[str]]:
         """Those of these nodes that exist, by group, each list sorted."""
         self._catch_up()
+        offered = set(names)
+        if len(offered) > len(self.lens.groups):  # then no step is taken for each name
+            groups = self.lens.groups.values()
+            shared = ((group, list(filter(offered.__contains__, group.names))) for group in groups)
+            return dict(sorted((each for each in shared if each[1]), key=lambda each: each[1][0]))
         members: dict[Group, list[str]] = {}
-        for name in sorted(set(names)):
+        for name in sorted(offered):
             if group := self.lens.group_of.get(name):
                 members.setdefault(group, []).append(name)
         return members

@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 
 from moorage_ledger.cluster import binds, owed
 from moorage_ledger.state import State
-from moorage_scheduler_extender.features import Features
+from moorage_scheduler_extender.features import EXTENDED_RESOURCES, Features
 from moorage_scheduler_extender.holds import Claims, Hold, Holds
 from moorage_schemas._core import Pod
 from moorage_schemas._meta import Json, Key, Object
@@ -37,32 +38,31 @@ class Chooser:
 
     def best_nodes(self, pod: Pod, nodes: Collection[str]) -> list[str] | Unplaced:
         """All that serve its claims as well as any does, whatever the policy thinks of them."""
-        if isinstance(outcome := self.place(pod, nodes), Unplaced):
-            return outcome
         fitting = self._fitting(pod, nodes)
-        best = min((verdict.rank for verdict in fitting), default=())
-        found = [name for v, names in fitting.items() if v.rank == best for name in names]
-        return found or [outcome.node]
+        if not fitting or pod.claim_names:  # only a placement shows why not, or the devices
+            if isinstance(outcome := self.place(pod, nodes), Unplaced):
+                return outcome
+            if not fitting:
+                return [outcome.node]
+        best = min(verdict.rank for verdict in fitting)
+        return list(chain.from_iterable(fitting[each] for each in fitting if each.rank == best))
 
     def scores(self, pod: Pod, nodes: Collection[str]) -> dict[str, int]:
-        """In the policy's order, spread evenly over kube-scheduler's range."""
+        """In the policy's order, spread evenly over kube-scheduler's range. The rest score 0."""
         fitting = self._fitting(pod, nodes)
-        merits = sorted({(verdict.rank, verdict.score) for verdict in fitting})
-        if len(merits) < 2:
-            return {}
-        steps = len(merits) - 1
-        score = {merit: MAX_SCORE * (steps - place) // steps for place, merit in enumerate(merits)}
-        return {name: score[v.rank, v.score] for v, names in fitting.items() for name in names}
+        scores: dict[str, int] = {}
+        for place, verdict in enumerate(sorted(fitting, reverse=True)):
+            if place and (score := MAX_SCORE * place // (len(fitting) - 1)):
+                scores |= dict.fromkeys(fitting[verdict], score)
+        return scores
 
     def fits_without(self, pod: Pod, node: str, victims: Collection[str]) -> bool:
         with self._absent(self._held_by(victims)):
             return isinstance(self.place(pod, (node,)), Placement)
 
     def _place(self, pod: Pod, claims: Claims, nodes: Collection[str]) -> Placement | Unplaced:
-        if backed := self._backed_by_classes(pod):
-            nodes = self._offering(backed, nodes)
-            if not nodes:
-                return _extended_refusal(backed)
+        if (extended := self._extended(pod)) and not (nodes := self._offering(extended, nodes)):
+            return self._extended_refusal(extended)
         outcome = self._state.placer.place(pod, self.holds.laid_over(claims), nodes)
         if isinstance(outcome, Placement) and (
             why := self._features.objection(outcome.allocations)
@@ -74,25 +74,30 @@ class Chooser:
         claims = binds.gather(self._state, pod)
         if isinstance(claims, Unplaced):
             return {}
-        if backed := self._backed_by_classes(pod):
-            nodes = self._offering(backed, nodes)
-        verdicts = self._state.placer.verdicts(pod, self.holds.laid_over(claims), nodes)
-        fitting: dict[Verdict, list[str]] = {}
-        for name, verdict in verdicts.items():
-            if not verdict.miss:
-                fitting.setdefault(verdict, []).append(name)
-        return fitting
+        if extended := self._extended(pod):
+            nodes = self._offering(extended, nodes)
+        return self._state.placer.fitting(pod, self.holds.laid_over(claims), nodes)
 
-    def _backed_by_classes(self, pod: Pod) -> dict[str, str]:
-        """The pod's extended resources that a DeviceClass could serve, with that class."""
-        classes = self._state.fleet.classes.by_resource
-        asked = (name for name, _ in pod_requests(pod.spec) if is_extended(name))
-        return {name: classes[name] for name in asked if name in classes}
+    def _extended(self, pod: Pod) -> set[str]:
+        """Its extended resources, if kube-scheduler leaves them to the plugin that we replace."""
+        if EXTENDED_RESOURCES in self._features.lacking:
+            return set()
+        return {name for name, _ in pod_requests(pod.spec) if is_extended(name)}
 
-    def _offering(self, resources: Collection[str], nodes: Iterable[str]) -> list[str]:
+    def _offering(self, resources: set[str], nodes: Iterable[str]) -> list[str]:
         """Those that have the resources from a device plugin, so that no claim is needed."""
         machines = filter(None, map(self._state.fleet.machines.get, nodes))
-        return [each.name for each in machines if dict(each.allocatable).keys() >= set(resources)]
+        return [each.name for each in machines if dict(each.allocatable).keys() >= resources]
+
+    def _extended_refusal(self, resources: set[str]) -> Unplaced:
+        classes = self._state.fleet.classes.by_resource
+        why = f"No node that it may use has {', '.join(sorted(resources))} from a device plugin."
+        if backed := min(resources & classes.keys(), default=None):
+            why += (
+                f" {backed} is backed by DeviceClass {classes[backed]}, but in a cluster Moorage"
+                " makes no claims for extended resources: ask through a ResourceClaim."
+            )
+        return Unplaced(why, why, category=Category.RESOURCES.value)
 
     def _held_by(self, victims: Collection[str]) -> dict[Key, Object]:
         """The pods, and the claims that nobody else uses."""
@@ -124,12 +129,3 @@ def has_preferences(pod: Json) -> bool:
     return any(each and each.get(_PREFERRED) for each in affinities) or any(
         each.get("whenUnsatisfiable") == "ScheduleAnyway" for each in spreads
     )
-
-
-def _extended_refusal(backed: dict[str, str]) -> Unplaced:
-    resource, device_class = next(iter(backed.items()))
-    why = (
-        f"The extended resource {resource} is backed by DeviceClass {device_class}, and in a "
-        "cluster Moorage makes no claims for extended resources. Ask through a ResourceClaim."
-    )
-    return Unplaced(why, why, category=Category.BAD_POD.value)

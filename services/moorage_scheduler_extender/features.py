@@ -52,6 +52,13 @@ CONSUMABLE_CAPACITY = Feature(
     "allowMultipleAllocations",
     _device(allowMultipleAllocations=True),
 )
+EXTENDED_RESOURCES = Feature(
+    "DRAExtendedResource",
+    "extended resources backed by a DeviceClass",
+    "DeviceClass",
+    "extendedResourceName",
+    {"extendedResourceName": f"{_PROBE}/probe"},
+)
 FEATURES = (
     CONSUMABLE_CAPACITY,
     Feature(
@@ -75,13 +82,7 @@ FEATURES = (
         "bindingConditions",
         _device(bindingConditions=["Ready"], bindingFailureConditions=["Failed"]),
     ),
-    Feature(
-        "DRAExtendedResource",
-        "extended resources backed by a DeviceClass",
-        "DeviceClass",
-        "extendedResourceName",
-        {"extendedResourceName": f"{_PROBE}/probe"},
-    ),
+    EXTENDED_RESOURCES,
 )
 
 

@@ -97,7 +97,7 @@ class Verbs:
         if not self._is_ours(offer.pod):
             return []
         scores = self._chooser.scores(_view(offer.pod), _nodes(offer))
-        return [wire.Score(node, score) for node, score in scores.items() if score]
+        return [wire.Score(node, score) for node, score in scores.items()]
 
     async def preempt(self, call: wire.PreemptCall) -> wire.Preempted:
         candidates = call.node_name_to_meta_victims

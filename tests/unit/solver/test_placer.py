@@ -94,14 +94,18 @@ def test_a_placer_with_a_past_answers_as_a_new_one_does(policy, tight, monkeypat
 def test_a_node_is_offered_exactly_when_the_pod_would_fit_there_alone():
     def compare(world, pod, claims):
         names = list(world.fleet.machines)
-        verdicts = world.placer.verdicts(pod, claims, names)
+        grouped = world.placer.fitting(pod, claims, names)
+        verdicts = {name: verdict for verdict, alike in grouped.items() for name in alike}
         for name in names:
             bare = replace(pod, spec=replace(pod.spec, node_name=name, containers=()))
             alone = world.placer.place(bare, claims)
-            assert isinstance(alone, Placement) == (not verdicts[name].miss), alone.explanation
-        fitting = sorted((v.rank, v.score, name) for name, v in verdicts.items() if not v.miss)
-        among = world.placer.place(pod, claims, names)
-        assert getattr(among, "node", None) == (fitting[0][2] if fitting else None)
+            assert isinstance(alone, Placement) == (name in verdicts), alone.explanation
+        for offered in (names, names[::2], names[1::3], names[-2:]):
+            fitting = sorted((verdicts[name], name) for name in offered if name in verdicts)
+            among = world.placer.place(pod, claims, offered)
+            assert getattr(among, "node", None) == (fitting[0][1] if fitting else None)
+            if len(fitting) > 1:
+                assert f" {len(fitting)} nodes fit" in among.explanation
 
     churn(1, "pack", compare)
 
@@ -180,9 +184,7 @@ def test_among_given_nodes_the_pods_own_rules_are_left_to_kube_scheduler():
     pod, claims = world.pod(claim(g=GPU), requests={"cpu": 2}, nodeSelector={"no": "such"})
     assert world.placer.place(pod, claims).category == "node-rules"
     assert world.placer.place(pod, claims, ["c", "b", "unknown"]).node == "b"
-    assert (
-        world.placer.verdicts(pod, claims, ["unknown"])["unknown"].miss == "the node is not known"
-    )
+    assert world.placer.fitting(pod, claims, ["unknown"]) == {}
 
 
 def test_given_allocations_are_checked_against_the_node_as_it_is_now():
