@@ -6,7 +6,7 @@ import yaml
 from tests import objects
 from tests.data import shared
 from tests.infra.cell import scheduled
-from tests.infra.cluster import consumers
+from tests.infra.cluster import Site, consumers
 from tests.infra.processes import until
 
 WORKER = "dra-example-driver-cluster-worker"
@@ -128,3 +128,30 @@ def test_each_gpu_gets_the_nic_of_its_pcie_root_until_the_nics_run_out(cluster, 
     assert "request efa" in kube.refused(*last, saying="Held by")
     cluster.wait_until_agreed()
     kube.delete("Pod")
+
+
+# Last, because it leaves its 400 pods behind.
+def test_400_pods_at_once_get_300_devices_and_none_twice(cluster, kube):
+    site = Site(kube)
+    site.nodes(30, devices=10)
+    binds = 'moorage_extender_verb_seconds_count{verb="bind"}'
+    before = cluster.metric(binds)
+    kube.create_at_once([site.manifest(f"pod-{index}") for index in range(400)])
+    until(lambda: cluster.metric(binds) >= before + 300, "300 binds", 180)
+
+    def settled():
+        states = [scheduled(pod) for pod in kube.items("Pod", site.name)]
+        bound = sum(each.get("status") == "True" for each in states)
+        refused = sum("refusal by Moorage" in each.get("message", "") for each in states)
+        return (bound, refused) == (300, 100)
+
+    until(settled, "300 pods to be bound and 100 refused")
+    cluster.wait_until_agreed()
+    held = site.held()
+    assert len(held) == len(set(held)) == 300
+    assert cluster.metric(binds) == before + 300  # so no two pods ever chose the same device
+
+    verified = cluster.cell.start(
+        "replay", "--verify", "--kafka", cluster.cell.kafka, "--cell", cluster.cell.name
+    )
+    assert verified.child.wait() == 0, verified.tail()

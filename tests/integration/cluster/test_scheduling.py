@@ -1,0 +1,203 @@
+"""kube-scheduler's calls, and what comes of them in the cluster."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from tests import objects
+from tests.infra.processes import until
+
+CAPTURED = Path(__file__).parent / "captured"
+
+
+def test_a_pod_that_kube_scheduler_times_out_on_is_refused_with_its_cause(site):
+    site.short_of_a_nic()
+    site.pod("hard", "hard")
+    assert re.search(r"request nic: too few .*8.*7", site.refused("hard"))
+
+
+def test_a_waiting_pod_is_explained_and_a_new_slice_wakes_it(cluster, kube, site):
+    node = site.node("n")
+    site.pod("waits")
+    message = site.refused("waits")
+    recorded = cluster.cell.wait_until_waiting("waits", site.name)
+    assert " ".join(recorded.split()).rstrip(".") in message
+    explained = cluster.cell.moorage("explain", "pod/waits", "-n", site.name)
+    assert explained.returncode == 1
+    assert "request gpu" in explained.stdout
+
+    kube.create(site.slice(node, 1))  # of which kube-scheduler takes no notice for minutes
+    assert site.bound("waits") == node
+
+
+def test_only_as_many_pods_are_woken_as_there_is_room_for(cluster, kube, site):
+    node = site.node("n")
+    for index in range(6):
+        site.pod(f"pod-{index}")
+        site.refused(f"pod-{index}")
+    kube.create(site.slice(node, 2))
+    until(lambda: len(site.held()) == 2, "two pods to be bound")
+    cluster.wait_until_agreed()
+    marks = [pod["metadata"].get("annotations", {}) for pod in kube.items("Pod", site.name)]
+    assert sum("moorage.dev/retry" in each for each in marks) == 2
+
+
+def test_pods_share_a_claim_whose_parameters_json_would_respell(cluster, kube, site):
+    node = site.node("n", devices=1)
+    config = [{"opaque": {"driver": site.driver, "parameters": {"z": "<é>", "a": 1.0}}}]
+    site.claim("shared", {"devices": site.claim_spec()["devices"] | {"config": config}})
+    kube.create_at_once([site.manifest(name, None, claims=["shared"]) for name in "abcd"])
+    assert {site.bound(name) for name in "abcd"} == {node}
+    [claim] = kube.claims_of("a", site.name)
+    assert len(claim["status"]["reservedFor"]) == 4
+    assert claim["status"]["allocation"]["devices"]["config"][0]["opaque"] == config[0]["opaque"]
+    cluster.wait_until_agreed()
+
+
+def test_kube_schedulers_hard_rules_come_before_the_best_node(site):
+    site.node("a", devices=1, cpu="1")  # which `pack` would fill first
+    large = site.node("b", devices=8, cpu="8")
+    site.pod("large", requests={"cpu": "4"})
+    assert site.bound("large") == large
+
+
+def test_a_pod_with_preferences_of_its_own_has_them_weighed(site):
+    tight, liked = site.node("a", devices=1), site.node("b", devices=8, labels={"liked": "yes"})
+    term = {"matchExpressions": [{"key": "liked", "operator": "Exists"}]}
+    preferred = [{"weight": 100, "preference": term}]
+    affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}}
+    site.pod("choosy", affinity=affinity)
+    assert site.bound("choosy") == liked
+    site.pod("plain")
+    assert site.bound("plain") == tight
+
+
+def test_prioritize_ranks_the_nodes_as_the_policy_does(cluster, site):
+    nodes = [site.node("a", devices=8), site.node("b", devices=1), site.node("c")]
+    site.claim("own")
+    until(lambda: cluster.mirrored("ResourceClaim", "own", site.name), "the mirror")
+    pod = site.manifest("unseen", None, claims=["own"])
+    pod["metadata"]["uid"] = "unseen"
+    answer = cluster.ask("/prioritize", {"Pod": pod, "NodeNames": nodes})
+    assert answer == (200, [{"Host": nodes[1], "Score": 10}])
+
+
+def test_a_hold_keeps_devices_from_the_next_pod_until_it_expires(cluster, site):
+    node = site.node("n", devices=1)
+    site.claim("own")
+    pod = site.manifest("unseen", None, claims=["own"])
+    pod["metadata"]["uid"] = "never-bound"
+    call = {"Pod": pod, "NodeNames": [node]}
+    until(lambda: cluster.ask("/filter", call) == (200, {"NodeNames": [node]}), "a hold")
+    site.pod("next")
+    assert f"Held by pod {site.name}/unseen" in site.refused("next")
+    assert site.bound("next") == node
+
+
+def test_preemption_spares_victims_whose_devices_would_not_help(kube, site):
+    priority = {"metadata": {"name": site.name}, "value": 1000}
+    kube.call("POST", "/apis/scheduling.k8s.io/v1/priorityclasses", priority)
+    nodes = {name: site.node(name, devices, cpu="4") for name, devices in (("a", 1), ("b", 0))}
+    # Left to itself, kube-scheduler would take the victim that started last.
+    for name, template in (("a", "one"), ("b", None)):
+        here = {"kubernetes.io/hostname": nodes[name]}
+        site.pod(name, template, requests={"cpu": "3"}, nodeSelector=here)
+        site.bound(name)
+    started = {"status": {"startTime": "2020-01-01T00:00:00Z"}}
+    kube.patch("Pod", "a", started, site.name, "status")
+    site.pod("urgent", requests={"cpu": "3"}, priorityClassName=site.name)
+
+    def victims():
+        pods = kube.items("Pod", site.name)
+        return [pod["metadata"]["name"] for pod in pods if "deletionTimestamp" in pod["metadata"]]
+
+    assert until(victims, "a victim") == ["a"]
+    site.delete("a")
+    assert site.bound("urgent") == nodes["a"]
+
+
+def test_a_pod_is_bound_only_when_its_devices_report_their_conditions(cluster, kube, site):
+    conditions = {"bindingConditions": ["Attached"], "bindingFailureConditions": ["Broken"]}
+    node = site.node("n", [{"name": "far", **conditions}])
+    site.claim("own")
+    site.pod("patient", None, claims=["own"])
+
+    def report(name):
+        until(site.held, "the allocation")
+        assert not kube.get("Pod", "patient", site.name)["spec"].get("nodeName")
+        met = {"type": name, "status": "True", "reason": name, "message": ""}
+        met["lastTransitionTime"] = "2026-01-01T00:00:00Z"
+        device = {"driver": site.driver, "pool": node, "device": "far", "conditions": [met]}
+        kube.patch("ResourceClaim", "own", {"status": {"devices": [device]}}, site.name, "status")
+
+    report("Broken")
+    site.refused("patient", saying="device far of claim own reports Broken")
+    until(lambda: "devices" not in kube.get("ResourceClaim", "own", site.name)["status"], "undoing")
+    report("Attached")
+    assert site.bound("patient") == node
+    cluster.wait_until_agreed()
+
+
+def test_an_extended_resource_needs_a_device_plugin_or_is_refused_by_name(kube, site):
+    resource = f"{site.driver}/gpu"
+    kube.patch("DeviceClass", site.name, {"spec": {"extendedResourceName": resource}})
+    site.node("dra", devices=1)
+    pod = site.manifest("old-style", None)
+    pod["spec"]["containers"][0]["resources"] = {"limits": {resource: "1"}}
+    kube.create(pod)
+    assert f"DeviceClass {site.name}" in site.refused("old-style", saying=resource + " is backed")
+
+    with_plugin = objects.node(
+        f"{site.name}-plugin", {"site": site.name}, pods="9", **{resource: "1"}
+    )
+    kube.create(with_plugin)
+    assert site.bound("old-style") == f"{site.name}-plugin"
+
+
+def test_pods_of_other_profiles_pass_and_are_never_bound_without_their_claims(cluster, kube, site):
+    node = site.node("n", devices=1)
+    site.claim("own")
+    for name, claims in (("plain", []), ("claiming", ["own"])):
+        pod = site.pod(name, None, claims=claims, schedulerName="other")
+        assert cluster.ask("/filter", {"Pod": pod, "NodeNames": [node]})[1] == {"NodeNames": [node]}
+        uid = pod["metadata"]["uid"]
+        call = {"PodName": name, "PodNamespace": site.name, "PodUID": uid, "Node": node}
+        answer = cluster.ask("/bind", call)[1]
+        assert ("has not allocated" in answer.get("Error", "")) == bool(claims)
+        assert ("nodeName" in kube.get("Pod", name, site.name)["spec"]) != bool(claims)
+
+
+@pytest.mark.parametrize(
+    ("verb", "answer"),
+    [
+        ("filter", {"NodeNames": ["n1", "n2", "n0"]}),
+        ("prioritize", []),
+        ("bind", {"Error": "Moorage cannot bind the pod: it has been deleted"}),
+    ],
+)
+def test_captured_calls_are_understood(cluster, verb, answer):
+    assert cluster.ask(f"/{verb}", _captured(verb)) == (200, answer)
+
+
+def test_preempt_gives_back_the_victims_as_they_came(cluster):
+    call = _captured("preempt")
+    victims = cluster.ask("/preempt", call)[1]["NodeNameToMetaVictims"]
+    assert {node: each["Pods"] for node, each in victims.items()} == {
+        node: each["Pods"] for node, each in call["NodeNameToMetaVictims"].items()
+    }
+
+
+def test_calls_that_are_not_kube_schedulers_are_refused_with_the_reason(cluster):
+    call = _captured("filter")
+    assert cluster.ask("/filter", b"{")[0] == 400
+    assert "PodName" in cluster.ask("/bind", {})[1]["Error"]
+    assert "nodeCacheCapable" in cluster.ask("/filter", call | {"NodeNames": None})[1]["Error"]
+    assert cluster.ask("/filter", call, Origin="http://example.com")[0] == 403
+    call["Pod"]["spec"] |= {"schedulerName": "moorage", "containers": 7}
+    assert "cannot read the pod" in cluster.ask("/filter", call)[1]["Error"]
+
+
+def _captured(verb):
+    return json.loads((CAPTURED / f"{verb}.request.json").read_text())
