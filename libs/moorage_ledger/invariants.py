@@ -10,6 +10,9 @@ from moorage_schemas._events import Change, ClaimAllocated, PodPlaced, Record
 from moorage_schemas._meta import Key
 from moorage_schemas._quantity import nanos
 from moorage_schemas._resource import DeviceResult, ResourceClaim, ResourceSlice
+from moorage_topology.compute import DRIVER, cpuset_of
+from moorage_topology.cpuset import format_cpuset
+from moorage_topology.zones import CPU
 
 _Device = tuple[str, str, str]
 
@@ -70,9 +73,19 @@ class Invariants:
         consumed: Counter[str] = Counter()
         for use in uses:
             consumed.update({kind: nanos(amount) for kind, amount in use.consumed_capacity.items()})
-        for kind in result.consumed_capacity:
+        is_named = result.driver == DRIVER
+        if is_named:  # by their ids, since a CPU that is held may be offline, and so no capacity
+            named = Counter(cpu for key in holders for cpu in self._cpus(key))
+            if twice := [cpu for cpu, times in named.items() if times > 1]:
+                yield f"{name} has given out CPUs {format_cpuset(twice)} twice, to {who}"
+        for kind in (kind for kind in result.consumed_capacity if not (is_named and kind == CPU)):
             if nanos(result.consumed_capacity[kind]) and consumed[kind] > capacity.get(kind, 0):
                 yield f"{name} has given out more {kind} than it has, to {who}"
+
+    def _cpus(self, key: Key) -> frozenset[int]:
+        view = self._state.objects[key].view
+        allocation = view.status.allocation if isinstance(view, ResourceClaim) else None
+        return cpuset_of(allocation).cpus if allocation else frozenset()
 
     def _capacity(self, device: _Device) -> dict[str, int] | None:
         keys = self._pools.get(device[:2], set())

@@ -27,7 +27,7 @@ def assign(pod: Json, shares: Sequence[ZoneShare]) -> None:
     """Record where the kubelet will pin a pod."""
     pod.setdefault("status", {}).pop("numaZones", None)
     if shares:
-        pod["status"]["numaZones"] = msgspec.to_builtins(shares)
+        pod["status"]["numaZones"] = msgspec.json.decode(msgspec.json.encode(shares))
 
 
 def affected(old: Object | None, new: Object | None) -> list[Key]:

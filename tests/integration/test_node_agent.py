@@ -1,5 +1,6 @@
 """The agent, the allocator and claim-api as processes, on Kafka and Postgres."""
 
+import gc
 import json
 import signal
 import subprocess
@@ -126,6 +127,7 @@ def serving(function, *arguments):
         task, _ = portal.start_task(function, *arguments)
         yield
         task.cancel()
+    gc.collect()  # grpclib leaves its connections open, as a process that ends would not
 
 
 def test_an_edit_to_sysfs_changes_what_can_be_allocated(cell, node):

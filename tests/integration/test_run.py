@@ -69,10 +69,12 @@ def is_gone(pid):
     return not Path(f"/proc/{pid}").exists()
 
 
-def test_two_get_different_cpus_and_a_third_waits(run, two_cpus):
+def test_two_get_different_cpus_and_a_third_waits(cell, run, two_cpus):
     first, second = (run(SHOW_CPUS, "--cpus", "1") for _ in range(2))
     cpus = [line(first.stdout), line(second.stdout)]
     assert sorted(cpus) == sorted(two_cpus)
+    zones = json.loads(cell.moorage("status", "-o", "json").stdout)["zones"]
+    assert {zone["free"] for zone in zones if zone["resource"] == "cpu"} == {"0"}
     third = run(SHOW_CPUS, "--cpus", "1")
     assert line(third.stderr).startswith("Waiting")
     impatient, interrupted = run("echo ran", "--wait", "0.2"), run("echo ran")

@@ -5,6 +5,8 @@ from moorage_cli.options import option
 from moorage_client import Client
 from moorage_schemas._core import Node, Pod
 from moorage_schemas._meta import Key, Object
+from moorage_schemas._nrt import NodeResourceTopology
+from moorage_schemas._quantity import nanos, quantity
 from moorage_schemas._resource import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice
 from moorage_solver.fleet import Fleet
 from moorage_solver.usage import usage
@@ -15,9 +17,9 @@ from moorage_solver.usage import usage
 @option("-n", "--namespace", help="Count only this namespace's pods. Devices belong to none.")
 @option("-o", "--output", "form", type=click.Choice(["table", "json", "yaml"]), default="table")
 def status(kubeconfig: str | None, namespace: str | None, form: str) -> None:
-    """Show free and used devices, by class and node."""
+    """Show free and used devices, by class and node, and what each NUMA zone has left."""
 
-    async def read(client: Client) -> tuple[Fleet, list[Pod]]:
+    async def read(client: Client) -> tuple[Fleet, list[Pod], list[NodeResourceTopology]]:
         fleet = Fleet()
         kinds: list[type[Object]] = [Node, DeviceClass, ResourceSlice, ResourceClaim]
         if await client.serves(connecting.resource("DeviceTaintRule")):
@@ -26,17 +28,28 @@ def status(kubeconfig: str | None, namespace: str | None, form: str) -> None:
             for view in await connecting.views(client, kind):
                 key = Key(kind.__name__, view.metadata.namespace, view.metadata.name)
                 fleet.replace(key, None, view)
-        return fleet, await connecting.views(client, Pod, namespace)
+        topologies = []
+        if await client.serves(connecting.resource("NodeResourceTopology")):
+            topologies = await connecting.views(client, NodeResourceTopology)
+        return fleet, await connecting.views(client, Pod, namespace), topologies
 
-    fleet, pods = connecting.with_client(kubeconfig, read)
+    fleet, pods, topologies = connecting.with_client(kubeconfig, read)
+    zones = [
+        (nrt.metadata.name, zone.name, each.name, *map(_short, (each.allocatable, each.available)))
+        for nrt in topologies
+        for zone in nrt.zones
+        for each in zone.resources
+        if nanos(each.allocatable)
+    ]
     rows = [(r.device_class, r.node, r.total, r.used, r.free) for r in usage(fleet)]
     placed, waiting = sum(p.placed and not p.finished for p in pods), sum(p.waiting for p in pods)
     if form != "table":
         fields = ("deviceClass", "node", "total", "used", "free")
         devices = [dict(zip(fields, row, strict=True)) for row in rows]
-        output.structured(
-            {"devices": devices, "pods": {"placed": placed, "waiting": waiting}}, form
-        )
+        fields = ("node", "zone", "resource", "total", "free")
+        numa = [dict(zip(fields, row, strict=True)) for row in zones]
+        pod_counts = {"placed": placed, "waiting": waiting}
+        output.structured({"devices": devices, "zones": numa, "pods": pod_counts}, form)
         return
     if rows:
         shown = (
@@ -45,4 +58,11 @@ def status(kubeconfig: str | None, namespace: str | None, form: str) -> None:
         output.table(("CLASS", "NODE", "TOTAL", "USED", "FREE"), shown)
     else:
         output.say("No DeviceClass matches any device.")
+    if zones:
+        output.say()
+        output.table(("NODE", "ZONE", "RESOURCE", "TOTAL", "FREE"), zones)
     output.say(f"\nPods: {placed} placed, {waiting} waiting.")
+
+
+def _short(amount: str) -> str:
+    return quantity(nanos(amount))

@@ -9,6 +9,8 @@ import pytest
 import yaml
 from msgspec.structs import replace
 
+from moorage_ledger.state import State
+from moorage_ledger.verify import Verifier
 from moorage_schemas._quantity import UNIT, nanos
 from moorage_solver.placer import Placement
 from moorage_topology.compute import DRIVER, MEMORY_CLASS, cpuset_of, shares_of
@@ -187,6 +189,9 @@ def test_no_cpu_or_byte_is_given_twice_whatever_comes_and_goes(tmp_path, seed):
         for name, (count, size) in live.items():
             assert core.node_of(name) or count > free or size > 64 - sum(memory), core.why(name)
     assert placed
+    verifier = Verifier(State())
+    for record in core.records:
+        verifier.step(record)
 
 
 def gb300(tmp_path):
