@@ -20,6 +20,7 @@ from moorage_solver.search import FULL_STEPS, QUICK_STEPS
 from moorage_solver.shelf import Shelf, Usage
 
 MOST_UNDECIDED = 32  # groups
+_FEW = 16  # under one node in so many, it is quicker to look at each
 
 
 class Choice(NamedTuple):
@@ -113,7 +114,8 @@ class Ranking:
         self._catch_up()
         fitting, offered = self._lines.get(_FITS), set(names)
         doubts = (Category.UNDECIDED, Category.SELECTOR)
-        if not fitting or any(isinstance(key, tuple) and key[0] in doubts for key in self._lines):
+        is_in_doubt = any(isinstance(key, tuple) and key[0] in doubts for key in self._lines)
+        if not fitting or is_in_doubt or len(offered) * _FEW < len(self.lens.group_of):
             return self.best_among(self.members(offered))
         heap, best = fitting.heap.copy(), None
         while heap and not (best and heap[0][:2] > (best.fit.score, best.node)):

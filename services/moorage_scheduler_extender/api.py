@@ -16,6 +16,7 @@ from moorage_client import (
     TooManyRequests,
     Unreachable,
 )
+from moorage_schemas._events import Noticed
 from moorage_schemas._kinds import KINDS
 from moorage_schemas._meta import Json, Key, timestamp
 from moorage_service.clock import now
@@ -77,16 +78,16 @@ class Api:
             self.resources["Pod"], meta["name"], patch, namespace=meta["namespace"]
         )
 
-    async def warn(self, key: Key, uid: str, reason: str, message: str) -> None:
+    async def tell(self, key: Key, uid: str, notice: Noticed) -> None:
         """Leave a Kubernetes Event, if that can be done."""
         namespace, when = key.namespace or "default", timestamp(now())
         about = {"kind": key.kind, "namespace": key.namespace, "name": key.name, "uid": uid}
         event = {
             "metadata": {"generateName": f"{key.name[:50].rstrip('.-')}-", "namespace": namespace},
             "involvedObject": about | {"apiVersion": KINDS[key.kind].api_version()},
-            "type": "Warning",
-            "reason": reason,
-            "message": message,
+            "type": "Warning" if notice.warning else "Normal",
+            "reason": notice.reason,
+            "message": notice.explanation,
             "source": {"component": "moorage"},
             "count": 1,
             "firstTimestamp": when,

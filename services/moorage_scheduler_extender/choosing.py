@@ -30,6 +30,7 @@ class Chooser:
 
     def hold(self, pod: Pod, nodes: Collection[str]) -> Hold | Unplaced:
         """The best of the nodes, with its devices kept for the pod."""
+        self.holds.release(pod.metadata.uid)
         claims = binds.gather(self._state, pod)
         if isinstance(claims, Unplaced):
             return claims

@@ -62,7 +62,8 @@ class Holds:
             assert held.view.status.allocation
             allocations[key] = held.view.status.allocation
         spec = replace(pod.spec, node_name=placement.node)
-        placed = replace(pod, spec=spec, status=replace(pod.status, conditions=_SCHEDULED))
+        status = replace(pod.status, conditions=_SCHEDULED, numa_zones=placement.numa_zones)
+        placed = replace(pod, spec=spec, status=status)
         self._fleet.replace(_made_up(Key("Pod", meta.namespace, meta.uid)), None, placed)
         hold = self._holds[meta.uid] = Hold(placement, placed, allocations)
         return hold
@@ -87,4 +88,4 @@ class Holds:
 
 
 def _made_up(key: Key) -> Key:
-    return key._replace(kind=f"Held{key.kind}")
+    return key._replace(name=f"{key.name} (held)")

@@ -126,10 +126,10 @@ class ClusterMirror:
                     is_cleared = True
                     self._listed(kind, {}, Listed({}, "0"))
             except ClientError as error:
-                if not self._recorded.get("Pod") and not isinstance(error, NotFound):
-                    raise
+                if kind not in self._seen and not isinstance(error, NotFound):
+                    raise  # at the start, when an operator is looking
                 logger.warning("cannot watch %s: %s", KINDS[kind].resource, error)
-            await anyio.sleep(_DISCOVERY_SECONDS if is_cleared else 1)
+            await anyio.sleep(_DISCOVERY_SECONDS)
 
     async def _watch(self, kind: str) -> None:
         """Ends only if an optional kind is no longer found."""

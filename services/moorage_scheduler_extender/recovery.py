@@ -8,13 +8,15 @@ undone: kube-scheduler has stopped keeping the node's room for it, and will ask 
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import anyio
 
-from moorage_client import ClientError, Conflict, Invalid
+from moorage_client import ClientError, Invalid
 from moorage_ledger.cluster import owed
 from moorage_objects.refusals import Refused
 from moorage_scheduler_extender import metrics
+from moorage_scheduler_extender.api import insist
 from moorage_scheduler_extender.ledger import Ledger, Pulse
 from moorage_scheduler_extender.mirror import ClusterMirror
 from moorage_scheduler_extender.write_back import Abandoned, WriteBack
@@ -26,7 +28,7 @@ from moorage_solver.node_rules import selects
 
 _INTERRUPTED = "the call from kube-scheduler ended before it was finished"
 _CONFIRMATION_SECONDS = 2  # that the mirror is given to show a finished bind
-_MIRROR_SECONDS = 30
+_SETTLING_SECONDS = 30
 _LOOK_SECONDS = 0.1
 _PAUSE_SECONDS = 1
 _AT_ONCE = 64
@@ -53,6 +55,7 @@ class Recovery:
         if uid in self._busy:
             raise Abandoned("an earlier bind of the pod is still being settled")
         self._busy.add(uid)
+        self._reasons.pop(uid, None)
         pause = 0
         try:
             yield
@@ -79,7 +82,7 @@ class Recovery:
                     why = self._reasons.pop(uid, _INTERRUPTED)
                     if owed.is_owed(self._state, uid):
                         self._busy.add(uid)
-                        tasks.start_soon(self._settle_for_good, uid, why)
+                        tasks.start_soon(self._try_to_settle, uid, why)
                 await anyio.sleep(_LOOK_SECONDS)
 
     def _look_at(self, uid: str, seconds: float) -> None:
@@ -93,18 +96,16 @@ class Recovery:
             if uid not in self._busy and owed.is_owed(self._state, uid):
                 self._look_at(uid, 0)
 
-    async def _settle_for_good(self, uid: str, why: str) -> None:
-        has_warned = False
+    async def _try_to_settle(self, uid: str, why: str) -> None:
         async with self._settling:
             try:
-                with anyio.move_on_after(_MIRROR_SECONDS), suppress(Conflict):
-                    await self._settle(uid, why)
+                with anyio.move_on_after(_SETTLING_SECONDS):
+                    await insist(partial(self._settle, uid, why))
             except (ClientError, Refused) as error:
                 logger.warning("cannot settle the bind of pod %s yet: %s", uid, error)
-                has_warned = True
         self._busy.remove(uid)
         self._reasons[uid] = why
-        self._look_at(uid, _PAUSE_SECONDS * has_warned)
+        self._look_at(uid, _PAUSE_SECONDS)  # in case it is owed still
 
     async def _settle(self, uid: str, why: str) -> None:
         if not owed.is_owed(self._state, uid):

@@ -72,7 +72,7 @@ class Extender:
         await features.detect()
         async with anyio.create_task_group() as tasks:
             self._stage = "it is mirroring the cluster"
-            ledger.listeners.append(partial(self._report_conflicts, tasks))
+            ledger.listeners.append(partial(self._pass_on_notices, tasks))
             tasks.start_soon(mirror.run)
             await mirror.caught_up()
 
@@ -86,13 +86,17 @@ class Extender:
             self._in_charge = mirror, verbs
             self.ready.set()
 
-    def _report_conflicts(self, tasks: TaskGroup, record: Record) -> None:
-        event = record.events[-1]
-        if isinstance(event, Noticed) and event.reason == DEVICE_CONFLICT:
-            metrics.CONFLICTS.inc()
-            logger.error("%s: %s", event.key, event.explanation)
-            uid = self._ledger.state.objects[event.key].view.metadata.uid
-            tasks.start_soon(self._api.warn, event.key, uid, event.reason, event.explanation)
+    def _pass_on_notices(self, tasks: TaskGroup, record: Record) -> None:
+        """Owners look for Events in the cluster, not in the ledger."""
+        for notice in (event for event in record.events if isinstance(event, Noticed)):
+            if notice.reason == DEVICE_CONFLICT:
+                metrics.CONFLICTS.inc()
+                logger.error("%s: %s", notice.key, notice.explanation)
+            about = notice.key
+            if about.kind == "NodeResourceTopology":
+                about = about._replace(kind="Node")
+            if entry := self._ledger.state.objects.get(about):
+                tasks.start_soon(self._api.tell, about, entry.view.metadata.uid, notice)
 
 
 async def _attach(mirror: ClusterMirror) -> None:

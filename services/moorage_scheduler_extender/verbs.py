@@ -10,6 +10,7 @@ import msgspec
 from moorage_client import ClientError
 from moorage_ledger.cluster import binds, owed
 from moorage_objects.refusals import Refused
+from moorage_objects.validation.names import is_subdomain
 from moorage_scheduler_extender import wire
 from moorage_scheduler_extender.api import Api, insist
 from moorage_scheduler_extender.choosing import Chooser, has_preferences
@@ -141,6 +142,7 @@ class Verbs:
             await anyio.sleep(0.25)
 
     async def _bind(self, key: Key, uid: str, node: str) -> None:
+        self._waiting.forget(key)
         if visit := self._visits.pop(uid, None):  # from here on its hold does not expire
             pod, version = visit.pod, visit.version
         else:
@@ -234,9 +236,13 @@ def _nodes(offer: wire.Offer) -> list[str]:
 def _view(pod: Json) -> Pod:
     """As the ledger has it, or will have."""
     try:
-        return msgspec.convert(trim("Pod", pod), Pod)
+        view = msgspec.convert(trim("Pod", pod), Pod)
     except Unreadable as error:
         raise wire.Unanswerable(f"Moorage cannot read the pod: {error}") from None
+    meta = view.metadata
+    if not (meta.uid and is_subdomain(meta.name) and is_subdomain(meta.namespace)):
+        raise wire.Unanswerable("Moorage cannot read the pod: it needs a name, namespace and uid")
+    return view
 
 
 def _key(pod: Pod) -> Key:

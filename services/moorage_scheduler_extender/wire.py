@@ -1,8 +1,12 @@
 """The messages of kube-scheduler's extender protocol."""
 
-from msgspec import Raw, Struct, field
+from typing import Annotated
+
+from msgspec import Meta, Raw, Struct, field
 
 from moorage_schemas._meta import Json
+
+_Name = Annotated[str, Meta(pattern=r"^[a-z0-9][-.a-z0-9]*$")]
 
 
 class Message(Struct, rename="pascal", omit_defaults=True):
@@ -27,9 +31,9 @@ class Score(Message):
 
 
 class BindCall(Message):
-    pod_name: str
-    pod_namespace: str
-    node: str
+    pod_name: _Name
+    pod_namespace: _Name
+    node: _Name
     pod_uid: str = field(name="PodUID")
 
 

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from moorage_ledger import unplugs, zones
 from moorage_ledger.cluster import owed
 from moorage_ledger.draft import Draft, set_condition
 from moorage_ledger.state import State
@@ -61,17 +62,17 @@ def bind(draft: Draft, action: Bind) -> None:
     fresh = [claim_key for claim_key, claim in claims.items() if not claim.status.allocation]
     if missing := [each for each in fresh if each.name not in action.allocations]:
         raise refusals.conflict(key, f"no devices are named for {missing[0]}")
-    allocations = {each: action.allocations[each.name] for each in fresh}
-    placement = draft.state.placer.check(
-        pod, list(claims.values()), action.node, list(allocations.values())
-    )
+    given = [action.allocations[each.name] for each in fresh]
+    placement = draft.state.placer.check(pod, list(claims.values()), action.node, given)
     if isinstance(placement, Unplaced):
         raise refusals.conflict(key, placement.explanation)
 
+    allocations = dict(zip(fresh, placement.allocations, strict=True))
     for claim_key in claims:
         _reserve(draft, claim_key, pod, action.node, allocations.get(claim_key))
     document, text = draft.document(key), action.explanation or placement.explanation
     document["spec"]["nodeName"] = action.node
+    zones.assign(document, placement.numa_zones)
     owed.annotate(document, owed.BINDING, draft.command.id)
     owed.annotate(document, ALIGNED, placement.aligned)
     set_condition(document, draft.now, "PodScheduled", "True", message=text)
@@ -92,6 +93,7 @@ def unbind(draft: Draft, action: Unbind) -> None:
     if pod and attempt:
         document = pod.document()
         del document["spec"]["nodeName"]
+        zones.assign(document, ())
         owed.annotate(document, owed.BINDING, "")
         owed.annotate(document, ALIGNED, "")
         text = f"Its bind was undone: {action.why}."
@@ -135,6 +137,8 @@ def _obstacle(claim: ResourceClaim, uid: str) -> str:
         return "is being deleted"
     if not claim.status.allocation and (fields := claim.metadata.annotations.get(UNSUPPORTED)):
         return f"asks for what this release of Moorage does not support: {fields}"
+    if lost := unplugs.marks(claim):
+        return f"has lost hardware: {next(iter(lost.values()))}"
     if len(consumers) >= MAX_CONSUMERS:
         return f"has {MAX_CONSUMERS} consumers, which is the most that a claim can have"
     return ""

@@ -77,8 +77,11 @@ def merged(key: Key, old: Entry | None, document: Json) -> Json:
         document["metadata"]["resourceVersion"] = str(old.seq)
     if key.kind == "Pod":
         _merge_pod(old, document)
-    elif old and isinstance(old.view, ResourceClaim) and owed.consumers(old.view):
-        _merge_claim(old, old.view, document)
+    elif old and isinstance(old.view, ResourceClaim):
+        if owed.consumers(old.view):
+            _merge_claim(old, old.view, document)
+        if old.view.status.devices and "allocation" in document.get("status", ()):
+            document["status"]["devices"] = old.document()["status"]["devices"]  # what is unplugged
     return document
 
 
@@ -126,7 +129,8 @@ def _merge_pod(old: Entry | None, document: Json) -> None:
             owed.annotate(document, owed.BINDING, attempt)
             owed.annotate(document, ALIGNED, old.view.metadata.annotations.get(ALIGNED, ""))
         if node == old.view.spec.node_name and old.view.status.conditions:
-            status["conditions"] = old.document()["status"]["conditions"]
+            stored = old.document()["status"]
+            status |= {name: stored[name] for name in ("conditions", "numaZones") if name in stored}
             return
     if node:
         status["conditions"] = [{"type": "PodScheduled", "status": "True"}]

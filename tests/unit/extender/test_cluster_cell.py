@@ -9,11 +9,12 @@ import pytest
 from moorage_ledger.cluster import mirroring, owed
 from moorage_objects.refusals import Refused
 from moorage_scheduler_extender.trim import Unreadable, key_of, trim
-from moorage_schemas._commands import Bind, Explain, Mirror, NoteWaiting, Unbind, Vanish
+from moorage_schemas._commands import Bind, Explain, Mirror, NodeSilent, NoteWaiting, Unbind, Vanish
 from moorage_schemas._events import Noticed, Record
 from moorage_schemas._resource import Allocation
-from tests import objects
+from tests import agents, objects
 from tests.core import Core
+from tests.sysfs import Sysfs
 
 
 def with_uid(manifest, uid=None):
@@ -185,7 +186,7 @@ def test_what_cannot_be_read_is_refused_and_changes_nothing(core):
         trim("Node", node)
     for body in (node, [], {"metadata": {"name": "n"}}, with_uid(objects.node("m"))):
         with pytest.raises(Refused):
-            core.submit(Mirror(core.key("Node", "n"), msgspec.Raw(msgspec.json.encode(body))))
+            core.submit(Mirror(core.key("Node", "n"), _raw(body)))
 
 
 def test_a_user_cannot_forge_what_is_owed():
@@ -224,3 +225,18 @@ def test_however_late_the_mirror_is_a_device_in_use_is_never_free(seed):
         show(dice.randint(0, len(unseen)))
         assert core.held() == ["gpu-0"] * bool(attempts)
         assert {uid[4:] for uid in core.state.reservations} == set(attempts)
+
+
+def test_an_agents_objects_stay_until_its_node_is_gone_and_it_is_silent(core, tmp_path):
+    core.submit(agents.observation(Sysfs(tmp_path), "n"))
+    topology = core.get("NodeResourceTopology", "n")
+    core.submit(Mirror(core.key("NodeResourceTopology", "n"), _raw(topology | {"zones": []})))
+    core.submit(Vanish(core.key("Node", "n"), "Node-n"))
+    assert core.get("NodeResourceTopology", "n") == topology
+    core.submit(NodeSilent("n"))
+    assert core.all("NodeResourceTopology") == []
+    assert [each["spec"]["driver"] for each in core.all("ResourceSlice")] == [objects.DRIVER]
+
+
+def _raw(document):
+    return msgspec.Raw(msgspec.json.encode(document))
