@@ -15,6 +15,7 @@ from moorage_ledger import eviction, zones
 from moorage_ledger.draft import Wait
 from moorage_ledger.state import Entry, State
 from moorage_schemas._core import Pod
+from moorage_schemas._custom import CustomResourceDefinition
 from moorage_schemas._meta import Key, Object
 from moorage_schemas._resource import ResourceClaim
 from moorage_solver.fleet import binding_node
@@ -50,6 +51,10 @@ class Agenda:
                 return time
             heappop(self._timers)
         return None
+
+    @property
+    def depth(self) -> int:
+        return len(self._chores) + len(self._due_pods)
 
     def pop(self, now: int) -> tuple[Key, str] | None:
         """The next object to reconcile, and the id of the command that made it due."""
@@ -102,6 +107,8 @@ class Agenda:
         if new is None or meta.deletion_timestamp or (isinstance(new, Pod) and new.finished):
             self.add(sorted(state.reservations.get(meta.uid, ())), cause)
             self.add(sorted(state.dependants.get(meta.uid, ())), cause)
+        if isinstance(old, CustomResourceDefinition) and new is None:
+            self.add([each for each in state.objects if each.kind == old.defines], cause)
         if key.kind == "Namespace" and meta.deletion_timestamp:
             self.add(sorted(state.contents.get(key.name, ())), cause)
         if old is not None:

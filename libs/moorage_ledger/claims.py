@@ -8,7 +8,7 @@ from moorage_ledger.state import State
 from moorage_objects import refusals
 from moorage_objects.validation.path import Path
 from moorage_schemas._core import Pod, PodResourceClaim
-from moorage_schemas._events import ClaimAllocated, ClaimReleased, ClaimReserved
+from moorage_schemas._events import ClaimAllocated, ClaimReleased, ClaimReserved, Updated
 from moorage_schemas._meta import Json, Key
 from moorage_schemas._resource import (
     DELETE_PROTECTION,
@@ -18,6 +18,7 @@ from moorage_schemas._resource import (
     ResourceClaim,
 )
 from moorage_solver.extended import EXTENDED_CLAIM
+from moorage_solver.node_rules import named_node
 
 
 def claim_of(state: State, pod: Pod, entry: PodResourceClaim) -> Key | None:
@@ -27,8 +28,10 @@ def claim_of(state: State, pod: Pod, entry: PodResourceClaim) -> Key | None:
         return Key("ResourceClaim", namespace, entry.resource_claim_name)
     for status in pod.status.resource_claim_statuses:
         key = Key("ResourceClaim", namespace, status.resource_claim_name or "")
-        if status.name == entry.name and key in state.objects:
-            return key
+        if status.name == entry.name and (found := state.objects.get(key)):
+            is_managed = isinstance(found.view, ResourceClaim) and found.view.spec.managed
+            if not is_managed or key in state.dependants.get(pod.metadata.uid, ()):
+                return key
     # A dump may hold the claim and not the pod's status.
     for key in sorted(state.dependants.get(pod.metadata.uid, ())):
         made_for = state.objects[key].view.metadata.annotations.get(POD_CLAIM_NAME)
@@ -37,20 +40,30 @@ def claim_of(state: State, pod: Pod, entry: PodResourceClaim) -> Key | None:
     return None
 
 
+def managed_key(pod: Pod, name: str) -> Key:
+    """A driver-managed claim that is made from a template has a fixed name."""
+    return Key("ResourceClaim", pod.metadata.namespace, f"{pod.metadata.name}-{name}")
+
+
+def owned_by(pod: Pod) -> Json:
+    owner = {"apiVersion": "v1", "kind": "Pod", "name": pod.metadata.name, "uid": pod.metadata.uid}
+    return owner | {"controller": True, "blockOwnerDeletion": True}
+
+
 def generate(draft: Draft, pod: Pod, name: str, template: Json) -> Key:
     """Make the pod's own claim from a template's `spec`."""
     meta = pod.metadata
     metadata = template.get("metadata", {})
     if EXTENDED_CLAIM not in metadata.setdefault("annotations", {}):
         metadata["annotations"][POD_CLAIM_NAME] = name
-    owner = {"apiVersion": "v1", "kind": "Pod", "name": meta.name, "uid": meta.uid}
-    metadata |= {
-        "generateName": f"{meta.name[: max(30, 56 - len(name))].rstrip('.')}-{name}"[:57] + "-",
-        "namespace": meta.namespace,
-        "ownerReferences": [owner | {"controller": True, "blockOwnerDeletion": True}],
-    }
-    claim = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim", "metadata": metadata}
+    metadata |= {"namespace": meta.namespace, "ownerReferences": [owned_by(pod)]}
     key = Key("ResourceClaim", meta.namespace, "")
+    if "resourceClassName" in template["spec"]:
+        key = managed_key(pod, name)
+    else:
+        prefix = f"{meta.name[: max(30, 56 - len(name))].rstrip('.')}-{name}"
+        metadata["generateName"] = prefix[:57] + "-"
+    claim = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim", "metadata": metadata}
     return draft.create(key, claim | {"spec": template["spec"], "status": {}})
 
 
@@ -61,7 +74,8 @@ def reserve(draft: Draft, key: Key, pod: Pod, node: str, allocation: Allocation 
     is_new = all(consumer.get("uid") != pod.metadata.uid for consumer in consumers)
     if is_new:
         consumers.append({"resource": "pods", "name": pod.metadata.name, "uid": pod.metadata.uid})
-    protect(document)
+    if "resourceClassName" not in document["spec"]:  # or its driver's finalizer protects it
+        protect(document)
     if allocation:
         stamp = {"allocationTimestamp": draft.now}
         document["status"]["allocation"] = {"devices": {}} | msgspec.to_builtins(allocation) | stamp
@@ -95,15 +109,17 @@ def release(draft: Draft, key: Key, uids: set[str]) -> None:
     document = draft.document(key)
     status = document["status"]
     status["reservedFor"] = [c for c in status.get("reservedFor", ()) if c.get("uid") not in uids]
-    if not status["reservedFor"]:
+    if not status["reservedFor"] and "resourceClassName" in document["spec"]:
+        del status["reservedFor"]  # only its driver can deallocate it
+    elif not status["reservedFor"]:
         _deallocate(document)
     deletion.put_or_finish(draft, ClaimReleased, key, document)
 
 
-def follow_consumers(
+def put_edited(
     draft: Draft, key: Key, old: ResourceClaim, new: ResourceClaim, document: Json
 ) -> None:
-    """Check and complete a user's edit of `reservedFor`."""
+    """Check and store a user's or a driver's edit."""
     kept = {consumer.uid for consumer in new.status.reserved_for}
     path = Path("status.reservedFor")
     for consumer in old.status.reserved_for:
@@ -111,8 +127,13 @@ def follow_consumers(
             path.forbidden(f"pod {consumer.name} is using the devices; delete or finish it instead")
     if path.problems:
         raise refusals.invalid(key, path.problems)
-    if old.status.reserved_for and not kept:
+    if old.status.reserved_for and not kept and not old.spec.managed:
         _deallocate(document)
+    if new.status.allocation and not old.status.allocation:
+        node = named_node(new.status.allocation.available_on_nodes) or ""
+        deletion.put_or_finish(draft, ClaimAllocated, key, document, node=node)
+    else:
+        deletion.put_or_finish(draft, Updated, key, document)
 
 
 def _deallocate(document: Json) -> None:

@@ -9,6 +9,7 @@ from moorage_ledger.draft import Draft, Wait
 from moorage_ledger.state import Entry, State
 from moorage_schemas._core import EVENT_LIFETIME, KubernetesEvent
 from moorage_schemas._events import Change, Deleted, Updated
+from moorage_schemas._kinds import is_custom
 from moorage_schemas._meta import Json, Key, milliseconds
 
 _FINALIZERS = {"Foreground": "foregroundDeletion", "Orphan": "orphan"}
@@ -55,6 +56,7 @@ def collect(draft: Draft, entry: Entry) -> None:
     """Take the next step, if any, towards this object's end."""
     state, meta = draft.state, entry.view.metadata
     namespace = state.objects.get(Key("Namespace", "", entry.key.namespace))
+    is_undefined = is_custom(entry.key.kind) and entry.key.kind not in state.definitions
     orphaned_by = {o.uid for o in meta.owner_references if _deleted_with(state, o.uid, "Orphan")}
     if orphaned_by:
         document = entry.document()
@@ -62,6 +64,8 @@ def collect(draft: Draft, entry: Entry) -> None:
         if kept := [owner for owner in owners if owner.get("uid") not in orphaned_by]:
             document["metadata"]["ownerReferences"] = kept
         draft.put(Updated, entry.key, document)
+    elif is_undefined:
+        draft.put(Deleted, entry.key, entry.document())  # no route is left to lift a finalizer
     elif meta.deletion_timestamp:
         _finalize(draft, entry)
     elif namespace and namespace.view.metadata.deletion_timestamp:

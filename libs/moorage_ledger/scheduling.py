@@ -9,10 +9,14 @@ from typing import NamedTuple
 
 import msgspec
 
-from moorage_ledger import binding, claims, deletion, unplugs, zones
+from moorage_ledger import binding, claims, deletion, negotiation, unplugs, zones
 from moorage_ledger.draft import Draft, Wait, set_condition
+from moorage_ledger.negotiation import Managed, Negotiation
+from moorage_objects.validation.names import is_subdomain
+from moorage_schemas import _managed
 from moorage_schemas._core import Pod
-from moorage_schemas._events import PodPlaced, PodWaiting, Updated
+from moorage_schemas._events import Noticed, PodPlaced, PodWaiting, Updated
+from moorage_schemas._managed import ResourceClass
 from moorage_schemas._meta import Json, Key, condition
 from moorage_schemas._resource import MAX_CONSUMERS, ResourceClaim
 from moorage_solver.demand import ALIGNED
@@ -21,6 +25,7 @@ from moorage_solver.fleet import BINDING, binding_node
 from moorage_solver.misses import Category
 from moorage_solver.placer import ExtendedClaim, Placement, Unplaced
 
+CREATION_FAILED = "FailedResourceClaimCreation"
 _EXTENDED = "extended-resources"  # in the name of the claim that is made for them
 
 
@@ -28,6 +33,8 @@ class _Claims(NamedTuple):
     found: dict[Key, ResourceClaim]  # in the pod's order
     generated: dict[str, str]  # claim names, by the pod's name for them
     obstacles: dict[Key, str]
+    managed: dict[Key, Managed]  # those that drivers allocate, which are not among `found`
+    failures: list[str]  # to make a claim
 
 
 def schedule(draft: Draft, key: Key, pod: Pod) -> None:
@@ -50,11 +57,33 @@ def schedule(draft: Draft, key: Key, pod: Pod) -> None:
     blocked = gathered.obstacles or pod.spec.scheduling_gates
     room_for = None if blocked else outcome.demand or outcome.cause
     draft.wait = Wait(room_for, (*gathered.found, *gathered.obstacles))
+    if gathered.managed:
+        draft.wait = _negotiate(draft, key, pod, gathered)
     if outcome.cause != draft.state.causes.get(key):
+        for failure in gathered.failures:
+            draft.put(Noticed, key, document, reason=CREATION_FAILED, explanation=failure)
         reason = "SchedulingGated" if pod.spec.scheduling_gates else "Unschedulable"
         _put_waiting(draft, key, document, reason, outcome)
     elif has_new_claims:
         draft.put(Updated, key, document)
+
+
+def _negotiate(draft: Draft, key: Key, pod: Pod, gathered: _Claims) -> Wait:
+    managed = list(gathered.managed.values())
+    classes = (negotiation.class_key(each.claim) for each in managed)
+    awaited = (
+        *gathered.found,
+        *gathered.obstacles,
+        *gathered.managed,
+        *classes,
+        negotiation.scheduling_key(pod),
+    )
+    if gathered.obstacles or pod.spec.scheduling_gates:
+        negotiation.step_back(draft, pod, managed)
+        return Wait(None, awaited)
+    talks = Negotiation(draft, pod, managed, list(gathered.found.values()))
+    talks.advance()
+    return Wait(key, awaited, talks.until)  # a line of its own: its drivers have a say too
 
 
 def why_waiting(draft: Draft, pod: Pod) -> str:
@@ -78,12 +107,15 @@ def _judge(draft: Draft, pod: Pod, gathered: _Claims) -> Placement | Unplaced:
         obstacles.append(f"It has scheduling gates: {', '.join(gate.name for gate in gates)}.")
     if obstacles:
         return Unplaced("\n".join(obstacles), "\n".join(obstacles))
-    return draft.state.placer.place(pod, list(gathered.found.values()))
+    found = list(gathered.found.values())
+    if gathered.managed:
+        return Negotiation(draft, pod, list(gathered.managed.values()), found).judge()
+    return draft.state.placer.place(pod, found)
 
 
 def _gather(draft: Draft, pod: Pod) -> _Claims:
     """The pod's claims, with those that it lacks made from their templates."""
-    gathered = _Claims({}, {}, {})
+    gathered = _Claims({}, {}, {}, {}, [])
     for entry in pod.spec.resource_claims:
         key = claims.claim_of(draft.state, pod, entry)
         if key is None:
@@ -92,15 +124,28 @@ def _gather(draft: Draft, pod: Pod) -> _Claims:
             if source not in draft.state.objects:
                 gathered.obstacles[source] = f"There is no {source}."
                 continue
-            key = claims.generate(draft, pod, entry.name, draft.document(source)["spec"])
+            template = draft.document(source)["spec"]
+            if "resourceClassName" in template["spec"] and (
+                failure := _name_fault(draft, pod, entry.name)
+            ):
+                gathered.obstacles[claims.managed_key(pod, entry.name)] = failure
+                gathered.failures.append(failure)
+                continue
+            key = claims.generate(draft, pod, entry.name, template)
         if not entry.resource_claim_name:
             gathered.generated[entry.name] = key.name
         claim = draft.view(key, ResourceClaim)
         if claim is None:
             gathered.obstacles[key] = f"There is no {key}."
-        elif obstacle := _obstacle(claim, pod, draft.time):
+            continue
+        obstacle = _obstacle(claim, pod, draft.time)
+        if claim.spec.managed:
+            resource_class = draft.view(negotiation.class_key(claim), ResourceClass)
+            gathered.managed.setdefault(key, Managed(key, entry.name, claim, resource_class))
+            obstacle = obstacle or negotiation.obstacle(draft, claim, pod)
+        if obstacle:
             gathered.obstacles[key] = f"{key} {obstacle}."
-        else:
+        elif not claim.spec.managed:
             gathered.found[key] = claim
     if extended := pod.status.extended_resource_claim_status:
         key = Key("ResourceClaim", pod.metadata.namespace, extended.resource_claim_name)
@@ -109,14 +154,24 @@ def _gather(draft: Draft, pod: Pod) -> _Claims:
     return gathered
 
 
+def _name_fault(draft: Draft, pod: Pod, name: str) -> str | None:
+    """Why the pod's driver-managed claim cannot be made. Another's claim is never adopted."""
+    key = claims.managed_key(pod, name)
+    if not is_subdomain(key.name):
+        return f"Its claim {name} cannot be made: {key.name} is too long for a name."
+    if draft.get(key):
+        return f"Its claim {name} cannot be made: {key} exists, and was not made for this pod."
+    return None
+
+
 def _obstacle(claim: ResourceClaim, pod: Pod, now: int) -> str | None:
     consumers = claim.status.reserved_for
     if any(consumer.uid == pod.metadata.uid for consumer in consumers):
         return None
     if claim.metadata.deletion_timestamp:
         return "is being deleted"
-    if len(consumers) >= MAX_CONSUMERS:
-        return f"has {MAX_CONSUMERS} consumers, which is the most that a claim can have"
+    if len(consumers) >= (_managed.MAX_CONSUMERS if claim.spec.managed else MAX_CONSUMERS):
+        return f"has {len(consumers)} consumers, which is the most that a claim can have"
     if lost := unplugs.marks(claim):
         return f"has lost hardware: {next(iter(lost.values()))}"
     if consumers and (failure := binding.readiness([claim], now).failure):
@@ -138,6 +193,10 @@ def _place(
         known = gathered.found.get(claim_key)
         is_new = not (known and known.status.allocation)
         claims.reserve(draft, claim_key, pod, node, allocation if is_new else None)
+    for claim_key in gathered.managed:
+        claims.reserve(draft, claim_key, pod, node, None)
+    if gathered.managed:
+        negotiation.conclude(draft, pod)
     zones.assign(document, placement.numa_zones)
     if placement.aligned:
         document["metadata"].setdefault("annotations", {})[ALIGNED] = placement.aligned

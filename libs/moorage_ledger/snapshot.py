@@ -22,6 +22,7 @@ class Head(Stored, frozen=True):
     causes: tuple[tuple[Key, str], ...]
     gone: tuple[str, ...]
     recent: tuple[str, ...]
+    departed: tuple[str, ...]
     demand: SavedSummary
 
 
@@ -40,7 +41,17 @@ def capture(state: State) -> tuple[Head, list[Entry]]:
         tuple(state.recent),
     )
     summary = state.fleet.summary.saved()
-    head = Head(1, state.seq, state.time, state.settings, causes, gone, recent, summary)
+    head = Head(
+        1,
+        state.seq,
+        state.time,
+        state.settings,
+        causes,
+        gone,
+        recent,
+        tuple(state.departed),
+        summary,
+    )
     return head, list(state.objects.values())
 
 
@@ -55,6 +66,7 @@ def resume(head: Head) -> State:
     state.configured = True
     state.causes, state.gone = dict(head.causes), set(head.gone)
     state.recent = OrderedDict.fromkeys(head.recent)
+    state.departed = OrderedDict.fromkeys(head.departed)
     state.fleet.summary = Summary(head.demand)
     state.placer = Placer(state.fleet, head.settings)
     return state

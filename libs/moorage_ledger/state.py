@@ -8,16 +8,19 @@ from msgspec import Struct
 
 from moorage_schemas._commands import Reconcile, Settings
 from moorage_schemas._core import Pod
+from moorage_schemas._custom import CustomObject, CustomResourceDefinition
 from moorage_schemas._events import Change, Configured, Deleted, PodPlaced, PodWaiting, Record
-from moorage_schemas._kinds import KINDS
+from moorage_schemas._kinds import KINDS, is_custom
 from moorage_schemas._meta import Json, Key, Object
 from moorage_schemas._resource import ResourceClaim
 from moorage_solver.fleet import Fleet
 from moorage_solver.placer import Placer
 
 REPEAT_WINDOW = 100_000  # commands
+DEPARTED_WINDOW = 10_000  # objects
 
 _VIEWS = {name: msgspec.json.Decoder(kind.view) for name, kind in KINDS.items()}
+_CUSTOM = msgspec.json.Decoder(CustomObject)
 
 
 class BrokenLedger(Exception):
@@ -40,7 +43,7 @@ class Entry(Struct, frozen=True, gc=False):
 
 
 def view_of(key: Key, body: bytes | msgspec.Raw) -> Object:
-    return _VIEWS[key.kind].decode(body)
+    return (_CUSTOM if is_custom(key.kind) else _VIEWS[key.kind]).decode(body)
 
 
 class State:
@@ -53,7 +56,10 @@ class State:
         self.causes: dict[Key, str] = {}  # why each waiting pod waits
         self.gone: set[str] = set()  # uids of deleted objects that something still refers to
         self.recent: OrderedDict[str, None] = OrderedDict()  # ids of commands that took effect
+        # The uids last deleted: a driver's write may name a pod that went a moment ago.
+        self.departed: OrderedDict[str, None] = OrderedDict()
         # The rest follows from the above.
+        self.definitions: dict[str, CustomResourceDefinition] = {}  # by the kind
         self.by_uid: dict[str, Key] = {}
         self.contents: dict[str, set[Key]] = {}  # by namespace
         self.dependants: dict[str, set[Key]] = {}  # by the owner's uid
@@ -121,6 +127,7 @@ def replace(state: State, key: Key, old: Entry | None, new: Entry | None) -> Non
     if after and not before:
         state.by_uid[after.metadata.uid] = key
         state.gone.discard(after.metadata.uid)
+        state.departed.pop(after.metadata.uid, None)
         state.contents.setdefault(key.namespace, set()).add(key)
     elif before and not after:
         uid = before.metadata.uid
@@ -128,9 +135,16 @@ def replace(state: State, key: Key, old: Entry | None, new: Entry | None) -> Non
         _remove(state.contents, key.namespace, key)
         if uid in state.dependants or uid in state.reservations:
             state.gone.add(uid)
+        state.departed[uid] = None
+        if len(state.departed) > DEPARTED_WINDOW:
+            state.departed.popitem(last=False)
     _refile(state, state.dependants, key, _owners(before), _owners(after))
     if key.kind == "ResourceClaim":
         _refile(state, state.reservations, key, _consumers(before), _consumers(after))
+    elif isinstance(after, CustomResourceDefinition):
+        state.definitions[after.defines] = after
+    elif isinstance(before, CustomResourceDefinition):
+        del state.definitions[before.defines]
     state.fleet.replace(key, before, after)
 
 
@@ -149,6 +163,8 @@ def _refile(
         return
     for uid in after:
         index.setdefault(uid, set()).add(key)
+        if uid in state.departed:
+            state.gone.add(uid)
     for uid in set(before).difference(after):
         _remove(index, uid, key)
         if uid not in state.dependants and uid not in state.reservations:

@@ -3,7 +3,7 @@
 import msgspec
 
 from moorage_ledger import claims, deletion, zones
-from moorage_ledger.draft import Draft
+from moorage_ledger.draft import Draft, set_condition
 from moorage_ledger.state import Entry, view_of
 from moorage_objects import refusals
 from moorage_objects.validation import admin_access_problems
@@ -11,7 +11,7 @@ from moorage_objects.validation.updates import update_problems
 from moorage_schemas._commands import Configure, Create, Delete, Load, Update
 from moorage_schemas._core import Pod
 from moorage_schemas._events import Configured, Updated
-from moorage_schemas._kinds import KINDS
+from moorage_schemas._kinds import KINDS, Kind, defined_by, is_custom
 from moorage_schemas._meta import Json, Key
 from moorage_schemas._resource import ResourceClaim
 
@@ -53,7 +53,7 @@ def create(draft: Draft, action: Create) -> None:
         raise refusals.already_exists(key)
     for field in _SERVER_SET:
         document["metadata"].pop(field, None)
-    if key.kind != "Node":  # a node registers with its capacity
+    if key.kind != "Node" and _kind(draft, key).has_status:  # a node registers with its capacity
         document.pop("status", None)
     _complete(draft, key, document, None)
     draft.create(key, document)
@@ -73,7 +73,7 @@ def load(draft: Draft, action: Load) -> None:
     if key.kind == "Namespace":  # or all that the files put in it would be deleted
         document["metadata"].pop("deletionTimestamp", None)
         document.pop("status", None)
-    if isinstance(view, ResourceClaim) and view.status.reserved_for:
+    if isinstance(view, ResourceClaim) and view.status.reserved_for and not view.spec.managed:
         claims.protect(document)
     _complete(draft, key, document, None)
     draft.create(key, document)
@@ -87,7 +87,7 @@ def update(draft: Draft, action: Update) -> None:
         document = stored | {"status": document.get("status", {})}
         if isinstance(old.view, Pod):
             _keep_placement(old.document().get("status", {}), document["status"])
-    elif KINDS[old.key.kind].has_status:
+    elif _kind(draft, old.key).has_status:
         document["status"] = stored.get("status", {})
     _replace(draft, old, document)
 
@@ -126,16 +126,17 @@ def _replace(draft: Draft, old: Entry, document: Json) -> None:
     specs = stored.get("spec", {}), document.get("spec", {})
     if problems := update_problems(old.view, new, *specs):
         raise refusals.invalid(key, problems)
-    if isinstance(old.view, ResourceClaim) and isinstance(new, ResourceClaim):
-        claims.follow_consumers(draft, key, old.view, new, document)
     if specs[0] != specs[1]:
         metadata["generation"] = metadata.get("generation", 0) + 1
-    deletion.put_or_finish(draft, Updated, key, document)
+    if isinstance(old.view, ResourceClaim) and isinstance(new, ResourceClaim):
+        claims.put_edited(draft, key, old.view, new, document)
+    else:
+        deletion.put_or_finish(draft, Updated, key, document)
 
 
 def _complete(draft: Draft, key: Key, document: Json, stored: Json | None) -> None:
     """The parts of an object that are the server's to fill in."""
-    if KINDS[key.kind].has_status:
+    if _kind(draft, key).has_status:
         document.setdefault("status", {})
     match key.kind:
         case "Namespace":
@@ -146,6 +147,8 @@ def _complete(draft: Draft, key: Key, document: Json, stored: Json | None) -> No
             document["status"]["phase"] = (
                 "Terminating" if "deletionTimestamp" in metadata else "Active"
             )
+        case "CustomResourceDefinition":
+            _establish(draft, key, document, stored)
         case "Pod":
             document["status"].setdefault("phase", "Pending")
         case "NodeResourceTopology":
@@ -155,6 +158,30 @@ def _complete(draft: Draft, key: Key, document: Json, stored: Json | None) -> No
             before = {name: taint.get("timeAdded") for name, taint in _taints(stored or {})}
             for name, taint in _taints(document):
                 taint["timeAdded"] = taint.get("timeAdded") or before.get(name) or draft.now
+
+
+def _kind(draft: Draft, key: Key) -> Kind:
+    if not is_custom(key.kind):
+        return KINDS[key.kind]
+    if key.kind not in draft.state.definitions:
+        raise refusals.refused(404, "NotFound", f"nothing defines the kind {key.kind}")
+    return defined_by(draft.state.definitions[key.kind])
+
+
+def _establish(draft: Draft, key: Key, document: Json, stored: Json | None) -> None:
+    spec = document["spec"]
+    rival = draft.state.definitions.get(f"{spec['names']['kind']}.{spec['group']}")
+    if rival and rival.metadata.name != key.name:
+        raise refusals.conflict(key, f"{rival.metadata.name} defines that kind already")
+    versions = [version["name"] for version in spec["versions"] if version.get("storage")]
+    conditions = list(stored["status"]["conditions"]) if stored else []
+    document["status"] = {
+        "acceptedNames": spec["names"],
+        "storedVersions": versions,
+        "conditions": conditions,
+    }
+    for name in ("NamesAccepted", "Established"):
+        set_condition(document, draft.now, name, "True")
 
 
 def _taints(document: Json) -> list[tuple[tuple[str, ...], Json]]:

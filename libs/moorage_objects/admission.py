@@ -45,13 +45,14 @@ def admit(
     def spelled(text: str) -> str:
         return versions.as_written(text, kind, version)
 
-    clean, found = conform(versions.to_stored(document, kind, version), kind.view)
+    stored = versions.to_stored(document, kind, version, is_new=not from_file)
+    clean, found = conform(stored, kind.view)
     if faults := as_written(found.wrong + (found.unknown if unknown_fields == "Strict" else [])):
         how = "" if found.wrong else "strict decoding error: "
         start = f'{kind.name} in version "{version}" cannot be handled as a {kind.name}: {how}'
         raise refusals.refused(400, "BadRequest", start + ", ".join(map(str, faults)), faults)
 
-    set_defaults(clean)
+    set_defaults(kind.name, clean)
     metadata = clean["metadata"]
     if kind.namespaced:
         metadata["namespace"] = metadata.get("namespace") or namespace
@@ -62,7 +63,7 @@ def admit(
     if len(body) > MAX_OBJECT_BYTES:
         raise refusals.too_large(f"{key} is larger than {MAX_OBJECT_BYTES // 2**20} MiB")
     view = msgspec.json.decode(body, type=kind.view)
-    if problems := validation.problems(view, from_file=from_file):
+    if problems := validation.problems(kind.name, view, from_file=from_file):
         raise refusals.invalid(key, as_written(problems))
 
     warnings = [] if unknown_fields == "Ignore" else [*map(str, found.unknown), *found.warnings]
@@ -71,4 +72,6 @@ def admit(
         warnings += (
             f"{field} is not supported: the node is chosen without it" for field in ignored
         )
+    if kind.name == "CustomResourceDefinition":
+        warnings.append("the schema is kept, but objects are not checked or defaulted by it")
     return Admitted(key, clean, view, [spelled(warning) for warning in warnings])

@@ -1,27 +1,34 @@
 """The defaults that kube-apiserver fills in, where a client or the solver would miss them."""
 
+from moorage_schemas._managed import DELAYED
 from moorage_schemas._meta import Json
 
 
-def set_defaults(document: Json) -> None:
+def set_defaults(kind: str, document: Json) -> None:
     metadata = document.setdefault("metadata", {})
     # Server-side apply is not served, and the ledger would keep these for ever.
     metadata.pop("managedFields", None)
     metadata.pop("selfLink", None)
-    match document["kind"]:
+    match kind:
         case "ResourceClaim":
             _claim_spec(document.setdefault("spec", {}))
         case "ResourceClaimTemplate":
             _claim_spec(document.setdefault("spec", {}).setdefault("spec", {}))
         case "ResourceSlice":
             document.setdefault("spec", {}).setdefault("pool", {}).setdefault("generation", 0)
-        case "Pod" | "Node" | "DeviceClass" | "DeviceTaintRule":
+        case "Pod":
+            for entry in document.setdefault("spec", {}).get("resourceClaims", ()):
+                entry |= entry.get("source", {}) | entry
+        case "PodScheduling" | "Node" | "DeviceClass" | "DeviceTaintRule":
             document.setdefault("spec", {})
         case "Event":
             document.setdefault("involvedObject", {})
 
 
 def _claim_spec(spec: Json) -> None:
+    if spec.keys() & {"resourceClassName", "parametersRef", "allocationMode"}:
+        spec["allocationMode"] = spec.get("allocationMode") or DELAYED
+        return
     for request in spec.setdefault("devices", {}).get("requests", ()):
         exact = [request["exactly"]] if "exactly" in request else []
         for ask in (*exact, *request.get("firstAvailable", ())):

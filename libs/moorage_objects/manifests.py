@@ -14,10 +14,12 @@ from moorage_objects.documents import MAX_FILE_BYTES, Unreadable, documents
 from moorage_objects.refusals import Refused
 from moorage_objects.workloads import WORKLOADS, Workload
 from moorage_schemas._core import Pod
-from moorage_schemas._kinds import KINDS, Kind
+from moorage_schemas._custom import CustomResourceDefinition
+from moorage_schemas._kinds import KINDS, Kind, defined_by
 from moorage_schemas._meta import Json, Key
 
 _SUFFIXES = (".yaml", ".yml", ".json")
+_BUILT_IN = {(k.name_in(version), version): k for k in KINDS.values() for version in k.versions}
 _MAX_ERRORS = 20
 _MAX_LIST_NESTING = 8
 
@@ -51,7 +53,8 @@ class _Reader:
         self._has_documents = False
         self._errors: list[str] = []
         self._notes: list[str] = []
-        self._skipped: Counter[str] = Counter()
+        self._unknown: list[tuple[Json, str]] = []
+        self._custom: dict[str, Kind] = {}
         self._read: dict[Key, tuple[Admitted, str]] = {}
         self._workloads: dict[Key, Workload] = {}
 
@@ -70,6 +73,15 @@ class _Reader:
             self._errors.append(f"{error.filename or path}: {error.strerror}")
 
     def finish(self) -> Manifests:
+        views = (admitted.view for admitted, _ in self._read.values())
+        self._custom = {
+            v.defines: defined_by(v) for v in views if isinstance(v, CustomResourceDefinition)
+        }
+        if self._custom:  # which may have come after their objects
+            unknown, self._unknown = self._unknown, []
+            for document, place in unknown:
+                self._read_object(document, place)
+        skipped = Counter(f"{each['kind']} ({each['apiVersion']})" for each, _ in self._unknown)
         if not self._has_documents:
             self._errors += self._notes  # as a failed export leaves it
         for admitted, place in self._read.values():
@@ -82,9 +94,9 @@ class _Reader:
             raise BadManifests("\n".join(lines))
         self._notes += (
             f"skipped {count} {kind}: Moorage does not use this kind"
-            for kind, count in self._skipped.items()
+            for kind, count in skipped.items()
         )
-        ranks = {kind: rank for rank, kind in enumerate(KINDS)} | {"Pod": len(KINDS)}
+        ranks = {kind: rank for rank, kind in enumerate([*KINDS, *self._custom, "Pod"])}
         settled: list[Manifest] = []
         submitted: list[Manifest] = []
         for manifest, waiting in self._expanded():
@@ -129,9 +141,11 @@ class _Reader:
                 return
         group, _, version = document["apiVersion"].rpartition("/")
         name, metadata = document["kind"], document.get("metadata")
-        label = metadata.get("name") if isinstance(metadata, dict) else None
+        given_place, label = place, metadata.get("name") if isinstance(metadata, dict) else None
         place = f"{place}, {name} {label}" if isinstance(label, str) else f"{place}, {name}"
-        kind = KINDS.get(name)
+        kind = (
+            self._custom.get(f"{name}.{group}") or _BUILT_IN.get((name, version)) or KINDS.get(name)
+        )
         is_workload = (group, name) in WORKLOADS
         try:
             if is_workload:
@@ -144,7 +158,7 @@ class _Reader:
             elif not kind and _is_misspelt(group, name):
                 self._errors.append(f"{place}: kind: unknown{did_you_mean(name, KINDS)}")
             else:
-                self._skipped[f"{name} ({document['apiVersion']})"] += 1
+                self._unknown.append((document, given_place))
         except Refused as error:
             causes = error.refusal.causes or (error.refusal.message,)
             self._errors += (f"{place}: {cause}" for cause in causes)

@@ -1,13 +1,16 @@
 """Conversion between a kind's served versions and its stored one.
 
 In `resource.k8s.io/v1beta1` a request has no `exactly` around its fields, and a device has `basic`
-around all but its name. A NodeResourceTopology of `v1alpha1` has no attributes.
+around all but its name. A NodeResourceTopology of `v1alpha1` has no attributes. The claims
+of `v1alpha1` and `v1alpha2` are the driver-managed ones, and the latter lists resource handles.
 """
 
 import re
 from collections.abc import Callable
 from typing import Any
 
+from moorage_objects.refusals import bad_request
+from moorage_schemas import _managed
 from moorage_schemas._kinds import Kind
 from moorage_schemas._meta import Json
 from moorage_topology import nrt
@@ -26,16 +29,43 @@ _LISTS = {
     "ResourceClaimTemplate": ("spec", "spec", "devices", "requests"),
     "ResourceSlice": ("spec", "devices"),
 }
-_MISPLACED = "\0"  # marks a field of the stored layout that v1beta1 does not have there
+_CLAIM_SPECS = {"ResourceClaim": ("spec",), "ResourceClaimTemplate": ("spec", "spec")}
+_MANAGED = ("resourceClassName", "parametersRef", "allocationMode")
+_MISPLACED = "\0"  # marks a field of the stored layout that the version does not have there
+
+
+def is_managed(kind: Kind, version: str) -> bool:
+    """Whether this is the view that has the driver-managed claims, or templates, and no others."""
+    return kind.name in _CLAIM_SPECS and version in _managed.VERSIONS
+
+
+def shows(kind: Kind, version: str, document: Json) -> bool:
+    if not is_managed(kind, version):
+        return True
+    for field in _CLAIM_SPECS[kind.name]:
+        document = document.get(field, {})
+    return "resourceClassName" in document
 
 
 def has_own_layout(kind: Kind, version: str) -> bool:
     return version == "v1beta1" and kind.name in _LISTS
 
 
-def to_stored(document: Json, kind: Kind, version: str) -> Json:
-    """Takes a document that has not been checked yet, and leaves its faults for the check."""
-    document = document | {"apiVersion": kind.api_version(), "kind": kind.name}
+def to_stored(document: Json, kind: Kind, version: str, *, is_new: bool = False) -> Json:
+    """Takes a document that has not been checked yet, and leaves its faults for the check.
+
+    Later versions show driver-managed claims as they are, but cannot make a new one.
+    """
+    document = document | {"apiVersion": kind.api_version(), "kind": kind.name_in()}
+    if is_managed(kind, version):
+        document = _at(document, _CLAIM_SPECS[kind.name], _as_managed)
+        return (
+            _at(document, ("status", "allocation"), _one_handle)
+            if version == "v1alpha2"
+            else document
+        )
+    if kind.name in _CLAIM_SPECS and is_new:
+        document = _at(document, _CLAIM_SPECS[kind.name], lambda spec: _without(spec, _MANAGED))
     if kind.name == "NodeResourceTopology":
         return nrt.convert(document, kind.versions[0])
     if not has_own_layout(kind, version):
@@ -46,7 +76,9 @@ def to_stored(document: Json, kind: Kind, version: str) -> Json:
 
 
 def from_stored(document: Json, kind: Kind, version: str) -> Json:
-    document = document | {"apiVersion": kind.api_version(version)}
+    document = document | {"apiVersion": kind.api_version(version), "kind": kind.name_in(version)}
+    if is_managed(kind, version) and version == "v1alpha2":
+        return _at(document, ("status",), _list_handle)
     if kind.name == "NodeResourceTopology":
         return nrt.convert(document, version)
     if not has_own_layout(kind, version):
@@ -59,10 +91,48 @@ def from_stored(document: Json, kind: Kind, version: str) -> Json:
 def as_written(text: str, kind: Kind, version: str) -> str:
     """Text about a stored object, with its field paths as that version spells them."""
     if not has_own_layout(kind, version):
-        return text
+        return text.replace(_MISPLACED, "")
     if kind.name == "ResourceSlice":
         text = re.sub(rf"(spec\.devices\[\d+\])\.(?!name\b|{_MISPLACED})", r"\1.basic.", text)
     return re.sub(r"(requests\[\d+\])\.exactly\b", r"\1", text).replace(_MISPLACED, "")
+
+
+def _at(document: Json, path: tuple[str, ...], convert: Callable[[Json], Json]) -> Json:
+    if not path:
+        return convert(document)
+    inner = document.get(path[0])
+    if inner is None and path[0] == "spec":
+        inner = {}
+    return (
+        document | {path[0]: _at(inner, path[1:], convert)} if isinstance(inner, dict) else document
+    )
+
+
+def _without(fields: Json, names: tuple[str, ...]) -> Json:
+    return {_MISPLACED * (name in names) + name: value for name, value in fields.items()}
+
+
+def _as_managed(spec: Json) -> Json:
+    mode = spec.get("allocationMode") or _managed.DELAYED
+    return _without(spec, ("devices",)) | {"allocationMode": mode}
+
+
+def _one_handle(allocation: Json) -> Json:
+    rest = {name: value for name, value in allocation.items() if name != "resourceHandles"}
+    match allocation.get("resourceHandles"):
+        case None | []:
+            return rest
+        case [dict() as handle]:
+            return rest | {"resourceHandle": handle.get("data")}
+    raise bad_request("status.allocation.resourceHandles: at most one handle is supported")
+
+
+def _list_handle(status: Json) -> Json:
+    allocation = dict(status.get("allocation", {}))
+    if "resourceHandle" not in allocation:
+        return status
+    handle = {"driverName": status.get("driverName"), "data": allocation.pop("resourceHandle")}
+    return status | {"allocation": allocation | {"resourceHandles": [handle]}}
 
 
 def _each(value: Any, path: tuple[str, ...], convert: Callable[[Json], Json]) -> Any:

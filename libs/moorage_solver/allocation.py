@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from hashlib import blake2b
 
-from moorage_schemas._core import NodeSelector, NodeSelectorRequirement, NodeSelectorTerm
+from moorage_schemas._core import NodeSelector, NodeSelectorTerm
 from moorage_schemas._quantity import quantity
 from moorage_schemas._resource import (
     Allocation,
@@ -14,6 +14,7 @@ from moorage_schemas._resource import (
     DeviceResult,
 )
 from moorage_solver.devices import Published
+from moorage_solver.node_rules import only
 from moorage_solver.search import Pick
 
 
@@ -75,8 +76,7 @@ def _config(
 def _node_selector(devices: list[Published], node: str) -> NodeSelector | None:
     """The nodes that reach all of the devices."""
     if any(device.node_name or device.spec.binds_to_node for device in devices):
-        here = NodeSelectorRequirement("metadata.name", "In", (node,))
-        return NodeSelector((NodeSelectorTerm(match_fields=(here,)),))
+        return only(node)
     terms = [t for d in devices if d.node_selector for t in d.node_selector.node_selector_terms]
     if not terms:
         return None

@@ -36,6 +36,7 @@ class Category(StrEnum):
     BAD_POD = "bad-pod"
     BLOCKED = "blocked"  # by a gate, or a claim that is missing or cannot be used
     BINDING = "binding"
+    DRIVER = "driver"  # of a driver-managed claim
 
 
 class Miss(Struct, frozen=True):

@@ -5,7 +5,13 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from moorage_schemas._core import NodeSelector, NodeSelectorRequirement, Taint, Toleration
+from moorage_schemas._core import (
+    NodeSelector,
+    NodeSelectorRequirement,
+    NodeSelectorTerm,
+    Taint,
+    Toleration,
+)
 
 # Stands for the node's name among its labels; no label can be so named.
 NAME = "metadata.name field"
@@ -72,6 +78,11 @@ def selects(selector: NodeSelector | None, labels: Mapping[str, str]) -> bool:
         and all(_holds(each, labels.get(NAME)) for each in term.match_fields)
         for term in selector.node_selector_terms
     )
+
+
+def only(node: str) -> NodeSelector:
+    here = NodeSelectorRequirement("metadata.name", "In", (node,))
+    return NodeSelector((NodeSelectorTerm(match_fields=(here,)),))
 
 
 def named_node(selector: NodeSelector | None) -> str | None:

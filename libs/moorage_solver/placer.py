@@ -1,6 +1,6 @@
 """Picks the best node for a pod. Everything that it keeps is a cache over the fleet."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -91,6 +91,24 @@ class Placer:
         if isinstance(found, list):
             return self._refusal(demand, claims, found)
         return self._placement(pod, claims, demand, found)
+
+    def nodes_for(self, pod: Pod, claims: Sequence[ResourceClaim]) -> Iterator[str]:
+        """Every node on which the pod would fit, the best first."""
+        demand = self._demand(pod, claims, vetted=False)
+        if isinstance(demand, Unplaced):
+            return
+        if (only := demand.rules.only_node()) is not None:
+            yield from [only] * isinstance(self._on_node(demand, only, FULL_STEPS), Fit)
+            return
+        ranking = self._ranking(demand)
+        if isinstance(ranking.best(), list):
+            return
+        members = {group: group.names for group in ranking.lens.groups.values()}
+        verdicts = ranking.verdicts(members, one_will_do=True).items()
+        for _, names in sorted(
+            (v.score, group.names) for group, v in verdicts if isinstance(v, Fit)
+        ):
+            yield from names
 
     def fitting(
         self, pod: Pod, claims: Sequence[ResourceClaim], nodes: Collection[str]

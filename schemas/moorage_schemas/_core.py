@@ -103,10 +103,26 @@ class SpreadConstraint(Partial, frozen=True):
     when_unsatisfiable: str = ""
 
 
+class VolumeResources(Partial, frozen=True):
+    claims: tuple[Partial, ...] = ()
+
+
+class VolumeClaimSpec(Partial, frozen=True):
+    resources: VolumeResources = VolumeResources()
+
+
+class VolumeClaimTemplate(Partial, frozen=True):
+    spec: VolumeClaimSpec = VolumeClaimSpec()
+
+
+class EphemeralVolume(Partial, frozen=True):
+    volume_claim_template: VolumeClaimTemplate = VolumeClaimTemplate()
+
+
 class Volume(Partial, frozen=True):
     name: str = ""
     persistent_volume_claim: Partial | None = None
-    ephemeral: Partial | None = None
+    ephemeral: EphemeralVolume | None = None
 
 
 class SchedulingGate(Model, frozen=True):
@@ -117,10 +133,14 @@ class SchedulingGroup(Partial, frozen=True):
     pod_group_name: str = ""
 
 
-class PodResourceClaim(Model, frozen=True):
-    name: str = ""
+class ClaimSource(Model, frozen=True):
     resource_claim_name: str | None = None
     resource_claim_template_name: str | None = None
+
+
+class PodResourceClaim(ClaimSource, frozen=True):
+    name: str = ""
+    source: ClaimSource | None = None  # the older form, whose fields are copied beside it
 
 
 class PodSpec(Partial, frozen=True):
@@ -216,9 +236,11 @@ class Pod(Object, frozen=True):
     def claim_names(self) -> list[str]:
         """Those that it names, and those that have been made for it."""
         status = self.status
-        entries = (*self.spec.resource_claims, *status.resource_claim_statuses)
-        sources = (*entries, status.extended_resource_claim_status)
-        return [each.resource_claim_name for each in sources if each and each.resource_claim_name]
+        names = [each.resource_claim_name for each in self.spec.resource_claims]
+        names += (each.resource_claim_name for each in status.resource_claim_statuses)
+        if extended := status.extended_resource_claim_status:
+            names.append(extended.resource_claim_name)
+        return list(filter(None, names))
 
     @property
     def standing(self) -> str:

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from moorage_schemas import _core, _nrt, _resource
+from moorage_schemas import _core, _custom, _managed, _nrt, _resource
 from moorage_schemas._meta import Object
 
 RESOURCE_GROUP = "resource.k8s.io"
@@ -10,7 +10,7 @@ _RESOURCE_VERSIONS = ("v1", "v1beta2", "v1beta1")
 
 
 class Kind(Struct, frozen=True):
-    name: str
+    name: str  # as keys spell it; a custom kind's is KIND.GROUP
     plural: str
     view: type[Object]
     group: str = ""
@@ -22,6 +22,17 @@ class Kind(Struct, frozen=True):
     def api_version(self, version: str = "") -> str:
         version = version or self.versions[0]
         return f"{self.group}/{version}" if self.group else version
+
+    def name_in(self, version: str = "") -> str:
+        renamed = (self.name, version) == ("PodScheduling", "v1alpha2")
+        return "PodSchedulingContext" if renamed else self.name.partition(".")[0]
+
+    def plural_in(self, version: str) -> str:
+        return (
+            "podschedulingcontexts"
+            if self.name_in(version) == "PodSchedulingContext"
+            else self.plural
+        )
 
     @property
     def resource(self) -> str:
@@ -72,7 +83,7 @@ KINDS = {
             "resourceclaimtemplates",
             _resource.ResourceClaimTemplate,
             RESOURCE_GROUP,
-            _RESOURCE_VERSIONS,
+            _RESOURCE_VERSIONS + _managed.VERSIONS,
             namespaced=True,
         ),
         Kind(
@@ -80,9 +91,51 @@ KINDS = {
             "resourceclaims",
             _resource.ResourceClaim,
             RESOURCE_GROUP,
-            _RESOURCE_VERSIONS,
+            _RESOURCE_VERSIONS + _managed.VERSIONS,
             namespaced=True,
             has_status=True,
         ),
+        Kind(
+            "ResourceClass",
+            "resourceclasses",
+            _managed.ResourceClass,
+            RESOURCE_GROUP,
+            _managed.VERSIONS,
+        ),
+        Kind(
+            "PodScheduling",
+            "podschedulings",
+            _managed.PodScheduling,
+            RESOURCE_GROUP,
+            _managed.VERSIONS,
+            namespaced=True,
+            has_status=True,
+        ),
+        Kind(
+            "CustomResourceDefinition",
+            "customresourcedefinitions",
+            _custom.CustomResourceDefinition,
+            "apiextensions.k8s.io",
+            short_names=("crd", "crds"),
+        ),
     )
 }
+
+
+def is_custom(kind: str) -> bool:
+    return "." in kind
+
+
+def defined_by(definition: _custom.CustomResourceDefinition) -> Kind:
+    spec = definition.spec
+    served = sorted((each for each in spec.versions if each.served), key=lambda v: not v.storage)
+    return Kind(
+        definition.defines,
+        spec.names.plural,
+        _custom.CustomObject,
+        spec.group,
+        tuple(version.name for version in served),
+        namespaced=spec.scope == "Namespaced",
+        has_status=any(version.subresources.status is not None for version in served),
+        short_names=spec.names.short_names,
+    )

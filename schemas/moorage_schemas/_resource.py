@@ -172,8 +172,22 @@ class DeviceClaim(Model, frozen=True):
     config: tuple[ClaimConfig, ...] = ()
 
 
+class ParametersReference(Model, frozen=True):
+    api_group: str = ""
+    kind: str = ""
+    name: str = ""
+
+
 class ResourceClaimSpec(Model, frozen=True):
     devices: DeviceClaim = DeviceClaim()
+    # Those of a driver-managed claim, which has no `devices`.
+    resource_class_name: str = ""
+    parameters_ref: ParametersReference | None = None
+    allocation_mode: str = ""
+
+    @property
+    def managed(self) -> bool:
+        return bool(self.allocation_mode)  # which has a default
 
 
 class DeviceResult(Model, frozen=True):
@@ -204,6 +218,10 @@ class Allocation(Model, frozen=True):
     devices: DeviceAllocation = DeviceAllocation()
     node_selector: NodeSelector | None = None
     allocation_timestamp: Timestamp = ""
+    # Those of a driver-managed claim.
+    resource_handle: str = ""
+    available_on_nodes: NodeSelector | None = None
+    shareable: bool = False
 
 
 class Consumer(Model, frozen=True):
@@ -233,6 +251,9 @@ class ResourceClaimStatus(Model, frozen=True):
     allocation: Allocation | None = None
     reserved_for: tuple[Consumer, ...] = ()
     devices: tuple[DeviceStatus, ...] = ()
+    # Those of a driver-managed claim.
+    driver_name: str = ""
+    deallocation_requested: bool = False
 
 
 class ResourceClaim(Object, frozen=True):

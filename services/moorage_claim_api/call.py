@@ -1,12 +1,14 @@
 """One request for objects: what its URL names, and its parameters."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+import msgspec
 from aiohttp import web
 
-from moorage_objects import refusals
-from moorage_schemas._kinds import KINDS, Kind
+from moorage_objects import refusals, versions
+from moorage_schemas._kinds import Kind
 from moorage_schemas._meta import Key
 
 _PATH = re.compile(
@@ -14,7 +16,7 @@ _PATH = re.compile(
     r"(?:/namespaces/(?P<namespace>[^/]+)(?=/(?!status/?$)[^/]))?"
     r"/(?P<plural>[^/]+)(?:/(?P<name>[^/]+)(?:/(?P<subresource>[^/]+))?)?/?"
 )
-_BY_PATH = {(k.group, version, k.plural): k for k in KINDS.values() for version in k.versions}
+Kinds = Mapping[tuple[str, str, str], Kind]  # by group, version and plural
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,9 +31,9 @@ class Call:
     status: bool  # the subresource
 
     @classmethod
-    def of(cls, request: web.Request, user: str, deadline: float) -> "Call":
+    def of(cls, request: web.Request, user: str, deadline: float, kinds: Kinds) -> "Call":
         path = _PATH.fullmatch(request.path) if request.path.isprintable() else None
-        kind = path and _BY_PATH.get((path["group"] or "", path["version"], path["plural"]))
+        kind = path and kinds.get((path["group"] or "", path["version"], path["plural"]))
         if not (path and kind):
             raise no_such_route()
         namespace, name = path["namespace"] or "", path["name"] or ""
@@ -46,6 +48,12 @@ class Call:
     @property
     def key(self) -> Key:
         return Key(self.kind.name, self.namespace, self.name)
+
+    def shows(self, body: str) -> bool:
+        """Whether this version has the object at all."""
+        if not versions.is_managed(self.kind, self.version):
+            return True
+        return versions.shows(self.kind, self.version, msgspec.json.decode(body))
 
     def text(self, parameter: str) -> str:
         return self.request.query.get(parameter, "")

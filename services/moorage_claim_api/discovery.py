@@ -1,5 +1,6 @@
 """The documents from which clients learn what is served."""
 
+import re
 from collections.abc import Iterable
 from importlib.metadata import version as package_version
 
@@ -17,7 +18,7 @@ def by_version(kinds: Iterable[Kind]) -> dict[str, list[tuple[Kind, str]]]:
         for version in kind.versions:
             path = f"{'apis' if kind.group else 'api'}/{kind.api_version(version)}"
             served.setdefault(path, []).append((kind, version))
-    return served
+    return dict(sorted(served.items(), key=lambda item: _maturity(item[1][0][1])))
 
 
 def documents(kinds: Iterable[Kind]) -> dict[str, Json]:
@@ -28,7 +29,7 @@ def documents(kinds: Iterable[Kind]) -> dict[str, Json]:
     for path, served in by_version(kinds).items():
         kind, version = served[0]
         group_version = kind.api_version(version)
-        resources = [resource for kind, _ in served for resource in _resources(kind)]
+        resources = [resource for kind, _ in served for resource in _resources(kind, version)]
         found[f"/{path}"] = _typed(
             "APIResourceList", groupVersion=group_version, resources=resources
         )
@@ -44,16 +45,25 @@ def verbs(kind: Kind) -> list[str]:
     return [verb for verb in _VERBS if (kind.name, verb) != ("Namespace", "deletecollection")]
 
 
-def _resources(kind: Kind) -> list[Json]:
-    common = {"kind": kind.name, "namespaced": kind.namespaced}
+def _maturity(version: str) -> tuple[int, int, int]:
+    """Clients prefer the first version of a group: stable, then beta, then alpha, newest first."""
+    parts = re.fullmatch(r"v([0-9]{1,9})(?:(beta|alpha)([0-9]{1,9}))?", version)
+    if not parts:
+        return 3, 0, 0
+    return (None, "beta", "alpha").index(parts[2]), -int(parts[1]), -int(parts[3] or 0)
+
+
+def _resources(kind: Kind, version: str) -> list[Json]:
+    name, plural = kind.name_in(version), kind.plural_in(version)
+    common = {"kind": name, "namespaced": kind.namespaced}
     main: Json = common | {
-        "name": kind.plural,
-        "singularName": kind.name.lower(),
+        "name": plural,
+        "singularName": name.lower(),
         "verbs": verbs(kind),
     }
     main |= {"shortNames": kind.short_names, "categories": ["all"] * (kind.name == "Pod")}
     status = {
-        "name": f"{kind.plural}/status",
+        "name": f"{plural}/status",
         "singularName": "",
         "verbs": ["get", "patch", "update"],
     }

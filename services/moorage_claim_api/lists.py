@@ -15,7 +15,13 @@ from moorage_schemas._meta import Json
 
 
 async def get(call: Call, reading: Reading) -> web.Response:
-    return responses.json_response(responses.one(call, await reading.get(call.key)))
+    return responses.json_response(responses.one(call, await stored(call, reading)))
+
+
+async def stored(call: Call, reading: Reading) -> str:
+    if not call.shows(body := await reading.get(call.key)):
+        raise refusals.not_found(call.key)
+    return body
 
 
 async def list_objects(call: Call, reading: Reading) -> web.Response:
@@ -38,7 +44,7 @@ def selection_of(call: Call) -> Selection:
     fields = call.text("fieldSelector")
     if call.name:
         fields += f",metadata.name={call.name}"
-    return Selection(call.kind, call.namespace, call.text("labelSelector"), fields)
+    return Selection(call.kind, call.namespace, call.text("labelSelector"), fields, call.shows)
 
 
 def not_yet(wanted: int, seq: int) -> refusals.Refused:

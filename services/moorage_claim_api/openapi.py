@@ -40,17 +40,17 @@ def _document(root: str, served: list[tuple[Kind, str]]) -> Json:
     paths: Json = {}
     schemas = {}
     for kind, version in served:
-        gvk = {"group": kind.group, "version": version, "kind": kind.name}
+        gvk = {"group": kind.group, "version": version, "kind": kind.name_in(version)}
         schema = _schema(inspect.type_info(kind.view))
         if versions.has_own_layout(kind, version):
             schema["properties"]["spec"] = {"type": "object"} | _OPEN
         schemas[kind.name] = schema | {_GVK: [gvk], "description": f"A Kubernetes {kind.name}."}
-        paths |= _paths(f"/{root}", kind, gvk)
+        paths |= _paths(f"/{root}", kind, kind.plural_in(version), gvk)
     info = {"title": "Moorage claim-api", "version": root}
     return {"openapi": "3.0.0", "info": info, "paths": paths, "components": {"schemas": schemas}}
 
 
-def _paths(root: str, kind: Kind, gvk: Json) -> Json:
+def _paths(root: str, kind: Kind, plural: str, gvk: Json) -> Json:
     whole = {"application/json": {"schema": {"$ref": f"#/components/schemas/{kind.name}"}}}
     # The strategic patch is served but not listed. kubectl then works it out from its own types,
     # which know the merge keys of the fields that are only carried here.
@@ -69,7 +69,7 @@ def _paths(root: str, kind: Kind, gvk: Json) -> Json:
         }
 
     scope = ["namespace"] * kind.namespaced
-    collection = f"{root}{'/namespaces/{namespace}' * kind.namespaced}/{kind.plural}"
+    collection = f"{root}{'/namespaces/{namespace}' * kind.namespaced}/{plural}"
     listing = {"get": operation("list", _LIST_PARAMETERS)}
     one = {
         "parameters": [_parameter(name, "path", "string") for name in (*scope, "name")],
@@ -81,7 +81,7 @@ def _paths(root: str, kind: Kind, gvk: Json) -> Json:
     many["parameters"] = [_parameter(name, "path", "string") for name in scope]
     if "deletecollection" in discovery.verbs(kind):
         many["delete"] = operation("deletecollection", _DELETE_PARAMETERS)
-    paths = {f"{root}/{kind.plural}": listing} | {collection: many}
+    paths = {f"{root}/{plural}": listing} | {collection: many}
     paths[f"{collection}/{{name}}"] = one | {"delete": operation("delete", _DELETE_PARAMETERS)}
     return paths | ({f"{collection}/{{name}}/status": one} if kind.has_status else {})
 

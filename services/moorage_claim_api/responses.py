@@ -9,6 +9,7 @@ from moorage_claim_api.call import Call
 from moorage_claim_api.tables import table
 from moorage_objects import versions
 from moorage_schemas._commands import Refusal
+from moorage_schemas._kinds import is_custom
 from moorage_schemas._meta import Json
 
 _MAX_WARNINGS = 10
@@ -25,7 +26,7 @@ def json_response(value: object, status: int = 200, warnings: Iterable[str] = ()
 
 
 def in_version(call: Call, body: str) -> object:
-    if call.version == call.kind.versions[0]:
+    if call.version == call.kind.versions[0] and not is_custom(call.kind.name):
         return msgspec.Raw(body)
     return versions.from_stored(msgspec.json.decode(body), call.kind, call.version)
 
@@ -42,10 +43,10 @@ def many(call: Call, bodies: Sequence[str], metadata: Json) -> Json:
     if _wants_table(call):
         include = call.choice("includeObject", "Metadata", "Object", "None")
         rows = [(body, _row_object(call, body, include)) for body in bodies]
-        return table(call.kind, rows) | {"metadata": metadata}
+        return table(call.kind, call.version, rows) | {"metadata": metadata}
     return {
         "apiVersion": call.kind.api_version(call.version),
-        "kind": f"{call.kind.name}List",
+        "kind": f"{call.kind.name_in(call.version)}List",
         "metadata": metadata,
         "items": [in_version(call, body) for body in bodies],
     }

@@ -3,13 +3,13 @@
 import hmac
 import logging
 import re
-from functools import cached_property
 
 import anyio
 from aiohttp import web
 
 from moorage_claim_api import discovery, lists, openapi, responses
 from moorage_claim_api.call import Call
+from moorage_claim_api.catalog import Catalog
 from moorage_claim_api.commander import Commander
 from moorage_claim_api.history import history
 from moorage_claim_api.reading import Reading
@@ -18,7 +18,7 @@ from moorage_claim_api.writes import Writes
 from moorage_objects import refusals
 from moorage_schemas._commands import Explain, Refusal, Renew
 from moorage_schemas._kinds import KINDS
-from moorage_schemas._meta import Json, Key
+from moorage_schemas._meta import Key
 from moorage_service.lifecycle import first_error
 from moorage_store.errors import OutcomeUnknown, Unavailable
 from moorage_store.history import History
@@ -26,6 +26,10 @@ from moorage_store.history import History
 _POD = r"/moorage/v1/namespaces/([-a-z0-9]+)/pods/([-.a-z0-9]+)"
 _EXPLAIN = re.compile(f"{_POD}/explanation")
 _RENEW = re.compile(f"{_POD}/lease")
+_ABOUT_THE_API = re.compile(r"/version|/api(/[^/]+)?|/apis(/[^/]+){0,2}|/openapi/v3.*")
+_GROUP = re.compile(r"/apis/([^/]+)")
+_BUILT_IN_GROUPS = {kind.group for kind in KINDS.values()}
+_CATALOG_SECONDS = 1
 _DURATION = re.compile(r"(?:([0-9]{1,6})m(?!s))?(?:([0-9]{1,6}(?:\.[0-9]+)?)(m?s))?")
 _GRACE = 0.25  # so that a write's own deadline, which knows its outcome, comes first
 _UNKNOWN = "The outcome is unknown: it may still take effect, for up to 10 minutes"
@@ -40,6 +44,7 @@ class Routes:
         self._commander = commander
         self._watches = watches
         self._reading: Reading = watches.reading
+        self._catalog = Catalog(watches.reading)
         self._writes = Writes(commander, watches.reading)
         self._admin_token = admin_token.encode()
         self._timeout = timeout
@@ -63,7 +68,11 @@ class Routes:
                 with anyio.fail_after(seconds):
                     await self._commander.tell(Renew(Key("Pod", *pod.groups())), user)
                 return responses.json_response(responses.status("Success", 202, {}), 202)
-            call = Call.of(request, user, deadline)
+            served = self._catalog.built_in
+            if (group := _GROUP.match(request.path)) and group[1] not in _BUILT_IN_GROUPS:
+                with anyio.fail_after(seconds):
+                    served = await self._catalog.current()
+            call = Call.of(request, user, deadline, served.by_path)
             if request.method == "GET" and call.flag("watch"):
                 return await self._watches.serve(call)
             with anyio.fail_after(seconds + _GRACE):
@@ -93,12 +102,14 @@ class Routes:
         self, request: web.Request, user: str, deadline: float
     ) -> web.Response | None:
         path = request.path.rstrip("/")
-        if path in self._discovery:
-            return responses.json_response(self._discovery[path])
         if path == "/openapi/v2":
             return web.Response(body=openapi.EMPTY_V2, content_type=openapi.V2_MEDIA_TYPE)
-        if path.startswith("/openapi/") and path in self._openapi:
-            return responses.json_response(self._openapi[path])
+        if _ABOUT_THE_API.fullmatch(path):
+            served = self._catalog.built_in
+            with anyio.move_on_after(_CATALOG_SECONDS):
+                served = await self._catalog.latest_known()
+            documents = served.openapi if path.startswith("/openapi") else served.discovery
+            return responses.json_response(documents[path]) if path in documents else None
         if path == "/moorage/v1/history":
             with anyio.fail_after(deadline - anyio.current_time()):
                 past, last = History(self._watches.models.database), await self._reading.seq()
@@ -129,14 +140,6 @@ class Routes:
         raise refusals.refused(
             405, "MethodNotAllowed", "the server does not allow this method here"
         )
-
-    @cached_property
-    def _discovery(self) -> dict[str, Json]:
-        return discovery.documents(KINDS.values())
-
-    @cached_property
-    def _openapi(self) -> dict[str, Json]:
-        return openapi.documents(KINDS.values())
 
 
 def _refusal(error: BaseException, request: web.Request) -> Refusal:

@@ -1,6 +1,7 @@
 """Label and field selectors."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -45,11 +46,19 @@ _OPERATORS = {
 class Selection:
     """Which objects of a kind a list or a watch is about."""
 
-    def __init__(self, kind: Kind, namespace: str, labels: str = "", fields: str = "") -> None:
+    def __init__(
+        self,
+        kind: Kind,
+        namespace: str,
+        labels: str = "",
+        fields: str = "",
+        shows: Callable[[str], bool] = bool,
+    ) -> None:
         requirements = _label_requirements(labels)
         self._labels = NodeSelector((NodeSelectorTerm(requirements),)) if requirements else None
         self._fields = _field_requirements(kind, fields)
         self._namespace = namespace
+        self._shows = shows
         self.equal = {field: value for field, is_equal, value in self._fields if is_equal}
         self.scope = Scope(
             kind.name,
@@ -59,7 +68,7 @@ class Selection:
         )
 
     def admits(self, namespace: str, body: str) -> bool:
-        if self._namespace and namespace != self._namespace:
+        if (self._namespace and namespace != self._namespace) or not self._shows(body):
             return False
         if not (self._labels or self._fields):
             return True

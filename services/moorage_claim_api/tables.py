@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from moorage_objects import versions
 from moorage_schemas._core import KubernetesEvent, Node, Pod
 from moorage_schemas._kinds import Kind
 from moorage_schemas._meta import Json, condition, milliseconds
@@ -53,6 +54,7 @@ def _claim_state(claim: ResourceClaim) -> str:
     words = ["deleted"] * bool(claim.metadata.deletion_timestamp)
     if claim.status.allocation:
         words += ["allocated"] + ["reserved"] * bool(claim.status.reserved_for)
+        words += ["deallocating"] * claim.status.deallocation_requested
     return ",".join(words) or "pending"
 
 
@@ -101,6 +103,8 @@ _COLUMNS: dict[str, Sequence[Column]] = {
         _AGE,
         Column("Devices", lambda each: len(each.spec.devices), wide=True),
     ),
+    "ResourceClass": (_NAME, Column("DriverName", lambda each: each.driver_name), _AGE),
+    "PodScheduling": (_NAME, Column("SelectedNode", lambda each: each.spec.selected_node), _AGE),
     "DeviceTaintRule": (
         _NAME,
         Column("Key", lambda rule: rule.spec.taint.key),
@@ -109,11 +113,27 @@ _COLUMNS: dict[str, Sequence[Column]] = {
         _AGE,
     ),
 }
+_MANAGED_COLUMNS: dict[str, Sequence[Column]] = {
+    "ResourceClaim": (
+        _NAME,
+        Column("ResourceClassName", lambda claim: claim.spec.resource_class_name),
+        Column("AllocationMode", lambda claim: claim.spec.allocation_mode),
+        Column("State", _claim_state),
+        _AGE,
+    ),
+    "ResourceClaimTemplate": (
+        _NAME,
+        Column("ResourceClassName", lambda template: template.spec.spec.resource_class_name),
+        Column("AllocationMode", lambda template: template.spec.spec.allocation_mode),
+        _AGE,
+    ),
+}
 
 
-def table(kind: Kind, rows: Sequence[tuple[str, object]]) -> Json:
+def table(kind: Kind, version: str, rows: Sequence[tuple[str, object]]) -> Json:
     """Each row is an object's body, and what is to be sent of it beside the cells."""
-    columns = _COLUMNS.get(kind.name, (_NAME, _AGE))
+    known = _MANAGED_COLUMNS if versions.is_managed(kind, version) else _COLUMNS
+    columns = known.get(kind.name, (_NAME, _AGE))
     decoder = msgspec.json.Decoder(kind.view)
 
     def cells(body: str) -> list[str]:

@@ -122,7 +122,10 @@ class _Watch:
 
     async def _bookmark(self, metadata: Json) -> None:
         kind = self._call.kind
-        marker = {"apiVersion": kind.api_version(self._call.version), "kind": kind.name}
+        marker = {
+            "apiVersion": kind.api_version(self._call.version),
+            "kind": kind.name_in(self._call.version),
+        }
         metadata = metadata | {"resourceVersion": str(self.sent)}
         await self._send([("BOOKMARK", marker | {"metadata": metadata})])
 

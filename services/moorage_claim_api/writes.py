@@ -59,7 +59,7 @@ class Writes:
             raise bodies.unsupported_media_type(f"a patch must be one of {', '.join(known)}")
         patch = await bodies.read_value(call.request)
         while True:
-            stored = msgspec.json.decode(await self._reading.get(call.key))
+            stored = msgspec.json.decode(await lists.stored(call, self._reading))
             read = stored["metadata"]["resourceVersion"]
             document = patches.patched(
                 versions.from_stored(stored, call.kind, call.version), patch, media_type
@@ -79,6 +79,8 @@ class Writes:
                     raise
 
     async def delete(self, call: Call) -> web.Response:
+        if versions.is_managed(call.kind, call.version):
+            await lists.stored(call, self._reading)
         outcome = await self._delete(call, call.key, await _delete_options(call))
         if outcome.deleted and call.kind.name in _ANSWERED_WITH_STATUS:
             uid = msgspec.json.decode(outcome.body)["metadata"]["uid"]
@@ -134,7 +136,10 @@ class Writes:
 
 
 def _admit(call: Call, document: Json) -> Admitted:
-    expected = {"kind": call.kind.name, "apiVersion": call.kind.api_version(call.version)}
+    expected = {
+        "kind": call.kind.name_in(call.version),
+        "apiVersion": call.kind.api_version(call.version),
+    }
     for field, value in expected.items():
         if document.get(field) not in (None, "", value):
             raise refusals.bad_request(

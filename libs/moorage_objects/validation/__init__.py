@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from moorage_objects.validation import claims, common, core, slices
+from moorage_objects.validation import claims, common, core, definitions, managed, slices
 from moorage_objects.validation.path import Path
 from moorage_schemas._commands import FieldError
 from moorage_schemas._meta import Object
@@ -11,21 +11,24 @@ from moorage_schemas._resource import ADMIN_ACCESS_LABEL, ResourceClaim, Resourc
 
 _RULES: dict[str, Callable[[Any, Path], None]] = {
     "ConfigMap": core.config_map,
+    "CustomResourceDefinition": definitions.definition,
     "DeviceClass": claims.device_class,
     "DeviceTaintRule": slices.taint_rule,
     "Node": core.node,
     "NodeResourceTopology": core.topology,
     "Pod": core.pod,
+    "PodScheduling": managed.pod_scheduling,
+    "ResourceClass": managed.resource_class,
     "ResourceClaim": claims.claim,
     "ResourceClaimTemplate": claims.template,
     "ResourceSlice": slices.resource_slice,
 }
 
 
-def problems(view: Object, *, from_file: bool = False) -> list[FieldError]:
+def problems(kind: str, view: Object, *, from_file: bool = False) -> list[FieldError]:
     path = Path()
-    common.metadata(view.metadata, path / "metadata", view.kind, from_file=from_file)
-    if rules := _RULES.get(view.kind):
+    common.metadata(view.metadata, path / "metadata", kind, from_file=from_file)
+    if rules := _RULES.get(kind):
         rules(view, path)
     return path.problems
 

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from moorage_objects.validation import common, names
+from moorage_objects.validation import common, managed, names
 from moorage_objects.validation.path import Path
 from moorage_schemas._resource import (
     DeviceAsk,
@@ -76,6 +76,9 @@ def _expression(expression: str, path: Path) -> None:
 
 
 def _spec(spec: ResourceClaimSpec, path: Path) -> None:
+    if spec.managed:
+        managed.claim_spec(spec, path)
+        return
     devices, path = spec.devices, path / "devices"
     known = {request.name for request in devices.requests}
     known |= {f"{r.name}/{sub.name}" for r in devices.requests for sub in r.first_available}

@@ -5,7 +5,15 @@ import re
 
 from moorage_objects.validation import common, names
 from moorage_objects.validation.path import Path
-from moorage_schemas._core import LEASE_SECONDS, ConfigMap, Node, Pod, PodSpec, Resources
+from moorage_schemas._core import (
+    LEASE_SECONDS,
+    ClaimSource,
+    ConfigMap,
+    Node,
+    Pod,
+    PodSpec,
+    Resources,
+)
 from moorage_schemas._nrt import REPORTED_USE, NodeResourceTopology
 from moorage_schemas._quantity import UNIT, nanos
 from moorage_topology import books, nrt
@@ -29,9 +37,15 @@ def pod(pod: Pod, path: Path) -> None:
         given = {field: name for field, name in sources.items() if name is not None}
         if len(given) != 1:
             at.invalid(entry.name, f"must have exactly one of {' and '.join(sources)}")
+        if entry.source and entry.source != ClaimSource(*sources.values()):
+            (at / "source").forbidden("must not contradict the fields beside it")
         for field, name in given.items():
             names.dns_subdomain(name, at / field)
     _containers(spec, path)
+    for volume, at in (path / "volumes").each(spec.volumes):
+        if volume.ephemeral and volume.ephemeral.volume_claim_template.spec.resources.claims:
+            at /= "ephemeral.volumeClaimTemplate.spec.resources.claims"
+            at.forbidden("claims belong to containers, and a volume cannot have them")
     _resources(spec.resources, path / "resources", spec)
     _amounts(spec.overhead, path / "overhead")
     if spec.node_name:

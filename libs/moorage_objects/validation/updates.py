@@ -2,9 +2,12 @@
 
 from typing import Any
 
+from moorage_objects.validation import managed
 from moorage_objects.validation.path import Path
 from moorage_schemas._commands import FieldError
 from moorage_schemas._core import ConfigMap, Pod
+from moorage_schemas._custom import CustomResourceDefinition
+from moorage_schemas._managed import ResourceClass
 from moorage_schemas._meta import Json, Object
 from moorage_schemas._resource import (
     MAX_CONSUMERS,
@@ -41,6 +44,11 @@ def update_problems(old: Object, new: Object, old_spec: Json, new_spec: Json) ->
             _immutable(before.spec.driver, after.spec.driver, path / "spec" / "driver")
             _immutable(before.spec.pool.name, after.spec.pool.name, path / "spec" / "pool" / "name")
             _immutable(before.spec.node_name, after.spec.node_name, path / "spec" / "nodeName")
+        case ResourceClass() as before, ResourceClass() as after:
+            _immutable(before.driver_name, after.driver_name, path / "driverName")
+        case CustomResourceDefinition() as before, CustomResourceDefinition() as after:
+            _immutable(before.spec.scope, after.spec.scope, path / "spec" / "scope")
+            _immutable(before.defines, after.defines, path / "spec" / "names" / "kind")
         case ConfigMap(immutable=True) as before, ConfigMap() as after:
             _immutable(before.immutable, after.immutable, path / "immutable")
             _immutable(before.data, after.data, path / "data")
@@ -89,7 +97,11 @@ def _pruned(value: object) -> Any:
 
 def _claim_status(old: ResourceClaim, new: ResourceClaim, path: Path) -> None:
     before, after = old.status, new.status
-    if after.allocation and after.allocation != before.allocation:
+    if old.spec.managed:
+        managed.claim_status(old, new, path)
+    elif after.driver_name or after.deallocation_requested:
+        path.forbidden("only a driver-managed claim has `driverName` and `deallocationRequested`")
+    elif after.allocation and after.allocation != before.allocation:
         (path / "allocation").forbidden(
             "only the allocator allocates, so that no device is held twice"
         )

@@ -1,0 +1,54 @@
+"""The kinds that are served: the built-in ones, and those that definitions add."""
+
+from contextlib import suppress
+from functools import cached_property
+
+import msgspec
+
+from moorage_claim_api import discovery, openapi
+from moorage_claim_api.reading import Cursor, Reading
+from moorage_claim_api.selectors import Selection
+from moorage_schemas._custom import CustomResourceDefinition
+from moorage_schemas._kinds import KINDS, Kind, defined_by
+from moorage_schemas._meta import Json
+from moorage_store.errors import Unavailable
+
+
+class Served:
+    def __init__(self, definitions: tuple[str, ...] = ()) -> None:
+        self.definitions = definitions
+        views = (msgspec.json.decode(body, type=CustomResourceDefinition) for body in definitions)
+        self._kinds = [*KINDS.values(), *map(defined_by, views)]
+        self.by_path: dict[tuple[str, str, str], Kind] = {
+            (kind.group, version, kind.plural_in(version)): kind
+            for kind in self._kinds
+            for version in kind.versions
+        }
+
+    @cached_property
+    def discovery(self) -> dict[str, Json]:
+        return discovery.documents(self._kinds)
+
+    @cached_property
+    def openapi(self) -> dict[str, Json]:
+        return openapi.documents(self._kinds)
+
+
+class Catalog:
+    def __init__(self, reading: Reading) -> None:
+        self.built_in = self._served = Served()
+        self._reading = reading
+
+    async def current(self) -> Served:
+        """Read afresh, so that a definition counts on every replica as soon as it is written."""
+        selection = Selection(KINDS["CustomResourceDefinition"], "")
+        found = self._reading.scan(selection, Cursor(await self._reading.seq()))
+        if (definitions := tuple([body async for _, body in found])) != self._served.definitions:
+            self._served = Served(definitions)
+        return self._served
+
+    async def latest_known(self) -> Served:
+        """For discovery, without which kubectl would not get as far as the real error."""
+        with suppress(Unavailable):
+            await self.current()
+        return self._served
