@@ -116,7 +116,7 @@ def test_the_devices_environment_is_awaited_and_passed_on(cell, run, tmp_path):
     [("exit 42", 42), ("kill -SEGV $$", 139), (["./absent"], 127), (["absent"], 127), (["/"], 126)],
 )
 def test_the_exit_status_is_the_commands(run, script, status):
-    assert run(script).wait() == status
+    assert run(script, "--wait", "0").wait() == status
 
 
 def test_signals_are_passed_on(run):
@@ -153,9 +153,9 @@ while (number := signal.sigwait(both)) == signal.SIGINT:
 
 
 def test_if_it_is_killed_all_that_it_started_dies_and_the_claim_is_freed(cell, run):
-    process = run("setsid sleep 300 & echo $$ $!; wait", "--cpus", "2", "--lease", "2")
+    process = run("setsid sleep 300 & echo $$ $!; wait", "--cpus", "2", "--lease", "3")
     pids = line(process.stdout).split()
-    assert run("true", "--wait", "3.5").wait() == 1  # so the lease is being renewed
+    assert run("true", "--wait", "4").wait() == 1  # so the lease is being renewed
     process.kill()
     until(lambda: all(map(is_gone, pids)), "the command to die")
     assert run("true", "--cpus", "2").wait() == 0
@@ -196,6 +196,7 @@ def test_a_cordoned_host_takes_no_new_command(cell, run):
     [
         (["--memory", "2GB"], "not a quantity"),
         (["--memory", "512m"], "not a size"),
+        (["--wait", "nan"], "numbers of seconds"),
         (["--cpus", "0"], "not in the range"),
         (["--claim-template", "absent"], '"absent" not found'),
         (["--node-name", "elsewhere"], "has no node elsewhere"),

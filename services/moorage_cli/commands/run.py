@@ -1,3 +1,4 @@
+import math
 import shutil
 import sys
 from dataclasses import dataclass
@@ -15,7 +16,6 @@ from moorage_cli.running.command import Command
 from moorage_cli.running.lease import Ask, Lease
 from moorage_client import Client
 from moorage_schemas._quantity import UNIT, nanos
-from moorage_schemas._resource import ResourceClaim
 
 _SECONDS = click.FloatRange(0, 10**9)
 
@@ -93,6 +93,8 @@ def run(
     """
     if not sys.platform.startswith("linux"):
         raise BadInput("pinning a command needs Linux")
+    if any(map(math.isnan, (wait or 0, grace, cdi_wait))):
+        raise BadInput("--wait, --grace and --cdi-wait are numbers of seconds")
     if "/" not in words[0] and not shutil.which(words[0]):  # better said before a long wait
         output.note(f"Error: cannot run {words[0]!r}: command not found")
         sys.exit(guard.NOT_FOUND)
@@ -137,13 +139,11 @@ class _Job:
             self.command.send(number)
 
     async def run(self, lease: Lease) -> int:
-        claims: list[ResourceClaim] | None = None
-        with anyio.move_on_after(self.wait) as waiting:
-            claims = await lease.placed()
+        claims = await lease.placed(math.inf if self.wait is None else self.wait)
         env = await environment.variables(claims or [], self.cdi_dir, self.cdi_wait)
         await anyio.lowlevel.checkpoint()
         if claims is None or not lease.is_live:
-            why = "did not fit in time" if waiting.cancelled_caught else "was deleted"
+            why = "did not fit in time" if lease.is_live else "was deleted"
             output.note(f"The command was not run: pod {lease.name} {why}.")
             return ANSWER_IS_NO
         self.command = command = Command(self.words, environment.joint_cpuset(claims), env)

@@ -10,6 +10,7 @@ from moorage_schemas._quantity import nanos, quantity
 from moorage_schemas._resource import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice
 from moorage_solver.fleet import Fleet
 from moorage_solver.usage import usage
+from moorage_topology.compute import CPU_CLASS, MEMORY_CLASS
 
 
 @click.command()
@@ -41,7 +42,9 @@ def status(kubeconfig: str | None, namespace: str | None, form: str) -> None:
         for each in zone.resources
         if nanos(each.allocatable)
     ]
-    rows = [(r.device_class, r.node, r.total, r.used, r.free) for r in usage(fleet)]
+    # Counting zones as devices would call one used when a single CPU of it is.
+    counted = (row for row in usage(fleet) if row.device_class not in (CPU_CLASS, MEMORY_CLASS))
+    rows = [(r.device_class, r.node, r.total, r.used, r.free) for r in counted]
     placed, waiting = sum(p.placed and not p.finished for p in pods), sum(p.waiting for p in pods)
     if form != "table":
         fields = ("deviceClass", "node", "total", "used", "free")
@@ -56,10 +59,11 @@ def status(kubeconfig: str | None, namespace: str | None, form: str) -> None:
             (device_class, node or "(network)", *counts) for device_class, node, *counts in rows
         )
         output.table(("CLASS", "NODE", "TOTAL", "USED", "FREE"), shown)
-    else:
+    elif not zones:
         output.say("No DeviceClass matches any device.")
-    if zones:
+    if rows and zones:
         output.say()
+    if zones:
         output.table(("NODE", "ZONE", "RESOURCE", "TOTAL", "FREE"), zones)
     output.say(f"\nPods: {placed} placed, {waiting} waiting.")
 

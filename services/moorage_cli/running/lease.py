@@ -48,28 +48,30 @@ class Lease:
     async def held(self) -> AsyncIterator[None]:
         await self._check()
         try:
+            if self._ask.capacity:  # before the pod, which would be told that it is missing
+                await self._client.create(_CLAIMS, self._new_claim())
+            self._pod = msgspec.convert(await self._client.create(_PODS, self._new_pod()), Pod)
             async with anyio.create_task_group() as tasks:
-                created = await self._client.create(_PODS, self._new_pod())
-                self._pod = pod = msgspec.convert(created, Pod)
                 tasks.start_soon(self._renew)
-                if self._ask.capacity:  # after the pod, so that it is never without an owner
-                    await self._client.create(_CLAIMS, self._new_claim(pod))
+                if self._ask.capacity:
+                    await self._own_claim(self._pod)
                 tasks.start_soon(self._follow)
                 yield
                 tasks.cancel_scope.cancel()
         finally:
             await self._release()
 
-    async def placed(self) -> list[ResourceClaim] | None:
-        """Its claims, once they are allocated. None if the pod is ended first."""
-        # For a moment the pod waits for the claim that we make after it.
-        said, ours = "", f"There is no ResourceClaim {self._namespace}/{self.name}"
-        while (pod := self._live()) and not pod.placed:
-            scheduled = condition(pod.status.conditions, "PodScheduled")
-            if scheduled and scheduled.message != said and ours not in scheduled.message:
-                output.note(f"Waiting, as pod {self.name}: {(said := scheduled.message)}")
-            await self._changed.wait()
-        if pod is None:
+    async def placed(self, wait: float) -> list[ResourceClaim] | None:
+        """Its claims, once they are allocated. None if it is ended, or still waits after `wait`."""
+        said = ""
+        with anyio.CancelScope() as waiting:
+            while (pod := self._live()) and not pod.placed:
+                scheduled = condition(pod.status.conditions, "PodScheduled")
+                if scheduled and scheduled.message != said:
+                    output.note(f"Waiting, as pod {self.name}: {(said := scheduled.message)}")
+                    waiting.deadline = min(waiting.deadline, anyio.current_time() + wait)
+                await self._changed.wait()
+        if not (pod and pod.placed):
             return None
         get, namespace = self._client.get, self._namespace
         found = [await get(_CLAIMS, name, namespace=namespace) for name in pod.claim_names]
@@ -134,20 +136,21 @@ class Lease:
             },
         }
 
-    def _new_claim(self, pod: Pod) -> Json:
-        owner = {"apiVersion": "v1", "kind": "Pod", "name": self.name, "uid": pod.metadata.uid}
+    def _new_claim(self) -> Json:
         exactly = {
             "deviceClassName": CPU_CLASS if CPU in self._ask.capacity else MEMORY_CLASS,
             "capacity": {"requests": self._ask.capacity},
         }
         return {
-            "metadata": {
-                "name": self.name,
-                "namespace": self._namespace,
-                "ownerReferences": [owner],
-            },
+            "metadata": {"name": self.name, "namespace": self._namespace},
             "spec": {"devices": {"requests": [{"name": "compute", "exactly": exactly}]}},
         }
+
+    async def _own_claim(self, pod: Pod) -> None:
+        """So that it goes with the pod if we are killed."""
+        owner = {"apiVersion": "v1", "kind": "Pod", "name": self.name, "uid": pod.metadata.uid}
+        patch = {"metadata": {"ownerReferences": [owner]}}
+        await self._client.patch(_CLAIMS, self.name, patch, namespace=self._namespace)
 
     async def _renew(self) -> NoReturn:
         """An outage stops nothing: the allocator decides whether the lease has run out."""
@@ -181,6 +184,9 @@ class Lease:
         client, namespace = self._client, self._namespace
         try:
             with anyio.fail_after(_RELEASE_SECONDS, shield=True), suppress(NotFound):
+                if self._ask.capacity:  # it may have no owner yet. It stays while it is in use
+                    with suppress(NotFound):
+                        await client.delete(_CLAIMS, self.name, namespace=namespace)
                 await client.delete(_PODS, self.name, namespace=namespace)
                 while True:
                     pod = await client.get(_PODS, self.name, namespace=namespace)

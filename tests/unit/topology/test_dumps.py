@@ -5,12 +5,16 @@ import subprocess
 
 import pytest
 
+from moorage_node_agent.observation import hardware_of
+from moorage_schemas._commands import Observe
 from moorage_topology.cpuset import parse_cpuset
 from moorage_topology.layout import layout_of
 from moorage_topology.machine import machine_of
-from moorage_topology.nrt import nrt_of, problems
+from moorage_topology.nrt import Policy, Scope, nrt_of, problems
 from moorage_topology.slurm import slurm_line
 from moorage_topology.sysfs import discover
+from tests.agents import ask, submit
+from tests.core import Core
 from tests.data import shared
 
 MACHINES = """xeon-2s-smt-ib xeon-l5640-nics epyc-7451 xeon-snc kunpeng-920 power9-gpu-nodes
@@ -127,3 +131,14 @@ def test_slurms_grid_multiplies_to_the_cpu_count(dump, name):
     assert grid == has["CPUs"] == expected["online_cpu_count"]
     assert bool(warning) == (name in ("intel-hybrid", "xeon-offline-cpu0"))
     assert warning or has["SocketsPerBoard"] * has["CoresPerSocket"] == expected["cores"]
+
+
+@pytest.mark.parametrize("name", MACHINES)
+def test_every_cpu_of_a_numa_node_can_be_claimed(dump, name):
+    machine = machine_of(dump(name)[0])
+    core = Core()
+    hardware = hardware_of("n", "sysfs", machine, "x86_64", (Policy.NONE, Scope.CONTAINER), None)
+    core.submit(Observe("n", 5, hardware))
+    zoned = frozenset().union(*(zone.supply.cpus for zone in machine.numa))
+    first = submit(core, "first", ask(cpu=1)).cpus
+    assert first | submit(core, "rest", ask(cpu=len(zoned) - 1)).cpus == zoned
