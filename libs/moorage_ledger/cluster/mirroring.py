@@ -8,6 +8,8 @@ from moorage_ledger.draft import Draft
 from moorage_ledger.state import Entry, State, view_of
 from moorage_objects import refusals
 from moorage_objects.conform import conform
+from moorage_objects.validation import core
+from moorage_objects.validation.path import Path
 from moorage_schemas._commands import Mirror, Vanish
 from moorage_schemas._core import Pod
 from moorage_schemas._events import (
@@ -20,6 +22,7 @@ from moorage_schemas._events import (
 )
 from moorage_schemas._kinds import KINDS
 from moorage_schemas._meta import Json, Key
+from moorage_schemas._nrt import NodeResourceTopology
 from moorage_schemas._resource import Allocation, ResourceClaim
 from moorage_solver.demand import ALIGNED
 from moorage_solver.devices import DeviceId
@@ -45,6 +48,10 @@ def mirror(draft: Draft, action: Mirror) -> None:
         draft.put(Deleted, key, old.document())
         old = None
     if key.kind == "NodeResourceTopology":
+        path = Path()
+        core.topology(msgspec.convert(document, NodeResourceTopology), path)
+        if path.problems:  # its CRD lets through what cannot be read
+            raise refusals.invalid(key, path.problems)
         zones.complete(draft, key, document, is_dump=False)
     document = merged(key, old, document)
     if old and document == old.document():

@@ -71,3 +71,19 @@ def test_a_silent_agents_devices_are_not_given_out(cluster):
     with pytest.raises(Refused, match="untolerated taint"):
         cluster.bind("job", *offer.allocations)
     assert isinstance(cluster.offer("plain"), Placement)
+
+
+def test_no_pod_joins_a_claim_that_has_lost_a_cpu(cluster, tmp_path):
+    cluster.mirror(*claiming("job", ask(cpu=2)), pod("joiner", claims=["job"]))
+    cluster.bind("job", *cluster.offer("job").allocations)
+    host = Sysfs(tmp_path, packages=2)
+    host.set_online(4, False)
+    cluster.submit(observation(host))
+    with pytest.raises(Refused, match="has lost hardware"):
+        cluster.bind("joiner")
+
+
+def test_an_nrt_that_cannot_be_read_is_refused(cluster):
+    unreadable = {"kind": NRT, "metadata": {"name": "other"}, "topologyPolicies": ["Sometimes"]}
+    with pytest.raises(Refused, match="topologyPolicies"):
+        cluster.mirror(unreadable)
