@@ -7,6 +7,7 @@ shape stand in one line, and no more of a line are touched than there is room fo
 
 import logging
 import uuid
+from collections import deque
 from collections.abc import Collection, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -31,7 +32,7 @@ from moorage_service.lifecycle import Pacer
 from moorage_solver.placer import Placement, Unplaced
 
 _SHORTEST_PAUSE = 0.05
-_SECOND_LOOK = 0.5  # a touched pod may fail kube-scheduler's own rules, and leave its room unused
+_TURN_SECONDS = 0.75  # a touched pod may fail kube-scheduler's own rules, and never come back
 _MOST_TRIED = 256  # of one line at a time
 _MIRROR_SECONDS = 60
 _TOUCHES_AT_ONCE = 32
@@ -45,6 +46,7 @@ class _Waiter:
     nodes: frozenset[str]  # that kube-scheduler offered
     why: Unplaced
     explanation: str  # the first for this cause: a text that moves makes kube-scheduler retry
+    turn_ends: float | None = None  # set once it is touched
 
     @property
     def line(self) -> Hashable:
@@ -60,6 +62,7 @@ class Waiting:
         self._waiters: dict[str, _Waiter] = {}  # by uid
         self._uids: dict[Key, str] = {}
         self._lines: dict[Hashable, dict[str, _Waiter]] = {}
+        self._turns: deque[_Waiter] = deque()
         self._shared = lru_cache(64)(lambda nodes: nodes)  # one copy of each set of names
         self._has_news = False
         self._news = Pulse()
@@ -96,11 +99,11 @@ class Waiting:
         for entry in self._ledger.state.objects.values():
             if isinstance(entry.view, Pod) and entry.view.waiting:
                 self._tasks.start_soon(self._touch, entry.view)
-        touched = False
+        has_turns = False
         while True:
-            await self._news.until(lambda: self._has_news, _SECOND_LOOK if touched else None)
+            await self._news.until(lambda: self._has_news, _TURN_SECONDS / 4 if has_turns else None)
             self._has_news, started = False, anyio.current_time()
-            touched = await self._touch_those_that_fit()
+            has_turns = await self._touch_those_that_fit()
             await anyio.sleep(max(_SHORTEST_PAUSE, anyio.current_time() - started))
 
     def _folded(self, record: Record) -> None:
@@ -114,14 +117,20 @@ class Waiting:
             self.room_may_have_appeared()
 
     async def _touch_those_that_fit(self) -> bool:
-        pacer, touched = Pacer(), False
+        """Tells whether any pod is having its turn, during which its room counts as taken."""
+        pacer, time = Pacer(), anyio.current_time()
+        while self._turns and (self._turns[0].turn_ends or 0) <= time:
+            waiter = self._turns.popleft()
+            if self._waiters.get(waiter.pod.metadata.uid) is waiter:
+                self._leave_line(waiter)
         for line in list(self._lines.values()):
             for waiter in self._fitting(line):
-                self._leave_line(waiter)
-                self._tasks.start_soon(self._touch, waiter.pod)
-                touched = True
+                if waiter.turn_ends is None:
+                    waiter.turn_ends = time + _TURN_SECONDS
+                    self._turns.append(waiter)
+                    self._tasks.start_soon(self._touch, waiter.pod)
             await pacer.pace()
-        return touched
+        return bool(self._turns)
 
     def _fitting(self, line: dict[str, _Waiter]) -> list[_Waiter]:
         """As many as fit together, the most urgent first."""

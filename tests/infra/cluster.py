@@ -39,7 +39,7 @@ class Kube:
             try:
                 self._own.connection.request(method, path, body and json.dumps(body), headers)
                 response = self._own.connection.getresponse()
-                answer = json.load(response)
+                answer = response.read()
                 break
             except (OSError, http.client.HTTPException):  # kept from before a restart
                 self._own.connection = None
@@ -48,7 +48,7 @@ class Kube:
         if response.status == 404 and method != "POST":
             return None
         assert response.status < 300, answer
-        return answer
+        return json.loads(answer)
 
     def create(self, *manifests):
         """In their order. Gives the last as it was stored."""

@@ -4,7 +4,7 @@ import json
 import subprocess
 
 from moorage_topology import compute
-from tests import objects
+from tests import agents, objects
 from tests.infra.cell import MOORAGE
 from tests.infra.cluster import path_of
 from tests.infra.processes import until
@@ -127,11 +127,11 @@ def test_a_pod_is_not_sent_to_a_kubelet_that_would_refuse_it(cluster, kube, site
 
 def test_an_agents_objects_are_published_and_again_after_a_wipe(cluster, kube, site, tmp_path):
     node = site.node("n")
-    root = Sysfs(tmp_path).root
+    host = Sysfs(tmp_path)
     cell = cluster.cell
     agent = cell.start(
         *("node-agent", "--cell", cell.name, "--kafka", cell.kafka),
-        *("--root", root, "--node-name", node),
+        *("--root", host.root, "--node-name", node),
     )
     name = compute.slice_name(node, 0)
     first = agent.wait_for(lambda: kube.get("ResourceSlice", name), "the slice")
@@ -153,8 +153,15 @@ def test_an_agents_objects_are_published_and_again_after_a_wipe(cluster, kube, s
     [claim] = kube.claims_of("pinned", site.name)
     devices = claim["status"]["allocation"]["devices"]
     assert devices["results"][0]["consumedCapacity"]["cpu"] == "2"
-    assert devices["config"][-1]["opaque"]["parameters"]["cpus"]["cpus"]
     cluster.wait_until_agreed()
+
+    host.set_online(max(agents.cpuset(claim).cpus), False)
+
+    def told():
+        events = (e for e in kube.items("Event", site.name) if e["reason"] == "HardwareUnplugged")
+        return {event["involvedObject"]["kind"] for event in events} == {"Pod", "ResourceClaim"}
+
+    until(told, "the pod and its claim to be told")
     agent.stop()
 
 

@@ -12,6 +12,7 @@ from aiohttp.test_utils import make_mocked_request
 
 from moorage_scheduler_extender.server import is_trusted
 from moorage_topology import compute
+from tests.data import ROOT
 from tests.infra.cell import MOORAGE, Cell
 from tests.infra.cluster import Kube, Site
 from tests.infra.control_plane import Authority, ControlPlane
@@ -43,6 +44,8 @@ def test_up_places_pods_names_what_the_cluster_lacks_and_restarts_under_its_sche
         assert site.bound("first") == node
         assert "lacks consumable capacity (feature gate DRAConsumableCapacity)" in up.tail()
         up.wait_for(lambda: "lacks the CRD noderesourcetopologies" in up.tail(), "a warning")
+        plain.kubectl("apply", "-f", ROOT / "deploy/crds")
+        up.wait_for(lambda: site.kube.get("NodeResourceTopology", node), "the topology")
 
         ask = {"deviceClassName": compute.CPU_CLASS, "capacity": {"requests": {"cpu": "2"}}}
         spec = {"devices": {"requests": [{"name": "cpus", "exactly": ask}]}}
