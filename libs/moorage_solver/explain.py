@@ -1,6 +1,7 @@
 """Says in a few plain lines why a pod waits, or why it went where it did."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 from moorage_schemas._resource import Allocation
 from moorage_solver import selection
@@ -50,11 +51,12 @@ def why_not(fleet: Fleet, demand: Demand, claims: Sequence[str], causes: Sequenc
     elif category is Category.SELECTOR:
         lines = ["A selector fails, so no node is considered."]
     for miss, nodes, example in causes[:_MOST_CAUSES]:
-        claim = ""  # the one for extended resources has no name yet
-        if miss.claim is not None and miss.claim < len(claims):
-            claim = f"claim {claims[miss.claim]}, "
+        at_fault = miss.among if miss.claim is None else (miss.claim,)
+        # The one for extended resources has no name yet.
+        names = [claims[index] for index in at_fault if index < len(claims)]
+        claim = f"claim{'s' * (len(names) > 1)} {listed(names)}, " if names else ""
         lines.append(f"{plural(nodes, 'node')}: {claim}{miss.cause}.")
-        lines += (f"  {line}" for line in _particulars(fleet, miss, example))
+        lines += (f"  {line}" for line in _particulars(fleet, demand, miss, example))
     if rest := causes[_MOST_CAUSES:]:
         nodes = sum(each.nodes for each in rest)
         lines.append(f"{plural(nodes, 'node')}: {plural(len(rest), 'other cause')}.")
@@ -63,13 +65,15 @@ def why_not(fleet: Fleet, demand: Demand, claims: Sequence[str], causes: Sequenc
     return "\n".join(lines)
 
 
-def _particulars(fleet: Fleet, miss: Miss, node: str) -> Iterator[str]:
+def _particulars(fleet: Fleet, demand: Demand, miss: Miss, node: str) -> Iterator[str]:
     if miss.detail:
         yield f"{node}: {miss.detail}."
     machine = fleet.machines.get(node)
     if machine and miss.category is Category.POOL:
         pools = [pool for shelf in fleet.shelves(machine) for pool in shelf.pools if pool.fault]
         yield from (f"Pool {'/'.join(pool.id)} {pool.fault}." for pool in pools[:2])
+    if machine and miss.category is Category.NO_DEVICES:
+        yield from islice(_written_otherwise(demand, fleet.devices_of(machine)), 1)
     if machine and miss.held:
         devices = fleet.devices_of(machine)
         holders: dict[str, list[str]] = {}
@@ -83,6 +87,15 @@ def _particulars(fleet: Fleet, miss: Miss, node: str) -> Iterator[str]:
                 f"{who} ({listed(names, 2)})" if names else who for who, names in holders.items()
             )
             yield f"Held by {listed(each)}."
+
+
+def _written_otherwise(demand: Demand, devices: Sequence[Published]) -> Iterator[str]:
+    """Unlike a selector, a request for capacity must give or omit the domain as the slice does."""
+    written = {name for device in devices for name in device.spec.capacity}
+    for asked in (name for ask in demand.asks() for name, _ in ask.capacity):
+        for name in () if asked in written else sorted(written):
+            if name == asked.rpartition("/")[2] or asked == name.rpartition("/")[2]:
+                yield f"Capacity names match as written: ask for {name}, not {asked}."
 
 
 def _holders(fleet: Fleet, devices: Iterable[Published]) -> Iterator[tuple[str, str]]:

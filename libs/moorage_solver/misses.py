@@ -46,6 +46,7 @@ class Miss(Struct, frozen=True):
     gap: int = 0  # lower is nearer, among misses of one cause
     claim: int | None = None  # an index into the demand's claims
     held: int = 0  # devices that would help, were they free
+    among: tuple[int, ...] = ()  # the claims, where it takes several to fail
 
 
 UNDECIDED = Miss(Category.UNDECIDED, "undecided: the search ran out of steps")
@@ -158,11 +159,16 @@ def conflict(
                 wants = others
     except OutOfSteps:
         if rules or required:
-            cause = "the requests cannot all be met under their constraints"
-            return Miss(Category.CONSTRAINT, cause, _totals(problem, wants), held=held)
+            names = dict.fromkeys(problem.rules[rule][0] for rule in rules)
+            limits = [f"the constraints on {listed(names)}"] if names else []
+            limits += [ALIGN] if required else []
+            cause = f"the requests cannot all be met under {' and '.join(limits)}"
+            detail = _totals(problem, wants)
+            return Miss(Category.CONSTRAINT, cause, detail, 0, _claim(wants), held, _among(wants))
     gap = sum(want.count for want in wants) - union(want.mask for want in wants).bit_count()
     cause = f"too few devices are free for {_requests(wants)}" + " together" * (len(wants) > 1)
-    return Miss(Category.DEVICES_BUSY, cause, _totals(problem, wants), gap, _claim(wants), held)
+    detail = _totals(problem, wants)
+    return Miss(Category.DEVICES_BUSY, cause, detail, gap, _claim(wants), held, _among(wants))
 
 
 def _totals(problem: Problem, wants: Sequence[Want]) -> str:
@@ -234,3 +240,8 @@ def _requests(wants: Sequence[Want]) -> str:
 
 def _claim(wants: Sequence[Want]) -> int | None:
     return wants[0].claim if all(want.claim == wants[0].claim for want in wants) else None
+
+
+def _among(wants: Sequence[Want]) -> tuple[int, ...]:
+    claims = sorted({want.claim for want in wants})
+    return tuple(claims) if len(claims) > 1 else ()

@@ -35,3 +35,12 @@ def usage(fleet: Fleet) -> list[ClassUsage]:
                     draws = shelf.form.draws[index]
                     free[row] += all(all(map(le, draw, left[stock])) for stock, draw in draws)
     return [ClassUsage(*row, count, used[row], free[row]) for row, count in sorted(total.items())]
+
+
+def left_out(fleet: Fleet) -> list[str]:
+    """The pools whose devices `usage` does not count, each with the reason."""
+    return [
+        f"pool {'/'.join(pool_id)} {pool.fault}"
+        for pool_id, pool in sorted(fleet.pools.items())
+        if pool.fault
+    ]

@@ -23,6 +23,9 @@ __all__ = ["Selector", "SelectorError", "selector"]
 _EXTENSIONS = ("bindings", "optional", "strings", "sets", "lists", "two-var-comprehensions")
 _ORDERINGS = ("_<_", "_<=_", "_>_", "_>=_")
 _LIST_SEARCHES = ("indexOf", "lastIndexOf")
+_MISCOMPARED = re.compile(
+    r"overload for '(?:_[<>]=?_|compareTo|is\w+Than)' applied to '[^']*?(Quantity|Semver)"
+)
 
 
 class Selector:
@@ -109,6 +112,9 @@ def _compile_error(message: str) -> str:
     for name in re.findall(r"undeclared reference to '(\w+)'", message):
         if name in _functions.MISSING:
             return f"{name} is part of Kubernetes' CEL, but Moorage does not support it"
+    if compared := _MISCOMPARED.search(message):
+        other = 'quantity("1Gi")' if compared[1] == "Quantity" else 'semver("1.0.0")'
+        return f"{_plain(message)}\nCompare it so: .compareTo({other}) >= 0"
     return _plain(message)
 
 

@@ -165,11 +165,19 @@ def _runnable(call: Call) -> Call:
             return Call(call.function, (_not_own_type(value), plain))
         case Call("size", (Select() as value,), member):
             return Call("size", (_not_own_type(value),), member)
+        case Call("string" | "bytes", (value,), False) if _may_be_attribute(value):
+            return Call(call.function, (_not_own_type(value),))
         case Call("cel.@mapInsert", (entries, key, value)):
             return Call("@merge", (entries, MapOf(((key, value, False),))))
         case Call("cel.@mapInsert"):
             return Call("@merge", call.arguments)
     return call
+
+
+def _may_be_attribute(expr: Expr) -> bool:
+    if isinstance(expr, Call):
+        return expr.function in ("_[_]", "_?_:_", "dyn", "value", "orValue")
+    return isinstance(expr, Select | Name)
 
 
 def _not_own_type(expr: Expr) -> Expr:

@@ -9,7 +9,7 @@ from moorage_schemas._nrt import NodeResourceTopology
 from moorage_schemas._quantity import nanos, quantity
 from moorage_schemas._resource import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice
 from moorage_solver.fleet import Fleet
-from moorage_solver.usage import usage
+from moorage_solver.usage import left_out, usage
 from moorage_topology.compute import CPU_CLASS, MEMORY_CLASS
 
 
@@ -35,6 +35,8 @@ def status(kubeconfig: str | None, namespace: str | None, form: str) -> None:
         return fleet, await connecting.views(client, Pod, namespace), topologies
 
     fleet, pods, topologies = connecting.with_client(kubeconfig, read)
+    for fault in (faults := left_out(fleet)):
+        output.note(f"Note: {fault}, so its devices cannot be used and are not counted")
     zones = [
         (nrt.metadata.name, zone.name, each.name, *map(_short, (each.allocatable, each.available)))
         for nrt in topologies
@@ -59,7 +61,7 @@ def status(kubeconfig: str | None, namespace: str | None, form: str) -> None:
             (device_class, node or "(network)", *counts) for device_class, node, *counts in rows
         )
         output.table(("CLASS", "NODE", "TOTAL", "USED", "FREE"), shown)
-    elif not zones:
+    elif not (zones or faults):
         output.say("No DeviceClass matches any device.")
     if rows and zones:
         output.say()

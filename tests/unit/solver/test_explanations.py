@@ -1,3 +1,4 @@
+from moorage_solver.usage import left_out, usage
 from tests.core import Core
 from tests.objects import claim as claim_manifest
 from tests.objects import device_class, gpus, node, pod, template
@@ -40,6 +41,34 @@ def test_only_the_requests_that_clash_are_named():
     outcome = world.ask(claim(a=ask(2, "a.id < 3"), fine=ask(1), b=ask(2, "a.id < 3")))
     assert outcome.cause == "too few devices are free for requests a and b together"
     assert "needs 4 in all; has 3 free" in outcome.explanation
+
+
+def test_claims_that_clash_are_named():
+    world = World().node("n", [device(f"d{i}") for i in range(8)])
+    explanation = world.ask(claim(r=ask(5)), claim(r=ask(4))).explanation
+    assert "1 node: claims pod-1-0 and pod-1-1, too few devices are free" in explanation
+
+
+def test_constraints_are_named_even_when_the_one_at_fault_is_not_found():
+    world = World().node("n", [device(f"d{i}", rack=i // 5) for i in range(60)])
+    explanation = world.ask(*[claim(["rack"], r=ask(3))] * 13).explanation
+    assert "lab.example.com/rack" in explanation
+
+
+def test_a_capacity_that_differs_only_in_its_domain_is_pointed_out():
+    short, long = "memory", "lab.example.com/memory"
+    for published, asked in ((short, long), (long, short)):
+        world = World().node("n", [device("d", {published: 8})])
+        explanation = world.ask(claim(r=ask(capacity={asked: 1}))).explanation
+        assert f"ask for {published}, not {asked}." in explanation
+        assert "as written" not in world.ask(claim(r=ask(capacity={published: 9}))).explanation
+
+
+def test_a_pool_that_is_not_counted_is_reported():
+    world = World().node("whole", [device("d")])
+    world.slice("s", [device("d")], pool={"resourceSliceCount": 2}, nodeName="n")
+    assert [row.node for row in usage(world.fleet)] == ["whole"]
+    assert left_out(world.fleet) == ["pool lab.example.com/s is incomplete: it has 1 of 2 slices"]
 
 
 def test_a_share_that_does_not_fit_says_what_is_left():

@@ -40,6 +40,7 @@ device.attributes["d"].map(name, name) == ["firmware", "index", "model", "modes"
 device.attributes.exists(domain, values, "address" in values && domain == "e")
 device.attributes[device.driver].index == 1 && A.?absent.orValue(2) == 2
 A.absent == 1 || true
+string(A.index) == "1" && string(A.modes[0]) == "mig" && string(bytes(A.model)) == A.model
 !(A.absent == 1 && false) && A.index != "1" && A.index < 1.5 && size(A.model) > 1.5
 A.modes.includes("mig") && A.index.includes(1) && !A.index.includes(true) && "mps" in A.modes
 A.versions.includes(semver("2.0.0")) && A.versions.indexOf(semver("2.0.0")) == 1
@@ -76,6 +77,9 @@ def test_holds(expression):
         ("A.model > 0", "no such overload"),
         ('A.firmware.isLessThan(quantity("1"))', "no such overload"),
         ('A.firmware != "1.2.3"', "a version compares only with another"),
+        ('string(A.firmware).startsWith("1.2")', "a version compares only with another"),
+        ('A.versions.exists(v, string(v) == "1.0.0")', "a version compares only with another"),
+        ('string(A.versions[0]) == "1.0.0"', "a version compares only with another"),
         ("size(A.firmware) > 0", "no such overload"),
         ("A.model", "gave string, not bool"),
         ('quantity("1.5").asInteger() == 1', "cannot convert"),
@@ -101,6 +105,8 @@ def nested(template, seed, end, depth=9):
         ("device.drvier == 1", "undefined field 'drvier'"),
         ("device.driver == 1", "no matching overload"),
         ('C.memory > quantity("1")', "no matching overload"),
+        ('C.memory.isGreaterThan("1Gi")', r"Compare it so: .compareTo\(quantity"),
+        ('A.firmware >= semver("1.0.0")', r"Compare it so: .compareTo\(semver"),
         ('"text"', "must evaluate to bool"),
         ("1 +", "Syntax error"),
         ('"\0" == ""', "NUL"),
