@@ -5,6 +5,7 @@ Waiting pods of one shape stand in one line: when room appears only its first po
 the next only if that changed something.
 """
 
+import math
 from bisect import bisect_left, bisect_right, insort
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Sequence
@@ -119,7 +120,8 @@ class Agenda:
     def reconciled(self, key: Key, wait: Wait | None) -> None:
         """Park the object until what it waits for happens."""
         before = self._waits.get(key)
-        if before and before[0] == wait:
+        # A timer that is not in the future may have been used up, and must be set again.
+        if before and before[0] == wait and (wait.until or math.inf) > self._state.time:
             return
         self._stop_waiting(key, "")
         entry = self._state.objects.get(key)

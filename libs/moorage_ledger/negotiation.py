@@ -1,9 +1,9 @@
 """Agreeing on a node with the drivers of a pod's driver-managed claims.
 
 The allocator offers nodes in the pod's PodScheduling, drivers strike some out, the allocator
-selects one, and the drivers allocate. Each answer is a write like any other, so it is in the ledger
-and a replay needs no driver. Meanwhile the pod holds no devices and no room, so a slow driver delays
-nobody else. If the node then no longer fits, what was allocated is handed back.
+selects one, and the drivers allocate. Each answer is a write like any other, so it is in the
+ledger and a replay needs no driver. Meanwhile the pod holds no devices and no room, so a slow
+driver delays nobody else. If the node then no longer fits, what was allocated is handed back.
 """
 
 from collections.abc import Iterator
@@ -65,9 +65,10 @@ def obstacle(draft: Draft, claim: ResourceClaim, pod: Pod) -> str | None:
             return f"waits for driver {driver} (unallocated immediate resourceclaim)"
     elif status.deallocation_requested:
         return f"waits for driver {status.driver_name} (resourceclaim must be reallocated)"
-    elif others := [each for each in status.reserved_for if each.uid != pod.metadata.uid]:
-        if not status.allocation.shareable:
-            return f"cannot be shared, and {others[0].name} has it (resourceclaim in use)"
+    elif not status.allocation.shareable:
+        for other in status.reserved_for:
+            if other.uid != pod.metadata.uid:
+                return f"cannot be shared, and {other.name} has it (resourceclaim in use)"
     return None
 
 

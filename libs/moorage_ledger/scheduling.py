@@ -58,7 +58,13 @@ def schedule(draft: Draft, key: Key, pod: Pod) -> None:
     room_for = None if blocked else outcome.demand or outcome.cause
     draft.wait = Wait(room_for, (*gathered.found, *gathered.obstacles))
     if gathered.managed:
+        steps = len(draft.events)
         draft.wait = _negotiate(draft, key, pod, gathered)
+        if len(draft.events) > steps:  # the outcome is stale now, so look again at once
+            draft.wait = Wait(until=draft.time)
+            if has_new_claims:
+                draft.put(Updated, key, document)
+            return
     if outcome.cause != draft.state.causes.get(key):
         for failure in gathered.failures:
             draft.put(Noticed, key, document, reason=CREATION_FAILED, explanation=failure)

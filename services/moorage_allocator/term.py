@@ -33,6 +33,7 @@ from moorage_schemas._commands import (
     Vanish,
 )
 from moorage_schemas._events import Change, Record
+from moorage_service import workqueue
 from moorage_service.clock import now
 from moorage_service.lifecycle import Pacer
 from moorage_service.snapshots import Mark
@@ -164,6 +165,7 @@ class Term:
         if isinstance(decision.outcome, Record):
             self.uncommitted, self._last_command = True, command.id
             self._records.append(pack(decision.outcome))
+            metrics.count(decision.outcome)
         try:
             self._cell.apply(command, decision)
         except Exception as error:
@@ -191,6 +193,7 @@ class Term:
     async def _commit(self) -> None:
         position = await self._writer.commit(self._records, self._replies)
         self._records, self._replies, self.uncommitted = [], [], False
+        workqueue.DEPTH.labels("resource_claim").set(self._cell.agenda.depth)
         self._committed(None if position is None else Mark(position, self._last_command))
 
     def _idle_seconds(self) -> float:

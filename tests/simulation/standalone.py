@@ -2,7 +2,7 @@
 
 from moorage_schemas._commands import Explain, LeaseExpired, NodeHeard, NodeSilent, Observe
 from moorage_schemas._core import LEASE_HOLDER, LEASE_SECONDS
-from tests import agents, objects
+from tests import agents, managed, objects
 from tests.simulation.world import World, move
 from tests.sysfs import Sysfs
 
@@ -39,6 +39,8 @@ class Standalone(World):
         for name, requests in REQUESTS.items():
             spec = {"spec": {"devices": {"requests": requests}}}
             self.core.create(objects.manifest("ResourceClaimTemplate", name, "default", spec))
+        self.core.create(managed.resource_class())
+        self.core.create(managed.template())
         for _ in NODES:
             self.a_driver_publishes()
 
@@ -62,7 +64,7 @@ class Standalone(World):
     def new_pod(self, **spec):
         shared = self.some("ResourceClaim", lambda each: "ownerReferences" not in each["metadata"])
         claims = [shared["metadata"]["name"]] if shared and self.random.random() < 0.3 else []
-        template = self.random.choice([None, *REQUESTS])
+        template = self.random.choice([None, "managed", *REQUESTS])
         requests = {"cpu": self.random.choice(["0", "500m", "2"])}
         return objects.pod(self.name("pod"), template, claims, requests=requests, **spec)
 
@@ -94,6 +96,21 @@ class Standalone(World):
             self.core.delete("ResourceClaim", name)
         else:
             self.core.create(objects.claim(name))
+
+    @move(10)
+    def a_drivers_controller_answers(self):
+        if claim := self.some(
+            "ResourceClaim", lambda each: each["status"].get("deallocationRequested")
+        ):
+            self.core.update(claim | {"status": {}}, status=True)
+        elif offer := self.some("PodScheduling", lambda each: "selectedNode" in each["spec"]):
+            name, node = offer["metadata"]["name"], offer["spec"]["selectedNode"]
+            if self.random.random() < 0.3:
+                answer = {"resourceClaims": [{"name": "own", "unsuitableNodes": [node]}]}
+                self.core.update(offer | {"status": answer}, status=True)
+            elif claim := self.core.get("ResourceClaim", f"{name}-own"):
+                status = managed.allocated([node], pod=self.core.get("Pod", name))
+                self.core.update(claim | {"status": status}, status=True)
 
     @move(4)
     def a_driver_publishes(self):
