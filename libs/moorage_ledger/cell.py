@@ -33,7 +33,10 @@ class Cell:
             self.agenda.reconciled(command.action.key, decision.wait)
 
     def submit(self, command: Command, time: int) -> Record | Reply | None:
+        """Decide and apply, for callers that would rather stop at a bug than go on."""
         decision = decide(self.state, command, time)
+        if decision.fault:
+            raise decision.fault
         self.apply(command, decision)
         return decision.outcome
 

@@ -90,6 +90,12 @@ def protect(document: Json) -> None:
         finalizers.append(DELETE_PROTECTION)
 
 
+def is_in_use(state: State, claim: ResourceClaim) -> bool:
+    """Whether a pod of this cell holds devices through it."""
+    uids = (consumer.uid for consumer in claim.status.reserved_for)
+    return not claim.spec.managed and any(uid in state.by_uid for uid in uids)
+
+
 def tend(draft: Draft, key: Key, claim: ResourceClaim) -> None:
     """Let go of consumers that have ended, and of a finished pod's own claim."""
     state, meta = draft.state, claim.metadata

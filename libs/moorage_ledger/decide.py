@@ -46,6 +46,7 @@ MAX_COMMAND_AGE = 10 * 60 * 1000
 class Decision(Struct, frozen=True):
     outcome: Record | Reply | None  # None: a repeat, which has had its answer
     wait: Wait | None = None
+    fault: Exception | None = None  # the bug that kept it from being decided
 
 
 def decide(state: State, command: Command, time: int) -> Decision:
@@ -63,6 +64,12 @@ def decide(state: State, command: Command, time: int) -> Decision:
             raise refusals.too_large(f"the decision is larger than {MAX_RECORD_BYTES // 2**20} MiB")
     except refusals.Refused as error:
         return Decision(_refusal(Draft(state, command, draft.time), error))
+    except Exception as fault:  # one input must never stop the stream
+        why = f"the allocator failed on it ({type(fault).__name__}); its log says more"
+        outcome = _refusal(
+            Draft(state, command, draft.time), refusals.refused(500, "InternalError", why)
+        )
+        return Decision(outcome, Wait(room_for=getattr(command.action, "key", None)), fault)
     if draft.events and not command.dry_run:
         return Decision(record, draft.wait)
     return Decision(Reply(command.id, state.seq, object=_answer(draft)), draft.wait)

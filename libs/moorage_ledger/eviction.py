@@ -40,6 +40,17 @@ def tend(draft: Draft, key: Key, pod: Pod) -> None:
         deletion.delete(draft, entry)
 
 
+def lost_device(state: State, claim: ResourceClaim, now: int) -> str:
+    """Why a pod that has not started yet should let go of this claim's devices, if it should."""
+    for device, taint, tolerations in _tainted(state, claim):
+        if (end := _tolerated_until(taint, tolerations)) is not None and end <= now:
+            return f"device {device} has the NoExecute taint {taint.key}"
+    for result in claim.status.allocation.devices.results if claim.status.allocation else ():
+        if (result.driver, result.pool) not in state.fleet.pools:
+            return f"device {result.device} is no longer published"
+    return ""
+
+
 def threatened(state: State, key: Key, changed: Object) -> Iterator[Key]:
     """The pods on tainted devices that this object, as it now is, has a say in."""
     fleet = state.fleet

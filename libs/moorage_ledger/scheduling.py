@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from moorage_ledger import binding, claims, deletion, negotiation, unplugs, zones
+from moorage_ledger import binding, claims, deletion, eviction, negotiation, unplugs, zones
 from moorage_ledger.draft import Draft, Wait, set_condition
 from moorage_ledger.negotiation import Managed, Negotiation
 from moorage_objects.validation.names import is_subdomain
@@ -251,7 +251,10 @@ def _resume(draft: Draft, key: Key, pod: Pod, document: Json, gathered: _Claims,
     """For a pod whose devices are allocated, and have binding conditions."""
     held = sorted(draft.state.reservations.get(pod.metadata.uid, ()))
     ready = binding.readiness(gathered.found.values(), draft.time)
-    failure = ready.failure
+    losses = (
+        eviction.lost_device(draft.state, each, draft.time) for each in gathered.found.values()
+    )
+    failure = ready.failure or next(filter(None, losses), "")
     machine = draft.state.fleet.machines.get(node)
     if not (machine and machine.exists):
         failure = f"node {node} is gone"
@@ -260,7 +263,7 @@ def _resume(draft: Draft, key: Key, pod: Pod, document: Json, gathered: _Claims,
     if failure:
         _let_go(draft, key, pod, document, held, failure)
     elif ready.awaited:
-        draft.wait = Wait(objects=(*held, Key("Node", "", node)), until=ready.deadline)
+        draft.wait = Wait(key, tuple(held), ready.deadline)
     else:
         scheduled = condition(pod.status.conditions, "PodScheduled")
         details = scheduled.message.splitlines()[1:] if scheduled else []

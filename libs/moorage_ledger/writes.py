@@ -119,6 +119,8 @@ def _replace(draft: Draft, old: Entry, document: Json) -> None:
         if field in stored["metadata"]:
             metadata[field] = stored["metadata"][field]
     _complete(draft, key, document, stored)
+    if isinstance(old.view, ResourceClaim) and claims.is_in_use(draft.state, old.view):
+        claims.protect(document)  # `kubectl replace` sends no finalizers
     if document == stored:
         draft.answer = old.body
         return
@@ -193,7 +195,12 @@ def _taints(document: Json) -> list[tuple[tuple[str, ...], Json]]:
 
 def _keep_placement(old: Json, new: Json) -> None:
     """A status write cannot undo or forge what the allocator decided."""
-    for field in ("resourceClaimStatuses", "extendedResourceClaimStatus", "numaZones"):
+    for field in (
+        "resourceClaimStatuses",
+        "extendedResourceClaimStatus",
+        "numaZones",
+        "nominatedNodeName",
+    ):
         new.pop(field, None)
         if field in old:
             new[field] = old[field]

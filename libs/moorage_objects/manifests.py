@@ -164,6 +164,9 @@ class _Reader:
             self._errors += (f"{place}: {cause}" for cause in causes)
 
     def _read_workload(self, workload: Workload, place: str) -> None:
+        if workload.spec.volume_claim_templates:
+            ignored = "spec.volumeClaimTemplates is not supported: nodes are chosen without it"
+            self._notes.append(f"{place}: {ignored}")
         place += ", spec.template"
         admitted = self._admit(workload.pod(), KINDS["Pod"], "v1", place)
         key = admitted.key._replace(kind=workload.kind)

@@ -25,6 +25,7 @@ class _Spec(Partial, frozen=True):
     suspend: bool = False
     ordinals: _Ordinals = _Ordinals()
     template: Json | None = None
+    volume_claim_templates: tuple[Partial, ...] = ()
 
 
 class _Status(Partial, frozen=True):
@@ -78,7 +79,7 @@ class Workload(Object, frozen=True):
         if self.spec.suspend or any(each and each.status == "True" for each in ended):
             return 0
         if self.spec.completions is None:
-            return self.spec.parallelism
+            return 0 if self.status.succeeded else self.spec.parallelism
         return min(self.spec.parallelism, self.spec.completions - self.status.succeeded)
 
     def _owns(self, pod: Pod) -> bool:

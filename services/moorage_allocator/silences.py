@@ -40,7 +40,8 @@ class Silences:
     def changed(self, key: Key) -> None:
         """Call it for each object that a decision has changed."""
         entry = self._state.objects.get(key)
-        view, seconds = entry.view if entry else None, None
+        view = entry.view if entry else None
+        seconds: float | None = None
         self._silent.discard(key)
         if isinstance(view, Pod) and self._state.settings.mode == "standalone":
             seconds = view.lease_seconds

@@ -161,7 +161,7 @@ class Term:
 
     def _submit(self, command: Command) -> Record | Reply | None:
         started = time.perf_counter()
-        decision = self._decide(command)
+        decision, identity = self._decide(command), _identity(self._cell.state, command)
         if isinstance(decision.outcome, Record):
             self.uncommitted, self._last_command = True, command.id
             self._records.append(pack(decision.outcome))
@@ -169,7 +169,7 @@ class Term:
         try:
             self._cell.apply(command, decision)
         except Exception as error:
-            self._poison.add(_identity(command))
+            self._poison.add(identity)
             raise PoisonedState(command.id) from error
         for event in decision.outcome.events if isinstance(decision.outcome, Record) else ():
             if isinstance(event, Change):
@@ -181,14 +181,14 @@ class Term:
     def _decide(self, command: Command) -> Decision:
         """Whatever is wrong with one input, the stream goes on."""
         state = self._cell.state
-        try:
-            if _identity(command) not in self._poison:
-                return decide(state, command, now())
-        except Exception:
-            logger.exception("cannot decide", extra={"command": command.id})
+        if self._poison and _identity(state, command) in self._poison:
+            why = f"the allocator could not apply command {command.id}; its log says why"
+            decision = Decision(Reply(command.id, state.seq, Refusal(500, "InternalError", why)))
+        elif not (decision := decide(state, command, now())).fault:
+            return decision
+        logger.error("cannot decide", exc_info=decision.fault, extra={"command": command.id})
         metrics.BAD_INPUTS.labels("undecidable").inc()
-        why = f"the allocator could not decide command {command.id}; its log says why"
-        return Decision(Reply(command.id, state.seq, Refusal(500, "InternalError", why)))
+        return decision
 
     async def _commit(self) -> None:
         position = await self._writer.commit(self._records, self._replies)
@@ -209,8 +209,12 @@ class Term:
             self._replied.popitem(last=False)
 
 
-def _identity(command: Command) -> object:
-    return command.action.key if isinstance(command.action, Reconcile) else command.id
+def _identity(state: State, command: Command) -> object:
+    """A Reconcile has a new id each time. It is the same input while its object is the same."""
+    if not isinstance(command.action, Reconcile):
+        return command.id
+    entry = state.objects.get(command.action.key)
+    return command.action.key, entry.seq if entry else 0
 
 
 def _new_id() -> str:

@@ -129,4 +129,5 @@ _MESSAGES: dict[str, Callable[[_Fields], Json]] = {
     "Namespace": lambda fields: {"kind": "Namespace", "metadata": _metadata(fields)},
     "ConfigMap": _config_map,
     "DeleteOptions": _delete_options,
+    "Eviction": lambda fields: {"deleteOptions": _delete_options(_fields(_first(fields, 2, b"")))},
 }

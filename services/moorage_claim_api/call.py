@@ -28,7 +28,7 @@ class Call:
     version: str
     namespace: str
     name: str
-    status: bool  # the subresource
+    subresource: str
 
     @classmethod
     def of(cls, request: web.Request, user: str, deadline: float, kinds: Kinds) -> "Call":
@@ -40,10 +40,10 @@ class Call:
         misplaced = (namespace and not kind.namespaced) or (
             name and kind.namespaced and not namespace
         )
-        if misplaced or path["subresource"] not in (None, kind.has_status and "status"):
+        subresource = path["subresource"] or ""
+        if misplaced or subresource not in ("", *subresources(kind)):
             raise no_such_route()
-        status = bool(path["subresource"])
-        return cls(request, user, deadline, kind, path["version"], namespace, name, status)
+        return cls(request, user, deadline, kind, path["version"], namespace, name, subresource)
 
     @property
     def key(self) -> Key:
@@ -75,6 +75,10 @@ class Call:
             allowed = ", ".join(filter(None, choices))
             raise refusals.bad_request(f"{parameter} must be one of {allowed}, not {text!r}")
         return text
+
+
+def subresources(kind: Kind) -> list[str]:
+    return ["status"] * kind.has_status + ["eviction"] * (kind.name == "Pod")
 
 
 def no_such_route() -> refusals.Refused:

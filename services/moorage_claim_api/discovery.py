@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from importlib.metadata import version as package_version
 
+from moorage_claim_api.call import subresources
 from moorage_schemas._kinds import Kind
 from moorage_schemas._meta import Json
 
@@ -67,7 +68,10 @@ def _resources(kind: Kind, version: str) -> list[Json]:
         "singularName": "",
         "verbs": ["get", "patch", "update"],
     }
-    return [main, common | status] if kind.has_status else [main]
+    eviction = {"name": f"{plural}/eviction", "singularName": "", "verbs": ["create"]}
+    eviction |= {"kind": "Eviction", "group": "policy", "version": "v1"}
+    known = {"status": status, "eviction": eviction}
+    return [main, *(common | known[each] for each in subresources(kind))]
 
 
 def _version() -> Json:

@@ -123,6 +123,10 @@ class Routes:
     async def _verb(self, call: Call) -> web.Response:
         in_place = bool(call.namespace) == call.kind.namespaced
         match call.request.method, bool(call.name):
+            case "POST", True if call.subresource == "eviction":
+                return await self._writes.evict(call)
+            case _ if call.subresource == "eviction":
+                pass
             case "GET", True:
                 return await lists.get(call, self._reading)
             case "GET", False:
@@ -133,7 +137,7 @@ class Routes:
                 return await self._writes.update(call)
             case "PATCH", True:
                 return await self._writes.patch(call)
-            case "DELETE", True if not call.status:
+            case "DELETE", True if not call.subresource:
                 return await self._writes.delete(call)
             case "DELETE", False if in_place and "deletecollection" in discovery.verbs(call.kind):
                 return await self._writes.delete_collection(call)

@@ -114,9 +114,12 @@ class _Watch:
                 before = version.previous_body
                 was = before is not None and admits(version.namespace, before)
                 is_now = version.event != "deleted" and admits(version.namespace, version.body)
-                if was or is_now:
-                    change = "DELETED" if not is_now else "MODIFIED" if was else "ADDED"
-                    yield change, responses.one(call, version.body)
+                if is_now:
+                    yield "MODIFIED" if was else "ADDED", responses.one(call, version.body)
+                elif was and before:
+                    # As it last matched, since clients look at what they are told to drop.
+                    last = version.body if version.event == "deleted" else _at(before, version.seq)
+                    yield "DELETED", responses.one(call, last)
             elif (event := derived_events.derive(version)) and admits(event.namespace, event.body):
                 yield "ADDED", responses.one(call, event.body)
 
@@ -134,3 +137,9 @@ class _Watch:
         if lines:
             with anyio.fail_after(_WRITE_DEADLINE):
                 await self.response.write(b"".join(lines))
+
+
+def _at(body: str, seq: int) -> str:
+    document = msgspec.json.decode(body)
+    document["metadata"]["resourceVersion"] = str(seq)
+    return msgspec.json.encode(document).decode()

@@ -81,15 +81,23 @@ class Writes:
     async def delete(self, call: Call) -> web.Response:
         if versions.is_managed(call.kind, call.version):
             await lists.stored(call, self._reading)
-        outcome = await self._delete(call, call.key, await _delete_options(call))
+        outcome = await self._delete(
+            call, call.key, _delete_options(call, await bodies.read_value(call.request))
+        )
         if outcome.deleted and call.kind.name in _ANSWERED_WITH_STATUS:
             uid = msgspec.json.decode(outcome.body)["metadata"]["uid"]
             details = {"name": call.name, "kind": call.kind.plural, "uid": uid}
             return responses.json_response(responses.status("Success", 200, details))
         return responses.json_response(responses.in_version(call, outcome.body))
 
+    async def evict(self, call: Call) -> web.Response:
+        """There are no disruption budgets here, so it is a deletion."""
+        eviction = await bodies.read_object(call.request)
+        await self._delete(call, call.key, _delete_options(call, eviction.get("deleteOptions")))
+        return responses.json_response(responses.status("Success", 201, {}), 201)
+
     async def delete_collection(self, call: Call) -> web.Response:
-        options = await _delete_options(call)
+        options = _delete_options(call, await bodies.read_value(call.request))
         found = self._reading.scan(lists.selection_of(call), Cursor(await self._reading.seq()))
         keys = [Key(call.kind.name, at.namespace, at.name) async for at, _ in found if at.name]
 
@@ -111,7 +119,9 @@ class Writes:
         if admitted.key != call.key:
             names = f"({admitted.key.name}) does not match the name on the URL ({call.name})"
             raise refusals.bad_request(f"the name of the object {names}")
-        outcome = await self._submit(call, Update(call.key, _raw(admitted), call.status))
+        outcome = await self._submit(
+            call, Update(call.key, _raw(admitted), call.subresource == "status")
+        )
         return responses.json_response(
             responses.in_version(call, outcome.body), 200, admitted.warnings
         )
@@ -170,10 +180,9 @@ def _raw(admitted: Admitted) -> Raw:
     return Raw(msgspec.json.encode(admitted.document))
 
 
-async def _delete_options(call: Call) -> _DeleteOptions:
-    given = await bodies.read_value(call.request) or {}
+def _delete_options(call: Call, given: object) -> _DeleteOptions:
     try:
-        options = msgspec.convert(given, _DeleteOptions)
+        options = msgspec.convert(given or {}, _DeleteOptions)
         if policy := call.text("propagationPolicy"):
             options.propagation_policy = msgspec.convert(
                 {"propagationPolicy": policy}, _DeleteOptions

@@ -148,6 +148,8 @@ def test_cordon_taint_and_drain(cell):
     cell.kubectl("uncordon", "spare")
     cell.kubectl("taint", "node", "spare", "repair-")
     assert cell.wait_until_placed("picky")["spec"]["nodeName"] == "spare"
+    cell.kubectl("drain", "spare", "--force", "--dry-run=server")
+    cell.wait_until_placed("picky")
     cell.kubectl("drain", "spare", "--force")
     assert cell.http("GET", "/api/v1/namespaces/default/pods/picky").status == 404
 

@@ -99,6 +99,38 @@ def test_a_claim_in_use_outlives_its_deletion_and_takes_no_new_pod():
     assert core.why("late") == "There is no ResourceClaim default/busy."
 
 
+def test_replacing_a_claim_in_use_does_not_lift_its_protection():
+    core = fleet()
+    core.create(objects.claim("busy"))
+    core.create(objects.pod("user", claims=["busy"]))
+    core.update(objects.claim("busy"))
+    core.delete("ResourceClaim", "busy")
+    assert held(core) == ["gpu-0"]
+
+
+@pytest.mark.parametrize("event", ["taint", "withdrawal", "forged node"])
+def test_a_pod_that_awaits_binding_conditions_keeps_to_devices_that_are_still_there(event):
+    gpus = objects.gpus("node-1", 1)
+    gpus["spec"]["devices"][0] |= {
+        "bindingConditions": ["Attached"],
+        "bindingFailureConditions": ["Lost"],
+    }
+    core = Core(objects.device_class(), gpus, objects.template(), objects.pod("p", "one-gpu"))
+    assert held(core) == ["gpu-0"]
+    if event == "taint":
+        spec = {"deviceSelector": {}, "taint": {"key": "broken", "effect": "NoExecute"}}
+        core.create(objects.manifest("DeviceTaintRule", "rule", spec=spec))
+    elif event == "withdrawal":
+        core.create(objects.node("node-1"))
+        core.delete("ResourceSlice", "node-1-gpus")
+    else:
+        core.update(
+            core.get("Pod", "p") | {"status": {"nominatedNodeName": "elsewhere"}}, status=True
+        )
+    kept = ("node-1", ["gpu-0"]) if event == "forged node" else (None, [])
+    assert (core.get("Pod", "p")["status"].get("nominatedNodeName"), held(core)) == kept
+
+
 def test_a_claim_takes_256_consumers_and_the_next_waits_for_a_seat():
     core = fleet()
     core.create(objects.claim("popular"))

@@ -166,3 +166,15 @@ def test_a_decision_over_16_mib_is_refused_before_it_is_applied():
     core.create(objects.pod("p", resourceClaims=entries))
     assert core.all("ResourceClaim") == []
     assert "16 MiB" in core.why("p")
+
+
+def test_a_pod_that_the_allocator_fails_on_is_told_and_tried_again(monkeypatch):
+    core = Core(objects.node("node-1"))
+    core.create(objects.pod("p"), settle=False)
+    with monkeypatch.context() as broken:
+        broken.setattr(core.state.placer, "place", lambda *_: 1 / 0)
+        command = core.cell.follow_up("follow-up", core.time)
+        core.cell.apply(command, decide(core.state, command, core.time))
+    assert "ZeroDivisionError" in core.why("p")
+    core.create(objects.node("node-2"))
+    assert core.node_of("p") == "node-1"
