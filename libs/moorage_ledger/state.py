@@ -1,7 +1,8 @@
 """What the ledger adds up to, and the fold that gives it."""
 
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import msgspec
 from msgspec import Struct
@@ -11,8 +12,8 @@ from moorage_schemas._core import Pod
 from moorage_schemas._custom import CustomObject, CustomResourceDefinition
 from moorage_schemas._events import Change, Configured, Deleted, PodPlaced, PodWaiting, Record
 from moorage_schemas._kinds import KINDS, is_custom
-from moorage_schemas._meta import Json, Key, Object
-from moorage_schemas._resource import ResourceClaim
+from moorage_schemas._meta import Json, Key, Object, OwnerReference
+from moorage_schemas._resource import Consumer, ResourceClaim
 from moorage_solver.fleet import Fleet
 from moorage_solver.placer import Placer
 
@@ -20,6 +21,7 @@ REPEAT_WINDOW = 100_000  # commands
 DEPARTED_WINDOW = 10_000  # objects
 
 _VIEWS = {name: msgspec.json.Decoder(kind.view) for name, kind in KINDS.items()}
+_References = tuple[OwnerReference, ...] | tuple[Consumer, ...]
 _CUSTOM = msgspec.json.Decoder(CustomObject)
 
 
@@ -43,7 +45,13 @@ class Entry(Struct, frozen=True, gc=False):
 
 
 def view_of(key: Key, body: bytes | msgspec.Raw) -> Object:
-    return (_CUSTOM if is_custom(key.kind) else _VIEWS[key.kind]).decode(body)
+    return (_VIEWS.get(key.kind) or _custom(key.kind)).decode(body)
+
+
+def _custom(kind: str) -> "msgspec.json.Decoder[CustomObject]":
+    if not is_custom(kind):
+        raise KeyError(kind)
+    return _CUSTOM
 
 
 class State:
@@ -66,7 +74,23 @@ class State:
         self.reservations: dict[str, set[Key]] = {}  # claims, by the consumer's uid
         self.fleet = Fleet()
         self.books = self.fleet.books
+        self.unheard: dict[Key, Object, OwnerReference | None] | None = (
+            None  # as the fleet last knew them
+        )
         self.placer = Placer(self.fleet)
+
+    @contextmanager
+    def catching_up(self) -> Iterator[None]:
+        """For a long fold. The fleet hears only the net change to pods and claims, at the end."""
+        if self.unheard is None:
+            self.unheard = {}
+        try:
+            yield
+        finally:
+            unheard, self.unheard = self.unheard or {}, None
+            for key, before in unheard.items():
+                entry = self.objects.get(key)
+                self.fleet.replace(key, before, entry.view if entry else None)
 
     def with_uid(self, uid: str) -> Entry | None:
         key = self.by_uid.get(uid)
@@ -97,11 +121,13 @@ def _change(state: State, event: Change) -> None:
     if event.previous != (old.seq if old else 0):
         raise BrokenLedger(f"event {event.seq} changes a version of {key} that is not the latest")
     new = None
-    if not isinstance(event, Deleted):
+    if (happened := type(event)) is not Deleted:
         body = bytes(event.object)
         new = Entry(key, body, view_of(key, body), event.seq, old.created if old else event.seq)
     replace(state, key, old, new)
-    if isinstance(event, PodPlaced | PodWaiting) and key not in state.causes and new:
+    if key.kind != "Pod":
+        return
+    if happened in (PodPlaced, PodWaiting) and key not in state.causes and new:
         _note_demand(state, new.view)
     if isinstance(event, PodWaiting):
         state.causes[key] = event.cause
@@ -138,29 +164,27 @@ def replace(state: State, key: Key, old: Entry | None, new: Entry | None) -> Non
         state.departed[uid] = None
         if len(state.departed) > DEPARTED_WINDOW:
             state.departed.popitem(last=False)
-    _refile(state, state.dependants, key, _owners(before), _owners(after))
-    if key.kind == "ResourceClaim":
-        _refile(state, state.reservations, key, _consumers(before), _consumers(after))
+    had = before.metadata.owner_references if before else ()
+    if had != (has := after.metadata.owner_references if after else ()):
+        _refile(state, state.dependants, key, had, has)
+    if (kind := key.kind) == "ResourceClaim":
+        held = before.status.reserved_for if isinstance(before, ResourceClaim) else ()
+        if held != (holds := after.status.reserved_for if isinstance(after, ResourceClaim) else ()):
+            _refile(state, state.reservations, key, held, holds)
     elif isinstance(after, CustomResourceDefinition):
         state.definitions[after.defines] = after
     elif isinstance(before, CustomResourceDefinition):
         del state.definitions[before.defines]
-    state.fleet.replace(key, before, after)
-
-
-def _owners(view: Object | None) -> list[str]:
-    return [owner.uid for owner in view.metadata.owner_references] if view else []
-
-
-def _consumers(view: Object | None) -> list[str]:
-    return [c.uid for c in view.status.reserved_for] if isinstance(view, ResourceClaim) else []
+    if state.unheard is None or kind not in ("Pod", "ResourceClaim"):
+        state.fleet.replace(key, before, after)
+    elif state.unheard.setdefault(key, before) is None and after is None:
+        del state.unheard[key]  # it came and went
 
 
 def _refile(
-    state: State, index: dict[str, set[Key]], key: Key, before: Iterable[str], after: list[str]
+    state: State, index: dict[str, set[Key]], key: Key, old: _References, new: _References
 ) -> None:
-    if before == after:
-        return
+    before, after = [each.uid for each in old], [each.uid for each in new]
     for uid in after:
         index.setdefault(uid, set()).add(key)
         if uid in state.departed:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import anyio
 
@@ -11,7 +12,7 @@ from moorage_service import snapshots
 from moorage_service.lifecycle import Pacer
 from moorage_service.snapshots import Mark
 from moorage_store.errors import Unusable
-from moorage_store.log import Log, Message, catch_up, unpack
+from moorage_store.log import Log, Message, Reader, catch_up, unpack
 
 _WAIT = 1.0
 
@@ -21,7 +22,7 @@ logger = logging.getLogger(__name__)
 class Follower:
     """It may be cancelled at any point, and goes on from there."""
 
-    def __init__(self, log: Log, folded: Callable[[Record], None] = lambda record: None) -> None:
+    def __init__(self, log: Log, folded: Callable[[Record], None] | None = None) -> None:
         """`folded` is called with each record, before any other task sees its effect."""
         self.state = State()  # replaced once, by `resume`
         self.mark: Mark | None = None  # a leader that applies its own records moves it too
@@ -42,18 +43,23 @@ class Follower:
     async def catch_up(self) -> None:
         await self.resume()
         async with self._log.reader("ledger", self._position) as reader:
-            async for messages in catch_up(reader):
-                await self._fold(messages)
+            await self._catch_up(reader)
 
     async def follow(self) -> None:
         await self.resume()
         async with self._log.reader("ledger", self._position) as reader:
+            await self._catch_up(reader)
             while True:
                 await self._fold(await reader.read(_WAIT))
 
     @property
     def _position(self) -> int:
         return self.mark.position + 1 if self.mark else 0
+
+    async def _catch_up(self, reader: Reader) -> None:
+        with nullcontext() if self._folded else self.state.catching_up():
+            async for messages in catch_up(reader):
+                await self._fold(messages)
 
     async def _fold(self, messages: list[Message]) -> None:
         pacer = Pacer()
@@ -67,5 +73,6 @@ class Follower:
                 where = f"position {message.position}"
                 raise Unusable(f"the ledger is broken at {where}: {error}") from None
             self.mark = Mark(message.position, record.command.id)
-            self._folded(record)
+            if self._folded:
+                self._folded(record)
             await pacer.pace()

@@ -68,8 +68,9 @@ async def write(log):
 
 def fold(packed):
     state, started = State(), time.perf_counter()
-    for payload in packed:
-        evolve(state, unpack(Message(0, payload)))
+    with state.catching_up():
+        for payload in packed:
+            evolve(state, unpack(Message(0, payload)))
     return state.seq / (time.perf_counter() - started)
 
 

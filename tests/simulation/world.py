@@ -7,6 +7,7 @@ import msgspec
 
 from moorage_ledger import snapshot
 from moorage_ledger.cell import Cell
+from moorage_ledger.state import State, evolve
 from moorage_objects.refusals import Refused
 from moorage_schemas._commands import Configure
 from moorage_solver.policies import POLICIES
@@ -65,6 +66,18 @@ class World:
             Configure(msgspec.structs.replace(self.core.state.settings, policy=policy))
         )
 
+    @move(0.5)
+    def the_leader_reads_the_whole_ledger(self):
+        state = State()
+        with state.catching_up():
+            for record in self.core.records:
+                evolve(state, record)
+        self._take_over(state)
+
+    def _take_over(self, state):
+        self.core.state, self.core.cell = state, Cell(state)
+        self.core.wait(0)
+
     @move(2)
     def the_leader_restarts_from_a_snapshot(self):
         """All caches go, so the rerun in `--verify`, which keeps them, shows if they matter."""
@@ -72,5 +85,4 @@ class World:
         state = snapshot.resume(msgspec.json.decode(msgspec.json.encode(head), type=snapshot.Head))
         for entry in entries:
             snapshot.restore(state, snapshot.saved(entry))
-        self.core.state, self.core.cell = state, Cell(state)
-        self.core.wait(0)
+        self._take_over(state)

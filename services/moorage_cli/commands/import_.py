@@ -49,7 +49,7 @@ async def _check(recording: Recording, file: Path) -> None:
     state = await recording.start(BEGINNING)
     if state.seq:
         raise BadInput(f"{file} starts at seq {state.seq}; only a whole ledger can be imported")
-    with sources.Progress("Checking") as progress:
+    with sources.Progress("Checking") as progress, state.catching_up():
         async for record in recording.records(progress):
             fold(state, record)
 
