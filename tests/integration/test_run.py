@@ -181,6 +181,19 @@ def test_if_its_pod_is_deleted_the_command_is_stopped_before_the_claim_is_freed(
     assert stubborn.wait() == 128 + signal.SIGKILL
 
 
+def test_the_grace_is_also_for_what_a_wrapper_script_has_started(cell, run):
+    worker = "trap 'sleep .3; echo saved; exit' TERM; echo up; while :; do sleep .05; done"
+    process = run(["sh", "-c", 'sh -c "$0"; echo unreached', worker], "--grace", "60")
+    assert line(process.stdout) == "up"
+    cell.kubectl("delete", "pods", "--all", "--wait=false")
+    assert (process.communicate()[0], process.returncode) == ("saved\n", 128 + signal.SIGTERM)
+
+
+def test_the_exit_status_survives_a_caller_that_ignores_its_children(run):
+    process = run("exit 42", preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN))
+    assert process.wait() == 42
+
+
 def test_a_cordoned_host_takes_no_new_command(cell, run):
     name = cell.items("/api/v1/nodes")[0]["metadata"]["name"]
     cell.kubectl("cordon", name)

@@ -22,6 +22,7 @@ def hold_signals() -> set[signal.Signals]:
     """Call it before any thread starts. Those that are ignored, as under nohup, stay so."""
     held = {each for each in guard.PASSED_ON if signal.getsignal(each) != signal.SIG_IGN}
     signal.pthread_sigmask(signal.SIG_BLOCK, held)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # ignored, it would make every exit status 0
     return held
 
 

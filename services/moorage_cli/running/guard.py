@@ -62,20 +62,28 @@ def main(control: int, cpus: set[int], numa: set[int], command: list[str]) -> in
 
 
 def _supervise(child: int, control: int, woken: int) -> int:
+    """Once all are told to stop, all have the grace: a wrapper script dies before its workers."""
+    status, is_stopping = None, False
     while True:
-        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            if ended[0] == child:
-                code = os.waitstatus_to_exitcode(ended[1])
-                return code if code >= 0 else 128 - code
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == child and status is None:
+                    code = os.waitstatus_to_exitcode(ended[1])
+                    status = code if code >= 0 else 128 - code
+        except ChildProcessError:
+            is_stopping = False  # nothing is left to wait for
+        if status is not None and not is_stopping:
+            return status
         ready = select.select([control, woken], [], [])[0]
         if woken in ready:
             os.read(woken, 4096)
         if control in ready:
             if not (asked := os.read(control, 1)):
-                return 128 + signal.SIGKILL
+                return 128 + signal.SIGKILL if status is None else status
             if asked[0] == STOP_ALL:
+                is_stopping = True
                 _signal_all(signal.SIGTERM)
-            else:
+            elif status is None:
                 with contextlib.suppress(PermissionError):
                     os.kill(child, asked[0])
 
