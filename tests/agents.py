@@ -15,12 +15,19 @@ from tests.objects import manifest, pod
 
 
 def observation(
-    host, name="host", policy="none", scope="container", kubelet=None, source="sysfs", **reserved
+    host,
+    name="host",
+    policy="none",
+    scope="container",
+    kubelet=None,
+    source="sysfs",
+    classes=None,
+    **reserved,
 ):
     machine = reserve(machine_of(discover(host).tree), Reservation(**reserved))
     usage = zone_usage(machine, kubelet) if kubelet else None
     manager = Policy(policy), Scope(scope)
-    return Observe(name, 5, hardware_of(name, source, machine, "x86_64", manager, usage))
+    return Observe(name, 5, hardware_of(name, source, machine, "x86_64", manager, usage, classes))
 
 
 def ask(name="compute", device_class=CPU_CLASS, **capacity):

@@ -11,6 +11,12 @@ for name in list(os.environ):
         del os.environ[name]
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_cdi_folder(tmp_path_factory):
+    """No agent that a test starts may write to the machine's."""
+    os.environ["MOORAGE_CDI_DIR"] = str(tmp_path_factory.mktemp("cdi"))
+
+
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"

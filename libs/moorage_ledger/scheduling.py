@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from moorage_ledger import binding, claims, deletion, eviction, negotiation, unplugs, zones
+from moorage_ledger import binding, claims, deletion, eviction, negotiation, qos, unplugs, zones
 from moorage_ledger.draft import Draft, Wait, set_condition
 from moorage_ledger.negotiation import Managed, Negotiation
 from moorage_objects.validation.names import is_subdomain
@@ -204,6 +204,7 @@ def _place(
     if gathered.managed:
         negotiation.conclude(draft, pod)
     zones.assign(document, placement.numa_zones)
+    qos.assign(document, placement.classes)
     if placement.aligned:
         document["metadata"].setdefault("annotations", {})[ALIGNED] = placement.aligned
     else:
@@ -281,6 +282,7 @@ def _let_go(
             deletion.delete(draft, entry)
     del document["status"]["nominatedNodeName"]
     zones.assign(document, ())
+    qos.assign(document, None)
     document["metadata"].get("annotations", {}).pop(ALIGNED, None)
     text = f"Its devices were released, and it will be tried again: {failure}."
     why = Unplaced("binding failed", text, category=Category.BINDING.value)

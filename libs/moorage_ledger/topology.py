@@ -17,11 +17,12 @@ from moorage_objects import refusals
 from moorage_objects.admission import Admitted, admit
 from moorage_objects.validation.names import is_subdomain
 from moorage_schemas._commands import Hardware, Observe
+from moorage_schemas._core import Node, QosOffer
 from moorage_schemas._events import Noticed, Updated
 from moorage_schemas._kinds import KINDS
 from moorage_schemas._meta import Json, Key, Object
 from moorage_schemas._nrt import AGENT_STATUS, AgentStatus, NodeResourceTopology, ReportedUse
-from moorage_topology import compute
+from moorage_topology import compute, qos
 from moorage_topology.books import reported_use, with_use
 from moorage_topology.layout import layout_of
 from moorage_topology.nrt import UNPLUGGED, as_attributes, attributes_of
@@ -121,7 +122,11 @@ def _validated(node: str, hardware: Hardware) -> _Seen:
         reported_use(topology)
     except ValueError as error:
         raise refusals.bad_request(f"of what a pod holds, {error}") from None
-    document = checked("Node", hardware.node, node).document
+    _, document, view, _ = checked("Node", hardware.node, node)
+    assert isinstance(view, Node)
+    if (offer := view.status.qos_resources) != QosOffer():
+        attributes = attributes_of(topology) | {qos.ATTRIBUTE: msgspec.json.encode(offer).decode()}
+        topology = structs.replace(topology, attributes=as_attributes(attributes))
     if not isinstance(document.setdefault("status", {}).get("nodeInfo", {}), dict):
         raise refusals.bad_request("its nodeInfo is not an object")
     return _Seen(hardware.source[:_MAX_PROBLEM], document, topology, slices)
@@ -185,6 +190,10 @@ def _node(draft: Draft, key: Key, agent: AgentStatus, seen: _Seen | None) -> Jso
         others = {n: v for n, v in stored.items() if not (n == CPU or is_memory(n) or n in zoned)}
         status[field] = others | given.get(field, {})
     status["nodeInfo"] = given.get("nodeInfo", {})
+    offer = msgspec.convert(status.pop("qosResources", {}), QosOffer)
+    offer = qos.without(offer, qos.agents_offer(before))
+    if (offer := qos.overlaid(offer, qos.agents_offer(seen.topology))) != QosOffer():
+        status["qosResources"] = msgspec.json.decode(msgspec.json.encode(offer))
     return document
 
 

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from moorage_ledger import claims, deletion, zones
+from moorage_ledger import claims, deletion, qos, zones
 from moorage_ledger.draft import Draft, set_condition
 from moorage_ledger.state import Entry, view_of
 from moorage_objects import refusals
@@ -204,6 +204,7 @@ def _keep_placement(old: Json, new: Json) -> None:
         new.pop(field, None)
         if field in old:
             new[field] = old[field]
+    qos.keep(old, new)
     decided = [each for each in old.get("conditions", ()) if each.get("type") == "PodScheduled"]
     given = new.get("conditions", [])
     if [each for each in given if each.get("type") == "PodScheduled"] != decided:

@@ -10,10 +10,12 @@ from moorage_schemas._resource import DeviceAsk, DeviceClass, ExactRequest, Reso
 from moorage_solver.devices import DeviceId
 from moorage_solver.extended import EXTENDED_CLAIM, IMPLICIT_PREFIX, extended_requests
 from moorage_solver.node_rules import NodeRules
+from moorage_solver.qos import ClassAsk, class_asks
 from moorage_solver.requests import Amounts, is_extended, pod_requests
 from moorage_solver.selection import Selectors, expressions
 from moorage_solver.spelling import closest
 from moorage_topology.needs import PodNeeds
+from moorage_topology.qos import request_of
 
 ALIGN = "moorage.dev/align"
 ALIGNED = "moorage.dev/aligned"
@@ -62,6 +64,7 @@ class Demand(Struct, frozen=True, cache_hash=True):
     anchors: tuple[DeviceId, ...] = ()  # what the pod has already, and is aligned with
     checks_requests: bool = True  # False where kube-scheduler has
     needs: PodNeeds = PodNeeds()  # what a kubelet may pin; left empty if no node has an NRT
+    qos: tuple[ClassAsk, ...] = ()  # kube-scheduler knows nothing of these
 
     def asks(self) -> list[Ask]:
         own = [ask for claim in self.claims for request in claim.requests for ask in request]
@@ -104,6 +107,9 @@ def demand_of(
     if align not in ALIGN_VALUES:
         choices = ", ".join(ALIGN_VALUES)
         raise Unmeetable("bad-pod", f"the annotation {ALIGN} is {align!r}, not one of {choices}")
+    wishes = request_of(pod)
+    for field, value, cause in wishes.faults[:1]:
+        raise Unmeetable("bad-pod", f"its {field} is {value!r}: {cause}")
     held = [] if as_new else [c.status.allocation for c in claims if c.status.allocation]
     allocated = tuple(each.node_selector for each in held if each.node_selector)
     rules = NodeRules(allocated=allocated, heeds_taints=False)
@@ -122,7 +128,8 @@ def demand_of(
     extended: tuple[tuple[str, Ask], ...] = ()
     if any(is_extended(name) for name, _ in requests):
         requests, extended = _extended(pod, claims, requests, classes)
-    return Demand(pending, requests, rules, align, extended, anchors, not vetted)
+    qos = class_asks(pod, wishes)
+    return Demand(pending, requests, rules, align, extended, anchors, not vetted, qos=qos)
 
 
 def _extended(

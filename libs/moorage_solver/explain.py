@@ -12,6 +12,7 @@ from moorage_solver.fleet import Fleet
 from moorage_solver.locality import Locality
 from moorage_solver.masks import bits
 from moorage_solver.misses import Category, Miss, listed, plural
+from moorage_solver.qos import Assigned
 from moorage_solver.ranking import Missed
 from moorage_solver.search import Pick
 from moorage_solver.spelling import closest
@@ -62,7 +63,31 @@ def why_not(fleet: Fleet, demand: Demand, claims: Sequence[str], causes: Sequenc
         lines.append(f"{plural(nodes, 'node')}: {plural(len(rest), 'other cause')}.")
     if any(each.miss.category in _MAY_BE_MISSPELT for each in causes):
         lines += list(_unpublished(fleet, demand))[:3]
+    lines += islice(_unknown_classes(fleet, demand), 3)
     return "\n".join(lines)
+
+
+def _unknown_classes(fleet: Fleet, demand: Demand) -> Iterator[str]:
+    for ask in demand.qos:
+        known = [name for resource, name in fleet.qos_classes if resource == ask.resource]
+        if not known:
+            near = closest(ask.resource, {resource for resource, _ in fleet.qos_classes})
+            hint = f"; the closest is {near}" if near else ""
+            yield f"No node offers the QoS resource {ask.resource}{hint}."
+            continue
+        for name in [name for name, _ in ask.containers] or [ask.pod]:
+            if name not in known:
+                near = closest(name, known)
+                yield f"No node offers the class {name} of {ask.resource}; the closest is {near}."
+
+
+def classes(assigned: Assigned) -> list[str]:
+    holders = [("The pod", assigned.pod), *((f"Container {n}", c) for n, c in assigned.containers)]
+    return [
+        f"{holder} has {listed(f'class {each.class_name} of {each.name}' for each in choices)}."
+        for holder, choices in holders
+        if choices
+    ]
 
 
 def _particulars(fleet: Fleet, demand: Demand, miss: Miss, node: str) -> Iterator[str]:

@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
-from moorage_schemas._core import Node, Pod, Taint
+from moorage_schemas._core import Node, Pod, QosOffer, Taint
 from moorage_schemas._meta import Key, Object
 from moorage_schemas._quantity import nanos
 from moorage_schemas._resource import (
@@ -18,7 +18,7 @@ from moorage_schemas._resource import (
     ResourceSlice,
     ResourceSliceSpec,
 )
-from moorage_solver import taints
+from moorage_solver import qos, taints
 from moorage_solver.demand import Classes, Unmeetable, demand_of
 from moorage_solver.devices import DeviceId, PoolId, Published
 from moorage_solver.journal import Journal
@@ -29,6 +29,7 @@ from moorage_solver.shelf import Holding, Shelf
 from moorage_solver.summary import Summary
 from moorage_topology.bookkeeper import Bookkeeper
 from moorage_topology.layout import Layout
+from moorage_topology.qos import agents_offer, overlaid
 
 BINDING = "BindingConditionsPending"  # the reason in the condition of a pod that waits for them
 
@@ -43,6 +44,9 @@ class Machine:
         "labels",
         "layout",
         "name",
+        "qos",
+        "qos_held",
+        "qos_offers",
         "reach",
         "requested",
         "shelf",
@@ -62,6 +66,9 @@ class Machine:
         self.taints: tuple[Taint, ...] = ()
         self.allocatable: Amounts = ()
         self.zoned: Amounts = ()  # the extended resources of its zones, for want of a Node
+        self.qos_offers = QosOffer(), QosOffer()  # its agent's, and its Node's, which prevails
+        self.qos: qos.Slots = ()
+        self.qos_held: dict[qos.Slot, int] = {}
 
     def describe(self, node: Node | None) -> bool:
         """Whether that changed anything."""
@@ -98,6 +105,7 @@ class Fleet:
         self.holdings: dict[DeviceId, Holding] = {}
         self.claims: dict[Key, ResourceClaim] = {}  # those that are allocated
         self.names: Counter[tuple[str, str]] = Counter()  # what pools publish, for spelling hints
+        self.qos_classes: dict[tuple[str, str], int] = {}  # with the nodes that offer each
         self.summary = Summary()  # the one part that does not follow from the objects
         self.changed: Journal[str] = Journal()  # machines, by name
         self.network_version = 0  # rises when a network-attached device is taken or freed
@@ -180,8 +188,20 @@ class Fleet:
 
     def _replace_node(self, key: Key, old: Node | None, new: Node | None) -> None:
         machine = self._machine(key.name)
-        if machine.describe(new):
+        offer = new.status.qos_resources if new else QosOffer()
+        if machine.describe(new) | self._offer_classes(machine, machine.qos_offers[0], offer):
             self._touch(machine)
+
+    def _offer_classes(self, machine: Machine, agents: QosOffer, nodes: QosOffer) -> bool:
+        """Whether that changed anything."""
+        if machine.qos_offers == (agents, nodes):
+            return False
+        before, machine.qos = machine.qos, qos.offered(overlaid(agents, nodes))
+        machine.qos_offers = agents, nodes
+        for slots, sign in ((before, -1), (machine.qos, 1)):
+            for slot, _ in slots:
+                _add(self.qos_classes, (slot.resource, slot.name), sign)
+        return True
 
     def _follow_books(self, name: str, *, is_described_anew: bool) -> None:
         books = self.books.of(name)
@@ -190,6 +210,7 @@ class Fleet:
         machine = self._machine(name)
         if is_described_anew:
             machine.zoned = books.extended()
+            self._offer_classes(machine, agents_offer(books.nrt), machine.qos_offers[1])
             if books.layout != machine.layout:
                 machine.layout = books.layout
         self._touch(machine)
@@ -203,6 +224,8 @@ class Fleet:
                 machine = self._machine(footprint[0])
                 for name, amount in footprint[1]:
                     _add(machine.requested, name, sign * amount)
+                for slot, count in footprint[2]:
+                    _add(machine.qos_held, slot, sign * count)
                 self._touch(machine)
 
     def _replace_claim(
@@ -329,11 +352,11 @@ _HANDLERS: dict[type, Any] = {
 }
 
 
-def _footprint(pod: Pod | None) -> tuple[str, Amounts] | None:
+def _footprint(pod: Pod | None) -> tuple[str, Amounts, list[tuple[qos.Slot, int]]] | None:
     if pod is None or pod.finished:
         return None
     node = pod.spec.node_name if pod.placed else binding_node(pod)
-    return (node, pod_requests(pod.spec)) if node else None
+    return (node, pod_requests(pod.spec), qos.held_by(pod)) if node else None
 
 
 def binding_node(pod: Pod) -> str:

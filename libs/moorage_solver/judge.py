@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from moorage_schemas._quantity import quantity
-from moorage_solver import selection, spanning, zoning
+from moorage_solver import qos, selection, spanning, zoning
 from moorage_solver.demand import ClaimDemand, Demand
 from moorage_solver.hardware import Reads
 from moorage_solver.lens import NodeState
@@ -87,6 +87,8 @@ class Judge:
         demand, requests = self.demand, self._requests
         if objection := demand.rules.objection(dict(state.labels), state.taints):
             return Miss(Category.NODE_RULES, objection)
+        for cause, detail, gap in qos.shortfalls(demand.qos, state.qos) if demand.qos else ():
+            return Miss(Category.RESOURCES, cause, detail, gap)
         # kube-scheduler does not know what claims have taken of a node's CPUs and memory.
         claimed = state.zones.claimed if state.zones else ()
         if demand.checks_requests or claimed:

@@ -11,6 +11,7 @@ from moorage_solver import zoning
 from moorage_solver.fleet import Fleet, Machine
 from moorage_solver.hardware import Hardware, Reads, hardware_of
 from moorage_solver.journal import Journal
+from moorage_solver.qos import Slots
 from moorage_solver.requests import Amounts
 from moorage_solver.shelf import Shelf, Usage
 
@@ -26,6 +27,7 @@ class NodeState(Struct, frozen=True, cache_hash=True):
     labels: tuple[tuple[str, str], ...]
     taints: tuple[Taint, ...]
     zones: zoning.Zones | None = None  # if it has an NRT
+    qos: Slots = ()  # what is free in each class
 
 
 class Group:
@@ -96,6 +98,7 @@ class Lens:
             tuple([(key, labels[key]) for key in self._reads.labels if key in labels]),
             machine.taints,
             zones,
+            tuple([(slot, n and n - machine.qos_held.get(slot, 0)) for slot, n in machine.qos]),
         )
 
     def _join(self, name: str, state: NodeState) -> None:

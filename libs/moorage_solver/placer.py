@@ -16,7 +16,7 @@ from moorage_schemas._resource import (
     ExactRequest,
     ResourceClaim,
 )
-from moorage_solver import checking, explain, spanning, zoning
+from moorage_solver import checking, explain, qos, spanning, zoning
 from moorage_solver.allocation import allocation
 from moorage_solver.demand import Demand, Unmeetable, demand_of
 from moorage_solver.extended import extended_requests
@@ -31,6 +31,7 @@ from moorage_solver.policies import LEARNING, POLICIES
 from moorage_solver.ranking import Choice, Missed, Ranking
 from moorage_solver.search import FULL_STEPS, QUICK_STEPS, Pick
 from moorage_topology.needs import pod_needs
+from moorage_topology.qos import overlaid
 
 MAX_LENSES = 16
 MAX_RANKINGS = 512
@@ -51,6 +52,7 @@ class Placement(Struct, frozen=True):
     aligned: str = ""  # the level reached; empty for a pod with no devices
     extended: ExtendedClaim | None = None
     numa_zones: tuple[ZoneShare, ...] = ()  # what the kubelet will pin
+    classes: qos.Assigned | None = None  # of QoS resources
 
 
 class Unplaced(Struct, frozen=True):
@@ -273,6 +275,8 @@ class Placer:
             allocations.append(allocation(made[0], pod.metadata.uid, own, node, classes))
         allocations = zoning.with_cpus(given or allocations, fleet.books.of(node))
         remarks = explain.zones(allocations, fit.pinned, fleet.books.of(node).balance())
+        assigned = qos.assigned(pod, overlaid(*machine.qos_offers)) if demand.qos else None
+        remarks += explain.classes(assigned) if assigned else ()
         extended = made and ExtendedClaim(made[0], allocations.pop(), made[1])
 
         alignment, places = fit.found.alignment, []
@@ -293,6 +297,7 @@ class Placer:
             aligned,
             extended,
             fit.pinned.shares(),
+            assigned,
         )
 
     def _extended_claim(

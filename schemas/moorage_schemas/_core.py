@@ -2,6 +2,8 @@
 
 from typing import ClassVar
 
+from msgspec import field
+
 from moorage_schemas._meta import (
     Condition,
     Model,
@@ -55,12 +57,36 @@ class ContainerClaim(Model, frozen=True):
     request: str = ""
 
 
+class QosChoice(Model, frozen=True):
+    """A class of a QoS resource, as it is asked for or assigned."""
+
+    name: str = ""
+    class_name: str = field(default="", name="class")
+
+
+class QosClass(Model, frozen=True):
+    name: str = ""
+    capacity: int = 0  # assignments at one time; 0 has no limit
+
+
+class QosResource(Model, frozen=True):
+    name: str = ""
+    mutable: bool = False
+    classes: tuple[QosClass, ...] = ()
+
+
+class QosOffer(Model, frozen=True):
+    pod_resources: tuple[QosResource, ...] = field(default=(), name="podQoSResources")
+    container_resources: tuple[QosResource, ...] = field(default=(), name="containerQoSResources")
+
+
 class Resources(Partial, frozen=True):
     carried: ClassVar[frozenset[str]] = frozenset()
 
     requests: dict[str, Quantity] = {}
     limits: dict[str, Quantity] = {}
     claims: tuple[ContainerClaim, ...] = ()
+    qos_resources: tuple[QosChoice, ...] = ()
 
 
 class ContainerPort(Partial, frozen=True):
@@ -170,6 +196,7 @@ class PodSpec(Partial, frozen=True):
     priority: int | None = None
     priority_class_name: str = ""
     preemption_policy: str = ""
+    qos_resources: tuple[QosChoice, ...] = ()
 
 
 class PodResourceClaimStatus(Model, frozen=True):
@@ -196,6 +223,11 @@ class ZoneShare(Model, frozen=True):
     memory_group: tuple[int, ...] = ()  # the zones, this one among them, that its memory spans
 
 
+class ContainerStatus(Partial, frozen=True):
+    name: str = ""
+    qos_resources: tuple[QosChoice, ...] = ()
+
+
 class PodStatus(Partial, frozen=True):
     phase: str = ""
     conditions: tuple[Condition, ...] = ()
@@ -203,6 +235,9 @@ class PodStatus(Partial, frozen=True):
     resource_claim_statuses: tuple[PodResourceClaimStatus, ...] = ()
     extended_resource_claim_status: ExtendedResourceClaimStatus | None = None
     numa_zones: tuple[ZoneShare, ...] = ()
+    qos_resources: tuple[QosChoice, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
 class Pod(Object, frozen=True):
@@ -261,6 +296,7 @@ class NodeStatus(Partial, frozen=True):
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
     conditions: tuple[Condition, ...] = ()
+    qos_resources: QosOffer = QosOffer()
 
 
 class Node(Object, frozen=True):

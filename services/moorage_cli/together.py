@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from itertools import groupby
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
 import msgspec
@@ -22,6 +23,9 @@ from moorage_schemas._meta import Key
 from moorage_store.database import Database
 from moorage_store.log import Log
 from moorage_store.read_models import ReadModels
+
+if TYPE_CHECKING:
+    from moorage_node_agent.enforcement import Enforcer
 
 _LOADS_AT_ONCE = 500
 _LOAD_SECONDS = 120
@@ -45,12 +49,12 @@ async def services(
 
 @asynccontextmanager
 async def agent(
-    log: Log, database: Database, settings: AgentSettings | None
+    log: Log, database: Database, settings: AgentSettings | None, enforcer: "Enforcer | None"
 ) -> AsyncIterator[None]:
     """Enters when its node can be read."""
     async with anyio.create_task_group() as tasks:
         if settings:
-            local = Agent(log, settings)
+            local = Agent(log, settings, enforcer)
             tasks.start_soon(local.run)
             await local.has_reported.wait()
             # One decision makes all of the node's objects, and this one is there in either mode.

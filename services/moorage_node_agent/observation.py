@@ -4,6 +4,7 @@ import msgspec
 from msgspec import Raw
 
 from moorage_schemas._commands import Hardware
+from moorage_schemas._core import QosOffer
 from moorage_schemas._meta import Json
 from moorage_schemas._quantity import UNIT, quantity
 from moorage_topology import compute, zones
@@ -25,6 +26,7 @@ def hardware_of(
     architecture: str,
     manager: tuple[Policy, Scope],
     usage: Usage | None,
+    classes: QosOffer | None = None,
 ) -> Hardware:
     """`usage` is None on a node with no kubelet."""
     topology, pods = nrt_of(machine, name, *manager), {}
@@ -32,6 +34,8 @@ def hardware_of(
         topology = with_limits(topology, usage)
         pods = {"/".join(pod): holds.shares() for pod, holds in usage.pods.items()}
     node = _node(name, machine, _ARCHITECTURES.get(architecture, architecture), usage)
+    if classes and classes != QosOffer():
+        node["status"]["qosResources"] = classes
     slices = tuple(map(_raw, compute.slices_of(machine, name)))
     return Hardware(source, _raw(node), _raw(topology), slices, pods)
 

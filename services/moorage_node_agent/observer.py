@@ -12,7 +12,9 @@ from msgspec import structs
 
 from moorage_node_agent import metrics
 from moorage_node_agent.observation import hardware_of
+from moorage_node_agent.qos import QosFiles, QosReader
 from moorage_schemas._commands import Observe
+from moorage_schemas._core import QosOffer
 from moorage_topology import sysfs
 from moorage_topology.machine import Machine, UnusableTree, machine_of
 from moorage_topology.nrt import Policy, Scope
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 _SYSFS_SECONDS = 0.5
 _KUBELET_SECONDS = 2.0
+_QOS_SECONDS = 1.0
 
 logger = logging.getLogger(__name__)
 
@@ -37,12 +40,15 @@ class AgentSettings:
     discovery_socket: Path | None = None
     pod_resources_socket: Path | None = None
     heartbeat_seconds: float = 5
+    qos_files: QosFiles = field(default_factory=QosFiles)
 
 
 class Observer:
     def __init__(self, settings: AgentSettings, on_change: Callable[[Observe], None]) -> None:
         """`on_change` is first called when every source has had its say."""
         self.machine: Machine | None = None  # the last usable one, with its offer
+        self.classes = QosOffer()
+        self._qos = QosReader(settings.root, settings.qos_files)
         self._settings = settings
         self._on_change = on_change
         self._source = "service" if settings.discovery_socket else "sysfs"
@@ -54,7 +60,9 @@ class Observer:
         self._last: Observe | None = None
 
     async def run(self) -> None:
+        await self._read_classes()
         async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._follow_classes)
             tasks.start_soon(self._follow_sysfs)
             if socket := self._settings.discovery_socket:
                 from moorage_node_agent.discovery_client import follow  # gRPC is heavy
@@ -62,6 +70,18 @@ class Observer:
                 tasks.start_soon(follow, socket, self._hear_service)
             if socket := self._settings.pod_resources_socket:
                 tasks.start_soon(self._follow_kubelet, socket)
+
+    async def _follow_classes(self) -> NoReturn:
+        while True:
+            await anyio.sleep(_QOS_SECONDS)
+            await self._read_classes()
+
+    async def _read_classes(self) -> None:
+        classes, warnings = await anyio.to_thread.run_sync(self._qos.read, abandon_on_cancel=True)
+        self._warn("qos", warnings)
+        if classes != self.classes:
+            self.classes = classes
+            self._update()
 
     async def _follow_sysfs(self) -> NoReturn:
         while True:
@@ -135,7 +155,13 @@ class Observer:
             self._warn("offer", misfits(found, settings.reservation))
             self._warn("usage", usage.warnings if usage else ())
             hardware = hardware_of(
-                settings.node, self._source, machine, platform.machine(), settings.manager, usage
+                settings.node,
+                self._source,
+                machine,
+                platform.machine(),
+                settings.manager,
+                usage,
+                self.classes,
             )
         observation = Observe(settings.node, settings.heartbeat_seconds, hardware, problem)
         if observation != self._last:

@@ -6,7 +6,7 @@ Nothing is queued: after an outage the cell needs the node as it is, not as it w
 import logging
 import math
 import uuid
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import anyio
 import msgspec
@@ -20,6 +20,9 @@ from moorage_store.errors import Unavailable
 from moorage_store.log import Log
 from moorage_store.signal import Signal
 
+if TYPE_CHECKING:
+    from moorage_node_agent.enforcement import Enforcer
+
 # No reply tells an agent that its Node was deleted, or that an observation was overtaken.
 _HEARTBEATS_PER_RESYNC = 24
 
@@ -27,7 +30,10 @@ logger = logging.getLogger(__name__)
 
 
 class Agent:
-    def __init__(self, log: Log, settings: AgentSettings) -> None:
+    def __init__(
+        self, log: Log, settings: AgentSettings, enforcer: "Enforcer | None" = None
+    ) -> None:
+        self._enforcer = enforcer
         self.observer = Observer(settings, self._observed)
         self.has_reported = anyio.Event()
         self._log = log
@@ -38,16 +44,24 @@ class Agent:
 
     def problem(self) -> str | None:
         """Why it is not ready."""
-        return (self._latest and self._latest.problem) or self._outage
+        return (
+            (self._latest and self._latest.problem)
+            or self._outage
+            or (self._enforcer.problem() if self._enforcer else None)
+        )
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self.observer.run)
+            if self._enforcer:
+                tasks.start_soon(self._enforcer.run)
             await persist("send to the topology stream", self._report)
 
     def _observed(self, observation: Observe) -> None:
         self._latest = observation
         self._changed.set()
+        if self._enforcer and (machine := self.observer.machine):
+            self._enforcer.follow(machine, self.observer.classes)
 
     async def _report(self) -> NoReturn:
         """Each call starts with the whole observation."""

@@ -1,6 +1,10 @@
+import os
+
 import pytest
 
 from tests.e2e import node, sandbox
+from tests.e2e.scene import Agent, Scene
+from tests.infra.cluster import Cluster
 from tests.infra.control_plane import ControlPlane
 
 if not sandbox.inside():
@@ -26,12 +30,12 @@ def pytest_runtest_makereport():
 
 @pytest.fixture(scope="session")
 def feature_gates():
-    return {}
+    return {"DRAConsumableCapacity": True}
 
 
 @pytest.fixture(scope="session")
 def cluster(feature_gates):
-    """etcd, kube-apiserver and kube-controller-manager. A test starts the scheduler it wants."""
+    """etcd, kube-apiserver and kube-controller-manager."""
     with ControlPlane(feature_gates) as cluster:
         cluster.start_controller_manager()
         yield cluster
@@ -49,3 +53,27 @@ def containerd(tmp_path_factory):
 def kubelet(tmp_path_factory, cluster, containerd, feature_gates):
     with node.Kubelet(tmp_path_factory.mktemp("kubelet"), cluster, feature_gates) as kubelet:
         yield kubelet
+
+
+@pytest.fixture(scope="session")
+def moorage(cluster, kafka, postgres):
+    """The allocator, claim-api and the extender, and kube-scheduler calling it."""
+    with Cluster(cluster, node.LOGS, kafka, postgres, proxied=False) as moorage:
+        moorage.start_scheduler()
+        yield moorage
+
+
+@pytest.fixture(scope="session")
+def agent(moorage, containerd, kubelet, tmp_path_factory):
+    with Agent(moorage, containerd, tmp_path_factory.mktemp("agent")) as agent:
+        yield agent
+
+
+@pytest.fixture
+def scene(moorage, agent):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("pinning needs two CPUs")
+    scene = Scene(moorage)
+    scene.wait_for_offer()
+    yield scene
+    scene.kubectl("delete", "pods,resourceclaims", "--all", "--timeout=60s")

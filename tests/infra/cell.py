@@ -32,6 +32,7 @@ class Cell:
         self.kafka, self.postgres = kafka, postgres
         self.data = self.folder / "data"
         self.kubeconfig = self.data / "kubeconfig"
+        self.cdi = self.folder / "cdi"
         self.port = free_port()
         self._stack = ExitStack()
 
@@ -48,7 +49,7 @@ class Cell:
 
     def up(self, *flags):
         stores = ["--kafka", self.kafka, "--postgres", self.postgres] if self.kafka else []
-        return self._serving("up", "--cell", self.name, *stores, *flags)
+        return self._serving("up", "--cell", self.name, "--cdi-dir", self.cdi, *stores, *flags)
 
     def claim_api(self, *flags):
         stores = ["--kafka", self.kafka, "--postgres", self.postgres]

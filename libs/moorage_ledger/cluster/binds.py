@@ -2,7 +2,7 @@
 
 import msgspec
 
-from moorage_ledger import unplugs, zones
+from moorage_ledger import qos, unplugs, zones
 from moorage_ledger.cluster import owed
 from moorage_ledger.draft import Draft, set_condition
 from moorage_ledger.state import State
@@ -73,6 +73,7 @@ def bind(draft: Draft, action: Bind) -> None:
     document, text = draft.document(key), action.explanation or placement.explanation
     document["spec"]["nodeName"] = action.node
     zones.assign(document, placement.numa_zones)
+    qos.assign(document, placement.classes)
     owed.annotate(document, owed.BINDING, draft.command.id)
     owed.annotate(document, ALIGNED, placement.aligned)
     set_condition(document, draft.now, "PodScheduled", "True", message=text)
@@ -94,6 +95,7 @@ def unbind(draft: Draft, action: Unbind) -> None:
         document = pod.document()
         del document["spec"]["nodeName"]
         zones.assign(document, ())
+        qos.assign(document, None)
         owed.annotate(document, owed.BINDING, "")
         owed.annotate(document, ALIGNED, "")
         text = f"Its bind was undone: {action.why}."

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from moorage_ledger import zones
+from moorage_ledger import qos, zones
 from moorage_ledger.cluster import agents, owed
 from moorage_ledger.draft import Draft
 from moorage_ledger.state import Entry, State, view_of
@@ -137,7 +137,8 @@ def _merge_pod(old: Entry | None, document: Json) -> None:
             owed.annotate(document, ALIGNED, old.view.metadata.annotations.get(ALIGNED, ""))
         if node == old.view.spec.node_name and old.view.status.conditions:
             stored = old.document()["status"]
-            status |= {name: stored[name] for name in ("conditions", "numaZones") if name in stored}
+            decided = ("conditions", "numaZones", *qos.STATUS_FIELDS)
+            status |= {name: stored[name] for name in decided if name in stored}
             return
     if node:
         status["conditions"] = [{"type": "PodScheduled", "status": "True"}]

@@ -3,7 +3,7 @@
 import base64
 import re
 
-from moorage_objects.validation import common, names
+from moorage_objects.validation import common, names, qos
 from moorage_objects.validation.path import Path
 from moorage_schemas._core import (
     LEASE_SECONDS,
@@ -27,6 +27,7 @@ def pod(pod: Pod, path: Path) -> None:
     if (lease := pod.metadata.annotations.get(LEASE_SECONDS)) is not None and not pod.lease_seconds:
         at = (path / "metadata" / "annotations")[LEASE_SECONDS]
         at.invalid(lease, "must be a whole number of seconds, from 1 to 999999")
+    qos.pod(pod, path)
     spec, path = pod.spec, path / "spec"
     for entry, at in (path / "resourceClaims").each(spec.resource_claims, unique="name"):
         names.dns_label(entry.name, at / "name")
@@ -90,6 +91,7 @@ def node(node: Node, path: Path) -> None:
         common.taint(taint, at, _NODE_EFFECTS)
     _amounts(node.status.capacity, path / "status" / "capacity")
     _amounts(node.status.allocatable, path / "status" / "allocatable")
+    qos.offer(node.status.qos_resources, path / "status" / "qosResources")
 
 
 def topology(topology: NodeResourceTopology, path: Path) -> None:

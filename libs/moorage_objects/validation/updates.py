@@ -15,6 +15,7 @@ from moorage_schemas._resource import (
     ResourceClaimTemplate,
     ResourceSlice,
 )
+from moorage_topology import qos
 
 _MUTABLE_IN_POD = (
     "activeDeadlineSeconds",
@@ -73,6 +74,10 @@ def _pod(old: Pod, new: Pod, old_spec: Json, new_spec: Json, path: Path) -> None
         (path / "spec" / "tolerations").forbidden("an existing toleration cannot be removed")
     if set(new.spec.scheduling_gates) - set(old.spec.scheduling_gates):
         (path / "spec" / "schedulingGates").forbidden("gates can only be removed")
+    has_room = old.placed or old.status.nominated_node_name
+    if has_room and not changed and qos.request_of(old) != qos.request_of(new):
+        at = path / "metadata" / "annotations"
+        at.forbidden("the QoS classes of a pod cannot change once it has a node")
     phase = path / "status" / "phase"
     phase.one_of(new.status.phase, _PHASES)
     if old.finished and new.status.phase != old.status.phase:

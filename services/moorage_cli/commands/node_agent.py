@@ -1,8 +1,9 @@
+from contextlib import nullcontext
 from pathlib import Path
 
 import click
 
-from moorage_cli import machines, monitoring, stores
+from moorage_cli import enforcing, machines, monitoring, stores
 from moorage_cli.exits import BadInput
 from moorage_cli.options import option
 from moorage_node_agent.observer import AgentSettings
@@ -35,6 +36,19 @@ _SOCKET = click.Path(dir_okay=False, path_type=Path)
     metavar="SECONDS",
     help="The node turns NotReady after four are missed.",
 )
+@option(
+    "--claim-api",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="KUBECONFIG",
+    help="Prepare this node's claims, reading them from this claim-api.",
+)
+@option(
+    "--state-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="/var/lib/moorage/drivers",
+    help="Where it remembers what is prepared.",
+)
+@enforcing.node_options
 @monitoring.monitor_options
 @stores.log_level_option
 def node_agent(
@@ -44,14 +58,19 @@ def node_agent(
     discovery_socket: Path | None,
     pod_resources_socket: Path | None,
     heartbeat: float,
+    claim_api: Path | None,
+    state_dir: Path,
+    node: enforcing.NodeFlags,
     monitor: monitoring.Monitor,
     log_level: str,
 ) -> None:
-    """Offer this machine's CPUs and memory to a cell, and report its topology as it changes."""
+    """Offer this machine's CPUs and memory to a cell, report changes, and prepare its claims."""
     if not heartbeat > 0:
         raise BadInput("--heartbeat must be a number of seconds")
     if not (discovery_socket or sysfs.online(machine.root)):
         raise BadInput(f"{machine.root} has no sysfs: give --root, or --discovery-socket")
+    if node.kubelet_dir and not claim_api:
+        raise BadInput("--kubelet-dir needs --claim-api, from which the claims are read")
     settings = AgentSettings(
         machines.node_name(machine.name, machine.root),
         machine.root,
@@ -60,12 +79,15 @@ def node_agent(
         discovery_socket,
         pod_resources_socket,
         heartbeat,
+        node.qos_files,
     )
 
     async def main() -> None:
+        enforcer = node.enforcer(settings, claim_api, state_dir) if claim_api else None
         async with stores.kafka_log(kafka, cell) as log:
-            agent = Agent(log, settings)
+            agent = Agent(log, settings, enforcer)
             async with monitor.serving(agent.problem):
                 await agent.run()
 
-    stores.run(main, log_level)
+    with enforcing.refusals() if claim_api else nullcontext():
+        stores.run(main, log_level)

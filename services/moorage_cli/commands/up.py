@@ -2,15 +2,30 @@ import os
 import shlex
 from contextlib import nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
 import click
+import msgspec
 from msgspec import structs
 
-from moorage_cli import clusters, inputs, machines, monitoring, output, serving, stores, together
+from moorage_cli import (
+    clusters,
+    enforcing,
+    inputs,
+    machines,
+    monitoring,
+    output,
+    serving,
+    stores,
+    together,
+)
 from moorage_cli.options import option
 from moorage_node_agent.observer import AgentSettings
 from moorage_topology import sysfs
+
+if TYPE_CHECKING:
+    from moorage_node_agent.enforcement import Enforcer
 
 
 @click.command()
@@ -19,6 +34,7 @@ from moorage_topology import sysfs
 @inputs.file_options
 @option("--no-agent", is_flag=True, help="Do not offer this machine as a node.")
 @machines.machine_options
+@enforcing.node_options
 @stores.kafka_option(required=False)
 @stores.postgres_option(required=False)
 @option(
@@ -37,6 +53,7 @@ def up(
     files: inputs.Files,
     no_agent: bool,
     machine: machines.MachineFlags,
+    node: enforcing.NodeFlags,
     kafka: str | None,
     postgres: str | None,
     cluster: Path | None,
@@ -52,14 +69,22 @@ def up(
     """
     if cluster and files.paths:
         raise click.UsageError("with --cluster, kube-apiserver owns the objects: apply them there")
+    if node.kubelet_dir and not cluster:
+        raise click.UsageError("--kubelet-dir needs --cluster")
     manifests = files.read()
-    agent = None if no_agent else _local_agent(machine)
+    agent = None if no_agent else _local_agent(machine, node)
     settings = clusters.in_mode("in-cluster" if cluster else "standalone", settings)
     trial = clusters.Trial(cluster, data / "scheduler.yaml") if cluster else None
     if trial and not trial.has_node(agent.node if agent else "any") and agent:
         output.note(f"Note: {agent.node} is not a node of the cluster, so no agent runs here")
         agent = None
     serving.make_folder(data)
+
+    def enforcer(served: serving.Serving) -> "Enforcer | None":
+        if agent is None or (cluster and not node.kubelet_dir):
+            return None
+        kubeconfig = msgspec.yaml.decode(served.credentials.kubeconfig(served.url))
+        return node.enforcer(agent, kubeconfig, data / "agent")
 
     async def main() -> None:
         async with (
@@ -69,7 +94,7 @@ def up(
             monitor.serving(
                 lambda: served.api.feed.problem or (extender.problem() if extender else None)
             ),
-            together.agent(log, database, agent),
+            together.agent(log, database, agent, enforcer(served)),
         ):
             await together.load(served.api.commander, manifests)
             served.announce()
@@ -84,10 +109,11 @@ def up(
                 output.say(f"export KUBECONFIG={own}")
             await anyio.sleep_forever()
 
-    stores.run(main, log_level)
+    with enforcing.refusals() if agent else nullcontext():
+        stores.run(main, log_level)
 
 
-def _local_agent(machine: machines.MachineFlags) -> AgentSettings | None:
+def _local_agent(machine: machines.MachineFlags, node: enforcing.NodeFlags) -> AgentSettings | None:
     root, reservation = machine.root, machine.reservation
     if not (online := sysfs.online(root)):
         output.note(f"Note: {root} has no sysfs, so this machine is not offered as a node")
@@ -96,4 +122,5 @@ def _local_agent(machine: machines.MachineFlags) -> AgentSettings | None:
     is_ours = root == Path("/") and reservation.cpuset is None
     if is_ours and not online <= (allowed := frozenset(os.sched_getaffinity(0))):
         reservation = structs.replace(reservation, cpuset=allowed)
-    return AgentSettings(machines.node_name(machine.name, root), root, reservation, machine.manager)
+    name = machines.node_name(machine.name, root)
+    return AgentSettings(name, root, reservation, machine.manager, qos_files=node.qos_files)

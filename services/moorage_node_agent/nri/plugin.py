@@ -98,6 +98,11 @@ class Pinner:
         return self._connection.problem is None
 
     @property
+    def problem(self) -> str | None:
+        """Why it is not synchronised."""
+        return self._connection.problem
+
+    @property
     def taken(self) -> Ids:
         """The CPUs that a new claim cannot have."""
         return self._pinning.taken

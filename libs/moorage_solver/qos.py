@@ -1,0 +1,111 @@
+"""QoS classes as counted resources of a node."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from moorage_schemas._core import Pod, QosChoice, QosOffer
+from moorage_topology.qos import Request, request_of, resources_of
+
+
+class Slot(NamedTuple):
+    resource: str
+    name: str  # the class's
+    per_pod: bool
+
+
+Slots = tuple[tuple[Slot, int | None], ...]  # with their number; None has no limit
+
+
+class ClassAsk(NamedTuple):
+    """What a pod needs of one resource, for either level at which a node may offer it."""
+
+    resource: str
+    pod: str  # the class, or ""
+    containers: tuple[tuple[str, int], ...]  # the most that are in each class at one time
+    by_container: bool  # whether a container asks for itself
+
+
+class Assigned(NamedTuple):
+    pod: tuple[QosChoice, ...] = ()
+    containers: tuple[tuple[str, tuple[QosChoice, ...]], ...] = ()
+
+
+def class_asks(pod: Pod, request: Request) -> tuple[ClassAsk, ...]:
+    own = {r for classes in request.containers.values() for r, name in classes.items() if name}
+    resources = own.union(resource for resource, name in request.pod.items() if name)
+    if not resources:
+        return ()
+    # An init container has ended before the next starts; a sidecar stays.
+    total: Counter[tuple[str, str]] = Counter()
+    peak = total.copy()
+    for container in pod.spec.init_containers:
+        peak |= (running := total + Counter(request.of(container.name).items()))
+        total = running if container.restart_policy == "Always" else total
+    for container in pod.spec.containers:
+        total.update(request.of(container.name).items())
+    counts = sorted((peak | total).items())
+    return tuple(
+        ClassAsk(
+            resource,
+            request.pod.get(resource, ""),
+            tuple((name, count) for (of, name), count in counts if of == resource),
+            resource in own,
+        )
+        for resource in sorted(resources)
+    )
+
+
+def slots_of(ask: ClassAsk, *, per_pod: bool) -> list[tuple[Slot, int]]:
+    counts = ([(ask.pod, 1)] if ask.pod else []) if per_pod else ask.containers
+    return [(Slot(ask.resource, name, per_pod), count) for name, count in counts]
+
+
+def held_by(pod: Pod) -> list[tuple[Slot, int]]:
+    """At both levels, so that the count stays right when a node's offer changes."""
+    asks = class_asks(pod, request_of(pod))
+    return [each for ask in asks for at in (True, False) for each in slots_of(ask, per_pod=at)]
+
+
+def offered(offer: QosOffer) -> Slots:
+    capacities = {
+        Slot(name, each.name, per_pod): each.capacity or None
+        for name, (resource, per_pod) in resources_of(offer).items()
+        for each in resource.classes
+    }
+    return tuple(sorted(capacities.items()))
+
+
+def shortfalls(asks: tuple[ClassAsk, ...], free: Slots) -> Iterator[tuple[str, str, int]]:
+    """Each as a cause, the node's numbers, and by how much it misses."""
+    left = dict(free)
+    levels = {slot.resource: slot.per_pod for slot in left}
+    for ask in asks:
+        resource = f"QoS resource {ask.resource}"
+        if (per_pod := levels.get(ask.resource)) is None:
+            yield f"no {resource}", "", 0
+            continue
+        if per_pod and ask.by_container:
+            yield f"{resource} is pod-level, so the pod must ask for it, not a container", "", 0
+        for slot, count in slots_of(ask, per_pod=per_pod):
+            if slot not in left:
+                yield f"no class {slot.name} of {resource}", "", 0
+            elif (has := left[slot]) is not None and has < count:
+                detail = f"needs {count}; has {max(has, 0)} free"
+                yield f"not enough room in class {slot.name} of {resource}", detail, count - has
+
+
+def assigned(pod: Pod, offer: QosOffer) -> Assigned:
+    """On a node that fits. Resources are spelt as that node spells them."""
+    request, known = request_of(pod), resources_of(offer)
+
+    def choices(classes: dict[str, str], *, per_pod: bool) -> tuple[QosChoice, ...]:
+        return tuple(
+            QosChoice(known[resource][0].name, name)
+            for resource, name in sorted(classes.items())
+            if name and resource in known and known[resource][1] == per_pod
+        )
+
+    names = (each.name for each in pod.spec.init_containers + pod.spec.containers)
+    containers = ((name, choices(request.of(name), per_pod=False)) for name in names)
+    return Assigned(choices(request.pod, per_pod=True), tuple(c for c in containers if c[1]))

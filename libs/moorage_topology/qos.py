@@ -1,0 +1,153 @@
+"""QoS classes: what a pod asks for, and what a node offers. No I/O.
+
+Whether a resource is assigned to a pod or to each container is the node's to say, so a request is
+read without knowing that.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+import msgspec
+
+from moorage_schemas._core import Pod, QosOffer, QosResource
+from moorage_schemas._nrt import NodeResourceTopology
+
+RDT, BLOCKIO = "k8s.io/rdt", "k8s.io/blockio"
+# In a cluster the Node is not the agent's to write, so its offer is also in this NRT attribute.
+ATTRIBUTE = "qosResources"
+
+_ALIASES = {"rdt": RDT, "blockio": BLOCKIO}
+_RUNTIME = re.compile(r"(rdt|blockio)\.resources\.beta\.kubernetes\.io/(.*)")
+_OURS = re.compile(r"(?:(.+)\.)?qos\.moorage\.dev/(.+?)(?:\.container\.([^.]*))?")
+
+Classes = dict[str, str]  # by resource. An empty class is the system's default
+
+
+class Fault(NamedTuple):
+    field: str
+    value: str
+    cause: str
+
+
+class Request(NamedTuple):
+    pod: Classes
+    containers: dict[str, Classes]  # what each asks for itself
+    faults: tuple[Fault, ...] = ()
+
+    def of(self, container: str) -> Classes:
+        """With the pod's classes as its defaults."""
+        classes = self.pod | self.containers.get(container, {})
+        return {resource: name for resource, name in classes.items() if name}
+
+
+class Wish(NamedTuple):
+    """One field or annotation."""
+
+    field: str
+    container: str | None
+    resource: str
+    name: str
+
+
+NOTHING = Request({}, {})
+
+
+def canonical(resource: str) -> str:
+    return _ALIASES.get(resource, resource)
+
+
+def request_of(pod: Pod) -> Request:
+    """Of wishes that contradict each other the first counts, and the other is a fault."""
+    wishes = list(wishes_of(pod))
+    if not wishes:
+        return NOTHING
+    names = {each.name for each in pod.spec.init_containers + pod.spec.containers}
+    request = Request({}, {})
+    faults: list[Fault] = []
+    first: dict[tuple[str | None, str], Wish] = {}
+    for wish in wishes:
+        field, container, resource, name = wish
+        earlier = first.setdefault((container, resource), wish)
+        if not resource:
+            faults.append(Fault(field, name, "must end in /pod or /container.NAME"))
+        elif container is not None and container not in names:
+            faults.append(Fault(field, name, f"the pod has no container {container!r}"))
+        elif earlier.name != name:
+            cause = f"contradicts {earlier.field}, which asks for class {earlier.name!r}"
+            faults.append(Fault(field, name, f"{cause} of {resource}"))
+        elif container is None:
+            request.pod[resource] = name
+        else:
+            request.containers.setdefault(container, {})[resource] = name
+    return request._replace(faults=tuple(faults))
+
+
+def wishes_of(pod: Pod) -> Iterator[Wish]:
+    spec = pod.spec
+    for index, each in enumerate(spec.qos_resources):
+        yield Wish(f"spec.qosResources[{index}]", None, canonical(each.name), each.class_name)
+    for kind, containers in (
+        ("initContainers", spec.init_containers),
+        ("containers", spec.containers),
+    ):
+        for number, container in enumerate(containers):
+            for index, each in enumerate(container.resources.qos_resources):
+                field = f"spec.{kind}[{number}].resources.qosResources[{index}]"
+                yield Wish(field, container.name, canonical(each.name), each.class_name)
+    yield from _annotated(pod.metadata.annotations)
+
+
+def is_runtimes(annotation: str) -> bool:
+    """Whether containerd and CRI-O act on it by themselves."""
+    return _RUNTIME.fullmatch(annotation) is not None
+
+
+def _annotated(annotations: Mapping[str, str]) -> Iterator[Wish]:
+    for key, name in sorted(annotations.items()):
+        if found := _RUNTIME.fullmatch(key):
+            resource, scope = canonical(found[1]), found[2]
+            container = scope.removeprefix("container.") if scope.startswith("container.") else None
+            resource *= container is not None or scope == "pod"
+        elif found := _OURS.fullmatch(key):
+            resource = canonical(f"{found[1]}/{found[2]}" if found[1] else found[2])
+            container = found[3]
+        else:
+            continue
+        yield Wish(f"metadata.annotations[{key}]", container, resource, name)
+
+
+def resources_of(offer: QosOffer) -> dict[str, tuple[QosResource, bool]]:
+    """By canonical name, each with whether it is assigned to whole pods."""
+    levels = (offer.pod_resources, True), (offer.container_resources, False)
+    return {canonical(each.name): (each, is_pods) for listed, is_pods in levels for each in listed}
+
+
+def without(offer: QosOffer, other: QosOffer) -> QosOffer:
+    """Less the resources that the other has."""
+    names = resources_of(other)
+    return QosOffer(
+        tuple(each for each in offer.pod_resources if canonical(each.name) not in names),
+        tuple(each for each in offer.container_resources if canonical(each.name) not in names),
+    )
+
+
+def overlaid(under: QosOffer, over: QosOffer) -> QosOffer:
+    rest = without(under, over)
+    return QosOffer(
+        rest.pod_resources + over.pod_resources, rest.container_resources + over.container_resources
+    )
+
+
+def agents_offer(nrt: NodeResourceTopology | None) -> QosOffer:
+    attributes = nrt.attributes if nrt else ()
+    return _decoded(next((each.value for each in attributes if each.name == ATTRIBUTE), "{}"))
+
+
+@lru_cache(maxsize=256)
+def _decoded(text: str) -> QosOffer:
+    try:
+        return msgspec.json.decode(text, type=QosOffer)
+    except msgspec.DecodeError:  # another exporter's attribute of that name
+        return QosOffer()
