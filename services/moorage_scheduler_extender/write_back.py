@@ -14,6 +14,7 @@ import msgspec
 from moorage_client import Conflict, NotFound
 from moorage_ledger import binding
 from moorage_ledger.cluster import mirroring, owed
+from moorage_ledger.cluster.conflicts import conflicts
 from moorage_ledger.state import State
 from moorage_objects.conform import conform
 from moorage_scheduler_extender import verbatim
@@ -139,7 +140,7 @@ class WriteBack:
             return live
         if uid not in owed.consumers(claim):
             raise Abandoned(f"{key} has been released")  # and the ledger is about to free it
-        if not written and (clashes := mirroring.rivals(self._state, key, wanted)):
+        if not written and (clashes := conflicts(self._state, key, wanted)):
             raise Abandoned(f"another scheduler came first: {clashes[0]}")
         ours = next(each for each in claim.status.reserved_for if each.uid == uid)
         allocation = status.get("allocation") or msgspec.to_builtins(wanted)

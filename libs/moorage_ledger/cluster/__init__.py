@@ -2,6 +2,7 @@
 
     mirroring  the cluster's objects come in
     binds      a pod is placed, or that is undone, or it is told why it waits
+    conflicts  what another scheduler has allocated twice, or overdrawn
     owed       what has been decided here and is not yet seen in the cluster
 
 A stored object is the cluster's version with what is owed laid over it. Only the mirror confirms a

@@ -4,6 +4,7 @@ import msgspec
 
 from moorage_ledger import qos, zones
 from moorage_ledger.cluster import agents, owed
+from moorage_ledger.cluster.conflicts import conflicts
 from moorage_ledger.draft import Draft
 from moorage_ledger.state import Entry, State, view_of
 from moorage_objects import refusals
@@ -25,7 +26,6 @@ from moorage_schemas._meta import Json, Key
 from moorage_schemas._nrt import NodeResourceTopology
 from moorage_schemas._resource import Allocation, ResourceClaim
 from moorage_solver.demand import ALIGNED
-from moorage_solver.devices import DeviceId
 from moorage_solver.node_rules import named_node
 
 # It cannot be deleted, so its uid is what names a cluster.
@@ -90,19 +90,6 @@ def merged(key: Key, old: Entry | None, document: Json) -> Json:
         if old.view.status.devices and "allocation" in document.get("status", ()):
             document["status"]["devices"] = old.document()["status"]["devices"]  # what is unplugged
     return document
-
-
-def rivals(state: State, key: Key, allocation: Allocation) -> list[str]:
-    """In words, each device of the allocation that another claim holds too, and not as a share."""
-    found: list[str] = []
-    for result in allocation.devices.results:
-        device = DeviceId(result.driver, result.pool, result.device)
-        holding = state.fleet.holdings.get(device)
-        if result.admin_access or not holding or (result.share_id and not holding.whole):
-            continue
-        others = (other for other in holding.claims if other != key and other in state.objects)
-        found += (f"device {'/'.join(device)} is also held by {other}" for other in sorted(others))
-    return found
 
 
 def same_devices(one: Allocation, other: Allocation) -> bool:
@@ -174,6 +161,6 @@ def _put_claim(draft: Draft, key: Key, old: Entry | None, document: Json) -> Non
         draft.put(ClaimAllocated, key, document, node=named_node(after.node_selector) or "")
     else:
         draft.put(ClaimReleased if before and not after else Updated, key, document)
-    if after and is_adopted and (clashes := rivals(draft.state, key, after)):
+    if after and is_adopted and (clashes := conflicts(draft.state, key, after)):
         explanation = f"Another scheduler allocated this claim, but {'; '.join(clashes[:3])}."
         draft.put(Noticed, key, document, reason=DEVICE_CONFLICT, explanation=explanation)

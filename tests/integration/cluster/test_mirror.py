@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import uuid
 
 from moorage_topology import compute
 from tests import agents, objects
@@ -11,10 +12,10 @@ from tests.infra.processes import until
 from tests.sysfs import Sysfs
 
 
-def allocate(site, name, node, device):
+def allocate(site, name, node, device, **share):
     """As another scheduler would."""
     site.claim(name)
-    result = {"request": "gpu", "driver": site.driver, "pool": node, "device": device}
+    result = {"request": "gpu", "driver": site.driver, "pool": node, "device": device} | share
     status = {"status": {"allocation": {"devices": {"results": [result]}}}}
     site.kube.patch("ResourceClaim", name, status, site.name, "status")
 
@@ -84,6 +85,26 @@ def test_a_bind_gives_way_to_another_scheduler_that_wrote_first(cluster, kube, s
     site.bound("ours")
     assert site.held() == [(node, "gpu-0"), (node, "gpu-1")]
     kube.delete("ResourceClaim", "theirs", site.name)
+
+
+def test_a_bind_gives_way_rather_than_overdraw_a_shared_device(cluster, kube, site):
+    shared = {"allowMultipleAllocations": True, "capacity": {"memory": {"value": "8Gi"}}}
+    node = site.node("n", [{"name": "gpu-0", **shared}])
+    spec = site.claim_spec()
+    spec["devices"]["requests"][0]["exactly"]["capacity"] = {"requests": {"memory": "5Gi"}}
+    site.template("share", spec)
+    trap = cluster.proxy.hold("PATCH", r"/resourceclaims/[^/]+$")
+    site.pod("ours", "share")
+    trap.wait()
+    share = {"shareID": str(uuid.uuid4()), "consumedCapacity": {"memory": "4Gi"}}
+    allocate(site, "theirs", node, "gpu-0", **share)
+    claims = path_of("ResourceClaim", site.name)
+    until(lambda: len(objects.held(cluster.cell.items(claims))) == 2, "the mirror")
+    trap.release()
+    site.refused("ours")
+    assert site.held() == [(node, "gpu-0")]
+    kube.delete("ResourceClaim", "theirs", site.name)
+    assert site.bound("ours") == node
 
 
 def test_a_taint_rule_keeps_pods_off_its_devices(cluster, kube, site):

@@ -1,0 +1,98 @@
+"""Where an allocation collides with other claims. kube-apiserver checks none of this.
+
+Only claims of the ledger count, so the extender's holds, which are in its fleet too, do not.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from moorage_ledger.state import State
+from moorage_schemas._meta import Key
+from moorage_schemas._quantity import nanos, quantity
+from moorage_schemas._resource import Allocation, DeviceResult
+from moorage_solver.devices import DeviceId, Published
+from moorage_solver.pools import Pool
+
+_Results = dict[DeviceId, list[DeviceResult]]
+_MOST_NAMED = 3
+
+
+def conflicts(state: State, key: Key, allocation: Allocation) -> list[str]:
+    """In words, each device that is given twice and each capacity or counter that is overdrawn."""
+    found: list[str] = []
+    added: dict[Pool, list[Published]] = {}  # devices whose counters nobody else has drawn
+    for device_id, ours in _by_device(allocation).items():
+        device, holders = state.fleet.published(device_id), _holders(state, key, device_id)
+        theirs = [result for results in holders.values() for result in results]
+        if not holders:
+            if device and device.spec.consumes_counters:
+                added.setdefault(state.fleet.pools[device_id[:2]], []).append(device)
+        elif not all(result.share_id for result in ours + theirs):
+            found += (f"device {device_id} is also held by {other}" for other in holders)
+        elif device:
+            found += _overdrawn_shares(device, ours, theirs, list(holders))
+    for pool, devices in added.items():
+        found += _overdrawn_counters(state, key, pool, devices)
+    return found
+
+
+def _by_device(allocation: Allocation | None) -> _Results:
+    """Admin access holds nothing."""
+    found: _Results = {}
+    for each in allocation.devices.results if allocation else ():
+        if not each.admin_access:
+            found.setdefault(DeviceId(each.driver, each.pool, each.device), []).append(each)
+    return found
+
+
+def _holders(state: State, key: Key, device_id: DeviceId) -> dict[Key, list[DeviceResult]]:
+    holding = state.fleet.holdings.get(device_id)
+    return {
+        other: _by_device(state.fleet.claims[other].status.allocation)[device_id]
+        for other in sorted(holding.claims if holding else ())
+        if other != key and other in state.objects
+    }
+
+
+def _overdrawn_shares(
+    device: Published, ours: list[DeviceResult], theirs: list[DeviceResult], holders: list[Key]
+) -> Iterator[str]:
+    def consumed(results: list[DeviceResult]) -> Counter[str]:
+        total: Counter[str] = Counter()
+        for result in results:
+            total.update({name: nanos(each) for name, each in result.consumed_capacity.items()})
+        return total
+
+    wanted, taken = consumed(ours), consumed(theirs)
+    for name, capacity in sorted(device.spec.capacity.items()):
+        given, has = wanted[name] + taken[name], nanos(capacity.value)
+        if wanted[name] and taken[name] and given > has:
+            yield _overdrawn(f"{name} of device {device.id}", given, has, holders)
+
+
+def _overdrawn_counters(
+    state: State, key: Key, pool: Pool, devices: list[Published]
+) -> Iterator[str]:
+    wanted = sum(map(_draws, devices), Counter())
+    held = [(_draws(d), others) for d in pool.devices if (others := _holders(state, key, d.id))]
+    for counter, amount in sorted(wanted.items()):
+        set_name, name = counter
+        given = amount + sum(draws[counter] for draws, _ in held)
+        has = pool.counters.get(set_name, {}).get(name)
+        holders = sorted({other for draws, others in held if draws[counter] for other in others})
+        if holders and has is not None and given > has:
+            what = f"{name} of counter set {'/'.join(pool.id)}/{set_name}"
+            yield _overdrawn(what, given, has, holders)
+
+
+def _draws(device: Published) -> Counter[tuple[str, str]]:
+    draws: Counter[tuple[str, str]] = Counter()
+    for use in device.spec.consumes_counters:
+        draws.update({(use.counter_set, name): nanos(c.value) for name, c in use.counters.items()})
+    return draws
+
+
+def _overdrawn(what: str, given: int, has: int, holders: Sequence[Key]) -> str:
+    named = ", ".join(map(str, holders[:_MOST_NAMED]))
+    more = f" and {len(holders) - _MOST_NAMED} more" * (len(holders) > _MOST_NAMED)
+    return f"{what} is overdrawn, {quantity(given)} of {quantity(has)}, together with {named}{more}"
