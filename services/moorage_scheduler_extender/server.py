@@ -22,15 +22,18 @@ _SHUTDOWN_SECONDS = 0.5
 
 @asynccontextmanager
 async def serving(
-    listener: socket.socket, tls: ssl.SSLContext | None, verbs: Callable[[], Verbs | str]
+    listener: socket.socket,
+    tls: ssl.SSLContext | None,
+    verbs: Callable[[], Verbs | None],
+    problem: Callable[[], str | None],
 ) -> AsyncIterator[None]:
-    """`verbs` gives them, or else why no answer could be trusted just now."""
+    """`verbs` gives them once they exist. `problem` says why the extender is not ready."""
 
     async def alive(_: web.Request) -> web.Response:
         return web.Response(text="ok")
 
     async def ready(_: web.Request) -> web.Response:
-        if isinstance(why := verbs(), str):
+        if why := problem():
             return web.Response(text=f"not ready: {why}", status=503)
         return web.Response(text="ok")
 
@@ -46,7 +49,7 @@ async def serving(
         ("bind", wire.BindCall, Verbs.bind),
         ("preempt", wire.PreemptCall, Verbs.preempt),
     ):
-        app.router.add_post(f"/{name}", _Route(name, question, verb, verbs).handle)
+        app.router.add_post(f"/{name}", _Route(name, question, verb, verbs, problem).handle)
     # A bind must stop when kube-scheduler hangs up.
     runner = web.AppRunner(
         app, handler_cancellation=True, shutdown_timeout=_SHUTDOWN_SECONDS, access_log=None
@@ -66,12 +69,14 @@ class _Route:
         name: str,
         question: type[wire.Message],
         verb: Callable[[Verbs, Any], Awaitable[object]],
-        verbs: Callable[[], Verbs | str],
+        verbs: Callable[[], Verbs | None],
+        problem: Callable[[], str | None],
     ) -> None:
         self._name = name
         self._decoder = msgspec.json.Decoder(question)
         self._verb = verb
         self._verbs = verbs
+        self._problem = problem
         self._seconds = metrics.VERBS.labels(name)
 
     async def handle(self, request: web.Request) -> web.Response:
@@ -80,8 +85,8 @@ class _Route:
         body, started = await request.read(), time.perf_counter()
         try:
             question = self._decoder.decode(body)
-            if isinstance(verbs := self._verbs(), str):
-                raise wire.Unanswerable(f"Moorage is not ready: {verbs}")
+            if (verbs := self._verbs()) is None:
+                raise wire.NotReady(self._problem())
             return _json(await self._verb(verbs, question))
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             return _error(f"this is not a {self._name} call of kube-scheduler: {error}", 400)

@@ -39,12 +39,15 @@ class Extender:
         self._api = Api(client)
         self._ledger = Ledger(log)
         self._stage = "it is reading the ledger"
-        self._in_charge: tuple[ClusterMirror, Verbs] | None = None
+        self._verbs: Verbs | None = None
 
     async def run(self, listener: socket.socket, tls: ssl.SSLContext | None = None) -> None:
         """Answers from the start, with errors until it has caught up. Raises `Unusable`."""
         try:
-            async with serving(listener, tls, self._verbs), anyio.create_task_group() as tasks:
+            async with (
+                serving(listener, tls, lambda: self._verbs, self.problem),
+                anyio.create_task_group() as tasks,
+            ):
                 await tasks.start(self._ledger.run)
                 await self._take_charge()
         except* ClientError as errors:
@@ -52,14 +55,7 @@ class Extender:
 
     def problem(self) -> str | None:
         """Why it is not ready."""
-        verbs = self._verbs()
-        return verbs if isinstance(verbs, str) else None
-
-    def _verbs(self) -> Verbs | str:
-        if self._in_charge is None:
-            return self._stage
-        mirror, verbs = self._in_charge
-        return mirror.problem or verbs
+        return (self._verbs.problem or None) if self._verbs else self._stage
 
     async def _take_charge(self) -> None:
         """All that writes to the cluster or the ledger starts here, and only one replica may."""
@@ -80,10 +76,12 @@ class Extender:
             waiting = Waiting(api, ledger, chooser, tasks)
             write_back = WriteBack(api, ledger.state, mirror)
             recovery = Recovery(ledger, mirror, write_back)
-            verbs = Verbs(api, ledger, chooser, waiting, write_back, recovery, self._schedulers)
+            verbs = Verbs(
+                api, ledger, mirror, chooser, waiting, write_back, recovery, self._schedulers
+            )
             for part in (recovery, waiting, verbs, publisher, features):
                 tasks.start_soon(part.run)
-            self._in_charge = mirror, verbs
+            self._verbs = verbs
             self.ready.set()
 
     def _pass_on_notices(self, tasks: TaskGroup, record: Record) -> None:

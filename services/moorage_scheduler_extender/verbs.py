@@ -16,6 +16,7 @@ from moorage_scheduler_extender.api import Api, insist
 from moorage_scheduler_extender.choosing import Chooser, has_preferences
 from moorage_scheduler_extender.holds import Hold
 from moorage_scheduler_extender.ledger import Ledger
+from moorage_scheduler_extender.mirror import ClusterMirror
 from moorage_scheduler_extender.recovery import Recovery
 from moorage_scheduler_extender.trim import Unreadable, trim
 from moorage_scheduler_extender.waiting import Waiting
@@ -43,12 +44,16 @@ class _Visit(NamedTuple):
 
 
 class Verbs:
-    """Each raises `Unanswerable`. Pods of other profiles come here too, and are let through."""
+    """Each raises `Unanswerable`. Pods of other profiles come here too, and are let through.
+
+    Those pass even when the ledger is behind: the allocator's next pod may be one of them.
+    """
 
     def __init__(
         self,
         api: Api,
         ledger: Ledger,
+        mirror: ClusterMirror,
         chooser: Chooser,
         waiting: Waiting,
         write_back: WriteBack,
@@ -58,6 +63,7 @@ class Verbs:
         self._api = api
         self._ledger = ledger
         self._state = ledger.state
+        self._mirror = mirror
         self._chooser = chooser
         self._holds = chooser.holds
         self._waiting = waiting
@@ -67,10 +73,16 @@ class Verbs:
         self._visits: dict[str, _Visit] = {}  # by uid, the first to expire first
         ledger.listeners.append(self._folded)
 
+    @property
+    def problem(self) -> str:
+        """Why no answer about a pod of ours could be trusted just now."""
+        return self._mirror.problem
+
     async def filter(self, offer: wire.Offer) -> wire.Filtered:
         nodes = _nodes(offer)
         if not (nodes and self._is_ours(offer.pod)):
             return wire.Filtered(offer.node_names)
+        self._refuse_if_behind()
         pod, state = _view(offer.pod), self._state
         key, uid, claims = _key(pod), pod.metadata.uid, binds.claim_keys(pod)
         await self._ledger.until(
@@ -97,6 +109,7 @@ class Verbs:
     async def prioritize(self, offer: wire.Offer) -> list[wire.Score]:
         if not self._is_ours(offer.pod):
             return []
+        self._refuse_if_behind()
         scores = self._chooser.scores(_view(offer.pod), _nodes(offer))
         return [wire.Score(node, score) for node, score in scores.items()]
 
@@ -106,6 +119,7 @@ class Verbs:
             raise wire.Unanswerable(_NOT_CACHED)
         if not self._is_ours(call.pod):
             return wire.Preempted(candidates)
+        self._refuse_if_behind()
         pod, objects = _view(call.pod), self._state.objects
         claims = binds.claim_keys(pod)
         await self._ledger.until(lambda: all(map(objects.__contains__, claims)), _FILTER_WAIT)
@@ -153,6 +167,8 @@ class Verbs:
             if not self._is_ours(live):
                 await self._bind_foreign(pod, node, version)
                 return
+        if self.problem:
+            raise Abandoned(f"it is not ready: {self.problem}")
         with anyio.move_on_after(_BIND_WAIT) as waiting:
             placed = await self._decide(key, pod, node)
         if waiting.cancelled_caught:
@@ -207,6 +223,10 @@ class Verbs:
                 theirs = f"the profile {pod.spec.scheduler_name} has not allocated {key}"
                 raise Abandoned(f"{theirs}, and Moorage serves only {served}")
         await self._write_back.bind(pod, node, version)
+
+    def _refuse_if_behind(self) -> None:
+        if self.problem:
+            raise wire.NotReady(self.problem)
 
     def _is_ours(self, pod: Json) -> bool:
         spec = pod.get("spec")

@@ -61,3 +61,8 @@ class Outcome(Message):
 
 class Unanswerable(Exception):
     """kube-scheduler is given an error, and tries the pod again after a pause."""
+
+
+class NotReady(Unanswerable):
+    def __init__(self, why: str | None) -> None:
+        super().__init__(f"Moorage is not ready: {why}")

@@ -188,7 +188,9 @@ class Cluster:
                 return f"claim {claim['metadata']['name']} leaks its devices"
         reserved = [uid for claim in claims for uid in consumers(claim)]
         for pod in (pod for pod in ours if pod["spec"].get("nodeName")):
-            if reserved.count(pod["metadata"]["uid"]) != len(pod["spec"].get("resourceClaims", ())):
+            entries = pod["spec"].get("resourceClaims", ())  # two may name one claim
+            named = {each.get("resourceClaimName") or (each["name"],) for each in entries}
+            if reserved.count(pod["metadata"]["uid"]) != len(named):
                 return f"pod {pod['metadata']['name']} is bound without its allocation"
         return None
 

@@ -103,13 +103,25 @@ def test_the_api_server_restarts_in_mid_bind(cluster, kube, site):
     assert site.held() == [(node, "gpu-0"), (node, "gpu-1")]
 
 
-def test_it_refuses_while_the_allocator_is_behind(cluster, site):
+def test_it_refuses_its_own_pods_only_while_the_allocator_is_behind(cluster, kube, site):
     cluster.allocator.child.send_signal(signal.SIGSTOP)
     try:
         node = site.node("n", devices=1)
         until(lambda: "behind" in cluster.ask("/readyz")[1], "the extender to notice")
         call = {"Pod": site.manifest("any"), "NodeNames": [node]}
         assert "behind" in cluster.ask("/filter", call)[1]["Error"]
+        assert cluster.ask("/prioritize", call)[0] == 503
+
+        def bind(pod):
+            name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
+            named = {"PodName": name, "PodNamespace": site.name, "PodUID": uid}
+            return cluster.ask("/bind", named | {"Node": node})[1]
+
+        assert "behind" in bind(site.pod("ours", None))["Error"]
+        theirs = site.pod("theirs", None, schedulerName="other")
+        assert cluster.ask("/filter", call | {"Pod": theirs})[1] == {"NodeNames": [node]}
+        assert bind(theirs) == {}
+        assert kube.get("Pod", "theirs", site.name)["spec"]["nodeName"] == node
     finally:
         cluster.allocator.child.send_signal(signal.SIGCONT)
     site.pod("pod")
