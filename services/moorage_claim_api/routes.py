@@ -11,6 +11,7 @@ from moorage_claim_api import discovery, lists, openapi, responses
 from moorage_claim_api.call import Call
 from moorage_claim_api.catalog import Catalog
 from moorage_claim_api.commander import Commander
+from moorage_claim_api.console import routes as console
 from moorage_claim_api.history import history
 from moorage_claim_api.reading import Reading
 from moorage_claim_api.watches import Watches
@@ -46,6 +47,7 @@ class Routes:
         self._reading: Reading = watches.reading
         self._catalog = Catalog(watches.reading)
         self._writes = Writes(commander, watches.reading)
+        self._console = console.Console(watches.models, watches.reading.seq)
         self._admin_token = admin_token.encode()
         self._timeout = timeout
 
@@ -57,7 +59,11 @@ class Routes:
                 return web.Response(
                     text="not ready" if problem else "ok", status=503 if problem else 200
                 )
+            if (file := console.static(request)) is not None:
+                return file
             user = self._authenticate(request)
+            if request.path.startswith(console.DATA):  # no deadline: a first picture takes time
+                return await self._console.handle(request, None)
             seconds = self._seconds(request)
             deadline = anyio.current_time() + seconds
             if request.method == "GET" and (

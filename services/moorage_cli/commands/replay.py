@@ -35,6 +35,8 @@ so one that starts later ends later. One that never started leaves when it did."
     "--verify", is_flag=True, help="Make every decision again, and stop at the first difference."
 )
 @option("--policy", type=click.Choice(list(POLICIES)), help="Run the demand under this policy.")
+@option("--serve", is_flag=True, help="Show it in the console, on loopback, until Ctrl-C.")
+@option("--port", type=click.IntRange(0, 65535), default=0, help="For --serve. 0 picks a free one.")
 @option("-o", "--output", "form", type=click.Choice(["table", "json", "yaml"]), default="table")
 def replay(
     data: Path | None,
@@ -44,6 +46,8 @@ def replay(
     at: Moment | None,
     verify: bool,
     policy: str | None,
+    serve: bool,
+    port: int,
     form: str,
 ) -> None:
     """Show the state at any point of a ledger, check it, or try another policy on it.
@@ -53,10 +57,21 @@ def replay(
     data, kafka, file = sources.only_one(data=data, kafka=kafka, file=file)
     if verify and policy:
         raise click.UsageError("--verify reruns the recorded policy, so it takes no --policy")
+    if serve and (verify or policy):
+        raise click.UsageError(
+            "--serve shows what was recorded, so it takes no --verify or --policy"
+        )
+    source = click.get_current_context().get_parameter_source("port")
+    if not serve and source is click.core.ParameterSource.COMMANDLINE:
+        raise click.UsageError("--port is for --serve")
 
     async def main() -> None:
         async with sources.open_recording(data, kafka, file, cell) as recording:
-            if policy:
+            if serve:
+                from moorage_cli import recorded_console
+
+                await recorded_console.serve(recording, at or END, port)
+            elif policy:
                 await _compare(recording, at or END, policy, form)
             else:
                 await _show(recording, at or END, form, verify=verify)

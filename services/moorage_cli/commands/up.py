@@ -99,6 +99,8 @@ def up(
             await together.load(served.api.commander, manifests)
             served.announce()
             own = shlex.quote(str(served.kubeconfig.absolute()))
+            token = shlex.quote(str((data / "token").absolute()))
+            output.note(f"The console is at {served.url}/console/ and takes the token in {token}")
             if trial:
                 output.note("Moorage is ready. To have it place pods with schedulerName: moorage:")
                 config = shlex.quote(str(trial.config.absolute()))

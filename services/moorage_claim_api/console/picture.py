@@ -1,0 +1,268 @@
+"""What the console knows of the fleet at one seq. It follows from the objects alone, in any order.
+
+Each node's tile on the map carries the revision that last changed it, so that a page is sent only
+the tiles that it lacks, wherever in time the picture has been meanwhile.
+"""
+
+import secrets
+from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple, TypeVar
+
+import msgspec
+
+from moorage_schemas._core import Node, Pod, ZoneShare
+from moorage_schemas._meta import Key, condition
+from moorage_schemas._nrt import NodeResourceTopology
+from moorage_schemas._quantity import UNIT, nanos
+from moorage_schemas._resource import ResourceClaim, ResourceClaimStatus, ResourceSlice
+from moorage_solver.demand import ALIGNED
+from moorage_solver.devices import DeviceId, PoolId, Published
+from moorage_topology import compute
+from moorage_topology.nrt import numa_zones
+from moorage_topology.zones import CPU
+
+KINDS = ("Node", "NodeResourceTopology", "ResourceSlice", "ResourceClaim", "Pod")
+# No name of a node or a namespace looks like these.
+NETWORK = "(network-attached)"
+FREE, TAINTED = "", "!"
+
+_NODES = msgspec.json.Decoder(Node)
+_NRTS = msgspec.json.Decoder(NodeResourceTopology)
+_SLICES = msgspec.json.Decoder(ResourceSlice)
+_CLAIMS = msgspec.json.Decoder(ResourceClaim)
+_PODS = msgspec.json.Decoder(Pod)
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class Tile(NamedTuple):
+    standing: str
+    runs: tuple[tuple[str, int], ...]  # of devices in a row: a namespace, FREE or TAINTED
+    cpus_used: int
+    cpus: int
+    pods: int
+
+
+class PlacedPod(NamedTuple):
+    node: str
+    aligned: str
+    zones: tuple[ZoneShare, ...]
+
+
+class WaitingPod(NamedTuple):
+    since: str
+    explanation: str
+
+
+class _Slice(NamedTuple):
+    pool: PoolId
+    generation: int
+    devices: dict[str, list[tuple[str, bool]]]  # by node: the name, and whether it is tainted
+    body: str  # decoded again for the one node that is opened
+
+
+class _Zones(NamedTuple):
+    cpus_used: int
+    cpus: int
+    body: str
+
+
+class Picture:
+    def __init__(self, seq: int = 0) -> None:
+        self.seq = seq
+        self.placed: dict[Key, PlacedPod] = {}
+        self.waiting: dict[Key, WaitingPod] = {}
+        self.claims: dict[Key, ResourceClaimStatus] = {}  # those that are allocated
+        self.pods_on: dict[str, set[Key]] = {}
+        self.holders: dict[DeviceId, set[Key]] = {}
+        self.devices: Counter[str] = Counter()  # as in the tiles' runs
+        self._standings: dict[str, str] = {}
+        self._zones: dict[str, _Zones] = {}
+        self._slices: dict[str, _Slice] = {}
+        self._slices_on: dict[str, set[str]] = {}
+        self._pools: dict[PoolId, set[str]] = {}
+        self._stale: set[str] = set()
+        self._epoch = secrets.token_hex(4)
+        self._revision = 0
+        self._tiles: dict[str, tuple[int, Tile | None]] = {}  # oldest revision first
+
+    def size(self) -> int:
+        """About how many objects it would take to build it again."""
+        parts = (self.placed, self.waiting, self.claims, self._standings, self._zones, self._slices)
+        return sum(map(len, parts))
+
+    def put(self, key: Key, body: str | None) -> None:
+        """Without a body, the object is gone."""
+        match key.kind:
+            case "Node":
+                self._put_node(key.name, body)
+            case "NodeResourceTopology":
+                self._put_zones(key.name, body)
+            case "ResourceSlice":
+                self._put_slice(key.name, body)
+            case "ResourceClaim":
+                self._put_claim(key, body)
+            case "Pod":
+                self._put_pod(key, body)
+
+    def draw_one(self) -> bool:
+        """Brings one tile up to date. False once all are."""
+        if not self._stale:
+            return False
+        name = self._stale.pop()
+        old, new = self.tile(name), self._draw(name)
+        if new != old:
+            for tile, sign in ((old, -1), (new, 1)):
+                for owner, count in tile.runs if tile else ():
+                    self.devices[owner] += sign * count
+            self._revision += 1
+            self._tiles.pop(name, None)
+            self._tiles[name] = self._revision, new
+        return True
+
+    def tile(self, name: str) -> Tile | None:
+        return self._tiles.get(name, (0, None))[1]
+
+    @property
+    def revision(self) -> str:
+        return f"{self._epoch}.{self._revision}"
+
+    def tiles_since(self, revision: str) -> tuple[bool, list[str]]:
+        """Whether these are all the nodes, or only those that have changed or gone."""
+        epoch, _, number = revision.partition(".")
+        if not (epoch == self._epoch and number.isdecimal() and len(number) < 19):
+            return True, [name for name, (_, tile) in self._tiles.items() if tile]
+        changed = []
+        for name, (changed_at, _) in reversed(self._tiles.items()):
+            if changed_at <= int(number):
+                break
+            changed.append(name)
+        return False, changed
+
+    def topology(self, node: str) -> NodeResourceTopology | None:
+        return _NRTS.decode(self._zones[node].body) if node in self._zones else None
+
+    def published(self, node: str) -> Iterator[Published]:
+        for each in self._current_slices(node):
+            spec = _SLICES.decode(each.body).spec
+            devices = (Published.of(device, spec) for device in spec.devices)
+            yield from (device for device in devices if (device.node_name or NETWORK) == node)
+
+    def _current_slices(self, node: str) -> Iterator[_Slice]:
+        """Those of each pool's newest generation."""
+        newest: dict[PoolId, int] = {}
+        for name in sorted(self._slices_on.get(node, ()), key=lambda n: (self._slices[n].pool, n)):
+            each = self._slices[name]
+            if each.pool not in newest:
+                newest[each.pool] = max(self._slices[n].generation for n in self._pools[each.pool])
+            if each.generation == newest[each.pool]:
+                yield each
+
+    def _draw(self, node: str) -> Tile | None:
+        if not (node in self._standings or node in self._zones or node in self._slices_on):
+            return None
+        owners = (
+            min(held).namespace
+            if (held := self.holders.get(DeviceId(*each.pool, name)))
+            else (TAINTED if is_tainted else FREE)
+            for each in self._current_slices(node)
+            if each.pool[0] != compute.DRIVER
+            for name, is_tainted in each.devices[node]
+        )
+        runs = tuple((owner, len(list(run))) for owner, run in groupby(owners))
+        used, cpus, _ = self._zones.get(node, (0, 0, ""))
+        return Tile(
+            self._standings.get(node, ""), runs, used, cpus, len(self.pods_on.get(node, ()))
+        )
+
+    def _put_node(self, name: str, body: str | None) -> None:
+        self._stale.add(name)
+        self._standings.pop(name, None)
+        if body:
+            node = _NODES.decode(body)
+            self._standings[name] = (
+                "cordoned" * node.spec.unschedulable if node.ready else "not ready"
+            )
+
+    def _put_zones(self, name: str, body: str | None) -> None:
+        self._stale.add(name)
+        self._zones.pop(name, None)
+        if body:
+            zones = numa_zones(_NRTS.decode(body)).values()
+            stock = [each for zone in zones for each in zone.resources if each.name == CPU]
+            cpus = sum(nanos(each.allocatable) for each in stock) // UNIT
+            free = sum(nanos(each.available) for each in stock) // UNIT
+            self._zones[name] = _Zones(cpus - free, cpus, body)
+
+    def _put_slice(self, name: str, body: str | None) -> None:
+        if old := self._slices.get(name):
+            self._touch(old.pool)
+            del self._slices[name]
+            _unfile(self._pools, old.pool, name)
+            for node in old.devices:
+                _unfile(self._slices_on, node, name)
+        if body:
+            spec = _SLICES.decode(body).spec
+            new = _Slice((spec.driver, spec.pool.name), spec.pool.generation, {}, body)
+            if spec.node_name:
+                new.devices[spec.node_name] = []
+            for device in (Published.of(device, spec) for device in spec.devices):
+                on_node = new.devices.setdefault(device.node_name or NETWORK, [])
+                on_node.append((device.id.name, is_tainted(device)))
+            self._slices[name] = new
+            self._pools.setdefault(new.pool, set()).add(name)
+            for node in new.devices:
+                self._slices_on.setdefault(node, set()).add(name)
+            self._touch(new.pool)
+
+    def _put_claim(self, key: Key, body: str | None) -> None:
+        before, after = _held(self.claims.pop(key, None)), set[DeviceId]()
+        if body and (status := _CLAIMS.decode(body).status).allocation:
+            self.claims[key], after = status, _held(status)
+        for device in before - after:
+            _unfile(self.holders, device, key)
+        for device in after - before:
+            self.holders.setdefault(device, set()).add(key)
+        for pool in {device[:2] for device in before ^ after}:
+            self._touch(pool)
+
+    def _put_pod(self, key: Key, body: str | None) -> None:
+        self.waiting.pop(key, None)
+        if old := self.placed.pop(key, None):
+            _unfile(self.pods_on, old.node, key)
+            self._stale.add(old.node)
+        if not body:
+            return
+        pod = _PODS.decode(body)
+        if pod.waiting:
+            scheduled = condition(pod.status.conditions, "PodScheduled")
+            why = scheduled.message if scheduled else ""
+            self.waiting[key] = WaitingPod(pod.metadata.creation_timestamp, why)
+        elif pod.placed and not pod.finished:
+            node, aligned = pod.spec.node_name, pod.metadata.annotations.get(ALIGNED, "")
+            self.placed[key] = PlacedPod(node, aligned, pod.status.numa_zones)
+            self.pods_on.setdefault(node, set()).add(key)
+            self._stale.add(node)
+
+    def _touch(self, pool: PoolId) -> None:
+        for name in self._pools.get(pool, ()):
+            self._stale.update(self._slices[name].devices)
+
+
+def is_tainted(device: Published) -> bool:
+    return any(taint.effect in ("NoSchedule", "NoExecute") for taint in device.taints)
+
+
+def _held(status: ResourceClaimStatus | None) -> set[DeviceId]:
+    """Admin access holds nothing."""
+    results = status.allocation.devices.results if status and status.allocation else ()
+    return {DeviceId(r.driver, r.pool, r.device) for r in results if not r.admin_access}
+
+
+def _unfile(index: dict[K, set[V]], under: K, value: V) -> None:
+    index[under].remove(value)
+    if not index[under]:
+        del index[under]

@@ -1,0 +1,100 @@
+"""The console alone, over a recording that is projected into read models of its own."""
+
+import hmac
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from itertools import count
+
+import anyio
+from aiohttp import web
+from msgspec import Raw
+
+from moorage_claim_api import responses
+from moorage_claim_api.console import routes
+from moorage_ledger.state import State
+from moorage_objects import refusals
+from moorage_schemas._commands import Command, Configure
+from moorage_schemas._events import Configured, Created, Event, Record
+from moorage_store import projection
+from moorage_store.database import Database
+from moorage_store.read_models import Checkpoint, Projector, ReadModels
+
+_BATCH = 2000  # events
+
+
+class Recorded:
+    """Fills an empty database: `begin`, then `add` each record, then take the `console`."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._first = 0
+        self._reached = Checkpoint(0, 0, "")
+        self._batch: list[Record] = []
+
+    async def begin(self, state: State) -> None:
+        """A snapshot's objects keep their seqs: later events name them as what they replace."""
+        await self._database.migrate()
+        self._first, self._reached = state.seq, Checkpoint(state.seq, 0, "")
+        if not state.seq:
+            return
+        events: list[Event] = [
+            Created(e.seq, 0, e.key, Raw(e.body)) for e in state.objects.values()
+        ]
+        taken = {event.seq for event in events}
+        events.append(Configured(next(seq for seq in count(1) if seq not in taken), state.settings))
+        command = Command(
+            "snapshot", "(before the recording)", state.time, Configure(state.settings)
+        )
+        for start in range(0, len(events), _BATCH):
+            record = Record(1, 0, state.time, command, tuple(events[start : start + _BATCH]))
+            async with self._database.session() as session:
+                await session.write(projection.project([record], {}))
+
+    async def add(self, record: Record) -> None:
+        self._batch.append(record)
+        if record.last_seq - self._reached.seq >= _BATCH:
+            await self._flush()
+
+    async def _flush(self) -> None:
+        if self._batch:
+            async with self._database.session() as session:
+                self._reached = await Projector(session).project(self._reached, self._batch, 0)
+        self._batch = []
+
+    async def console(self) -> routes.Console:
+        await self._flush()
+
+        async def last() -> int:
+            return self._reached.seq
+
+        return routes.Console(ReadModels(self._database), last, first=self._first, is_live=False)
+
+
+@asynccontextmanager
+async def serving(
+    console: routes.Console, listener: socket.socket, token: str
+) -> AsyncIterator[None]:
+    async def handle(request: web.Request) -> web.Response:
+        if request.path == "/":
+            return web.Response(status=302, headers={"Location": routes.PAGE})
+        if (file := routes.static(request)) is not None:
+            return file
+        given = request.headers.get("Authorization", "").encode(errors="replace")
+        try:
+            if not hmac.compare_digest(given, f"Bearer {token}".encode()):
+                raise refusals.refused(401, "Unauthorized", "Unauthorized")
+            return await console.handle(request, None)
+        except refusals.Refused as error:
+            return responses.json_response(responses.failure(error.refusal), error.refusal.code)
+
+    app = web.Application()
+    app.router.add_route("*", r"/{path:[\s\S]*}", handle)
+    runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.5, access_log=None)
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener).start()
+        yield
+    finally:
+        with anyio.CancelScope(shield=True):
+            await runner.cleanup()

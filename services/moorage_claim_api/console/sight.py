@@ -1,0 +1,44 @@
+"""What one caller may see of other people's work."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from msgspec import structs
+
+from moorage_claim_api.console.picture import FREE, TAINTED
+from moorage_claim_api.history import Step
+from moorage_schemas._meta import Key
+
+OTHER_TEAM = "*"
+
+_MENTION = re.compile(
+    r"\b(?:pod|claim|resourceclaim) ([-a-z0-9]+)/[-.a-z0-9]*[a-z0-9]", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class Sight:
+    namespaces: Collection[str] | None  # None for all
+
+    def sees(self, namespace: str) -> bool:
+        """What is in no namespace is there for all to see."""
+        return self.namespaces is None or not namespace or namespace in self.namespaces
+
+    def count(self, keys: Collection[Key]) -> int:
+        return len(keys) if self.namespaces is None else sum(self.sees(k.namespace) for k in keys)
+
+    def owner(self, owner: str) -> str:
+        """Of a run of devices."""
+        return owner if owner in (FREE, TAINTED) or self.sees(owner) else OTHER_TEAM
+
+    def text(self, explanation: str) -> str:
+        """An explanation names those who are in the way."""
+        return _MENTION.sub(lambda m: m[0] if self.sees(m[1]) else "another team", explanation)
+
+    def step(self, step: Step | None) -> Step | None:
+        if not step or not self.sees(step.name if step.kind == "Namespace" else step.namespace):
+            return None
+        return structs.replace(
+            step, explanation=self.text(step.explanation), cause=self.step(step.cause)
+        )

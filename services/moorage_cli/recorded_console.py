@@ -1,0 +1,56 @@
+"""`moorage replay --serve`: the console over a recording."""
+
+import secrets
+import socket
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import anyio
+
+from moorage_claim_api.console.recorded import Recorded, serving
+from moorage_claim_api.console.routes import PAGE, Console
+from moorage_cli import output, sources
+from moorage_cli.exits import BadInput
+from moorage_schemas._meta import BEGINNING, END, Moment
+from moorage_service.recording import Recording, fold, part_before
+from moorage_store.sqlite import EmbeddedFile
+
+
+async def serve(recording: Recording, at: Moment, port: int) -> None:
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise BadInput(f"cannot listen on 127.0.0.1:{port}: {error.strerror}") from None
+    token = secrets.token_urlsafe(24)
+    with listener:
+        async with console_of(recording, at) as console, serving(console, listener, token):
+            output.note("The console is ready, until Ctrl-C. Open:")
+            output.say(f"http://127.0.0.1:{listener.getsockname()[1]}{PAGE}#token={token}")
+            await anyio.sleep_forever()
+
+
+@asynccontextmanager
+async def console_of(recording: Recording, at: Moment) -> AsyncIterator[Console]:
+    with TemporaryDirectory(prefix="moorage-console-") as folder:
+        async with EmbeddedFile(Path(folder) / "read-models.db") as file:
+            recorded = Recorded(file.database)
+            await _project(recording, at, recorded)
+            yield await recorded.console()
+
+
+async def _project(recording: Recording, at: Moment, recorded: Recorded) -> None:
+    state = await recording.start(BEGINNING)
+    sources.check_start(state, at)
+    await recorded.begin(state)
+    with sources.Progress("Reading") as progress:
+        async with aclosing(recording.records(progress)) as records:
+            async for record in records:
+                if part := part_before(at, record):
+                    fold(state, part)  # so that a broken ledger is refused now, with its place
+                    await recorded.add(part)
+                if part is not record:
+                    return
+    if state.seq < at.seq != END.seq:
+        raise BadInput(f"the ledger ends at seq {state.seq}")
