@@ -50,7 +50,7 @@ class Runtime:
         await self.stream.send(wire.encode(wire.RUNTIME_STREAM, reply))
         if not refusal:
             configured = await self.call("Configure", nri.ConfigureRequest(), nri.ConfigureResponse)
-            assert configured.events == 0b110_1001_1000
+            assert configured.events == 0b110_1101_1000
 
     async def hang_up(self):
         if self.stream:
@@ -205,3 +205,18 @@ async def test_an_unknown_method_does_not_end_the_connection(folder):
         await runtime.join()
         assert await runtime.call("Novelty", nri.Empty()) == "no method Novelty"
         assert pinner.synchronised
+
+
+@pytest.mark.parametrize("is_known", [True, False])
+async def test_a_neighbour_that_was_starting_or_unseen_is_moved_once_it_runs(folder, is_known):
+    async with running(folder, grants=[GRANT]) as (_, runtime):
+        await runtime.join()
+        if is_known:
+            await runtime.tell("Create", container("neighbour"))
+        await runtime.tell("Create", container("holder", HOLDS))
+        # What the runtime says of one that it was told to move need not be what it has.
+        neighbour = container("neighbour", cpus="0-2" if is_known else "")
+        started = nri.StateChangeEvent(event=nri.POST_START_CONTAINER, container=neighbour)
+        await runtime.call("StateChange", started)
+        with anyio.fail_after(30):
+            assert (await runtime.join(neighbour, container("holder", HOLDS)))["neighbour"] == "0-2"

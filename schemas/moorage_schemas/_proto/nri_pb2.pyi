@@ -29,6 +29,7 @@ class _EventEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Event.ValueType
     UNKNOWN: _Event.ValueType  # 0
     CREATE_CONTAINER: _Event.ValueType  # 4
     POST_CREATE_CONTAINER: _Event.ValueType  # 5
+    POST_START_CONTAINER: _Event.ValueType  # 7
     UPDATE_CONTAINER: _Event.ValueType  # 8
     STOP_CONTAINER: _Event.ValueType  # 10
     REMOVE_CONTAINER: _Event.ValueType  # 11
@@ -38,6 +39,7 @@ class Event(_Event, metaclass=_EventEnumTypeWrapper): ...
 UNKNOWN: Event.ValueType  # 0
 CREATE_CONTAINER: Event.ValueType  # 4
 POST_CREATE_CONTAINER: Event.ValueType  # 5
+POST_START_CONTAINER: Event.ValueType  # 7
 UPDATE_CONTAINER: Event.ValueType  # 8
 STOP_CONTAINER: Event.ValueType  # 10
 REMOVE_CONTAINER: Event.ValueType  # 11

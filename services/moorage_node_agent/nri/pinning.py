@@ -44,6 +44,7 @@ class Container(Struct, frozen=True, kw_only=True):
     pod: str  # its UID
     variables: frozenset[str] = frozenset()  # the claim variables in its environment
     cpuset: Cpuset = Cpuset()  # as the runtime has it
+    started: bool = True
 
 
 def claim_variable(uid: str) -> str:
@@ -58,6 +59,8 @@ class Pinning:
         self._containers: dict[str, Container] = {}
         # Kept by container, for a holder may outlive its claim's grant.
         self._held: dict[str, list[Grant]] = {}
+        # containerd records an update to a container that is starting, but may not apply it.
+        self._moved_early: set[str] = set()
 
     @property
     def taken(self) -> Ids:
@@ -110,9 +113,20 @@ class Pinning:
         if container := self._containers.get(container_id):
             self._containers[container_id] = replace(container, cpuset=cpuset)
 
+    def report(self, container: Container) -> None:
+        """The runtime has created or started it, perhaps while the plugin was reconnecting."""
+        if (known := self._containers.get(container.id)) is None:
+            self._add(container)
+        else:
+            cpuset = container.cpuset if container.cpuset.cpus else known.cpuset
+            self._containers[container.id] = replace(
+                known, cpuset=cpuset, started=container.started
+            )
+
     def stop(self, container_id: str) -> None:
         self._containers.pop(container_id, None)
         self._held.pop(container_id, None)
+        self._moved_early.discard(container_id)
 
     def synchronize(self, containers: Iterable[Container]) -> None:
         """Start again from the runtime's list. One that names a foreign claim gains nothing."""
@@ -123,6 +137,7 @@ class Pinning:
                 known = {grant.claim: grant for grant in self._held.get(container.id, [])}
                 kept = {grant.claim: grant for grant in held[container.id]}
                 self._held[container.id] = list((known | kept).values())
+        self._moved_early &= self._containers.keys()
 
     def pending(self) -> dict[str, Cpuset]:
         """The containers that are not where they should be, and where that is."""
@@ -130,7 +145,8 @@ class Pinning:
         updates = {}
         for container in self._containers.values():
             wanted, actual = self._wanted(container.id, shared), container.cpuset
-            if Cpuset(wanted.cpus or actual.cpus, wanted.mems or actual.mems) != actual:
+            differs = Cpuset(wanted.cpus or actual.cpus, wanted.mems or actual.mems) != actual
+            if differs or (container.started and container.id in self._moved_early):
                 updates[container.id] = wanted
         return updates
 
@@ -139,6 +155,10 @@ class Pinning:
         updates = self.pending()
         for container_id, cpuset in updates.items():
             self.observe(container_id, cpuset)
+            if self._containers[container_id].started:
+                self._moved_early.discard(container_id)
+            else:
+                self._moved_early.add(container_id)
         return updates
 
     def _add(self, container: Container) -> None:

@@ -29,6 +29,7 @@ STATIC_CPUS = "cannot pin CPUs: the kubelet's static CPU manager is on"
 EVENTS = (
     nri.CREATE_CONTAINER,
     nri.POST_CREATE_CONTAINER,
+    nri.POST_START_CONTAINER,
     nri.UPDATE_CONTAINER,
     nri.STOP_CONTAINER,
     nri.REMOVE_CONTAINER,
@@ -159,12 +160,12 @@ class Pinner:
                 return nri.UpdatesResponse(update=_updates(self._pinning.take_updates()))
             case "StateChange":
                 change = nri.StateChangeEvent.FromString(payload)
-                actual = _cpuset(change.container)
                 if change.event == nri.REMOVE_CONTAINER:
                     self._pinning.stop(change.container.id)
-                elif change.event == nri.POST_CREATE_CONTAINER and actual.cpus:
+                elif change.container.state != nri.CONTAINER_STOPPED:
                     # containerd drops updates to a container that it has not finished creating.
-                    self._pinning.observe(change.container.id, actual)
+                    started = change.event == nri.POST_START_CONTAINER
+                    self._pinning.report(_container(change.container, change.pod.uid, started))
                 return nri.Empty()
         return None
 
@@ -176,7 +177,11 @@ class Pinner:
             return nri.SynchronizeResponse(more=True)
         pods = {pod.id: pod.uid for pod in self._listing.pods}
         containers = [
-            _container(container, pods.get(container.pod_sandbox_id, ""))
+            _container(
+                container,
+                pods.get(container.pod_sandbox_id, ""),
+                container.state != nri.CONTAINER_CREATED,
+            )
             for container in self._listing.containers
             if container.state != nri.CONTAINER_STOPPED
         ]
@@ -190,7 +195,7 @@ class Pinner:
     async def _create(
         self, request: nri.ContainerRequest, deadline: float
     ) -> nri.CreateContainerResponse:
-        container = _container(request.container, request.pod.uid)
+        container = _container(request.container, request.pod.uid, started=False)
         try:
             if container.variables and not self._pinning.pool:
                 raise PinningError(STATIC_CPUS)
@@ -235,11 +240,17 @@ class Pinner:
                     log.warning("cannot read the consumers of the claim %s: %s", claim, error)
 
 
-def _container(container: nri.Container, pod_uid: str) -> Container:
+def _container(container: nri.Container, pod_uid: str, started: bool) -> Container:
     prefix = VARIABLE_PREFIX.encode()
     names = (entry.partition(b"=")[0] for entry in container.env if entry.startswith(prefix))
     variables = frozenset(name.decode(errors="replace") for name in names)
-    return Container(id=container.id, pod=pod_uid, variables=variables, cpuset=_cpuset(container))
+    return Container(
+        id=container.id,
+        pod=pod_uid,
+        variables=variables,
+        cpuset=_cpuset(container),
+        started=started,
+    )
 
 
 def _cpuset(container: nri.Container) -> Cpuset:
