@@ -11,6 +11,8 @@ from tests.infra import control_plane, tools
 
 CONTAINERD_VERSION = "2.1.4"
 DEBIAN_PACKAGES = ["busybox-static", "containernetworking-plugins", "runc", "tini"]
+PODMAN_PACKAGES = """podman conmon libassuan0 libdevmapper1.02.1 libglib2.0-0 libgpg-error0
+    libgpgme11 libsubid4""".split()
 
 
 def containerd():
@@ -38,8 +40,8 @@ def kubelet():
     return tools.conda(f"kubernetes-node={tools.KUBERNETES_VERSION}") / "bin" / "kubelet"
 
 
-def debian():
-    """A folder with `DEBIAN_PACKAGES` unpacked in it."""
+def debian(packages=DEBIAN_PACKAGES):
+    """A folder with these packages unpacked in it."""
 
     def unpack(folder):
         with tempfile.TemporaryDirectory() as name:
@@ -50,11 +52,11 @@ def debian():
             apt = ["apt-get", "-qq", "-o", f"Dir::State::Lists={scratch}"]
             apt += ["-o", f"Dir::Cache={scratch}"]
             subprocess.run([*apt, "update"], check=True)
-            subprocess.run([*apt, "download", *DEBIAN_PACKAGES], cwd=scratch, check=True)
+            subprocess.run([*apt, "download", *packages], cwd=scratch, check=True)
             for package in scratch.glob("*.deb"):
                 subprocess.run(["dpkg", "--extract", package, folder], check=True)
 
-    return tools.cached("+".join(DEBIAN_PACKAGES), unpack)
+    return tools.cached("+".join(packages), unpack)
 
 
 def busybox():
@@ -64,6 +66,7 @@ def busybox():
 def install_all():
     """The sandbox has no network, so whatever a test may start is fetched beforehand."""
     debian()
+    debian(PODMAN_PACKAGES)
     containerd()
     kubelet()
     control_plane.etcd_bin()

@@ -38,6 +38,11 @@ def claim_names(pod):
     return [each["resourceClaimName"] for each in entries if "resourceClaimName" in each]
 
 
+def cache_class(pod):
+    fields = [each["class"] for each in pod["spec"].get("qosResources", ())]
+    return pod["metadata"].get("annotations", {}).get("qos.moorage.dev/cache", *fields)
+
+
 class Checker:
     def __init__(self):
         self.objects = defaultdict(dict)  # by kind, then by namespace and name
@@ -63,6 +68,7 @@ class Checker:
                 self._not_booked_twice(event["object"])
             elif event["type"] == "pod-placed.v1":
                 self._has_what_it_needs(event["object"])
+                self._fits_its_class(event["object"])
 
     def settled(self):
         """No leaks: holds whenever a standalone cell has nothing left to do."""
@@ -85,6 +91,9 @@ class Checker:
 
     def _not_booked_twice(self, claim):
         held = [each for other in self.objects["ResourceClaim"].values() for each in results(other)]
+        # A claim keeps a CPU that has gone offline, which the capacity no longer counts.
+        statuses = (each["status"] for each in self.objects["ResourceClaim"].values())
+        unplugged = {each.get("shareID") for s in statuses for each in s.get("devices", ())}
         for result in results(claim):
             device = result["driver"], result["pool"], result["device"]
             uses = [
@@ -98,7 +107,8 @@ class Checker:
                 f"{device} is held twice"
             )
             for name in result.get("consumedCapacity", ()):
-                used = sum(amount(use["consumedCapacity"].get(name, "0")) for use in uses)
+                whole = [use for use in uses if name != "cpu" or use["shareID"] not in unplugged]
+                used = sum(amount(use["consumedCapacity"].get(name, "0")) for use in whole)
                 own = amount(result["consumedCapacity"][name])
                 assert not own or used <= amount(self._published(device)["capacity"][name]["value"])
 
@@ -116,6 +126,20 @@ class Checker:
             cpus = [self._cpus(p) for p in there if p["spec"]["nodeName"] == name]
             offered = node["status"].get("allocatable") or node["status"]["capacity"]
             assert not self._cpus(pod) or sum(cpus) <= amount(offered["cpu"]), f"{name} is overfull"
+
+    def _fits_its_class(self, pod):
+        if not (name := cache_class(pod)):
+            return
+        node = pod["spec"]["nodeName"]
+        [(level, [cache])] = self.objects["Node"]["", node]["status"]["qosResources"].items()
+        [offered] = [each for each in cache["classes"] if each["name"] == name]
+        there = [p for p in self.objects["Pod"].values() if is_placed(p) and not is_finished(p)]
+        peers = [p for p in there if (p["spec"]["nodeName"], cache_class(p)) == (node, name)]
+        per_pod = level == "podQoSResources"
+        used = sum(1 if per_pod else len(p["spec"]["containers"]) for p in peers)
+        assert used <= offered.get("capacity", used), f"class {name} of {node} is overfull"
+        for holder in [pod["status"]] if per_pod else pod["status"]["containerStatuses"]:
+            assert holder["qosResources"] == [{"name": "cache", "class": name}]
 
     def _cpus(self, pod):
         containers = pod["spec"].get("containers", ())

@@ -73,6 +73,24 @@ class Standalone(World):
         pod = self.new_pod(**self.random.choice([{}, {}, {}, {"nodeName": "node-2"}]))
         self.core.create(pod, dry_run=self.random.random() < 0.1)
 
+    @move(8)
+    def a_pod_asks_for_a_qos_class(self):
+        pod, name = self.new_pod(), self.random.choice(["gold", "gold", "bronze"])
+        pod["spec"]["containers"] += [{"name": "side", "image": "x"}] * self.random.randint(0, 1)
+        if self.random.random() < 0.5:
+            pod["spec"]["qosResources"] = [{"name": "cache", "class": name}]
+        else:
+            pod["metadata"]["annotations"] = {"qos.moorage.dev/cache": name}
+        self.core.create(pod)
+
+    @move(3)
+    def a_node_offers_qos_classes(self):
+        node = objects.node(self.random.choice(NODES), cpu="8")
+        classes = [{"name": "gold", "capacity": self.random.randint(1, 3)}, {"name": "bronze"}]
+        level = self.random.choice(["podQoSResources", "containerQoSResources"])
+        node["status"]["qosResources"] = {level: [{"name": "cache", "classes": classes}]}
+        self.core.load(node)
+
     @move(18)
     def a_pod_is_deleted(self):
         if pod := self.some("Pod"):

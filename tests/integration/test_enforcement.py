@@ -1,0 +1,152 @@
+"""The agent of `moorage up` preparing its claims. tests/e2e runs it under real runtimes."""
+
+import json
+import os
+import subprocess
+import tempfile
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+import pytest
+from grpclib.client import Channel, UnaryUnaryMethod
+
+from moorage_client import Client
+from moorage_node_agent import hook
+from moorage_node_agent.enforcement import KubeletEnforcer
+from moorage_node_agent.nri import claim_variable
+from moorage_schemas._core import QosOffer
+from moorage_schemas._proto import dra_pb2 as dra
+from moorage_topology.cpuset import format_cpuset
+from moorage_topology.machine import machine_of
+from moorage_topology.sysfs import discover
+from tests import agents, objects
+from tests.infra.cell import Cell
+from tests.infra.processes import until
+from tests.integration.test_nri import Runtime, container, updates
+from tests.sysfs import Sysfs
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture(scope="module")
+def cell(tmp_path_factory):
+    with Cell(tmp_path_factory.mktemp("cell")) as cell:
+        cell.host = Sysfs(cell.folder / "host", packages=2)
+        (cell.folder / "qos.yaml").touch()
+        cell.up("--root", cell.host.root, "--qos-config", cell.folder / "qos.yaml")
+        yield cell
+
+
+def create(cell, manifest):
+    is_pod = manifest["kind"] == "Pod"
+    group, plural = ("api/v1", "pods") if is_pod else ("apis/resource.k8s.io/v1", "resourceclaims")
+    assert cell.http("POST", f"/{group}/namespaces/default/{plural}", manifest).status == 201
+
+
+def delete(cell, pod):
+    assert cell.http("DELETE", f"/api/v1/namespaces/default/pods/{pod}").status == 200
+
+
+def placed(cell, name):
+    """The pod's UID, the claim's, and what the claim has."""
+    for each in agents.claiming(name, agents.ask(cpu=2, memory="1Gi")):
+        create(cell, each)
+    pod = cell.wait_until_placed(name)
+    claim = cell.get(f"/apis/resource.k8s.io/v1/namespaces/default/resourceclaims/{name}")
+    return pod["metadata"]["uid"], claim["metadata"]["uid"], agents.cpuset(claim)
+
+
+def test_standalone_a_claim_has_a_cdi_device_while_its_pod_is_there(cell):
+    _, uid, given = placed(cell, "alone")
+    [path] = until(lambda: list(cell.cdi.glob(f"*{uid}.json")), "the CDI spec")
+    [device] = json.loads(path.read_text())["devices"]
+    edits = device["containerEdits"]
+    assert edits["env"] == [f"{claim_variable(uid)}={format_cpuset(given.cpus)}"]
+    [pinning] = edits["hooks"]
+    assert pinning["args"][-2:] == [hook.listed(given.cpus), hook.listed(given.memory_numa)]
+
+    state = json.dumps({"id": "no-such-container", "pid": os.getpid()})
+    refused = subprocess.run(pinning["args"], input=state, capture_output=True, text=True)
+    assert (refused.returncode, "no cgroup of its own" in refused.stderr) == (1, True)
+
+    delete(cell, "alone")
+    until(lambda: not path.exists(), "the claim to be unprepared")
+
+
+def test_the_hook_joins_a_containers_claims_and_guards_them_until_it_ends(tmp_path):
+    def pin(claim, pid, cpus):
+        hook.pin(tmp_path / "held", hook.Holder(claim, pid, hook._birth(pid), cpus, [1]), tmp_path)
+        return (tmp_path / "cpuset.cpus").read_text(), (tmp_path / "cpuset.mems").read_text()
+
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as old:
+        assert pin("a", old.pid, [2, 3]) == ("2,3", "1")
+        assert pin("b", old.pid, [5]) == ("2,3,5", "1")
+        with pytest.raises(ValueError, match="CPUs 3 still belong"):
+            pin("c", os.getpid(), [3, 4])
+    assert pin("c", os.getpid(), [3, 4]) == ("3,4", "1")
+
+
+def test_classes_that_appear_while_running_admit_as_many_as_they_hold(cell):
+    for name in ("first", "second", "third"):
+        create(cell, objects.pod(name, qosResources=[{"name": "net", "class": "gold"}]))
+    assert "No node offers the QoS resource net" in cell.wait_until_waiting("third")
+    offer = "containerQoSResources: [{name: net, classes: [{name: gold, capacity: 2}]}]"
+    (cell.folder / "qos.yaml").write_text(offer)
+    cell.wait_until_placed("second")
+    until(lambda: "room in class gold" in cell.wait_until_waiting("third"), "the new cause")
+    delete(cell, "first")
+    [status] = cell.wait_until_placed("third")["status"]["containerStatuses"]
+    assert status["qosResources"] == [{"name": "net", "class": "gold"}]
+
+
+@asynccontextmanager
+async def beside_a_kubelet(cell, folder):
+    enforcer = KubeletEnforcer(
+        Client(cell.kubeconfig),
+        folder / "state",
+        folder / "cdi",
+        kubelet_dir=folder,
+        nri_socket=folder / "nri.sock",
+    )
+    enforcer.follow(machine_of(discover(cell.host).tree), QosOffer())
+    async with (
+        await anyio.create_unix_listener(folder / "nri.sock") as listener,
+        anyio.create_task_group() as tasks,
+    ):
+        tasks.start_soon(enforcer.run)
+        yield (runtime := Runtime(listener))
+        tasks.cancel_scope.cancel()
+        await runtime.hang_up()
+
+
+async def prepare(folder, name, uid):
+    async with Channel(path=str(folder / "plugins/compute.moorage.dev/dra.sock")) as channel:
+        method = "/k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin/NodePrepareResources"
+        messages = dra.NodePrepareResourcesRequest, dra.NodePrepareResourcesResponse
+        request = messages[0](claims=[dra.Claim(namespace="default", name=name, uid=uid)])
+        return (await UnaryUnaryMethod(channel, method, *messages)(request)).claims[uid]
+
+
+async def test_beside_a_kubelet_a_claim_is_pinned_and_outlives_a_restart(cell):
+    pod, uid, given = placed(cell, "pinned")
+    rest = format_cpuset(frozenset(range(8)) - given.cpus)
+    holder = container("holder", [f"{claim_variable(uid)}=".encode()], pod)
+    neighbour = container("neighbour", cpus="0-7")
+    with tempfile.TemporaryDirectory() as name:  # short enough for a socket's path
+        folder = Path(name)
+        async with beside_a_kubelet(cell, folder) as runtime:
+            await runtime.join(neighbour)
+            (static := folder / "cpu_manager_state").write_text('{"policyName": "static"}')
+            assert "static CPU manager" in (await prepare(folder, "pinned", uid)).error
+            static.unlink()
+            [device] = (await prepare(folder, "pinned", uid)).devices
+            assert device.cdi_device_ids == [f"k8s.compute.moorage.dev/claim={uid}"]
+            created = await runtime.tell("Create", holder)
+            cpu = created.adjust.linux.resources.cpu
+            assert (cpu.cpus, cpu.mems) == tuple(map(format_cpuset, given[::2]))
+            assert updates(created) == {"neighbour": rest}
+        async with beside_a_kubelet(cell, folder) as runtime:
+            await runtime.accept()
+            listed = await runtime.synchronize(holder, neighbour, pods=(pod, "pod"))
+            assert updates(listed) == {"holder": format_cpuset(given.cpus), "neighbour": rest}
