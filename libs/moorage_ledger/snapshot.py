@@ -19,7 +19,7 @@ class Head(Stored, frozen=True):
     seq: int
     time: int
     settings: Settings
-    causes: tuple[tuple[Key, str], ...]
+    causes: tuple[tuple[Key, str, str], ...]  # each with its category
     gone: tuple[str, ...]
     recent: tuple[str, ...]
     departed: tuple[str, ...]
@@ -35,11 +35,8 @@ class SavedObject(Stored, frozen=True, array_like=True):
 
 def capture(state: State) -> tuple[Head, list[Entry]]:
     """Quick, and unaffected by what happens to the state afterwards."""
-    causes, gone, recent = (
-        tuple(state.causes.items()),
-        tuple(sorted(state.gone)),
-        tuple(state.recent),
-    )
+    causes = tuple((key, cause, state.categories[key]) for key, cause in state.causes.items())
+    gone, recent = tuple(sorted(state.gone)), tuple(state.recent)
     summary = state.fleet.summary.saved()
     head = Head(
         1,
@@ -64,7 +61,9 @@ def resume(head: Head) -> State:
     state = State()
     state.seq, state.time, state.settings = head.seq, head.time, head.settings
     state.configured = True
-    state.causes, state.gone = dict(head.causes), set(head.gone)
+    for key, cause, category in head.causes:
+        state.causes[key], state.categories[key] = cause, category
+    state.gone = set(head.gone)
     state.recent = OrderedDict.fromkeys(head.recent)
     state.departed = OrderedDict.fromkeys(head.departed)
     state.fleet.summary = Summary(head.demand)

@@ -62,6 +62,7 @@ class State:
         self.settings = Settings()
         self.objects: dict[Key, Entry] = {}
         self.causes: dict[Key, str] = {}  # why each waiting pod waits
+        self.categories: dict[Key, str] = {}  # the same in a word, for metrics
         self.gone: set[str] = set()  # uids of deleted objects that something still refers to
         self.recent: OrderedDict[str, None] = OrderedDict()  # ids of commands that took effect
         # The uids last deleted: a driver's write may name a pod that went a moment ago.
@@ -74,9 +75,7 @@ class State:
         self.reservations: dict[str, set[Key]] = {}  # claims, by the consumer's uid
         self.fleet = Fleet()
         self.books = self.fleet.books
-        self.unheard: dict[Key, Object, OwnerReference | None] | None = (
-            None  # as the fleet last knew them
-        )
+        self.unheard: dict[Key, Object | None] | None = None  # as the fleet last knew them
         self.placer = Placer(self.fleet)
 
     @contextmanager
@@ -130,9 +129,9 @@ def _change(state: State, event: Change) -> None:
     if happened in (PodPlaced, PodWaiting) and key not in state.causes and new:
         _note_demand(state, new.view)
     if isinstance(event, PodWaiting):
-        state.causes[key] = event.cause
+        state.causes[key], state.categories[key] = event.cause, event.category
     elif key in state.causes and not (new and getattr(new.view, "waiting", False)):
-        del state.causes[key]
+        del state.causes[key], state.categories[key]
 
 
 def _note_demand(state: State, pod: Object) -> None:

@@ -27,6 +27,7 @@ class Follower:
         self.state = State()  # replaced once, by `resume`
         self.mark: Mark | None = None  # a leader that applies its own records moves it too
         self.snapshot_seq: int | None = None
+        self.has_caught_up = False
         self._log = log
         self._folded = folded
         self._resuming = anyio.Lock()
@@ -60,6 +61,7 @@ class Follower:
         with nullcontext() if self._folded else self.state.catching_up():
             async for messages in catch_up(reader):
                 await self._fold(messages)
+        self.has_caught_up = True
 
     async def _fold(self, messages: list[Message]) -> None:
         pacer = Pacer()

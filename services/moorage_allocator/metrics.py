@@ -1,8 +1,15 @@
-from prometheus_client import Counter, Gauge, Histogram
+import collections
+from collections.abc import Iterator
+
+from prometheus_client import REGISTRY, Counter, Gauge, Histogram
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 
 from moorage_ledger.scheduling import CREATION_FAILED
+from moorage_ledger.state import State
 from moorage_schemas._commands import Reconcile
-from moorage_schemas._events import Created, Noticed, Record
+from moorage_schemas._core import Pod
+from moorage_schemas._events import Created, Noticed, PodPlaced, Record
 
 DECISIONS = Histogram(
     "moorage_decision_seconds",
@@ -18,9 +25,44 @@ CLAIM_ATTEMPTS = Counter(
     "resourceclaim_controller_create_attempts", "Attempts to make a claim from a template"
 )
 CLAIM_FAILURES = Counter("resourceclaim_controller_create_failures", "Those of them that failed")
+LAG = Gauge("moorage_input_lag_seconds", "How long the last input waited for the allocator")
+PLACEMENTS = Counter("moorage_placements", "Pods placed, by the alignment reached", ["aligned"])
+
+
+class _OfTheState(Collector):
+    """Read when scraped, and only from the leader, so that replicas do not add up."""
+
+    state: State | None = None
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        if self.state is None:
+            return
+        waiting = GaugeMetricFamily("moorage_waiting_pods", "Pods that wait", labels=["cause"])
+        categories = collections.Counter(self.state.categories.values())
+        for category, pods in sorted(categories.items()):
+            waiting.add_metric([category or "other"], pods)
+        yield waiting
+        fleet = self.state.fleet
+        free = sum(len(pool.devices) for pool in fleet.pools.values()) - len(fleet.holdings)
+        views = (self.state.objects[key].view for key in self.state.categories)
+        is_wanted = any(isinstance(pod, Pod) and pod.spec.resource_claims for pod in views)
+        meaning = "Devices that stand free while a pod with claims waits"
+        yield GaugeMetricFamily("moorage_stranded_devices", meaning, max(0, free) * is_wanted)
+
+
+REGISTRY.register(_OF_THE_STATE := _OfTheState())
+
+
+def lead(state: State | None) -> None:
+    """With None, stop."""
+    _OF_THE_STATE.state = state
+    LEADING.set(state is not None)
 
 
 def count(record: Record) -> None:
+    for event in record.events:
+        if isinstance(event, PodPlaced):
+            PLACEMENTS.labels(event.aligned or "none").inc()
     for event in record.events if isinstance(record.command.action, Reconcile) else ():
         has_failed = isinstance(event, Noticed) and event.reason == CREATION_FAILED
         if has_failed or (isinstance(event, Created) and event.key.kind == "ResourceClaim"):

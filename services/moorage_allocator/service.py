@@ -34,6 +34,10 @@ class Allocator:
         while True:
             await persist("lead", self._serve_a_term)
 
+    def problem(self) -> str | None:
+        """A standby is ready too, once it could take over at once."""
+        return None if self._follower.has_caught_up else "it has not read the ledger to its end yet"
+
     async def leading(self) -> int:
         """Waits for its first term, and gives the seq that the ledger has reached."""
         await self._has_led.wait()
@@ -54,7 +58,7 @@ class Allocator:
                 await self._follower.catch_up()
                 state = self._follower.state
                 logger.info("leading", extra={"seq": state.seq})
-                metrics.LEADING.set(1)
+                metrics.lead(state)
                 snapshotter = Snapshotter(self._log, self._follower, standby, self._snapshot_every)
                 term = Term(self._log, writer, state, self._poison, snapshotter.committed)
                 try:
@@ -66,6 +70,6 @@ class Allocator:
                 except PoisonedState:
                     logger.exception("a decision could not be applied; reading the ledger again")
                 finally:
-                    metrics.LEADING.set(0)
+                    metrics.lead(None)
                     if term.uncommitted:
                         self._follower = Follower(self._log)

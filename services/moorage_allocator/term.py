@@ -111,6 +111,7 @@ class Term:
             metrics.BAD_INPUTS.labels("unreadable").inc()
             logger.warning("skipped an unreadable input on %s: %s", each.stream, error)
             return
+        metrics.LAG.set(max(0, now() - command.sent) / 1000)
         match action:
             case Renew():
                 self._silences.heard(action.key)
@@ -175,6 +176,7 @@ class Term:
             if isinstance(event, Change):
                 self._silences.changed(event.key)
         action = type(command.action).__name__.lower()
+        logger.debug("decided %s", action, extra={"command": command.id, "cause": command.cause})
         metrics.DECISIONS.labels(action).observe(time.perf_counter() - started)
         return decision.outcome
 

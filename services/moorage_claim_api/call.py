@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import msgspec
 from aiohttp import web
 
+from moorage_claim_api.access import rights
+from moorage_claim_api.access.users import User
 from moorage_objects import refusals, versions
 from moorage_schemas._kinds import Kind
 from moorage_schemas._meta import Key
@@ -22,7 +24,7 @@ Kinds = Mapping[tuple[str, str, str], Kind]  # by group, version and plural
 @dataclass(frozen=True, slots=True)
 class Call:
     request: web.Request
-    user: str
+    user: User
     deadline: float
     kind: Kind
     version: str
@@ -31,7 +33,7 @@ class Call:
     subresource: str
 
     @classmethod
-    def of(cls, request: web.Request, user: str, deadline: float, kinds: Kinds) -> "Call":
+    def of(cls, request: web.Request, user: User, deadline: float, kinds: Kinds) -> "Call":
         path = _PATH.fullmatch(request.path) if request.path.isprintable() else None
         kind = path and kinds.get((path["group"] or "", path["version"], path["plural"]))
         if not (path and kind):
@@ -54,6 +56,10 @@ class Call:
         if not versions.is_managed(self.kind, self.version):
             return True
         return versions.shows(self.kind, self.version, msgspec.json.decode(body))
+
+    def masked(self, body: str) -> str:
+        """As this caller may see it."""
+        return rights.masked(self.user, body) if self.kind.name in ("Pod", "Event") else body
 
     def text(self, parameter: str) -> str:
         return self.request.query.get(parameter, "")

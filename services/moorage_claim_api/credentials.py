@@ -43,6 +43,9 @@ class Credentials:
     def server_context(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(self.certificate, self.key)
+        if (clients := self.certificate.with_name("client-ca.crt")).exists():
+            context.load_verify_locations(clients)
+            context.verify_mode = ssl.CERT_OPTIONAL
         return context
 
     def kubeconfig(self, server: str) -> bytes:

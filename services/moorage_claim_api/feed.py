@@ -6,7 +6,9 @@ from contextlib import contextmanager
 from typing import NoReturn
 
 import anyio
+from prometheus_client import Gauge
 
+from moorage_service.clock import now
 from moorage_store.errors import Unavailable
 from moorage_store.log import Log, last_seq
 from moorage_store.read_models import ReadModels, Scope, Version
@@ -15,6 +17,7 @@ from moorage_store.signal import Signal
 MAX_BUFFERED = 10_000  # events for one watcher; one that falls further behind is dropped
 BATCH = 1000
 _POLL = 1.0
+_LAG = Gauge("moorage_projection_lag_seconds", "From the last decision to its being readable")
 
 
 class Subscription:
@@ -78,8 +81,13 @@ class Feed:
         if self.problem and not self.seq and not self._subscriptions:
             self.seq = projected  # nobody has seen anything yet
         while self.seq < projected:
-            for version in await self._models.changes(self.seq, min(projected, self.seq + BATCH)):
+            if not (
+                versions := await self._models.changes(self.seq, min(projected, self.seq + BATCH))
+            ):
+                raise Unavailable(f"the read models lack event {self.seq + 1}")
+            for version in versions:
                 self._publish(version)
+            _LAG.set((now() - version.time) / 1000)
             self._wake()
         if self.problem:
             self.problem = None

@@ -7,6 +7,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from moorage_claim_api.access import rights
+from moorage_claim_api.access.users import ADMIN, User
 from moorage_objects import refusals
 from moorage_schemas._kinds import KINDS
 from moorage_schemas._meta import Json, Key, milliseconds, timestamp
@@ -32,13 +34,17 @@ class Step(Struct, rename="camel", omit_defaults=True):
     cause: "Step | None" = None
 
 
-async def history(past: History, query: Mapping[str, str], last: int) -> Json:
+async def history(past: History, query: Mapping[str, str], last: int, user: User = ADMIN) -> Json:
     """`last` is the seq that the read models have reached."""
     kind, namespace, name = (query.get(each, "") for each in ("kind", "namespace", "name"))
     if kind != "Device" and kind not in KINDS:
         raise refusals.bad_request(f"kind must be Device or one of {', '.join(KINDS)}")
     if not (name and (namespace + name).isprintable()):
         raise refusals.bad_request("name must be given, and be printable")
+    if user.namespaces is not None and not (
+        kind in KINDS and KINDS[kind].namespaced and namespace in user.namespaces
+    ):
+        raise refusals.forbidden(Key(kind, namespace, name), "a tenant sees only its own history")
     through, limit = await seq_at(past, query.get("at", ""), last), _limit(query)
     if kind == "Device":
         found = await _of_device(past, name, through, limit + 1)
@@ -50,6 +56,12 @@ async def history(past: History, query: Mapping[str, str], last: int) -> Json:
         found = [(version, "") for version in versions]
     found.sort(key=lambda each: each[0].seq)
     steps = [await _step(past, version, summary) for version, summary in found[-limit:]]
+    for step in steps:
+        step.explanation = rights.masked(user, step.explanation)
+        if step.cause and step.cause.namespace and not rights.sees(user, step.cause.namespace):
+            step.cause = None
+        elif step.cause:
+            step.cause.explanation = rights.masked(user, step.cause.explanation)
     return {"seq": through, "steps": steps, "hasEarlier": len(found) > limit}
 
 

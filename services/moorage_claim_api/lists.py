@@ -1,17 +1,20 @@
 """The verbs get and list."""
 
 import base64
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 import msgspec
 from aiohttp import web
 
 from moorage_claim_api import responses
+from moorage_claim_api.access import rights
 from moorage_claim_api.call import Call
 from moorage_claim_api.reading import Cursor, Reading
 from moorage_claim_api.selectors import Selection
 from moorage_objects import refusals
-from moorage_schemas._meta import Json
+from moorage_schemas._meta import Json, Key
+from moorage_schemas._resource import ResourceClaim
+from moorage_solver.node_rules import named_node
 
 
 async def get(call: Call, reading: Reading) -> web.Response:
@@ -19,9 +22,27 @@ async def get(call: Call, reading: Reading) -> web.Response:
 
 
 async def stored(call: Call, reading: Reading) -> str:
-    if not call.shows(body := await reading.get(call.key)):
+    body = await reading.get(call.key)
+    if not call.shows(body) or (
+        call.user.role == "node" and not await _is_its(call, reading, body)
+    ):
         raise refusals.not_found(call.key)
-    return body
+    return call.masked(body)
+
+
+async def _is_its(call: Call, reading: Reading, body: str) -> bool:
+    """A node's pods are those placed on it, and its claims are those allocated there or theirs."""
+    if call.kind.name != "ResourceClaim":
+        return call.kind.name != "Pod" or rights.is_on(call.user.node, body)
+    status = msgspec.json.decode(body, type=ResourceClaim).status
+    if status.allocation and named_node(status.allocation.node_selector) == call.user.node:
+        return True
+    for consumer in status.reserved_for:
+        with suppress(refusals.Refused):
+            pod = await reading.get(Key("Pod", call.namespace, consumer.name.replace("\0", "")))
+            if rights.is_on(call.user.node, pod):
+                return True
+    return False
 
 
 async def list_objects(call: Call, reading: Reading) -> web.Response:

@@ -25,7 +25,17 @@ def json_response(value: object, status: int = 200, warnings: Iterable[str] = ()
     return response
 
 
+def too_many_requests(retry_after: int) -> web.Response:
+    refusal = Refusal(429, "TooManyRequests", "Too many requests, please try again later.")
+    response = json_response(
+        failure(refusal) | {"details": {"retryAfterSeconds": retry_after}}, 429
+    )
+    response.headers["Retry-After"] = str(retry_after)
+    return response
+
+
 def in_version(call: Call, body: str) -> object:
+    body = call.masked(body)
     if call.version == call.kind.versions[0] and not is_custom(call.kind.name):
         return msgspec.Raw(body)
     return versions.from_stored(msgspec.json.decode(body), call.kind, call.version)
@@ -42,7 +52,7 @@ def one(call: Call, body: str) -> object:
 def many(call: Call, bodies: Sequence[str], metadata: Json) -> Json:
     if _wants_table(call):
         include = call.choice("includeObject", "Metadata", "Object", "None")
-        rows = [(body, _row_object(call, body, include)) for body in bodies]
+        rows = [(call.masked(body), _row_object(call, body, include)) for body in bodies]
         return table(call.kind, call.version, rows) | {"metadata": metadata}
     return {
         "apiVersion": call.kind.api_version(call.version),

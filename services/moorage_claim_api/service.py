@@ -7,8 +7,10 @@ from functools import partial
 import anyio
 from aiohttp import web
 
+from moorage_claim_api.access.users import Users
 from moorage_claim_api.commander import Commander
 from moorage_claim_api.credentials import Credentials
+from moorage_claim_api.fairness.gate import Gate
 from moorage_claim_api.feed import Feed
 from moorage_claim_api.projecting import project
 from moorage_claim_api.reading import Reading
@@ -27,11 +29,12 @@ _SHUTDOWN_SECONDS = 0.5
 class Limits:
     request_seconds: float = 10
     watch_window: int = 100_000
+    seats: int = 32
 
 
 class ClaimApi:
     def __init__(
-        self, log: Log, database: Database, credentials: Credentials, limits: Limits
+        self, log: Log, database: Database, credentials: Credentials, users: Users, limits: Limits
     ) -> None:
         models = ReadModels(database)
         self.feed = Feed(log, models)
@@ -40,9 +43,8 @@ class ClaimApi:
         self._database = database
         self._credentials = credentials
         watches = Watches(models, self.feed, Reading(models, self.feed), limits.watch_window)
-        self._routes = Routes(
-            self.commander, watches, credentials.admin_token, limits.request_seconds
-        )
+        self._gate = Gate(limits.seats)
+        self._routes = Routes(self.commander, watches, users, self._gate, limits.request_seconds)
 
     async def run(self, listener: socket.socket) -> None:
         """Answers from the start, with 503 until the stores are reached and the tables current."""
@@ -59,6 +61,7 @@ class ClaimApi:
             await persist("prepare the log", self._log.prepare)
             await persist("prepare the read models", self._database.migrate)
             async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._gate.keep_adjusting)
                 tasks.start_soon(persist, "project", partial(project, self._log, self._database))
                 tasks.start_soon(persist, "read replies", self.commander.listen)
                 await self.commander.listening.wait()

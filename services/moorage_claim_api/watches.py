@@ -1,6 +1,7 @@
 """The verb watch: the past from the read models, then the present from the feed, without a gap."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 
 import anyio
 import msgspec
@@ -15,6 +16,7 @@ from moorage_schemas._meta import Json
 from moorage_store.errors import Unavailable
 from moorage_store.read_models import ReadModels, Version
 
+MAX_WATCHES = 256  # for each user
 _BOOKMARK_SECONDS = 30
 _LONGEST_WATCH = 60 * 60
 _WRITE_DEADLINE = 30  # for a client that has stopped reading
@@ -27,16 +29,32 @@ class Watches:
         self.feed = feed
         self.reading = reading
         self.window = window
+        self._open: Counter[str] = Counter()  # by user
 
-    async def serve(self, call: Call) -> web.StreamResponse:
+    async def serve(
+        self, call: Call, seq: int, caught_up: Callable[[], None] | None
+    ) -> web.StreamResponse:
+        """`seq` is the present. `caught_up` is called when all before it has been sent."""
+        name = call.user.name
+        if self._open[name] >= MAX_WATCHES and call.user.role != "admin":
+            return responses.too_many_requests(_BOOKMARK_SECONDS)
+        self._open[name] += 1
+        try:
+            return await self._stream(call, seq, caught_up)
+        finally:
+            self._open[name] -= 1
+            if not self._open[name]:
+                del self._open[name]
+
+    async def _stream(
+        self, call: Call, seq: int, caught_up: Callable[[], None] | None
+    ) -> web.StreamResponse:
         watch = _Watch(self, call)
-        with anyio.fail_after(call.deadline - anyio.current_time()):
-            seq = await self.reading.seq()
         if watch.sent > seq:
             raise lists.not_yet(watch.sent, seq)
         await watch.response.prepare(call.request)
         try:
-            await watch.run(seq)
+            await watch.run(seq, caught_up)
         except Unavailable as error:
             await watch.fail(Refusal(503, "ServiceUnavailable", str(error)))
         except (TimeoutError, ConnectionError):
@@ -56,7 +74,7 @@ class _Watch:
         seconds = min(call.number("timeoutSeconds") or _LONGEST_WATCH, _LONGEST_WATCH)
         self._ends = anyio.current_time() + seconds
 
-    async def run(self, seq: int) -> None:
+    async def run(self, seq: int, caught_up: Callable[[], None] | None) -> None:
         call, watches = self._call, self._watches
         asked = call.flag("sendInitialEvents")
         if asked or not (self.sent or call.text("sendInitialEvents")):
@@ -73,6 +91,8 @@ class _Watch:
             return
         with watches.feed.subscribe(self._selection.scope) as subscription:
             await self._replay(watches.feed.seq)
+            if caught_up:
+                caught_up()
             await self._follow(subscription)
 
     async def fail(self, refusal: Refusal) -> None:

@@ -136,7 +136,7 @@ class Writes:
 
     async def _submit(self, call: Call, action: Action, *, dry_run: bool = False) -> Outcome:
         dry_run |= bool(call.choice("dryRun", "", "All"))
-        return await self._commander.submit(action, call.user, call.deadline, dry_run=dry_run)
+        return await self._commander.submit(action, call.user.name, call.deadline, dry_run=dry_run)
 
     async def _has_moved(self, key: Key, version: str) -> bool:
         current: str = msgspec.json.decode(await self._reading.get(key))["metadata"][

@@ -10,6 +10,7 @@ from pathlib import Path
 import anyio
 import click
 
+from moorage_claim_api.access.users import Users
 from moorage_claim_api.credentials import Credentials, write_private
 from moorage_claim_api.service import ClaimApi, Limits
 from moorage_cli.exits import BadInput
@@ -55,8 +56,9 @@ async def claim_api(
     try:
         credentials = Credentials.kept_in(data)
         credentials.server_context()
+        users = Users(credentials.admin_token, data / "access.yaml")
     except (OSError, ValueError, ssl.SSLError) as error:
-        raise BadInput(f"cannot use the certificate and token in {data}: {error}") from None
+        raise BadInput(f"cannot use the credentials in {data}: {error}") from None
     is_v6 = ":" in host
     try:
         family = socket.AF_INET6 if is_v6 else socket.AF_INET
@@ -66,7 +68,7 @@ async def claim_api(
     reached_at = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if is_v6 else host)
     url = f"https://{reached_at}:{listener.getsockname()[1]}"
     serving = Serving(
-        ClaimApi(log, database, credentials, limits), url, credentials, data / "kubeconfig"
+        ClaimApi(log, database, credentials, users, limits), url, credentials, data / "kubeconfig"
     )
     serving.kubeconfig.unlink(missing_ok=True)
     with listener:

@@ -17,6 +17,7 @@ from moorage_store.errors import Unavailable, Unusable
 from moorage_store.log import Log
 
 EMBEDDED_FILE = "moorage.db"
+_KAFKA_CONFIG = "moorage.kafka-config"
 
 
 def _matching(pattern: str, form: str) -> Callable[[Any, Any, str | None], str | None]:
@@ -43,9 +44,17 @@ log_level_option = option(
 
 def kafka_option(*, required: bool) -> Callable[[F], F]:
     check = _matching(rf"{_SERVER}(?:,{_SERVER})*", "HOST:PORT, with commas between several")
-    return option(
+    brokers = option(
         "--kafka", metavar="ADDR", required=required, callback=check, help="Kafka's brokers."
     )
+    security = option(
+        "--kafka-config",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        expose_value=False,  # only `kafka_log` needs it
+        callback=lambda context, _, file: context.meta.update({_KAFKA_CONFIG: file}),
+        help="A file with Kafka's TLS and SASL settings.",
+    )
+    return lambda command: brokers(security(command))
 
 
 def postgres_option(*, required: bool) -> Callable[[F], F]:
@@ -60,9 +69,10 @@ def postgres_option(*, required: bool) -> Callable[[F], F]:
 
 @asynccontextmanager
 async def kafka_log(servers: str, cell: str) -> AsyncIterator[Log]:
-    from moorage_store.kafka import Connection, KafkaLog
+    from moorage_store.kafka import Connection, KafkaLog, client_settings
 
-    async with KafkaLog(Connection(servers), cell) as log:
+    file = click.get_current_context().meta.get(_KAFKA_CONFIG)
+    async with KafkaLog(Connection(servers, client_settings(file) if file else {}), cell) as log:
         yield log
 
 

@@ -93,15 +93,15 @@ def _kafka_process(port):
 
 
 @contextmanager
-def kafka_broker(port):
-    """A broker as a process, for a test that kills it."""
+def kafka_broker(port, edit=lambda settings: settings):
+    """A broker as a process, for a test that kills it or changes its settings."""
     java = [tools.java(), "-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
     java += ["-cp", tools.kafka_jars() / "*"]
     with tempfile.TemporaryDirectory(prefix="moorage-kafka-") as name:
         folder = Path(name)
         config = folder / "server.properties"
         settings = _kafka_settings("127.0.0.1", port, free_port()) | {"log.dirs": folder / "data"}
-        config.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+        config.write_text("".join(f"{key}={value}\n" for key, value in edit(settings).items()))
         _run([*java, "kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c", config])
         with Process([*java, "kafka.Kafka", config], folder / "log", signal.SIGKILL) as broker:
             broker.wait_for(lambda: listening(port), "Kafka to listen")

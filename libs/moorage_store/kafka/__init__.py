@@ -2,5 +2,6 @@
 
 from moorage_store.kafka.connection import Connection
 from moorage_store.kafka.log import KafkaLog
+from moorage_store.kafka.security import client_settings
 
-__all__ = ["Connection", "KafkaLog"]
+__all__ = ["Connection", "KafkaLog", "client_settings"]

@@ -1,9 +1,9 @@
 """Starts and stops aiokafka's clients within deadlines, which they do not keep themselves."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import anyio
@@ -26,6 +26,7 @@ sender.BACKOFF_OVERRIDE = 0.001
 @dataclass(frozen=True)
 class Connection:
     servers: str  # HOST:PORT, with commas between
+    security: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     def admin(self) -> Any:
         return AIOKafkaAdminClient(**self._common())
@@ -67,6 +68,7 @@ class Connection:
             "client_id": "moorage",
             "request_timeout_ms": 10_000,
             "retry_backoff_ms": 50,
+            **self.security,
         }
 
 

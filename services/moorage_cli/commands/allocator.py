@@ -2,7 +2,7 @@ import click
 
 from moorage_allocator.service import Allocator
 from moorage_allocator.snapshotter import EVERY
-from moorage_cli import inputs, stores
+from moorage_cli import inputs, monitoring, stores
 from moorage_cli.clusters import Mode, in_mode
 from moorage_cli.options import option
 
@@ -17,6 +17,7 @@ from moorage_cli.options import option
 )
 @inputs.settings_options
 @option("--snapshot-every", type=click.IntRange(1), default=EVERY, help="Events between snapshots.")
+@monitoring.monitor_options
 @stores.log_level_option
 def allocator(
     kafka: str,
@@ -24,6 +25,7 @@ def allocator(
     mode: Mode | None,
     settings: inputs.SettingsChange,
     snapshot_every: int,
+    monitor: monitoring.Monitor,
     log_level: str,
 ) -> None:
     """Decide a cell's commands, and write its ledger.
@@ -33,8 +35,8 @@ def allocator(
 
     async def main() -> None:
         async with stores.kafka_log(kafka, cell) as log:
-            await Allocator(
-                log, in_mode(mode, settings) if mode else settings, snapshot_every
-            ).run()
+            service = Allocator(log, in_mode(mode, settings) if mode else settings, snapshot_every)
+            async with monitor.serving(service.problem):
+                await service.run()
 
     stores.run(main, log_level)

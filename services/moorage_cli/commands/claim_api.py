@@ -5,7 +5,7 @@ import anyio
 import click
 
 from moorage_claim_api.service import Limits
-from moorage_cli import serving, stores
+from moorage_cli import monitoring, serving, stores
 from moorage_cli.options import option
 
 
@@ -28,6 +28,13 @@ from moorage_cli.options import option
     default=Limits.watch_window,
     help="How many events back a watch may start before it gets a 410.",
 )
+@option(
+    "--seats",
+    type=click.IntRange(4),
+    default=Limits.seats,
+    help="Requests served at once, besides admins'.",
+)
+@monitoring.monitor_options
 @stores.log_level_option
 def claim_api(
     kafka: str,
@@ -38,6 +45,8 @@ def claim_api(
     port: int,
     request_timeout: float,
     watch_window: int,
+    seats: int,
+    monitor: monitoring.Monitor,
     log_level: str,
 ) -> None:
     """Serve the Kubernetes API of a cell, and keep its read models.
@@ -45,12 +54,13 @@ def claim_api(
     DIR/kubeconfig appears once it is ready.
     """
     serving.make_folder(data)
-    limits = Limits(request_timeout, watch_window)
+    limits = Limits(request_timeout, watch_window, seats)
 
     async def main() -> None:
         async with (
             stores.open_stores(data, kafka, postgres, cell) as (log, database),
             serving.claim_api(log, database, data, host, port, limits) as served,
+            monitor.serving(lambda: served.api.feed.problem),
         ):
             await served.api.ready()
             served.announce()

@@ -1,0 +1,50 @@
+"""The routes under `/moorage/v1`, which Kubernetes does not have."""
+
+import re
+
+from aiohttp import web
+
+from moorage_claim_api import responses
+from moorage_claim_api.access import rights
+from moorage_claim_api.access.users import User
+from moorage_claim_api.call import no_such_route
+from moorage_claim_api.commander import Commander
+from moorage_claim_api.history import history
+from moorage_claim_api.watches import Watches
+from moorage_objects import refusals
+from moorage_schemas._commands import Explain, Renew
+from moorage_schemas._kinds import KINDS
+from moorage_schemas._meta import Key
+from moorage_store.history import History
+
+_OF_POD = re.compile(r"/moorage/v1/namespaces/([-a-z0-9]+)/pods/([-.a-z0-9]+)/(explanation|lease)")
+
+
+class OwnRoutes:
+    def __init__(self, commander: Commander, watches: Watches) -> None:
+        self._commander = commander
+        self._reading = watches.reading
+        self._past = History(watches.models.database)
+
+    async def serve(self, request: web.Request, user: User, deadline: float) -> web.StreamResponse:
+        if user.role == "node":
+            raise refusals.refused(403, "Forbidden", "a node reads only its own pods and claims")
+        if (request.method, request.path) == ("GET", "/moorage/v1/history"):
+            return responses.json_response(
+                await history(self._past, request.query, await self._reading.seq(), user)
+            )
+        if not (route := _OF_POD.fullmatch(request.path)):
+            raise no_such_route()
+        key = Key("Pod", route[1], route[2])
+        match request.method, route[3]:
+            case "GET", "explanation":
+                rights.check(user, "get", KINDS["Pod"], key)
+                outcome = await self._commander.submit(
+                    Explain(key), user.name, deadline, dry_run=True
+                )
+                return web.json_response(text=rights.masked(user, outcome.body))
+            case "POST", "lease":
+                rights.check(user, "create", KINDS["Pod"], key, "lease")
+                await self._commander.tell(Renew(key), user.name)
+                return responses.json_response(responses.status("Success", 202, {}), 202)
+        raise no_such_route()
