@@ -1,12 +1,14 @@
 """Says in a few plain lines why a pod waits, or why it went where it did."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
+from moorage_schemas._quantity import quantity
 from moorage_schemas._resource import Allocation
 from moorage_solver import selection
 from moorage_solver.alignment import PLACE_NAMES, Alignment, Level
-from moorage_solver.demand import Demand
+from moorage_solver.demand import ClaimDemand, Demand
 from moorage_solver.devices import Published
 from moorage_solver.fleet import Fleet
 from moorage_solver.locality import Locality
@@ -17,7 +19,7 @@ from moorage_solver.ranking import Missed
 from moorage_solver.search import Pick
 from moorage_solver.spelling import closest
 from moorage_topology.books import Balance
-from moorage_topology.compute import cpuset_of
+from moorage_topology.compute import CPU_CLASS, MEMORY_CLASS, cpuset_of, resource_name
 from moorage_topology.cpuset import format_cpuset
 from moorage_topology.kubelet_state import Admitted
 from moorage_topology.nrt import Policy
@@ -99,6 +101,8 @@ def _particulars(fleet: Fleet, demand: Demand, miss: Miss, node: str) -> Iterato
         yield from (f"Pool {'/'.join(pool.id)} {pool.fault}." for pool in pools[:2])
     if machine and miss.category is Category.NO_DEVICES:
         yield from islice(_written_otherwise(demand, fleet.devices_of(machine)), 1)
+    if machine and miss.claim is not None and miss.claim < len(demand.claims):
+        yield from _all_zones(demand.claims[miss.claim], miss, fleet.books.of(node).balance())
     if machine and miss.held:
         devices = fleet.devices_of(machine)
         holders: dict[str, list[str]] = {}
@@ -112,6 +116,22 @@ def _particulars(fleet: Fleet, demand: Demand, miss: Miss, node: str) -> Iterato
                 f"{who} ({listed(names, 2)})" if names else who for who, names in holders.items()
             )
             yield f"Held by {listed(each)}."
+
+
+def _all_zones(claim: ClaimDemand, miss: Miss, balance: Balance | None) -> Iterator[str]:
+    """A request for CPUs or memory may span zones, so what one zone has is not the whole story."""
+    free = balance.free if balance else ()
+    if (count := len({each.numa for each in free})) < 2:
+        return
+    totals: Counter[str] = Counter()
+    for _, resource, amount in free:
+        totals[resource] += max(0, amount)
+    for ask in (ask for request in claim.requests for ask in request):
+        is_ours = ask.device_class in (CPU_CLASS, MEMORY_CLASS)
+        if is_ours and ask.count == 1 and miss.cause.startswith(f"request {ask.name}:"):
+            names = (name for name, _ in ask.capacity if resource_name(name) in totals)
+            if room := ", ".join(f"{n} {quantity(totals[resource_name(n)])}" for n in names):
+                yield f"Its {count} NUMA zones together have {room} free."
 
 
 def _written_otherwise(demand: Demand, devices: Sequence[Published]) -> Iterator[str]:
@@ -146,6 +166,9 @@ def _unpublished(fleet: Fleet, demand: Demand) -> Iterator[str]:
     for field, name in dict.fromkeys(mentions):
         if (field, name) not in fleet.names:
             near = closest(name, (each for kind, each in fleet.names if kind == field))
+            domain, _, short = (near or "").rpartition("/")
+            if name in asked and ("driver", domain) in fleet.names:
+                near = short  # as drivers write their own, and a request must then write it
             hint = f"; the closest is {near}" if near else ""
             yield f"No device has {_WHAT[field]} {name}{hint}."
 

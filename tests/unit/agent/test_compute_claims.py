@@ -250,3 +250,18 @@ def test_plan_aligns_the_gb300_from_what_discover_prints(tmp_path, seed):
     planned = moorage("plan", "-f", "-", "-o", "json", stdin=msgspec.json.encode(as_list(*objects)))
     claims = [each for each in json.loads(planned)["items"] if each["kind"] == "ResourceClaim"]
     assert sorted(map(zones_of, claims)) == [[0, 0], [0, 0], [1, 1], [1, 1]]
+
+
+def test_a_request_that_could_span_is_told_what_all_zones_have_left(tmp_path):
+    core = Core()
+    core.submit(observation(Sysfs(tmp_path, packages=2)))
+    assert submit(core, "first", ask(cpu=3))
+    assert not submit(core, "wide", ask(cpu=6, memory="1Gi"))
+    assert "Its 2 NUMA zones together have cpu 5, memory 32Gi free." in core.why("wide")
+
+
+def test_a_misspelt_capacity_is_given_a_spelling_that_works(tmp_path):
+    core = Core()
+    core.submit(observation(Sysfs(tmp_path)))
+    assert not submit(core, "typo", ask(cpus=1))
+    assert core.why("typo").endswith("No device has the capacity cpus; the closest is cpu.")

@@ -84,7 +84,7 @@ def test_names_that_nothing_publishes_get_the_closest_real_one():
     for spec, hint in (
         (claim(r=ask(device_class="anny")), "no DeviceClass anny. The closest is any."),
         (claim(["numanode"], r=ask()), "numanode; the closest is lab.example.com/numaNode."),
-        (claim(r=ask(capacity={"mem": 1})), "capacity mem; the closest is lab.example.com/memory."),
+        (claim(r=ask(capacity={"mem": 1})), "capacity mem; the closest is memory."),
         (claim(r=ask(1, 'device.driver == "lab.com"')), "lab.com; the closest is lab.example.com."),
     ):
         assert hint in world.ask(spec).explanation
