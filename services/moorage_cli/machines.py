@@ -74,7 +74,8 @@ def machine_options(command: _Command) -> _Command:
         reservation = Reservation(
             _flag("--reserved-cpus", reserved_cpus, parse_cpuset) or frozenset(),
             _flag("--reserved-memory", reserved_memory, parse_reserved_memory) or 0,
-            _flag("--cpuset", cpuset, parse_cpuset),
+            # An empty list, as of a host with no isolated CPUs, must not offer them all.
+            frozenset() if cpuset == "" else _flag("--cpuset", cpuset, parse_cpuset),
         )
         manager = Policy(topology_manager_policy), Scope(topology_manager_scope)
         command(machine=MachineFlags(root, node_name, reservation, manager), **rest)

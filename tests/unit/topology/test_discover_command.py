@@ -100,3 +100,9 @@ print(*sys.modules)
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "msgspec" in loaded
     assert not loaded & {"grpclib", "google.protobuf", "anyio"}
+
+
+def test_an_empty_cpuset_offers_no_cpu(discover):
+    result = discover("--cpuset", "")
+    assert "offered:   no CPUs" in result.stdout.splitlines()[2]
+    assert "no CPU is left to offer" in result.stderr
