@@ -16,14 +16,23 @@ from moorage_schemas._core import Node, Pod, ZoneShare
 from moorage_schemas._meta import Key, condition
 from moorage_schemas._nrt import NodeResourceTopology
 from moorage_schemas._quantity import UNIT, nanos
-from moorage_schemas._resource import ResourceClaim, ResourceClaimStatus, ResourceSlice
+from moorage_schemas._resource import (
+    DeviceClass,
+    DeviceTaintRule,
+    ResourceClaim,
+    ResourceClaimStatus,
+    ResourceSlice,
+)
+from moorage_solver import taints
 from moorage_solver.demand import ALIGNED
 from moorage_solver.devices import DeviceId, PoolId, Published
 from moorage_topology import compute
 from moorage_topology.nrt import numa_zones
 from moorage_topology.zones import CPU
 
-KINDS = ("Node", "NodeResourceTopology", "ResourceSlice", "ResourceClaim", "Pod")
+KINDS = (
+    "DeviceClass DeviceTaintRule Node NodeResourceTopology ResourceSlice ResourceClaim Pod".split()
+)
 # No name of a node or a namespace looks like these.
 NETWORK = "(network-attached)"
 FREE, TAINTED = "", "!"
@@ -83,7 +92,9 @@ class Picture:
         self._zones: dict[str, _Zones] = {}
         self._slices: dict[str, _Slice] = {}
         self._slices_on: dict[str, set[str]] = {}
-        self._pools: dict[PoolId, set[str]] = {}
+        self._pools: dict[PoolId, dict[int, set[str]]] = {}  # slices, by generation
+        self._classes: dict[str, DeviceClass] = {}
+        self._rules: dict[str, DeviceTaintRule] = {}
         self._stale: set[str] = set()
         self._epoch = secrets.token_hex(4)
         self._revision = 0
@@ -91,12 +102,16 @@ class Picture:
 
     def size(self) -> int:
         """About how many objects it would take to build it again."""
-        parts = (self.placed, self.waiting, self.claims, self._standings, self._zones, self._slices)
-        return sum(map(len, parts))
+        work = len(self.placed) + len(self.waiting) + len(self.claims)
+        return len(self._standings) + len(self._zones) + len(self._slices) + work
 
     def put(self, key: Key, body: str | None) -> None:
         """Without a body, the object is gone."""
         match key.kind:
+            case "DeviceClass":
+                self._put_class(key.name, body)
+            case "DeviceTaintRule":
+                self._put_rule(key.name, body)
             case "Node":
                 self._put_node(key.name, body)
             case "NodeResourceTopology":
@@ -148,17 +163,27 @@ class Picture:
     def published(self, node: str) -> Iterator[Published]:
         for each in self._current_slices(node):
             spec = _SLICES.decode(each.body).spec
-            devices = (Published.of(device, spec) for device in spec.devices)
-            yield from (device for device in devices if (device.node_name or NETWORK) == node)
+            for device in (Published.of(device, spec) for device in spec.devices):
+                if (device.node_name or NETWORK) == node:
+                    ruled = tuple(
+                        rule.spec.taint
+                        for rule in self._rules.values()
+                        if taints.reaches(rule, device.id, device, self._classes)
+                    )
+                    yield msgspec.structs.replace(device, taints=device.taints + ruled)
+
+    def _devices_on(self, node: str) -> list[tuple[DeviceId, bool]]:
+        """With whether each is tainted. Slices are decoded only where a rule has a say."""
+        slices = list(self._current_slices(node))
+        if any(taints.reaches_pool(r, each.pool) for r in self._rules.values() for each in slices):
+            return [(device.id, is_tainted(device)) for device in self.published(node)]
+        return [(DeviceId(*s.pool, name), flag) for s in slices for name, flag in s.devices[node]]
 
     def _current_slices(self, node: str) -> Iterator[_Slice]:
         """Those of each pool's newest generation."""
-        newest: dict[PoolId, int] = {}
         for name in sorted(self._slices_on.get(node, ()), key=lambda n: (self._slices[n].pool, n)):
             each = self._slices[name]
-            if each.pool not in newest:
-                newest[each.pool] = max(self._slices[n].generation for n in self._pools[each.pool])
-            if each.generation == newest[each.pool]:
+            if each.generation == max(self._pools[each.pool]):
                 yield each
 
     def _draw(self, node: str) -> Tile | None:
@@ -166,17 +191,32 @@ class Picture:
             return None
         owners = (
             min(held).namespace
-            if (held := self.holders.get(DeviceId(*each.pool, name)))
-            else (TAINTED if is_tainted else FREE)
-            for each in self._current_slices(node)
-            if each.pool[0] != compute.DRIVER
-            for name, is_tainted in each.devices[node]
+            if (held := self.holders.get(device))
+            else (TAINTED if tainted else FREE)
+            for device, tainted in self._devices_on(node)
+            if device.driver != compute.DRIVER
         )
         runs = tuple((owner, len(list(run))) for owner, run in groupby(owners))
         used, cpus, _ = self._zones.get(node, (0, 0, ""))
         return Tile(
             self._standings.get(node, ""), runs, used, cpus, len(self.pods_on.get(node, ()))
         )
+
+    def _put_class(self, name: str, body: str | None) -> None:
+        self._classes.pop(name, None)
+        if body:
+            self._classes[name] = msgspec.json.decode(body, type=DeviceClass)
+        if self._rules:  # which may choose devices by their class
+            self._stale.update(self._slices_on)
+
+    def _put_rule(self, name: str, body: str | None) -> None:
+        old = self._rules.pop(name, None)
+        if body:
+            self._rules[name] = msgspec.json.decode(body, type=DeviceTaintRule)
+        for rule in filter(None, (old, self._rules.get(name))):
+            for pool in self._pools:
+                if taints.reaches_pool(rule, pool):
+                    self._touch(pool)
 
     def _put_node(self, name: str, body: str | None) -> None:
         self._stale.add(name)
@@ -198,10 +238,13 @@ class Picture:
             self._zones[name] = _Zones(cpus - free, cpus, body)
 
     def _put_slice(self, name: str, body: str | None) -> None:
-        if old := self._slices.get(name):
-            self._touch(old.pool)
-            del self._slices[name]
-            _unfile(self._pools, old.pool, name)
+        if old := self._slices.pop(name, None):
+            self._stale.update(old.devices)
+            _unfile(self._pools[old.pool], old.generation, name)
+            if not self._pools[old.pool]:
+                del self._pools[old.pool]
+            elif old.generation not in self._pools[old.pool]:
+                self._touch(old.pool)
             for node in old.devices:
                 _unfile(self._slices_on, node, name)
         if body:
@@ -213,10 +256,13 @@ class Picture:
                 on_node = new.devices.setdefault(device.node_name or NETWORK, [])
                 on_node.append((device.id.name, is_tainted(device)))
             self._slices[name] = new
-            self._pools.setdefault(new.pool, set()).add(name)
+            generations = self._pools.setdefault(new.pool, {})
+            if new.generation not in generations:
+                self._touch(new.pool)
+            generations.setdefault(new.generation, set()).add(name)
             for node in new.devices:
                 self._slices_on.setdefault(node, set()).add(name)
-            self._touch(new.pool)
+            self._stale.update(new.devices)
 
     def _put_claim(self, key: Key, body: str | None) -> None:
         before, after = _held(self.claims.pop(key, None)), set[DeviceId]()
@@ -248,12 +294,13 @@ class Picture:
             self._stale.add(node)
 
     def _touch(self, pool: PoolId) -> None:
-        for name in self._pools.get(pool, ()):
-            self._stale.update(self._slices[name].devices)
+        for names in self._pools.get(pool, {}).values():
+            for name in names:
+                self._stale.update(self._slices[name].devices)
 
 
 def is_tainted(device: Published) -> bool:
-    return any(taint.effect in ("NoSchedule", "NoExecute") for taint in device.taints)
+    return bool(taints.blocking(device.taints))
 
 
 def _held(status: ResourceClaimStatus | None) -> set[DeviceId]:

@@ -19,7 +19,7 @@ let player = null;
 const drawn = new Map();
 
 const slider = byId("slider");
-const map = new FleetMap(byId("map"), (name) => open({ kind: "Node", name }));
+const map = new FleetMap(byId("map"), byId("ring"), (name) => open({ kind: "Node", name }));
 const nodeView = new NodeView(byId("node"), open);
 
 function open(subject) {
@@ -178,6 +178,10 @@ byId("moment").addEventListener("change", ({ target }) => {
   target.blur();
   // The whole of a second that was typed, as it is shown without its fraction.
   jump(target.value.trim().replace(/^(\S+) (\d\d:\d\d:\d\d)( UTC)?$/, "$1T$2.999Z"));
+});
+byId("sign-out").addEventListener("click", () => {
+  forgetToken();
+  location.reload();
 });
 addEventListener("hashchange", () => takeTokenFromAddress() && start());
 

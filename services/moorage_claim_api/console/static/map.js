@@ -1,6 +1,6 @@
 // The fleet on a canvas: a tile for each node, and in it a cell for each device while they fit.
 
-import { nameOf, teamColour } from "./colours.js";
+import { FREE, nameOf, teamColour } from "./colours.js";
 import { counted, showTip } from "./dom.js";
 
 const MAX_WIDTH = 190;
@@ -13,10 +13,14 @@ export class FleetMap {
   tiles = new Map();
   names = [];
   #canvas;
+  #ring;
+  #shape = "";
+  #drawn = [];
   #chosen = "";
   #grid = { columns: 1, width: 1, height: 1 };
 
-  constructor(canvas, choose) {
+  constructor(canvas, ring, choose) {
+    this.#ring = ring;
     this.#canvas = canvas;
     new ResizeObserver(() => this.draw(this.#chosen)).observe(canvas);
     canvas.addEventListener("click", (event) => this.#under(event) && choose(this.#under(event)));
@@ -48,19 +52,33 @@ export class FleetMap {
     if (!isSameNodes) this.names = [...this.tiles.keys()].sort(inOrder);
   }
 
+  /** Only the tiles that differ from what is on the canvas. */
   draw(chosen) {
     this.#chosen = chosen;
     const canvas = this.#canvas;
     const { clientWidth, clientHeight } = canvas;
     if (!clientWidth || !clientHeight) return;
-    canvas.width = clientWidth * devicePixelRatio;
-    canvas.height = clientHeight * devicePixelRatio;
     const pen = canvas.getContext("2d");
-    pen.scale(devicePixelRatio, devicePixelRatio);
-    pen.font = "10px Inter, system-ui, sans-serif";
     this.#grid = fitted(this.names.length, clientWidth, clientHeight);
-    this.names.forEach((name, index) => drawTile(pen, name, this.tiles.get(name), this.#box(index)));
-    if (this.tiles.has(chosen)) outline(pen, this.#box(this.names.indexOf(chosen)), "white", 2);
+    const shape = JSON.stringify([this.#grid, clientHeight, devicePixelRatio]);
+    if (shape !== this.#shape) {
+      [this.#shape, this.#drawn] = [shape, []];
+      canvas.width = clientWidth * devicePixelRatio;
+      canvas.height = clientHeight * devicePixelRatio;
+      pen.scale(devicePixelRatio, devicePixelRatio);
+      pen.font = "10px Inter, system-ui, sans-serif";
+    }
+    const wanted = this.names.map((name) => this.tiles.get(name));
+    for (let index = 0; index < Math.max(wanted.length, this.#drawn.length); index += 1) {
+      if (wanted[index] === this.#drawn[index]) continue;
+      const box = this.#box(index);
+      pen.clearRect(box.x - box.gap / 2, box.y - box.gap / 2, box.w + box.gap, box.h + box.gap);
+      if (wanted[index]) drawTile(pen, this.names[index], wanted[index], box);
+    }
+    this.#drawn = wanted;
+    this.#ring.hidden = !this.tiles.has(chosen);
+    const { x, y, w, h } = this.#box(this.names.indexOf(chosen));
+    Object.assign(this.#ring.style, { left: `${x}px`, top: `${y}px`, width: `${w}px`, height: `${h}px` });
   }
 
   #box(index) {
@@ -69,7 +87,7 @@ export class FleetMap {
     const [column, row] = [index % columns, Math.floor(index / columns)];
     const [x, y] = [Math.round(column * width), Math.round(row * height)];
     const [right, bottom] = [Math.round((column + 1) * width), Math.round((row + 1) * height)];
-    return { x: x + 1, y: y + 1, w: right - x - gap, h: bottom - y - gap };
+    return { x: x + 1, y: y + 1, w: right - x - gap, h: bottom - y - gap, gap };
   }
 
   #under({ offsetX, offsetY }) {
@@ -81,16 +99,21 @@ export class FleetMap {
   #about(name) {
     const tile = this.tiles.get(name);
     if (!tile) return "";
-    const owners = new Map();
-    for (const [owner, count] of tile.runs) owners.set(owner, (owners.get(owner) ?? 0) + count);
     return [
       name,
       tile.standing,
-      ...[...owners].map(([owner, count]) => `${nameOf(owner)}: ${counted(count, "device")}`),
+      ...byOwner(tile.runs).map(([owner, count]) => `${nameOf(owner)}: ${counted(count, "device")}`),
       tile.cpus && `${tile.cpusUsed} of ${tile.cpus} CPUs held`,
       counted(tile.pods, "pod"),
     ].filter(Boolean).join("\n");
   }
+}
+
+/** Each team once, and what is free last, so that a small tile reads as a bar. */
+function byOwner(runs) {
+  const owners = new Map();
+  for (const [owner, count] of runs) owners.set(owner, (owners.get(owner) ?? 0) + count);
+  return [...owners].sort(([one], [other]) => (one < other ? 1 : -1));
 }
 
 /** The largest tiles that all fit. */
@@ -115,12 +138,12 @@ function drawTile(pen, name, tile, box) {
   if (tile.cpus && (isRoomy || !tile.devices)) {
     const h = tile.devices ? 2 : inner.h;
     const bar = { ...inner, y: inner.y + inner.h - h, h };
-    rounded(pen, bar, teamColour(""), 0);
+    rounded(pen, bar, teamColour(FREE), 0);
     rounded(pen, { ...bar, w: (bar.w * tile.cpusUsed) / tile.cpus }, CPU_COLOUR, 0);
     inner = { ...inner, h: inner.h - h - 2 };
   }
   if (tile.devices) (isRoomy && tile.devices <= inner.w ? drawCells : drawRuns)(pen, tile, inner);
-  if (tile.standing) outline(pen, box, STANDING_COLOURS[tile.standing], 1);
+  if (tile.standing) outline(pen, box, STANDING_COLOURS[tile.standing]);
 }
 
 function drawCells(pen, { runs, devices }, { x, y, w, h }) {
@@ -139,7 +162,7 @@ function drawCells(pen, { runs, devices }, { x, y, w, h }) {
 
 function drawRuns(pen, { runs, devices }, box) {
   let { x } = box;
-  for (const [owner, count] of runs) {
+  for (const [owner, count] of byOwner(runs)) {
     const w = (box.w * count) / devices;
     rounded(pen, { ...box, x, w }, teamColour(owner), 0);
     x += w;
@@ -154,11 +177,10 @@ function rounded(pen, { x, y, w, h }, colour, radius) {
   pen.fill();
 }
 
-function outline(pen, { x, y, w, h }, colour, width) {
+function outline(pen, { x, y, w, h }, colour) {
   pen.strokeStyle = colour;
-  pen.lineWidth = width;
   pen.beginPath();
-  pen.roundRect(x, y, w, h, Math.min(5, w / 8));
+  pen.roundRect(x + 0.5, y + 0.5, w - 1, h - 1, Math.min(5, w / 8));
   pen.stroke();
 }
 

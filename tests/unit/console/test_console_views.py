@@ -1,0 +1,217 @@
+"""The console's answers, over ledgers that the real core wrote."""
+
+import json
+import random
+from contextlib import asynccontextmanager
+from urllib.parse import urlencode
+
+import anyio
+import pytest
+from aiohttp.test_utils import make_mocked_request
+from msgspec.json import encode
+
+from moorage_claim_api.console import travel
+from moorage_claim_api.console.routes import DATA
+from moorage_cli import recorded_console, sources
+from moorage_ledger import snapshot
+from moorage_ledger.state import State, evolve
+from moorage_objects.refusals import Refused
+from moorage_schemas._meta import END, Moment
+from moorage_service.recording import part_before
+from moorage_store import archive
+from tests import ledgers, objects, scenes
+from tests.agents import cpuset, guaranteed, observation
+from tests.core import Core
+from tests.sysfs import Sysfs
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture(scope="module")
+def day(tmp_path_factory):
+    return scenes.day(tmp_path_factory.mktemp("machine"), nodes=3, jobs=30)
+
+
+@asynccontextmanager
+async def reading(file, at=END):
+    async with (
+        sources.open_recording(None, None, file, "") as recording,
+        recorded_console.console_of(recording, at) as console,
+    ):
+
+        async def get(route="view", namespaces=None, **query):
+            request = make_mocked_request("GET", f"{DATA}{route}?{urlencode(query)}")
+            return json.loads((await console.handle(request, namespaces)).body)
+
+        yield get
+
+
+def folded(records, seq):
+    state = State()
+    for part in filter(None, (part_before(Moment(seq), record) for record in records)):
+        evolve(state, part)
+    return state
+
+
+def zones(view):
+    return [zone for package in view["node"]["packages"] for zone in package["zones"]]
+
+
+def devices(view):
+    return [each for zone in zones(view) for root in zone["roots"] for each in root["devices"]]
+
+
+def check_against(state, tiles, view):
+    views = {key: entry.view for key, entry in state.objects.items()}
+    held = sorted(
+        (result.pool, key.namespace)
+        for key, claim in views.items()
+        if key.kind == "ResourceClaim" and claim.status.allocation
+        for result in claim.status.allocation.devices.results
+        if result.driver.endswith("example.com")
+    )
+    runs = [(node, *run) for node, tile in tiles.items() for run in tile[1]]
+    assert sorted((node, owner) for node, owner, n in runs if owner for _ in range(n)) == held
+    assert sum(count for owner, count in view["devices"] if owner) == len(held)
+    assert set(tiles) == {key.name for key in views if key.kind.startswith("Node")}
+    waiting = {key.name for key, pod in views.items() if key.kind == "Pod" and pod.waiting}
+    assert {pod["name"] for pod in view["waiting"]} == waiting
+
+
+@pytest.mark.parametrize("near", [0, 2000])
+async def test_any_walk_through_time_agrees_with_the_fold(day, tmp_path, monkeypatch, near):
+    monkeypatch.setattr(travel, "_BATCH", 7)
+    monkeypatch.setattr(travel, "_NEAR", near)
+    rng, last, tiles, revision = random.Random(near), day.state.seq, {}, ""
+    async with reading(ledgers.write(tmp_path / "day", day.records)) as get:
+        for seq in [last, 0, last, *(rng.randrange(last) for _ in range(25))]:
+            with anyio.move_on_after(rng.random() / 500):  # another reader, who may give up
+                await get(at=rng.randrange(last))
+            view = await get(at=seq, revision=revision)
+            tiles = ({} if view["isWhole"] else tiles) | view["tiles"]
+            tiles, revision = {n: tile for n, tile in tiles.items() if tile}, view["revision"]
+            check_against(folded(day.records, seq), tiles, view)
+        assert (await get(at=seq, revision=revision))["tiles"] == {}
+
+
+async def test_a_file_that_starts_with_a_snapshot_shows_the_same(day, tmp_path):
+    cut = len(day.records) // 2
+    first = day.records[cut - 1].last_seq
+    head, entries = snapshot.capture(folded(day.records, first))
+    header = archive.Header(archive.FORMAT)
+    with (tmp_path / "late").open("wb") as file, archive.writing(file, header) as writer:
+        writer.add("snapshot", encode(head))
+        for entry in entries:
+            writer.add("object", encode(snapshot.saved(entry)))
+        for record in day.records[cut:]:
+            writer.add("record", encode(record))
+    async with reading(tmp_path / "late", Moment(day.state.seq - 1)) as get:
+        for seq in (day.state.seq - 1, first, first + 9):
+            view = await get(at=seq)
+            check_against(folded(day.records, seq), view["tiles"], view)
+        assert (view["first"], view["last"]) == (first, day.state.seq - 1)
+        with pytest.raises(Refused, match=f"the recording starts at seq {first}"):
+            await get(at=first - 1)
+
+
+async def test_a_node_is_its_topology_with_holders(tmp_path):
+    core = scenes.day(tmp_path / "machine", nodes=1, jobs=0)
+    for each in scenes.job("train", "vision", 2):
+        core.create(each)
+    async with reading(ledgers.write(tmp_path / "ledger", core.records)) as get:
+        view = await get(node="gpu-01")
+    assert [package["id"] for package in view["node"]["packages"]] == [0, 1]
+    assert {
+        root["id"]: [d["name"] for d in root["devices"]] for root in zones(view)[1]["roots"]
+    } == {
+        "pci0000:90": ["gpu-4", "gpu-5", "nic-2"],
+        "pci0000:c0": ["gpu-6", "gpu-7", "nic-3"],
+    }
+    claim, holder = core.get("ResourceClaim", "train", "vision"), "Pod vision/train"
+    given = {name for _, name in objects.held([claim]) if not name.startswith("node")}
+    assert {each["name"] for each in devices(view) if each["holders"] == [holder]} == given
+    cpus = [cpu for zone in zones(view) for threads in zone["cores"] for cpu in threads]
+    assert {cpu for cpu, by in cpus if by == holder} == cpuset(claim).cpus
+    meter = {"resource": "cpu", "total": 32, "used": 12, "parts": [[holder, 12]]}
+    assert meter in [meter for zone in zones(view) for meter in zone["meters"]]
+
+
+async def test_what_the_kubelet_pins_is_in_the_meters(tmp_path):
+    core = Core()
+    core.submit(observation(Sysfs(tmp_path / "machine"), policy="single-numa-node", kubelet=None))
+    core.create(guaranteed("pinned", 2))
+    async with reading(ledgers.write(tmp_path / "ledger", core.records)) as get:
+        (zone,) = zones(await get(node="host"))
+    pinned = core.get("Pod", "pinned")["status"]["numaZones"][0]["resources"]
+    cpu = next(meter for meter in zone["meters"] if meter["resource"] == "cpu")
+    assert cpu["parts"] == [["Pod default/pinned", int(pinned["cpu"])]]
+
+
+async def test_slices_alone_make_a_node_and_only_their_newest_generation_counts(tmp_path):
+    newer, shared = objects.gpus("bare", 2), objects.gpus("fabric", 1)
+    newer["metadata"]["name"], newer["spec"]["pool"]["generation"] = "newer", 2
+    newer["spec"]["devices"][1]["attributes"]["numaNode"] = {"int": 1}
+    newer["spec"]["devices"][1]["taints"] = [{"key": "broken", "effect": "NoSchedule"}]
+    shared["spec"]["allNodes"] = bool(shared["spec"].pop("nodeName"))
+    core = Core(objects.gpus("bare", 5), newer, shared)
+    async with reading(ledgers.write(tmp_path / "ledger", core.records)) as get:
+        view = await get(node="bare")
+    runs = {name: tile[1] for name, tile in view["tiles"].items()}
+    assert runs == {"bare": [["", 1], ["!", 1]], "(network-attached)": [["", 1]]}
+    assert [zone["id"] for zone in zones(view)] == [1, None]
+    assert [each["name"] for each in devices(view)] == ["gpu-1", "gpu-0"]
+
+
+async def test_a_taint_rule_marks_devices_for_as_long_as_it_stands(tmp_path):
+    spec = {"deviceSelector": {"device": "gpu-1"}, "taint": {"key": "hot", "effect": "NoSchedule"}}
+    rule = objects.manifest("DeviceTaintRule", "hot", spec=spec)
+    core = Core(objects.gpus("bare", 2))
+    unruled = core.state.seq
+    core.create(rule | {"apiVersion": "resource.k8s.io/v1alpha3"})
+    async with reading(ledgers.write(tmp_path / "ledger", core.records)) as get:
+        ruled, before = await get(node="bare"), await get(at=unruled)
+    assert [each["isTainted"] for each in devices(ruled)] == [False, True]
+    assert (dict(ruled["devices"]), dict(before["devices"])) == ({"": 1, "!": 1}, {"": 2})
+
+
+async def test_a_team_sees_nothing_of_another_but_that_it_holds_devices(tmp_path):
+    core = scenes.day(tmp_path / "machine", nodes=1, jobs=0)
+    for name, team in (("secret-a", "vision"), ("secret-b", "vision"), ("mine", "speech")):
+        for each in scenes.job(name, team, 4):
+            core.create(each)
+    for each in scenes.job("secret-c", "vision", 8):
+        core.create(each)
+    before = core.state.seq
+    core.delete("Pod", "secret-a", "vision")
+    asked = [("Node", "", "gpu-01"), ("Device", "", "gpu-0"), ("Pod", "speech", "mine")]
+    async with reading(ledgers.write(tmp_path / "ledger", core.records)) as get:
+
+        async def everything(namespaces):
+            views = [await get("view", namespaces, node="gpu-01", at=at) for at in (before, "")]
+            return views + [
+                await get("history", namespaces, kind=kind, namespace=namespace, name=name)
+                for kind, namespace, name in asked
+            ]
+
+        assert all("secret" in json.dumps(answer) for answer in await everything(None))
+        seen = await everything({"speech"})
+        with pytest.raises(Refused, match="another team's"):
+            await get("history", {"speech"}, kind="Pod", namespace="vision", name="secret-a")
+    assert "secret" not in json.dumps(seen)
+    assert '"vision' not in json.dumps(seen)
+    assert (seen[0]["devices"], seen[0]["podsPlaced"]) == ([["*", 12]], 0)
+    assert "Held by another team" in seen[0]["waiting"][0]["explanation"]
+    assert seen[-1]["steps"][-1]["event"] == "pod-placed"
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        (["--serve", "--verify"], "takes no --verify"),
+        (["--port", "1"], "--port is for --serve"),
+        (["--serve", "--at", "99999"], "the ledger ends at seq"),
+    ],
+)
+def test_replay_refuses_what_it_cannot_serve(day, tmp_path, flags, said):
+    file = ledgers.write(tmp_path / "day", day.records)
+    assert said in ledgers.moorage("replay", "--file", file, *flags, status=2)
