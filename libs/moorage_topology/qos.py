@@ -17,7 +17,13 @@ from moorage_schemas._nrt import NodeResourceTopology
 RDT, BLOCKIO = "k8s.io/rdt", "k8s.io/blockio"
 # In a cluster the Node is not the agent's to write, so its offer is also in this NRT attribute.
 ATTRIBUTE = "qosResources"
+MAX_RESOURCES = 64
+MAX_CLASSES = 256
 
+_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_NAME = re.compile(
+    rf"((?=[^/]{{1,253}}/){_LABEL}(\.{_LABEL})*/)?[A-Za-z0-9]([-\w.]{{0,61}}[A-Za-z0-9])?", re.ASCII
+)
 _ALIASES = {"rdt": RDT, "blockio": BLOCKIO}
 _RUNTIME = re.compile(r"(rdt|blockio)\.resources\.beta\.kubernetes\.io/(.*)")
 _OURS = re.compile(r"(?:(.+)\.)?qos\.moorage\.dev/(.+?)(?:\.container\.([^.]*))?")
@@ -27,7 +33,7 @@ Classes = dict[str, str]  # by resource. An empty class is the system's default
 
 class Fault(NamedTuple):
     field: str
-    value: str
+    value: str | int
     cause: str
 
 
@@ -116,6 +122,37 @@ def _annotated(annotations: Mapping[str, str]) -> Iterator[Wish]:
         else:
             continue
         yield Wish(f"metadata.annotations[{key}]", container, resource, name)
+
+
+def offer_faults(offer: QosOffer) -> Iterator[Fault]:
+    seen: set[str] = set()
+    for level, resources in (
+        ("containerQoSResources", offer.container_resources),
+        ("podQoSResources", offer.pod_resources),
+    ):
+        if len(resources) > MAX_RESOURCES:
+            yield Fault(level, len(resources), f"must have at most {MAX_RESOURCES} items")
+        for index, resource in enumerate(resources[:MAX_RESOURCES]):
+            at, name, classes = f"{level}[{index}]", canonical(resource.name), resource.classes
+            yield from _name_faults(at, name, seen)
+            if name in (RDT, BLOCKIO) and level == "podQoSResources":
+                yield Fault(f"{at}.name", name, "is a container-level resource")
+            if len(classes) > MAX_CLASSES:
+                yield Fault(f"{at}.classes", len(classes), f"must have at most {MAX_CLASSES} items")
+            names: set[str] = set()
+            for number, each in enumerate(classes[:MAX_CLASSES]):
+                yield from _name_faults(place := f"{at}.classes[{number}]", each.name, names)
+                if each.capacity < 0:
+                    yield Fault(f"{place}.capacity", each.capacity, "must not be negative")
+
+
+def _name_faults(at: str, name: str, seen: set[str]) -> Iterator[Fault]:
+    if not _NAME.fullmatch(name):
+        form = "must be an optional domain and '/', then up to 63 letters, digits, '-', '_' or '.'"
+        yield Fault(f"{at}.name", name, f"{form} that start and end with a letter or digit")
+    elif name in seen:
+        yield Fault(f"{at}.name", name, "is listed twice")
+    seen.add(name)
 
 
 def resources_of(offer: QosOffer) -> dict[str, tuple[QosResource, bool]]:

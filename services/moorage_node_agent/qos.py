@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 import msgspec
 
 from moorage_objects.conform import conform
-from moorage_objects.validation import qos as rules
-from moorage_objects.validation.path import Path as FieldPath
 from moorage_schemas._core import Node, QosClass, QosOffer, QosResource
 from moorage_topology import qos
 
@@ -63,7 +61,7 @@ class QosReader:
         elif groups and not self._has_rdt_file:  # a runtime assigns only those in its file
             usable = [name for name in groups if not _problems(_of(qos.RDT, [name]))]
             warnings += (f"{name!r} cannot name an RDT class" for name in {*groups} - {*usable})
-            rdt = _of(qos.RDT, usable[: rules.MAX_CLASSES])
+            rdt = _of(qos.RDT, usable[: qos.MAX_CLASSES])
         return _with_own(qos.overlaid(rdt, blockio), own), warnings
 
     def _offer(self, index: int) -> QosOffer:
@@ -137,8 +135,8 @@ def _of(resource: str, names: list[str]) -> QosOffer:
 
 
 def _problems(offer: QosOffer) -> str:
-    rules.offer(offer, path := FieldPath())
-    return "; ".join(map(str, path.problems[:3]))
+    faults = list(qos.offer_faults(offer))[:3]
+    return "; ".join(f"{field} {value!r:.80} {cause}" for field, value, cause in faults)
 
 
 def _section(config: dict[str, Any], name: str) -> dict[str, Any]:

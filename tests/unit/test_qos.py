@@ -159,7 +159,7 @@ def test_nodes_that_kube_scheduler_has_vetted_are_checked_too():
         (pod(main={"rdt": "not a name"}), "must consist of letters"),
         (node(offer={"podQoSResources": [resource("rdt", a=1)]}), "is a container-level"),
         (node(offer={"podQoSResources": [resource("x", a=-1)]}), "must not be negative"),
-        (node(offer={key: [resource("x", a=1)] for key in OFFER}), "Duplicate"),
+        (node(offer={key: [resource("x", a=1)] for key in OFFER}), "listed twice"),
     ],
 )
 def test_bad_wishes_and_offers_are_refused(manifest, why):

@@ -5,9 +5,6 @@ from moorage_objects.validation.path import Path
 from moorage_schemas._core import Pod, QosOffer
 from moorage_topology import qos
 
-MAX_RESOURCES = 64
-MAX_CLASSES = 256
-
 
 def pod(pod: Pod, path: Path) -> None:
     spec = pod.spec
@@ -27,19 +24,5 @@ def pod(pod: Pod, path: Path) -> None:
 
 
 def offer(offer: QosOffer, path: Path) -> None:
-    seen = set()
-    for field, resources in (
-        ("containerQoSResources", offer.container_resources),
-        ("podQoSResources", offer.pod_resources),
-    ):
-        for resource, at in (path / field).each(resources, MAX_RESOURCES):
-            names.qualified_name(resource.name, at / "name")
-            if (name := qos.canonical(resource.name)) in seen:
-                (at / "name").duplicate(resource.name)
-            elif name in (qos.RDT, qos.BLOCKIO) and field == "podQoSResources":
-                (at / "name").invalid(resource.name, "is a container-level resource")
-            seen.add(name)
-            for each, place in (at / "classes").each(resource.classes, MAX_CLASSES, "name"):
-                names.qualified_name(each.name, place / "name")
-                if each.capacity < 0:
-                    (place / "capacity").invalid(each.capacity, "must not be negative")
+    for field, value, cause in qos.offer_faults(offer):
+        (path / field).invalid(value, cause)
