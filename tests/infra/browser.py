@@ -35,6 +35,8 @@ def _on_path():
 def browser():
     with (
         sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=chromium(), args=_FLAGS) as launched,
+        playwright.chromium.launch(
+            executable_path=chromium(), args=_FLAGS, chromium_sandbox=os.geteuid() != 0
+        ) as launched,
     ):
         yield launched
