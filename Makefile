@@ -4,7 +4,7 @@ READY := .venv/ready
 # As pip does for a wheel. Where Python may not cache bytecode itself, starts take thrice as long.
 COMPILE := @$(BIN)/python -m compileall -q libs services schemas
 
-.PHONY: demo test e2e lint infra bench schemas pins
+.PHONY: demo test e2e chaos lint infra bench schemas pins
 
 demo: $(READY)
 	@$(BIN)/moorage demo
@@ -15,6 +15,10 @@ test: $(READY)
 
 e2e: $(READY)
 	$(BIN)/python -m tests.e2e $(ARGS)
+
+chaos: $(READY)
+	$(COMPILE)
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
+from msgspec.json import encode
 from msgspec.structs import replace
 
 from moorage_schemas._core import Node, Pod, QosOffer, Taint
@@ -19,14 +20,14 @@ from moorage_schemas._resource import (
     ResourceSliceSpec,
 )
 from moorage_solver import qos, taints
-from moorage_solver.demand import Classes, Unmeetable, demand_of
+from moorage_solver.demand import ALIGN, Classes, Unmeetable, demand_of
 from moorage_solver.devices import DeviceId, PoolId, Published
 from moorage_solver.journal import Journal
 from moorage_solver.node_rules import CORDON, NAME, NOT_READY, selects
 from moorage_solver.pools import Bundle, Pool
 from moorage_solver.requests import Amounts, is_extended, pod_requests
 from moorage_solver.shelf import Holding, Shelf
-from moorage_solver.summary import Summary
+from moorage_solver.summary import MAX_SHAPES, Shape, Summary, shape_of
 from moorage_topology.bookkeeper import Bookkeeper
 from moorage_topology.layout import Layout
 from moorage_topology.qos import agents_offer, overlaid
@@ -113,6 +114,7 @@ class Fleet:
         self._published: dict[DeviceId, Published] = {}
         self._network: dict[PoolId, list[Bundle]] = {}
         self._reaches: WeakValueDictionary[tuple[Bundle, ...], Shelf] = WeakValueDictionary()
+        self._shapes: dict[bytes, Shape | None] = {}
         self._rules: dict[str, DeviceTaintRule] = {}
         self._users: dict[PoolId, Counter[Key]] = {}  # claims with a result there, admin or not
 
@@ -125,10 +127,22 @@ class Fleet:
 
     def note_demand(self, pod: Pod, claims: Sequence[ResourceClaim]) -> None:
         """Count a pod among those that the cell has seen. Call it once for each pod."""
-        try:
-            self.summary.note(demand_of(pod, claims, self.classes, as_new=True))
-        except Unmeetable:
-            return
+        spec = pod.spec
+        asked = (spec.containers, spec.init_containers, spec.resources, spec.overhead)
+        # All that its shape depends on. Encoding that is far cheaper than reading it.
+        extended = pod.status.extended_resource_claim_status
+        key = encode(
+            (asked, pod.metadata.annotations.get(ALIGN), extended, [claim.spec for claim in claims])
+        )
+        if key not in self._shapes:
+            if len(self._shapes) >= MAX_SHAPES:
+                self._shapes.clear()
+            try:
+                self._shapes[key] = shape_of(demand_of(pod, claims, self.classes, as_new=True))
+            except Unmeetable:
+                self._shapes[key] = None
+        if shape := self._shapes[key]:
+            self.summary.note(shape)
 
     def shelves(self, machine: Machine) -> tuple[Shelf, Shelf]:
         """The machine's own devices, and the network-attached ones that it reaches."""
@@ -272,6 +286,7 @@ class Fleet:
 
     def _replace_class(self, key: Key, old: DeviceClass | None, new: DeviceClass | None) -> None:
         self.classes.replace(key.name, new)
+        self._shapes.clear()
         self._publish(self._pools_under(new or old, self.pools))
 
     def _replace_rule(

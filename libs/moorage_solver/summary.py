@@ -5,8 +5,6 @@ move with every pod, but the `weights` that rank nodes are replaced only at an e
 the mix has really changed, because every ranking must then be made anew.
 """
 
-from functools import lru_cache
-
 from msgspec import Struct
 
 from moorage_schemas._quantity import quantity
@@ -57,9 +55,7 @@ class Summary:
     def saved(self) -> SavedSummary:
         return SavedSummary(self._pods, tuple(self._counts.items()), self.weights)
 
-    def note(self, demand: Demand) -> None:
-        if (shape := _shape(demand)) is None:
-            return
+    def note(self, shape: Shape) -> None:
         counts = self._counts
         if shape not in counts and len(counts) >= MAX_SHAPES:
             del counts[min(counts, key=lambda each: counts[each] * each.size)]
@@ -82,8 +78,7 @@ def _drifted(old: Weights, new: Weights) -> bool:
     return 100 * kept < (100 - _DRIFT) * total_before * total_after
 
 
-@lru_cache(maxsize=1024)
-def _shape(demand: Demand) -> Shape | None:
+def shape_of(demand: Demand) -> Shape | None:
     """By its first choices. None for a pod that takes no device."""
     asks = [request[0] for claim in demand.claims for request in claim.requests if request]
     counts: dict[tuple[Selectors, tuple[tuple[str, str], ...]], int] = {}

@@ -5,7 +5,8 @@ import pwd
 import signal
 import subprocess
 import tempfile
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from tests.infra import tools
@@ -95,21 +96,53 @@ def _kafka_process(port):
 @contextmanager
 def kafka_broker(port, edit=lambda settings: settings):
     """A broker as a process, for a test that kills it or changes its settings."""
+    with kafka_brokers([port], edit) as (broker,):
+        yield broker
+
+
+@contextmanager
+def kafka_brokers(ports, edit=lambda settings: settings):
+    """One cluster, in which each broker is a controller too."""
     java = [tools.java(), "-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
     java += ["-cp", tools.kafka_jars() / "*"]
-    with tempfile.TemporaryDirectory(prefix="moorage-kafka-") as name:
-        folder = Path(name)
-        config = folder / "server.properties"
-        settings = _kafka_settings("127.0.0.1", port, free_port()) | {"log.dirs": folder / "data"}
-        config.write_text("".join(f"{key}={value}\n" for key, value in edit(settings).items()))
-        _run([*java, "kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c", config])
-        with Process([*java, "kafka.Kafka", config], folder / "log", signal.SIGKILL) as broker:
-            broker.wait_for(lambda: listening(port), "Kafka to listen")
-            yield broker
+    controllers = {node: free_port() for node in range(1, len(ports) + 1)}
+    common = {
+        "controller.quorum.voters": ",".join(f"{n}@127.0.0.1:{p}" for n, p in controllers.items()),
+        "offsets.topic.replication.factor": len(ports),
+        "transaction.state.log.replication.factor": len(ports),
+        "transaction.state.log.min.isr": len(ports) // 2 + 1,
+    }
+    with tempfile.TemporaryDirectory(prefix="moorage-kafka-") as name, ExitStack() as stack:
+        brokers = []
+        for (node, controller), port in zip(controllers.items(), ports, strict=True):
+            config, own = (
+                Path(name, f"{node}.properties"),
+                {"node.id": node, "log.dirs": f"{name}/{node}"},
+            )
+            settings = edit(_kafka_settings("127.0.0.1", port, controller) | common | own)
+            config.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+            _run([*java, "kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c", config])
+            broker = Process([*java, "kafka.Kafka", config], f"{name}/{node}.log", signal.SIGKILL)
+            broker.is_ready = partial(listening, port)
+            brokers.append(stack.enter_context(broker))
+        for broker in brokers:
+            broker.wait_for(broker.is_ready, "Kafka to listen")
+        yield brokers
 
 
 @contextmanager
 def _postgres_process(port):
+    with postgres_server(port):
+        yield postgres_url(port)
+
+
+def postgres_url(port):
+    return f"postgresql://moorage@127.0.0.1:{port}/postgres"
+
+
+@contextmanager
+def postgres_server(port):
+    """Postgres as a process, for a test that kills it."""
     programs = tools.postgres_bin()
     with tempfile.TemporaryDirectory(prefix="moorage-postgres-") as name:
         folder = Path(name)
@@ -126,7 +159,7 @@ def _postgres_process(port):
         ready = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port)]
         with Process(command, folder / "log", signal.SIGQUIT, **options) as server:
             server.wait_for(lambda: subprocess.run(ready).returncode == 0, "Postgres to answer")
-            yield f"postgresql://moorage@127.0.0.1:{port}/postgres"
+            yield server
 
 
 def _run(command, **options):

@@ -73,13 +73,15 @@ def test_kafka_with_tls_and_sasl(postgres, tmp_path):
     )
     (tmp_path / "broker.pem").write_bytes(key + certificate)
     (tmp_path / "ca.pem").write_bytes(authority.pem)
-    login = f'org.apache.kafka.common.security.plain.PlainLoginModule required user_moorage="{PASSWORD}";'
+    module = "org.apache.kafka.common.security.plain.PlainLoginModule"
+    login = f'{module} required user_moorage="{PASSWORD}";'
 
     def secured(settings):
+        protocols = settings["listener.security.protocol.map"]
         return settings | {
             "listeners": f"{settings['listeners']},SASL_SSL://127.0.0.1:{port}",
             "advertised.listeners": f"{settings['advertised.listeners']},SASL_SSL://127.0.0.1:{port}",
-            "listener.security.protocol.map": f"{settings['listener.security.protocol.map']},SASL_SSL:SASL_SSL",
+            "listener.security.protocol.map": protocols + ",SASL_SSL:SASL_SSL",
             "sasl.enabled.mechanisms": "PLAIN",
             "listener.name.sasl_ssl.plain.sasl.jaas.config": login,
             "ssl.keystore.type": "PEM",
@@ -88,9 +90,8 @@ def test_kafka_with_tls_and_sasl(postgres, tmp_path):
 
     def config(password):
         file = tmp_path / f"{len(password)}.yaml"
-        file.write_text(
-            f"tls: {{ca: ca.pem}}\nsasl: {{mechanism: PLAIN, username: moorage, password: {password}}}"
-        )
+        sasl = {"mechanism": "PLAIN", "username": "moorage", "password": password}
+        file.write_text(json.dumps({"tls": {"ca": "ca.pem"}, "sasl": sasl}))
         return file
 
     with (
