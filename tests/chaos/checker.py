@@ -12,7 +12,8 @@ def faults(writes, reads, watched, final, stored_versions):
     for path, events in watched.items():
         seen = [version(event["object"]) for event in events]
         if seen != stored_versions[path]:
-            yield f"the watch of {path} has a gap or a repeat: {set(seen) ^ set(stored_versions[path])}"
+            odd = set(seen) ^ set(stored_versions[path])
+            yield f"the watch of {path} has a gap or a repeat: {odd}"
         folded = {}
         for event in events:
             folded[event["object"]["metadata"]["name"]] = (

@@ -61,7 +61,8 @@ class Run:
     def deal(self, fault):
         way, target = fault.split()
         if way == "cut":
-            sql = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'moorage'"
+            sql = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+                WHERE application_name = 'moorage'"""
             query(self.cell.postgres, sql)
         elif target == "records":
             asyncio.run(self._send(repeats=way == "duplicate"))
@@ -205,8 +206,7 @@ def run(folder, seed, faults, brokers=3, tell=lambda text: None):
         clients.stop_watching.set()
         for each in watchers:
             each.result()
-        tell(
-            f"{len(clients.writes):,} writes, {len(clients.reads):,} reads, {sum(map(len, versions.values())):,} watch events"
-        )
+        events = sum(map(len, versions.values()))
+        tell(f"{len(clients.writes):,} writes, {len(clients.reads):,} reads, {events:,} watched")
         found = checker.faults(clients.writes, clients.reads, clients.watched, final, versions)
         return [*found, *chaos.ledger_faults(final)]
