@@ -48,8 +48,11 @@ class Verifier:
 
     def _difference(self, record: Record) -> str:
         again: object
+        # The ledger's time stands still while the allocator's clock is behind it, by any amount.
+        is_behind = record.time == self._state.time
+        clock = min(record.time, record.command.sent) if is_behind else record.time
         try:
-            outcome = decide(self._state, record.command, record.time).outcome
+            outcome = decide(self._state, record.command, clock).outcome
         except Exception as error:
             again = f"cannot be decided: {error!r}"
         else:

@@ -129,3 +129,13 @@ def test_a_compressed_file_that_is_cut_or_damaged_anywhere_is_refused(core, tmp_
         ):
             file.write_bytes(data)
             assert str(file) in moorage("replay", "--file", file, status=2)
+
+
+def test_a_ledger_verifies_after_the_clock_was_set_back(tmp_path):
+    core = Core(objects.node("before"))
+    core.time -= 3_600_000
+    core.create(objects.node("after"))
+    file = ledgers.write(tmp_path / "ledger", core.records)
+    assert f"{len(core.records)} come out as recorded" in moorage(
+        "replay", "--file", file, "--verify"
+    )
