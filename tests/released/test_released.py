@@ -1,0 +1,46 @@
+"""Each folder here holds what one release stored. None of them is ever made anew."""
+
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+
+from tests import ledgers, objects
+from tests.infra.cell import Cell
+
+RELEASES = sorted(each.parent for each in Path(__file__).parent.glob("*/moorage.db.gz"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+def release(request):
+    return request.param
+
+
+def state(release, mode):
+    return json.loads(gzip.decompress((release / f"{mode}.json.gz").read_bytes()))
+
+
+def test_the_first_format_is_among_them():
+    assert "format-1" in [each.name for each in RELEASES]
+
+
+@pytest.mark.parametrize("file", ["standalone", "standalone.part", "in-cluster"])
+def test_an_export_opens_whole_and_verifies(release, file):
+    words = ("replay", "--file", release / f"{file}.ledger", "--verify", "-o", "json")
+    assert json.loads(ledgers.moorage(*words))["items"] == state(release, file.partition(".")[0])
+
+
+def test_the_embedded_file_keeps_its_history_and_takes_more(release, tmp_path):
+    with Cell(tmp_path) as cell:
+        cell.data.mkdir()
+        database = gzip.decompress((release / "moorage.db.gz").read_bytes())
+        (cell.data / "moorage.db").write_bytes(database)
+        cell.up("--no-agent")
+        expected = state(release, "standalone")
+        last = max(int(each["metadata"]["resourceVersion"]) for each in expected)
+        then = f"/api/v1/pods?resourceVersion={last}&resourceVersionMatch=Exact"
+        pods = [each for each in expected if each["kind"] == "Pod"]
+        assert cell.items(then) == sorted(pods, key=lambda each: each["metadata"]["name"])
+        cell.kubectl("create", "-f", "-", stdin=objects.node("another"))
+    assert "every decision keeps" in ledgers.moorage("replay", "--data", cell.data, "--verify")
