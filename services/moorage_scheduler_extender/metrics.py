@@ -15,3 +15,4 @@ UNREADABLE = Counter(
     "moorage_extender_unreadable_objects", "Versions of objects that were not mirrored", ["kind"]
 )
 FEATURES = Gauge("moorage_cluster_feature", "Whether the cluster has this feature gate", ["gate"])
+IN_CHARGE = Gauge("moorage_extender_in_charge", "1 in the replica that mirrors and binds")

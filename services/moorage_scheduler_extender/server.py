@@ -86,7 +86,7 @@ class _Route:
         try:
             question = self._decoder.decode(body)
             if (verbs := self._verbs()) is None:
-                raise wire.NotReady(self._problem())
+                raise wire.NotReady(self._problem() or "it is standing by")
             return _json(await self._verb(verbs, question))
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             return _error(f"this is not a {self._name} call of kube-scheduler: {error}", 400)

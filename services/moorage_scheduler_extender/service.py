@@ -15,6 +15,7 @@ from moorage_scheduler_extender import metrics
 from moorage_scheduler_extender.api import Api, is_passing
 from moorage_scheduler_extender.choosing import Chooser
 from moorage_scheduler_extender.features import Features
+from moorage_scheduler_extender.lease import Lease
 from moorage_scheduler_extender.ledger import Ledger
 from moorage_scheduler_extender.mirror import ClusterMirror
 from moorage_scheduler_extender.publishing import Publisher
@@ -32,8 +33,15 @@ logger = logging.getLogger(__name__)
 
 
 class Extender:
-    def __init__(self, log: Log, client: Client, schedulers: Collection[str]) -> None:
-        """`schedulers` are the names of the kube-scheduler profiles whose pods it places."""
+    def __init__(
+        self, log: Log, client: Client, schedulers: Collection[str], lease: Lease | None = None
+    ) -> None:
+        """`schedulers` are the names of the kube-scheduler profiles whose pods it places.
+
+        With a `lease` it stands by until that is won, and raises `Unavailable` when it is lost.
+        """
+        self._lease = lease
+        self._is_standing_by = False
         self.ready = anyio.Event()
         self._schedulers = schedulers
         self._api = Api(client)
@@ -49,12 +57,21 @@ class Extender:
                 anyio.create_task_group() as tasks,
             ):
                 await tasks.start(self._ledger.run)
+                if self._lease:
+                    self._is_standing_by = True
+                    logger.info("standing by")
+                    await self._lease.won()
+                    self._is_standing_by = False
+                    tasks.start_soon(self._lease.keep)
+                metrics.IN_CHARGE.set(1)
                 await self._take_charge()
         except* ClientError as errors:
             raise Unusable(f"cannot use the cluster: {first_error(errors)}") from None
 
     def problem(self) -> str | None:
-        """Why it is not ready."""
+        """Why it is not ready. A standby is, or no rollout of its pods would end."""
+        if self._lease and self._is_standing_by:
+            return self._lease.problem
         return (self._verbs.problem or None) if self._verbs else self._stage
 
     async def _take_charge(self) -> None:

@@ -1,17 +1,21 @@
 import ipaddress
 import logging
+import re
+import socket
 import ssl
 from pathlib import Path
 
 import anyio
 import click
 
-from moorage_cli import clusters, stores
+from moorage_cli import clusters, monitoring, stores
 from moorage_cli.exits import BadInput
 from moorage_cli.options import option
+from moorage_scheduler_extender.lease import Lease
 from moorage_scheduler_extender.service import Extender
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_LEASE = r"[a-z0-9][-a-z0-9]*/[a-z0-9][-.a-z0-9]*"
 
 
 @click.command("scheduler-extender")
@@ -41,6 +45,12 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     type=click.Path(dir_okay=False, path_type=Path),
     help="Once ready, write this file for a `kube-scheduler --config` on this host.",
 )
+@option(
+    "--follow-lease",
+    metavar="NAMESPACE/NAME",
+    help="Stand by unless the kube-scheduler on this host holds this Lease.",
+)
+@monitoring.monitor_options
 @stores.log_level_option
 def scheduler_extender(
     kafka: str,
@@ -53,27 +63,37 @@ def scheduler_extender(
     tls_key: Path | None,
     client_ca: Path | None,
     config: Path | None,
+    follow_lease: str | None,
+    monitor: monitoring.Monitor,
     log_level: str,
 ) -> None:
     """Mirror a cluster into a cell, and allocate for its kube-scheduler.
 
-    The cell's allocator must run with --mode in-cluster. Run one of these for a cell.
+    The cell's allocator must run with --mode in-cluster. Run one of these for a cell, or
+    several with --follow-lease.
     """
     tls = _tls(tls_cert, tls_key, client_ca)
     if tls and config:
         raise click.UsageError("--write-scheduler-config is for plain HTTP on loopback")
     if not (tls or _is_loopback(host)):
         raise click.UsageError(f"--host {host} needs --tls-cert, --tls-key and --client-ca")
+    if follow_lease is not None and not re.fullmatch(_LEASE, follow_lease):
+        raise click.UsageError("--follow-lease must be NAMESPACE/NAME")
+    if follow_lease and config:
+        raise click.UsageError("--write-scheduler-config is for one replica, with no election")
     client = clusters.client_of(cluster)
+    namespace, _, name = (follow_lease or "").partition("/")
+    lease = Lease(client, namespace, name, socket.gethostname()) if follow_lease else None
 
     async def main() -> None:
-        async with stores.kafka_log(kafka, cell) as log, client, anyio.create_task_group() as tasks:
-            extender = Extender(log, client, profiles)
-            tasks.start_soon(extender.run, listener, tls)
-            await extender.ready.wait()
-            if config:
-                clusters.write_scheduler_config(config, listener, profiles, cluster)
-            logging.getLogger(__name__).info("ready", extra={"port": listener.getsockname()[1]})
+        async with stores.kafka_log(kafka, cell) as log, client:
+            extender = Extender(log, client, profiles, lease)
+            async with monitor.serving(extender.problem), anyio.create_task_group() as tasks:
+                tasks.start_soon(extender.run, listener, tls)
+                await extender.ready.wait()
+                if config:
+                    clusters.write_scheduler_config(config, listener, profiles, cluster)
+                logging.getLogger(__name__).info("ready", extra={"port": listener.getsockname()[1]})
 
     with clusters.listen(host, port) as listener:
         stores.run(main, log_level)
