@@ -59,7 +59,11 @@ class Call:
 
     def masked(self, body: str) -> str:
         """As this caller may see it."""
-        return rights.masked(self.user, body) if self.kind.name in ("Pod", "Event") else body
+        return (
+            rights.masked(self.user.namespaces, body)
+            if self.kind.name in ("Pod", "Event")
+            else body
+        )
 
     def text(self, parameter: str) -> str:
         return self.request.query.get(parameter, "")

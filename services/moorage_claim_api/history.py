@@ -57,11 +57,11 @@ async def history(past: History, query: Mapping[str, str], last: int, user: User
     found.sort(key=lambda each: each[0].seq)
     steps = [await _step(past, version, summary) for version, summary in found[-limit:]]
     for step in steps:
-        step.explanation = rights.masked(user, step.explanation)
+        step.explanation = rights.masked(user.namespaces, step.explanation)
         if step.cause and step.cause.namespace and not rights.sees(user, step.cause.namespace):
             step.cause = None
         elif step.cause:
-            step.cause.explanation = rights.masked(user, step.cause.explanation)
+            step.cause.explanation = rights.masked(user.namespaces, step.cause.explanation)
     return {"seq": through, "steps": steps, "hasEarlier": len(found) > limit}
 
 

@@ -42,7 +42,7 @@ class OwnRoutes:
                 outcome = await self._commander.submit(
                     Explain(key), user.name, deadline, dry_run=True
                 )
-                return web.json_response(text=rights.masked(user, outcome.body))
+                return web.json_response(text=rights.masked(user.namespaces, outcome.body))
             case "POST", "lease":
                 rights.check(user, "create", KINDS["Pod"], key, "lease")
                 await self._commander.tell(Renew(key), user.name)

@@ -1,6 +1,7 @@
 """What each role may do. Whatever is not granted here is refused."""
 
 import re
+from collections.abc import Collection
 
 import msgspec
 
@@ -73,13 +74,13 @@ def sees(user: User, namespace: str) -> bool:
     return user.namespaces is None or namespace in user.namespaces
 
 
-def masked(user: User, text: str) -> str:
+def masked(namespaces: Collection[str] | None, text: str) -> str:
     """An explanation, or JSON that has one, without the names of other teams' pods and claims."""
-    if user.namespaces is None or "Held by " not in text:
+    if namespaces is None or "Held by " not in text:
         return text
 
     def mask(holder: re.Match[str]) -> str:
-        return holder[0] if sees(user, holder[1]) else "another team"
+        return holder[0] if holder[1] in namespaces else "another team"
 
     return _HOLDERS.sub(lambda line: _HOLDER.sub(mask, line[0]), text)
 

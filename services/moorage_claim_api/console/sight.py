@@ -1,20 +1,16 @@
 """What one caller may see of other people's work."""
 
-import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from msgspec import structs
 
+from moorage_claim_api.access import rights
 from moorage_claim_api.console.picture import FREE, TAINTED
 from moorage_claim_api.history import Step
 from moorage_schemas._meta import Key
 
 OTHER_TEAM = "*"
-
-_MENTION = re.compile(
-    r"\b(?:pod|claim|resourceclaim) ([-a-z0-9]+)/[-.a-z0-9]*[a-z0-9]", re.IGNORECASE
-)
 
 
 @dataclass(frozen=True)
@@ -34,7 +30,7 @@ class Sight:
 
     def text(self, explanation: str) -> str:
         """An explanation names those who are in the way."""
-        return _MENTION.sub(lambda m: m[0] if self.sees(m[1]) else "another team", explanation)
+        return rights.masked(self.namespaces, explanation)
 
     def step(self, step: Step | None) -> Step | None:
         if not step or not self.sees(step.name if step.kind == "Namespace" else step.namespace):
