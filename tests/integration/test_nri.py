@@ -220,3 +220,16 @@ async def test_a_neighbour_that_was_starting_or_unseen_is_moved_once_it_runs(fol
         await runtime.call("StateChange", started)
         with anyio.fail_after(30):
             assert (await runtime.join(neighbour, container("holder", HOLDS)))["neighbour"] == "0-2"
+
+
+@pytest.mark.parametrize("policy", ["none", "static"])
+async def test_other_variables_with_the_prefix_name_no_claim(folder, policy):
+    (folder / "cpu_manager_state").write_text(f'{{"policyName": "{policy}"}}')
+    # A flag of Moorage's, and what the kubelet sets for a Service called moorage-claim-api.
+    env = [b"MOORAGE_CLAIM_API=/kubeconfig", b"MOORAGE_CLAIM_API_PORT_443_TCP_PORT=443"]
+    async with running(folder) as (_, runtime):
+        await runtime.join()
+        created = await runtime.tell("Create", container("plain", env))
+        assert isinstance(created, nri.CreateContainerResponse), created
+        lost = [claim_variable("8917c516-f42d-441e-9831-ba0670874b7d").encode() + b"=1"]
+        assert (await runtime.tell("Create", container("lost", lost))).startswith("moorage: ")

@@ -7,6 +7,7 @@ CPUs leave the shared pool when their first holder is created, before it runs, a
 last one stops. Those are the moments at which the runtime asks for updates.
 """
 
+import re
 from collections.abc import Iterable
 
 from msgspec import Struct
@@ -15,6 +16,8 @@ from msgspec.structs import replace
 from moorage_topology.cpuset import format_cpuset
 
 VARIABLE_PREFIX = "MOORAGE_CLAIM_"
+# A UID is in lower case. MOORAGE_CLAIM_API is a flag, and a Service's variables may start so too.
+_VARIABLE = re.compile(rf"({VARIABLE_PREFIX}[0-9a-z_]+)=".encode())
 
 Ids = frozenset[int]
 
@@ -50,6 +53,10 @@ class Container(Struct, frozen=True, kw_only=True):
 def claim_variable(uid: str) -> str:
     """The environment variable that a claim's CDI spec must set. Its value is not read."""
     return VARIABLE_PREFIX + uid.replace("-", "_")
+
+
+def claim_variables(environment: Iterable[bytes]) -> frozenset[str]:
+    return frozenset(found[1].decode() for found in map(_VARIABLE.match, environment) if found)
 
 
 class Pinning:

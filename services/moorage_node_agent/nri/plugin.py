@@ -12,13 +12,13 @@ from msgspec import Struct
 
 from moorage_node_agent.nri.connection import Connection, Refusal
 from moorage_node_agent.nri.pinning import (
-    VARIABLE_PREFIX,
     Container,
     Cpuset,
     Grant,
     Ids,
     Pinning,
     PinningError,
+    claim_variables,
 )
 from moorage_schemas._proto import nri_pb2 as nri
 from moorage_topology.cpuset import format_cpuset, parse_cpuset
@@ -47,7 +47,7 @@ class NewContainer(Struct, frozen=True, kw_only=True):
 
 
 class Classes(Struct, frozen=True, kw_only=True):
-    """None leaves a class as the runtime chose it."""
+    """None leaves a class as the runtime chose it, and "" takes it away."""
 
     rdt: str | None = None
     blockio: str | None = None
@@ -241,13 +241,10 @@ class Pinner:
 
 
 def _container(container: nri.Container, pod_uid: str, started: bool) -> Container:
-    prefix = VARIABLE_PREFIX.encode()
-    names = (entry.partition(b"=")[0] for entry in container.env if entry.startswith(prefix))
-    variables = frozenset(name.decode(errors="replace") for name in names)
     return Container(
         id=container.id,
         pod=pod_uid,
-        variables=variables,
+        variables=claim_variables(container.env),
         cpuset=_cpuset(container),
         started=started,
     )
