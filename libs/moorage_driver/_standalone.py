@@ -92,11 +92,20 @@ class Standalone:
         for claim in [record.claim for record in records if not self._in_use(record.claim)]:
             try:
                 with anyio.fail_after(self._timeout):
-                    await self._preparer.unprepare(claim.uid, unless=self._in_use)
+                    if not await self._passed_on(claim):
+                        await self._preparer.unprepare(claim.uid, unless=self._in_use)
             except Exception as error:
                 report(error, f"unprepare claim {claim.namespace}/{claim.name}")
                 clean = False
         return clean
+
+    async def _passed_on(self, claim: Claim) -> bool:
+        """Whether it is reserved for a pod here that the checkpoint does not know of yet."""
+        if not any(claim.name in names for names in self._pods.values()):
+            return False
+        found = await read_claim(self._client, claim.namespace, claim.name)
+        now = part_for(self._driver, found) if found else None
+        return now is not None and now.uid == claim.uid and self._in_use(now)
 
     def _in_use(self, claim: Claim) -> bool:
         return any(uid in self._pods for uid in claim.consumers)

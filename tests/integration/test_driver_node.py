@@ -355,6 +355,33 @@ async def test_standalone_a_shared_claim_is_prepared_until_its_last_pod_ends(mac
     ]
 
 
+async def test_standalone_a_claim_that_passes_from_pod_to_pod_stays_prepared(machine, monkeypatch):
+    shared, marker = await machine.claim(), await machine.claim("marker")
+    real_get, slow = machine.client.get, []
+
+    async def get(resource, name, **options):
+        if not slow:
+            slow.append(name)
+            await anyio.sleep_forever()
+        return await real_get(resource, name, **options)
+
+    async with machine.serving(standalone=True) as plugin:
+        await machine.allocate(shared, await machine.pod("one"))
+        await eventually(lambda: plugin.prepared)
+        await machine.allocate(marker, await machine.pod("marker", "marker"))
+        await eventually(lambda: len(plugin.prepared) == 2)
+        monkeypatch.setattr(machine.client, "get", get)
+        heir = await machine.pod("two")
+        await eventually(lambda: slow)
+        await machine.allocate(shared, heir)
+        await machine.delete_pod("one")
+        await machine.delete_pod("marker")
+        await eventually(lambda: "unprepare" in machine.verbs)
+        assert machine.calls[2][1].name == "marker"
+        await machine.delete_pod("two")
+        await eventually(lambda: not machine.records())
+
+
 async def test_standalone_catches_up_after_a_restart_and_retries_failures(machine):
     claim = await machine.claim()
     await machine.allocate(claim, await machine.pod("one"))
