@@ -178,7 +178,8 @@ class StandaloneEnforcer(Enforcer):
                 cpus = format_cpuset(both)
                 raise PinningError(f"CPUs {cpus} still belong to the claim {other.claim}")
         running = await anyio.to_thread.run_sync(list, hook.holders(self._holders))
-        if why := hook.conflict(running, grant.claim, grant.cpus):
+        # One that has this very claim is left from an earlier allocation of it.
+        if why := hook.conflict(running, grant.cpus):
             raise PinningError(why)
         words = [sys.executable, "-I", "-S", hook.__file__, str(self._holders), grant.claim]
         words += map(hook.listed, (grant.cpus, grant.mems))
@@ -201,8 +202,9 @@ def runtime_classes(container: NewContainer, offer: QosOffer) -> Classes:
 
     annotations = dict(container.pod_annotations)
     theirs = asked({key: name for key, name in annotations.items() if qos.is_runtimes(key)})
-    offered, chosen = qos.resources_of(offer), {}
-    for resource, name in asked(annotations).items():
+    offered, wanted = qos.resources_of(offer), asked(annotations)
+    chosen = dict.fromkeys(theirs.keys() - wanted.keys(), "")
+    for resource, name in wanted.items():
         if resource not in (qos.RDT, qos.BLOCKIO) or theirs.get(resource) == name:
             continue
         if resource not in offered or all(c.name != name for c in offered[resource][0].classes):

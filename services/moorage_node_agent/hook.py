@@ -25,16 +25,16 @@ def holders(folder: Path) -> Iterator[Holder]:
     """Those that still run. The others are forgotten."""
     for path in sorted(folder.glob("*.json")):
         with suppress(FileNotFoundError):
-            holder = Holder(*json.loads(path.read_bytes()))
-            if _birth(holder.pid) == holder.birth:
+            holder = _read(path)
+            if holder and _birth(holder.pid) == holder.birth:
                 yield holder
             else:
                 path.unlink()
 
 
-def conflict(present: Iterable[Holder], claim: str, cpus: Iterable[int]) -> str | None:
-    for other in present:
-        if other.claim != claim and (both := set(cpus).intersection(other.cpus)):
+def conflict(others: Iterable[Holder], cpus: Iterable[int]) -> str | None:
+    for other in others:
+        if both := set(cpus).intersection(other.cpus):
             return f"CPUs {listed(both)} still belong to the container with pid {other.pid}"
     return None
 
@@ -48,7 +48,7 @@ def pin(folder: Path, holder: Holder, cgroup: Path) -> None:
     with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         present = list(holders(folder))
-        if why := conflict(present, holder.claim, holder.cpus):
+        if why := conflict((each for each in present if each.claim != holder.claim), holder.cpus):
             raise ValueError(why)
         own = [holder, *(each for each in present if each.pid == holder.pid)]
         mems, cpus = {n for e in own for n in e.mems}, {n for e in own for n in e.cpus}
@@ -58,6 +58,13 @@ def pin(folder: Path, holder: Holder, cgroup: Path) -> None:
         draft = folder / "draft"
         draft.write_text(json.dumps(holder))
         draft.replace(folder / f"{holder.claim}.{holder.pid}.json")
+
+
+def _read(path: Path) -> Holder | None:
+    try:
+        return Holder(*json.loads(path.read_bytes()))
+    except ValueError:  # not synced before a power cut, which ended its container too
+        return None
 
 
 def _birth(pid: int) -> str:

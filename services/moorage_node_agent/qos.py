@@ -38,11 +38,11 @@ class QosReader:
         ]
         self._read: dict[int, tuple[bytes, QosOffer]] = {}
         self._has_rdt_file = files.rdt is not None
+        self._last = QosOffer()
 
     def check(self) -> None:
         """Raises `UnusableFile`."""
-        for index in range(len(self._sources)):
-            self._offer(index)
+        _together(*map(self._offer, range(len(self._sources))))
 
     def read(self) -> tuple[QosOffer, list[str]]:
         """With warnings."""
@@ -62,7 +62,11 @@ class QosReader:
             usable = [name for name in groups if not _problems(_of(qos.RDT, [name]))]
             warnings += (f"{name!r} cannot name an RDT class" for name in {*groups} - {*usable})
             rdt = _of(qos.RDT, usable[: qos.MAX_CLASSES])
-        return _with_own(qos.overlaid(rdt, blockio), own), warnings
+        try:
+            self._last = _together(rdt, blockio, own)
+        except UnusableFile as error:
+            warnings.append(f"{error}; the last offer stands")
+        return self._last, warnings
 
     def _offer(self, index: int) -> QosOffer:
         path, parse = self._sources[index]
@@ -116,6 +120,14 @@ def _own(config: dict[str, Any]) -> QosOffer:
     if faults := found.wrong + found.unknown:
         raise ValueError(str(faults[0]).replace("status.qosResources.", ""))
     return msgspec.convert(clean, Node).status.qos_resources
+
+
+def _together(rdt: QosOffer, blockio: QosOffer, own: QosOffer) -> QosOffer:
+    """An offer over a limit would have the node's whole report refused."""
+    offer = _with_own(qos.overlaid(rdt, blockio), own)
+    if problems := _problems(offer):
+        raise UnusableFile(f"cannot add the agent's QoS classes to those found: {problems}")
+    return offer
 
 
 def _with_own(found: QosOffer, own: QosOffer) -> QosOffer:

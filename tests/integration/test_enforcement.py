@@ -13,8 +13,8 @@ from grpclib.client import Channel, UnaryUnaryMethod
 
 from moorage_client import Client
 from moorage_node_agent import hook
-from moorage_node_agent.enforcement import KubeletEnforcer
-from moorage_node_agent.nri import claim_variable
+from moorage_node_agent.enforcement import KubeletEnforcer, StandaloneEnforcer
+from moorage_node_agent.nri import Grant, PinningError, claim_variable
 from moorage_schemas._core import QosOffer
 from moorage_schemas._proto import dra_pb2 as dra
 from moorage_topology.cpuset import format_cpuset
@@ -85,6 +85,23 @@ def test_the_hook_joins_a_containers_claims_and_guards_them_until_it_ends(tmp_pa
         with pytest.raises(ValueError, match="CPUs 3 still belong"):
             pin("c", os.getpid(), [3, 4])
     assert pin("c", os.getpid(), [3, 4]) == ("3,4", "1")
+
+
+def test_a_record_that_a_power_cut_left_empty_is_forgotten(tmp_path):
+    (tmp_path / "a.1.json").touch()
+    (tmp_path / "b.2.json").write_bytes(bytes(40))
+    assert list(hook.holders(tmp_path)) == list(tmp_path.iterdir()) == []
+
+
+async def test_standalone_a_claim_waits_for_a_container_of_its_earlier_allocation(cell, tmp_path):
+    enforcer = StandaloneEnforcer(Client(cell.kubeconfig), tmp_path, tmp_path / "cdi", node="n")
+    grant = Grant(claim="a", consumers=frozenset(["new"]), cpus=frozenset([3]))
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as old:
+        holder = hook.Holder("a", old.pid, hook._birth(old.pid), [3], [])
+        hook.pin(tmp_path / "compute.moorage.dev/containers", holder, tmp_path)
+        with pytest.raises(PinningError, match="CPUs 3 still belong"):
+            await enforcer._enforce(grant)
+    assert await enforcer._enforce(grant)
 
 
 def test_classes_that_appear_while_running_admit_as_many_as_they_hold(cell):

@@ -235,3 +235,26 @@ def test_the_runtime_is_told_the_classes_that_it_would_not_find_itself():
     assert classes({RDT_POD: "bronze", "qos.moorage.dev/rdt.container.main": "gold"}).rdt == "gold"
     with pytest.raises(PinningError, match="offers no class slow"):
         classes({"qos.moorage.dev/blockio": "slow"})
+
+
+def test_a_container_that_asks_for_no_class_leaves_the_one_that_the_runtime_would_give():
+    annotations = {RDT_POD: "gold", "qos.moorage.dev/rdt.container.main": ""}
+    assert assigned(Core(node(), pod(annotations=annotations))) == {}
+    container = NewContainer(
+        name="main", namespace="n", pod_name="p", pod_uid="u", pod_annotations=annotations
+    )
+    assert runtime_classes(container, msgspec.convert(OFFER, QosOffer)) == Classes(rdt="")
+
+
+def test_sources_that_are_too_many_together_do_not_cost_the_node_its_report(tmp_path):
+    (io := tmp_path / "io.yaml").write_text("Classes: {slow: []}")
+    own = {"containerQoSResources": [resource("blockio", **{f"c{n}": 1 for n in range(255)})]}
+    (tmp_path / "own.json").write_text(json.dumps(own))
+    reader = QosReader(tmp_path, QosFiles(blockio=io, own=tmp_path / "own.json"))
+    good, _ = reader.read()
+    io.write_text("Classes: {slow: [], slower: []}")
+    offer, warnings = reader.read()
+    Core().submit(agents.observation(Sysfs(tmp_path / "host"), classes=offer))
+    assert (offer, ["at most 256" in each for each in warnings]) == (good, [True])
+    with pytest.raises(UnusableFile, match="at most 256"):
+        reader.check()
