@@ -116,10 +116,17 @@ def _blockio(config: dict[str, Any]) -> QosOffer:
 
 
 def _own(config: dict[str, Any]) -> QosOffer:
-    clean, found = conform({"status": {"qosResources": config}}, Node)
+    clean, found = conform({"status": {"qosResources": _text_keys(config)}}, Node)
     if faults := found.wrong + found.unknown:
         raise ValueError(str(faults[0]).replace("status.qosResources.", ""))
     return msgspec.convert(clean, Node).status.qos_resources
+
+
+def _text_keys(value: object) -> object:
+    """YAML reads a key such as `1` or `on` as a number or a boolean."""
+    if isinstance(value, dict):
+        return {str(key): _text_keys(item) for key, item in value.items()}
+    return list(map(_text_keys, value)) if isinstance(value, list) else value
 
 
 def _together(rdt: QosOffer, blockio: QosOffer, own: QosOffer) -> QosOffer:

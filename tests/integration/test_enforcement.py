@@ -96,7 +96,7 @@ def test_a_record_that_a_power_cut_left_empty_is_forgotten(tmp_path):
 async def test_standalone_a_claim_waits_for_a_container_of_its_earlier_allocation(cell, tmp_path):
     enforcer = StandaloneEnforcer(Client(cell.kubeconfig), tmp_path, tmp_path / "cdi", node="n")
     grant = Grant(claim="a", consumers=frozenset(["new"]), cpus=frozenset([3]))
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as old:
+    async with await anyio.open_process(["cat"]) as old:
         holder = hook.Holder("a", old.pid, hook._birth(old.pid), [3], [])
         hook.pin(tmp_path / "compute.moorage.dev/containers", holder, tmp_path)
         with pytest.raises(PinningError, match="CPUs 3 still belong"):

@@ -210,7 +210,15 @@ def test_rdt_classes_come_from_resctrl_or_the_runtimes_file(tmp_path):
 
 @pytest.mark.parametrize(
     "content",
-    [b"[", b"- a", b"\xff\x00", b"podQosResources: []", b"podQoSResources: [{name: '!'}]"],
+    [
+        b"[",
+        b"- a",
+        b"\xff\x00",
+        b"podQosResources: []",
+        b"podQoSResources: [{name: '!'}]",
+        b"podQoSResources: [{name: a, classes: [{1: gold, on: x}]}]",
+        b"podQoSResources: &a [*a]",
+    ],
 )
 def test_a_file_that_breaks_is_named_and_its_last_classes_stand(tmp_path, content):
     (own := tmp_path / "own.yaml").write_text("\ufeff" + json.dumps(OFFER) + "\r\n")
