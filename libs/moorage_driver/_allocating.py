@@ -44,7 +44,7 @@ class Allocating:
         if not self.is_ours(claim):
             metadata.setdefault("finalizers", []).append(self.finalizer)
         claim = await self._claims.write(claim)
-        with anyio.fail_after(self._driver.timeout):
+        with self._driver.answering():
             allocation = await self._driver.allocate(request, node)
         status: Object = {"driverName": self._driver.name, "allocation": allocation._status()}
         if pod:
@@ -58,7 +58,7 @@ class Allocating:
         claim["metadata"].get("annotations", {}).pop(ATTEMPT, None)
         # After this write, a status write whose outcome was unknown can no longer land.
         claim = deepcopy(await self._claims.write(claim))
-        with anyio.fail_after(self._driver.timeout):
+        with self._driver.answering():
             await self._driver.deallocate(claim["metadata"]["uid"])
         self._freed()
         if claim.get("status"):

@@ -116,7 +116,7 @@ class Controller:
             pass  # the watch will tell
         except Exception as error:
             is_expected = isinstance(error, DriverError | ClientError | TimeoutError)
-            why = str(error) or f"no answer within {self._driver.timeout:g} s"
+            why = str(error) or type(error).__name__
             if self._complaints.get(item) != why and name in cache.objects:
                 logger.warning("%s %s: %s", kind, "/".join(name), why, exc_info=not is_expected)
                 await self._complain(cache.objects[name], why)
@@ -158,8 +158,7 @@ class Controller:
         if scheduling is None or "deletionTimestamp" in scheduling["metadata"]:
             return
         pod = await self._client.get(_PODS, name[1], namespace=name[0])
-        owners = [owner["uid"] for owner in scheduling["metadata"].get("ownerReferences", ())]
-        if "deletionTimestamp" in pod["metadata"] or pod["metadata"]["uid"] not in owners:
+        if "deletionTimestamp" in pod["metadata"] or not _owns(pod, scheduling):
             return
         if not (requests := await self._pending(pod)):
             return
@@ -169,7 +168,7 @@ class Controller:
         )
         unsuitable: Collection[str] = ()
         if self._driver.unsuitable_nodes:
-            with anyio.fail_after(self._driver.timeout):
+            with self._driver.answering():
                 unsuitable = set(
                     await self._driver.unsuitable_nodes(list(requests.values()), nodes)
                 )
@@ -196,6 +195,8 @@ class Controller:
                 claim = await self._claims.read(name)
             except NotFound:
                 continue  # one that slices serve
+            if not (entry.get("resourceClaimName") or _owns(pod, claim)):
+                continue  # it only has the name that the pod's own would have
             is_delayed = claim["spec"]["allocationMode"] != "Immediate"
             is_new = all(each.name != name[1] for each in requests.values())
             if (
@@ -252,6 +253,11 @@ class Controller:
         }
         with suppress(ClientError):
             await self._client.create(_EVENTS, event, namespace=meta["namespace"])
+
+
+def _owns(pod: Object, each: Object) -> bool:
+    owners = each["metadata"].get("ownerReferences", ())
+    return any(owner.get("uid") == pod["metadata"]["uid"] for owner in owners)
 
 
 def _is_open(claim: Object) -> bool:

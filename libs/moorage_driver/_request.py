@@ -1,11 +1,14 @@
 """What a driver's controller is given, and what it gives back."""
 
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
+import anyio
 from msgspec import Struct
 
-from moorage_client import Object
+from moorage_client import Conflict, NotFound, Object
+from moorage_driver._errors import DriverError
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -70,3 +73,14 @@ class Driver(Struct, frozen=True):
     claim_parameters: Callable[[Object | None], Any]
     class_parameters: Callable[[Object | None], Any]
     timeout: float
+
+    @contextmanager
+    def answering(self) -> Iterator[None]:
+        """Around a call to the author, whose errors must not be taken for the kit's stale reads."""
+        with anyio.move_on_after(self.timeout) as scope:
+            try:
+                yield
+            except (Conflict, NotFound) as error:
+                raise DriverError(str(error)) from error
+        if scope.cancelled_caught:
+            raise DriverError(f"no answer within {self.timeout:g} s")

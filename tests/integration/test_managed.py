@@ -13,7 +13,7 @@ import anyio
 import pytest
 from anyio.from_thread import start_blocking_portal
 
-from moorage_client import Client
+from moorage_client import Client, Resource
 from moorage_driver import Allocation, Controller, DriverError
 from tests import managed, objects
 from tests.data import ROOT, shared
@@ -290,6 +290,33 @@ def test_a_failure_reaches_the_pod_as_one_event_and_is_retried(cell):
         len(cell.items("/api/v1/events?fieldSelector=reason%3DFailed,involvedObject.name%3Dtold"))
         == 1
     )
+
+
+def test_an_authors_own_not_found_is_reported_and_retried(cell):
+    def controller(client):
+        async def allocate(request, node):
+            await client.get(Resource("v1", "configmaps"), "licence", namespace="default")
+            return Allocation()
+
+        return Controller(managed.DRIVER, client, allocate=allocate, deallocate=Seats().deallocate)
+
+    with running(cell, controller):
+        apply(cell, managed.resource_class(), managed.claim("now", allocationMode="Immediate"))
+        events = "/api/v1/events?fieldSelector=reason%3DFailed,involvedObject.name%3Dnow"
+        assert "licence" in until(lambda: cell.items(events), "the Event")[0]["message"]
+        cell.kubectl("create", "configmap", "licence")
+        until(lambda: "allocated" in cell.kubectl("get", CLAIMS), "the retry")
+
+
+def test_a_driver_leaves_alone_a_claim_that_only_has_the_name_of_a_pods_own(cell):
+    seats, pod = Seats(), objects.pod("mixed", "sliced", ["seat"])
+    pod["spec"]["resourceClaims"].reverse()  # so that a wrong allocation would come first
+    slices = objects.device_class(), objects.gpus("node-1", 1), objects.template("sliced")
+    with running(cell, seats.controller):
+        apply(cell, *slices, managed.resource_class(), *map(managed.claim, ("seat", "mixed-own")))
+        apply(cell, pod)
+        cell.wait_until_placed("mixed")
+    assert seats.granted == ["seat"]
 
 
 def test_the_test_that_the_docs_give_a_driver_author_passes(tmp_path):
