@@ -17,7 +17,7 @@ from moorage_ledger.draft import Draft
 from moorage_schemas._core import NodeSelector, Pod
 from moorage_schemas._events import ClaimReleased, Updated
 from moorage_schemas._managed import DELAYED, MAX_NODES, PodScheduling, ResourceClass
-from moorage_schemas._meta import Json, Key, milliseconds, timestamp
+from moorage_schemas._meta import Json, Key, Object, milliseconds, timestamp
 from moorage_schemas._resource import Allocation, ResourceClaim, ResourceClaimStatus
 from moorage_solver.misses import Category
 from moorage_solver.node_rules import only, selects
@@ -73,7 +73,9 @@ def obstacle(draft: Draft, claim: ResourceClaim, pod: Pod) -> str | None:
 
 
 def conclude(draft: Draft, pod: Pod) -> None:
-    if entry := draft.get(scheduling_key(pod)):
+    """The pod waits no more, so no driver should allocate for it."""
+    entry = draft.get(scheduling_key(pod))
+    if entry and _is_controlled_by(entry.view, pod):
         deletion.delete(draft, entry)
 
 
@@ -85,6 +87,10 @@ def step_back(draft: Draft, pod: Pod, managed: list[Managed]) -> None:
             _hand_back(draft, each)
         elif pod.metadata.uid in consumers:
             claims.release(draft, each.key, {pod.metadata.uid})
+    unselect(draft, pod)
+
+
+def unselect(draft: Draft, pod: Pod) -> None:
     scheduling = draft.view(key := scheduling_key(pod), PodScheduling)
     if scheduling and scheduling.spec.selected_node:
         document = draft.document(key)
@@ -143,8 +149,7 @@ class Negotiation:
         )
 
     def _is_ours(self) -> bool:
-        owners = self._scheduling.metadata.owner_references
-        return any(owner.controller and owner.uid == self._pod.metadata.uid for owner in owners)
+        return _is_controlled_by(self._scheduling, self._pod)
 
     def _is_informed(self) -> bool:
         """With several claims, all must have been judged, or one would be allocated in vain."""
@@ -277,6 +282,11 @@ class Negotiation:
         if (document["spec"], document["metadata"].pop("annotations", {})) != (spec, notes):
             document["metadata"] |= {"annotations": notes} if notes else {}
             draft.put(Updated, self._key, document | {"spec": spec})
+
+
+def _is_controlled_by(scheduling: Object, pod: Pod) -> bool:
+    owners = scheduling.metadata.owner_references
+    return any(owner.controller and owner.uid == pod.metadata.uid for owner in owners)
 
 
 def _hand_back(draft: Draft, managed: Managed) -> None:

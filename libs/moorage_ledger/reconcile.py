@@ -1,6 +1,6 @@
 """What one object needs next."""
 
-from moorage_ledger import claims, deletion, eviction, scheduling, unplugs, zones
+from moorage_ledger import claims, deletion, eviction, negotiation, scheduling, unplugs, zones
 from moorage_ledger.cluster import agents
 from moorage_ledger.draft import Draft
 from moorage_schemas._core import Pod
@@ -23,5 +23,7 @@ def reconcile(draft: Draft, key: Key) -> None:
         deletion.collect(draft, entry)
     if (pod := draft.view(key, Pod)) and pod.waiting:
         scheduling.schedule(draft, key, pod)
-    elif pod and pod.standing == "Placed":
-        eviction.tend(draft, key, pod)
+    elif pod:
+        negotiation.conclude(draft, pod)
+        if pod.standing == "Placed":
+            eviction.tend(draft, key, pod)

@@ -85,7 +85,12 @@ def _negotiate(draft: Draft, key: Key, pod: Pod, gathered: _Claims) -> Wait:
         negotiation.scheduling_key(pod),
     )
     if gathered.obstacles or pod.spec.scheduling_gates:
-        negotiation.step_back(draft, pod, managed)
+        returning = {each.key for each in managed if each.claim.status.deallocation_requested}
+        if gathered.obstacles.keys() <= returning:
+            # A rival has given way. If this pod did too, both would start over, perhaps for ever.
+            negotiation.unselect(draft, pod)
+        else:
+            negotiation.step_back(draft, pod, managed)
         return Wait(None, awaited)
     talks = Negotiation(draft, pod, managed, list(gathered.found.values()))
     talks.advance()

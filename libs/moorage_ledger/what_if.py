@@ -2,7 +2,8 @@
 
 Inventory and arrivals happen when they did. A pod runs for as long as it did and leaves no
 earlier than it did: one that starts later here ends later. A pod that never started in the ledger
-leaves when it did there. People are assumed not to have acted differently.
+leaves when it did there. People are assumed not to have acted differently, and neither
+are drivers: a driver-managed claim is allocated when and where it was.
 """
 
 from collections import Counter
@@ -14,13 +15,14 @@ from msgspec.structs import replace
 
 from moorage_ledger.cell import Cell
 from moorage_ledger.state import Entry, State, evolve
-from moorage_schemas._commands import Action, Command, Configure, Delete, Load, Reconcile
+from moorage_schemas._commands import Action, Command, Configure, Delete, Load, Reconcile, Update
 from moorage_schemas._core import Pod
-from moorage_schemas._events import Change, Configured, Created, PodPlaced, Record
+from moorage_schemas._events import Change, ClaimAllocated, Configured, Created, PodPlaced, Record
+from moorage_schemas._managed import IMMEDIATE
 from moorage_schemas._meta import Json, Key
 from moorage_schemas._resource import POD_CLAIM_NAME, ResourceClaim
 
-_IRRELEVANT = ("Namespace", "ConfigMap", "Event")
+_IRRELEVANT = ("Namespace", "ConfigMap", "Event", "PodScheduling")
 
 
 class Outcome(Struct, rename="camel"):
@@ -128,6 +130,8 @@ class WhatIf:
             old, new = before[key], self._recorded.objects.get(key)
             if key.kind == "Pod":
                 self._follow_pod(old, new, started[key])
+            elif isinstance(change, ClaimAllocated) and new and _is_managed(new):
+                self._follow_driver(new)
             elif key.kind == "ResourceClaim":
                 self._follow_claim(key, new, is_new=isinstance(change, Created) and not is_own)
             elif key.kind not in _IRRELEVANT and not (is_own and new):
@@ -181,6 +185,21 @@ class WhatIf:
             self._unused.update([key] * (not goes_with_its_pod))
             self._advance(self._time)
 
+    def _follow_driver(self, allocated: Entry) -> None:
+        key, meta = allocated.key, allocated.view.metadata
+        for owner in meta.owner_references:
+            if owner.uid in self._names and POD_CLAIM_NAME in meta.annotations:
+                pod = self._names[owner.uid].name
+                key = key._replace(name=f"{pod}-{meta.annotations[POD_CLAIM_NAME]}")
+        here = self._cell.state.objects.get(key)
+        if here is None or here.document()["status"].get("reservedFor"):
+            return
+        document, answer = here.document(), allocated.document()["status"]
+        del document["metadata"]["resourceVersion"]
+        answer.pop("reservedFor", None)
+        for status in (None, answer):  # an allocation can be cleared, and not changed
+            self._submit(Update(key, _raw(document | {"status": status or {}}), status=True))
+
     def _advance(self, time: int) -> None:
         agenda = self._cell.agenda
         while True:
@@ -219,6 +238,10 @@ def _pod(entry: Entry | None) -> Pod | None:
     return entry.view if entry and isinstance(entry.view, Pod) else None
 
 
+def _is_managed(entry: Entry) -> bool:
+    return isinstance(entry.view, ResourceClaim) and entry.view.spec.managed
+
+
 def _same(old: Entry, new: Entry) -> bool:
     return old.view.metadata.uid == new.view.metadata.uid
 
@@ -228,6 +251,10 @@ def _plain(entry: Entry) -> Json:
     document = entry.document()
     for field in ("finalizers", "deletionTimestamp"):
         document["metadata"].pop(field, None)
+    if entry.key.kind in ("ResourceClaim", "ResourceClaimTemplate"):
+        spec = document["spec"].get("spec", document["spec"])
+        if "resourceClassName" in spec:  # nor is any driver here to negotiate with
+            spec["allocationMode"] = IMMEDIATE
     return document
 
 

@@ -22,7 +22,8 @@ from moorage_solver.policies import POLICIES
 
 _ASSUMPTION = """\
 Assumed: pods arrive when they did. Each runs as long as it did and leaves no earlier than it did,
-so one that starts later ends later. One that never started leaves when it did."""
+so one that starts later ends later. One that never started leaves when it did.
+Drivers allocate their own claims when and where they did."""
 
 
 @click.command()

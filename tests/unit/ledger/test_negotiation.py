@@ -1,10 +1,12 @@
 """Driver-managed claims in the core, with the test playing the drivers."""
 
+import json
+
 import pytest
 
 from moorage_objects.refusals import Refused
 from moorage_schemas._events import Noticed
-from tests import managed, objects
+from tests import ledgers, managed, objects
 from tests.core import Core
 
 
@@ -115,6 +117,47 @@ def test_a_reservation_for_a_pod_that_has_just_gone_is_dropped():
     core.delete("Pod", "p")
     core.write_status("c", status)
     assert set(core.status("c")) == {"driverName", "allocation"}
+
+
+def test_of_two_pods_that_each_got_one_of_two_claims_only_one_hands_back():
+    core = Talks(managed.claim("a"), managed.claim("b"))
+    for pod, claims in (("p", "ab"), ("q", "ba")):
+        core.create(objects.pod(pod, claims=claims))
+        core.answer(pod, a=[], b=[])
+    core.allocate("a", "node-1", pod="p")
+    core.allocate("b", "node-1", pod="q")
+    assert [core.status(claim).get("deallocationRequested") for claim in "ab"] == [True, None]
+    core.write_status("a", {})
+    assert "selectedNode" not in core.offer("p")
+    core.allocate("a", core.offer("q")["selectedNode"], pod="q")
+    assert core.node_of("q") == "node-1"
+
+
+@pytest.mark.parametrize("end", ["fails", "is deleted"])
+def test_drivers_are_not_asked_to_allocate_for_a_pod_that_no_longer_waits(end):
+    pod = objects.pod("p", claims="c")
+    pod["metadata"]["finalizers"] = ["example.com/keep"]
+    core = Talks(managed.claim("c"), pod)
+    assert "selectedNode" in core.offer()
+    core.finish("p", "Failed") if end == "fails" else core.delete("Pod", "p")
+    assert core.get("Pod", "p")
+    assert core.all("PodScheduling") == []
+
+
+def test_another_policy_takes_the_drivers_answers_as_they_were(tmp_path):
+    core = Talks(objects.pod("p", "managed"), managed.claim("c"), objects.pod("q", claims="c"))
+    core.wait(10)
+    core.allocate("p-own", "node-1", pod="p")
+    core.allocate("c", "node-1", pod="q")
+    core.delete("Pod", "q")
+    core.create(objects.pod("r", claims="c", nodeName="node-2"))
+    core.wait(10)
+    core.write_status("c", {})
+    core.allocate("c", "node-2", pod="r")
+    file = ledgers.write(tmp_path / "ledger", core.records)
+    both = json.loads(ledgers.moorage("replay", "--file", file, "--policy", "spread", "-o", "json"))
+    figures = [(each["placed"], each["meanWaitSeconds"]) for each in both.values()]
+    assert figures == [(3, 10), (3, 10)]
 
 
 def test_a_claim_of_the_generated_name_is_never_adopted():
