@@ -122,6 +122,18 @@ def test_an_export_replays_and_verifies_with_no_server_also_redacted_and_in_part
     )
 
 
+def test_an_export_follows_a_link_and_refuses_a_range_that_is_not_there(cell, tmp_path):
+    (link := tmp_path / "latest").symlink_to(backup := tmp_path / "backup")
+    export = "export", *source(cell), "--file", link
+    moorage(*export)
+    assert link.is_symlink()
+    whole = backup.read_bytes()
+    assert "--since is after --until" in moorage(*export, "--since", 5, "--until", 3, status=2)
+    for flag in ("--since", "--until"):
+        assert "the ledger ends at seq" in moorage(*export, flag, 10**9, status=2)
+    assert backup.read_bytes() == whole
+
+
 def test_a_ledger_moves_between_the_embedded_file_and_kafka(cell, tmp_path, kafka, postgres):
     moorage("export", *source(cell), "--file", file := tmp_path / "ledger")
     with Cell(tmp_path, *(() if cell.kafka else (kafka, postgres))) as copy:

@@ -40,12 +40,11 @@ def export(
 ) -> None:
     """Write a ledger to one compressed file, which replays anywhere with no server."""
     data, kafka = sources.only_one(data=data, kafka=kafka)
-    if (
-        data
-        and file.resolve().parent == data.resolve()
-        and file.name.startswith(stores.EMBEDDED_FILE)
-    ):
+    real = Path(os.path.realpath(file))
+    if data and real.parent == data.resolve() and real.name.startswith(stores.EMBEDDED_FILE):
         raise BadInput(f"{file} is the ledger itself")
+    if since and until and since.seq >= until.seq and since.time >= until.time and since != until:
+        raise click.UsageError("--since is after --until")
 
     async def main() -> None:
         header = archive.Header(archive.FORMAT, version("moorage"), redact)
@@ -97,6 +96,9 @@ async def _export(
                     )
                 add("record", record)
                 last = record.last_seq
+            else:
+                if any((last or state.seq) < each.seq != END.seq for each in (since, until)):
+                    raise BadInput(f"the ledger ends at seq {last or state.seq}")
     if not last:
         add_snapshot(state)
     return state.seq, last or state.seq
@@ -106,7 +108,8 @@ async def _export(
 def _whole_or_not_at_all(file: Path) -> Iterator[BinaryIO]:
     """So that a failed export never takes the place of an earlier backup."""
     is_special = file.exists() and not file.is_file()
-    partial = file if is_special else file.with_name(f".{file.name}.{os.getpid()}")
+    real = Path(os.path.realpath(file))  # a link is written through, not replaced
+    partial = file if is_special else real.with_name(f".{real.name}.{os.getpid()}")
     try:
         partial.touch(0o600)
         with partial.open("wb") as stream:
@@ -114,7 +117,8 @@ def _whole_or_not_at_all(file: Path) -> Iterator[BinaryIO]:
             stream.flush()
             if not is_special:
                 os.fsync(stream.fileno())
-        partial.replace(file)
+        if not is_special:
+            partial.replace(real)
     except OSError as error:
         raise BadInput(f"cannot write {file}: {error.strerror}") from None
     finally:
