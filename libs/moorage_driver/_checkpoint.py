@@ -37,8 +37,7 @@ def boot_id() -> str:
 class Checkpoint:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        found = map(_read, sorted(folder.glob("*.json")))
-        self.records = {record.claim.uid: record for record in found}
+        self.records = self._read_all()
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -48,7 +47,12 @@ class Checkpoint:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise CheckpointError(f"another process is using {self._folder}") from None
+            self.records = self._read_all()  # whoever had the lock may have written since
             yield
+
+    def _read_all(self) -> dict[str, Record]:
+        found = map(_read, sorted(self._folder.glob("*.json")))
+        return {record.claim.uid: record for record in found}
 
     async def save(self, record: Record) -> None:
         uid = record.claim.uid

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from moorage_driver import CheckpointError, Claim, Device, Edits, NodePlugin, Prepared
-from moorage_driver._checkpoint import boot_id
+from moorage_driver._checkpoint import Checkpoint, boot_id
 from moorage_driver._standalone import _claim_names
 
 # As version 1 wrote it. Every later release must still read this.
@@ -66,3 +66,10 @@ def test_every_way_for_a_pod_to_name_a_claim():
     }
     pod = {"metadata": {"name": "p"}, "spec": {"resourceClaims": entries}, "status": status}
     assert list(_claim_names(pod)) == ["direct", "p-b-xyz", "old", "p-d", "extended"]
+
+
+def test_what_the_last_holder_of_the_lock_wrote_is_seen(tmp_path):
+    checkpoint = Checkpoint(tmp_path)
+    (tmp_path / "u.json").write_text(json.dumps(VERSION_1))
+    with checkpoint.exclusive():
+        assert list(checkpoint.records) == ["u"]
