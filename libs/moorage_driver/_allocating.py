@@ -12,6 +12,7 @@ import anyio
 
 from moorage_client import Object
 from moorage_driver._cache import Cache, Name, name_of
+from moorage_driver._errors import DriverError
 from moorage_driver._request import Driver, Request
 
 ATTEMPT = "moorage.dev/allocating"  # POD/NODE, or "/" for an immediate claim
@@ -46,6 +47,8 @@ class Allocating:
         claim = await self._claims.write(claim)
         with self._driver.answering():
             allocation = await self._driver.allocate(request, node)
+        if node and allocation._leaves_out(node):  # or it is handed back and made again, for ever
+            raise DriverError(f"the driver's allocation for {node} cannot be used on that node")
         status: Object = {"driverName": self._driver.name, "allocation": allocation._status()}
         if pod:
             meta = pod["metadata"]

@@ -30,10 +30,17 @@ class Allocation(Struct, frozen=True, kw_only=True):
     """Where it can be used: on nodes of these names, on those of a NodeSelector, or on all."""
     shareable: bool = False
 
+    def _names(self) -> Sequence[str] | None:
+        if self.nodes is None or isinstance(self.nodes, Mapping):
+            return None
+        return [self.nodes] if isinstance(self.nodes, str) else self.nodes
+
+    def _leaves_out(self, node: str) -> bool:
+        return (names := self._names()) is not None and node not in names
+
     def _status(self) -> Object:
         selector = self.nodes
-        if selector is not None and not isinstance(selector, Mapping):
-            names = [selector] if isinstance(selector, str) else selector
+        if (names := self._names()) is not None:
             fields = (
                 {"key": "metadata.name", "operator": "In", "values": [name]} for name in names
             )

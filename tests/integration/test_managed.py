@@ -308,6 +308,21 @@ def test_an_authors_own_not_found_is_reported_and_retried(cell):
         until(lambda: "allocated" in cell.kubectl("get", CLAIMS), "the retry")
 
 
+def test_an_allocation_that_leaves_out_the_selected_node_is_reported_and_never_written(cell):
+    async def allocate(request, node):
+        return Allocation(nodes=["elsewhere"])
+
+    def controller(client):
+        return Controller(managed.DRIVER, client, allocate=allocate, deallocate=Seats().deallocate)
+
+    with running(cell, controller):
+        apply(cell, objects.node("node-1"), managed.resource_class(), managed.claim("seat"))
+        apply(cell, objects.pod("stranded", None, ["seat"]))
+        events = "/api/v1/events?fieldSelector=reason%3DFailed,involvedObject.name%3Dstranded"
+        assert "cannot be used on" in until(lambda: cell.items(events), "the Event")[0]["message"]
+        assert "allocated" not in cell.kubectl("get", CLAIMS)
+
+
 def test_a_driver_leaves_alone_a_claim_that_only_has_the_name_of_a_pods_own(cell):
     seats, pod = Seats(), objects.pod("mixed", "sliced", ["seat"])
     pod["spec"]["resourceClaims"].reverse()  # so that a wrong allocation would come first
