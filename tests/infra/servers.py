@@ -3,6 +3,8 @@
 import os
 import pwd
 import signal
+import socket
+import struct
 import subprocess
 import tempfile
 from contextlib import ExitStack, closing, contextmanager
@@ -10,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from tests.infra import tools
-from tests.infra.processes import Process, free_port, listening
+from tests.infra.processes import Process, free_port, listening, until
 
 KAFKA_IMAGE = os.environ.get("MOORAGE_TEST_KAFKA_IMAGE", f"apache/kafka:{tools.KAFKA_VERSION}")
 POSTGRES_IMAGE = os.environ.get("MOORAGE_TEST_POSTGRES_IMAGE", f"postgres:{tools.POSTGRES_VERSION}")
@@ -67,14 +69,31 @@ def _kafka_settings(host, port, controller_port):
 @contextmanager
 def _kafka_container(port):
     from testcontainers.core.container import DockerContainer
-    from testcontainers.core.wait_strategies import LogMessageWaitStrategy
 
     container = DockerContainer(KAFKA_IMAGE).with_env("CLUSTER_ID", CLUSTER_ID)
     container.ports[str(port)] = ("127.0.0.1", port)
     for name, value in _kafka_settings("", port, 9093).items():
         container.with_env("KAFKA_" + name.upper().replace(".", "_"), str(value))
-    with container.waiting_for(LogMessageWaitStrategy("Kafka Server started")):
+
+    def is_ready():
+        container.reload()
+        if container.status == "exited":
+            raise RuntimeError(f"{KAFKA_IMAGE} ended:\n{b''.join(container.get_logs()).decode()}")
+        return _kafka_answers(port)
+
+    with container:
+        until(is_ready, "Kafka to answer", 120)
         yield f"127.0.0.1:{port}"
+
+
+def _kafka_answers(port):
+    """Docker accepts connections before the broker does, so ask for its ApiVersions."""
+    try:
+        with socket.create_connection(("127.0.0.1", port), 5) as connection:
+            connection.sendall(struct.pack(">ihhih", 10, 18, 0, 1, 0))
+            return bool(connection.recv(1))
+    except OSError:
+        return False
 
 
 @contextmanager
