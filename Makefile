@@ -4,7 +4,7 @@ READY := .venv/ready
 # As pip does for a wheel. Where Python may not cache bytecode itself, starts take thrice as long.
 COMPILE := @$(BIN)/python -m compileall -q libs services schemas
 
-.PHONY: demo test e2e chaos lint infra bench schemas pins
+.PHONY: demo test e2e e2e-node e2e-deploy chaos lint infra bench schemas pins
 
 demo: $(READY)
 	@$(BIN)/moorage demo
@@ -13,8 +13,13 @@ test: $(READY)
 	$(COMPILE)
 	$(BIN)/pytest $(ARGS)
 
-e2e: $(READY)
+e2e: e2e-node e2e-deploy
+
+e2e-node: $(READY)
 	$(BIN)/python -m tests.e2e $(ARGS)
+
+e2e-deploy: $(READY)
+	$(BIN)/python -m tests.deploy $(ARGS)
 
 chaos: $(READY)
 	$(COMPILE)

@@ -1,0 +1,33 @@
+# All that the scheduler-extender does in a cluster. Bind it to the extender's user or service account.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: moorage-scheduler-extender
+rules:
+  # The mirror.
+  - apiGroups: [""]
+    resources: [namespaces, nodes, pods]
+    verbs: [get, list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, devicetaintrules, resourceclaims, resourceslices]
+    verbs: [get, list, watch]
+  # Binding, and having a waiting pod tried again.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims, resourceclaims/status]
+    verbs: [patch, update]
+  - apiGroups: [""]
+    resources: [pods/binding, events]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+  # Publishing for the node-agents, and the dry runs that find the feature gates.
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses]
+    verbs: [create]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices]
+    verbs: [create, update, delete]
+  - apiGroups: [topology.node.k8s.io]
+    resources: [noderesourcetopologies]
+    verbs: [get, list, watch, create, update]

@@ -1,0 +1,51 @@
+{{- /* In one file, because a certificate that is made here exists only here. */}}
+{{- $own := .Values.claimApi }}
+{{- $name := print .Release.Name "-claim-api" }}
+{{- $host := printf "%s.%s.svc" $name .Release.Namespace }}
+{{- $authority := b64enc $own.ca }}
+{{- if not $own.secret }}
+{{- $data := (lookup "v1" "Secret" .Release.Namespace $name).data }}
+{{- if not $data }}
+{{- $ca := genCA "moorage-ca" 3650 }}
+{{- $server := genSignedCert "claim-api" (list "127.0.0.1") (list $host "localhost") 3650 $ca }}
+{{- $data = dict "ca.crt" (b64enc $ca.Cert) "token" (randAlphaNum 43 | b64enc) }}
+{{- $data = merge $data (dict "tls.crt" (b64enc $server.Cert) "tls.key" (b64enc $server.Key)) }}
+{{- end }}
+{{- $authority = get $data "ca.crt" }}
+apiVersion: v1
+kind: Secret
+metadata: {{- include "moorage.metadata" (list $ "claim-api") | nindent 2 }}
+data: {{- toYaml $data | nindent 2 }}
+{{- end }}
+
+{{- $access := dict "users" $own.users }}
+{{- if .Values.nodeAgent.enabled }}
+{{- $issuer := required "claimApi.nodeTokens.issuer is required" $own.nodeTokens.issuer }}
+{{- $jwks := required "claimApi.nodeTokens.jwks is required" $own.nodeTokens.jwks | mustFromJson }}
+{{- $account := printf "%s/%s-node-agent" .Release.Namespace .Release.Name }}
+{{- $tokens := dict "issuer" $issuer "audience" "moorage" "serviceAccount" $account "jwks" $jwks }}
+{{- $_ := set $access "nodeTokens" $tokens }}
+---
+# Not from claim-api's Secret: a node may read all of any Secret that its pods mount.
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "moorage.metadata" (list $ "node-agent") | nindent 2 }}
+data:
+  kubeconfig: |
+    apiVersion: v1
+    kind: Config
+    current-context: moorage
+    contexts: [{name: moorage, context: {cluster: moorage, user: node}}]
+    users: [{name: node, user: {tokenFile: token}}]
+    clusters:
+      - name: moorage
+        cluster:
+          server: https://{{ $host }}:7443
+          certificate-authority-data: {{ required "claimApi.secret needs claimApi.ca" $authority }}
+{{- end }}
+---
+apiVersion: v1
+kind: Secret
+metadata: {{- include "moorage.metadata" (list $ "access") | nindent 2 }}
+data:
+  access.yaml: {{ toYaml $access | b64enc }}

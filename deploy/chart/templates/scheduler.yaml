@@ -1,0 +1,56 @@
+{{- $own := .Values.scheduler }}
+{{- $it := list $ "scheduler" $own }}
+{{- $extender := list $ "extender" .Values.extender }}
+{{- $name := print .Release.Name "-scheduler" }}
+{{- $repository := required "scheduler.image.repository is required" $own.image.repository }}
+{{- $version := regexFind "^v[0-9]+[.][0-9]+[.][0-9]+" .Capabilities.KubeVersion.Version -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "moorage.metadata" $it | nindent 2 }}
+spec:
+  replicas: {{ $own.replicas }}
+  selector:
+    matchLabels: {{- include "moorage.selector" $it | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "moorage.selector" $it | nindent 8 }}
+      annotations:
+        checksum/config: {{ include (print .Template.BasePath "/scheduler-config.yaml") . | sha256sum }}
+    spec:
+      {{- include "moorage.replicatedPod" $it | nindent 6 }}
+      serviceAccountName: {{ $name }}
+      initContainers:
+        # A sidecar: kube-scheduler stands for election only once its extender is ready.
+        - restartPolicy: Always
+          args:
+            - scheduler-extender
+            - --scheduler-name={{ $own.name }}
+            - --follow-lease={{ .Release.Namespace }}/{{ $name }}
+            {{- range .Values.extender.args }}
+            - {{ quote . }}
+            {{- end }}
+          {{- include "moorage.container" $extender | nindent 10 }}
+          volumeMounts:
+            - {{ include "moorage.kafkaMount" . }}
+      containers:
+        - name: kube-scheduler
+          image: {{ printf "%s:%v" $repository ($own.image.tag | default $version) | quote }}
+          {{- include "moorage.confined" . | nindent 10 }}
+          command: [kube-scheduler, --config=/etc/moorage/scheduler/config.yaml]
+          args: {{ toJson $own.args }}
+          resources: {{ toJson $own.resources }}
+          ports: [{name: https, containerPort: 10259}]
+          livenessProbe:
+            httpGet: {path: /livez, port: https, scheme: HTTPS}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: https, scheme: HTTPS}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          volumeMounts: [{name: config, mountPath: /etc/moorage/scheduler, readOnly: true}]
+      volumes:
+        - {{- include "moorage.kafkaVolume" $extender | nindent 10 }}
+        - {name: config, configMap: {name: {{ $name }}}}
+---
+{{ include "moorage.budget" $it }}

@@ -1,0 +1,89 @@
+image:
+  repository: "" # required: where you pushed the image of deploy/Dockerfile
+  tag: "" # by default the chart's appVersion
+  pullPolicy: IfNotPresent # for kube-scheduler too
+imagePullSecrets: []
+
+cell: default
+logLevel: info
+hostAliases: [] # for all pods, such as brokers that the cluster's DNS does not know
+
+kafka:
+  brokers: "" # required: HOST:PORT, with commas between several
+  # A Secret with kafka.yaml, the file of --kafka-config, and the certificates that it names.
+  # Each service below can have a `kafkaSecret` of its own instead.
+  secret: ""
+
+postgres:
+  # Required: a Secret with `url`. Its other keys are files in /etc/moorage/postgres.
+  secret: ""
+
+allocator:
+  replicas: 2
+  kafkaSecret: ""
+  args: [] # such as --policy=spread
+  resources:
+    requests: {cpu: 500m, memory: 512Mi}
+    limits: {memory: 4Gi}
+  priorityClassName: system-cluster-critical
+  nodeSelector: {}
+  tolerations: []
+
+claimApi:
+  replicas: 2
+  kafkaSecret: ""
+  # A Secret with tls.crt, tls.key, ca.crt, token and optionally client-ca.crt, and then its ca.crt
+  # again, as text, for the agents. By default the chart makes them, and keeps them on upgrades.
+  secret: ""
+  ca: ""
+  host: 0.0.0.0 # "::" in a cluster whose Services are IPv6
+  users: [] # as in access.yaml
+  nodeTokens: # required with the node-agent
+    issuer: "" # `issuer` in: kubectl get --raw /.well-known/openid-configuration
+    jwks: "" # the text of: kubectl get --raw /openid/v1/jwks
+  args: []
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+    limits: {memory: 2Gi}
+  priorityClassName: system-cluster-critical
+  nodeSelector: {}
+  tolerations: []
+
+scheduler:
+  replicas: 2
+  name: moorage # the pods' schedulerName
+  image:
+    repository: "" # required: kube-scheduler's, from where your control plane has it
+    tag: "" # by default the cluster's version
+  args: [] # such as the cluster's --feature-gates
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 2Gi}
+  priorityClassName: system-cluster-critical
+  nodeSelector: {}
+  tolerations: []
+
+extender: # in the scheduler's pods
+  kafkaSecret: ""
+  args: []
+  resources:
+    requests: {cpu: 500m, memory: 512Mi}
+    limits: {memory: 4Gi}
+
+nodeAgent:
+  enabled: true
+  kafkaSecret: ""
+  reservedCpus: "0"
+  kubeletDir: /var/lib/kubelet
+  nriDir: /var/run/nri
+  cdiDir: /var/run/cdi
+  stateDir: /var/lib/moorage/drivers
+  args: [] # such as --reserved-memory=2Gi
+  volumes: [] # with volumeMounts, for the files of QoS classes
+  volumeMounts: []
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 512Mi}
+  priorityClassName: system-node-critical
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: [{operator: Exists}]
