@@ -43,13 +43,12 @@ class Lease:
         name = f"{self._namespace}/{self._name}"
         while True:
             with anyio.CancelScope(deadline=self._trusted_until) as trust:
-                while (is_ours := await self._is_ours()) is None:
-                    await anyio.sleep(_POLL_SECONDS)
+                await anyio.sleep(_POLL_SECONDS)
+                is_ours = await self._is_ours()
             if trust.cancelled_caught:
                 raise Unavailable(f"cannot read the lease {name}, so another may have it by now")
-            if not is_ours:
+            if is_ours is False:
                 raise Unavailable(f"the kube-scheduler on this host has lost the lease {name}")
-            await anyio.sleep(_POLL_SECONDS)
 
     async def _is_ours(self) -> bool | None:
         """None if kube-apiserver does not say."""

@@ -5,8 +5,12 @@ import socket
 import pytest
 import yaml
 
+from moorage_client import Client
+from moorage_scheduler_extender.lease import Lease
+from moorage_store.errors import Unavailable
 from tests.infra.cluster import USER
 from tests.infra.processes import free_port
+from tests.infra.relay import Relay
 
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/default/leases"
 IN_CHARGE = "moorage_extender_in_charge"
@@ -64,6 +68,23 @@ def test_it_is_in_charge_only_while_its_scheduler_leads(cluster, site, standby, 
     hand_to("elsewhere_a")
     assert standby.child.wait(30) == 3
     assert "has lost the lease" in standby.tail()
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("outage", ["frozen", "refusing"])
+async def test_a_lease_that_cannot_be_read_is_given_up(cluster, outage):
+    spec = {"holderIdentity": "here_a", "leaseDurationSeconds": 1}
+    cluster.kube.call("POST", LEASE, {"metadata": {"name": outage}, "spec": spec})
+    config = yaml.safe_load(cluster.plane.kubeconfig.read_text())
+    with Relay(cluster.plane.port) as relay:
+        config["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{relay.port}"
+        async with Client(config) as client:
+            lease = Lease(client, "default", outage, "here")
+            await lease.won()
+            relay.state = outage
+            with pytest.raises(Unavailable, match="another may have it"):
+                await lease.keep()
+            relay.state = "refusing"
 
 
 @pytest.mark.parametrize(
