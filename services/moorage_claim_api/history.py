@@ -1,14 +1,13 @@
 """The route `/moorage/v1/history`: who did what to an object, when, and because of what."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from moorage_claim_api.access import rights
-from moorage_claim_api.access.users import ADMIN, User
 from moorage_objects import refusals
 from moorage_schemas._kinds import KINDS
 from moorage_schemas._meta import Json, Key, milliseconds, timestamp
@@ -34,17 +33,15 @@ class Step(Struct, rename="camel", omit_defaults=True):
     cause: "Step | None" = None
 
 
-async def history(past: History, query: Mapping[str, str], last: int, user: User = ADMIN) -> Json:
-    """`last` is the seq that the read models have reached."""
+async def history(
+    past: History, query: Mapping[str, str], last: int, namespaces: Collection[str] | None
+) -> Json:
+    """`last` is the seq that the read models have reached. `namespaces` are the caller's."""
     kind, namespace, name = (query.get(each, "") for each in ("kind", "namespace", "name"))
     if kind != "Device" and kind not in KINDS:
         raise refusals.bad_request(f"kind must be Device or one of {', '.join(KINDS)}")
     if not (name and (namespace + name).isprintable()):
         raise refusals.bad_request("name must be given, and be printable")
-    if user.namespaces is not None and not (
-        kind in KINDS and KINDS[kind].namespaced and namespace in user.namespaces
-    ):
-        raise refusals.forbidden(Key(kind, namespace, name), "a tenant sees only its own history")
     through, limit = await seq_at(past, query.get("at", ""), last), _limit(query)
     if kind == "Device":
         found = await _of_device(past, name, through, limit + 1)
@@ -56,13 +53,19 @@ async def history(past: History, query: Mapping[str, str], last: int, user: User
         found = [(version, "") for version in versions]
     found.sort(key=lambda each: each[0].seq)
     steps = [await _step(past, version, summary) for version, summary in found[-limit:]]
-    for step in steps:
-        step.explanation = rights.masked(user.namespaces, step.explanation)
-        if step.cause and step.cause.namespace and not rights.sees(user, step.cause.namespace):
-            step.cause = None
-        elif step.cause:
-            step.cause.explanation = rights.masked(user.namespaces, step.cause.explanation)
-    return {"seq": through, "steps": steps, "hasEarlier": len(found) > limit}
+    seen = [each for step in steps if (each := _seen(step, namespaces))]
+    return {"seq": through, "steps": seen, "hasEarlier": len(found) > limit}
+
+
+def _seen(step: Step | None, namespaces: Collection[str] | None) -> Step | None:
+    """Nothing of a step that is another team's, and nothing of such a cause."""
+    if step is None or namespaces is None:
+        return step
+    owner = step.name if step.kind == "Namespace" else step.namespace
+    if owner and owner not in namespaces:
+        return None
+    explanation = rights.masked(namespaces, step.explanation)
+    return structs.replace(step, explanation=explanation, cause=_seen(step.cause, namespaces))
 
 
 async def seq_at(past: History, at: str, last: int) -> int:

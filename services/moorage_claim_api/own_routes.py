@@ -1,6 +1,7 @@
 """The routes under `/moorage/v1`, which Kubernetes does not have."""
 
 import re
+from collections.abc import Mapping
 
 from aiohttp import web
 
@@ -30,8 +31,9 @@ class OwnRoutes:
         if user.role == "node":
             raise refusals.refused(403, "Forbidden", "a node reads only its own pods and claims")
         if (request.method, request.path) == ("GET", "/moorage/v1/history"):
+            _check_history(user, request.query)
             return responses.json_response(
-                await history(self._past, request.query, await self._reading.seq(), user)
+                await history(self._past, request.query, await self._reading.seq(), user.namespaces)
             )
         if not (route := _OF_POD.fullmatch(request.path)):
             raise no_such_route()
@@ -48,3 +50,10 @@ class OwnRoutes:
                 await self._commander.tell(Renew(key), user.name)
                 return responses.json_response(responses.status("Success", 202, {}), 202)
         raise no_such_route()
+
+
+def _check_history(user: User, query: Mapping[str, str]) -> None:
+    key = Key(query.get("kind", ""), query.get("namespace", ""), query.get("name", ""))
+    is_namespaced = key.kind in KINDS and KINDS[key.kind].namespaced
+    if user.namespaces is not None and not (is_namespaced and key.namespace in user.namespaces):
+        raise refusals.forbidden(key, "a tenant sees only its own history")

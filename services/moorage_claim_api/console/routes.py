@@ -127,5 +127,4 @@ class Console:
             raise refusals.bad_request(f"kind must be one of {', '.join(_WITH_HISTORY)}")
         if not sight.sees(request.query.get("namespace", "")):
             raise refusals.refused(403, "Forbidden", "that namespace is another team's")
-        found = await history(self._past, request.query, last)
-        return found | {"steps": list(filter(None, map(sight.step, found["steps"])))}
+        return await history(self._past, request.query, last, sight.namespaces)

@@ -3,11 +3,8 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from msgspec import structs
-
 from moorage_claim_api.access import rights
 from moorage_claim_api.console.picture import FREE, TAINTED
-from moorage_claim_api.history import Step
 from moorage_schemas._meta import Key
 
 OTHER_TEAM = "*"
@@ -31,10 +28,3 @@ class Sight:
     def text(self, explanation: str) -> str:
         """An explanation names those who are in the way."""
         return rights.masked(self.namespaces, explanation)
-
-    def step(self, step: Step | None) -> Step | None:
-        if not step or not self.sees(step.name if step.kind == "Namespace" else step.namespace):
-            return None
-        return structs.replace(
-            step, explanation=self.text(step.explanation), cause=self.step(step.cause)
-        )
