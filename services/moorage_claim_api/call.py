@@ -18,6 +18,7 @@ _PATH = re.compile(
     r"(?:/namespaces/(?P<namespace>[^/]+)(?=/(?!status/?$)[^/]))?"
     r"/(?P<plural>[^/]+)(?:/(?P<name>[^/]+)(?:/(?P<subresource>[^/]+))?)?/?"
 )
+_EXPLAINED_IN = {"Pod": "status", "Event": "message"}
 Kinds = Mapping[tuple[str, str, str], Kind]  # by group, version and plural
 
 
@@ -58,12 +59,15 @@ class Call:
         return versions.shows(self.kind, self.version, msgspec.json.decode(body))
 
     def masked(self, body: str) -> str:
-        """As this caller may see it."""
-        return (
-            rights.masked(self.user.namespaces, body)
-            if self.kind.name in ("Pod", "Event")
-            else body
-        )
+        """As this caller may see it. What its team wrote stays as written."""
+        field = _EXPLAINED_IN.get(self.kind.name)
+        if not field or rights.masked(self.user.namespaces, body) == body:
+            return body
+        parts = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
+        if field in parts:
+            told = rights.masked(self.user.namespaces, str(parts[field], "utf-8"))
+            parts[field] = msgspec.Raw(told)
+        return msgspec.json.encode(parts).decode()
 
     def text(self, parameter: str) -> str:
         return self.request.query.get(parameter, "")
