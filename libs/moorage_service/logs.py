@@ -30,9 +30,19 @@ class _Formatter(logging.Formatter):
         return json.dumps(entry | fields | ({"trace": trace} if trace else {}), default=str)
 
 
+def _without_the_request(record: logging.LogRecord) -> bool:
+    """The HTTP parser's errors quote the line at fault, which may hold a token."""
+    error = record.exc_info[1] if record.exc_info else None
+    if type(error).__module__ == "aiohttp.http_exceptions":
+        record.msg, record.args = f"{record.getMessage()}: {type(error).__name__}", ()
+        record.exc_info = None
+    return True
+
+
 def configure(level: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(as_json=not sys.stderr.isatty()))
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
     # The Kafka client logs every retry. The services report an outage once, in their own words.
     logging.getLogger("aiokafka").setLevel("INFO" if level == "debug" else "CRITICAL")
+    logging.getLogger("aiohttp.server").addFilter(_without_the_request)

@@ -151,6 +151,62 @@ def test_a_tenant_is_not_told_which_pod_of_another_team_holds_a_device(cell, pat
         assert "secret-job" not in told
 
 
+def test_what_a_tenant_wrote_is_not_masked(cell):
+    note = {"note": "Held by pod team-b/trainer"}
+    for change in ({"annotations": note}, {"labels": {"again": "yes"}}):
+        pod = call(cell, "tenant", "PATCH", f"{A}/pods/mine", {"metadata": change}).body
+        assert pod["metadata"]["annotations"] == note
+        assert "secret-job" not in json.dumps(pod)
+    call(cell, "tenant", "PATCH", f"{A}/pods/mine", {"metadata": {"annotations": None}})
+
+
+def test_a_tenant_is_not_told_of_another_teams_namespace_as_a_cause(cell):
+    pool = {"tolerations": [{"key": "spare", "operator": "Exists"}]}  # or `mine` would take it
+    node = objects.node("node-3", spec={"taints": [{"key": "spare", "effect": "NoSchedule"}]})
+    spare = objects.gpus("node-3", 1)
+    theirs = [objects.manifest("Namespace", "team-c"), objects.claim("d", namespace="team-c")]
+    theirs.append(objects.pod("first", claims="d", namespace="team-c", **pool))
+    cell.kubectl("create", "-f", "-", stdin=objects.as_list(node, spare, *theirs))
+    cell.wait_until_placed("first", "team-c")
+    ours = objects.claim("d", namespace="team-a")
+    cell.kubectl(
+        "create",
+        "-f",
+        "-",
+        stdin=objects.as_list(ours, objects.pod("next", claims="d", namespace="team-a", **pool)),
+    )
+    cell.wait_until_waiting("next", "team-a")
+    cell.http("DELETE", "/api/v1/namespaces/team-c")
+    cell.wait_until_placed("next", "team-a")
+    for route in ("history", "console/history"):
+        path = f"/moorage/v1/{route}?kind=Pod&namespace=team-a&name=next"
+        assert cell.get(path)["steps"][-1]["cause"]["name"] == "team-c"
+        told = call(cell, "tenant", "GET", path).body
+        assert told["steps"][-1]["event"] == "pod-placed"
+        assert "team-c" not in json.dumps(told)
+
+
+@pytest.mark.parametrize("ending", ["\r", "\x00", "x" * 9000], ids=["CR", "NUL", "long"])
+def test_a_token_in_a_malformed_header_is_not_logged(cell, ending):
+    head = f"GET /api HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {token_of('viewer')}{ending}"
+    context = ssl.create_default_context(cafile=cell.data / "ca.crt")
+    plain = socket.create_connection(("127.0.0.1", cell.port), 30)
+    with context.wrap_socket(plain, server_hostname="127.0.0.1") as connection:
+        connection.sendall(f"{head}\r\n\r\n".encode())
+        assert b" 400 " in connection.recv(100)
+    assert b"the-token-of" not in cell.process.log.read_bytes()
+
+
+def test_a_tenant_cannot_write_status_through_the_object(cell):
+    path = f"{R}/namespaces/team-a/resourceclaims"
+    result = {"request": "gpu", "driver": objects.DRIVER, "pool": "node-1", "device": "gpu-0"}
+    status = {"status": {"allocation": {"devices": {"results": [result]}}}}
+    made = call(cell, "tenant", "POST", path, objects.claim("e", namespace="team-a") | status)
+    patched = call(cell, "tenant", "PATCH", f"{path}/e", status)
+    assert (made.status, patched.status) == (201, 200)
+    assert not cell.get(f"{path}/e").get("status")
+
+
 def test_a_tenant_cannot_give_itself_admin_access_and_its_writes_bear_its_name(cell):
     claim = objects.claim("watcher", namespace="team-a")
     path = f"{R}/namespaces/team-a/resourceclaims"
