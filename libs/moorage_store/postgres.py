@@ -1,10 +1,12 @@
 """The read models on Postgres, one schema for each cell. The only module that knows its client."""
 
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 import anyio
 import asyncpg
@@ -18,7 +20,30 @@ _MAX_CONNECTIONS = 8
 _DEADLINE = 20.0
 _SESSION_LAPSE = "5s"  # so that a frozen projector lets go of its lock
 _LOCK_RETRY = 0.25
+_TLS_FILES = ("sslrootcert", "sslcert", "sslkey", "sslcrl")
 _EPOCH_OFFSET = 946_684_800_000  # Postgres counts from 2000
+_NOT_VALID = (
+    "the Postgres URL is not valid: postgresql://USER:PASSWORD@HOST/DATABASE, "
+    "with any of / ? # @ & in the password percent-encoded"
+)
+
+
+def _address(url: str) -> str:
+    """Never the password. The client's errors would quote one that cuts the URL short."""
+    try:
+        parts = urlsplit(url)
+        parameters = parse_qs(parts.query, strict_parsing=True)
+    except ValueError:
+        raise Unusable(_NOT_VALID) from None
+    if "@" in parts.path + "".join(parameters) or "#" in url or parts.netloc.count("@") > 1:
+        raise Unusable(_NOT_VALID)
+    address = parts.netloc.rpartition("@")[2]
+    if not all(re.fullmatch(r"(\[.*\]|[^:]*)(:[0-9]{0,5})?", each) for each in address.split(",")):
+        raise Unusable(_NOT_VALID)
+    for name in _TLS_FILES:
+        if name in parameters and not Path(parameters[name][-1]).is_file():
+            raise Unusable(f"the Postgres URL's {name} is not a file: {parameters[name][-1]}")
+    return address
 
 
 class Postgres:
@@ -26,7 +51,7 @@ class Postgres:
         self._url = url
         self._cell = cell
         self._schema = "moorage_" + cell.replace("-", "_")
-        self._address = urlsplit(url).netloc.rpartition("@")[2]  # never the password
+        self._address = _address(url)
         # asyncpg's own pool waits without a deadline to clean up after a cancelled query.
         self._idle: list[Any] = []
         self._slots = anyio.Semaphore(_MAX_CONNECTIONS, fast_acquire=True)
@@ -174,10 +199,9 @@ class Postgres:
         try:
             with anyio.fail_after(_DEADLINE):
                 yield
-        except asyncpg.ClientConfigurationError:
-            raise Unusable(
-                "the Postgres URL is not valid: postgresql://USER@HOST/DATABASE"
-            ) from None
+        except asyncpg.ClientConfigurationError as error:
+            is_of_tls = str(error).startswith(("`sslmode`", "root certificate file"))
+            raise Unusable(f"the Postgres URL: {error}" if is_of_tls else _NOT_VALID) from None
         except (
             asyncpg.PostgresError,
             asyncpg.InterfaceError,

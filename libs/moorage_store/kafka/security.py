@@ -4,10 +4,9 @@ import ssl
 from pathlib import Path
 from typing import Any, Literal
 
-import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
-from moorage_objects.documents import Unreadable, documents
+from moorage_objects.secret_files import settings
 from moorage_store.errors import Unusable
 
 
@@ -24,19 +23,17 @@ class _Sasl(Struct, forbid_unknown_fields=True):
 
 
 class _Security(Struct, forbid_unknown_fields=True):
-    tls: _Tls | None = None
-    sasl: _Sasl | None = None
+    # Not None: a bare `tls:` must not send the password in the clear.
+    tls: _Tls | UnsetType = UNSET
+    sasl: _Sasl | UnsetType = UNSET
 
 
 def client_settings(file: Path) -> dict[str, Any]:
     """Paths in the file are relative to it."""
     try:
-        (value,) = (value for _, value in documents(file.read_bytes()))
-        security = msgspec.convert(value, _Security)
+        security = settings(file.read_bytes(), _Security)
         context = _context(security.tls, file.parent) if security.tls else None
-    except Unreadable as error:  # its message quotes the line, which may hold the password
-        raise Unusable(f"{file}: not YAML, at {str(error).partition(':')[0]}") from None
-    except (OSError, ValueError, msgspec.ValidationError) as error:
+    except (OSError, ValueError) as error:
         raise Unusable(f"{file}: {error}") from None
     protocol = "SSL" if context else "PLAINTEXT"
     if not (sasl := security.sasl):
@@ -51,6 +48,8 @@ def client_settings(file: Path) -> dict[str, Any]:
 
 
 def _context(tls: _Tls, folder: Path) -> ssl.SSLContext:
+    if tls.key and not tls.cert:
+        raise ValueError("tls.key needs tls.cert")
     context = ssl.create_default_context(cafile=folder / tls.ca if tls.ca else None)
     if tls.cert:
         context.load_cert_chain(folder / tls.cert, folder / (tls.key or tls.cert), lambda: b"")

@@ -6,10 +6,9 @@ import time
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import msgspec
 from msgspec import Meta, Struct
 
-from moorage_objects.documents import Unreadable, documents
+from moorage_objects.secret_files import settings
 
 Role = Literal["admin", "tenant", "driver", "node", "viewer"]
 
@@ -98,11 +97,8 @@ class Users:
     def _load(self, content: bytes) -> None:
         self._seen = content
         try:
-            (value,) = [value for _, value in documents(content)] or [{}]
-            parsed = msgspec.convert(value, _File)
-        except Unreadable as error:  # its message quotes the line, which may hold a token
-            raise ValueError(f"{self._file}: not YAML, at {str(error).partition(':')[0]}") from None
-        except (msgspec.ValidationError, ValueError) as error:
+            parsed = settings(content, _File)
+        except ValueError as error:
             raise ValueError(f"{self._file}: {error}") from None
         by_name: dict[str, User] = {}
         by_digest = {_digest(self._admin_token): ADMIN}
