@@ -19,6 +19,7 @@ postgres:
   secret: ""
 
 allocator:
+  imageTag: "" # to hold it back in an upgrade
   replicas: 2
   kafkaSecret: ""
   args: [] # such as --policy=spread
@@ -72,6 +73,7 @@ extender: # in the scheduler's pods
 
 nodeAgent:
   enabled: true
+  imageTag: "" # to hold it back in an upgrade
   kafkaSecret: ""
   reservedCpus: "0"
   kubeletDir: /var/lib/kubelet

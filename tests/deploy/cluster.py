@@ -13,6 +13,7 @@ from cryptography import x509
 from tests.deploy import programs
 from tests.e2e import node
 from tests.e2e.programs import busybox
+from tests.e2e.sandbox import ADDRESS
 from tests.infra.control_plane import CONTROLLERS, Authority, ControlPlane
 
 GATES = {"DRAConsumableCapacity": True}
@@ -21,11 +22,13 @@ _WORKLOAD_CONTROLLERS = """daemonset deployment disruption endpointslice replica
     root-ca-certificate-publisher""".split()
 
 
-class _Authority(Authority):
+class NodeAuthority(Authority):
+    """Its certificates also hold for the addresses at which pods reach the node."""
+
     def _sign(self, subject, key, extension):
         if isinstance(extension, x509.SubjectAlternativeName):
-            service = x509.IPAddress(ipaddress.ip_address(_KUBERNETES_SERVICE))
-            extension = x509.SubjectAlternativeName([*extension, service])
+            addresses = map(ipaddress.ip_address, (_KUBERNETES_SERVICE, ADDRESS))
+            extension = x509.SubjectAlternativeName([*extension, *map(x509.IPAddress, addresses)])
         return super()._sign(subject, key, extension)
 
 
@@ -34,7 +37,7 @@ class _Plane(ControlPlane):
 
     def __init__(self):
         super().__init__(GATES)
-        self.authority = _Authority()
+        self.authority = NodeAuthority()
 
     def _component(self, name, flags, *rest):
         flags = [flag.replace("plugins=ServiceAccount,", "plugins=") for flag in flags]

@@ -12,16 +12,16 @@ from moorage_scheduler_extender.scheduler_config import scheduler_config
 from moorage_topology.cpuset import parse_cpuset
 from tests import agents
 from tests.data import ROOT
-from tests.deploy import cluster, images, programs
+from tests.deploy import cluster, images, programs, stores
 from tests.e2e import node
-from tests.e2e.sandbox import ADDRESS
-from tests.infra import servers
+from tests.e2e.sandbox import ADDRESS, HOSTNAME
+from tests.infra import tools
 from tests.infra.cluster import Kube
-from tests.infra.processes import free_port, until
+from tests.infra.processes import until
 
 CHART = ROOT / "deploy/chart"
 NAMESPACE = "moorage"
-LOGIN = 'org.apache.kafka.common.security.plain.PlainLoginModule required user_moorage="secret";'
+TENANT = {"name": "team", "role": "tenant", "namespaces": ["default"], "token": "t" * 32}
 ALL = os.sched_getaffinity(0)
 
 
@@ -74,32 +74,16 @@ class Release:
         self.plane.kubectl("delete", f"pod/{name}", f"resourceclaim/{name}")
 
 
-def with_sasl(port):
-    """Adds a listener on the node's address."""
-
-    def edit(settings):
-        for name in ("listeners", "advertised.listeners"):
-            settings[name] += f",PODS://{ADDRESS}:{port}"
-        settings["listener.security.protocol.map"] += ",PODS:SASL_PLAINTEXT"
-        settings["listener.name.pods.sasl.enabled.mechanisms"] = "PLAIN"
-        return settings | {"listener.name.pods.plain.sasl.jaas.config": LOGIN}
-
-    return edit
-
-
 @pytest.fixture(scope="module")
 def release(docker, image, tmp_path_factory):
     if len(ALL) < 2:
         pytest.skip("pinning needs two CPUs")
-    folder, kafka, postgres = tmp_path_factory.mktemp("chart"), free_port(), free_port()
+    folder = tmp_path_factory.mktemp("chart")
     with ExitStack() as stack:
-        stack.enter_context(servers.kafka_broker(free_port(), with_sasl(kafka)))
-        stack.enter_context(servers.postgres_server(postgres))
+        brokers, kafka = stack.enter_context(stores.kafka(folder))
+        postgres = stack.enter_context(stores.postgres("/etc/moorage/postgres"))
         plane, containerd = stack.enter_context(cluster.running(folder))
         release = Release(plane, folder)
-        stack.enter_context(
-            cluster.forwarding((ADDRESS, postgres), lambda: ("127.0.0.1", postgres))
-        )
         stack.enter_context(cluster.forwarding((ADDRESS, 7443), release.claim_api))
         scheduler = images.scheduler(docker)
         docker("save", "--output", folder / "images.tar", image, scheduler)
@@ -107,21 +91,20 @@ def release(docker, image, tmp_path_factory):
         (folder / "images.tar").unlink()
 
         plane.kubectl("create", "namespace", NAMESPACE)
-        for name, entry in {
-            "kafka": "kafka.yaml=sasl: {mechanism: PLAIN, username: moorage, password: secret}",
-            "postgres": f"url=postgresql://moorage@{ADDRESS}:{postgres}/postgres",
-        }.items():
-            release.kubectl("create", "secret", "generic", name, f"--from-literal={entry}")
+        for name, files in {"kafka": kafka, "postgres": postgres}.items():
+            secret = {"metadata": {"name": name}, "stringData": files}
+            release.kube.call("POST", f"/api/v1/namespaces/{NAMESPACE}/secrets", secret)
         discovery = json.loads(plane.kubectl("get", "--raw", "/.well-known/openid-configuration"))
         keys = plane.kubectl("get", "--raw", "/openid/v1/jwks")
+        tokens = {"issuer": discovery["issuer"], "jwks": keys}
         small = {"resources": {"requests": {"cpu": "10m", "memory": "64Mi"}}}
         values = {
             "image": named(image) | {"pullPolicy": "Never"},
             "hostAliases": [{"ip": ADDRESS, "hostnames": [f"moorage-claim-api.{NAMESPACE}.svc"]}],
-            "kafka": {"brokers": f"{ADDRESS}:{kafka}", "secret": "kafka"},
+            "kafka": {"brokers": brokers, "secret": "kafka"},
             "postgres": {"secret": "postgres"},
             "allocator": small,
-            "claimApi": small | {"nodeTokens": {"issuer": discovery["issuer"], "jwks": keys}},
+            "claimApi": small | {"nodeTokens": tokens, "users": [TENANT]},
             "scheduler": small | {"image": named(scheduler)},
             "extender": small,
             "nodeAgent": {"reservedCpus": str(min(ALL))},
@@ -156,8 +139,26 @@ def test_an_upgrade_keeps_the_credentials(release):
     before = release.get("secret/moorage-claim-api")["data"]
     release.install()
     assert release.get("secret/moorage-claim-api")["data"] == before
+
+
+def test_claim_api_knows_its_admin_and_the_users_in_the_values(release, tmp_path):
     config = release.kubectl("exec", "deploy/moorage-claim-api", "--", "cat", "/data/kubeconfig")
-    assert before["ca.crt"] in config
+    (kubeconfig := tmp_path / "kubeconfig").write_text(config)
+    admin = tools.kubectl(), "--kubeconfig", kubeconfig, "--cache-dir", tmp_path
+    tenant = *admin, "--token", TENANT["token"]
+    with cluster.forwarding(("127.0.0.1", 7443), release.claim_api):
+        assert "moorage-allocator" in programs.run(*admin, "get", "pods", "-n", NAMESPACE)
+        assert HOSTNAME in programs.run(*tenant, "get", "nodes")
+        with pytest.raises(RuntimeError, match="Forbidden"):
+            programs.run(*tenant, "get", "pods", "-n", NAMESPACE)
+
+
+def test_the_writers_can_be_held_back(release):
+    held = "--set=allocator.imageTag=old,nodeAgent.imageTag=old"
+    manifests = release.helm("template", "moorage", CHART, "--kube-version=1.34.0", held)
+    behind = [each for each in yaml.safe_load_all(manifests) if "moorage:old" in json.dumps(each)]
+    names = {each["metadata"]["name"] for each in behind}
+    assert names == {"moorage-allocator", "moorage-node-agent"}
 
 
 def test_the_schedulers_configuration_is_the_extenders_with_an_election(release):

@@ -12,7 +12,7 @@ from tests.deploy import programs
 from tests.infra import tools
 from tests.infra.processes import free_port, until
 
-SUITE = ["test_store_contract.py"]
+SUITE = ["test_store_contract.py", "test_api.py"]
 
 
 @pytest.fixture

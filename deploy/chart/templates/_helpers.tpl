@@ -47,16 +47,18 @@ securityContext:
 {{- end }}
 
 {{- define "moorage.image" -}}
-{{- $repository := required "image.repository is required" .Values.image.repository -}}
-image: {{ printf "%s:%v" $repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
-{{ include "moorage.confined" . }}
+{{- $root := first . }}
+{{- $repository := required "image.repository is required" $root.Values.image.repository }}
+{{- $tag := or (last .).imageTag $root.Values.image.tag $root.Chart.AppVersion -}}
+image: {{ printf "%s:%v" $repository $tag | quote }}
+{{ include "moorage.confined" $root }}
 {{- end }}
 
 {{/* A service's container. It ends in `env`, so that the caller can add to that. */}}
 {{- define "moorage.container" -}}
 {{- $root := first . }}{{ $own := last . -}}
 name: {{ index . 1 }}
-{{ include "moorage.image" $root }}
+{{ include "moorage.image" . }}
 resources: {{ toJson $own.resources }}
 ports: [{name: metrics, containerPort: 9090}]
 startupProbe:

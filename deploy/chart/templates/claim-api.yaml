@@ -17,7 +17,7 @@ spec:
       initContainers:
         # claim-api writes to its folder. Links, unlike subPath mounts, follow a Secret's changes.
         - name: link
-          {{- include "moorage.image" . | nindent 10 }}
+          {{- include "moorage.image" $it | nindent 10 }}
           resources: {{ toJson $own.resources }}
           command:
             - ln
