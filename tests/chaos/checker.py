@@ -45,6 +45,14 @@ def faults(writes, reads, watched, final, stored_versions):
             yield f"{name} was read at {at} after {known} was acknowledged"
 
 
+def untried(reads, claim_events):
+    """A run in which nothing happened proves nothing."""
+    if not any(status == 200 for _, _, status, _ in reads):
+        yield "no read succeeded"
+    if not any(event["object"].get("status", {}).get("allocation") for event in claim_events):
+        yield "no claim was allocated"
+
+
 def _booked_twice(events):
     held = {}
     for event in events:

@@ -19,6 +19,7 @@ from tests.chaos.clients import CLAIMS, MAPS, PODS, Clients
 from tests.infra import servers
 from tests.infra.cell import MOORAGE, Cell
 from tests.infra.processes import free_port, until
+from tests.infra.relay import Relay
 from tests.infra.sql import query
 
 PAUSE_SECONDS = 8  # beyond Kafka's session timeout and the projector's lock
@@ -30,9 +31,10 @@ class Run:
     def __init__(self, stack, folder, seed, brokers):
         self.random = random.Random(seed)
         ports = [free_port() for _ in range(brokers)]
-        self.targets = {"broker": stack.enter_context(servers.kafka_brokers(ports))}
+        self.relays = [stack.enter_context(Relay(each)) for each in ports]
+        self.targets = {"broker": stack.enter_context(servers.kafka_brokers(ports, self._relayed))}
         database = stack.enter_context(servers.postgres_server(port := free_port()))
-        kafka = ",".join(f"127.0.0.1:{each}" for each in ports)
+        kafka = ",".join(f"127.0.0.1:{each.port}" for each in self.relays)
         self.replicas = []
         for name in ("one", "two"):
             (folder / name).mkdir()
@@ -50,9 +52,14 @@ class Run:
         ]
         self.clients = Clients(self.replicas, seed)
 
+    def _relayed(self, settings):
+        relay = self.relays[settings["node.id"] - 1]
+        told = settings["advertised.listeners"].replace(f":{relay.target_port}", f":{relay.port}")
+        return settings | {"advertised.listeners": told}
+
     def schedule(self, count):
         faults = [f"{way} {target}" for way in WAYS for target in self.targets]
-        faults += ["cut connections", "duplicate records", "unreadable records"] * 2
+        faults += ["cut kafka", "cut postgres", "duplicate records", "unreadable records"] * 2
         deck = []
         while len(deck) < count:
             deck += self.random.sample(faults, len(faults))
@@ -60,7 +67,12 @@ class Run:
 
     def deal(self, fault):
         way, target = fault.split()
-        if way == "cut":
+        if fault == "cut kafka":
+            for state in ("refusing", "open"):
+                for relay in self.relays:
+                    relay.state = state
+                time.sleep(0.5)
+        elif fault == "cut postgres":
             sql = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
                 WHERE application_name = 'moorage'"""
             query(self.cell.postgres, sql)
@@ -209,4 +221,5 @@ def run(folder, seed, faults, brokers=3, tell=lambda text: None):
         events = sum(map(len, versions.values()))
         tell(f"{len(clients.writes):,} writes, {len(clients.reads):,} reads, {events:,} watched")
         found = checker.faults(clients.writes, clients.reads, clients.watched, final, versions)
-        return [*found, *chaos.ledger_faults(final)]
+        idle = checker.untried(clients.reads, clients.watched[CLAIMS])
+        return [*found, *idle, *chaos.ledger_faults(final)]

@@ -11,6 +11,7 @@ class Relay(socketserver.ThreadingTCPServer):
     """`state` is "open", "refusing" (as a dead server) or "frozen" (as a hung one)."""
 
     daemon_threads = True
+    request_queue_size = 128
 
     def __init__(self, target_port):
         super().__init__(("127.0.0.1", 0), _Handler)
