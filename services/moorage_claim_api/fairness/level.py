@@ -1,7 +1,7 @@
 """One priority level: its seats, and shuffle-sharded queues that are served fairly."""
 
 import hashlib
-from collections import deque
+from collections import Counter, deque
 from functools import lru_cache
 
 import anyio
@@ -38,8 +38,9 @@ class _Queue:
 
 
 class Seat:
-    def __init__(self, level: "Level", queue: _Queue) -> None:
+    def __init__(self, level: "Level", queue: _Queue, flow: str) -> None:
         self.queue = queue
+        self.flow = flow
         self.granted = anyio.Event()
         self.since = 0.0
         self._level: Level | None = level
@@ -59,6 +60,7 @@ class Level:
         self.running = 0
         self._queues = [_Queue() for _ in range(QUEUES)]
         self._backlogged: dict[_Queue, None] = {}
+        self._held: Counter[str] = Counter()  # seats, by flow
         self._progress = 0.0  # where the last request that was dispatched stood
         self._turn = 0
         self._retry_after, self._drops, self._counted_since = 1, 0, 0.0
@@ -72,7 +74,7 @@ class Level:
             raise self._rejection("queue-full")
         if not (queue.waiting or queue.running):
             queue.served = self._progress  # idling neither earns credit nor keeps a debt
-        seat = Seat(self, queue)
+        seat = Seat(self, queue, flow)
         queue.waiting.append(seat)
         self._backlogged[queue] = None
         self.demand.change(anyio.current_time(), +1)
@@ -90,13 +92,19 @@ class Level:
         return seat
 
     def dispatch(self) -> None:
-        while self._backlogged and (self.running < self.share.limit or not self.running):
-            queue = min(self._backlogged, key=lambda each: each.served)
+        # Half at most for one flow, so that another need not wait for its slow requests to end.
+        most = max(1, self.share.limit // 2)
+        while self.running < self.share.limit or not self.running:
+            ready = [each for each in self._backlogged if self._held[each.waiting[0].flow] < most]
+            if not ready:
+                return
+            queue = min(ready, key=lambda each: each.served)
             self._progress = max(self._progress, queue.served)
             seat = queue.waiting[0]
             self._dequeue(seat)
             queue.served += _GUESS
             queue.running += 1
+            self._held[seat.flow] += 1
             self.running += 1
             seat.since = anyio.current_time()
             seat.granted.set()
@@ -104,12 +112,13 @@ class Level:
     def leave(self, seat: Seat) -> None:
         time = anyio.current_time()
         self.demand.change(time, -1)
-        if not seat.granted.is_set():
+        if seat.granted.is_set():
+            seat.queue.served += time - seat.since - _GUESS
+            seat.queue.running -= 1
+            self._held -= Counter([seat.flow])
+            self.running -= 1
+        else:
             self._dequeue(seat)
-            return
-        seat.queue.served += time - seat.since - _GUESS
-        seat.queue.running -= 1
-        self.running -= 1
         self.dispatch()
 
     def _dequeue(self, seat: Seat) -> None:

@@ -87,3 +87,14 @@ async def test_a_request_that_waits_too_long_or_is_cancelled_leaves_no_trace():
         await level.enter("b", 60)
     seat.release()
     assert (level.running, level.demand.seats) == (0, 0)
+
+
+async def test_one_flow_leaves_half_of_the_seats_to_others():
+    level = Level("level", Share(4, 4, 4))
+    seats = [await level.enter("slow", 0) for _ in range(2)]
+    with pytest.raises(Rejected):
+        await level.enter("slow", 0)
+    seats += [await level.enter("other", 0) for _ in range(2)]
+    seats[0].release()
+    await level.enter("slow", 0)
+    assert level.running == 4
