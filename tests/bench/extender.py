@@ -4,12 +4,11 @@ python -m tests.bench.extender [NODES [PODS]]
 """
 
 import json
-import os
 import sys
 import tempfile
 import time
-from pathlib import Path
 
+from tests.bench._usage import cpu_seconds
 from tests.infra import servers
 from tests.infra.cell import scheduled
 from tests.infra.cluster import Cluster, Kube, Site
@@ -17,11 +16,6 @@ from tests.infra.control_plane import ControlPlane
 from tests.infra.processes import until
 
 FILTER_CALLS = 200
-
-
-def cpu_seconds(process):
-    fields = Path(f"/proc/{process.child.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def timed(work):

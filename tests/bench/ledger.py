@@ -21,6 +21,7 @@ from moorage_service.lifecycle import tune_collector
 from moorage_store.kafka import Connection, KafkaLog
 from moorage_store.log import Message, pack, unpack
 from tests import objects
+from tests.bench._usage import peak_mebibytes
 from tests.core import Core
 from tests.infra import servers
 from tests.infra.cell import Cell
@@ -95,6 +96,7 @@ def main():
         started, allocator = time.perf_counter(), cell.allocator()
         allocator.wait_for(lambda: '"leading"' in allocator.tail(), "the lead")
         print(f"allocator, from start to leading: {time.perf_counter() - started:.1f} s")
+        print(f"its peak memory: {peak_mebibytes(allocator):.0f} MiB")
         allocator.stop()
 
         started = time.perf_counter()

@@ -3,13 +3,12 @@
 Run with `python -m tests.bench.node_agent`.
 """
 
-import os
-import re
 import tempfile
 import time
 from pathlib import Path
 
 from tests.agents import ask, guaranteed, observation, submit
+from tests.bench._usage import cpu_seconds, peak_mebibytes
 from tests.bench.discovery import large_machine
 from tests.core import Core
 from tests.infra import servers
@@ -19,11 +18,6 @@ from tests.sysfs import Sysfs
 
 IDLE_SECONDS = 60
 PLUGS = 10
-
-
-def cpu_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def cpus_on(cell, name):
@@ -46,12 +40,12 @@ def measure_idle(cell, folder):
         "this machine": start_agent(cell, "local", "/"),
     }
     time.sleep(2)
-    before = {what: cpu_seconds(agent.child.pid) for what, agent in agents.items()}
+    before = {what: cpu_seconds(agent) for what, agent in agents.items()}
     time.sleep(IDLE_SECONDS)
     for what, agent in agents.items():
-        share = (cpu_seconds(agent.child.pid) - before[what]) / IDLE_SECONDS
-        peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{agent.child.pid}/status").read_text())
-        print(f"idle agent on {what}: {share:.2%} of a core, {int(peak[1]) / 1024:.0f} MiB")
+        share = (cpu_seconds(agent) - before[what]) / IDLE_SECONDS
+        peak = peak_mebibytes(agent)
+        print(f"idle agent on {what}: {share:.2%} of a core, {peak:.0f} MiB")
         agent.stop()
 
 
