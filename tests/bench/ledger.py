@@ -68,11 +68,17 @@ async def write(log):
 
 
 def fold(packed):
-    state, started = State(), time.perf_counter()
+    """In batches, as readers do. Gives events a second: folded, and unpacked and folded."""
+    state, started, unpacking = State(), time.perf_counter(), 0
     with state.catching_up():
-        for payload in packed:
-            evolve(state, unpack(Message(0, payload)))
-    return state.seq / (time.perf_counter() - started)
+        for first in range(0, len(packed), 500):
+            before = time.perf_counter()
+            records = [unpack(Message(0, payload)) for payload in packed[first : first + 500]]
+            unpacking += time.perf_counter() - before
+            for record in records:
+                evolve(state, record)
+    seconds = time.perf_counter() - started
+    return state.seq / (seconds - unpacking), state.seq / seconds
 
 
 def main():
@@ -90,7 +96,7 @@ def main():
 
         packed = anyio.run(make)
         print(f"ledger: {sum(map(len, packed)) / EVENTS:.0f} bytes an event")
-        print(f"unpacking and folding: {fold(packed):,.0f} events a second")
+        print("folding: {:,.0f} events a second, {:,.0f} with unpacking".format(*fold(packed)))
         del packed
 
         started, allocator = time.perf_counter(), cell.allocator()
