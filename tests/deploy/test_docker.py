@@ -12,8 +12,6 @@ from tests.deploy import programs
 from tests.infra import tools
 from tests.infra.processes import free_port, until
 
-SUITE = ["test_store_contract.py", "test_api.py"]
-
 
 @pytest.fixture
 def compose(docker, image, kafka_image, postgres_image):
@@ -71,6 +69,7 @@ def test_compose_allocates_a_claim_and_keeps_it(compose, tmp_path):
     assert allocation() == allocated
 
 
+@pytest.mark.timeout(1800)
 def test_integration_tests_run_on_containers(docker, kafka_image, postgres_image):
     env = docker.env | {
         "MOORAGE_TEST_KAFKA_IMAGE": kafka_image,
@@ -78,20 +77,8 @@ def test_integration_tests_run_on_containers(docker, kafka_image, postgres_image
         "TESTCONTAINERS_RYUK_DISABLED": "true",  # its image would have to be pulled
     }
     since = time.time()
-    tests = [f"tests/integration/{name}" for name in SUITE]
-    print(
-        programs.run(
-            sys.executable,
-            "-m",
-            "pytest",
-            "-qx",
-            "-p",
-            "no:cacheprovider",
-            *tests,
-            env=env,
-            cwd=ROOT,
-        )
-    )
+    suite = sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/integration"
+    print(programs.run(*suite, env=env, cwd=ROOT))
     window = f"--since={since}", f"--until={time.time()}"
     started = docker("events", *window, "--filter=event=start", "--format={{.From}}")
     assert set(started.split()) == {kafka_image, postgres_image}
