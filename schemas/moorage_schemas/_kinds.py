@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from moorage_schemas import _core, _custom, _managed, _nrt, _resource
+from moorage_schemas import _core, _custom, _managed, _nrt, _resource, _scheduling
 from moorage_schemas._meta import Object
 
 RESOURCE_GROUP = "resource.k8s.io"
@@ -110,6 +110,22 @@ KINDS = {
             _managed.VERSIONS,
             namespaced=True,
             has_status=True,
+        ),
+        Kind(
+            "PodGroup",
+            "podgroups",
+            _scheduling.PodGroup,
+            _scheduling.GROUP,
+            ("v1alpha2",),
+            namespaced=True,
+            has_status=True,
+        ),
+        Kind(
+            "PriorityClass",
+            "priorityclasses",
+            _scheduling.PriorityClass,
+            _scheduling.GROUP,
+            short_names=("pc",),
         ),
         Kind(
             "CustomResourceDefinition",
