@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from moorage_schemas import _core, _custom, _managed, _nrt, _resource, _scheduling
+from moorage_schemas import _core, _custom, _managed, _nrt, _quota, _resource, _scheduling
 from moorage_schemas._meta import Object
 
 RESOURCE_GROUP = "resource.k8s.io"
@@ -54,6 +54,14 @@ KINDS = {
             short_names=("node-res-topo",),
         ),
         Kind("ConfigMap", "configmaps", _core.ConfigMap, namespaced=True, short_names=("cm",)),
+        Kind(
+            "ResourceQuota",
+            "resourcequotas",
+            _quota.ResourceQuota,
+            namespaced=True,
+            has_status=True,
+            short_names=("quota",),
+        ),
         Kind("Event", "events", _core.KubernetesEvent, namespaced=True, short_names=("ev",)),
         Kind("Pod", "pods", _core.Pod, namespaced=True, has_status=True, short_names=("po",)),
         Kind(

@@ -1,0 +1,24 @@
+"""Keeps each ResourceQuota's status in step with what its namespace holds."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from moorage_ledger.draft import Draft
+from moorage_ledger.state import State
+from moorage_schemas._events import Updated
+from moorage_schemas._meta import Key, Object
+from moorage_schemas._quota import ResourceQuota
+from moorage_solver.quotas import charge_of
+
+
+def tend(draft: Draft, key: Key, quota: ResourceQuota) -> None:
+    status = draft.state.fleet.quotas.status_of(quota)
+    if status != quota.status:
+        draft.put(Updated, key, draft.document(key) | {"status": msgspec.to_builtins(status)})
+
+
+def affected(state: State, key: Key, old: Object | None, new: Object | None) -> Iterable[Key]:
+    """The quotas whose status a change to another object may have outdated."""
+    quotas = state.fleet.quotas.keys_in(key.namespace)
+    return quotas if quotas and charge_of(old) != charge_of(new) else ()
