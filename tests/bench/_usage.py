@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 
 def cpu_seconds(process):
@@ -13,3 +14,12 @@ def cpu_seconds(process):
 def peak_mebibytes(process):
     status = Path(f"/proc/{process.child.pid}/status").read_text()
     return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
+
+
+def child_with(word):
+    """The child of this process that has the word in its command, or None."""
+    for children in Path("/proc/self/task").glob("*/children"):
+        for pid in children.read_text().split():
+            if word in Path(f"/proc/{pid}/cmdline").read_text().split("\0"):
+                return SimpleNamespace(child=SimpleNamespace(pid=int(pid)))
+    return None

@@ -2,11 +2,13 @@
 
 import http.client
 import json
+import socket
 import ssl
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import partial
 
 from moorage_schemas._kinds import KINDS
 from tests import objects
@@ -67,6 +69,14 @@ class Kube:
     def items(self, kind, namespace=None):
         return self.call("GET", path_of(kind, namespace))["items"]
 
+    def watch(self, path):
+        """The response, to read a line at a time, and a function that ends it from any thread."""
+        connection = http.client.HTTPSConnection("127.0.0.1", self._plane.port, context=self._tls)
+        connection.request("GET", path, headers={"Authorization": f"Bearer {self._plane.token}"})
+        response = connection.getresponse()
+        assert response.status == 200, response.read()
+        return response, partial(socket.socket.shutdown, connection.sock, socket.SHUT_RDWR)
+
     def patch(self, kind, name, patch, namespace="default", subresource=""):
         path = path_of(kind, namespace, name) + (subresource and f"/{subresource}")
         return self.call("PATCH", path, patch, "application/merge-patch+json")
@@ -94,7 +104,10 @@ class Kube:
 
 
 class Cluster:
-    """Moorage and kube-scheduler run while the `with` lasts. The control plane must be up."""
+    """Moorage and kube-scheduler run while the `with` lasts. The control plane must be up.
+
+    With None for `postgres` there is no claim-api.
+    """
 
     def __init__(self, plane, folder, kafka, postgres, *, proxied=True):
         self.plane = plane
@@ -119,8 +132,9 @@ class Cluster:
                 *("--cluster", kubeconfig, "--port", self.port),
                 *("--write-scheduler-config", self.config),
             )
-            self.cell.claim_api()
-            self.extender.wait_for(self.config.exists, "the scheduler's configuration")
+            if self.cell.postgres:
+                self.cell.claim_api()
+            self.extender.wait_for(self.config.exists, "the scheduler's configuration", 600)
             admin = str(self.plane.kubeconfig)
             self.config.write_text(self.config.read_text().replace(str(kubeconfig), admin))
             self.admin_config = self.config.rename(self.cell.folder / "admin-scheduler.yaml")
