@@ -2,7 +2,7 @@
 
 import msgspec
 
-from moorage_ledger import claims, deletion, qos, zones
+from moorage_ledger import claims, deletion, priorities, qos, zones
 from moorage_ledger.draft import Draft, set_condition
 from moorage_ledger.state import Entry, view_of
 from moorage_objects import refusals
@@ -153,6 +153,15 @@ def _complete(draft: Draft, key: Key, document: Json, stored: Json | None) -> No
             _establish(draft, key, document, stored)
         case "Pod":
             document["status"].setdefault("phase", "Pending")
+            priorities.complete(draft, key, document["spec"], stored)
+        case "PodGroup":
+            priorities.complete(draft, key, document["spec"], stored)
+            if stored:  # the allocator's, though a dump's tells which claims are the group's
+                document["status"] = stored.get("status", {})
+        case "ResourceQuota":
+            document["status"] = stored.get("status", {}) if stored else {}
+        case "PriorityClass":
+            priorities.check_default(draft, key, document)
         case "NodeResourceTopology":
             zones.complete(draft, key, document, is_dump=isinstance(draft.command.action, Load))
         case "ResourceSlice" | "DeviceTaintRule":

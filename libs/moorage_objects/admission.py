@@ -7,9 +7,7 @@ import msgspec
 from moorage_objects import refusals, validation, versions
 from moorage_objects.conform import conform
 from moorage_objects.defaults import set_defaults
-from moorage_objects.validation.core import ignored_by_placement
 from moorage_schemas._commands import FieldError
-from moorage_schemas._core import Pod
 from moorage_schemas._kinds import Kind
 from moorage_schemas._meta import Json, Key, Object
 
@@ -67,11 +65,7 @@ def admit(
         raise refusals.invalid(key, as_written(problems))
 
     warnings = [] if unknown_fields == "Ignore" else [*map(str, found.unknown), *found.warnings]
-    if isinstance(view, Pod) and view.waiting:
-        ignored = ignored_by_placement(view.spec)
-        warnings += (
-            f"{field} is not supported: the node is chosen without it" for field in ignored
-        )
+    warnings += validation.warnings(view)
     if kind.name == "CustomResourceDefinition":
         warnings.append("the schema is kept, but objects are not checked or defaulted by it")
     return Admitted(key, clean, view, [spelled(warning) for warning in warnings])

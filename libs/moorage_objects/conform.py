@@ -13,7 +13,7 @@ from typing import Any
 from msgspec import inspect
 
 from moorage_objects.documents import MAX_DEPTH
-from moorage_schemas import _resource
+from moorage_schemas import _resource, _scheduling
 from moorage_schemas._commands import FieldError
 from moorage_schemas._meta import Json, Model, Partial, milliseconds
 from moorage_schemas._quantity import nanos
@@ -23,6 +23,7 @@ NOT_SUPPORTED: dict[type, tuple[str, ...]] = {
     _resource.Device: ("nodeAllocatableResourceMappings", "nodeAllocatableResources"),
     _resource.ResourceSliceSpec: ("partitionTypeAttribute", "skipNodeOperations"),
     _resource.DeviceResult: ("skipNodeOperations",),
+    _scheduling.PodGroupSpec: ("parentCompositePodGroupName",),
 }
 _MAX_LISTED = 50
 

@@ -2,6 +2,7 @@
 
 from moorage_schemas._managed import DELAYED
 from moorage_schemas._meta import Json
+from moorage_schemas._scheduling import PREEMPT_LOWER
 
 
 def set_defaults(kind: str, document: Json) -> None:
@@ -19,8 +20,11 @@ def set_defaults(kind: str, document: Json) -> None:
         case "Pod":
             for entry in document.setdefault("spec", {}).get("resourceClaims", ()):
                 entry |= entry.get("source", {}) | entry
-        case "PodScheduling" | "Node" | "DeviceClass" | "DeviceTaintRule":
+        case "PodScheduling" | "Node" | "DeviceClass" | "DeviceTaintRule" | "ResourceQuota":
             document.setdefault("spec", {})
+        case "PriorityClass":
+            document.setdefault("value", 0)
+            document["preemptionPolicy"] = document.get("preemptionPolicy") or PREEMPT_LOWER
         case "Event":
             document.setdefault("involvedObject", {})
 

@@ -17,9 +17,12 @@ from moorage_schemas._core import Pod
 from moorage_schemas._custom import CustomResourceDefinition
 from moorage_schemas._kinds import KINDS, Kind, defined_by
 from moorage_schemas._meta import Json, Key
+from moorage_schemas._quota import DEVICES, ResourceQuota
+from moorage_schemas._scheduling import GANG, SYSTEM_PRIORITIES, PodGroup
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _BUILT_IN = {(k.name_in(version), version): k for k in KINDS.values() for version in k.versions}
+_CONSUMERS = {"pods": "Pod", "podgroups": "PodGroup"}
 _MAX_ERRORS = 20
 _MAX_LIST_NESTING = 8
 
@@ -96,6 +99,7 @@ class _Reader:
             f"skipped {count} {kind}: Moorage does not use this kind"
             for kind, count in skipped.items()
         )
+        self._notes += self._absent_classes()
         ranks = {kind: rank for rank, kind in enumerate([*KINDS, *self._custom, "Pod"])}
         settled: list[Manifest] = []
         submitted: list[Manifest] = []
@@ -104,6 +108,21 @@ class _Reader:
         settled.sort(key=lambda manifest: ranks[manifest.key.kind])
         _link(settled + submitted)
         return Manifests(settled + submitted, self._notes)
+
+    def _absent_classes(self) -> Iterator[str]:
+        """Notes on the classes that are named and not defined. The cell of `up` may have them."""
+        noted = set(SYSTEM_PRIORITIES)
+        for admitted, place in self._read.values():
+            view = admitted.view
+            if isinstance(view, Pod | PodGroup) and view.spec.priority is None:
+                name = view.spec.priority_class_name
+                if name and name not in noted and Key("PriorityClass", "", name) not in self._read:
+                    noted.add(name)
+                    yield f"{place}: no file has PriorityClass {name}; an unknown class counts as 0"
+            elif isinstance(view, ResourceQuota):
+                for name in (n.removesuffix(DEVICES) for n in view.spec.hard if DEVICES in n):
+                    if Key("DeviceClass", "", name) not in self._read:
+                        yield f"{place}: no file has DeviceClass {name}, which it limits"
 
     def _read_file(self, name: str, data: bytes) -> None:
         try:
@@ -169,6 +188,8 @@ class _Reader:
             self._notes.append(f"{place}: {ignored}")
         place += ", spec.template"
         admitted = self._admit(workload.pod(), KINDS["Pod"], "v1", place)
+        if GANG in workload.metadata.labels and GANG not in admitted.view.metadata.labels:
+            self._notes.append(f"{place}: its pods are no gang: the label {GANG} belongs here")
         key = admitted.key._replace(kind=workload.kind)
         self._workloads[key] = workload
         self._keep(admitted._replace(key=key), place)
@@ -233,7 +254,7 @@ def _link(manifests: list[Manifest]) -> None:
         references = [(o.get("kind"), o) for o in document["metadata"].get("ownerReferences", ())]
         if key.kind == "ResourceClaim":
             consumers = document.get("status", {}).get("reservedFor", ())
-            references += (("Pod", each) for each in consumers if each.get("resource") == "pods")
+            references += ((_CONSUMERS.get(each.get("resource")), each) for each in consumers)
         for kind, reference in references:
             namespace = key.namespace if kind in KINDS and KINDS[kind].namespaced else ""
             target_key = Key(kind, namespace, reference.get("name", ""))

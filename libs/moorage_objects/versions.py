@@ -3,6 +3,7 @@
 In `resource.k8s.io/v1beta1` a request has no `exactly` around its fields, and a device has `basic`
 around all but its name. A NodeResourceTopology of `v1alpha1` has no attributes. The claims
 of `v1alpha1` and `v1alpha2` are the driver-managed ones, and the latter lists resource handles.
+After `v1alpha2` a PodGroup has `workloadRef`, and its `disruptionMode` is a union.
 """
 
 import re
@@ -31,6 +32,7 @@ _LISTS = {
 }
 _CLAIM_SPECS = {"ResourceClaim": ("spec",), "ResourceClaimTemplate": ("spec", "spec")}
 _MANAGED = ("resourceClassName", "parametersRef", "allocationMode")
+_DISRUPTION_MODES = {"single": "Pod", "all": "PodGroup"}
 _MISPLACED = "\0"  # marks a field of the stored layout that the version does not have there
 
 
@@ -48,6 +50,8 @@ def shows(kind: Kind, version: str, document: Json) -> bool:
 
 
 def has_own_layout(kind: Kind, version: str) -> bool:
+    if kind.name == "PodGroup":
+        return version != kind.versions[0]
     return version == "v1beta1" and kind.name in _LISTS
 
 
@@ -70,6 +74,8 @@ def to_stored(document: Json, kind: Kind, version: str, *, is_new: bool = False)
         return nrt.convert(document, kind.versions[0])
     if not has_own_layout(kind, version):
         return document
+    if kind.name == "PodGroup":
+        return _at(document, ("spec",), _stored_group)
     convert = _unwrap_device if kind.name == "ResourceSlice" else _wrap_request
     converted: Json = _each(document, _LISTS[kind.name], convert)
     return converted
@@ -83,6 +89,8 @@ def from_stored(document: Json, kind: Kind, version: str) -> Json:
         return nrt.convert(document, version)
     if not has_own_layout(kind, version):
         return document
+    if kind.name == "PodGroup":
+        return _at(document, ("spec",), _later_group)
     convert = _wrap_device if kind.name == "ResourceSlice" else _unwrap_request
     converted: Json = _each(document, _LISTS[kind.name], convert)
     return converted
@@ -133,6 +141,34 @@ def _list_handle(status: Json) -> Json:
         return status
     handle = {"driverName": status.get("driverName"), "data": allocation.pop("resourceHandle")}
     return status | {"allocation": allocation | {"resourceHandles": [handle]}}
+
+
+def _stored_group(spec: Json) -> Json:
+    spec = _without(spec, ("podGroupTemplateRef",))
+    if (mode := spec.pop("disruptionMode", None)) is not None:
+        given = [name for name in _DISRUPTION_MODES if mode == {name: {}}]
+        if not given:
+            raise bad_request("spec.disruptionMode: must be {single: {}} or {all: {}}")
+        spec["disruptionMode"] = _DISRUPTION_MODES[given[0]]
+    if isinstance(reference := spec.get("workloadRef"), dict):
+        del spec["workloadRef"]
+        workload = _renamed(reference, "templateName", "podGroupTemplateName")
+        spec["podGroupTemplateRef"] = {"workload": workload}
+    return spec
+
+
+def _later_group(spec: Json) -> Json:
+    spec = dict(spec)
+    mode = spec.pop("disruptionMode", None)
+    if union := {name: dict[str, Any]() for name, was in _DISRUPTION_MODES.items() if was == mode}:
+        spec["disruptionMode"] = union
+    if isinstance(workload := spec.pop("podGroupTemplateRef", {}).get("workload"), dict):
+        spec["workloadRef"] = _renamed(workload, "podGroupTemplateName", "templateName")
+    return spec
+
+
+def _renamed(fields: Json, old: str, new: str) -> Json:
+    return {new if name == old else name: value for name, value in fields.items()}
 
 
 def _each(value: Any, path: tuple[str, ...], convert: Callable[[Json], Json]) -> Any:

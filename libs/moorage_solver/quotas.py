@@ -6,6 +6,8 @@ a device and admin access, as in Kubernetes. A namespace with no quota is not co
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
+from operator import and_
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -22,7 +24,9 @@ from moorage_schemas._quota import (
     ResourceQuotaStatus,
 )
 from moorage_schemas._resource import Allocation, DeviceAsk, DeviceClaim, ResourceClaim
+from moorage_schemas._scheduling import PriorityClass
 from moorage_solver.qos import Slot, class_asks
+from moorage_solver.tenants import node_of
 from moorage_topology.qos import canonical, request_of
 
 Charge = Counter[str | Slot]  # devices by their class's name, and assignments by their QoS class
@@ -72,6 +76,7 @@ class Quotas:
         """`contents` gives a namespace's objects as they stand."""
         self._contents = contents
         self._accounts: dict[str, _Account] = {}
+        self.default_class: PriorityClass | None = None  # so that no new pod has to look for it
 
     def replace(self, key: Key, old: Object | None, new: Object | None) -> None:
         """Take in one change to one object, real or on trial."""
@@ -79,6 +84,10 @@ class Quotas:
             self._replace_quota(key, new)
         elif key.namespace in self._accounts and key.kind in ("Pod", "ResourceClaim"):
             self._account(key.namespace).hold(key, charge_of(new))
+        elif isinstance(new, PriorityClass) and new.global_default:
+            self.default_class = new
+        elif isinstance(old, PriorityClass) and old.global_default:
+            self.default_class = None
 
     def limits(self, namespace: str) -> bool:
         return namespace in self._accounts
@@ -148,15 +157,9 @@ def charge_of(view: Object | None) -> Charge:
     """What an object holds."""
     if isinstance(view, ResourceClaim) and view.status.allocation:
         return _devices_of(view.spec.devices, view.status.allocation)
-    if isinstance(view, Pod) and not view.finished and (view.placed or _binding_node(view)):
+    if isinstance(view, Pod) and node_of(view):
         return _classes_of(view)
     return Charge()
-
-
-def _binding_node(pod: Pod) -> str:
-    from moorage_solver.fleet import binding_node  # the fleet imports this module
-
-    return binding_node(pod)
 
 
 def _devices_of(claim: DeviceClaim, allocation: Allocation) -> Charge:
@@ -228,8 +231,8 @@ def _least(options: Iterable[_Options]) -> Charge:
     """What these requests take, whichever of their alternatives are chosen."""
     total = Charge()
     for asks in options:
-        if len({ask.device_class_name for ask in asks}) == 1:
-            total += min(map(_fewest, asks), key=Charge.total)
+        if asks:
+            total += reduce(and_, map(_fewest, asks))
     return total
 
 

@@ -14,6 +14,9 @@ MAX_GANG = 2048  # pods in one decision, whose record has a limit
 
 GROUP_CLAIM_NAME = "resource.kubernetes.io/podgroup-claim-name"
 NEVER = "Never"  # a preemptionPolicy
+PREEMPT_LOWER = "PreemptLowerPriority"  # the other one, and the default
+# The classes that exist without an object.
+SYSTEM_PRIORITIES = {"system-cluster-critical": 2000000000, "system-node-critical": 2000001000}
 
 
 class PriorityClass(Object, frozen=True):
@@ -48,6 +51,7 @@ class PodGroupSpec(Model, frozen=True):
     disruption_mode: str = ""
     priority_class_name: str = ""
     priority: int | None = None
+    preemption_policy: str = ""
 
 
 class PodGroupStatus(Model, frozen=True):

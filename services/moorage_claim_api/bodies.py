@@ -112,6 +112,29 @@ def _config_map(fields: _Fields) -> Json:
     }
 
 
+def _quota(fields: _Fields) -> Json:
+    spec = _fields(_first(fields, 2, b""))
+    if 3 in spec:
+        raise unsupported_media_type("send a ResourceQuota with a scopeSelector as JSON")
+    hard = _map(spec, 1, lambda quantity: _text(_fields(quantity), 1) or "")
+    return {
+        "kind": "ResourceQuota",
+        "metadata": _metadata(fields),
+        "spec": {"hard": hard, "scopes": _texts(spec, 2)},
+    }
+
+
+def _priority_class(fields: _Fields) -> Json:
+    return {
+        "kind": "PriorityClass",
+        "metadata": _metadata(fields),
+        "value": (_first(fields, 2, 0) + 2**63) % 2**64 - 2**63,  # a varint has no sign
+        "globalDefault": bool(_first(fields, 3, 0)) or None,
+        "description": _text(fields, 4),
+        "preemptionPolicy": _text(fields, 5),
+    }
+
+
 def _delete_options(fields: _Fields) -> Json:
     preconditions = _fields(_first(fields, 2, b""))
     return {
@@ -128,6 +151,8 @@ def _delete_options(fields: _Fields) -> Json:
 _MESSAGES: dict[str, Callable[[_Fields], Json]] = {
     "Namespace": lambda fields: {"kind": "Namespace", "metadata": _metadata(fields)},
     "ConfigMap": _config_map,
+    "ResourceQuota": _quota,
+    "PriorityClass": _priority_class,
     "DeleteOptions": _delete_options,
     "Eviction": lambda fields: {"deleteOptions": _delete_options(_fields(_first(fields, 2, b"")))},
 }

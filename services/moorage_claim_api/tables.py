@@ -9,7 +9,9 @@ from moorage_objects import versions
 from moorage_schemas._core import KubernetesEvent, Node, Pod
 from moorage_schemas._kinds import Kind
 from moorage_schemas._meta import Json, condition, milliseconds
+from moorage_schemas._quota import ResourceQuota
 from moorage_schemas._resource import ResourceClaim
+from moorage_schemas._scheduling import PodGroup
 from moorage_service.clock import now
 
 _NONE = "<none>"
@@ -67,6 +69,27 @@ def _event_object(event: KubernetesEvent) -> str:
     return f"{event.involved_object.kind.lower()}/{event.involved_object.name}"
 
 
+def _group_status(group: PodGroup) -> str:
+    if group.metadata.deletion_timestamp:
+        return "Terminating"
+    scheduled = condition(group.status.conditions, "PodGroupScheduled")
+    return "Placed" if scheduled and scheduled.status == "True" else "Waiting"
+
+
+def _group_policy(group: PodGroup) -> str:
+    gang = group.spec.scheduling_policy.gang
+    return f"Gang of {gang.min_count}" if gang else "Basic"
+
+
+def _quota_uses(quota: ResourceQuota, *, devices: bool) -> str:
+    return ", ".join(
+        f"{use.resource}=" * (not devices)
+        + f"{use.class_name}: {use.used}/{'unlimited' if use.limit is None else use.limit}"
+        for use in quota.status.uses()
+        if (use.unit == "devices") == devices
+    )
+
+
 _NAME = Column("Name", lambda view: view.metadata.name)
 _AGE = Column("Age", lambda view: age(view.metadata.creation_timestamp))
 _COLUMNS: dict[str, Sequence[Column]] = {
@@ -105,6 +128,26 @@ _COLUMNS: dict[str, Sequence[Column]] = {
     ),
     "ResourceClass": (_NAME, Column("DriverName", lambda each: each.driver_name), _AGE),
     "PodScheduling": (_NAME, Column("SelectedNode", lambda each: each.spec.selected_node), _AGE),
+    "PodGroup": (
+        _NAME,
+        Column("Policy", _group_policy),
+        Column("Status", _group_status),
+        _AGE,
+        Column("Priority", lambda group: group.spec.priority, wide=True),
+    ),
+    "PriorityClass": (
+        _NAME,
+        Column("Value", lambda each: each.value),
+        Column("Global-Default", lambda each: str(each.global_default).lower()),
+        _AGE,
+        Column("PreemptionPolicy", lambda each: each.preemption_policy),
+    ),
+    "ResourceQuota": (
+        _NAME,
+        Column("Devices", lambda quota: _quota_uses(quota, devices=True)),
+        Column("QoS Classes", lambda quota: _quota_uses(quota, devices=False)),
+        _AGE,
+    ),
     "DeviceTaintRule": (
         _NAME,
         Column("Key", lambda rule: rule.spec.taint.key),

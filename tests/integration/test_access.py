@@ -17,6 +17,7 @@ from tests.infra.control_plane import Authority
 from tests.infra.processes import until
 
 R = "/apis/resource.k8s.io/v1"
+S = "/apis/scheduling.k8s.io"
 A, B = "/api/v1/namespaces/team-a", "/api/v1/namespaces/team-b"
 ROLES = {
     "tenant": {"namespaces": ["team-a"]},
@@ -82,6 +83,13 @@ def call(cell, role, method, path, body=None):
         ("tenant", "GET", f"{A}/pods", 200),
         ("tenant", "PATCH", f"{A}/pods/mine", 200),
         ("tenant", "GET", f"{R}/deviceclasses", 200),
+        ("tenant", "GET", f"{A}/resourcequotas", 200),
+        ("tenant", "DELETE", f"{A}/resourcequotas", 403),
+        ("tenant", "PATCH", f"{A}/resourcequotas/team", 403),
+        ("tenant", "GET", f"{S}/v1/priorityclasses", 200),
+        ("tenant", "POST", f"{S}/v1/priorityclasses", 403),
+        ("tenant", "DELETE", f"{S}/v1beta1/namespaces/team-a/podgroups", 200),
+        ("tenant", "DELETE", f"{S}/v1beta1/namespaces/team-b/podgroups", 403),
         ("tenant", "GET", A, 200),
         ("tenant", "GET", B, 403),
         ("tenant", "PATCH", A, 403),

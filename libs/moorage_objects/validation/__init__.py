@@ -1,13 +1,25 @@
 """Accepts and refuses objects as kube-apiserver does, naming the same fields."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from moorage_objects.validation import claims, common, core, definitions, managed, slices
+from moorage_objects.validation import (
+    claims,
+    common,
+    core,
+    definitions,
+    managed,
+    quotas,
+    scheduling,
+    slices,
+)
 from moorage_objects.validation.path import Path
 from moorage_schemas._commands import FieldError
+from moorage_schemas._core import Pod
 from moorage_schemas._meta import Object
+from moorage_schemas._quota import ResourceQuota
 from moorage_schemas._resource import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceClaimTemplate
+from moorage_schemas._scheduling import PodGroup
 
 _RULES: dict[str, Callable[[Any, Path], None]] = {
     "ConfigMap": core.config_map,
@@ -17,10 +29,13 @@ _RULES: dict[str, Callable[[Any, Path], None]] = {
     "Node": core.node,
     "NodeResourceTopology": core.topology,
     "Pod": core.pod,
+    "PodGroup": scheduling.pod_group,
     "PodScheduling": managed.pod_scheduling,
+    "PriorityClass": scheduling.priority_class,
     "ResourceClass": managed.resource_class,
     "ResourceClaim": claims.claim,
     "ResourceClaimTemplate": claims.template,
+    "ResourceQuota": quotas.quota,
     "ResourceSlice": slices.resource_slice,
 }
 
@@ -31,6 +46,17 @@ def problems(kind: str, view: Object, *, from_file: bool = False) -> list[FieldE
     if rules := _RULES.get(kind):
         rules(view, path)
     return path.problems
+
+
+def warnings(view: Object) -> Iterator[str]:
+    """What a valid object asks for, and will not get."""
+    if isinstance(view, Pod) and view.waiting:
+        for field in core.ignored_by_placement(view.spec):
+            yield f"{field} is not supported: the node is chosen without it"
+    if isinstance(view, Pod | PodGroup):
+        yield from scheduling.not_honoured(view)
+    elif isinstance(view, ResourceQuota):
+        yield from quotas.not_enforced(view)
 
 
 def admin_access_problems(view: Object, namespace: Object) -> list[FieldError]:

@@ -4,8 +4,16 @@ import re
 
 from moorage_objects.validation import names
 from moorage_objects.validation.path import Path
-from moorage_schemas._core import NodeSelector, NodeSelectorRequirement, Taint, Toleration
+from moorage_schemas._core import (
+    ClaimSource,
+    NodeSelector,
+    NodeSelectorRequirement,
+    PodResourceClaim,
+    Taint,
+    Toleration,
+)
 from moorage_schemas._meta import ObjectMeta
+from moorage_schemas._quantity import nanos
 
 _MAX_ANNOTATION_BYTES = 256 * 1024
 _STANDARD_FINALIZERS = ("kubernetes", "orphan", "foregroundDeletion")
@@ -45,6 +53,31 @@ def labels_and_annotations(meta: ObjectMeta, path: Path) -> None:
         names.qualified_name(key.lower(), path / "annotations")
     text = "".join(key + value for key, value in meta.annotations.items())
     (path / "annotations").short_enough(text, _MAX_ANNOTATION_BYTES)
+
+
+def amounts(amounts: dict[str, str], path: Path) -> None:
+    for name, amount in amounts.items():
+        names.qualified_name(name, path[name])
+        if nanos(amount) < 0:
+            path[name].invalid(amount, "must be greater than or equal to 0")
+
+
+def claim_entries(
+    entries: tuple[PodResourceClaim, ...], path: Path, limit: int | None = None
+) -> None:
+    for entry, at in path.each(entries, limit, unique="name"):
+        names.dns_label(entry.name, at / "name")
+        sources = {
+            "resourceClaimName": entry.resource_claim_name,
+            "resourceClaimTemplateName": entry.resource_claim_template_name,
+        }
+        given = {field: name for field, name in sources.items() if name is not None}
+        if len(given) != 1:
+            at.invalid(entry.name, f"must have exactly one of {' and '.join(sources)}")
+        if entry.source and entry.source != ClaimSource(*sources.values()):
+            (at / "source").forbidden("must not contradict the fields beside it")
+        for field, name in given.items():
+            names.dns_subdomain(name, at / field)
 
 
 def node_selector(selector: NodeSelector, path: Path) -> None:

@@ -3,11 +3,10 @@
 import base64
 import re
 
-from moorage_objects.validation import common, names, qos
+from moorage_objects.validation import common, names, qos, scheduling
 from moorage_objects.validation.path import Path
 from moorage_schemas._core import (
     LEASE_SECONDS,
-    ClaimSource,
     ConfigMap,
     Node,
     Pod,
@@ -28,27 +27,16 @@ def pod(pod: Pod, path: Path) -> None:
         at = (path / "metadata" / "annotations")[LEASE_SECONDS]
         at.invalid(lease, "must be a whole number of seconds, from 1 to 999999")
     qos.pod(pod, path)
+    scheduling.pod(pod, path)
     spec, path = pod.spec, path / "spec"
-    for entry, at in (path / "resourceClaims").each(spec.resource_claims, unique="name"):
-        names.dns_label(entry.name, at / "name")
-        sources = {
-            "resourceClaimName": entry.resource_claim_name,
-            "resourceClaimTemplateName": entry.resource_claim_template_name,
-        }
-        given = {field: name for field, name in sources.items() if name is not None}
-        if len(given) != 1:
-            at.invalid(entry.name, f"must have exactly one of {' and '.join(sources)}")
-        if entry.source and entry.source != ClaimSource(*sources.values()):
-            (at / "source").forbidden("must not contradict the fields beside it")
-        for field, name in given.items():
-            names.dns_subdomain(name, at / field)
+    common.claim_entries(spec.resource_claims, path / "resourceClaims")
     _containers(spec, path)
     for volume, at in (path / "volumes").each(spec.volumes):
         if volume.ephemeral and volume.ephemeral.volume_claim_template.spec.resources.claims:
             at /= "ephemeral.volumeClaimTemplate.spec.resources.claims"
             at.forbidden("claims belong to containers, and a volume cannot have them")
     _resources(spec.resources, path / "resources", spec)
-    _amounts(spec.overhead, path / "overhead")
+    common.amounts(spec.overhead, path / "overhead")
     if spec.node_name:
         names.dns_subdomain(spec.node_name, path / "nodeName")
     names.labels(spec.node_selector, path / "nodeSelector")
@@ -79,8 +67,6 @@ def ignored_by_placement(spec: PodSpec) -> list[str]:
         "volumes[].ephemeral": any(volume.ephemeral for volume in spec.volumes),
         "containers[].ports[].hostPort": any(p.host_port for c in containers for p in c.ports),
         "runtimeClassName": spec.runtime_class_name,
-        "priorityClassName": spec.priority_class_name,
-        "schedulingGroup": spec.scheduling_group,
     }
     return [f"spec.{field}" for field, value in present.items() if value]
 
@@ -89,8 +75,8 @@ def node(node: Node, path: Path) -> None:
     taints = path / "spec" / "taints"
     for taint, at in taints.each(node.spec.taints, unique=lambda each: (each.key, each.effect)):
         common.taint(taint, at, _NODE_EFFECTS)
-    _amounts(node.status.capacity, path / "status" / "capacity")
-    _amounts(node.status.allocatable, path / "status" / "allocatable")
+    common.amounts(node.status.capacity, path / "status" / "capacity")
+    common.amounts(node.status.allocatable, path / "status" / "allocatable")
     qos.offer(node.status.qos_resources, path / "status" / "qosResources")
 
 
@@ -143,7 +129,7 @@ def _containers(spec: PodSpec, path: Path) -> None:
 
 def _resources(resources: Resources, path: Path, spec: PodSpec) -> None:
     for field, amounts in (("requests", resources.requests), ("limits", resources.limits)):
-        _amounts(amounts, path / field)
+        common.amounts(amounts, path / field)
         for name, amount in amounts.items():
             at = (path / field)[name]
             if "/" not in name and not _NATIVE_RESOURCE.fullmatch(name):
@@ -160,10 +146,3 @@ def _resources(resources: Resources, path: Path, spec: PodSpec) -> None:
             at.not_found(claim.name, f"must be one of the names in pod.spec.resourceClaims: {have}")
         if claim.request:
             names.dns_label(claim.request, at / "request")
-
-
-def _amounts(amounts: dict[str, str], path: Path) -> None:
-    for name, amount in amounts.items():
-        names.qualified_name(name, path[name])
-        if nanos(amount) < 0:
-            path[name].invalid(amount, "must be greater than or equal to 0")

@@ -9,12 +9,14 @@ from moorage_schemas._core import ConfigMap, Pod
 from moorage_schemas._custom import CustomResourceDefinition
 from moorage_schemas._managed import ResourceClass
 from moorage_schemas._meta import Json, Object
+from moorage_schemas._quota import ResourceQuota
 from moorage_schemas._resource import (
     MAX_CONSUMERS,
     ResourceClaim,
     ResourceClaimTemplate,
     ResourceSlice,
 )
+from moorage_schemas._scheduling import GANG, PodGroup, PriorityClass
 from moorage_topology import qos
 
 _MUTABLE_IN_POD = (
@@ -47,6 +49,13 @@ def update_problems(old: Object, new: Object, old_spec: Json, new_spec: Json) ->
             _immutable(before.spec.node_name, after.spec.node_name, path / "spec" / "nodeName")
         case ResourceClass() as before, ResourceClass() as after:
             _immutable(before.driver_name, after.driver_name, path / "driverName")
+        case PodGroup() as before, PodGroup() as after:
+            _immutable(before.spec, after.spec, path / "spec")
+        case PriorityClass() as before, PriorityClass() as after:
+            _immutable(before.value, after.value, path / "value")
+            _immutable(before.preemption_policy, after.preemption_policy, path / "preemptionPolicy")
+        case ResourceQuota() as before, ResourceQuota() as after:
+            _immutable({*before.spec.scopes}, {*after.spec.scopes}, path / "spec" / "scopes")
         case CustomResourceDefinition() as before, CustomResourceDefinition() as after:
             _immutable(before.spec.scope, after.spec.scope, path / "spec" / "scope")
             _immutable(before.defines, after.defines, path / "spec" / "names" / "kind")
@@ -69,6 +78,8 @@ def _pod(old: Pod, new: Pod, old_spec: Json, new_spec: Json, path: Path) -> None
         (path / "spec").forbidden(
             f"pod updates may not change fields other than {mutable}; this changes {changed[0]}"
         )
+    if old.metadata.labels.get(GANG) != new.metadata.labels.get(GANG):
+        (path / "metadata" / "labels")[GANG].forbidden("a pod cannot join, leave or change a gang")
     kept = {(t.key, t.operator, t.value, t.effect) for t in new.spec.tolerations}
     if any((t.key, t.operator, t.value, t.effect) not in kept for t in old.spec.tolerations):
         (path / "spec" / "tolerations").forbidden("an existing toleration cannot be removed")

@@ -18,7 +18,7 @@ _CUSTOM = "custom"
 # Kinds, with their subresources, and the verbs beyond reading.
 _TENANT = {
     **dict.fromkeys(
-        ("Pod", "ConfigMap", "ResourceClaim", "ResourceClaimTemplate", _CUSTOM), _WRITES
+        ("Pod", "PodGroup", "ConfigMap", "ResourceClaim", "ResourceClaimTemplate", _CUSTOM), _WRITES
     ),
     **dict.fromkeys(("Pod/eviction", "Pod/lease", "Event"), ("create",)),
 }
@@ -34,6 +34,7 @@ _INVENTORY = (
     "ResourceClass",
     "ResourceSlice",
     "DeviceTaintRule",
+    "PriorityClass",
     "CustomResourceDefinition",
 )
 _HOLDERS = re.compile(r'Held by [^"\\\n]*')

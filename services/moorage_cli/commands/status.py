@@ -7,6 +7,7 @@ from moorage_schemas._core import Node, Pod
 from moorage_schemas._meta import Key, Object
 from moorage_schemas._nrt import NodeResourceTopology
 from moorage_schemas._quantity import nanos, quantity
+from moorage_schemas._quota import ResourceQuota
 from moorage_schemas._resource import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice
 from moorage_solver.fleet import Fleet
 from moorage_solver.usage import left_out, usage
@@ -15,12 +16,14 @@ from moorage_topology.compute import CPU_CLASS, MEMORY_CLASS
 
 @click.command()
 @connecting.kubeconfig_option
-@option("-n", "--namespace", help="Count only this namespace's pods. Devices belong to none.")
+@option("-n", "--namespace", help="Only this namespace's pods and quotas. Devices are in none.")
 @option("-o", "--output", "form", type=click.Choice(["table", "json", "yaml"]), default="table")
 def status(kubeconfig: str | None, namespace: str | None, form: str) -> None:
-    """Show free and used devices, by class and node, and what each NUMA zone has left."""
+    """Show free and used devices, by class and node, what each NUMA zone has left, and quotas."""
 
-    async def read(client: Client) -> tuple[Fleet, list[Pod], list[NodeResourceTopology]]:
+    async def read(
+        client: Client,
+    ) -> tuple[Fleet, list[Pod], list[NodeResourceTopology], list[ResourceQuota]]:
         fleet = Fleet()
         kinds: list[type[Object]] = [Node, DeviceClass, ResourceSlice, ResourceClaim]
         if await client.serves(connecting.resource("DeviceTaintRule")):
@@ -32,9 +35,12 @@ def status(kubeconfig: str | None, namespace: str | None, form: str) -> None:
         topologies = []
         if await client.serves(connecting.resource("NodeResourceTopology")):
             topologies = await connecting.views(client, NodeResourceTopology)
-        return fleet, await connecting.views(client, Pod, namespace), topologies
+        quotas = []
+        if await client.serves(connecting.resource("ResourceQuota")):
+            quotas = await connecting.views(client, ResourceQuota, namespace)
+        return fleet, await connecting.views(client, Pod, namespace), topologies, quotas
 
-    fleet, pods, topologies = connecting.with_client(kubeconfig, read)
+    fleet, pods, topologies, quotas = connecting.with_client(kubeconfig, read)
     for fault in (faults := left_out(fleet)):
         output.note(f"Note: {fault}, so its devices cannot be used and are not counted")
     zones = [
@@ -47,6 +53,7 @@ def status(kubeconfig: str | None, namespace: str | None, form: str) -> None:
     # Counting zones as devices would call one used when a single CPU of it is.
     counted = (row for row in usage(fleet) if row.device_class not in (CPU_CLASS, MEMORY_CLASS))
     rows = [(r.device_class, r.node, r.total, r.used, r.free) for r in counted]
+    uses = [(q.metadata.namespace, q.metadata.name, *u) for q in quotas for u in q.status.uses()]
     placed, waiting = sum(p.placed and not p.finished for p in pods), sum(p.waiting for p in pods)
     if form != "table":
         fields = ("deviceClass", "node", "total", "used", "free")
@@ -54,7 +61,10 @@ def status(kubeconfig: str | None, namespace: str | None, form: str) -> None:
         fields = ("node", "zone", "resource", "total", "free")
         numa = [dict(zip(fields, row, strict=True)) for row in zones]
         pod_counts = {"placed": placed, "waiting": waiting}
-        output.structured({"devices": devices, "zones": numa, "pods": pod_counts}, form)
+        names = ("namespace", "name", "resource", "class", "unit", "used", "limit")
+        limits = [dict(zip(names, row, strict=True)) for row in uses]
+        whole = {"devices": devices, "zones": numa, "quotas": limits, "pods": pod_counts}
+        output.structured(whole, form)
         return
     if rows:
         shown = (
@@ -67,6 +77,12 @@ def status(kubeconfig: str | None, namespace: str | None, form: str) -> None:
         output.say()
     if zones:
         output.table(("NODE", "ZONE", "RESOURCE", "TOTAL", "FREE"), zones)
+    if uses:
+        output.say()
+        output.table(
+            ("NAMESPACE", "QUOTA", "RESOURCE", "CLASS", "UNIT", "USED", "LIMIT"),
+            ((*row, "unlimited" if limit is None else limit) for *row, limit in uses),
+        )
     output.say(f"\nPods: {placed} placed, {waiting} waiting.")
 
 
