@@ -15,7 +15,8 @@ from moorage_solver.quotas import charge_of
 def tend(draft: Draft, key: Key, quota: ResourceQuota) -> None:
     status = draft.state.fleet.quotas.status_of(quota)
     if status != quota.status:
-        draft.put(Updated, key, draft.document(key) | {"status": msgspec.to_builtins(status)})
+        fields = {name: value for name, value in msgspec.to_builtins(status).items() if value}
+        draft.put(Updated, key, draft.document(key) | {"status": fields})
 
 
 def affected(state: State, key: Key, old: Object | None, new: Object | None) -> Iterable[Key]:

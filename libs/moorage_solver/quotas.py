@@ -144,7 +144,7 @@ class Quotas:
             del self._accounts[key.namespace]
 
     def _account(self, namespace: str) -> _Account:
-        """Counted on first use: in a long fold the quota may be heard of before the pods are."""
+        """Counted on first use."""
         account = self._accounts[namespace]
         if not account.is_counted:
             account.is_counted = True

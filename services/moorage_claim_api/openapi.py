@@ -15,6 +15,7 @@ V2_MEDIA_TYPE = "application/com.github.proto-openapi.spec.v2.v1.0+protobuf"
 
 _GVK = "x-kubernetes-group-version-kind"
 _OPEN = {"x-kubernetes-preserve-unknown-fields": True}
+_MERGED = {"x-kubernetes-patch-strategy": "merge"}
 _WRITE_PARAMETERS = {"dryRun": ["All"], "fieldValidation": ["Strict", "Warn", "Ignore"]}
 _LIST_PARAMETERS = {
     **dict.fromkeys(("labelSelector", "fieldSelector", "continue", "resourceVersion"), "string"),
@@ -44,6 +45,9 @@ def _document(root: str, served: list[tuple[Kind, str]]) -> Json:
         schema = _schema(inspect.type_info(kind.view))
         if versions.has_own_layout(kind, version):
             schema["properties"]["spec"] = {"type": "object"} | _OPEN
+        metadata = schema["properties"]["metadata"]["properties"]
+        metadata["finalizers"] |= _MERGED
+        metadata["ownerReferences"] |= _MERGED | {"x-kubernetes-patch-merge-key": "uid"}
         schemas[kind.name] = schema | {_GVK: [gvk], "description": f"A Kubernetes {kind.name}."}
         paths |= _paths(f"/{root}", kind, kind.plural_in(version), gvk)
     info = {"title": "Moorage claim-api", "version": root}
@@ -58,6 +62,8 @@ def _paths(root: str, kind: Kind, plural: str, gvk: Json) -> Json:
         patches.MERGE_PATCH: {"schema": {"type": "object"}},
         patches.JSON_PATCH: {"schema": {"type": "array", "items": {"type": "object"}}},
     }
+    if kind.name == "ResourceQuota":  # kubectl's own type lacks qosResources, so it needs ours
+        patch[patches.STRATEGIC_PATCH] = patch[patches.MERGE_PATCH]
 
     def operation(action: str, parameters: Json, content: Json | None = None) -> Json:
         body = {"requestBody": {"required": True, "content": content}} if content else {}

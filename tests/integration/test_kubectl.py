@@ -11,6 +11,7 @@ from tests.data import shared
 from tests.infra.cell import Cell
 from tests.infra.processes import until
 from tests.infra.sql import query
+from tests.quotas import GPUS, allowed, pod_group, quota
 
 CLAIMS = "/apis/resource.k8s.io/v1/resourceclaims"
 
@@ -211,3 +212,51 @@ def test_the_official_python_client(cell):
         )
         assert core.delete_namespaced_pod("p", "python").metadata.name == "p"
         assert resource.delete_namespaced_resource_claim("c", "python").metadata.name == "c"
+
+
+def test_a_quota_is_made_edited_and_shown(cell):
+    def kubectl(*words, **options):
+        return cell.kubectl("-n", "limited", *words, **options)
+
+    cell.kubectl("create", "namespace", "limited")
+    made = kubectl("create", "quota", "team", f"--hard={GPUS}=1,pods=5", check=False)
+    assert "not enforced: pods" in made.stderr
+    pods = (objects.pod(name, "one-gpu", namespace="limited") for name in "pq")
+    kubectl(
+        "create", "-f", "-", stdin=objects.as_list(objects.template(namespace="limited"), *pods)
+    )
+    assert "ResourceQuota team" in cell.wait_until_waiting("q", "limited")
+    assert kubectl("describe", "quota", "team").split()[-3:] == [GPUS, "1", "1"]
+
+    for gpus, classes in ((1, {"gold": 1}), (2, {"gold": 2, "bronze": 0})):
+        limits = {"container": [allowed("rdt", **classes)]}
+        kubectl("apply", "-f", "-", stdin=quota("team", "limited", gpus, qosResources=limits))
+    until(lambda: "gpu: 2/2" in kubectl("get", "quota"), "the second pod to be counted")
+    assert "rdt=gold: 0/2, rdt=bronze: 0/unlimited" in kubectl("get", "quota")
+    lines = [line.split() for line in cell.moorage("status").stdout.splitlines()]
+    assert ["limited", "team", "devices", "gpu", "devices", "2", "2"] in lines
+    shown = json.loads(cell.moorage("status", "-o", "json").stdout)["quotas"]
+    assert [(each["class"], each["used"], each["limit"]) for each in shown] == [
+        ("gpu", 2, 2),
+        ("gold", 0, 2),
+        ("bronze", 0, None),
+    ]
+    cell.kubectl("delete", "namespace", "limited")
+
+
+def test_priority_classes_and_pod_groups(cell):
+    flags = "--value=-5", "--preemption-policy=Never", "--description=Can wait"
+    cell.kubectl("create", "priorityclass", "low", *flags)
+    assert cell.kubectl("get", "pc", "--no-headers").split()[:3] == ["low", "-5", "false"]
+    assert "Can wait" in cell.kubectl("describe", "pc", "low")
+    group = pod_group(version="v1beta1", priorityClassName="low", disruptionMode={"all": {}})
+    pod = objects.pod("member", schedulingGroup={"podGroupName": "group"})
+    for labels in ({}, {"again": "true"}):
+        group["metadata"]["labels"] = pod["metadata"]["labels"] = labels
+        cell.kubectl("apply", "-f", "-", stdin=objects.as_list(group, pod))
+    spec = cell.wait_until_placed("member")["spec"]
+    assert (spec["priority"], spec["preemptionPolicy"]) == (-5, "Never")
+    row = ["group", "Gang", "of", "1", "Placed"]
+    until(lambda: cell.kubectl("get", "podgroups", "--no-headers").split()[:5] == row, "its status")
+    assert "Min Count:  1" in cell.kubectl("describe", "podgroup", "group")
+    cell.kubectl("delete", "pod/member", "podgroup/group", "pc/low")

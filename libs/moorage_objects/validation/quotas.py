@@ -32,4 +32,4 @@ def not_enforced(quota: ResourceQuota) -> Iterator[str]:
         field = "scopes" if spec.scopes else "scopeSelector"
         yield f"spec.{field} is not supported: no limit of this quota is enforced"
     elif others := sorted(name for name in spec.hard if not name.endswith(DEVICES)):
-        yield f"spec.hard: not enforced: {', '.join(others)}. Only CLASS{DEVICES} is"
+        yield f"spec.hard: not enforced: {', '.join(others)}. Only CLASS{DEVICES} limits apply"
