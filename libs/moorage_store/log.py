@@ -55,10 +55,13 @@ class Writer(Protocol):
         Unlike `poll`, it asks the log, and raises `Unavailable` if that does not answer.
         """
 
-    async def commit(self, records: Sequence[bytes], replies: Sequence[bytes]) -> int | None:
+    async def commit(
+        self, records: Sequence[bytes], replies: Sequence[bytes], *, repeatable: bool = False
+    ) -> int | None:
         """Append both and consume what was polled, all or nothing. Raises `OutcomeUnknown`.
 
-        Gives the position of the last record, if there is one.
+        Gives the position of the last record, if there is one. `repeatable` says that the next
+        leader may poll those inputs again: those of the last second can then wait to be consumed.
         """
 
 

@@ -208,7 +208,9 @@ class _Writer:
         behind, self._behind = self._behind, len(self._log.inputs) - self._polled
         return behind <= 0
 
-    async def commit(self, records: Sequence[bytes], replies: Sequence[bytes]) -> int | None:
+    async def commit(
+        self, records: Sequence[bytes], replies: Sequence[bytes], *, repeatable: bool = False
+    ) -> int | None:
         log = self._log
         if records:
             rows = [(record,) for record in records]
@@ -243,8 +245,8 @@ class _Database:
 
     async def write(self, statements: Sequence[Statement]) -> None:
         def write(connection: sqlite3.Connection) -> None:
-            for sql, rows in statements:
-                connection.executemany(_numbered(sql), rows)
+            for each in statements:
+                connection.executemany(_numbered(each.sql), each.rows)
 
         await self._file.write(write)
         self._file.announce()

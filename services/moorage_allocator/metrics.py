@@ -1,5 +1,6 @@
 import collections
 from collections.abc import Iterator
+from functools import cache
 
 from prometheus_client import REGISTRY, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
@@ -27,6 +28,8 @@ CLAIM_ATTEMPTS = Counter(
 CLAIM_FAILURES = Counter("resourceclaim_controller_create_failures", "Those of them that failed")
 LAG = Gauge("moorage_input_lag_seconds", "How long the last input waited for the allocator")
 PLACEMENTS = Counter("moorage_placements", "Pods placed, by the alignment reached", ["aligned"])
+# Looking a label up costs more than counting.
+decisions, _placements = cache(DECISIONS.labels), cache(PLACEMENTS.labels)
 
 
 class _OfTheState(Collector):
@@ -62,9 +65,10 @@ def lead(state: State | None) -> None:
 def count(record: Record) -> None:
     for event in record.events:
         if isinstance(event, PodPlaced):
-            PLACEMENTS.labels(event.aligned or "none").inc()
+            _placements(event.aligned or "none").inc()
     for event in record.events if isinstance(record.command.action, Reconcile) else ():
         has_failed = isinstance(event, Noticed) and event.reason == CREATION_FAILED
         if has_failed or (isinstance(event, Created) and event.key.kind == "ResourceClaim"):
             CLAIM_ATTEMPTS.inc()
-            CLAIM_FAILURES.inc(has_failed)
+        if has_failed:
+            CLAIM_FAILURES.inc()

@@ -1,8 +1,8 @@
 """One leader's time in office: take inputs, decide, commit, repeat."""
 
 import logging
+import os
 import time
-import uuid
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import NoReturn
@@ -41,7 +41,8 @@ from moorage_store.errors import Unavailable, Unusable
 from moorage_store.log import Input, Log, Writer, catch_up, pack
 
 _LONGEST_WAIT = 0.5
-_FOLLOW_UP_SECONDS = 0.05  # for each batch; the rest wait for the next, so that answers go out
+_COMMIT_SECONDS = 0.05  # so that answers go out, and readers work while more is decided
+_FOLLOW_UP_SECONDS = 0.5  # at most, before more inputs are taken
 _TICK_SECONDS = 0.4
 _ALLOWED = {"commands": UserAction | ClusterAction, "topology": AgentAction | Mirror | Vanish}
 _COMMANDS = msgspec.json.Decoder(Command)
@@ -75,6 +76,7 @@ class Term:
         self._last_command = ""
         self._records: list[bytes] = []
         self._replies: list[bytes] = []
+        self._repeatable = True  # whether a new leader would know each input that is not consumed
         # A refused command must not be accepted when it arrives again.
         self._replied: OrderedDict[str, None] = OrderedDict()
 
@@ -120,9 +122,11 @@ class Term:
                     self._give(news)
             case Observe():  # no agent reads replies
                 self._silences.heard(zones.key_of(action.node))
-                if isinstance(reply := self._submit(command), Reply) and reply.refusal:
-                    metrics.BAD_INPUTS.labels("refused").inc()
-                    logger.warning("refused an observation: %s", reply.refusal.message)
+                if isinstance(reply := self._submit(command), Reply):
+                    self._repeatable = False  # it leaves no trace, and could undo a later one
+                    if reply.refusal:
+                        metrics.BAD_INPUTS.labels("refused").inc()
+                        logger.warning("refused an observation: %s", reply.refusal.message)
             case _ if command.id not in self._replied:
                 if isinstance(reply := self._submit(command), Reply):
                     self._replies.append(payload := msgspec.json.encode(reply))
@@ -149,14 +153,18 @@ class Term:
 
     async def _follow_up(self, at_least: int) -> bool:
         """Do what is due, keeping pace with the inputs. Tells whether there may be more."""
-        pacer, deadline, done = Pacer(), time.monotonic() + _FOLLOW_UP_SECONDS, 0
+        pacer, started, done = Pacer(), time.monotonic(), 0
+        commit_due = started + _COMMIT_SECONDS
         while command := self._cell.follow_up(_new_id(), now()):
             outcome = self._submit(command)
             if isinstance(outcome, Reply) and outcome.refusal:
                 logger.error("cannot reconcile: %s", outcome.refusal.message)
             done += isinstance(outcome, Record)
-            if time.monotonic() > deadline + _FOLLOW_UP_SECONDS * 10 * (done < at_least):
-                return True
+            if time.monotonic() > commit_due:
+                if done >= at_least or commit_due > started + _FOLLOW_UP_SECONDS:
+                    return True
+                await self._commit()
+                commit_due = time.monotonic() + _COMMIT_SECONDS
             await pacer.pace()
         return False
 
@@ -177,7 +185,7 @@ class Term:
                 self._silences.changed(event.key)
         action = type(command.action).__name__.lower()
         logger.debug("decided %s", action, extra={"command": command.id, "cause": command.cause})
-        metrics.DECISIONS.labels(action).observe(time.perf_counter() - started)
+        metrics.decisions(action).observe(time.perf_counter() - started)
         return decision.outcome
 
     def _decide(self, command: Command) -> Decision:
@@ -193,7 +201,9 @@ class Term:
         return decision
 
     async def _commit(self) -> None:
-        position = await self._writer.commit(self._records, self._replies)
+        records, replies = self._records, self._replies
+        position = await self._writer.commit(records, replies, repeatable=self._repeatable)
+        self._repeatable |= bool(records or replies)
         self._records, self._replies, self.uncommitted = [], [], False
         workqueue.DEPTH.labels("resource_claim").set(self._cell.agenda.depth)
         self._committed(None if position is None else Mark(position, self._last_command))
@@ -220,4 +230,4 @@ def _identity(state: State, command: Command) -> object:
 
 
 def _new_id() -> str:
-    return uuid.uuid4().hex
+    return os.urandom(16).hex()

@@ -1,6 +1,7 @@
 """The streams as topics of one partition each, written in transactions."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, Self, get_args
@@ -18,6 +19,7 @@ from moorage_store.log import Input, InputStream, Message, OutputStream, Reader,
 _MAX_BATCH = 1000
 _TRANSACTION_TIMEOUT_MS = 20_000
 _IDLE_COMMIT_SECONDS = 10
+_OFFSET_SECONDS = 1
 _SEND_DEADLINE = 8
 _PROBE_DEADLINE = 2
 
@@ -55,7 +57,7 @@ class KafkaLog:
         return await snapshots.read(self._connection, topics.topic(self._cell, "snapshots"), age)
 
     async def send(self, stream: InputStream, payload: bytes) -> None:
-        producer = await self._started_producer()
+        producer = self._producer or await self._started_producer()
         try:
             with self._connection.reaching(OutcomeUnknown, _SEND_DEADLINE):
                 stored = await producer.send(self._partition(stream).topic, payload, partition=0)
@@ -168,7 +170,7 @@ class _Writer:
         self._inputs = inputs
         self._group = group
         self._polled: dict[Any, int] = {}
-        self._committed_at = 0.0
+        self._consumed_at = -math.inf
         self._ends: dict[Any, int] = {}
 
     async def poll(self, wait: float) -> list[Input]:
@@ -189,10 +191,14 @@ class _Writer:
             reached = [await consumer.position(each) >= end for each, end in ends.items()]
         return bool(reached) and all(reached)
 
-    async def commit(self, records: Sequence[bytes], replies: Sequence[bytes]) -> int | None:
-        is_idle = anyio.current_time() - self._committed_at > _IDLE_COMMIT_SECONDS
-        if not (records or replies or (self._polled and is_idle)):
+    async def commit(
+        self, records: Sequence[bytes], replies: Sequence[bytes], *, repeatable: bool = False
+    ) -> int | None:
+        since = anyio.current_time() - self._consumed_at
+        if not (records or replies or (self._polled and since > _IDLE_COMMIT_SECONDS)):
             return None  # inputs that led to nothing can safely be read again
+        # Offsets double a transaction's round trips, so most go without.
+        consumes = self._polled and (not repeatable or since > _OFFSET_SECONDS)
         producer = self._producer
         with self._connection.reaching(OutcomeUnknown):
             try:
@@ -202,12 +208,13 @@ class _Writer:
                     for topic, payloads in zip(self._outputs, (records, replies), strict=True)
                     for payload in payloads
                 ]
-                if self._polled:
+                if consumes:
                     pending.append(producer.send_offsets_to_transaction(self._polled, self._group))
                 # A rejected record would not stop the commit.
                 stored = await asyncio.gather(*pending)
                 await producer.commit_transaction()
             except AssertionError as error:  # how the client says that it was fenced earlier
                 raise OutcomeUnknown("this allocator has been fenced") from error
-        self._polled, self._committed_at = {}, anyio.current_time()
+        if consumes:
+            self._polled, self._consumed_at = {}, anyio.current_time()
         return int(stored[len(records) - 1].offset) if records else None
