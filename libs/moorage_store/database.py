@@ -9,7 +9,9 @@ Row = Sequence[Any]
 
 class Statement(NamedTuple):
     sql: str
-    rows: Sequence[Row]  # it is run once for each
+    rows: Sequence[Row] = ()  # it is run once for each
+    appends_to: str = ""  # the table, if all it does is to insert each row, of the columns below
+    columns: Sequence[str] = ()
 
 
 class Session(Protocol):

@@ -20,6 +20,7 @@ _MAX_CONNECTIONS = 8
 _DEADLINE = 20.0
 _SESSION_LAPSE = "5s"  # so that a frozen projector lets go of its lock
 _LOCK_RETRY = 0.25
+_COPY_ROWS = 12  # COPY takes more round trips than INSERT, and a third of the time for each row
 _TLS_FILES = ("sslrootcert", "sslcert", "sslkey", "sslcrl")
 _EPOCH_OFFSET = 946_684_800_000  # Postgres counts from 2000
 _NOT_VALID = (
@@ -232,6 +233,11 @@ class _Session:
         # After a failure the session is closed, which rolls back.
         with self._reaching():
             await self._connection.execute("BEGIN")
-            for sql, rows in statements:
-                await self._connection.executemany(sql, rows)
+            for sql, rows, table, columns in statements:
+                if table and len(rows) >= _COPY_ROWS:
+                    await self._connection.copy_records_to_table(
+                        table, records=rows, columns=columns
+                    )
+                else:
+                    await self._connection.executemany(sql, rows)
             await self._connection.execute(f'NOTIFY "{self._channel}"; COMMIT')

@@ -23,9 +23,11 @@ from moorage_store.database import Row, Statement
 SETTINGS = Key("Settings", "", "")
 
 
-def _insert(table: str, columns: str) -> str:
-    parameters = ", ".join(f"${number}" for number in range(1, len(columns.split()) + 1))
-    return f"INSERT INTO {table} ({', '.join(columns.split())}) VALUES ({parameters})"
+def _insert(table: str, names: str) -> Statement:
+    columns = tuple(names.split())
+    parameters = ", ".join(f"${number}" for number in range(1, len(columns) + 1))
+    sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({parameters})"
+    return Statement(sql, (), table, columns)
 
 
 _VERSION = _insert(
@@ -33,11 +35,11 @@ _VERSION = _insert(
     """seq previous kind namespace name uid node event time command_id cause sender
     reason message warning body""",
 )
-_LATEST = (
-    _insert("latest_versions", "kind namespace name node seq")
-    + " ON CONFLICT (kind, namespace, name) DO UPDATE SET node = excluded.node, seq = excluded.seq"
+_LATEST = Statement(
+    """INSERT INTO latest_versions (kind, namespace, name, node, seq) VALUES ($1, $2, $3, $4, $5)
+    ON CONFLICT (kind, namespace, name) DO UPDATE SET node = excluded.node, seq = excluded.seq"""
 )
-_REMOVE = "DELETE FROM latest_versions WHERE kind = $1 AND namespace = $2 AND name = $3"
+_REMOVE = Statement("DELETE FROM latest_versions WHERE kind = $1 AND namespace = $2 AND name = $3")
 _ALLOCATE = _insert(
     "allocations",
     """driver pool device node namespace claim claim_uid request admin_access share_id
@@ -48,10 +50,14 @@ _RESERVE = _insert(
     "namespace claim claim_uid resource consumer consumer_uid reserved_seq reserved_at",
 )
 # These run after the batch's inserts, so they must pass over rows that began later.
-_DEALLOCATE = """UPDATE allocations SET released_seq = $2, released_at = $3
+_DEALLOCATE = Statement(
+    """UPDATE allocations SET released_seq = $2, released_at = $3
     WHERE claim_uid = $1 AND released_seq IS NULL AND allocated_seq < $2"""
-_UNRESERVE = """UPDATE reservations SET released_seq = $2, released_at = $3
+)
+_UNRESERVE = Statement(
+    """UPDATE reservations SET released_seq = $2, released_at = $3
     WHERE claim_uid = $1 AND released_seq IS NULL AND reserved_seq < $2 AND consumer_uid = $4"""
+)
 
 
 class _Identity(Struct):
@@ -85,7 +91,7 @@ def earlier_claims(records: Sequence[Record]) -> list[int]:
 
 def project(records: Sequence[Record], earlier: dict[int, str]) -> list[Statement]:
     order = (_VERSION, _LATEST, _REMOVE, _ALLOCATE, _RESERVE, _DEALLOCATE, _UNRESERVE)
-    rows: dict[str, list[Row]] = {sql: [] for sql in order}
+    rows: dict[Statement, list[Row]] = {each: [] for each in order}
     statuses = {seq: _CLAIMS.decode(body).status for seq, body in earlier.items()}
     latest: dict[Key, Row | None] = {}
     for record in records:
@@ -103,8 +109,8 @@ def project(records: Sequence[Record], earlier: dict[int, str]) -> list[Statemen
                 statuses[event.seq] = after = (
                     ResourceClaimStatus() if isinstance(event, Deleted) else after
                 )
-                for sql, row in _holdings(event, record.time, uid, node, before, after):
-                    rows[sql].append(row)
+                for statement, row in _holdings(event, record.time, uid, node, before, after):
+                    rows[statement].append(row)
             node, body = _name(node), str(event.object, "utf-8")
             rows[_VERSION].append(
                 (event.seq, event.previous, *key, uid, node, *_how(event, record), body)
@@ -112,7 +118,7 @@ def project(records: Sequence[Record], earlier: dict[int, str]) -> list[Statemen
             latest[key] = None if isinstance(event, Deleted) else (*key, node, event.seq)
     for key, version in latest.items():
         rows[_LATEST if version else _REMOVE].append(version or key)
-    return [Statement(sql, own) for sql, own in rows.items() if own]
+    return [statement._replace(rows=own) for statement, own in rows.items() if own]
 
 
 def _how(event: Event, record: Record) -> Row:
@@ -137,7 +143,7 @@ def _holdings(
     node: str,
     before: ResourceClaimStatus,
     after: ResourceClaimStatus,
-) -> Iterator[tuple[str, Row]]:
+) -> Iterator[tuple[Statement, Row]]:
     claim, when = (event.key.namespace, event.key.name, uid), (event.seq, time)
     if before.allocation and before.allocation != after.allocation:
         yield _DEALLOCATE, (uid, *when)

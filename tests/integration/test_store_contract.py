@@ -7,6 +7,7 @@ import anyio
 import pytest
 
 from moorage_schemas._meta import Key
+from moorage_store.database import Statement
 from moorage_store.errors import OutcomeUnknown, Unusable
 from moorage_store.kafka import Connection, KafkaLog
 from moorage_store.log import Input, Message, catch_up, last_seq, pack, unpack
@@ -78,6 +79,18 @@ async def test_an_input_is_polled_again_until_a_commit_consumes_it(log):
     async with log.lead() as writer:
         assert await poll(writer, 1) == [Input("topology", b"second")]
     assert [each.payload for each in await everything(log, "replies")] == [b"reply"]
+
+
+async def test_repeatable_inputs_are_consumed_by_a_later_commit(log):
+    async with log.lead() as writer:
+        for payload in (b"first", b"second"):
+            await log.send("commands", payload)
+            await poll(writer, 1)
+            await writer.commit([payload], [], repeatable=True)
+        await writer.commit([b"record"], [])
+    await log.send("commands", b"third")
+    async with log.lead() as writer:
+        assert await poll(writer, 1) == [Input("commands", b"third")]
 
 
 async def test_the_ledger_reads_back_in_order_from_any_position(log):
@@ -178,6 +191,23 @@ async def test_the_read_models_show_every_version_and_who_held_what_when(databas
     assert [each.reason for each in notices] == ["FailedScheduling", "Scheduled"]
 
 
+async def test_postgres_holds_the_same_rows_after_a_large_batch_as_after_small_ones(postgres, cell):
+    core = Core(objects.device_class(), objects.gpus("node-1", 20), objects.template())
+    for index in range(20):
+        core.create(objects.pod(f"pod-{index}", "one-gpu"))
+    core.delete("Pod", "pod-0")
+    core.create(objects.manifest("ConfigMap", "odd", "default") | {"data": {"text": "\0 \\ 'é'"}})
+    tables, contents = ("object_versions", "latest_versions", "allocations", "reservations"), []
+    for batch in (1, 1000):
+        async with Postgres(postgres, f"{cell}-{batch}") as database:
+            await database.migrate()
+            await project(database, core.records, batch)
+            queries = (f"SELECT t::text FROM {table} t ORDER BY 1" for table in tables)
+            contents.append([await database.fetch(each) for each in queries])
+    assert min(map(len, contents[0])) >= 20
+    assert contents[0] == contents[1]
+
+
 async def test_a_gap_is_not_projected(database):
     records = history().records
     with pytest.raises(Unusable, match="broken"):
@@ -187,7 +217,7 @@ async def test_a_gap_is_not_projected(database):
 
 async def test_tables_of_a_newer_release_are_refused(database):
     async with database.session() as session:
-        await session.write([("INSERT INTO migrations VALUES ($1)", [(999,)])])
+        await session.write([Statement("INSERT INTO migrations VALUES ($1)", [(999,)])])
     with pytest.raises(Unusable, match="upgrade Moorage"):
         await database.migrate()
 
