@@ -72,12 +72,11 @@ async def persist(what: str, attempt: Callable[[], Awaitable[T]]) -> T:
 class Pacer:
     """Lets long stretches of pure work give way, so that heartbeats and requests are served."""
 
-    _SLICE = 0.02
-
-    def __init__(self) -> None:
-        self._next = time.monotonic() + self._SLICE
+    def __init__(self, seconds: float = 0.02) -> None:
+        self._seconds = seconds
+        self._next = time.monotonic() + seconds
 
     async def pace(self) -> None:
         if time.monotonic() > self._next:
             await anyio.lowlevel.checkpoint()
-            self._next = time.monotonic() + self._SLICE
+            self._next = time.monotonic() + self._seconds

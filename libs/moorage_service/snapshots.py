@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 import zstandard
+from anyio.to_thread import run_sync
 from msgspec import Struct
 
 from moorage_ledger import snapshot
@@ -15,6 +16,7 @@ from moorage_store.errors import Unavailable
 from moorage_store.log import Log, record_at
 
 _PART_BYTES = 4 * 2**20  # before compression
+_SLICE_SECONDS = 0.001  # a transaction takes dozens of turns of the loop, and each waits for one
 _OBJECTS = msgspec.json.Decoder(snapshot.SavedObject)
 
 logger = logging.getLogger(__name__)
@@ -40,14 +42,14 @@ class Loaded(NamedTuple):
 
 async def save(log: Log, mark: Mark, head: snapshot.Head, entries: Sequence[Entry]) -> None:
     compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
-    parts, lines = [compress(msgspec.json.encode(_First(mark, head, len(entries))))], bytearray()
-    pacer = Pacer()
+    parts = [await run_sync(compress, msgspec.json.encode(_First(mark, head, len(entries))))]
+    lines, pacer = bytearray(), Pacer(_SLICE_SECONDS)
     for index, entry in enumerate(entries, 1):
         lines += msgspec.json.encode(snapshot.saved(entry)) + b"\n"
         if len(lines) > _PART_BYTES or index == len(entries):
-            parts.append(compress(lines))
+            parts.append(await run_sync(compress, lines))
             lines.clear()
-            await pacer.pace()
+        await pacer.pace()
     await log.save_snapshot(parts)
 
 
