@@ -1,7 +1,8 @@
 """Standalone Moorage from HTTP through Kafka to Postgres: pods a second, and the time for one.
 
 A pod counts when a watch, which claim-api feeds from Postgres, shows it placed. The checker then
-goes through every allocation that Postgres holds.
+goes through every allocation that Postgres holds. Each backlog meets a new cell with cold caches.
+The steady load is an open loop, and follows the backlog of `aligned` in its cell.
 """
 
 import argparse
@@ -9,16 +10,14 @@ import asyncio
 import gc
 import json
 import os
-import ssl
 import statistics
 import tempfile
 import time
 import uuid
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import aiohttp
 import msgspec
 import uvloop
 
@@ -27,14 +26,14 @@ from moorage_schemas._commands import Command, Load
 from moorage_service.clock import now
 from moorage_store.kafka import Connection, KafkaLog
 from tests import objects
-from tests.bench import _fleets
+from tests.bench import _fleets, _http
 from tests.infra import servers, sql
 from tests.infra.cell import Cell
 from tests.infra.processes import free_port
 
 WORKLOADS = (*_fleets.WORKLOADS, "mixed")
 PODS = f"/api/v1/namespaces/{_fleets.NAMESPACE}/pods"
-CLIENTS = 100  # each sends its next request when the last is answered
+CLIENTS = 200  # each sends its next request when the last is answered
 STEADY_RATE = 50  # pods a second
 LONGEST_RUN = 300  # seconds
 
@@ -44,6 +43,7 @@ class Figures(NamedTuple):
     rate: float  # a second
     p50: float  # ms from when a pod's POST was due until the watch showed it placed
     p99: float
+    first: float  # the same for the first pod
     cpu: dict  # ms a pod, by process
 
 
@@ -54,23 +54,22 @@ class Stores(NamedTuple):
 
 
 def measure(nodes=5000, pods=5000, steady_pods=1000, workloads=WORKLOADS):
-    """`Figures` for a backlog of each workload, and as "steady" for `aligned` at a fixed rate."""
+    """`Figures` for a backlog of each workload, and for the steady load as "steady"."""
     figures = {}
     with _stores() as stores:
         for workload in workloads:
-            is_mixed = workload == "mixed"
-            case = (
-                _fleets.mixed(nodes, pods) if is_mixed else _fleets.uniform(nodes, workload, pods)
-            )
-            figures[workload] = run(stores, case)
-        if steady_pods:
-            case = _fleets.uniform(nodes, "aligned", steady_pods)
-            figures["steady"] = run(stores, case, STEADY_RATE)
+            figures |= _run(stores, workload, nodes, pods, steady_pods * (workload == "aligned"))
     return figures
 
 
-def run(stores, case, rate=None):
-    """In a new cell. Without a rate, as fast as it answers."""
+def _run(stores, workload, nodes, pods, steady_pods):
+    if workload == "mixed":
+        case = _fleets.mixed(nodes, pods)
+    else:
+        case = _fleets.uniform(nodes, workload, pods + steady_pods)
+    split = len(case.pods) - steady_pods
+    assert split > 1, f"{nodes} nodes have no room for {steady_pods} steady pods and a backlog"
+    loads = {workload: (case.pods[:split], None), "steady": (case.pods[split:], STEADY_RATE)}
     with (
         tempfile.TemporaryDirectory() as folder,
         Cell(folder, stores.kafka, stores.postgres) as cell,
@@ -78,11 +77,14 @@ def run(stores, case, rate=None):
         allocator, api = cell.apart()
         _load(cell, case.fleet + case.templates)
         pids = {"claim-api": api.child.pid, "allocator": allocator.child.pid} | stores.pids
-        gc.collect()
         gc.freeze()  # or walking the fleet would stall the load
-        figures = uvloop.run(_drive(cell, case, rate, pids))
+        figures = {
+            name: uvloop.run(_drive(cell, own, case.leaving, rate, pids))
+            for name, (own, rate) in loads.items()
+            if own
+        }
         gc.unfreeze()
-        assert _checked(cell, case) >= figures.pods
+        assert _checked(cell, case) >= sum(each.pods for each in figures.values())
         return figures
 
 
@@ -113,8 +115,10 @@ def _load(cell, documents):
                 )
 
     def has_loaded():
-        count = "SELECT count(*) FROM latest_versions WHERE kind <> 'Namespace'"
-        return sql.query(cell.postgres, count, cell=cell.name)[0][0] >= len(loads)
+        counts = """SELECT (SELECT count(*) FROM latest_versions WHERE kind <> 'Namespace'),
+            (SELECT count(*) FROM object_versions WHERE event = 'pod-placed')"""
+        pods = sum(each.key.kind == "Pod" for each in loads)
+        return sql.query(cell.postgres, counts, cell=cell.name) == [(len(loads), pods)]
 
     uvloop.run(send())
     deadline = time.monotonic() + LONGEST_RUN
@@ -126,9 +130,10 @@ def _load(cell, documents):
     assert cell.http("POST", "/api/v1/namespaces", marker).status == 201
 
 
-async def _drive(cell, case, rate, pids):
-    bodies = {pod["metadata"]["name"]: json.dumps(pod).encode() for pod in case.pods}
-    due, placed, unsettled = {}, {}, set(bodies)
+async def _drive(cell, pods, leaving, rate, pids):
+    """Without a rate, as fast as the cell answers."""
+    bodies = {pod["metadata"]["name"]: json.dumps(pod).encode() for pod in pods}
+    due, placed, untried = {}, {}, set(bodies)
 
     def used():
         others = {name: _cpu_seconds(pid) for name, pid in pids.items()}
@@ -136,48 +141,40 @@ async def _drive(cell, case, rate, pids):
 
     async def create(name, at):
         due[name] = at
-        async with session.post(PODS, data=bodies[name]) as response:
-            assert response.status == 201, await response.text()
-            await response.read()
-
-    async def delete(name):
-        async with session.delete(f"{PODS}/{name}") as response:
-            assert response.status == 200, await response.text()
-            await response.read()
+        await api.request("POST", PODS, bodies[name])
 
     async def client(names):
         for name in names:
             await create(name, time.perf_counter())
 
-    async with asyncio.timeout(LONGEST_RUN), _session(cell) as session:
+    async def steadily(names):
+        for index, name in enumerate(names):
+            at = started + index / rate
+            while (left := at - time.perf_counter()) > 0:  # noqa: ASYNC110
+                await asyncio.sleep(max(left, 0.001))  # uvloop's timers count in ms
+            tasks.create_task(create(name, at))
+
+    async with asyncio.timeout(LONGEST_RUN), _http.connected(cell, 2 * CLIENTS + 1) as api:
         version = cell.get(f"{PODS}?limit=1")["metadata"]["resourceVersion"]
-        watch = await session.get(PODS, params={"watch": "1", "resourceVersion": version})
+        watch = await api.watch(f"{PODS}?watch=1&resourceVersion={version}")
         before, started, names = used(), time.perf_counter(), iter(bodies)
-
-        async def steadily():
-            for index, name in enumerate(names):
-                at = started + index / rate
-                while (left := at - time.perf_counter()) > 0:  # noqa: ASYNC110
-                    await asyncio.sleep(max(left, 0.001))  # uvloop's timers count in ms
-                tasks.create_task(create(name, at))
-
         async with asyncio.TaskGroup() as tasks:
-            for sender in [steadily()] if rate else [client(names) for _ in range(CLIENTS)]:
-                tasks.create_task(sender)
+            for sender in [steadily] if rate else [client] * CLIENTS:
+                tasks.create_task(sender(names))
             async for name, is_placed in _outcomes(watch):
-                unsettled.discard(name)  # one that has to wait counts only if its turn comes
+                untried.discard(name)  # one that has to wait counts only if its turn comes
                 if is_placed and name in due and name not in placed:
                     placed[name] = time.perf_counter()
-                    if name in case.leaving:
-                        tasks.create_task(delete(case.leaving[name]))
-                if not unsettled:
+                    if name in leaving:
+                        tasks.create_task(api.request("DELETE", f"{PODS}/{leaving[name]}"))
+                if not untried:
                     break
         seconds, after = time.perf_counter() - started, used()
-        watch.close()
-    assert not unsettled, "the watch ended early"
-    cuts = statistics.quantiles((1000 * (at - due[name]) for name, at in placed.items()), n=100)
+    assert not untried, "the watch ended early"
+    waits = [1000 * (at - due[name]) for name, at in placed.items()]
+    cuts = statistics.quantiles(waits, n=100, method="inclusive")
     cpu = {name: 1000 * (after[name] - before[name]) / len(placed) for name in after}
-    return Figures(len(placed), len(placed) / seconds, cuts[49], cuts[98], cpu)
+    return Figures(len(placed), len(placed) / seconds, cuts[49], cuts[98], waits[0], cpu)
 
 
 def _cpu_seconds(pid):
@@ -190,22 +187,9 @@ def _cpu_seconds(pid):
     return seconds
 
 
-@asynccontextmanager
-async def _session(cell):
-    context = ssl.create_default_context(cafile=cell.data / "ca.crt")
-    token = (cell.data / "token").read_text()
-    async with aiohttp.ClientSession(
-        f"https://127.0.0.1:{cell.port}",
-        connector=aiohttp.TCPConnector(ssl=context, limit=3 * CLIENTS),
-        headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
-        timeout=aiohttp.ClientTimeout(),
-    ) as session:
-        yield session
-
-
 async def _outcomes(watch):
     """Each pod that has been tried, and whether it is placed."""
-    async for line in watch.content:
+    async for line in watch:
         if b"PodScheduled" in line:
             pod = msgspec.json.decode(line)["object"]
             yield pod["metadata"]["name"], "nodeName" in pod["spec"]
@@ -237,7 +221,7 @@ def show(name, figures):
     if name == "steady":
         result = f"p50 {figures.p50:.1f} ms, p99 {figures.p99:.1f} ms at {STEADY_RATE} a second"
     else:
-        result = f"{figures.rate:.0f} a second"
+        result = f"{figures.rate:.0f} a second, the first after {figures.first:.0f} ms"
     shares = ", ".join(f"{process} {ms:.2f}" for process, ms in figures.cpu.items())
     print(f"{name}: {figures.pods} pods placed, {result}")
     print(f"  CPU ms a pod: {sum(figures.cpu.values()):.2f} ({shares})", flush=True)
