@@ -55,6 +55,23 @@ def pod(name, template=None, claims=(), namespace="default", requests=None, **sp
     return manifest("Pod", name, namespace, spec)
 
 
+def member(name, gang, size, template=None, *, require=None, prefer=None, **more):
+    """A pod of a gang that a label defines."""
+    notes = {"size": str(size), "require": require, "prefer": prefer}
+    manifest = pod(name, template, **more)
+    manifest["metadata"] |= {
+        "labels": {"moorage.dev/gang": gang},
+        "annotations": {f"moorage.dev/gang-{key}": value for key, value in notes.items() if value},
+    }
+    return manifest
+
+
+def pod_group(name, min_count=None, namespace="default", **spec):
+    policy = {"gang": {"minCount": min_count}} if min_count else {"basic": {}}
+    group = manifest("PodGroup", name, namespace, {"schedulingPolicy": policy, **spec})
+    return group | {"apiVersion": "scheduling.k8s.io/v1alpha2"}
+
+
 def as_list(*items):
     return {"apiVersion": "v1", "kind": "List", "items": list(items)}
 

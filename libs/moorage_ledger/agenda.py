@@ -2,7 +2,7 @@
 
 Chores come first, so that devices are free before pods are tried. Pods then go by priority and age.
 Waiting pods of one shape stand in one line: when room appears only its first pod is tried, and
-the next only if that changed something.
+the next only if that changed something. A gang has one turn for all of its pods.
 """
 
 import math
@@ -12,16 +12,30 @@ from collections.abc import Hashable, Iterable, Sequence
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-from moorage_ledger import eviction, zones
+from moorage_ledger import eviction, quotas, zones
 from moorage_ledger.draft import Wait
-from moorage_ledger.state import Entry, State
+from moorage_ledger.state import State
 from moorage_schemas._core import Pod
 from moorage_schemas._custom import CustomResourceDefinition
 from moorage_schemas._meta import Key, Object
+from moorage_schemas._quota import ResourceQuota
 from moorage_schemas._resource import ResourceClaim
-from moorage_solver.fleet import binding_node
+from moorage_solver.tenants import (
+    claim_keys,
+    gang_of,
+    held_node,
+    node_of,
+    priority_of,
+)
 
-_INVENTORY = ("Node", "ResourceSlice", "DeviceClass", "DeviceTaintRule", "NodeResourceTopology")
+_INVENTORY = (
+    "Node",
+    "ResourceSlice",
+    "DeviceClass",
+    "DeviceTaintRule",
+    "NodeResourceTopology",
+    "ResourceQuota",
+)
 
 
 class _Ticket(NamedTuple):
@@ -75,13 +89,19 @@ class Agenda:
     def add(self, keys: Iterable[Key], cause: str) -> None:
         for key in keys:
             entry = self._state.objects.get(key)
-            if entry is None:
+            pod = entry.view if entry and isinstance(entry.view, Pod) else None
+            if pod and pod.waiting and (gang := gang_of(pod)):
+                self._queue(gang, cause)
+            elif key.kind == "Gang" or (pod and pod.waiting):
+                self._queue(key, cause)
                 continue
-            if not (isinstance(entry.view, Pod) and entry.view.waiting):
+            if entry:
                 self._chores.setdefault(key, cause)
-            elif key not in self._due_pods:
-                self._due_pods[key] = cause
-                heappush(self._pods, _ticket(entry))
+
+    def _queue(self, key: Key, cause: str) -> None:
+        if key not in self._due_pods and (ticket := _ticket(self._state, key)):
+            self._due_pods[key] = cause
+            heappush(self._pods, ticket)
 
     def room_appeared(self, cause: str) -> None:
         self._room = cause
@@ -95,8 +115,16 @@ class Agenda:
         self._due_pods.pop(key, None)
         self.add([key, *sorted(self._watchers.get(key, ()))], cause)
         is_inventory = key.kind in _INVENTORY and not zones.is_bookkeeping(old, new)
-        if is_inventory or (_holds_room(old) and not _holds_room(new)):
+        if isinstance(old, ResourceQuota) and isinstance(new, ResourceQuota):
+            is_inventory = old.spec != new.spec
+        if is_inventory or ((held := _room_held(old)) and held != _room_held(new)):
             self.room_appeared(cause)
+        if isinstance(old, Pod) and (gang := gang_of(old)):
+            self._stop_waiting(gang, cause)
+            self.add([gang], cause)
+            if node_of(old) and not (isinstance(new, Pod) and node_of(new)):
+                self.add(claim_keys(old), cause)  # its group may have held them for it
+        self.add(quotas.affected(state, key, old, new), cause)
         if new is not None and key.kind != "Pod":
             self.add(eviction.threatened(state, key, new), cause)
 
@@ -124,11 +152,10 @@ class Agenda:
         if before and before[0] == wait and (wait.until or math.inf) > self._state.time:
             return
         self._stop_waiting(key, "")
-        entry = self._state.objects.get(key)
-        if entry is None or wait is None:
+        if wait is None or (ticket := _ticket(self._state, key)) is None:
             return
         self._due_pods.pop(key, None)  # its own decision is no news to it
-        self._waits[key] = wait, (ticket := _ticket(entry))
+        self._waits[key] = wait, ticket
         if wait.room_for is not None:
             insort(self._lines.setdefault(wait.room_for, []), ticket)
         for awaited in wait.objects:
@@ -152,9 +179,15 @@ class Agenda:
                 del self._lines[wait.room_for]
 
 
-def _ticket(entry: Entry) -> _Ticket:
-    priority = entry.view.spec.priority if isinstance(entry.view, Pod) else None
-    return _Ticket(-(priority or 0), entry.created, entry.key)
+def _ticket(state: State, key: Key) -> _Ticket | None:
+    """None if there is no such object, or no pod of such a gang waits."""
+    if entry := state.objects.get(key):
+        priority = priority_of(entry.view) if isinstance(entry.view, Pod) else 0
+        return _Ticket(-priority, entry.created, key)
+    if not ((roll := state.rolls.get(key)) and roll.waiting):
+        return None
+    created = min([state.objects[each].created for each in roll.waiting])
+    return _Ticket(-min([pod.spec.priority or 0 for pod in roll.waiting.values()]), created, key)
 
 
 def _behind(line: Sequence[_Ticket], ticket: _Ticket) -> list[Key]:
@@ -162,7 +195,10 @@ def _behind(line: Sequence[_Ticket], ticket: _Ticket) -> list[Key]:
     return [each.key for each in line[index : index + 1]]
 
 
-def _holds_room(view: Object | None) -> bool:
+def _room_held(view: Object | None) -> str:
+    """Empty if it holds none. Otherwise it changes when some may have been given up."""
     if isinstance(view, ResourceClaim):
-        return view.status.allocation is not None
-    return isinstance(view, Pod) and bool(view.placed or binding_node(view)) and not view.finished
+        return "allocated" if view.status.allocation else ""
+    if isinstance(view, Pod):
+        return node_of(view) or (f"{node}, closed" if (node := held_node(view)) else "")
+    return ""

@@ -1,5 +1,7 @@
 """A claim's life: made from a template, allocated, reserved, released."""
 
+from collections.abc import Iterator, Sequence
+
 import msgspec
 
 from moorage_ledger import deletion
@@ -9,16 +11,19 @@ from moorage_objects import refusals
 from moorage_objects.validation.path import Path
 from moorage_schemas._core import Pod, PodResourceClaim
 from moorage_schemas._events import ClaimAllocated, ClaimReleased, ClaimReserved, Updated
-from moorage_schemas._meta import Json, Key
+from moorage_schemas._meta import Json, Key, Object
 from moorage_schemas._resource import (
     DELETE_PROTECTION,
+    MAX_CONSUMERS,
     POD_CLAIM_NAME,
     Allocation,
     Consumer,
     ResourceClaim,
 )
+from moorage_schemas._scheduling import GROUP, GROUP_CLAIM_NAME, PodGroup
 from moorage_solver.extended import EXTENDED_CLAIM
 from moorage_solver.node_rules import named_node
+from moorage_solver.tenants import claim_keys, gang_of_group, node_of
 
 
 def claim_of(state: State, pod: Pod, entry: PodResourceClaim) -> Key | None:
@@ -40,48 +45,101 @@ def claim_of(state: State, pod: Pod, entry: PodResourceClaim) -> Key | None:
     return None
 
 
-def managed_key(pod: Pod, name: str) -> Key:
+def managed_key(pod: Object, name: str) -> Key:
     """A driver-managed claim that is made from a template has a fixed name."""
     return Key("ResourceClaim", pod.metadata.namespace, f"{pod.metadata.name}-{name}")
 
 
-def owned_by(pod: Pod) -> Json:
-    owner = {"apiVersion": "v1", "kind": "Pod", "name": pod.metadata.name, "uid": pod.metadata.uid}
-    return owner | {"controller": True, "blockOwnerDeletion": True}
+def owned_by(owner: Object) -> Json:
+    meta = owner.metadata
+    named = {"apiVersion": owner.api_version, "kind": owner.kind, "name": meta.name}
+    return named | {"uid": meta.uid, "controller": True, "blockOwnerDeletion": True}
 
 
 def generate(draft: Draft, pod: Pod, name: str, template: Json) -> Key:
     """Make the pod's own claim from a template's `spec`."""
-    meta = pod.metadata
     metadata = template.get("metadata", {})
     if EXTENDED_CLAIM not in metadata.setdefault("annotations", {}):
         metadata["annotations"][POD_CLAIM_NAME] = name
-    metadata |= {"namespace": meta.namespace, "ownerReferences": [owned_by(pod)]}
+    return _create(draft, template["spec"], metadata, pod, name)
+
+
+def generate_for_group(draft: Draft, group: PodGroup, name: str, template: Json) -> Key:
+    metadata = template.get("metadata", {})
+    metadata.setdefault("annotations", {})[GROUP_CLAIM_NAME] = name
+    return _create(draft, template["spec"], metadata, group, name)
+
+
+def _create(draft: Draft, spec: Json, metadata: Json, owner: Object, name: str) -> Key:
+    meta = owner.metadata
+    metadata |= {"namespace": meta.namespace, "ownerReferences": [owned_by(owner)]}
     key = Key("ResourceClaim", meta.namespace, "")
-    if "resourceClassName" in template["spec"]:
-        key = managed_key(pod, name)
+    if "resourceClassName" in spec:
+        key = managed_key(owner, name)
     else:
         prefix = f"{meta.name[: max(30, 56 - len(name))].rstrip('.')}-{name}"
         metadata["generateName"] = prefix[:57] + "-"
     claim = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim", "metadata": metadata}
-    return draft.create(key, claim | {"spec": template["spec"], "status": {}})
+    return draft.create(key, claim | {"spec": spec, "status": {}})
 
 
-def reserve(draft: Draft, key: Key, pod: Pod, node: str, allocation: Allocation | None) -> None:
-    """Add the pod to the claim's consumers, with the allocation if the claim has none yet."""
+def reserve(
+    draft: Draft, key: Key, users: Sequence[Object], node: str, allocation: Allocation | None
+) -> None:
+    """Add consumers to the claim, with the allocation if it has none yet.
+
+    A PodGroup comes before its pods, and stands for those that the list has no room for.
+    """
     document = draft.document(key)
     consumers = document["status"].setdefault("reservedFor", [])
-    is_new = all(consumer.get("uid") != pod.metadata.uid for consumer in consumers)
-    if is_new:
-        consumers.append({"resource": "pods", "name": pod.metadata.name, "uid": pod.metadata.uid})
+    known = {consumer.get("uid") for consumer in consumers}
+    new = [_consumer(each) for each in users if each.metadata.uid not in known]
+    consumers += (new := new[: MAX_CONSUMERS - len(consumers)])
     if "resourceClassName" not in document["spec"]:  # or its driver's finalizer protects it
         protect(document)
     if allocation:
         stamp = {"allocationTimestamp": draft.now}
         document["status"]["allocation"] = {"devices": {}} | msgspec.to_builtins(allocation) | stamp
         draft.put(ClaimAllocated, key, document, node=node)
-    elif is_new:
+    elif new:
         draft.put(ClaimReserved, key, document)
+
+
+def _consumer(user: Object) -> Json:
+    named = {"name": user.metadata.name, "uid": user.metadata.uid}
+    if isinstance(user, PodGroup):
+        return {"apiGroup": GROUP, "resource": "podgroups"} | named
+    return {"resource": "pods"} | named
+
+
+def is_held_by_group(claim: ResourceClaim, pod: Pod) -> bool:
+    group = pod.spec.scheduling_group
+    named = ((each.resource, each.name) for each in claim.status.reserved_for)
+    return group is not None and ("podgroups", group.pod_group_name) in named
+
+
+def held_by(state: State, pod: Pod) -> list[Key]:
+    """The claims that are reserved for a pod, by its own name or by its group's."""
+    held = state.reservations.get(pod.metadata.uid, set())
+    if pod.spec.scheduling_group and node_of(pod):
+        allocated = ((key, state.fleet.claims.get(key)) for key in claim_keys(pod))
+        held = held | {key for key, claim in allocated if claim and is_held_by_group(claim, pod)}
+    return sorted(held)
+
+
+def users_of(state: State, claim: ResourceClaim) -> Iterator[Key]:
+    """The pods for which it is reserved, by their own name or by their group's."""
+    for consumer in claim.status.reserved_for:
+        if consumer.resource == "podgroups":
+            yield from _members_using(state, claim, consumer)
+        elif consumer.uid in state.by_uid:
+            yield state.by_uid[consumer.uid]
+
+
+def _members_using(state: State, claim: ResourceClaim, group: Consumer) -> Iterator[Key]:
+    meta = claim.metadata
+    members = state.fleet.tenants.gangs.get(gang_of_group(Key("", meta.namespace, group.name)), {})
+    return (key for key, pod in members.items() if meta.name in pod.claim_names)
 
 
 def protect(document: Json) -> None:
@@ -92,14 +150,13 @@ def protect(document: Json) -> None:
 
 def is_in_use(state: State, claim: ResourceClaim) -> bool:
     """Whether a pod of this cell holds devices through it."""
-    uids = (consumer.uid for consumer in claim.status.reserved_for)
-    return not claim.spec.managed and any(uid in state.by_uid for uid in uids)
+    return not claim.spec.managed and any(users_of(state, claim))
 
 
 def tend(draft: Draft, key: Key, claim: ResourceClaim) -> None:
     """Let go of consumers that have ended, and of a finished pod's own claim."""
     state, meta = draft.state, claim.metadata
-    ended = {each.uid for each in claim.status.reserved_for if _has_ended(state, each.uid)}
+    ended = {each.uid for each in claim.status.reserved_for if _has_ended(state, claim, each)}
     unused = not claim.status.reserved_for
     if ended or (unused and meta.deletion_timestamp and DELETE_PROTECTION in meta.finalizers):
         release(draft, key, ended)
@@ -129,7 +186,11 @@ def put_edited(
     kept = {consumer.uid for consumer in new.status.reserved_for}
     path = Path("status.reservedFor")
     for consumer in old.status.reserved_for:
-        if consumer.uid not in kept and _is_placed_pod(draft.state, consumer):
+        if consumer.uid in kept:
+            continue
+        if consumer.resource == "podgroups" and any(_members_using(draft.state, old, consumer)):
+            path.forbidden(f"pods of {consumer.name} are using the devices; delete or finish them")
+        elif _is_placed_pod(draft.state, consumer):
             path.forbidden(f"pod {consumer.name} is using the devices; delete or finish it instead")
     if path.problems:
         raise refusals.invalid(key, path.problems)
@@ -149,8 +210,12 @@ def _deallocate(document: Json) -> None:
         metadata["finalizers"] = finalizers
 
 
-def _has_ended(state: State, uid: str) -> bool:
-    """A consumer that was never seen has not ended."""
+def _has_ended(state: State, claim: ResourceClaim, consumer: Consumer) -> bool:
+    """A consumer that was never seen has not ended. A group has, once none of its pods needs it."""
+    uid = consumer.uid
+    if consumer.resource == "podgroups":
+        is_known = uid in state.gone or uid in state.by_uid
+        return is_known and not any(_members_using(state, claim, consumer))
     return uid in state.gone or _is_finished_pod(state, uid)
 
 

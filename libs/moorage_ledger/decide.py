@@ -5,9 +5,9 @@ from typing import assert_never
 import msgspec
 from msgspec import Raw, Struct
 
-from moorage_ledger import leases, scheduling, topology, writes
+from moorage_ledger import gangs, leases, placing, scheduling, topology, writes
 from moorage_ledger.cluster import binds, mirroring
-from moorage_ledger.draft import Draft, Wait, set_condition
+from moorage_ledger.draft import Draft, Wait
 from moorage_ledger.reconcile import reconcile
 from moorage_ledger.state import State
 from moorage_objects import refusals
@@ -35,8 +35,11 @@ from moorage_schemas._commands import (
     Vanish,
 )
 from moorage_schemas._core import Pod
-from moorage_schemas._events import MAX_RECORD_BYTES, Change, PodWaiting, Record
+from moorage_schemas._events import MAX_RECORD_BYTES, Change, Record
 from moorage_schemas._meta import Key, condition
+from moorage_schemas._scheduling import MAX_GANG
+from moorage_solver.placement import Unplaced
+from moorage_solver.tenants import gang_of
 
 # Raise this with any release that can decide the same input on the same state differently.
 RULES = 1
@@ -79,13 +82,18 @@ def _refusal(draft: Draft, error: refusals.Refused) -> Record | Reply:
     """Nobody reads the replies to the allocator's own commands, so a pod is told in its status."""
     command, why = draft.command, f"It cannot be placed: {error}."
     if isinstance(command.action, Reconcile):
-        pod = draft.view(key := command.action.key, Pod)
-        if pod and pod.waiting and draft.state.causes.get(key) != why:
-            document = draft.document(key)
-            set_condition(
-                document, draft.now, "PodScheduled", "False", reason="SchedulerError", message=why
-            )
-            draft.put(PodWaiting, key, document, cause=why, explanation=why)
+        roll = draft.state.rolls.get(command.action.key)
+        for key in sorted(roll.waiting)[:MAX_GANG] if roll else [command.action.key]:
+            pod = draft.view(key, Pod)
+            if pod and pod.waiting and draft.state.causes.get(key) != why:
+                placing.put_waiting(
+                    draft,
+                    key,
+                    draft.document(key),
+                    "SchedulerError",
+                    Unplaced(why, why, category=""),
+                )
+        if draft.events:
             return Record(1, RULES, draft.time, command, tuple(draft.events))
     return Reply(command.id, draft.state.seq, error.refusal)
 
@@ -146,7 +154,10 @@ def _explanation(draft: Draft, key: Key) -> str:
     if pod.waiting and draft.state.settings.mode == "in-cluster":
         return binds.why_waiting(draft.state, key, pod)
     if pod.waiting:
-        return scheduling.why_waiting(Draft(draft.state, draft.command, draft.time), pod)
+        scratch, gang = Draft(draft.state, draft.command, draft.time), gang_of(pod)
+        return (
+            gangs.why_waiting(scratch, gang, key) if gang else scheduling.why_waiting(scratch, pod)
+        )
     scheduled = condition(pod.status.conditions, "PodScheduled")
     return scheduled.message if scheduled else ""
 

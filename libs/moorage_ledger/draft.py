@@ -54,6 +54,9 @@ class Draft:
         created = entry.created if entry else change.seq
         return Entry(key, body, view_of(key, body), change.seq, created)
 
+    def has_changed(self, key: Key) -> bool:
+        return key in self._changed
+
     def view(self, key: Key, kind: type[T]) -> T | None:
         entry = self.get(key)
         return entry.view if entry and isinstance(entry.view, kind) else None

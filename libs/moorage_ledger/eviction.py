@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from moorage_ledger import deletion
+from moorage_ledger import claims, deletion
 from moorage_ledger.draft import Draft, Wait, set_condition
 from moorage_ledger.state import State
 from moorage_schemas._core import Pod, Taint, Toleration
@@ -20,7 +20,7 @@ def tend(draft: Draft, key: Key, pod: Pod) -> None:
         return
     ends = [
         (end, str(device), taint.key)
-        for claim_key in state.reservations.get(pod.metadata.uid, ())
+        for claim_key in claims.held_by(state, pod)
         if claim_key in state.fleet.claims
         for device, taint, tolerations in _tainted(state, state.fleet.claims[claim_key])
         if (end := _tolerated_until(taint, tolerations)) is not None
@@ -32,10 +32,13 @@ def tend(draft: Draft, key: Key, pod: Pod) -> None:
         draft.wait = Wait(until=end)
         return
     why = f"Evicted: device {device_name} has the NoExecute taint {taint_key}."
-    reason = "DeletionByDeviceTaintManager"
+    evict(draft, key, why, "DeletionByDeviceTaintManager", "DeviceTaintManagerEviction")
+
+
+def evict(draft: Draft, key: Key, why: str, reason: str, event_reason: str) -> None:
     document = draft.document(key)
     set_condition(document, draft.now, "DisruptionTarget", "True", reason=reason, message=why)
-    draft.put(Noticed, key, document, reason="DeviceTaintManagerEviction", explanation=why)
+    draft.put(Noticed, key, document, reason=event_reason, explanation=why)
     if entry := draft.get(key):
         deletion.delete(draft, entry)
 
@@ -57,8 +60,7 @@ def threatened(state: State, key: Key, changed: Object) -> Iterator[Key]:
     for claim_key in [key] if key in fleet.claims else fleet.claims_near(changed):
         claim = fleet.claims[claim_key]
         if any(_tainted(state, claim)):
-            uids = (consumer.uid for consumer in claim.status.reserved_for)
-            yield from (state.by_uid[uid] for uid in uids if uid in state.by_uid)
+            yield from claims.users_of(state, claim)
 
 
 def _tainted(

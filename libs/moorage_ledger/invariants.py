@@ -99,11 +99,15 @@ class Invariants:
         return None
 
     def _unserved(self, pod: Pod) -> Iterator[str]:
-        meta = pod.metadata
+        meta, member = pod.metadata, pod.spec.scheduling_group
+        group = member and ("podgroups", member.pod_group_name)
         for name in pod.claim_names:
             entry = self._state.objects.get(Key("ResourceClaim", meta.namespace, name))
             status = entry.view.status if entry and isinstance(entry.view, ResourceClaim) else None
-            is_reserved = status and any(each.uid == meta.uid for each in status.reserved_for)
+            is_reserved = status and any(
+                each.uid == meta.uid or (each.resource, each.name) == group
+                for each in status.reserved_for
+            )
             if not (status and status.allocation and is_reserved):
                 yield f"pod {meta.namespace}/{meta.name} is placed without its claim {name}"
 

@@ -21,7 +21,7 @@ from moorage_schemas._meta import Json, Key, Object, milliseconds, timestamp
 from moorage_schemas._resource import Allocation, ResourceClaim, ResourceClaimStatus
 from moorage_solver.misses import Category
 from moorage_solver.node_rules import only, selects
-from moorage_solver.placer import Placement, Unplaced
+from moorage_solver.placement import Placement, Unplaced
 
 # With more nodes than one offer holds, they are offered in turn, with a rest after each round.
 _OFFERED_THROUGH = "moorage.dev/offered-through"
@@ -134,7 +134,7 @@ class Negotiation:
             return
         for each in self._managed:
             if each.claim.status.allocation:
-                claims.reserve(self._draft, each.key, self._pod, "", None)
+                claims.reserve(self._draft, each.key, [self._pod], "", None)
         spec, notes = self._scheduling.spec, self._scheduling.metadata.annotations
         offered, selected = list(spec.potential_nodes), spec.selected_node
         if not (selected and self._suits(selected)):

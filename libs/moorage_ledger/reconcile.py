@@ -1,12 +1,24 @@
 """What one object needs next."""
 
-from moorage_ledger import claims, deletion, eviction, negotiation, scheduling, unplugs, zones
+from moorage_ledger import (
+    claims,
+    deletion,
+    eviction,
+    gangs,
+    negotiation,
+    quotas,
+    scheduling,
+    unplugs,
+    zones,
+)
 from moorage_ledger.cluster import agents
 from moorage_ledger.draft import Draft
 from moorage_schemas._core import Pod
 from moorage_schemas._meta import Key
 from moorage_schemas._nrt import NodeResourceTopology
+from moorage_schemas._quota import ResourceQuota
 from moorage_schemas._resource import ResourceClaim
+from moorage_solver.tenants import gang_of
 
 
 def reconcile(draft: Draft, key: Key) -> None:
@@ -17,12 +29,17 @@ def reconcile(draft: Draft, key: Key) -> None:
         if nrt:
             agents.forget_if_gone(draft, key.name)
         return  # the cluster's controllers do all that follows, and the extender places the pods
+    if key.kind == "Gang":
+        gangs.schedule(draft, key)
+    if quota := draft.view(key, ResourceQuota):
+        quotas.tend(draft, key, quota)
     if claim := draft.view(key, ResourceClaim):
         claims.tend(draft, key, claim)
     if entry := draft.get(key):
         deletion.collect(draft, entry)
     if (pod := draft.view(key, Pod)) and pod.waiting:
-        scheduling.schedule(draft, key, pod)
+        if gang_of(pod) is None:
+            scheduling.schedule(draft, key, pod)
     elif pod:
         negotiation.conclude(draft, pod)
         if pod.standing == "Placed":

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import msgspec
 from msgspec import Struct
 
+from moorage_ledger import rolls
 from moorage_schemas._commands import Reconcile, Settings
 from moorage_schemas._core import Pod
 from moorage_schemas._custom import CustomObject, CustomResourceDefinition
@@ -16,6 +17,7 @@ from moorage_schemas._meta import Json, Key, Object, OwnerReference
 from moorage_schemas._resource import Consumer, ResourceClaim
 from moorage_solver.fleet import Fleet
 from moorage_solver.placer import Placer
+from moorage_solver.quotas import Quotas
 
 REPEAT_WINDOW = 100_000  # commands
 DEPARTED_WINDOW = 10_000  # objects
@@ -73,7 +75,8 @@ class State:
         self.contents: dict[str, set[Key]] = {}  # by namespace
         self.dependants: dict[str, set[Key]] = {}  # by the owner's uid
         self.reservations: dict[str, set[Key]] = {}  # claims, by the consumer's uid
-        self.fleet = Fleet()
+        self.rolls: dict[Key, rolls.Roll] = {}  # by the gang
+        self.fleet = Fleet(Quotas(self._in_namespace))
         self.books = self.fleet.books
         self.unheard: dict[Key, Object | None] | None = None  # as the fleet last knew them
         self.placer = Placer(self.fleet)
@@ -94,6 +97,9 @@ class State:
     def with_uid(self, uid: str) -> Entry | None:
         key = self.by_uid.get(uid)
         return self.objects[key] if key else None
+
+    def _in_namespace(self, name: str) -> list[tuple[Key, Object]]:
+        return [(key, self.objects[key].view) for key in self.contents.get(name, ())]
 
 
 def evolve(state: State, record: Record) -> None:
@@ -170,10 +176,13 @@ def replace(state: State, key: Key, old: Entry | None, new: Entry | None) -> Non
         held = before.status.reserved_for if isinstance(before, ResourceClaim) else ()
         if held != (holds := after.status.reserved_for if isinstance(after, ResourceClaim) else ()):
             _refile(state, state.reservations, key, held, holds)
+    elif kind == "Pod":
+        rolls.refile(state.rolls, key, before, after)
     elif isinstance(after, CustomResourceDefinition):
         state.definitions[after.defines] = after
     elif isinstance(before, CustomResourceDefinition):
         del state.definitions[before.defines]
+    state.fleet.quotas.replace(key, before, after)
     if state.unheard is None or kind not in ("Pod", "ResourceClaim"):
         state.fleet.replace(key, before, after)
     elif state.unheard.setdefault(key, before) is None and after is None:

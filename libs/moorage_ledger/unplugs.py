@@ -5,6 +5,7 @@ Nothing is taken from them. That such hardware goes to no one else is the solver
 
 from collections.abc import Iterator
 
+from moorage_ledger import claims
 from moorage_ledger.draft import Draft, set_condition
 from moorage_ledger.state import State
 from moorage_schemas._core import UNPLUGGED, Pod
@@ -41,7 +42,7 @@ def tend(draft: Draft, node: str) -> None:
         for name, holds in sorted(books.pods.items(), key=lambda item: item[0])
         if holds is not None and (pod := draft.view(key := Key("Pod", *name), Pod))
     }
-    held = {key: sorted(state.reservations.get(pod.metadata.uid, ())) for key, pod in pods.items()}
+    held = {key: claims.held_by(state, pod) for key, pod in pods.items()}
     losses = {}
     for key in sorted(set(books.claims).union(*held.values())):
         if claim := state.fleet.claims.get(key):

@@ -2,6 +2,7 @@
 
 What exists (the only mutable part)
     fleet, pools, shelf, devices, taints    nodes, devices, and who holds them
+    machine, tenants, quotas                one node; its pods; what namespaces hold
     summary                                 the kinds of pod seen so far
 What is asked
     demand, requests, extended, node_rules  a pod, stripped of its names
@@ -17,7 +18,11 @@ Devices on one node state
 Among nodes
     placer                                  the way in
     ranking, judge, policies, room          each demand's verdict on each group
-    allocation, explain, usage              what comes out
+    placement, allocation, explain, usage   what comes out
+Several pods at once
+    trial                                   the fleet with pods added or taken away, then undone
+    survey                                  how many each node would hold
+    gang, preemption                        seats for all or none; whom to evict
 
 A search sees only a lens's projection of a node, never the node itself. That is why its result can
 be shared by every node of a group, and why no cache can change an answer.

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from moorage_schemas._core import Pod, Toleration
+from moorage_schemas._meta import Key
 from moorage_schemas._quantity import nanos
 from moorage_schemas._resource import DeviceAsk, DeviceClass, ExactRequest, ResourceClaim
 from moorage_solver.devices import DeviceId
@@ -14,6 +15,7 @@ from moorage_solver.qos import ClassAsk, class_asks
 from moorage_solver.requests import Amounts, is_extended, pod_requests
 from moorage_solver.selection import Selectors, expressions
 from moorage_solver.spelling import closest
+from moorage_solver.tenants import Fence
 from moorage_topology.needs import PodNeeds
 from moorage_topology.qos import request_of
 
@@ -65,6 +67,12 @@ class Demand(Struct, frozen=True, cache_hash=True):
     checks_requests: bool = True  # False where kube-scheduler has
     needs: PodNeeds = PodNeeds()  # what a kubelet may pin; left empty if no node has an NRT
     qos: tuple[ClassAsk, ...] = ()  # kube-scheduler knows nothing of these
+    # Left at their defaults while no node is held.
+    priority: int = 0
+    holder: Key | None = None  # the pod or its gang, if nodes are held for it
+
+    def passes(self, fence: Fence) -> bool:
+        return fence.holder == self.holder or fence.priority < self.priority
 
     def asks(self) -> list[Ask]:
         own = [ask for claim in self.claims for request in claim.requests for ask in request]

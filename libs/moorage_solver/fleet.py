@@ -19,92 +19,35 @@ from moorage_schemas._resource import (
     ResourceSlice,
     ResourceSliceSpec,
 )
+from moorage_schemas._scheduling import PodGroup
 from moorage_solver import qos, taints
-from moorage_solver.demand import ALIGN, Classes, Unmeetable, demand_of
+from moorage_solver.demand import ALIGN, Classes, Demand, Unmeetable, demand_of
 from moorage_solver.devices import DeviceId, PoolId, Published
 from moorage_solver.journal import Journal
-from moorage_solver.node_rules import CORDON, NAME, NOT_READY, selects
+from moorage_solver.machine import Machine
+from moorage_solver.masks import bits, union
 from moorage_solver.pools import Bundle, Pool
-from moorage_solver.requests import Amounts, is_extended, pod_requests
+from moorage_solver.quotas import Quotas
+from moorage_solver.requests import Amounts, pod_requests
 from moorage_solver.shelf import Holding, Shelf
 from moorage_solver.summary import MAX_SHAPES, Shape, Summary, shape_of
+from moorage_solver.tenants import Fence, Tenants, held_node, holder_of, node_of, priority_of
 from moorage_topology.bookkeeper import Bookkeeper
-from moorage_topology.layout import Layout
 from moorage_topology.qos import agents_offer, overlaid
-
-BINDING = "BindingConditionsPending"  # the reason in the condition of a pod that waits for them
-
-
-class Machine:
-    """A node: one with a Node object, one that a slice or NRT implies, or a name that has pods."""
-
-    __slots__ = (
-        "allocatable",
-        "bundles",
-        "described",
-        "labels",
-        "layout",
-        "name",
-        "qos",
-        "qos_held",
-        "qos_offers",
-        "reach",
-        "requested",
-        "shelf",
-        "taints",
-        "zoned",
-    )
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.bundles: dict[PoolId, Bundle] = {}  # those that name it
-        self.requested: dict[str, int] = {}
-        self.layout: Layout | None = None
-        self.shelf: Shelf | None = None  # its own devices; None until `Fleet.shelves` is asked
-        self.reach: Shelf | None = None  # network-attached ones
-        self.described = False
-        self.labels = {"kubernetes.io/hostname": name, NAME: name}
-        self.taints: tuple[Taint, ...] = ()
-        self.allocatable: Amounts = ()
-        self.zoned: Amounts = ()  # the extended resources of its zones, for want of a Node
-        self.qos_offers = QosOffer(), QosOffer()  # its agent's, and its Node's, which prevails
-        self.qos: qos.Slots = ()
-        self.qos_held: dict[qos.Slot, int] = {}
-
-    def describe(self, node: Node | None) -> bool:
-        """Whether that changed anything."""
-        before = self.described, self.labels, self.taints, self.allocatable
-        self.described = node is not None
-        self.labels = {"kubernetes.io/hostname": self.name, NAME: self.name}
-        self.taints, self.allocatable = (), ()
-        if node:
-            self.labels = node.metadata.labels | {NAME: self.name}
-            self.taints = tuple(Taint(t.key, t.value, t.effect) for t in node.spec.taints)
-            self.taints += (CORDON,) * node.spec.unschedulable + (NOT_READY,) * (not node.ready)
-            offered = node.status.allocatable or node.status.capacity
-            amounts = sorted((name, nanos(amount)) for name, amount in offered.items())
-            # A device plugin that has left leaves a zero behind.
-            self.allocatable = tuple((n, a) for n, a in amounts if a or not is_extended(n))
-        if self.labels != before[1]:
-            self.reach = None
-        return before != (self.described, self.labels, self.taints, self.allocatable)
-
-    def reaches(self, bundle: Bundle) -> bool:
-        return bundle.node_name in (None, self.name) and selects(bundle.node_selector, self.labels)
-
-    @property
-    def exists(self) -> bool:
-        return self.described or bool(self.bundles) or self.layout is not None
 
 
 class Fleet:
-    def __init__(self) -> None:
+    def __init__(self, quotas: Quotas | None = None) -> None:
+        self.quotas = quotas or Quotas(lambda namespace: ())  # whoever changes the fleet tells it
+        self.fences: dict[Fence, int] = {}
+        self.trials = 0  # that are open: what changes meanwhile will be undone
         self.machines: dict[str, Machine] = {}
         self.classes = Classes()
         self.books = Bookkeeper()
         self.pools: dict[PoolId, Pool] = {}
         self.holdings: dict[DeviceId, Holding] = {}
         self.claims: dict[Key, ResourceClaim] = {}  # those that are allocated
+        self.tenants = Tenants(self.claims)
         self.names: Counter[tuple[str, str]] = Counter()  # what pools publish, for spelling hints
         self.qos_classes: dict[tuple[str, str], int] = {}  # with the nodes that offer each
         self.summary = Summary()  # the one part that does not follow from the objects
@@ -113,6 +56,7 @@ class Fleet:
         self._slices: dict[PoolId, dict[str, ResourceSliceSpec]] = {}
         self._published: dict[DeviceId, Published] = {}
         self._network: dict[PoolId, list[Bundle]] = {}
+        self._afar: Shelf | None = None  # all of those devices
         self._reaches: WeakValueDictionary[tuple[Bundle, ...], Shelf] = WeakValueDictionary()
         self._shapes: dict[bytes, Shape | None] = {}
         self._rules: dict[str, DeviceTaintRule] = {}
@@ -161,6 +105,31 @@ class Fleet:
         own, reach = self.shelves(machine)
         return own.devices + reach.devices if reach.devices else own.devices
 
+    def offered_afar(self, demand: Demand) -> set[DeviceId]:
+        """The network-attached devices that might serve the demand."""
+        if not self._network:
+            return set()
+        if self._afar is None:
+            self._afar = Shelf([bundle for pool in self._network.values() for bundle in pool])
+        passing = union(self._afar.passing(ask.selectors) for ask in demand.asks())
+        return {self._afar.devices[index].id for index in bits(passing)}
+
+    def is_afar(self, device: Published) -> bool:
+        return device.node_name is None or self.pools[device.id.driver, device.id.pool].roams
+
+    def users_afar(self) -> dict[Key, Pod]:
+        """The pods that hold devices of pools with network-attached ones."""
+        return self._pods_using(self._network)
+
+    def in_the_way(self, node: str) -> dict[Key, Pod]:
+        """Its tenants, and those of other nodes whose devices share counters with its own."""
+        return self.tenants.on.get(node, {}) | self._pods_using(self._shared_pools(node))
+
+    def near(self, node: str) -> set[str]:
+        """The node, and those whose devices share counters with its own."""
+        pools = map(self.pools.__getitem__, self._shared_pools(node))
+        return {node}.union(name for pool in pools for name, _ in pool.parts if name)
+
     def published(self, device_id: DeviceId) -> Published | None:
         return self._published.get(device_id)
 
@@ -190,15 +159,34 @@ class Fleet:
                 return [pool for rule in rules for pool in self._pools_under(rule, pools)]
         return []
 
+    def _shared_pools(self, node: str) -> list[PoolId]:
+        bundles = self.machines[node].bundles.values() if node in self.machines else ()
+        return [b.pool.id for b in bundles if b.pool.counters and len(b.pool.parts) > 1]
+
+    def _pods_using(self, pools: Iterable[PoolId]) -> dict[Key, Pod]:
+        claims = {key for pool in pools for key in self._users.get(pool, ())}
+        keys = (
+            Key("Pod", key.namespace, consumer.name)
+            for key in claims
+            for consumer in self.claims[key].status.reserved_for
+        )
+        return {key: self.tenants.pods[key] for key in keys if key in self.tenants.pods}
+
     def _machine(self, name: str) -> Machine:
         return self.machines.get(name) or self.machines.setdefault(name, Machine(name))
 
     def _touch(self, machine: Machine) -> None:
-        if machine.exists or machine.requested:
-            self.changed.touch(machine.name)
+        if machine.exists or machine.requested or machine.fences:
+            self._mark(machine.name)
         else:
             del self.machines[machine.name]
             self.changed.retire(machine.name)
+            self.tenants.changed.retire(machine.name)
+
+    def _mark(self, node: str) -> None:
+        self.changed.touch(node)
+        if not self.trials:
+            self.tenants.changed.touch(node)
 
     def _replace_node(self, key: Key, old: Node | None, new: Node | None) -> None:
         machine = self._machine(key.name)
@@ -231,6 +219,13 @@ class Fleet:
 
     def _replace_pod(self, key: Key, old: Pod | None, new: Pod | None) -> None:
         before, after = _footprint(old), _footprint(new)
+        if not self.trials:
+            if before:
+                self.tenants.drop(key, before[0])
+            if new and after:
+                self.tenants.enter(key, new, after[0])
+            self._fence(old, -1)
+            self._fence(new, 1)
         if before == after:
             return
         for footprint, sign in ((before, -1), (after, 1)):
@@ -241,6 +236,16 @@ class Fleet:
                 for slot, count in footprint[2]:
                     _add(machine.qos_held, slot, sign * count)
                 self._touch(machine)
+
+    def _fence(self, pod: Pod | None, sign: int) -> None:
+        if pod and (node := held_node(pod)):
+            fence, machine = Fence(holder_of(pod), priority_of(pod)), self._machine(node)
+            _add(self.fences, fence, sign)
+            _add(machine.fences, fence, sign)
+            self._touch(machine)
+
+    def _replace_group(self, key: Key, old: PodGroup | None, new: PodGroup | None) -> None:
+        self.tenants.describe(key, new)
 
     def _replace_claim(
         self, key: Key, old: ResourceClaim | None, new: ResourceClaim | None
@@ -255,6 +260,10 @@ class Fleet:
                 self._hold(key, result, -1)
             for result in after:
                 self._hold(key, result, 1)
+        if not self.trials:
+            for claim in (old, new):
+                for consumer in claim.status.reserved_for if claim else ():
+                    self.tenants.reconsider(Key("Pod", key.namespace, consumer.name))
 
     def _hold(self, key: Key, result: DeviceResult, sign: int) -> None:
         pool_id = result.driver, result.pool
@@ -280,9 +289,9 @@ class Fleet:
             self.network_version += 1
         elif device.spec.consumes_counters:
             for node, _ in pool.parts:
-                self.changed.touch(node or "")
+                self._mark(node or "")
         else:
-            self.changed.touch(device.node_name)
+            self._mark(device.node_name)
 
     def _replace_class(self, key: Key, old: DeviceClass | None, new: DeviceClass | None) -> None:
         self.classes.replace(key.name, new)
@@ -318,6 +327,7 @@ class Fleet:
             else:
                 del self._slices[pool_id]
             if afar := afar + self._network.get(pool_id, []):
+                self._afar = None
                 for machine in self.machines.values():
                     if any(map(machine.reaches, afar)):
                         machine.reach = None
@@ -364,22 +374,13 @@ _HANDLERS: dict[type, Any] = {
     Node: Fleet._replace_node,
     DeviceClass: Fleet._replace_class,
     DeviceTaintRule: Fleet._replace_rule,
+    PodGroup: Fleet._replace_group,
 }
 
 
 def _footprint(pod: Pod | None) -> tuple[str, Amounts, list[tuple[qos.Slot, int]]] | None:
-    if pod is None or pod.finished:
-        return None
-    node = pod.spec.node_name if pod.placed else binding_node(pod)
-    return (node, pod_requests(pod.spec), qos.held_by(pod)) if node else None
-
-
-def binding_node(pod: Pod) -> str:
-    """Where room is kept for a pod that waits for its devices' binding conditions, or ""."""
-    for each in pod.status.conditions:
-        if each.type == "PodScheduled" and each.reason == BINDING:
-            return pod.status.nominated_node_name
-    return ""
+    node = node_of(pod) if pod else ""
+    return (node, pod_requests(pod.spec), qos.held_by(pod)) if pod and node else None
 
 
 def _results(claim: ResourceClaim | None) -> tuple[DeviceResult, ...]:

@@ -12,6 +12,7 @@ from moorage_solver.policies import Policy, Score
 from moorage_solver.requests import Amounts, is_extended
 from moorage_solver.search import Found, Option, Task, search
 from moorage_solver.shelf import Usage
+from moorage_solver.tenants import spoken
 from moorage_topology.kubelet_state import Admitted
 from moorage_topology.nrt import Policy as ManagerPolicy
 
@@ -87,6 +88,9 @@ class Judge:
         demand, requests = self.demand, self._requests
         if objection := demand.rules.objection(dict(state.labels), state.taints):
             return Miss(Category.NODE_RULES, objection)
+        for fence in state.fences:
+            if not demand.passes(fence):
+                return Miss(Category.HELD, f"held for {spoken(fence.holder)}")
         for cause, detail, gap in qos.shortfalls(demand.qos, state.qos) if demand.qos else ():
             return Miss(Category.RESOURCES, cause, detail, gap)
         # kube-scheduler does not know what claims have taken of a node's CPUs and memory.

@@ -8,12 +8,14 @@ from msgspec import Struct
 
 from moorage_schemas._core import Taint
 from moorage_solver import zoning
-from moorage_solver.fleet import Fleet, Machine
+from moorage_solver.fleet import Fleet
 from moorage_solver.hardware import Hardware, Reads, hardware_of
 from moorage_solver.journal import Journal
+from moorage_solver.machine import Machine
 from moorage_solver.qos import Slots
 from moorage_solver.requests import Amounts
 from moorage_solver.shelf import Shelf, Usage
+from moorage_solver.tenants import Fence
 
 
 class NodeState(Struct, frozen=True, cache_hash=True):
@@ -28,6 +30,7 @@ class NodeState(Struct, frozen=True, cache_hash=True):
     taints: tuple[Taint, ...]
     zones: zoning.Zones | None = None  # if it has an NRT
     qos: Slots = ()  # what is free in each class
+    fences: tuple[Fence, ...] = ()
 
 
 class Group:
@@ -99,6 +102,7 @@ class Lens:
             machine.taints,
             zones,
             tuple([(slot, n and n - machine.qos_held.get(slot, 0)) for slot, n in machine.qos]),
+            tuple(sorted(machine.fences)) if machine.fences else (),
         )
 
     def _join(self, name: str, state: NodeState) -> None:

@@ -26,6 +26,7 @@ class Category(StrEnum):
     CONSTRAINT = "constraint"
     DEVICES_BUSY = "devices-busy"
     RESOURCES = "resources"
+    HELD = "held"  # for a pod or a gang that waits for others to leave
     DEVICES_TAINTED = "devices-tainted"
     POOL = "pool"
     NO_DEVICES = "no-devices"
@@ -35,6 +36,9 @@ class Category(StrEnum):
     NO_CLASS = "no-class"
     BAD_POD = "bad-pod"
     BLOCKED = "blocked"  # by a gate, or a claim that is missing or cannot be used
+    QUOTA = "quota"
+    GANG = "gang"  # it lacks members, or they do not fit together
+    PREEMPTING = "preempting"  # its victims have yet to leave
     BINDING = "binding"
     DRIVER = "driver"  # of a driver-managed claim
 

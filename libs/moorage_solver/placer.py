@@ -4,11 +4,10 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage_schemas._commands import Settings
-from moorage_schemas._core import ContainerExtendedResourceRequest, Pod, ZoneShare
+from moorage_schemas._core import ContainerExtendedResourceRequest, Pod
 from moorage_schemas._resource import (
     Allocation,
     DeviceClaim,
@@ -20,46 +19,27 @@ from moorage_solver import checking, explain, qos, spanning, zoning
 from moorage_solver.allocation import allocation
 from moorage_solver.demand import Demand, Unmeetable, demand_of
 from moorage_solver.extended import extended_requests
-from moorage_solver.fleet import Fleet, Machine
+from moorage_solver.fleet import Fleet
 from moorage_solver.hardware import Reads, localities
 from moorage_solver.judge import Fit, Judge, reads_of
 from moorage_solver.lens import Lens, NodeState
+from moorage_solver.machine import Machine
 from moorage_solver.masks import mask_of
 from moorage_solver.misses import Category, Miss
 from moorage_solver.node_rules import selects
+from moorage_solver.placement import ExtendedClaim, Placement, Unplaced
 from moorage_solver.policies import LEARNING, POLICIES
+from moorage_solver.quotas import Excess
 from moorage_solver.ranking import Choice, Missed, Ranking
 from moorage_solver.search import FULL_STEPS, QUICK_STEPS, Pick
+from moorage_solver.survey import Counting, Evictable, Survey
+from moorage_solver.tenants import holder_of, priority_of
 from moorage_topology.needs import pod_needs
 from moorage_topology.qos import overlaid
 
 MAX_LENSES = 16
 MAX_RANKINGS = 512
-
-
-class ExtendedClaim(Struct, frozen=True):
-    """The claim to make for a pod's extended resources."""
-
-    spec: DeviceClaim
-    allocation: Allocation
-    mappings: tuple[ContainerExtendedResourceRequest, ...]
-
-
-class Placement(Struct, frozen=True):
-    node: str
-    allocations: tuple[Allocation, ...]  # for the claims that had none, in their order
-    explanation: str
-    aligned: str = ""  # the level reached; empty for a pod with no devices
-    extended: ExtendedClaim | None = None
-    numa_zones: tuple[ZoneShare, ...] = ()  # what the kubelet will pin
-    classes: qos.Assigned | None = None  # of QoS resources
-
-
-class Unplaced(Struct, frozen=True):
-    cause: str  # stays the same while only the numbers in the explanation move
-    explanation: str
-    demand: Demand | None = None  # None if no change to a node could help
-    category: str = Category.BLOCKED.value
+MAX_SURVEYS = 32
 
 
 class Verdict(NamedTuple):
@@ -71,32 +51,57 @@ class Verdict(NamedTuple):
 
 class Placer:
     def __init__(self, fleet: Fleet, settings: Settings | None = None) -> None:
-        self._fleet = fleet
+        self.fleet = fleet
         self._settings = settings or Settings()
         self._weights = fleet.summary.weights
         self._policy = POLICIES[self._settings.policy](self._weights)
         self._lens = lru_cache(MAX_LENSES)(self._new_lens)
         self._ranking = lru_cache(MAX_RANKINGS)(self._new_ranking)
+        self.counting = lru_cache(MAX_SURVEYS)(self._new_counting)
+        self._survey = lru_cache(MAX_SURVEYS)(self._new_survey)
 
     def place(
-        self, pod: Pod, claims: Sequence[ResourceClaim], among: Collection[str] | None = None
+        self,
+        pod: Pod,
+        claims: Sequence[ResourceClaim],
+        among: Collection[str] | None = None,
+        *,
+        within: Collection[str] | None = None,
+        explains: bool = True,
     ) -> Placement | Unplaced:
         """Where the pod would go with all of its claims. Changes nothing.
 
         Nodes given as `among` are taken to have passed kube-scheduler's checks of selectors,
-        affinity, taints and ordinary requests.
+        affinity, taints and ordinary requests. Those given as `within` are not.
         """
-        demand = self._demand(pod, claims, vetted=among is not None)
+        demand = self.demand(pod, claims, vetted=among is not None)
         if isinstance(demand, Unplaced):
             return demand
-        found = self._best(demand, among)
+        found = self._best(demand, within if among is None else among)
+        if isinstance(found, list) and not explains:
+            is_undecided = any(each.miss.category is Category.UNDECIDED for each in found)
+            return Unplaced("", "", demand, Category.UNDECIDED if is_undecided else "")
         if isinstance(found, list):
             return self._refusal(demand, claims, found)
-        return self._placement(pod, claims, demand, found)
+        placement = self._placement(pod, claims, demand, found)
+        if self.fleet.quotas.limits(pod.metadata.namespace):
+            specs = (each.spec.devices for each in claims if not each.status.allocation)
+            allocated = list(zip(specs, placement.allocations, strict=True))
+            allocated += [(made.spec, made.allocation)] if (made := placement.extended) else []
+            if excess := self.fleet.quotas.excess(pod, allocated):
+                return _over_quota(excess)
+        return placement
+
+    def survey(self, demand: Demand, evictable: Evictable) -> Survey:
+        """Current until the fleet next changes."""
+        is_fleeting = self.fleet.trials or self.fleet.offered_afar(demand)
+        survey = (self._new_survey if is_fleeting else self._survey)(demand, evictable)
+        survey.catch_up()
+        return survey
 
     def nodes_for(self, pod: Pod, claims: Sequence[ResourceClaim]) -> Iterator[str]:
         """Every node on which the pod would fit, the best first."""
-        demand = self._demand(pod, claims, vetted=False)
+        demand = self.demand(pod, claims, vetted=False)
         if isinstance(demand, Unplaced):
             return
         if (only := demand.rules.only_node()) is not None:
@@ -116,7 +121,7 @@ class Placer:
         self, pod: Pod, claims: Sequence[ResourceClaim], nodes: Collection[str]
     ) -> dict[Verdict, list[str]]:
         """Those that fit, of some nodes that have passed kube-scheduler's checks."""
-        demand = self._demand(pod, claims, vetted=True)
+        demand = self.demand(pod, claims, vetted=True)
         if isinstance(demand, Unplaced):
             return {}
         if (only := demand.rules.only_node()) is not None:
@@ -146,7 +151,7 @@ class Placer:
         They are for the claims that have none, and then for the extended resources, if any.
         The exact CPUs are chosen anew, so store the placement's allocations, not those given.
         """
-        demand = self._demand(pod, claims, vetted=True)
+        demand = self.demand(pod, claims, vetted=True)
         if isinstance(demand, Unplaced):
             return demand
         outcome = self._checked(demand, node, allocations)
@@ -156,28 +161,43 @@ class Placer:
             )
         return self._placement(pod, claims, demand, Choice(node, outcome, -1), allocations)
 
-    def _demand(
-        self, pod: Pod, claims: Sequence[ResourceClaim], *, vetted: bool
+    def demand(
+        self, pod: Pod, claims: Sequence[ResourceClaim], *, vetted: bool = False
     ) -> Demand | Unplaced:
-        weights = self._fleet.summary.weights
+        weights = self.fleet.summary.weights
         if weights is not self._weights and self._settings.policy in LEARNING:
             self._weights, self._policy = weights, POLICIES[self._settings.policy](weights)
-            self._ranking.cache_clear()
+            for cache in (self._ranking, self.counting, self._survey):
+                cache.cache_clear()
+        allowed = self.fleet.quotas.narrowed(pod, claims)
+        if isinstance(allowed, Excess):
+            return _over_quota(allowed)
         try:
-            demand = demand_of(pod, claims, self._fleet.classes, vetted=vetted)
+            demand = demand_of(pod, allowed, self.fleet.classes, vetted=vetted)
         except Unmeetable as fault:
             explanation = f"{fault.cause[0].upper()}{fault.cause[1:]}. {fault.hint}".rstrip()
             return Unplaced(fault.cause, explanation, None, fault.category)
-        return (
-            replace(demand, needs=pod_needs(pod.spec)) if self._fleet.books.topologies else demand
-        )
+        if self.fleet.books.topologies:
+            demand = replace(demand, needs=pod_needs(pod.spec))
+        if fences := self.fleet.fences:
+            holder = holder_of(pod)
+            holds = any(fence.holder == holder for fence in fences)
+            demand = replace(demand, priority=priority_of(pod), holder=holder if holds else None)
+        return demand
 
     def _new_lens(self, reads: Reads) -> Lens:
-        return Lens(self._fleet, reads, self._settings.locality_aliases)
+        return Lens(self.fleet, reads, self._settings.locality_aliases)
 
     def _new_ranking(self, demand: Demand) -> Ranking:
         reads = reads_of(demand, self._policy)
-        return Ranking(self._fleet, self._lens(reads), reads, Judge(demand, self._policy))
+        return Ranking(self.fleet, self._lens(reads), reads, Judge(demand, self._policy))
+
+    def _new_counting(self, demand: Demand) -> Counting:
+        lens = self._lens(reads_of(demand, self._policy))
+        return Counting(self.fleet, lens, Judge(demand, self._policy))
+
+    def _new_survey(self, demand: Demand, evictable: Evictable) -> Survey:
+        return Survey(self.fleet, self.counting(demand), evictable)
 
     def _best(self, demand: Demand, among: Collection[str] | None) -> Choice | list[Missed]:
         if (name := demand.rules.only_node()) is not None:
@@ -203,28 +223,28 @@ class Placer:
         state = self._lens(reads_of(demand, self._policy)).state_of(machine)
         anchors = 0
         if demand.anchors and demand.rules.only_node():
-            anchors = mask_of(each.id in demand.anchors for each in self._fleet.devices_of(machine))
+            anchors = mask_of(each.id in demand.anchors for each in self.fleet.devices_of(machine))
         return Judge(demand, self._policy, anchors), state
 
     def _on_node(self, demand: Demand, name: str, steps: int) -> Fit | Miss:
-        machine = self._fleet.machines.get(name)
+        machine = self.fleet.machines.get(name)
         if not (machine and machine.exists):
             return Miss(Category.NO_NODES, f"there is no node {name}")
         judge, state = self._view(demand, machine)
-        return judge.verdict(state, state.reach.usage(self._fleet.holdings), steps)[0]
+        return judge.verdict(state, state.reach.usage(self.fleet.holdings), steps)[0]
 
     def _checked(self, demand: Demand, node: str, allocations: Sequence[Allocation]) -> Fit | Miss:
-        machine = self._fleet.machines.get(node)
+        machine = self.fleet.machines.get(node)
         if not (machine and machine.exists):
             return _UNKNOWN_NODE
         if not all(selects(each.node_selector, machine.labels) for each in allocations):
             return Miss(Category.BAD_POD, "an allocation's nodeSelector excludes the node")
         judge, state = self._view(demand, machine)
-        entry = judge.enter(state, state.reach.usage(self._fleet.holdings))
+        entry = judge.enter(state, state.reach.usage(self.fleet.holdings))
         if isinstance(entry, Miss):
             return entry
         task, parts = spanning.as_given(judge.task(state), state.hardware, allocations)
-        devices = self._fleet.devices_of(machine)
+        devices = self.fleet.devices_of(machine)
         found = checking.check(task, state.hardware, entry.usage, devices, parts)
         return found if isinstance(found, Miss) else judge.fit(state, entry, found)
 
@@ -237,15 +257,15 @@ class Placer:
         names = [claim.metadata.name for claim in claims if not claim.status.allocation]
         return Unplaced(
             "; ".join(sorted({each.miss.cause for each in causes})),
-            explain.why_not(self._fleet, demand, names, causes),
+            explain.why_not(self.fleet, demand, names, causes),
             demand,
             causes[0].miss.category.value,
         )
 
     def _with_real_numbers(self, demand: Demand, missed: Missed) -> Missed:
         """A miss among network-attached devices was found on a stand-in."""
-        machine = self._fleet.machines.get(missed.example)
-        if not (missed.miss.held and machine and self._fleet.shelves(machine)[1].devices):
+        machine = self.fleet.machines.get(missed.example)
+        if not (missed.miss.held and machine and self.fleet.shelves(machine)[1].devices):
             return missed
         real = self._on_node(demand, missed.example, QUICK_STEPS)
         same = isinstance(real, Miss) and real.cause == missed.miss.cause
@@ -259,7 +279,7 @@ class Placer:
         choice: Choice,
         given: Sequence[Allocation] = (),
     ) -> Placement:
-        fleet, (node, fit, rivals) = self._fleet, choice
+        fleet, (node, fit, rivals) = self.fleet, choice
         machine, classes = fleet.machines[node], fleet.classes.by_name
         devices = fleet.devices_of(machine)
         chosen = [(pick, devices[pick.device]) for pick in fit.option.picks]
@@ -310,7 +330,7 @@ class Placer:
         )
         mappings = (
             ContainerExtendedResourceRequest(container, request.resource, request.name)
-            for request in extended_requests(pod.spec, self._fleet.classes.by_resource)
+            for request in extended_requests(pod.spec, self.fleet.classes.by_resource)
             if request.name in asks
             for container in request.containers
         )
@@ -319,6 +339,10 @@ class Placer:
 
 _UNKNOWN_NODE = Miss(Category.NO_NODES, "the node is not known")
 _ELSEWHERE = Miss(Category.NODE_RULES, "out of reach of a claim that is already allocated")
+
+
+def _over_quota(excess: Excess) -> Unplaced:
+    return Unplaced(excess.cause, excess.explanation, None, Category.QUOTA.value)
 
 
 def _verdict(fit: Fit) -> Verdict:

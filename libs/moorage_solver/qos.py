@@ -76,6 +76,12 @@ def offered(offer: QosOffer) -> Slots:
     return tuple(sorted(capacities.items()))
 
 
+def less(free: Slots, asks: tuple[ClassAsk, ...]) -> Slots:
+    """What is left of a node's classes once a pod that fits there has its own."""
+    taken = dict(each for ask in asks for at in (True, False) for each in slots_of(ask, per_pod=at))
+    return tuple([(slot, left and left - taken.get(slot, 0)) for slot, left in free])
+
+
 def shortfalls(asks: tuple[ClassAsk, ...], free: Slots) -> Iterator[tuple[str, str, int]]:
     """Each as a cause, the node's numbers, and by how much it misses."""
     left = dict(free)

@@ -23,6 +23,7 @@ class Settings(Stored, frozen=True, omit_defaults=False):
     mode: Literal["standalone", "in-cluster"] = "standalone"
     policy: str = "pack"
     locality_aliases: tuple[str, ...] = ()  # each LEVEL=ATTRIBUTE
+    gang_patience: int = 60  # seconds before nodes are held for a gang that is being overtaken
 
 
 class Configure(Stored, frozen=True, tag="configure.v1"):

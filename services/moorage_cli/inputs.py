@@ -65,9 +65,19 @@ def settings_options(command: _Command) -> _Command:
         metavar="LEVEL=ATTRIBUTE",
         help="An attribute that tells a device's pcie-root, numa, package or pci-address.",
     )
+    @option(
+        "--gang-patience",
+        type=click.IntRange(1, 10**8),
+        metavar="SECONDS",
+        help="How long later pods may overtake a gang. A new cell has 60.",
+    )
     @wraps(command)
-    def with_settings(policy: str | None, aliases: tuple[str, ...], **rest: Any) -> None:
+    def with_settings(
+        policy: str | None, aliases: tuple[str, ...], gang_patience: int | None, **rest: Any
+    ) -> None:
         given: dict[str, Any] = {"policy": policy} if policy else {}
+        if gang_patience:
+            given["gang_patience"] = gang_patience
         if aliases:
             given["locality_aliases"] = tuple(filter(None, aliases))  # so '' clears a cell's own
             try:

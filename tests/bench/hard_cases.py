@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 from moorage_solver import cel, eligibility, search, selection
-from moorage_solver.placer import Placement
+from moorage_solver.placement import Placement
 from tests.conformance import check
 from tests.unit.solver import hard
 from tests.unit.solver.world import World

@@ -19,7 +19,8 @@ def results(claim):
 
 
 def consumers(claim):
-    return {each["uid"] for each in claim.get("status", {}).get("reservedFor", ())}
+    listed = claim.get("status", {}).get("reservedFor", ())
+    return {each["uid"] for each in listed if each["resource"] == "pods"}
 
 
 def is_placed(pod):
@@ -63,7 +64,10 @@ class Checker:
                 self.objects[kind][tuple(name)] = event["object"]
                 if event["type"] == "deleted.v1":
                     del self.objects[kind][tuple(name)]
-        for event in record["events"]:
+        self.decided(record["events"])
+
+    def decided(self, events):
+        for event in events:
             if event["type"] == "claim-allocated.v1":
                 self._not_booked_twice(event["object"])
             elif event["type"] == "pod-placed.v1":
@@ -74,6 +78,7 @@ class Checker:
         """No leaks: holds whenever a standalone cell has nothing left to do."""
         pods = self.objects["Pod"].values()
         living = {pod["metadata"]["uid"] for pod in pods if not is_finished(pod)}
+        groups = {each["metadata"]["uid"] for each in self.objects["PodGroup"].values()}
         for claim in self.objects["ResourceClaim"].values():
             assert consumers(claim) <= living, (
                 f"{claim['metadata']['name']} is kept for a pod that ended"
@@ -82,7 +87,8 @@ class Checker:
                 f"{claim['metadata']['name']} holds devices for nobody"
             )
             owners = {each["uid"] for each in claim["metadata"].get("ownerReferences", ())}
-            assert owners <= living, f"{claim['metadata']['name']} outlives its pod"
+            is_going = consumers(claim) and "deletionTimestamp" in claim["metadata"]
+            assert is_going or owners <= living | groups, f"{claim['metadata']['name']} is orphaned"
         for pod in pods:
             if is_placed(pod) and not is_finished(pod):
                 self._holds_its_claims(pod)

@@ -5,7 +5,7 @@ import msgspec
 from moorage_ledger.cluster import binds, owed
 from moorage_scheduler_extender.trim import key_of, trim
 from moorage_schemas._commands import Bind, Mirror, NoteWaiting, Unbind, Vanish
-from moorage_solver.placer import Placement
+from moorage_solver.placement import Placement
 from tests import objects
 from tests.simulation.world import World, move
 

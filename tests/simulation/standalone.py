@@ -59,7 +59,11 @@ class Standalone(World):
         state = self.core.state
         assert not objects.held(self.core.all("ResourceClaim"))
         assert not any([state.fleet.holdings, state.gone, state.causes, state.reservations])
+        assert not any([state.rolls, state.fleet.fences, state.fleet.tenants.pods])
         return self
+
+    def node(self, name, **fields):
+        return objects.node(name, **fields)
 
     def new_pod(self, **spec):
         shared = self.some("ResourceClaim", lambda each: "ownerReferences" not in each["metadata"])
@@ -85,7 +89,7 @@ class Standalone(World):
 
     @move(3)
     def a_node_offers_qos_classes(self):
-        node = objects.node(self.random.choice(NODES), cpu="8")
+        node = self.node(self.random.choice(NODES), cpu="8")
         classes = [{"name": "gold", "capacity": self.random.randint(1, 3)}, {"name": "bronze"}]
         level = self.random.choice(["podQoSResources", "containerQoSResources"])
         node["status"]["qosResources"] = {level: [{"name": "cache", "classes": classes}]}
@@ -146,7 +150,7 @@ class Standalone(World):
     def a_node_changes(self):
         spec = {"unschedulable": self.random.random() < 0.2}
         self.core.load(
-            objects.node(self.random.choice(NODES), spec=spec, cpu=self.random.choice("48"))
+            self.node(self.random.choice(NODES), spec=spec, cpu=self.random.choice("48"))
         )
 
     @move(1)

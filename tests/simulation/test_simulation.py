@@ -13,8 +13,11 @@ from tests import ledgers
 from tests.infra.cell import MOORAGE
 from tests.simulation.in_cluster import InCluster
 from tests.simulation.standalone import Standalone
+from tests.simulation.workloads import Workloads
 
 SEEDS = range(int(os.environ.get("MOORAGE_TEST_SEEDS", "4")))
+STANDALONE = {"standalone": Standalone, "workloads": Workloads}
+MODES = [*STANDALONE, "in-cluster"]
 NEVER_RECORDED = (Explain, Heartbeat, Renew)
 
 
@@ -24,8 +27,9 @@ def worlds(tmp_path_factory):
     made = {}
 
     def world(mode, seed):
-        if (mode, seed) not in made and mode == "standalone":
-            made[mode, seed] = Standalone(seed, tmp_path_factory.mktemp("sysfs")).run(400).drain()
+        if (mode, seed) not in made and mode in STANDALONE:
+            folder = tmp_path_factory.mktemp("sysfs")
+            made[mode, seed] = STANDALONE[mode](seed, folder).run(400).drain()
         elif (mode, seed) not in made:
             made[mode, seed] = InCluster(seed).run(200)
         return made[mode, seed]
@@ -34,7 +38,7 @@ def worlds(tmp_path_factory):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("mode", ["standalone", "in-cluster"])
+@pytest.mark.parametrize("mode", MODES)
 def test_nothing_is_booked_twice_or_leaks_and_another_process_decides_the_same(
     worlds, tmp_path, mode, seed
 ):
@@ -64,7 +68,13 @@ def test_the_simulations_reach_every_kind_of_input_and_event(worlds):
     assert {each.__struct_config__.tag for each in kinds} == set(seen)
 
 
-@pytest.mark.parametrize("mode", ["standalone", "in-cluster"])
+def test_the_checker_has_met_each_case_of_gangs_preemption_and_quotas(worlds):
+    seen = sum((worlds("workloads", seed).checker.seen for seed in SEEDS), Counter())
+    cases = "gang in one rack", "pod evicts", "gang evicts", "gang evicted", "within quota"
+    assert [each for each in cases if not seen[each]] == []
+
+
+@pytest.mark.parametrize("mode", MODES)
 def test_any_such_ledger_runs_under_another_policy(worlds, tmp_path, mode):
     file = ledgers.write(tmp_path / "ledger", worlds(mode, 0).core.records)
     rows = ledgers.moorage("replay", "--file", file, "--policy", "spread").splitlines()

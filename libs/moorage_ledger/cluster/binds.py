@@ -20,7 +20,7 @@ from moorage_schemas._meta import Json, Key, condition
 from moorage_schemas._resource import MAX_CONSUMERS, Allocation, ResourceClaim
 from moorage_solver.demand import ALIGNED
 from moorage_solver.misses import Category
-from moorage_solver.placer import Unplaced
+from moorage_solver.placement import Unplaced
 
 UNSUPPORTED = "moorage.dev/unsupported"  # the mirror's note of fields that it had to leave out
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from moorage_ledger.state import State
 from moorage_ledger.verify import Verifier
 from moorage_schemas._quantity import UNIT, nanos
-from moorage_solver.placer import Placement
+from moorage_solver.placement import Placement
 from moorage_topology.compute import DRIVER, MEMORY_CLASS, cpuset_of, shares_of
 from tests.agents import ask, available, claim_of, claiming, guaranteed, observation, submit
 from tests.core import Core

@@ -5,7 +5,7 @@ import pytest
 
 from moorage_objects.refusals import Refused
 from moorage_schemas._commands import Bind, Mirror, NodeSilent, Unbind
-from moorage_solver.placer import Placement
+from moorage_solver.placement import Placement
 from moorage_topology.compute import device_classes
 from tests.agents import ask, available, claiming, cpuset, guaranteed, observation
 from tests.core import Core

@@ -8,7 +8,7 @@ from random import Random
 
 import pytest
 
-from moorage_solver.placer import Placement
+from moorage_solver.placement import Placement
 from moorage_solver.policies import POLICIES
 from tests.unit.solver import world as w
 

@@ -3,7 +3,7 @@
 import pytest
 
 from moorage_solver import ranking, search
-from moorage_solver.placer import Placement
+from moorage_solver.placement import Placement
 from tests.unit.solver import hard
 from tests.unit.solver.world import World, ask, claim, device, devices_of
 

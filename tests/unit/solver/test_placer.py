@@ -10,7 +10,8 @@ import pytest
 from msgspec.structs import replace
 
 from moorage_solver import judge, ranking
-from moorage_solver.placer import Placement, Placer
+from moorage_solver.placement import Placement
+from moorage_solver.placer import Placer
 from moorage_solver.policies import POLICIES
 from moorage_solver.usage import ClassUsage, usage
 from tests.data import ROOT

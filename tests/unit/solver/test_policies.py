@@ -1,7 +1,7 @@
 import msgspec
 
 from moorage_solver import summary
-from moorage_solver.placer import Placement
+from moorage_solver.placement import Placement
 from tests import objects
 from tests.core import Core
 from tests.unit.solver.world import World, ask, claim, device, devices_of

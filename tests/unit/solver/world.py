@@ -8,7 +8,8 @@ from moorage_schemas._meta import Key
 from moorage_schemas._nrt import NodeResourceTopology
 from moorage_schemas._resource import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice
 from moorage_solver.fleet import Fleet
-from moorage_solver.placer import Placement, Placer
+from moorage_solver.placement import Placement
+from moorage_solver.placer import Placer
 
 DRIVER = "lab.example.com"
 VIEWS = (

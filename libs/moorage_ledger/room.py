@@ -1,0 +1,154 @@
+"""Making room for a pod or a gang that does not fit, and holding it until it can be used.
+
+A node is held by nominating a waiting pod for it. Nothing is allocated: the node is only closed to
+pods of no higher priority, and opens again with the holder's next decision that does not need it.
+"""
+
+from collections.abc import Collection, Mapping
+
+from moorage_ledger import eviction, placing
+from moorage_ledger.draft import Draft
+from moorage_ledger.placing import Applicant
+from moorage_ledger.state import State
+from moorage_schemas._core import Pod
+from moorage_schemas._meta import Key, condition, milliseconds
+from moorage_schemas._resource import ResourceClaim
+from moorage_schemas._scheduling import NEVER
+from moorage_solver import preemption
+from moorage_solver.demand import Demand
+from moorage_solver.devices import DeviceId
+from moorage_solver.gang import Gang, Seats
+from moorage_solver.misses import Category, listed
+from moorage_solver.placement import Placement, Unplaced
+from moorage_solver.preemption import Room
+from moorage_solver.survey import Evictable
+from moorage_solver.tenants import (
+    HELD,
+    Unit,
+    claim_keys,
+    held_node,
+    holder_of,
+    node_of,
+    priority_of,
+    spoken,
+)
+
+PREEMPTED = "Preempted"
+_SINCE = "lastProbeTime"  # of a holder's condition: when its node was chosen
+
+
+def may_preempt(state: State, pods: Collection[Pod]) -> bool:
+    lowest = min(map(priority_of, pods))
+    return any(each < lowest for each in state.fleet.tenants.priorities) and all(
+        pod.spec.preemption_policy != NEVER for pod in pods
+    )
+
+
+def victims_for(state: State, holder: Key, gang: Gang) -> Room | None:
+    spared = holder if holder in state.fleet.tenants.gangs else None
+    return preemption.preempt(gang, Evictable(spared=spared, kept=gang.kept))
+
+
+def preempt(draft: Draft, holder: Key, gang: Gang, pods: Mapping[Key, Applicant]) -> Seats:
+    """Evict what is in the way, and hold the nodes. Gives the seats, or none if nothing helps."""
+    found = victims_for(draft.state, holder, gang)
+    if found is None or not found.victims:
+        return {}
+    priority = min(priority_of(each.pod) for each in gang.members)
+    for unit in found.victims:
+        for key, pod in () if unit.is_leaving else unit.pods.items():
+            why = why_evicted(unit, pod, holder, priority)
+            eviction.evict(draft, key, why, "PreemptionByScheduler", PREEMPTED)
+    for key, seat in found.seats.items():
+        why_not = awaiting_victims(seat.node, found.victims)
+        if why_not.cause != draft.state.causes.get(key) or _has_new_victims(found):
+            placing.put_waiting(draft, key, pods[key].document, HELD, why_not, seat.node)
+    return found.seats
+
+
+def why_evicted(unit: Unit, pod: Pod, holder: Key, priority: int) -> str:
+    together = f", with the rest of {spoken(unit.key)}" if len(unit.pods) > 1 else ""
+    ranks = f"its priority is {priority}, against {priority_of(pod)}"
+    return f"Evicted from {node_of(pod)}{together}, to make room for {spoken(holder)}: {ranks}."
+
+
+def awaiting_victims(node: str, victims: Collection[Unit]) -> Unplaced:
+    names = listed(spoken(each.key) for each in victims)
+    text = f"{node} is held for it, and it waits for {names} to leave."
+    return Unplaced(f"preempting on {node}", text, category=Category.PREEMPTING.value)
+
+
+def overtaken(state: State, holder: Key, gang: Gang, times: Collection[str]) -> Room | None:
+    """Where the gang would fit but for pods that came after one of these times."""
+    priority = min(priority_of(each.pod) for each in gang.members)
+    spared = holder if holder in state.fleet.tenants.gangs else None
+    for time in sorted(times, reverse=True):
+        evictable = Evictable(priority, priority + 1, time, spared, gang.kept)
+        if (found := preemption.room_without(gang, evictable)) and found.victims:
+            return found
+    return None
+
+
+def draining(holder: Key, node: str) -> Unplaced:
+    text = (
+        f"{node} is held for it: {spoken(holder)} would fit but for pods that came after it, so "
+        "no more of those are let onto the nodes that it needs."
+    )
+    return Unplaced(f"draining {node}", text, category=Category.GANG.value)
+
+
+def hold_while_draining(
+    draft: Draft, holder: Key, seats: Seats, pods: Mapping[Key, Applicant]
+) -> None:
+    for key, seat in seats.items():
+        why, since = draining(holder, seat.node), {_SINCE: draft.now}
+        placing.put_waiting(draft, key, pods[key].document, HELD, why, seat.node, **since)
+
+
+def draining_since(state: State, key: Key) -> int | None:
+    """When the node that drains for this pod was chosen."""
+    if not state.causes.get(key, "").startswith("draining "):
+        return None
+    conditions = state.objects[key].document()["status"]["conditions"]
+    return next(milliseconds(each[_SINCE]) for each in conditions if each["type"] == "PodScheduled")
+
+
+def why_held(pod: Pod) -> str:
+    scheduled = condition(pod.status.conditions, "PodScheduled")
+    return scheduled.message if scheduled else ""
+
+
+def objection(state: State, pod: Pod, placement: Placement) -> Unplaced | None:
+    """Closing a node does not keep network-attached devices for its holder, so this does."""
+    fleet = state.fleet
+    results = (result for each in placement.allocations for result in each.devices.results)
+    devices = (fleet.published(DeviceId(r.driver, r.pool, r.device)) for r in results)
+    if not (afar := {each.id for each in devices if each and fleet.is_afar(each)}):
+        return None
+    # Holders of one priority let each other by, or each would wait for the other.
+    rank = priority_of(pod) + any(each.holder == holder_of(pod) for each in fleet.fences)
+    for fence in sorted(fleet.fences):
+        if fence.holder == holder_of(pod) or fence.priority < rank:
+            continue
+        for demand in _demands_of(state, fence.holder):
+            if wanted := afar & fleet.offered_afar(demand):
+                cause = f"device {min(wanted)} is held for {spoken(fence.holder)}"
+                text = f"It would take a network-attached device, but {cause}."
+                return Unplaced(cause, text, None, Category.HELD.value)
+    return None
+
+
+def _demands_of(state: State, holder: Key) -> set[Demand]:
+    keys = state.rolls[holder].waiting if holder in state.rolls else [holder]
+    demands = set()
+    for pod in (state.objects[key].view for key in keys):
+        if isinstance(pod, Pod) and held_node(pod):
+            views = (state.objects[key].view for key in claim_keys(pod) if key in state.objects)
+            demands.add(
+                state.placer.demand(pod, [v for v in views if isinstance(v, ResourceClaim)])
+            )
+    return {each for each in demands if isinstance(each, Demand)}
+
+
+def _has_new_victims(found: Room) -> bool:
+    return not all(each.is_leaving for each in found.victims)

@@ -1,0 +1,76 @@
+"""One node of the fleet."""
+
+from moorage_schemas._core import Node, QosOffer, Taint
+from moorage_schemas._quantity import nanos
+from moorage_solver import qos
+from moorage_solver.devices import PoolId
+from moorage_solver.node_rules import CORDON, NAME, NOT_READY, selects
+from moorage_solver.pools import Bundle
+from moorage_solver.requests import Amounts, is_extended
+from moorage_solver.shelf import Shelf
+from moorage_solver.tenants import Fence
+from moorage_topology.layout import Layout
+
+
+class Machine:
+    """A node: one with a Node object, one that a slice or NRT implies, or a name that has pods."""
+
+    __slots__ = (
+        "allocatable",
+        "bundles",
+        "described",
+        "fences",
+        "labels",
+        "layout",
+        "name",
+        "qos",
+        "qos_held",
+        "qos_offers",
+        "reach",
+        "requested",
+        "shelf",
+        "taints",
+        "zoned",
+    )
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.bundles: dict[PoolId, Bundle] = {}  # those that name it
+        self.requested: dict[str, int] = {}
+        self.layout: Layout | None = None
+        self.shelf: Shelf | None = None  # its own devices; None until `Fleet.shelves` is asked
+        self.reach: Shelf | None = None  # network-attached ones
+        self.described = False
+        self.labels = {"kubernetes.io/hostname": name, NAME: name}
+        self.taints: tuple[Taint, ...] = ()
+        self.allocatable: Amounts = ()
+        self.zoned: Amounts = ()  # the extended resources of its zones, for want of a Node
+        self.qos_offers = QosOffer(), QosOffer()  # its agent's, and its Node's, which prevails
+        self.qos: qos.Slots = ()
+        self.qos_held: dict[qos.Slot, int] = {}
+        self.fences: dict[Fence, int] = {}  # with the number of pods that each is for
+
+    def describe(self, node: Node | None) -> bool:
+        """Whether that changed anything."""
+        before = self.described, self.labels, self.taints, self.allocatable
+        self.described = node is not None
+        self.labels = {"kubernetes.io/hostname": self.name, NAME: self.name}
+        self.taints, self.allocatable = (), ()
+        if node:
+            self.labels = node.metadata.labels | {NAME: self.name}
+            self.taints = tuple(Taint(t.key, t.value, t.effect) for t in node.spec.taints)
+            self.taints += (CORDON,) * node.spec.unschedulable + (NOT_READY,) * (not node.ready)
+            offered = node.status.allocatable or node.status.capacity
+            amounts = sorted((name, nanos(amount)) for name, amount in offered.items())
+            # A device plugin that has left leaves a zero behind.
+            self.allocatable = tuple((n, a) for n, a in amounts if a or not is_extended(n))
+        if self.labels != before[1]:
+            self.reach = None
+        return before != (self.described, self.labels, self.taints, self.allocatable)
+
+    def reaches(self, bundle: Bundle) -> bool:
+        return bundle.node_name in (None, self.name) and selects(bundle.node_selector, self.labels)
+
+    @property
+    def exists(self) -> bool:
+        return self.described or bool(self.bundles) or self.layout is not None

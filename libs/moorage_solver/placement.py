@@ -1,0 +1,34 @@
+"""What the placer answers."""
+
+from msgspec import Struct
+
+from moorage_schemas._core import ContainerExtendedResourceRequest, ZoneShare
+from moorage_schemas._resource import Allocation, DeviceClaim
+from moorage_solver import qos
+from moorage_solver.demand import Demand
+from moorage_solver.misses import Category
+
+
+class ExtendedClaim(Struct, frozen=True):
+    """The claim to make for a pod's extended resources."""
+
+    spec: DeviceClaim
+    allocation: Allocation
+    mappings: tuple[ContainerExtendedResourceRequest, ...]
+
+
+class Placement(Struct, frozen=True):
+    node: str
+    allocations: tuple[Allocation, ...]  # for the claims that had none, in their order
+    explanation: str
+    aligned: str = ""  # the level reached; empty for a pod with no devices
+    extended: ExtendedClaim | None = None
+    numa_zones: tuple[ZoneShare, ...] = ()  # what the kubelet will pin
+    classes: qos.Assigned | None = None  # of QoS resources
+
+
+class Unplaced(Struct, frozen=True):
+    cause: str  # stays the same while only the numbers in the explanation move
+    explanation: str
+    demand: Demand | None = None  # None if no change to a node could help
+    category: str = Category.BLOCKED.value

@@ -1,0 +1,277 @@
+"""Whom to evict so that a pod or a gang fits.
+
+Victims come from the lowest priorities that will do: a higher one is looked at only if all lower
+ones together are not enough. Of those sets the cheapest has the fewest pods of the highest
+priority, then of the next, and then holds the fewest devices; the youngest go first. No victim
+could be spared. The cheapest set is found for certain if there are few sites and few candidates
+on each; otherwise the most promising are searched.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import NamedTuple
+
+from moorage_solver.gang import MOST_COUNTED, Gang, Scope, Seats
+from moorage_solver.survey import Evictable, Survey
+from moorage_solver.tenants import LEAVING, Unit, node_of, priority_of
+from moorage_solver.trial import Trial, trial
+
+MOST_VICTIMS = 4_096  # pods in one decision, whose record has a limit
+_MOST_SITES = 16  # nodes for a pod, or domains for a gang, that are compared
+_MOST_FAILED_SITES = 64
+_FEW_UNITS = 12
+_COMPARING_STEPS = 2_000  # over all sites; after them each gets only the first set that is found
+
+_Cost = tuple[list[int], int]  # the victims' priorities, the highest first; and their devices
+
+
+class Room(NamedTuple):
+    victims: list[Unit]  # with those that are leaving anyway
+    seats: Seats  # once they have gone
+
+
+def preempt(gang: Gang, own: Evictable) -> Room | None:
+    """`own` says what the gang spares and keeps. It evicts only below its lowest priority."""
+    priority = min(priority_of(each.pod) for each in gang.members)
+    lower = sorted(each for each in gang.fleet.tenants.priorities if each < priority)
+    for ceiling in [LEAVING, *lower] if lower else ():
+        evictable = own._replace(ceiling=ceiling, leaving_below=priority)
+        if room := _Search(gang, evictable).cheapest():
+            return room
+    return None
+
+
+def room_without(gang: Gang, evictable: Evictable) -> Room | None:
+    """Where the gang would go if such tenants left by themselves, waiting for few of them."""
+    return _Search(gang, evictable).cheapest()
+
+
+class _Search:
+    def __init__(self, gang: Gang, evictable: Evictable) -> None:
+        self._gang, self._evictable = gang, evictable
+        self._fleet, self._placer = gang.fleet, gang.placer
+        self._afar: list[Unit] = []  # those that hold network-attached devices
+        if any(self._fleet.offered_afar(kind.demand) for kind in gang.kinds):
+            units = self._fleet.tenants.units(self._fleet.users_afar().items())
+            self._afar = [each for each in units if evictable.allows(each)]
+
+    def cheapest(self) -> Room | None:
+        if sum(len(kind.members) for kind in self._gang.kinds) < self._gang.terms.needed:
+            return None
+        best: tuple[_Cost, Room] | None = None
+        found, failed, steps = 0, 0, iter(range(_COMPARING_STEPS))
+        for scope, units in self._sites():
+            with trial(self._fleet, self._evictable.kept) as tried:
+                room = _Site(self._gang, tried, scope, steps).cheapest(units, best and best[0])
+            if room is None:
+                failed += best is None
+            elif best is None or _cost(room.victims) < best[0]:
+                best = _cost(room.victims), room
+            found += best is not None
+            if found == _MOST_SITES or failed == _MOST_FAILED_SITES or self._gang.is_undecided:
+                break
+        return best[1] if best else None
+
+    def _sites(self) -> Iterator[tuple[Scope, list[Unit]]]:
+        """Each with its candidates, the most promising first."""
+        if not self._afar:
+            yield from self._surveyed()
+            return
+        with trial(self._fleet, self._evictable.kept) as tried:
+            for unit in self._afar:
+                tried.depart(unit.pods)
+            sites = list(islice(self._surveyed(), _MOST_FAILED_SITES))
+        for scope, units in sites:
+            yield scope, _distinct(chain(sorted(self._afar, key=_cheapness), units))
+
+    def _surveyed(self) -> Iterator[tuple[Scope, list[Unit]]]:
+        gang, terms = self._gang, self._gang.terms
+        own = [self._placer.survey(kind.own, self._evictable) for kind in gang.kinds]
+        whole = [
+            survey if kind.own == kind.demand else self._placer.survey(kind.demand, self._evictable)
+            for kind, survey in zip(gang.kinds, own, strict=True)
+        ]
+        domains = gang.domains(own, terms.require)
+        if len(gang.members) == 1:
+            allowed = domains[0].nodes if len(domains) == 1 else _union(d.nodes for d in domains)
+            for node in self._promising(own[0], allowed):
+                if gang.allows(gang.kinds[0], node):
+                    yield frozenset([node]), sorted(own[0].open[node].units, key=_cheapness)
+            return
+        sites = []
+        for domain in domains:
+            if gang.may_hold(own, domain.nodes, terms.needed):
+                units = self._candidates(dict.fromkeys([*whole, *own]), domain.nodes)
+                if units or self._afar:
+                    sites.append((self._estimate(own[0], domain.nodes), domain.nodes, units))
+        for _, scope, units in sorted(sites, key=lambda site: site[0]):
+            yield scope, units
+
+    def _promising(self, survey: Survey, scope: Scope) -> Iterator[str]:
+        """By turns, a node with the fewest to evict and a node with the most that is free."""
+        prospects = [
+            (each.weight, -each.spare, node)
+            for node, each in survey.open.items()
+            if (each.units or self._afar) and (scope is None or node in scope)
+        ]
+        orders = sorted(prospects), sorted(prospects, key=lambda p: (p[1], p[0], p[2]))
+        with_room = ((node for *_, node in order if survey.room(node)) for order in orders)
+        seen = set()
+        for node in chain.from_iterable(zip(*with_room, strict=True)):
+            if node not in seen:
+                seen.add(node)
+                yield node
+
+    def _lightest(self, survey: Survey, scope: Scope) -> Iterator[str]:
+        nodes = survey.open.keys() if scope is None else survey.open.keys() & scope
+        order = sorted((survey.open[node].weight, node) for node in nodes)
+        return (node for _, node in order if survey.room(node))
+
+    def _estimate(self, survey: Survey, scope: Scope) -> tuple[int, int]:
+        needed, highest, total = self._gang.terms.needed, 0, 0
+        for node in self._lightest(survey, scope):
+            weight = survey.open[node].weight
+            highest, total = highest + weight[0], total + weight[1]
+            if (needed := needed - survey.room(node, min(needed, 16))) <= 0:
+                break
+        return highest, total
+
+    def _candidates(self, surveys: Iterable[Survey], scope: Scope) -> list[Unit]:
+        """Node by node. For each kind, from twice the nodes that would do with one member each."""
+        most = 2 * len(self._gang.members) + _FEW_UNITS
+        prospects = (
+            (survey.open[node] for node in self._lightest(survey, scope)) for survey in surveys
+        )
+        taken = (islice((each for each in own if each.units), most) for own in prospects)
+        every = chain.from_iterable(taken)
+        return _distinct(unit for each in every for unit in sorted(each.units, key=_cheapness))
+
+
+class _Site:
+    """Counting picks the victims. Only if the gang then cannot be seated is each step a seating."""
+
+    def __init__(self, gang: Gang, tried: Trial, scope: Scope, steps: Iterator[int]) -> None:
+        self._gang, self._tried, self._scope, self._steps = gang, tried, scope, steps
+        self._countings = [gang.placer.counting(kind.own) for kind in gang.kinds]
+        self._rooms: dict[str, list[int]] = {}
+        self._totals = [0] * len(gang.kinds)
+        self._is_local = not any(gang.fleet.offered_afar(kind.demand) for kind in gang.kinds)
+        self._gone: dict[object, Unit] = {}
+        self._count(gang.fleet.machines if scope is None else scope)
+
+    def cheapest(self, units: Sequence[Unit], to_beat: _Cost | None) -> Room | None:
+        for fits in (self._may_fit, self._fits) if self._is_local else (self._fits,):
+            if (victims := self._fewest(units, fits)) is None:
+                return None
+            if to_beat and _cost(victims) >= to_beat:
+                return None
+            if seats := self._seat():
+                return Room(victims, seats)
+            for unit in victims:
+                self._spare(unit)
+        return None
+
+    def _fewest(self, units: Sequence[Unit], fits: Callable[[], bool]) -> list[Unit] | None:
+        """They are left absent."""
+        count = pods = 0
+        while not fits():
+            if count == len(units) or pods > 2 * MOST_VICTIMS:
+                return None
+            for unit in units[count : (count := min(len(units), max(_FEW_UNITS, 2 * count)))]:
+                self._evict(unit)
+                pods += len(unit.pods)
+        # The dearest are spared first, and of equals those that came last.
+        order = sorted(units[:count], key=_rank)[::-1]
+        if count <= _FEW_UNITS:
+            best = self._cheapest_of(order, [], None, fits)
+            for unit in order if best else ():
+                if best and unit.key not in best[1]:
+                    self._spare(unit)
+        for unit in order:
+            if unit.key in self._gone:
+                self._spare(unit)
+                if not fits():
+                    self._evict(unit)
+        victims = [unit for unit in order if unit.key in self._gone]
+        return victims if sum(len(each.pods) for each in victims) <= MOST_VICTIMS else None
+
+    def _cheapest_of(
+        self,
+        undecided: Sequence[Unit],
+        victims: list[Unit],
+        best: tuple[_Cost, set[object]] | None,
+        fits: Callable[[], bool],
+    ) -> tuple[_Cost, set[object]] | None:
+        """With all of both lists absent it fits. They are absent again afterwards."""
+        cost = _cost(victims)
+        if (best and cost >= best[0]) or next(self._steps, None) is None:
+            return best
+        if not undecided:
+            return cost, {each.key for each in victims}
+        unit, rest = undecided[0], undecided[1:]
+        if not unit.is_leaving:
+            self._spare(unit)
+            if fits():
+                best = self._cheapest_of(rest, victims, best, fits)
+            self._evict(unit)
+        return self._cheapest_of(rest, [*victims, unit], best, fits)
+
+    def _evict(self, unit: Unit) -> None:
+        self._gone[unit.key] = unit
+        self._tried.depart(unit.pods)
+        self._recount(unit)
+
+    def _spare(self, unit: Unit) -> None:
+        del self._gone[unit.key]
+        self._tried.come_back(unit.pods.values())
+        self._recount(unit)
+
+    def _recount(self, unit: Unit) -> None:
+        nodes = {near for pod in unit.pods.values() for near in self._gang.fleet.near(node_of(pod))}
+        self._count(nodes if self._scope is None else nodes & self._scope)
+
+    def _count(self, nodes: Iterable[str]) -> None:
+        gang = self._gang
+        for node in nodes if self._is_local else ():
+            rooms = [
+                gang.most(counting.room_on(node, min(len(kind.members), MOST_COUNTED)))
+                if gang.allows(kind, node)
+                else 0
+                for kind, counting in zip(gang.kinds, self._countings, strict=True)
+            ]
+            before = self._rooms.get(node) or [0] * len(rooms)
+            self._rooms[node] = rooms
+            self._totals = [t + r - b for t, r, b in zip(self._totals, rooms, before, strict=True)]
+
+    def _may_fit(self) -> bool:
+        pairs = zip(self._gang.kinds, self._totals, strict=True)
+        return sum(min(len(kind.members), n) for kind, n in pairs) >= self._gang.terms.needed
+
+    def _fits(self) -> bool:
+        is_hopeful = not self._gang.is_undecided and (not self._is_local or self._may_fit())
+        return is_hopeful and self._seat() is not None
+
+    def _seat(self) -> Seats | None:
+        return self._gang.seat_within(self._scope, self._gang.terms.needed)
+
+
+def _rank(unit: Unit) -> tuple[int, int, int]:
+    return (LEAVING, 0, 0) if unit.is_leaving else (unit.priority, len(unit.pods), unit.devices)
+
+
+def _cheapness(unit: Unit) -> tuple[tuple[int, int, int], list[int]]:
+    return _rank(unit), [-ord(letter) for letter in unit.born]
+
+
+def _cost(victims: Iterable[Unit]) -> _Cost:
+    evicted = [each for each in victims if not each.is_leaving]
+    priorities = sorted((each.priority for each in evicted for _ in each.pods), reverse=True)
+    return priorities, sum(each.devices for each in evicted)
+
+
+def _distinct(units: Iterable[Unit]) -> list[Unit]:
+    return list({unit.key: unit for unit in units}.values())
+
+
+def _union(scopes: Iterable[Scope]) -> frozenset[str]:
+    return frozenset().union(*filter(None, scopes))

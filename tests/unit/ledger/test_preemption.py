@@ -1,0 +1,213 @@
+import itertools
+import random
+
+import pytest
+
+from moorage_schemas._events import Noticed
+from tests import objects
+from tests.objects import member, pod, pod_group
+from tests.unit.ledger.test_gangs import RACK, fleet, held, in_group, nodes, submit
+
+
+def evicted(core):
+    events = (event for record in core.records for event in record.events)
+    notices = (each for each in events if isinstance(each, Noticed) and each.reason == "Preempted")
+    return {each.key.name: each.explanation for each in notices}
+
+
+def lingering(manifest):
+    manifest["metadata"]["finalizers"] = ["example.com/running"]
+    return manifest
+
+
+def let_go(core, name):
+    manifest = core.get("Pod", name)
+    core.update(manifest | {"metadata": manifest["metadata"] | {"finalizers": []}})
+
+
+def test_the_lowest_priority_goes_and_its_history_names_who_took_its_place():
+    core = fleet(2)
+    core.create(pod("middling", "gpus-8", priority=5))
+    for index in range(2):
+        core.create(pod(f"low-{index}", "gpus-4"))
+        core.wait(1)
+    core.create(pod("urgent", "gpus-3", priority=10))
+    assert evicted(core) == {
+        "low-1": "Evicted from a1, to make room for pod default/urgent: "
+        "its priority is 10, against 0."
+    }
+    assert (core.node_of("urgent"), core.get("Pod", "low-1")) == ("a1", None)
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [{"priority": 5}, {"priority": 9, "preemptionPolicy": "Never"}, {"priority": 7}],
+    ids=["no higher", "never", "would not fit"],
+)
+def test_nobody_is_evicted(spec):
+    core = fleet(1)
+    core.create(pod("low", "gpus-4", priority=5))
+    core.create(pod("high", "gpus-4", priority=8))
+    core.create(pod("new", "gpus-8", **spec))
+    assert (evicted(core), core.node_of("new")) == ({}, None)
+
+
+def test_one_that_never_preempts_does_not_hold_up_one_that_does():
+    core = fleet(1)
+    core.create(pod("low", "gpus-8"))
+    core.create(pod("high", "gpus-4", priority=20, preemptionPolicy="Never"))
+    assert not evicted(core)
+    core.create(pod("middling", "gpus-4", priority=10))
+    assert nodes(core, ["high", "middling"]) == ["a0", "a0"]
+
+
+def test_cpus_and_qos_classes_are_preempted_for():
+    core, node = fleet(), objects.node("n", cpu="4")
+    gold = [{"name": "cache", "classes": [{"name": "gold", "capacity": 1}]}]
+    node["status"]["qosResources"] = {"podQoSResources": gold}
+    core.create(node)
+    asks = [{"name": "cache", "class": "gold"}]
+    core.create(pod("busy", requests={"cpu": "3"}))
+    core.create(pod("golden", qosResources=asks))
+    core.create(pod("idle"))
+    core.create(pod("urgent", requests={"cpu": "2"}, qosResources=asks, priority=1))
+    assert (sorted(evicted(core)), core.node_of("urgent")) == (["busy", "golden"], "n")
+
+
+def test_the_room_is_held_while_victims_linger_and_no_more_are_evicted():
+    core = fleet(2)
+    core.create(pod("quick", "gpus-4", nodeName="a0"))
+    core.create(lingering(pod("slow", "gpus-4", nodeName="a0")))
+    core.create(pod("other", "gpus-8", priority=1))
+    core.create(pod("thief", "gpus-1"))
+    core.create(pod("urgent", "gpus-8", priority=10))
+    core.wait(600)
+    assert sorted(evicted(core)) == ["quick", "slow"]
+    assert "a0 is held for it" in core.why("urgent")
+    assert "held for pod default/urgent" in core.why("thief")
+    let_go(core, "slow")
+    assert (core.node_of("urgent"), core.node_of("thief")) == ("a0", None)
+    assert "nominatedNodeName" not in core.get("Pod", "urgent")["status"]
+
+
+def test_held_room_opens_when_its_holder_goes():
+    core = fleet(1)
+    core.create(lingering(pod("slow", "gpus-4")))
+    core.create(pod("urgent", "gpus-8", priority=10))
+    core.create(pod("small", "gpus-1"))
+    core.delete("Pod", "urgent")
+    assert core.node_of("small")
+
+
+def test_network_attached_devices_are_taken_from_any_node_and_held():
+    core, shared = fleet(), objects.gpus("fabric", 2)
+    del shared["spec"]["nodeName"]
+    shared["spec"]["allNodes"] = True
+    for manifest in (shared, *(objects.node(name) for name in ("a", "b", "c"))):
+        core.create(manifest)
+    core.create(pod("quick", "gpus-1", nodeName="a"))
+    core.create(lingering(pod("slow", "gpus-1", nodeName="b")))
+    core.create(pod("thief", "gpus-1", nodeName="a"))
+    core.create(pod("urgent", "gpus-2", nodeName="c", priority=1))
+    assert (sorted(evicted(core)), core.node_of("thief")) == (["quick", "slow"], None)
+    let_go(core, "slow")
+    assert core.node_of("urgent") == "c"
+
+
+def test_a_shared_claim_is_freed_only_with_all_of_its_pods():
+    core = fleet(1)
+    core.create(objects.claim("shared", 8))
+    for name, priority in (("low", 0), ("high", 9)):
+        core.create(pod(name, claims=["shared"], priority=priority))
+    core.create(pod("new", "gpus-1", priority=5))
+    assert not evicted(core)
+    core.delete("Pod", "high")
+    assert (list(evicted(core)), core.node_of("new")) == (["low"], "a0")
+
+
+def test_a_gang_goes_whole_and_a_group_that_is_no_gang_goes_pod_by_pod():
+    core = fleet(2)
+    names = submit(core, "job", 2)
+    core.create(pod("urgent", "gpus-8", priority=5))
+    assert sorted(evicted(core)) == names
+    assert "with the rest of gang default/job" in evicted(core)["job-1"]
+    core.create(pod_group("loose"))
+    for name in ("one", "two"):
+        core.create(in_group(name, "loose", "gpus-4"))
+    core.create(pod("next", "gpus-4", priority=5))
+    assert len(evicted(core)) == 3
+
+
+def test_a_gang_evicts_within_one_domain_or_not_at_all():
+    core = fleet(2, 3)
+    for node, priority in (("a0", 0), ("a1", 9), ("b0", 1), ("b1", 2), ("b2", 1)):
+        core.create(pod(f"on-{node}", "gpus-8", nodeName=node, priority=priority))
+    assert not nodes(core, submit(core, "large", 4, priority=5, require=RACK))
+    assert not evicted(core)
+    assert nodes(core, submit(core, "job", 2, priority=5, require=RACK)) == ["b0", "b2"]
+    assert sorted(evicted(core)) == ["on-b0", "on-b2"]
+
+
+def test_a_large_gang_spares_all_that_it_can():
+    core = fleet(40, gpus=4)
+    for index in range(140):
+        core.create(pod(f"small-{index}", "gpus-1"))
+    assert len(nodes(core, submit(core, "job", 25, "gpus-4", priority=1))) == 25
+    assert (len(evicted(core)), len(held(core))) == (80, 160)
+
+
+def test_a_pod_over_quota_evicts_nobody():
+    core, limit = fleet(1), {"gpu.deviceclass.resource.k8s.io/devices": "8"}
+    core.create(objects.manifest("ResourceQuota", "q", spec={"hard": limit}) | {"apiVersion": "v1"})
+    core.create(pod("low", "gpus-8"))
+    core.create(pod("urgent", "gpus-1", priority=1))
+    submit(core, "job", 2, "gpus-1", priority=1)
+    assert not evicted(core)
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_the_victims_are_the_cheapest_that_brute_force_finds(seed):
+    choose, core = random.Random(seed), fleet(2, 1, gpus=4, cpu="8")
+    homes, tenants, units = ["a0", "a1", "b0"], {}, {}
+    for index in range(choose.randint(4, 7)):
+        priority, size = choose.randint(0, 3), choose.choice([1, 1, 1, 2])
+        gpus, cpus = choose.randint(1, 3), choose.randint(1, 4)
+        spec = {"priority": priority, "preemptionPolicy": "Never", "requests": {"cpu": str(cpus)}}
+        names = submit(core, f"t{index}", size, f"gpus-{gpus}", **spec)
+        if nodes(core, names):
+            tenants |= {name: (core.node_of(name), gpus, cpus, priority) for name in names}
+            units[index] = names
+        for name in () if index in units else names:
+            core.delete("Pod", name)
+    asks = [(choose.randint(1, 4), choose.randint(1, 6)) for _ in range(choose.randint(1, 3))]
+    asks = asks[:1] * len(asks) if choose.random() < 0.5 else asks
+    require = choose.choice([None, RACK])
+    for index, (gpus, cpus) in enumerate(asks):
+        spec = {"priority": 3, "requests": {"cpu": str(cpus)}}
+        manifest = member(f"p{index}", "new", len(asks), f"gpus-{gpus}", require=require, **spec)
+        core.create(manifest if len(asks) > 1 else pod("p0", f"gpus-{gpus}", **spec))
+
+    def fits_without(victims):
+        for seats in itertools.product(homes, repeat=len(asks)):
+            loads = [each[:3] for name, each in tenants.items() if name not in victims]
+            loads += ((home, *ask) for home, ask in zip(seats, asks, strict=True))
+            is_together = not require or len({home[0] for home in seats}) == 1
+            if is_together and all(
+                sum(load[column] for load in loads if load[0] == home) <= limit
+                for home in homes
+                for column, limit in ((1, 4), (2, 8))
+            ):
+                return True
+        return False
+
+    def cost(victims):
+        priorities = sorted((tenants[name][3] for name in victims), reverse=True)
+        return priorities, sum(tenants[name][1] for name in victims)
+
+    lower = [names for names in units.values() if tenants[names[0]][3] < 3]
+    subsets = (each for n in range(len(lower) + 1) for each in itertools.combinations(lower, n))
+    enough = [each for each in (list(itertools.chain(*s)) for s in subsets) if fits_without(each)]
+    placed = nodes(core, [f"p{index}" for index in range(len(asks))])
+    assert len(placed) == len(asks) * bool(enough)
+    assert cost(evicted(core)) == min(map(cost, enough), default=([], 0))
+    assert not enough or sorted(evicted(core)) in map(sorted, enough)
