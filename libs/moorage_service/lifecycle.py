@@ -44,7 +44,8 @@ def run(main: Callable[[], Awaitable[object]]) -> None:
 
 def tune_collector() -> None:
     """The state is large and long-lived, and by default full collections would keep walking it."""
-    gc.set_threshold(20_000, 20, 50)
+    # The middle generation stays small, since all work stands still while it is walked.
+    gc.set_threshold(20_000, 3, 250)
 
 
 def first_error(error: BaseException) -> BaseException:
