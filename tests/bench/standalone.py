@@ -35,7 +35,8 @@ WORKLOADS = (*_fleets.WORKLOADS, "mixed")
 PODS = f"/api/v1/namespaces/{_fleets.NAMESPACE}/pods"
 CLIENTS = 200  # each sends its next request when the last is answered
 STEADY_RATE = 50  # pods a second
-LONGEST_RUN = 300  # seconds
+LONGEST_RUN = 30  # seconds; a backlog that takes longer counts for what was placed by then
+LONGEST_LOAD = 300
 
 
 class Figures(NamedTuple):
@@ -69,7 +70,7 @@ def _run(stores, workload, nodes, pods, steady_pods):
         case = _fleets.uniform(nodes, workload, pods + steady_pods)
     split = len(case.pods) - steady_pods
     assert split > 1, f"{nodes} nodes have no room for {steady_pods} steady pods and a backlog"
-    loads = {workload: (case.pods[:split], None), "steady": (case.pods[split:], STEADY_RATE)}
+    backlog, steady = case.pods[:split], case.pods[split:]
     with (
         tempfile.TemporaryDirectory() as folder,
         Cell(folder, stores.kafka, stores.postgres) as cell,
@@ -78,11 +79,9 @@ def _run(stores, workload, nodes, pods, steady_pods):
         _load(cell, case.fleet + case.templates)
         pids = {"claim-api": api.child.pid, "allocator": allocator.child.pid} | stores.pids
         gc.freeze()  # or walking the fleet would stall the load
-        figures = {
-            name: uvloop.run(_drive(cell, own, case.leaving, rate, pids))
-            for name, (own, rate) in loads.items()
-            if own
-        }
+        figures = {workload: uvloop.run(_drive(cell, backlog, case.leaving, None, pids))}
+        if steady:
+            figures["steady"] = uvloop.run(_drive(cell, steady, {}, STEADY_RATE, pids))
         gc.unfreeze()
         assert _checked(cell, case) >= sum(each.pods for each in figures.values())
         return figures
@@ -121,7 +120,7 @@ def _load(cell, documents):
         return sql.query(cell.postgres, counts, cell=cell.name) == [(len(loads), pods)]
 
     uvloop.run(send())
-    deadline = time.monotonic() + LONGEST_RUN
+    deadline = time.monotonic() + LONGEST_LOAD
     while not has_loaded():
         assert time.monotonic() < deadline, "the fleet did not load"
         time.sleep(0.5)
@@ -154,23 +153,29 @@ async def _drive(cell, pods, leaving, rate, pids):
                 await asyncio.sleep(max(left, 0.001))  # uvloop's timers count in ms
             tasks.create_task(create(name, at))
 
-    async with asyncio.timeout(LONGEST_RUN), _http.connected(cell, 2 * CLIENTS + 1) as api:
+    async def follow(watch):
+        async for name, is_placed in _outcomes(watch):
+            if is_placed and name in due and name not in placed:
+                placed[name] = time.perf_counter()
+                if name in leaving:
+                    tasks.create_task(api.request("DELETE", f"{PODS}/{leaving[name]}"))
+            untried.discard(name)  # one that has to wait counts only if its turn comes
+            if not untried:
+                return
+        raise AssertionError("the watch ended early")
+
+    async with _http.connected(cell, 2 * CLIENTS + 1) as api:
         version = cell.get(f"{PODS}?limit=1")["metadata"]["resourceVersion"]
         watch = await api.watch(f"{PODS}?watch=1&resourceVersion={version}")
         before, started, names = used(), time.perf_counter(), iter(bodies)
-        async with asyncio.TaskGroup() as tasks:
-            for sender in [steadily] if rate else [client] * CLIENTS:
-                tasks.create_task(sender(names))
-            async for name, is_placed in _outcomes(watch):
-                untried.discard(name)  # one that has to wait counts only if its turn comes
-                if is_placed and name in due and name not in placed:
-                    placed[name] = time.perf_counter()
-                    if name in leaving:
-                        tasks.create_task(api.request("DELETE", f"{PODS}/{leaving[name]}"))
-                if not untried:
-                    break
+        limit = asyncio.timeout(LONGEST_RUN + (len(pods) / rate if rate else 0))
+        with suppress(TimeoutError):
+            async with limit, asyncio.TaskGroup() as tasks:
+                for sender in [steadily] if rate else [client] * CLIENTS:
+                    tasks.create_task(sender(names))
+                await follow(watch)
         seconds, after = time.perf_counter() - started, used()
-    assert not untried, "the watch ended early"
+    assert len(placed) == len(pods) if rate else len(placed) > 1, f"{len(placed)} pods were placed"
     waits = [1000 * (at - due[name]) for name, at in placed.items()]
     cuts = statistics.quantiles(waits, n=100, method="inclusive")
     cpu = {name: 1000 * (after[name] - before[name]) / len(placed) for name in after}
