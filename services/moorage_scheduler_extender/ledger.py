@@ -22,6 +22,8 @@ from moorage_store.log import InputStream, Log
 SENDER = "system:scheduler-extender"
 _REPLIES = msgspec.json.Decoder(Reply)
 _WAIT = 1.0
+_CONVOY_SECONDS = 0.1
+_CONVOYS_AT_ONCE = 10  # after a lull; more than one pod's whole life takes
 
 logger = logging.getLogger(__name__)
 
@@ -48,6 +50,30 @@ class Pulse:
         return False
 
 
+class Convoys:
+    """Makes commands leave together under load, in their order, and otherwise at once.
+
+    A transaction costs Kafka and its clients far more than the few decisions in it, and
+    kube-scheduler does not wait for one bind before it goes on to the next pod.
+    """
+
+    def __init__(self) -> None:
+        self._wanted, self._leaving = anyio.Event(), anyio.Event()
+
+    async def join(self) -> None:
+        self._wanted.set()
+        await self._leaving.wait()
+
+    async def run(self) -> NoReturn:
+        paid_until = anyio.current_time()
+        while True:
+            await self._wanted.wait()
+            paid_until = max(paid_until, anyio.current_time()) + _CONVOY_SECONDS
+            await anyio.sleep_until(paid_until - _CONVOYS_AT_ONCE * _CONVOY_SECONDS)
+            self._leaving.set()
+            self._wanted, self._leaving = anyio.Event(), anyio.Event()
+
+
 class _Pending:
     def __init__(self) -> None:
         self.reply: Reply | None = None
@@ -61,6 +87,7 @@ class Ledger:
         self._follower = Follower(log, self._folded)
         self._pulse = Pulse()
         self.until = self._pulse.until
+        self._convoys = Convoys()
         self._pending: dict[str, _Pending] = {}
         self._replies_position: int | None = None
 
@@ -76,11 +103,13 @@ class Ledger:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(persist, "follow the ledger", self._follower.follow)
             tasks.start_soon(persist, "read replies", self._listen)
+            tasks.start_soon(self._convoys.run)
             await self.until(lambda: self._replies_position is not None)
             task_status.started()
 
     async def submit(self, action: ClusterAction, stream: InputStream = "commands") -> None:
         """Returns once `state` shows the outcome, however long that takes. Raises `Refused`."""
+        await self._convoys.join()
         command = Command(uuid.uuid4().hex, SENDER, now(), action)
         self._pending[command.id] = pending = _Pending()
         try:

@@ -4,8 +4,10 @@ Each may be repeated. Each names the version that it is based on, so a write tha
 its way cannot land after it has been taken back.
 """
 
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
 import anyio
@@ -26,8 +28,11 @@ from moorage_schemas._resource import DELETE_PROTECTION, Allocation, ResourceCla
 from moorage_service.clock import now
 from moorage_solver.demand import ALIGNED
 
+T = TypeVar("T")
+
 WRITE_SECONDS = 15  # for which one write is tried again
 _LOOK_AGAIN_SECONDS = 5
+_WRITES_AT_ONCE = 16  # each takes a connection, and a new one costs more than a write
 _GATED = {
     "admin_access": "DRAAdminAccess",
     "share_id": "DRAConsumableCapacity",
@@ -48,11 +53,12 @@ class WriteBack:
         self._mirror = mirror
         # Pods that share a claim would only trip over each other's versions.
         self._locks: WeakValueDictionary[Key, anyio.Lock] = WeakValueDictionary()
+        self._writing = anyio.Semaphore(_WRITES_AT_ONCE, fast_acquire=True)
 
     async def reserve(self, key: Key, uid: str) -> Json:
         """Give the claim its finalizer, then its allocation and this consumer."""
         async with self._lock(key):
-            return await insist(partial(self._reserve, key, uid), WRITE_SECONDS)
+            return await self._write(partial(self._reserve, key, uid))
 
     async def await_conditions(self, key: Key, uid: str) -> None:
         """Until the claim's devices have met their binding conditions."""
@@ -94,7 +100,7 @@ class WriteBack:
                 metadata["resourceVersion"] = _still_bindable(live, attempt)
                 raise
 
-        await insist(post, WRITE_SECONDS)
+        await self._write(post)
 
     async def fence(self, key: Key, uid: str, attempt: str) -> Json | None:
         """The pod, or None if it is gone. Unless it is bound, this attempt can never bind it."""
@@ -118,6 +124,13 @@ class WriteBack:
                 finalizers.remove(DELETE_PROTECTION)
                 live = await self._update_finalizers(live)
             return live
+
+    async def _write(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        async def in_its_turn() -> T:
+            async with self._writing:
+                return await attempt()
+
+        return await insist(in_its_turn, WRITE_SECONDS)
 
     def _lock(self, key: Key) -> anyio.Lock:
         return self._locks.setdefault(key, anyio.Lock(fast_acquire=True))
