@@ -1,6 +1,6 @@
-"""The scheduler-extender beside a real control plane: how soon it answers, and how fast it binds.
+"""The scheduler-extender beside a real control plane: how soon it answers.
 
-python -m tests.bench.extender [NODES [PODS]]
+python -m tests.bench.extender [NODES]
 """
 
 import json
@@ -38,8 +38,6 @@ def hard_pod(cluster):
         return until(lambda: scheduled(site.kube.get("Pod", "stock", site.name)), "a condition")
 
     print(f"  kube-scheduler alone gives up on it after {timed(stock):.2f} s")
-    site.delete()
-    cluster.start_scheduler()
 
 
 def waking(cluster):
@@ -75,30 +73,7 @@ def filtering(cluster, site, nodes):
         print(f"A filter call with {len(offered):,} names, {what}: {1000 * spent:.2f} ms of CPU")
 
 
-def draining(cluster, site, count):
-    cluster.plane.scheduler.stop()
-    site.kube.create_at_once([site.manifest(f"pod-{index}") for index in range(count)])
-    until(lambda: len(site.kube.items("ResourceClaim", site.name)) > count, "the claims")
-    cluster.start_scheduler()
-    plane = cluster.plane
-    parts = {"extender": cluster.extender, "allocator": cluster.allocator}
-    parts |= {"kube-scheduler": plane.scheduler, "kube-apiserver": plane.apiserver}
-
-    def bound():
-        return cluster.metric('moorage_extender_verb_seconds_count{verb="bind"}')
-
-    idle = bound()
-    until(lambda: bound() > idle, "the first bind")
-    first, before = bound(), {name: cpu_seconds(each) for name, each in parts.items()}
-    seconds = timed(lambda: until(lambda: bound() >= idle + count, "all binds", 600))
-    done = idle + count - first
-    spent = (f"{n} {1000 * (cpu_seconds(p) - before[n]) / done:.1f}" for n, p in parts.items())
-    print(f"{done / seconds:.0f} pods are bound a second. CPU ms for each: {', '.join(spent)}")
-    cluster.wait_until_agreed()
-    assert len(set(site.held())) == count
-
-
-def main(node_count=5000, pod_count=500):
+def main(node_count=5000):
     with (
         servers.kafka() as kafka,
         servers.postgres() as postgres,
@@ -118,7 +93,6 @@ def main(node_count=5000, pod_count=500):
             cluster.start_scheduler()
             waking(cluster)
             hard_pod(cluster)
-            draining(cluster, site, pod_count)
 
 
 if __name__ == "__main__":

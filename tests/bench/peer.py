@@ -1,15 +1,16 @@
 """kube-scheduler with its own allocator, and then with Moorage's, on the same backlogs.
 
-    python -m tests.bench.peer [--pods N] [--seconds S] [CASE...]
+    python -m tests.bench.peer [--pods N] [--seconds S] [--claim-api] [CASE...]
 
 A case is NODES:FLEET or NODES:FLEET:WORKLOAD, such as 500:empty, 5000:full:aligned or 500:mixed.
 Neither scheduler has a client limit. The peer samples nodes, as it does by default. Moorage is
-the extender, the allocator and Kafka, none of which runs while the peer is measured.
+the extender, the allocator and Kafka, none of which runs while the peer is measured. claim-api and
+Postgres take no part in a bind, and run only with `--claim-api`.
 """
 
 import argparse
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import groupby
 from typing import NamedTuple
 
@@ -51,16 +52,16 @@ class Comparison(NamedTuple):
         return self.moorage.rate / self.peer.rate
 
 
-def main(cases=CASES, pods=PODS, seconds=SECONDS):
+def main(cases=CASES, pods=PODS, seconds=SECONDS, claim_api=False):
     """Prints each comparison as it is made, and gives them all."""
     comparisons = []
-    for each in compare(cases, pods, seconds):
+    for each in compare(cases, pods, seconds, claim_api):
         _print(each)
         comparisons.append(each)
     return comparisons
 
 
-def compare(cases=CASES, pods=PODS, seconds=SECONDS):
+def compare(cases=CASES, pods=PODS, seconds=SECONDS, claim_api=False):
     trials = [trial for text in cases for trial in _trials(text)]
     fleets = [
         {trial: trial.case(pods) for trial in alike}
@@ -74,10 +75,10 @@ def compare(cases=CASES, pods=PODS, seconds=SECONDS):
             while fleets and loaded.items() <= (wanted := _objects(fleets[0])).items():
                 load(kube, [each for key, each in wanted.items() if key not in loaded])
                 loaded = wanted
-                yield from _on_one_fleet(plane, kube, fleets.pop(0), seconds)
+                yield from _on_one_fleet(plane, kube, fleets.pop(0), seconds, claim_api)
 
 
-def _on_one_fleet(plane, kube, cases, seconds):
+def _on_one_fleet(plane, kube, cases, seconds, claim_api):
     version = kube.call("GET", "/version")["gitVersion"]
     shared = {
         "kube-apiserver": plane.apiserver,
@@ -91,18 +92,19 @@ def _on_one_fleet(plane, kube, cases, seconds):
             return drain(kube, case, start_scheduler, processes, seconds)
 
     peers = [drained(c, "default-scheduler", plane.start_scheduler, shared) for c in cases.values()]
-    with _moorage(plane) as (cluster, own):
+    with _moorage(plane, claim_api) as (cluster, own):
         for (trial, case), peer in zip(cases.items(), peers, strict=True):
             ours = drained(case, "moorage", cluster.start_scheduler, shared | own)
             yield Comparison(trial, version, peer, ours)
 
 
 @contextmanager
-def _moorage(plane):
+def _moorage(plane, claim_api):
     with (
         servers.kafka() as kafka,
+        servers.postgres() if claim_api else nullcontext() as postgres,
         tempfile.TemporaryDirectory() as folder,
-        Cluster(plane, folder, kafka, None, proxied=False) as cluster,
+        Cluster(plane, folder, kafka, postgres, proxied=False) as cluster,
     ):
         processes = {"extender": cluster.extender, "allocator": cluster.allocator}
         broker = child_with("kafka.Kafka")  # not found if it is in a container
@@ -155,4 +157,5 @@ if __name__ == "__main__":
     parser.add_argument("cases", nargs="*", default=CASES)
     parser.add_argument("--pods", type=int, default=PODS, help="in each backlog")
     parser.add_argument("--seconds", type=float, default=SECONDS, help="after which a drain ends")
+    parser.add_argument("--claim-api", action="store_true", help="run it and Postgres too")
     main(**vars(parser.parse_args()))

@@ -134,7 +134,10 @@ class Cluster:
             )
             if self.cell.postgres:
                 self.cell.claim_api()
-            self.extender.wait_for(self.config.exists, "the scheduler's configuration", 600)
+            what = "the scheduler's configuration"
+            self.extender.wait_for(
+                lambda: self.allocator.wait_for(lambda: True, what) and self.config.exists(), what
+            )
             admin = str(self.plane.kubeconfig)
             self.config.write_text(self.config.read_text().replace(str(kubeconfig), admin))
             self.admin_config = self.config.rename(self.cell.folder / "admin-scheduler.yaml")
