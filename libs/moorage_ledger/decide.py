@@ -6,18 +6,20 @@ import msgspec
 from msgspec import Raw, Struct
 
 from moorage_ledger import gangs, leases, placing, scheduling, topology, writes
-from moorage_ledger.cluster import binds, mirroring
+from moorage_ledger.cluster import binds, mirroring, musters, rooms
 from moorage_ledger.draft import Draft, Wait
 from moorage_ledger.reconcile import reconcile
 from moorage_ledger.state import State
 from moorage_objects import refusals
 from moorage_schemas._commands import (
     Bind,
+    BindGang,
     ClusterAction,
     Command,
     Configure,
     Create,
     Delete,
+    Drain,
     Explain,
     Heartbeat,
     LeaseExpired,
@@ -27,7 +29,9 @@ from moorage_schemas._commands import (
     NodeSilent,
     NoteWaiting,
     Observe,
+    Preempt,
     Reconcile,
+    ReleaseRoom,
     Renew,
     Reply,
     Unbind,
@@ -42,7 +46,7 @@ from moorage_solver.placement import Unplaced
 from moorage_solver.tenants import gang_of
 
 # Raise this with any release that can decide the same input on the same state differently.
-RULES = 1
+RULES = 2
 MAX_COMMAND_AGE = 10 * 60 * 1000
 
 
@@ -137,6 +141,14 @@ def _act(draft: Draft) -> None:
             mirroring.vanish(draft, action)
         case Bind():
             binds.bind(draft, action)
+        case BindGang():
+            musters.bind_gang(draft, action)
+        case Preempt():
+            rooms.preempt(draft, action)
+        case Drain():
+            rooms.drain(draft, action)
+        case ReleaseRoom():
+            rooms.release(draft, action)
         case Unbind():
             binds.unbind(draft, action)
         case NoteWaiting():
@@ -152,7 +164,7 @@ def _explanation(draft: Draft, key: Key) -> str:
     if pod is None:
         raise refusals.not_found(key)
     if pod.waiting and draft.state.settings.mode == "in-cluster":
-        return binds.why_waiting(draft.state, key, pod)
+        return musters.why_waiting(draft.state, key, pod)
     if pod.waiting:
         scratch, gang = Draft(draft.state, draft.command, draft.time), gang_of(pod)
         return (

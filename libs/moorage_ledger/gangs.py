@@ -14,7 +14,7 @@ from moorage_ledger.rolls import Charter
 from moorage_ledger.state import State
 from moorage_schemas._core import Pod
 from moorage_schemas._events import Updated
-from moorage_schemas._meta import Key, milliseconds, timestamp
+from moorage_schemas._meta import Key
 from moorage_schemas._resource import MAX_CONSUMERS
 from moorage_schemas._scheduling import MAX_GANG
 from moorage_solver import gang_words
@@ -66,6 +66,11 @@ def charter_of(state: State, key: Key) -> Charter | Unplaced:
 
 def in_order(state: State, keys: Iterable[Key], pods: Mapping[Key, Pod]) -> list[Key]:
     return sorted(keys, key=lambda key: (-priority_of(pods[key]), state.objects[key].created))
+
+
+def lacking(gang: Key, pod: Key, why: Unplaced) -> Unplaced:
+    text = f"The {spoken(gang)} cannot do without pod {pod.name}:\n{why.explanation}"
+    return Unplaced(f"gang lacks {pod.name}: {why.cause}", text, category=Category.GANG.value)
 
 
 class _Turn:
@@ -141,9 +146,7 @@ class _Turn:
 
     def _lacking(self) -> Unplaced:
         key = next(each for each in self._pods if each in self._blocked)
-        why = self._blocked[key]
-        text = f"The {spoken(self._key)} cannot do without pod {key.name}:\n{why.explanation}"
-        return Unplaced(f"gang lacks {key.name}: {why.cause}", text, category=Category.GANG.value)
+        return lacking(self._key, key, self._blocked[key])
 
     def _objection(self, seating: Seating) -> Unplaced | None:
         seats = seating.seats.items() if self._state.fleet.fences else ()
@@ -173,25 +176,11 @@ class _Turn:
         return self._drain() if self._charter.size > 1 else ()
 
     def _drain(self) -> Iterable[Key]:
-        """The nodes are chosen anew each time that the wait has doubled, in case a pod stays."""
-        draft, gang, patience = self._draft, self._gang, self._state.settings.gang_patience * 1000
-        births = sorted(each.pod.metadata.creation_timestamp for each in gang.members)
-        complete = milliseconds(births[self._charter.terms.needed - 1])
-        held = [each.key for each in gang.members if held_node(each.pod)]
-        since = room.draining_since(self._state, held[0]) if held else None
-        due = complete + patience
-        if since is not None and len(held) >= self._charter.terms.needed:
-            due = since + max(patience, since - complete, 1000)
-        else:
-            held = []
-        if draft.time >= due:
-            times = {timestamp(complete), timestamp(since or complete)}
-            found = room.overtaken(self._state, self._key, gang, times)
-            held = list(found.seats) if found else []
-            room.hold_while_draining(draft, self._key, found.seats if found else {}, self._pods)
-            due = draft.time + max(patience, draft.time - complete, 1000)
+        draft = self._draft
+        held, seats, until = room.drain(self._state, self._key, self._gang, draft.time)
+        room.hold_while_draining(draft, self._key, seats or {}, self._pods)
         assert draft.wait
-        draft.wait = replace(draft.wait, until=due)
+        draft.wait = replace(draft.wait, until=until)
         return held
 
     def _tell(self, keys: Container[Key], why: _Why, cause: str = "") -> None:

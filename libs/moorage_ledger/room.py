@@ -5,13 +5,14 @@ pods of no higher priority, and opens again with the holder's next decision that
 """
 
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from moorage_ledger import eviction, placing
 from moorage_ledger.draft import Draft
 from moorage_ledger.placing import Applicant
 from moorage_ledger.state import State
 from moorage_schemas._core import Pod
-from moorage_schemas._meta import Key, condition, milliseconds
+from moorage_schemas._meta import Json, Key, condition, milliseconds, timestamp
 from moorage_schemas._resource import ResourceClaim
 from moorage_schemas._scheduling import NEVER
 from moorage_solver import preemption
@@ -35,6 +36,12 @@ from moorage_solver.tenants import (
 
 PREEMPTED = "Preempted"
 _SINCE = "lastProbeTime"  # of a holder's condition: when its node was chosen
+
+
+class Draining(NamedTuple):
+    held: list[Key]  # the members for which nodes are held from now on
+    seats: Seats | None  # None: the nodes that are held, if any, stay so
+    until: int  # when to look again
 
 
 def may_preempt(state: State, pods: Collection[Pod]) -> bool:
@@ -89,6 +96,25 @@ def overtaken(state: State, holder: Key, gang: Gang, times: Collection[str]) -> 
     return None
 
 
+def drain(state: State, holder: Key, gang: Gang, time: int) -> Draining:
+    """The nodes are chosen anew each time that the wait has doubled, in case a pod stays."""
+    patience, needed = state.settings.gang_patience * 1000, gang.terms.needed
+    births = sorted(each.pod.metadata.creation_timestamp for each in gang.members)
+    complete = milliseconds(births[needed - 1])
+    held = [each.key for each in gang.members if held_node(each.pod)]
+    since = draining_since(state, held[0]) if held else None
+    due = complete + patience
+    if since is not None and len(held) >= needed:
+        due = since + max(patience, since - complete, 1000)
+    else:
+        held = []
+    if time < due:
+        return Draining(held, None, due)
+    found = overtaken(state, holder, gang, {timestamp(complete), timestamp(since or complete)})
+    seats = found.seats if found else {}
+    return Draining(list(seats), seats, time + max(patience, time - complete, 1000))
+
+
 def draining(holder: Key, node: str) -> Unplaced:
     text = (
         f"{node} is held for it: {spoken(holder)} would fit but for pods that came after it, so "
@@ -101,14 +127,20 @@ def hold_while_draining(
     draft: Draft, holder: Key, seats: Seats, pods: Mapping[Key, Applicant]
 ) -> None:
     for key, seat in seats.items():
-        why, since = draining(holder, seat.node), {_SINCE: draft.now}
-        placing.put_waiting(draft, key, pods[key].document, HELD, why, seat.node, **since)
+        hold(draft, key, pods[key].document, seat.node, draining(holder, seat.node))
+
+
+def hold(draft: Draft, key: Key, document: Json, node: str, why: Unplaced) -> None:
+    placing.put_waiting(draft, key, document, HELD, why, node, **{_SINCE: draft.now})
 
 
 def draining_since(state: State, key: Key) -> int | None:
     """When the node that drains for this pod was chosen."""
-    if not state.causes.get(key, "").startswith("draining "):
-        return None
+    return held_since(state, key) if state.causes.get(key, "").startswith("draining ") else None
+
+
+def held_since(state: State, key: Key) -> int:
+    """For a pod that was given its node by `hold`."""
     conditions = state.objects[key].document()["status"]["conditions"]
     return next(milliseconds(each[_SINCE]) for each in conditions if each["type"] == "PodScheduled")
 

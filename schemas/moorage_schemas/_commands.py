@@ -145,6 +145,13 @@ class Bind(Stored, frozen=True, tag="bind.v1"):
     explanation: str = ""  # of the choice of the node, which the allocator did not see
 
 
+class BindGang(Stored, frozen=True, tag="bind-gang.v1"):
+    """Place all of these pods of a gang, or none. They must be enough, and in one domain."""
+
+    key: Key  # the gang's
+    members: tuple[Bind, ...]
+
+
 class Unbind(Stored, frozen=True, tag="unbind.v1"):
     """A bind will not be finished, and the cluster has been cleared of it."""
 
@@ -164,11 +171,44 @@ class NoteWaiting(Stored, frozen=True, tag="note-waiting.v1"):
     category: str = ""
 
 
+class Seat(Stored, frozen=True):
+    """The node that is to be held for a waiting pod."""
+
+    key: Key
+    uid: str
+    node: str
+
+
+class Preempt(Stored, frozen=True, tag="preempt.v1"):
+    """Hold nodes for a pod or a gang of the cluster, and name the pods that are to be evicted."""
+
+    key: Key
+    seats: tuple[Seat, ...]
+    victims: tuple[str, ...]  # uids, with those of pods that are leaving anyway
+
+
+class Drain(Stored, frozen=True, tag="drain.v1"):
+    """Hold nodes for a gang of the cluster that is being overtaken."""
+
+    key: Key
+    seats: tuple[Seat, ...]
+
+
+class ReleaseRoom(Stored, frozen=True, tag="release-room.v1"):
+    """Open the nodes that are held for a pod or a gang of the cluster."""
+
+    key: Key
+    why: str
+    spared: tuple[str, ...] = ()  # uids of victims that could not be evicted
+
+
 # Who may give which.
 UserAction = Create | Load | Update | Delete | Explain | Renew
 AgentAction = Observe | Heartbeat
 OwnAction = Configure | Reconcile | NodeSilent | NodeHeard | LeaseExpired
-ClusterAction = Mirror | Vanish | Bind | Unbind | NoteWaiting
+ClusterAction = (
+    Mirror | Vanish | Bind | BindGang | Unbind | NoteWaiting | Preempt | Drain | ReleaseRoom
+)
 Action = UserAction | AgentAction | OwnAction | ClusterAction
 
 

@@ -4,15 +4,20 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 
+from moorage_ledger import room
 from moorage_ledger.cluster import binds, owed
 from moorage_ledger.state import State
 from moorage_scheduler_extender.features import EXTENDED_RESOURCES, Features
-from moorage_scheduler_extender.holds import Claims, Hold, Holds
+from moorage_scheduler_extender.holds import Hold, Holds
 from moorage_schemas._core import Pod
 from moorage_schemas._meta import Json, Key, Object
+from moorage_solver.gang import Gang, Member, Seating, Terms
 from moorage_solver.misses import Category
-from moorage_solver.placer import Placement, Unplaced, Verdict
+from moorage_solver.placement import Placement, Unplaced
+from moorage_solver.placer import Verdict
 from moorage_solver.requests import is_extended, pod_requests
+from moorage_solver.tenants import node_of, priority_of
+from moorage_solver.trial import Claims
 
 MAX_SCORE = 10  # the most that kube-scheduler takes from an extender
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -61,15 +66,45 @@ class Chooser:
         with self._absent(self._held_by(victims)):
             return isinstance(self.place(pod, (node,)), Placement)
 
+    def with_their_gangs(self, pod: Pod, node: str, victims: Collection[str]) -> list[str] | None:
+        """kube-scheduler's victims, by uid. None if it could evict only part of a gang there."""
+        tenants, found = self._state.fleet.tenants, dict.fromkeys(victims)
+        keys = (self._state.by_uid[uid] for uid in victims if uid in self._state.by_uid)
+        for unit in tenants.units((key, tenants.pods[key]) for key in keys if key in tenants.pods):
+            is_here = all(node_of(each) == node for each in unit.pods.values())
+            if len(unit.pods) > 1 and not (is_here and unit.priority < priority_of(pod)):
+                return None
+            found |= dict.fromkeys(each.metadata.uid for each in unit.pods.values())
+        return list(found)
+
+    def beside_holds(self, members: Iterable[Member], terms: Terms) -> Gang:
+        """A member that shares a claim goes where that claim is held."""
+
+        def laid(claims: Claims) -> Claims:
+            return dict(zip(claims, self.holds.laid_over(claims), strict=True))
+
+        return Gang(self._state.placer, [m._replace(claims=laid(m.claims)) for m in members], terms)
+
+    def objection_to(self, gang: Gang, seating: Seating) -> Unplaced | None:
+        for member in gang.members:
+            if placement := seating.seats.get(member.key):
+                if placement.extended:
+                    asked = (name for name, _ in pod_requests(member.pod.spec))
+                    return self._extended_refusal(set(filter(is_extended, asked)))
+                if objection := self._objection(member.pod, placement):
+                    return objection
+        return None
+
+    def _objection(self, pod: Pod, placement: Placement) -> Unplaced | None:
+        if why := self._features.objection(placement.allocations):
+            return Unplaced(why, why)
+        return room.objection(self._state, pod, placement) if self._state.fleet.fences else None
+
     def _place(self, pod: Pod, claims: Claims, nodes: Collection[str]) -> Placement | Unplaced:
         if (extended := self._extended(pod)) and not (nodes := self._offering(extended, nodes)):
             return self._extended_refusal(extended)
         outcome = self._state.placer.place(pod, self.holds.laid_over(claims), nodes)
-        if isinstance(outcome, Placement) and (
-            why := self._features.objection(outcome.allocations)
-        ):
-            return Unplaced(why, why)
-        return outcome
+        return (isinstance(outcome, Placement) and self._objection(pod, outcome)) or outcome
 
     def _fitting(self, pod: Pod, nodes: Collection[str]) -> dict[Verdict, list[str]]:
         claims = binds.gather(self._state, pod)

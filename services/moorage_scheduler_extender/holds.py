@@ -1,22 +1,22 @@
 """Devices kept for a pod between filter and bind, so that the next pod does not choose them too.
 
 A hold is a made-up pod and claims in this process's fleet, under keys that no real object has. The
-fold never meets them, and nothing of them is recorded.
+fold never meets them, and nothing of them is recorded. The pod is of no gang and is no victim.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from moorage_schemas._core import Pod
-from moorage_schemas._meta import Condition, Key
-from moorage_schemas._resource import Allocation, Consumer, ResourceClaim, ResourceClaimStatus
+from moorage_schemas._meta import Key
+from moorage_schemas._resource import Allocation, ResourceClaim
 from moorage_solver.fleet import Fleet
-from moorage_solver.placer import Placement
+from moorage_solver.placement import Placement
+from moorage_solver.trial import Claims, as_allocated, as_placed
 
-Claims = dict[Key, ResourceClaim]
-
-_SCHEDULED = (Condition("PodScheduled", "True"),)
+_NEVER_A_VICTIM = 2**31  # above every priority
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Hold:
 
 @dataclass
 class _HeldClaim:
+    beneath: ResourceClaim
     view: ResourceClaim
     pods: set[str] = field(default_factory=set)
 
@@ -45,25 +46,36 @@ class Holds:
         """A pod that shares a claim goes where that claim is held."""
         return [self._claims[key].view if key in self._claims else c for key, c in claims.items()]
 
+    def beneath(self, claims: Claims) -> Claims:
+        """The reverse: as the ledger has them."""
+        return {k: self._claims[k].beneath if k in self._claims else c for k, c in claims.items()}
+
     def take(self, pod: Pod, claims: Claims, placement: Placement) -> Hold:
         """The placement is one for the claims as `laid_over` gives them."""
-        meta, chosen = pod.metadata, iter(placement.allocations)
-        allocations = {}
+        chosen = iter(placement.allocations)
+        return self._take(pod, claims, placement, lambda key: next(chosen))
+
+    def restore(self, hold: Hold, claims: Claims) -> None:
+        """One that was released a moment ago."""
+        self._take(hold.pod, claims, hold.placement, hold.allocations.__getitem__)
+
+    def _take(
+        self, pod: Pod, claims: Claims, placement: Placement, chosen: Callable[[Key], Allocation]
+    ) -> Hold:
+        meta, allocations = pod.metadata, {}
         for key, claim in claims.items():
             if claim.status.allocation:
                 continue
             if key not in self._claims:
-                consumer = Consumer(resource="pods", name=meta.name, uid=meta.uid)
-                view = replace(claim, status=ResourceClaimStatus(next(chosen), (consumer,)))
-                self._claims[key] = _HeldClaim(view)
+                view = as_allocated(claim, chosen(key), pod)
+                self._claims[key] = _HeldClaim(claim, view)
                 self._fleet.replace(_made_up(key), None, view)
             held = self._claims[key]
             held.pods.add(meta.uid)
             assert held.view.status.allocation
             allocations[key] = held.view.status.allocation
-        spec = replace(pod.spec, node_name=placement.node)
-        status = replace(pod.status, conditions=_SCHEDULED, numa_zones=placement.numa_zones)
-        placed = replace(pod, spec=spec, status=status)
+        spec = replace(pod.spec, priority=_NEVER_A_VICTIM, scheduling_group=None)
+        placed = as_placed(replace(pod, metadata=replace(meta, labels={}), spec=spec), placement)
         self._fleet.replace(_made_up(Key("Pod", meta.namespace, meta.uid)), None, placed)
         hold = self._holds[meta.uid] = Hold(placement, placed, allocations)
         return hold

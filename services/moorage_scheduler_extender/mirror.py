@@ -30,7 +30,7 @@ from moorage_store.errors import Unusable
 from moorage_store.log import InputStream
 
 REQUIRED = ("Namespace", "Node", "DeviceClass", "ResourceSlice", "ResourceClaim", "Pod")
-OPTIONAL = ("DeviceTaintRule", "NodeResourceTopology")
+OPTIONAL = ("DeviceTaintRule", "NodeResourceTopology", "PodGroup")
 MAX_LAG = 5.0  # seconds from seeing a change to seeing it in the ledger
 _WINDOW = 1000  # commands in flight
 _DISCOVERY_SECONDS = 5

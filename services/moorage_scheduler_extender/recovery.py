@@ -91,7 +91,7 @@ class Recovery:
 
     def _folded(self, record: Record) -> None:
         """A bind may be recorded after its call has ended, or by an extender that has died."""
-        if isinstance(placed := record.events[-1], PodPlaced):
+        for placed in (each for each in record.events if isinstance(each, PodPlaced)):
             uid = self._state.objects[placed.key].view.metadata.uid
             if uid not in self._busy and owed.is_owed(self._state, uid):
                 self._look_at(uid, 0)

@@ -14,12 +14,15 @@ from moorage_ledger.cluster.mirroring import DEVICE_CONFLICT
 from moorage_scheduler_extender import metrics
 from moorage_scheduler_extender.api import Api, is_passing
 from moorage_scheduler_extender.choosing import Chooser
+from moorage_scheduler_extender.evictions import Evictions
 from moorage_scheduler_extender.features import Features
+from moorage_scheduler_extender.gangs import Gangs
 from moorage_scheduler_extender.lease import Lease
 from moorage_scheduler_extender.ledger import Ledger
 from moorage_scheduler_extender.mirror import ClusterMirror
 from moorage_scheduler_extender.publishing import Publisher
 from moorage_scheduler_extender.recovery import Recovery
+from moorage_scheduler_extender.rooms import Rooms
 from moorage_scheduler_extender.server import serving
 from moorage_scheduler_extender.verbs import Verbs
 from moorage_scheduler_extender.waiting import Waiting
@@ -93,10 +96,11 @@ class Extender:
             waiting = Waiting(api, ledger, chooser, tasks)
             write_back = WriteBack(api, ledger.state, mirror)
             recovery = Recovery(ledger, mirror, write_back)
-            verbs = Verbs(
-                api, ledger, mirror, chooser, waiting, write_back, recovery, self._schedulers
-            )
-            for part in (recovery, waiting, verbs, publisher, features):
+            rooms = Rooms(ledger, Evictions(api), waiting, lambda: mirror.problem)
+            gangs = Gangs(ledger, chooser, waiting, rooms, tasks)
+            parts = chooser, waiting, rooms, gangs, write_back, recovery
+            verbs = Verbs(api, ledger, mirror, *parts, self._schedulers)
+            for part in (recovery, waiting, rooms, gangs, verbs, publisher, features):
                 tasks.start_soon(part.run)
             self._verbs = verbs
             self.ready.set()

@@ -111,6 +111,11 @@ def _claim(claim: Json) -> Json:
     return {"spec": claim.get("spec") or {}, "status": _pick(status, "allocation reservedFor")}
 
 
+def _group(group: Json) -> Json:
+    fields = "schedulingPolicy schedulingConstraints disruptionMode resourceClaims"
+    return {"spec": _pick(group.get("spec"), fields)}
+
+
 def _spec(document: Json) -> Json:
     return {"spec": document.get("spec") or {}}
 
@@ -123,5 +128,6 @@ _BODIES: dict[str, Callable[[Json], Json]] = {
     "ResourceSlice": _spec,
     "DeviceClass": _spec,
     "DeviceTaintRule": _spec,
+    "PodGroup": _group,
     "NodeResourceTopology": lambda nrt: _pick(nrt, "topologyPolicies attributes zones"),
 }

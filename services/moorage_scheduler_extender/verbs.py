@@ -8,16 +8,19 @@ import anyio
 import msgspec
 
 from moorage_client import ClientError
-from moorage_ledger.cluster import binds, owed
+from moorage_ledger import room
+from moorage_ledger.cluster import owed
 from moorage_objects.refusals import Refused
 from moorage_objects.validation.names import is_subdomain
 from moorage_scheduler_extender import wire
 from moorage_scheduler_extender.api import Api, insist
 from moorage_scheduler_extender.choosing import Chooser, has_preferences
+from moorage_scheduler_extender.gangs import Gangs
 from moorage_scheduler_extender.holds import Hold
 from moorage_scheduler_extender.ledger import Ledger
 from moorage_scheduler_extender.mirror import ClusterMirror
 from moorage_scheduler_extender.recovery import Recovery
+from moorage_scheduler_extender.rooms import Rooms
 from moorage_scheduler_extender.trim import Unreadable, trim
 from moorage_scheduler_extender.waiting import Waiting
 from moorage_scheduler_extender.write_back import WRITE_SECONDS, Abandoned, WriteBack
@@ -26,7 +29,8 @@ from moorage_schemas._core import Pod
 from moorage_schemas._events import ClaimAllocated, Deleted, PodPlaced, Record
 from moorage_schemas._meta import Json, Key
 from moorage_service.lifecycle import first_error
-from moorage_solver.placer import Unplaced
+from moorage_solver.placement import Unplaced
+from moorage_solver.tenants import claim_keys, gang_of
 
 HOLD_SECONDS = 5
 _FILTER_WAIT = 2  # for the mirror to show a pod's claims; every other pod waits meanwhile
@@ -56,6 +60,8 @@ class Verbs:
         mirror: ClusterMirror,
         chooser: Chooser,
         waiting: Waiting,
+        rooms: Rooms,
+        gangs: Gangs,
         write_back: WriteBack,
         recovery: Recovery,
         schedulers: Collection[str],
@@ -67,6 +73,8 @@ class Verbs:
         self._chooser = chooser
         self._holds = chooser.holds
         self._waiting = waiting
+        self._rooms = rooms
+        self._gangs = gangs
         self._write_back = write_back
         self._recovery = recovery
         self._schedulers = schedulers
@@ -84,13 +92,15 @@ class Verbs:
             return wire.Filtered(offer.node_names)
         self._refuse_if_behind()
         pod, state = _view(offer.pod), self._state
-        key, uid, claims = _key(pod), pod.metadata.uid, binds.claim_keys(pod)
+        key, uid, claims = _key(pod), pod.metadata.uid, claim_keys(pod)
         await self._ledger.until(
             lambda: all(map(state.objects.__contains__, claims)) and not owed.is_owed(state, uid),
             _FILTER_WAIT,
         )
         if owed.is_owed(state, uid):
             raise wire.Unanswerable("an earlier bind of the pod is still being settled")
+        if gang := gang_of(pod):
+            return await self._filter_member(gang, pod, offer.pod, nodes)
         self._end_visit(uid)
         outcome: Hold | list[str] | Unplaced
         if claims and not has_preferences(offer.pod):
@@ -98,9 +108,10 @@ class Verbs:
         else:
             outcome = self._chooser.best_nodes(pod, nodes)
         if isinstance(outcome, Unplaced):
-            # kube-scheduler counts the nodes with each text, and one node says it all.
-            text = " ".join(self._waiting.refuse(pod, nodes, outcome).split()).rstrip(".")
-            return wire.Filtered([], {nodes[0]: f"refusal by Moorage: {text}"})
+            if outcome.demand and room.may_preempt(state, [pod]):
+                offered = self._waiting.shared(frozenset(nodes))
+                self._rooms.want(key, self._waiting.rank(pod), lambda _: offered)
+            return self._refusal(pod, nodes, outcome)
         self._waiting.forget(key)
         version = offer.pod["metadata"].get("resourceVersion", "")
         self._visits[uid] = _Visit(pod, version, anyio.current_time() + HOLD_SECONDS)
@@ -121,28 +132,36 @@ class Verbs:
             return wire.Preempted(candidates)
         self._refuse_if_behind()
         pod, objects = _view(call.pod), self._state.objects
-        claims = binds.claim_keys(pod)
+        claims = claim_keys(pod)
         await self._ledger.until(lambda: all(map(objects.__contains__, claims)), _FILTER_WAIT)
-        self._end_visit(pod.metadata.uid)
-        fits = partial(self._chooser.fits_without, pod)
-        return wire.Preempted(
-            {
-                node: victims
-                for node, victims in candidates.items()
-                if fits(node, {victim.uid for victim in victims.pods or ()})
-            }
-        )
+        if gang := gang_of(pod):
+            helps = self._gangs.preemptible(gang, pod)
+            candidates = {node: victims for node, victims in candidates.items() if helps(node)}
+        else:
+            self._end_visit(pod.metadata.uid)
+        kept = {}
+        for node, victims in candidates.items():
+            uids = [victim.uid for victim in victims.pods or ()]
+            whole = self._chooser.with_their_gangs(pod, node, uids)
+            if whole is not None and self._chooser.fits_without(pod, node, set(whole)):
+                kept[node] = wire.Victims(list(map(wire.Victim, whole)), victims.budget_violations)
+        return wire.Preempted(kept)
 
     async def bind(self, call: wire.BindCall) -> wire.Outcome:
         key, uid = Key("Pod", call.pod_namespace, call.pod_name), call.pod_uid
+        gang = None if uid in self._visits else self._gang_of(uid)
         try:
             with self._recovery.standing_by(uid):
                 try:
-                    await self._bind(key, uid, call.node)
+                    if gang:
+                        await self._bind_member(gang, uid, call.node)
+                    else:
+                        await self._bind(key, uid, call.node)
                 except* (Abandoned, ClientError, Refused) as errors:
                     raise Abandoned(str(first_error(errors))) from None
                 finally:
-                    self._end_visit(uid)
+                    if not gang:  # whose sitting keeps the holds
+                        self._end_visit(uid)
         except Abandoned as error:
             raise wire.Unanswerable(f"Moorage cannot bind the pod: {error}") from None
         return wire.Outcome()
@@ -154,6 +173,39 @@ class Verbs:
             while self._visits and (first := next(iter(self._visits.values()))).expires <= time:
                 self._end_visit(first.pod.metadata.uid)
             await anyio.sleep(0.25)
+
+    async def _filter_member(
+        self, gang: Key, pod: Pod, live: Json, nodes: list[str]
+    ) -> wire.Filtered:
+        uid = pod.metadata.uid
+
+        def is_mirrored() -> bool:
+            known = self._mirrored(uid)
+            return bool(known and (gang_of(known), known.claim_names) == (gang, pod.claim_names))
+
+        if not await self._ledger.until(is_mirrored, _FILTER_WAIT):
+            raise wire.Unanswerable("the ledger does not have the pod yet")
+        version = live["metadata"].get("resourceVersion", "")
+        nominated = (live.get("status") or {}).get("nominatedNodeName") or ""
+        offered = self._waiting.shared(frozenset(nodes))
+        outcome = self._gangs.seat(gang, pod, version, offered, nominated)
+        if isinstance(outcome, Unplaced):
+            return self._refusal(pod, nodes, outcome)
+        self._waiting.forget(_key(pod))
+        return wire.Filtered([outcome])
+
+    def _refusal(self, pod: Pod, nodes: list[str], why: Unplaced) -> wire.Filtered:
+        told = self._waiting.refuse(pod, nodes, self._rooms.amended(_key(pod), pod, why))
+        text = " ".join(told.split()).rstrip(".")
+        # kube-scheduler counts the nodes with each text, and one node says it all.
+        return wire.Filtered([], {nodes[0]: f"refusal by Moorage: {text}"})
+
+    async def _bind_member(self, gang: Key, uid: str, node: str) -> None:
+        if self.problem:
+            raise Abandoned(f"it is not ready: {self.problem}")
+        if (sitting := self._gangs.sitting_of(gang)) is None:
+            raise Abandoned("its gang is not being bound")
+        await sitting.bind(uid, node, partial(self._reserve, uid), self._write_back.bind)
 
     async def _bind(self, key: Key, uid: str, node: str) -> None:
         self._waiting.forget(key)
@@ -170,25 +222,27 @@ class Verbs:
         if self.problem:
             raise Abandoned(f"it is not ready: {self.problem}")
         with anyio.move_on_after(_BIND_WAIT) as waiting:
-            placed = await self._decide(key, pod, node)
+            await self._decide(key, pod, node)
         if waiting.cancelled_caught:
             raise Abandoned(f"the allocator did not record it within {_BIND_WAIT} s")
-        if claims := binds.claim_keys(placed):
+        await self._write_back.bind(await self._reserve(uid), node, version)
+
+    async def _reserve(self, uid: str) -> Pod:
+        """Write the claims of a pod that has been placed. Gives the pod as the ledger has it."""
+        if (placed := self._mirrored(uid)) is None:
+            raise Abandoned("it has been deleted")
+        if claims := claim_keys(placed):
             async with anyio.create_task_group() as tasks:
                 for claim in claims:
                     tasks.start_soon(self._deliver, claim, uid)
-        await self._write_back.bind(placed, node, version)
+        return placed
 
-    async def _decide(self, key: Key, pod: Pod, node: str) -> Pod:
-        """Have the allocator record the placement. Gives the pod as the ledger then has it."""
+    async def _decide(self, key: Key, pod: Pod, node: str) -> None:
+        """Have the allocator record the placement."""
         state, uid = self._state, pod.metadata.uid
 
-        def mirrored() -> Pod | None:
-            entry = state.with_uid(uid)
-            return entry.view if entry and isinstance(entry.view, Pod) else None
-
         def is_mirrored() -> bool:
-            known = mirrored()
+            known = self._mirrored(uid)
             is_whole = known is not None and known.claim_names == pod.claim_names
             return is_whole and Key("Node", "", node) in state.objects
 
@@ -204,9 +258,6 @@ class Verbs:
             raise Abandoned(" ".join(hold.explanation.split()))
         allocations = {claim.name: allocation for claim, allocation in hold.allocations.items()}
         await self._ledger.submit(Bind(key, uid, node, allocations, explanation))
-        if (placed := mirrored()) is None:
-            raise Abandoned("it has been deleted")
-        return placed
 
     async def _deliver(self, claim: Key, uid: str) -> None:
         await self._write_back.reserve(claim, uid)
@@ -214,7 +265,7 @@ class Verbs:
 
     async def _bind_foreign(self, pod: Pod, node: str, version: str) -> None:
         """Its own profile must have allocated its claims."""
-        for key in binds.claim_keys(pod):
+        for key in claim_keys(pod):
             get = partial(self._api.client.get, self._api.resources[key.kind], key.name)
             claim = await insist(partial(get, namespace=key.namespace), WRITE_SECONDS)
             consumers = (claim.get("status") or {}).get("reservedFor") or ()
@@ -223,6 +274,13 @@ class Verbs:
                 theirs = f"the profile {pod.spec.scheduler_name} has not allocated {key}"
                 raise Abandoned(f"{theirs}, and Moorage serves only {served}")
         await self._write_back.bind(pod, node, version)
+
+    def _mirrored(self, uid: str) -> Pod | None:
+        entry = self._state.with_uid(uid)
+        return entry.view if entry and isinstance(entry.view, Pod) else None
+
+    def _gang_of(self, uid: str) -> Key | None:
+        return gang_of(pod) if (pod := self._mirrored(uid)) else None
 
     def _refuse_if_behind(self) -> None:
         if self.problem:

@@ -2,17 +2,18 @@
 
 kube-scheduler does not retry after a new slice, and after a release it may ask before the ledger
 has heard. So whenever the ledger changes, the pods that would now fit are touched. Pods of one
-shape stand in one line, and no more of a line are touched than there is room for.
+shape stand in one line, and no more of a line are touched than there is room for. Lines and gangs
+have their turns by priority and then age.
 """
 
 import logging
 import uuid
 from collections import deque
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import anyio
 from anyio.abc import TaskGroup
@@ -29,7 +30,8 @@ from moorage_schemas._core import Pod
 from moorage_schemas._events import Change, Deleted, PodPlaced, Record
 from moorage_schemas._meta import Key
 from moorage_service.lifecycle import Pacer
-from moorage_solver.placer import Placement, Unplaced
+from moorage_solver.placement import Placement, Unplaced
+from moorage_solver.tenants import gang_of, priority_of
 
 _SHORTEST_PAUSE = 0.05
 _TURN_SECONDS = 0.75  # a touched pod may fail kube-scheduler's own rules, and never come back
@@ -38,6 +40,14 @@ _MIRROR_SECONDS = 60
 _TOUCHES_AT_ONCE = 32
 
 logger = logging.getLogger(__name__)
+
+
+class Rank(NamedTuple):
+    """The lowest is served first."""
+
+    urgency: int  # the priority, negated
+    is_unbegun: bool  # a gang that is bound in part is finished before others start
+    born: int  # in the ledger
 
 
 @dataclass
@@ -50,11 +60,14 @@ class _Waiter:
 
     @property
     def line(self) -> Hashable:
-        return (self.why.demand, self.nodes) if self.why.demand else self.pod.metadata.uid
+        demand = self.why.demand
+        return (demand, self.nodes, priority_of(self.pod)) if demand else self.pod.metadata.uid
 
 
 class Waiting:
     def __init__(self, api: Api, ledger: Ledger, chooser: Chooser, tasks: TaskGroup) -> None:
+        self.gangs: dict[Key, tuple[Rank, Callable[[], None]]] = {}  # each with its way to try
+        self.news = 0  # rises whenever room may have appeared
         self._api = api
         self._ledger = ledger
         self._chooser = chooser
@@ -63,7 +76,7 @@ class Waiting:
         self._uids: dict[Key, str] = {}
         self._lines: dict[Hashable, dict[str, _Waiter]] = {}
         self._turns: deque[_Waiter] = deque()
-        self._shared = lru_cache(64)(lambda nodes: nodes)  # one copy of each set of names
+        self.shared = lru_cache(64)(lambda nodes: nodes)  # one copy of each set of names
         self._has_news = False
         self._news = Pulse()
         self._touches = anyio.Semaphore(_TOUCHES_AT_ONCE)
@@ -79,9 +92,10 @@ class Waiting:
         self.forget(key)
         if cause != why.cause:
             explanation = why.explanation
-        waiter = _Waiter(pod, self._shared(frozenset(nodes)), why, explanation)
+        waiter = _Waiter(pod, self.shared(frozenset(nodes)), why, explanation)
         self._waiters[uid], self._uids[key] = waiter, uid
-        self._lines.setdefault(waiter.line, {})[uid] = waiter
+        if gang_of(pod) is None:
+            self._lines.setdefault(waiter.line, {})[uid] = waiter
         if not before or cause != why.cause:
             self._tasks.start_soon(self._record, key, uid)
         return explanation
@@ -90,7 +104,20 @@ class Waiting:
         if key in self._uids:
             self._leave_line(self._waiters.pop(self._uids.pop(key)))
 
+    def rank(self, pod: Pod, *, is_begun: bool = False) -> Rank:
+        state = self._ledger.state
+        entry = state.with_uid(pod.metadata.uid)
+        return Rank(-priority_of(pod), not is_begun, entry.created if entry else state.seq + 1)
+
+    def touch(self, pod: Pod) -> None:
+        """Have kube-scheduler ask about it again."""
+        self._tasks.start_soon(self._touch, pod)
+
     def room_may_have_appeared(self) -> None:
+        self.news += 1
+        self.look_again()
+
+    def look_again(self) -> None:
         self._has_news = True
         self._news.beat()
 
@@ -98,7 +125,7 @@ class Waiting:
         # Which nodes they were offered is lost with the last extender, so let them ask again.
         for entry in self._ledger.state.objects.values():
             if isinstance(entry.view, Pod) and entry.view.waiting:
-                self._tasks.start_soon(self._touch, entry.view)
+                self.touch(entry.view)
         has_turns = False
         while True:
             await self._news.until(lambda: self._has_news, _TURN_SECONDS / 4 if has_turns else None)
@@ -113,7 +140,9 @@ class Waiting:
                 is_over = isinstance(event, Deleted) or not (isinstance(pod, Pod) and pod.waiting)
                 if is_over and pod.metadata.uid == self._uids[event.key]:
                     self.forget(event.key)
-        if self._lines and not isinstance(record.events[-1], PodPlaced):
+        if (self._lines or self.gangs) and not (
+            isinstance(record.events[-1], PodPlaced) or type(record.command.action) is NoteWaiting
+        ):
             self.room_may_have_appeared()
 
     async def _touch_those_that_fit(self) -> bool:
@@ -123,17 +152,34 @@ class Waiting:
             waiter = self._turns.popleft()
             if self._waiters.get(waiter.pod.metadata.uid) is waiter:
                 self._leave_line(waiter)
-        for line in list(self._lines.values()):
-            for waiter in self._fitting(line):
-                if waiter.turn_ends is None:
+                self.news += 1
+        lines = [(self.rank(next(iter(line.values())).pod), line) for line in self._lines.values()]
+        ahead: list[_Waiter] = []
+        turns: list[tuple[Rank, dict[str, _Waiter] | Callable[[], None]]]
+        turns = [*lines, *self.gangs.values()]
+        for _, turn in sorted(turns, key=lambda each: each[0]):
+            if callable(turn):
+                self._after(ahead, turn)
+            else:
+                ahead += (fitting := self._fitting(turn))
+                for waiter in (each for each in fitting if each.turn_ends is None):
                     waiter.turn_ends = time + _TURN_SECONDS
                     self._turns.append(waiter)
-                    self._tasks.start_soon(self._touch, waiter.pod)
+                    self.touch(waiter.pod)
             await pacer.pace()
         return bool(self._turns)
 
+    def _after(self, ahead: list[_Waiter], try_gang: Callable[[], None]) -> None:
+        """A gang takes its seats at once, so it must leave room for pods that are on their way."""
+        coming = [each for each in ahead if self._waiters.get(each.pod.metadata.uid) is each]
+        for waiter in coming:
+            self._chooser.hold(waiter.pod, waiter.nodes)
+        try_gang()
+        for waiter in coming:
+            self._chooser.holds.release(waiter.pod.metadata.uid)
+
     def _fitting(self, line: dict[str, _Waiter]) -> list[_Waiter]:
-        """As many as fit together, the most urgent first."""
+        """As many as fit together, the oldest first."""
         if not line:
             return []
         first = next(iter(line.values()))
@@ -141,9 +187,9 @@ class Waiting:
         if not isinstance(outcome, Placement):
             # A pod with no demand waits for one object, and has a new cause once that is there.
             return [first] if not first.why.demand and outcome.cause != first.why.cause else []
-        urgent = sorted(line.values(), key=lambda each: -(each.pod.spec.priority or 0))
+        oldest = sorted(line.values(), key=lambda each: self.rank(each.pod))
         fitting = []
-        for waiter in urgent[:_MOST_TRIED]:
+        for waiter in oldest[:_MOST_TRIED]:
             if isinstance(self._chooser.hold(waiter.pod, waiter.nodes), Unplaced):
                 break
             fitting.append(waiter)

@@ -11,6 +11,13 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses, devicetaintrules, resourceclaims, resourceslices]
     verbs: [get, list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [podgroups]
+    verbs: [get, list, watch]
+  # Preemption for devices.
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
   # Binding, and having a waiting pod tried again.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims, resourceclaims/status]

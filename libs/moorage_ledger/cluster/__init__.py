@@ -2,6 +2,9 @@
 
     mirroring  the cluster's objects come in
     binds      a pod is placed, or that is undone, or it is told why it waits
+    musters    who is there of a gang, and its one bind
+    victims    whom to evict
+    rooms      nodes are held for a preemptor or a starved gang, and opened again
     conflicts  what another scheduler has allocated twice, or overdrawn
     owed       what has been decided here and is not yet seen in the cluster
 

@@ -1,8 +1,11 @@
 """Placing a pod where the extender says, undoing that, and why a pod waits."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import msgspec
 
-from moorage_ledger import qos, unplugs, zones
+from moorage_ledger import placing, qos, unplugs, zones
 from moorage_ledger.cluster import owed
 from moorage_ledger.draft import Draft, set_condition
 from moorage_ledger.state import State
@@ -14,19 +17,24 @@ from moorage_schemas._events import (
     ClaimReleased,
     ClaimReserved,
     PodPlaced,
-    PodWaiting,
 )
 from moorage_schemas._meta import Json, Key, condition
 from moorage_schemas._resource import MAX_CONSUMERS, Allocation, ResourceClaim
 from moorage_solver.demand import ALIGNED
 from moorage_solver.misses import Category
-from moorage_solver.placement import Unplaced
+from moorage_solver.placement import Placement, Unplaced
+from moorage_solver.tenants import claim_keys, gang_of, held_node, spoken
+from moorage_solver.trial import Claims, Trial
 
 UNSUPPORTED = "moorage.dev/unsupported"  # the mirror's note of fields that it had to leave out
 
 
-def claim_keys(pod: Pod) -> list[Key]:
-    return [Key("ResourceClaim", pod.metadata.namespace, n) for n in dict.fromkeys(pod.claim_names)]
+class Checked(NamedTuple):
+    action: Bind
+    pod: Pod
+    claims: Claims
+    placement: Placement
+    allocations: dict[Key, Allocation]  # for the claims that it is the first to use
 
 
 def gather(state: State, pod: Pod) -> dict[Key, ResourceClaim] | Unplaced:
@@ -50,36 +58,54 @@ def gather(state: State, pod: Pod) -> dict[Key, ResourceClaim] | Unplaced:
 
 
 def bind(draft: Draft, action: Bind) -> None:
-    key, pod = action.key, draft.view(action.key, Pod)
-    if pod is None or pod.metadata.uid != action.uid:
+    checked = check(draft.state, action)
+    if gang := gang_of(checked.pod):
+        raise refusals.conflict(action.key, f"it is bound only together with {spoken(gang)}")
+    place(draft, [checked])
+
+
+def check(state: State, action: Bind, tried: Trial | None = None) -> Checked:
+    """`tried` has the members of its gang that come before it."""
+    key, entry = action.key, state.objects.get(action.key)
+    pod = entry.view if entry else None
+    if not isinstance(pod, Pod) or pod.metadata.uid != action.uid:
         raise refusals.not_found(key)
     if not pod.waiting:
         raise refusals.conflict(key, f"it is {pod.standing}")
-    claims = gather(draft.state, pod)
+    claims = gather(state, pod)
     if isinstance(claims, Unplaced):
         raise refusals.conflict(key, claims.explanation)
     # A claim that is shared may have been allocated since the extender chose devices for it.
-    fresh = [claim_key for claim_key, claim in claims.items() if not claim.status.allocation]
+    views = tried.laid_over(claims) if tried else list(claims.values())
+    fresh = [each for each, view in zip(claims, views, strict=True) if not view.status.allocation]
     if missing := [each for each in fresh if each.name not in action.allocations]:
         raise refusals.conflict(key, f"no devices are named for {missing[0]}")
     given = [action.allocations[each.name] for each in fresh]
-    placement = draft.state.placer.check(pod, list(claims.values()), action.node, given)
+    placement = state.placer.check(pod, views, action.node, given)
     if isinstance(placement, Unplaced):
         raise refusals.conflict(key, placement.explanation)
-
     allocations = dict(zip(fresh, placement.allocations, strict=True))
-    for claim_key in claims:
-        _reserve(draft, claim_key, pod, action.node, allocations.get(claim_key))
-    document, text = draft.document(key), action.explanation or placement.explanation
-    document["spec"]["nodeName"] = action.node
-    zones.assign(document, placement.numa_zones)
-    qos.assign(document, placement.classes)
-    owed.annotate(document, owed.BINDING, draft.command.id)
-    owed.annotate(document, ALIGNED, placement.aligned)
-    set_condition(document, draft.now, "PodScheduled", "True", message=text)
-    draft.put(
-        PodPlaced, key, document, node=action.node, explanation=text, aligned=placement.aligned
-    )
+    return Checked(action, pod, claims, placement, allocations)
+
+
+def place(draft: Draft, seats: Sequence[Checked]) -> None:
+    users: dict[Key, list[Checked]] = {}
+    for seat in seats:
+        for key in seat.claims:
+            users.setdefault(key, []).append(seat)
+    for key, sharing in users.items():
+        _reserve(draft, key, sharing)
+    for action, _, _, placement, _ in seats:
+        document, text = draft.document(action.key), action.explanation or placement.explanation
+        node, aligned = action.node, placement.aligned
+        document["spec"]["nodeName"] = node
+        zones.assign(document, placement.numa_zones)
+        qos.assign(document, placement.classes)
+        owed.annotate(document, owed.BINDING, draft.command.id)
+        owed.annotate(document, ALIGNED, aligned)
+        set_condition(document, draft.now, "PodScheduled", "True", message=text)
+        document["status"].pop("nominatedNodeName", None)
+        draft.put(PodPlaced, action.key, document, node=node, explanation=text, aligned=aligned)
 
 
 def unbind(draft: Draft, action: Unbind) -> None:
@@ -99,15 +125,22 @@ def unbind(draft: Draft, action: Unbind) -> None:
         owed.annotate(document, owed.BINDING, "")
         owed.annotate(document, ALIGNED, "")
         text = f"Its bind was undone: {action.why}."
-        _put_waiting(draft, pod.key, document, "bind undone", text, Category.BINDING.value)
+        why = Unplaced("bind undone", text, category=Category.BINDING.value)
+        put_waiting(draft, pod.key, document, why)
 
 
 def note_waiting(draft: Draft, action: NoteWaiting) -> None:
+    """A node that is held for the pod stays so: that ends only with `ReleaseRoom` or a bind."""
     key, pod = action.key, draft.view(action.key, Pod)
     is_news = action.cause != draft.state.causes.get(key)
-    if pod and pod.metadata.uid == action.uid and pod.waiting and is_news:
-        document = draft.document(key)
-        _put_waiting(draft, key, document, action.cause, action.explanation, action.category)
+    if pod and pod.metadata.uid == action.uid and pod.waiting and is_news and not held_node(pod):
+        why = Unplaced(action.cause, action.explanation, category=action.category)
+        put_waiting(draft, key, draft.document(key), why)
+
+
+def put_waiting(draft: Draft, key: Key, document: Json, why: Unplaced) -> None:
+    document.setdefault("status", {})
+    placing.put_waiting(draft, key, document, "Unschedulable", why)
 
 
 def why_waiting(state: State, key: Key, pod: Pod) -> str:
@@ -118,8 +151,12 @@ def why_waiting(state: State, key: Key, pod: Pod) -> str:
     outcome = state.placer.place(pod, list(claims.values()), state.fleet.machines)
     if isinstance(outcome, Unplaced):
         return outcome.explanation
+    return despite_room(state, key, "Some node has room for it now.")
+
+
+def despite_room(state: State, key: Key, room: str) -> str:
     if explanation := recorded(state, key)[1]:
-        return f"Some node has room for it now. When kube-scheduler last asked:\n{explanation}"
+        return f"{room} When kube-scheduler last asked:\n{explanation}"
     return "It waits for kube-scheduler, not for devices: `kubectl describe pod` says why."
 
 
@@ -146,21 +183,25 @@ def _obstacle(claim: ResourceClaim, uid: str) -> str:
     return ""
 
 
-def _reserve(draft: Draft, key: Key, pod: Pod, node: str, allocation: Allocation | None) -> None:
-    document, meta = draft.document(key), pod.metadata
+def _reserve(draft: Draft, key: Key, users: Sequence[Checked]) -> None:
+    document, allocation = draft.document(key), users[0].allocations.get(key)
     status = document.setdefault("status", {})
     consumers = status.setdefault("reservedFor", [])
-    if all(consumer.get("uid") != meta.uid for consumer in consumers):
-        consumers.append({"resource": "pods", "name": meta.name, "uid": meta.uid})
-    elif not allocation:
+    known, metas = {each.get("uid") for each in consumers}, [each.pod.metadata for each in users]
+    new = [meta for meta in metas if meta.uid not in known]
+    if not (new or allocation):
         return
-    uids = dict.fromkeys([*owed.consumers(draft.state.objects[key].view), meta.uid])
+    if len(consumers) + len(new) > MAX_CONSUMERS:
+        raise refusals.conflict(key, f"it can serve only {MAX_CONSUMERS} pods")
+    consumers += ({"resource": "pods", "name": meta.name, "uid": meta.uid} for meta in new)
+    owing = (meta.uid for meta in (metas if allocation else new))
+    uids = dict.fromkeys([*owed.consumers(draft.state.objects[key].view), *owing])
     owed.annotate(document, owed.CONSUMERS, ",".join(uids))
     if allocation:
         stamp = {"allocationTimestamp": draft.now}
         status["allocation"] = {"devices": {}} | msgspec.to_builtins(allocation) | stamp
         owed.annotate(document, owed.ALLOCATION, "true")
-        draft.put(ClaimAllocated, key, document, node=node)
+        draft.put(ClaimAllocated, key, document, node=users[0].action.node)
     else:
         draft.put(ClaimReserved, key, document)
 
@@ -176,12 +217,3 @@ def _unreserve(draft: Draft, key: Key, claim: ResourceClaim, uid: str) -> None:
         del status["allocation"]
         owed.annotate(document, owed.ALLOCATION, "")
     draft.put(ClaimReleased, key, document)
-
-
-def _put_waiting(
-    draft: Draft, key: Key, document: Json, cause: str, text: str, category: str
-) -> None:
-    set_condition(
-        document, draft.now, "PodScheduled", "False", reason="Unschedulable", message=text
-    )
-    draft.put(PodWaiting, key, document, cause=cause, explanation=text, category=category)

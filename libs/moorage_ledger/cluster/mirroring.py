@@ -124,7 +124,7 @@ def _merge_pod(old: Entry | None, document: Json) -> None:
             owed.annotate(document, ALIGNED, old.view.metadata.annotations.get(ALIGNED, ""))
         if node == old.view.spec.node_name and old.view.status.conditions:
             stored = old.document()["status"]
-            decided = ("conditions", "numaZones", *qos.STATUS_FIELDS)
+            decided = ("conditions", "nominatedNodeName", "numaZones", *qos.STATUS_FIELDS)
             status |= {name: stored[name] for name in decided if name in stored}
             return
     if node:

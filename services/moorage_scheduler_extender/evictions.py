@@ -1,0 +1,79 @@
+"""Evicts through kube-apiserver, which holds each pod to its disruption budget."""
+
+from collections.abc import Mapping
+
+import anyio
+
+from moorage_client import ClientError, Conflict, TooManyRequests
+from moorage_scheduler_extender.api import Api, is_gone, is_passing
+from moorage_schemas._core import Pod
+from moorage_schemas._meta import Key
+
+_AT_ONCE = 16
+_SECONDS = 5  # less than the 10 that a budget not yet counted asks for, which is then not waited
+_PAUSE_SECONDS = 0.1
+_TRIES = 5
+
+
+class Evictions:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+
+    async def rehearse(self, pods: Mapping[Key, Pod]) -> dict[Key, str]:
+        """Gives those that would be refused, with the reasons."""
+        refused: dict[Key, str] = {}
+        await self._each(pods, refused, dry_run=True)
+        return refused
+
+    async def carry_out(self, pods: Mapping[Key, Pod]) -> tuple[list[Key], dict[Key, str]]:
+        """Gives those that were evicted and those that were refused. It stops at a refusal."""
+        refused: dict[Key, str] = {}
+        return await self._each(pods, refused, dry_run=False), refused
+
+    async def _each(
+        self, pods: Mapping[Key, Pod], refused: dict[Key, str], *, dry_run: bool
+    ) -> list[Key]:
+        left, done = iter(pods.items()), []
+
+        async def work() -> None:
+            for key, pod in left:
+                if refused and not dry_run:
+                    return
+                if why := await self._evict(key, pod.metadata.uid, dry_run=dry_run):
+                    refused[key] = why
+                else:
+                    done.append(key)
+
+        async with anyio.create_task_group() as tasks:
+            for _ in range(min(_AT_ONCE, len(pods))):
+                tasks.start_soon(work)
+        return done
+
+    async def _evict(self, key: Key, uid: str, *, dry_run: bool) -> str:
+        """Gives why not. A pod that has gone is as good as evicted."""
+        why = "kube-apiserver did not answer"
+        with anyio.move_on_after(_SECONDS):
+            for _ in range(_TRIES):
+                try:
+                    await self._post(key, uid, dry_run=dry_run)
+                    return ""
+                except ClientError as error:
+                    why = str(error)
+                    if isinstance(error, TooManyRequests) or not is_passing(error):
+                        return "" if is_gone(error) else why
+                await anyio.sleep(_PAUSE_SECONDS)
+        return why
+
+    async def _post(self, key: Key, uid: str, *, dry_run: bool) -> None:
+        body = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": key.name, "namespace": key.namespace},
+            "deleteOptions": {"preconditions": {"uid": uid}},
+        }
+        pods = self._api.resources["Pod"]
+        try:
+            await self._api.client.create(pods, body, subresource="eviction", dry_run=dry_run)
+        except Conflict:
+            if await self._api.read(key, uid):  # or else another pod has its name by now
+                raise

@@ -1,0 +1,214 @@
+"""Gangs that wait: when each gets a sitting, and what its members are told meanwhile.
+
+A gang takes all of its seats at once or none, so two gangs never wait for each other.
+"""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NoReturn
+
+import anyio
+from anyio.abc import TaskGroup
+
+from moorage_ledger import room
+from moorage_ledger.cluster import musters, victims
+from moorage_scheduler_extender import metrics
+from moorage_scheduler_extender.choosing import Chooser
+from moorage_scheduler_extender.ledger import Ledger
+from moorage_scheduler_extender.offers import Offers
+from moorage_scheduler_extender.rooms import Rooms, pause_after
+from moorage_scheduler_extender.sitting import Sitting
+from moorage_scheduler_extender.waiting import Rank, Waiting
+from moorage_schemas._core import Pod
+from moorage_schemas._meta import Key
+from moorage_solver import gang_words
+from moorage_solver.gang import Gang
+from moorage_solver.misses import Category
+from moorage_solver.placement import Unplaced
+from moorage_solver.tenants import Unit, node_of, spoken
+
+_LOOK_SECONDS = 0.25
+_REST = 3  # times as long as a refusal took to work out, before it is worked out again
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class _Queued:
+    rank: Rank
+    why: Unplaced  # that it has no sitting
+    offers: Offers = field(default_factory=Offers)
+    sitting: Sitting | None = None
+    told: dict[str, Pod] = field(default_factory=dict)  # by uid: refused, and not touched since
+    absent: set[str] = field(default_factory=set)  # uids that never came to the last sitting
+    failures: int = 0
+    judged_at: int = -1  # `Waiting.news` as it was then
+    rests_until: float = 0
+    preemptible: tuple[int, Callable[[str], bool]] | None = None  # as of some news
+
+
+class Gangs:
+    def __init__(
+        self, ledger: Ledger, chooser: Chooser, waiting: Waiting, rooms: Rooms, tasks: TaskGroup
+    ) -> None:
+        self._ledger = ledger
+        self._state = ledger.state
+        self._chooser = chooser
+        self._waiting = waiting
+        self._rooms = rooms
+        self._tasks = tasks
+        self._queue: dict[Key, _Queued] = {}
+
+    def sitting_of(self, key: Key) -> Sitting | None:
+        return queued.sitting if (queued := self._queue.get(key)) else None
+
+    def seat(
+        self, key: Key, pod: Pod, version: str, nodes: frozenset[str], nominated: str = ""
+    ) -> str | Unplaced:
+        """The answer to a member's filter call. `nominated` is kube-scheduler's own choice."""
+        uid, queued = pod.metadata.uid, self._enqueue(key, pod)
+        queued.told.pop(uid, None)
+        if queued.offers.note(pod, nodes, nominated) or uid in queued.absent:
+            queued.judged_at = -1
+        queued.absent.discard(uid)
+        if queued.sitting is None:
+            ahead = ((each.rank, other) for other, each in self._queue.items())
+            for _, other in sorted(each for each in ahead if each <= (queued.rank, key)):
+                self._try(other)
+        why, sitting = queued.why, queued.sitting
+        if sitting and sitting.has_seat(uid):
+            if node := sitting.admit(uid, version, nodes, queued.offers):
+                return node
+            failure = f"pod {pod.metadata.name} fits on no node that kube-scheduler offers it"
+            why = _let_go(key, failure)
+            if nodes != {nominated}:  # or the other nodes are offered next
+                queued.offers.single_out(pod, nodes)
+                sitting.fail(failure)
+        queued.told[uid] = pod
+        return why
+
+    def preemptible(self, key: Key, pod: Pod) -> Callable[[str], bool]:
+        """Whether kube-scheduler would help the whole gang by evicting from a node."""
+        queued = self._enqueue(key, pod)
+        if sitting := queued.sitting:
+            if sitting.has_seat(pod.metadata.uid):
+                sitting.fail(f"kube-scheduler has no node for pod {pod.metadata.name}")
+            return _nowhere
+        if queued.preemptible is None or queued.preemptible[0] != self._waiting.news:
+            queued.preemptible = self._waiting.news, self._preemptible(key)
+        return queued.preemptible[1]
+
+    async def run(self) -> NoReturn:
+        while True:
+            await anyio.sleep(_LOOK_SECONDS)
+            time = anyio.current_time()
+            for key, queued in [each for each in self._queue.items() if not each[1].sitting]:
+                if not musters.waiting_of(self._state, key):
+                    del self._queue[key], self._waiting.gangs[key]
+                elif queued.judged_at != self._waiting.news and time >= queued.rests_until:
+                    self._waiting.look_again()
+
+    def _enqueue(self, key: Key, pod: Pod) -> _Queued:
+        roll = self._state.rolls.get(key)
+        rank = self._waiting.rank(pod, is_begun=bool(roll and roll.running))
+        if (queued := self._queue.get(key)) is None:
+            queued = self._queue[key] = _Queued(rank, musters.being_bound(key))
+        queued.rank = min(queued.rank, rank)
+        self._waiting.gangs[key] = queued.rank, partial(self._try, key)
+        return queued
+
+    def _try(self, key: Key) -> None:
+        queued, started = self._queue.get(key), anyio.current_time()
+        if not queued or queued.sitting or started < queued.rests_until:
+            return
+        if queued.judged_at == self._waiting.news:
+            return
+        queued.judged_at = self._waiting.news
+        gang = self._muster(key, queued)
+        if isinstance(gang, Unplaced):
+            self._refuse(queued, gang)
+        elif (seating := gang.seat()) is None:
+            if gang_words.cause(gang) != queued.why.cause:
+                self._refuse(queued, gang_words.why_not(key, gang))
+            self._rooms.want(key, queued.rank, queued.offers.of)
+        elif objection := self._chooser.objection_to(gang, seating):
+            self._refuse(queued, objection)
+        else:
+            self._begin(key, queued, Sitting(key, gang, seating, self._ledger, self._chooser))
+        if not isinstance(gang, Unplaced) and not queued.sitting:
+            queued.rests_until = (time := anyio.current_time()) + _REST * (time - started)
+
+    def _muster(self, key: Key, queued: _Queued) -> Gang | Unplaced:
+        """Without those that did not come last time, if the others are enough."""
+        gang = musters.muster(self._state, key, queued.offers.of)
+        if isinstance(gang, Unplaced):
+            return gang
+        present = [each for each in gang.members if each.pod.metadata.uid not in queued.absent]
+        members = present if len(present) >= gang.terms.needed else gang.members
+        return self._chooser.beside_holds(members, gang.terms)
+
+    def _refuse(self, queued: _Queued, why: Unplaced) -> None:
+        """Only kube-scheduler writes the reason into a pod, so those told another must ask."""
+        if why.cause != queued.why.cause:
+            queued.why = why
+            for pod in queued.told.values():
+                self._waiting.touch(pod)
+            queued.told.clear()
+
+    def _begin(self, key: Key, queued: _Queued, sitting: Sitting) -> None:
+        queued.sitting, queued.why = sitting, musters.being_bound(key)
+        self._rooms.sits(key)
+        for pod in sitting.pods:
+            if queued.told.pop(pod.metadata.uid, None) or queued.failures:
+                self._waiting.touch(pod)
+        self._tasks.start_soon(self._sit, key, queued, sitting)
+
+    async def _sit(self, key: Key, queued: _Queued, sitting: Sitting) -> None:
+        await sitting.run()
+        queued.sitting, queued.absent = None, sitting.absent
+        queued.failures = queued.failures + 1 if sitting.failure else 0
+        if sitting.failure:
+            metrics.GANGS_LET_GO.inc()
+            logger.warning("%s has let go: %s", spoken(key), sitting.failure)
+            queued.rests_until = anyio.current_time() + pause_after(queued.failures)
+            self._refuse(queued, _let_go(key, sitting.failure))
+        self._rooms.has_risen(key)
+        self._waiting.room_may_have_appeared()
+
+    def _preemptible(self, key: Key) -> Callable[[str], bool]:
+        gang = musters.muster(self._state, key)
+        if isinstance(gang, Unplaced) or gang.seat():
+            return _nowhere if isinstance(gang, Unplaced) else _anywhere
+        if not room.may_preempt(self._state, [each.pod for each in gang.members]):
+            return _nowhere
+        found = victims.search(self._state, key, gang, _is_on_one_node)
+        if found is None or all(each.is_leaving for each in found.victims):
+            return _nowhere
+        if not (label := gang.terms.require):
+            return _anywhere
+
+        def domain(node: str) -> str | None:
+            machine = self._state.fleet.machines.get(node)
+            return machine.labels.get(label) if machine else None
+
+        chosen = domain(next(iter(found.seats.values())).node)
+        return lambda node: domain(node) == chosen
+
+
+def _let_go(key: Key, failure: str) -> Unplaced:
+    text = f"The {spoken(key)} has let go, and will be tried again: {failure.rstrip('.')}."
+    return Unplaced(f"gang let go: {failure}", text, category=Category.GANG.value)
+
+
+def _is_on_one_node(unit: Unit) -> bool:
+    return len(set(map(node_of, unit.pods.values()))) == 1
+
+
+def _anywhere(node: str) -> bool:
+    return True
+
+
+def _nowhere(node: str) -> bool:
+    return False

@@ -1,0 +1,310 @@
+"""Makes room for pods and gangs that were refused, and sees that none is held for ever.
+
+One at a time, so that each sees the nodes that are held for the others. What is held is in the
+ledger, and a new extender takes up from there.
+"""
+
+import logging
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, NoReturn
+
+import anyio
+from msgspec.structs import replace
+
+from moorage_ledger import room
+from moorage_ledger.cluster import binds, musters, rooms, victims
+from moorage_objects.refusals import Refused
+from moorage_scheduler_extender import metrics
+from moorage_scheduler_extender.evictions import Evictions
+from moorage_scheduler_extender.ledger import Ledger, Pulse
+from moorage_scheduler_extender.mirror import MAX_LAG
+from moorage_scheduler_extender.waiting import Rank, Waiting
+from moorage_schemas._commands import Drain, Preempt, ReleaseRoom, Seat
+from moorage_schemas._core import Pod
+from moorage_schemas._meta import Key
+from moorage_service.clock import now
+from moorage_solver.gang import Gang, Seats
+from moorage_solver.misses import Category, plural
+from moorage_solver.placement import Unplaced
+from moorage_solver.preemption import Room
+from moorage_solver.tenants import held_node, holder_of, spoken
+
+LONGEST_HOLD = 10 * 60 * 1000  # milliseconds, for victims to leave
+UNUSED_SECONDS = 60.0  # for which room is held that is ready
+LOOK_SECONDS = 1.0
+_LONGEST_PAUSE = 60
+_MIRROR_SECONDS = 10  # for which a wish waits for the ledger to have its pod
+_MOST_PLANS = 8  # each without the victims that were refused
+_SHORTEST_PAUSE = 0.05
+
+logger = logging.getLogger(__name__)
+
+
+def pause_after(failures: int) -> float:
+    return float(min(_LONGEST_PAUSE, 1 << min(failures - 1, 16)))
+
+
+class _Wish(NamedTuple):
+    rank: Rank
+    offers: musters.Offers
+    made: float
+
+
+@dataclass
+class _Story:
+    """Of one pod or gang, for as long as it waits."""
+
+    failures: int = 0
+    rests_until: float = 0
+    obstacle: str = ""  # to its evictions
+    evicted: tuple[str, ...] = ()  # the uids of its last victims
+    evicted_at: float = float("-inf")
+    ready_since: float | None = None
+    is_out_of_patience: bool = False  # with pods that are leaving
+    drain_at: int | None = None  # for a gang that does not fit: when to look at that
+
+
+class Rooms:
+    def __init__(
+        self, ledger: Ledger, evictions: Evictions, waiting: Waiting, problem: Callable[[], str]
+    ) -> None:
+        """`problem` says why the ledger cannot be taken for the cluster just now."""
+        self._ledger = ledger
+        self._state = ledger.state
+        self._evictions = evictions
+        self._waiting = waiting
+        self._problem = problem
+        self._wishes: dict[Key, _Wish] = {}
+        self._stories: dict[Key, _Story] = {}
+        self._sitting: set[Key] = set()
+        self._news = Pulse()
+        self._has_news = False
+
+    def want(self, holder: Key, rank: Rank, offers: musters.Offers) -> None:
+        """For a pod or a gang that does not fit on the nodes that were offered."""
+        if holder in self._state.rolls and (story := self._story(holder)).drain_at is None:
+            story.drain_at = 0
+        if any(each < -rank.urgency for each in self._state.fleet.tenants.priorities):
+            self._wishes[holder] = _Wish(rank, offers, anyio.current_time())
+            self._has_news = True
+            self._news.beat()
+
+    def sits(self, gang: Key) -> None:
+        """Its own seats would look like somebody else's, so it is left alone meanwhile."""
+        self._sitting.add(gang)
+        self._wishes.pop(gang, None)
+        story = self._story(gang)
+        story.ready_since, story.obstacle = story.ready_since or anyio.current_time(), ""
+
+    def has_risen(self, gang: Key) -> None:
+        self._sitting.discard(gang)
+
+    def amended(self, key: Key, pod: Pod, why: Unplaced) -> Unplaced:
+        """A refusal, with what is being done about it."""
+        known = musters.waiting_of(self._state, key).get(key) if self._state.fleet.fences else None
+        if known and held_node(known):
+            cause, text = binds.recorded(self._state, key)
+            return replace(why, cause=cause, explanation=text)
+        if (story := self._stories.get(holder_of(pod))) and (text := story.obstacle):
+            cause, text = f"{why.cause}; {text}", f"{why.explanation}\n{text}"
+            return replace(why, cause=cause, explanation=text, category=Category.PREEMPTING.value)
+        return why
+
+    async def run(self) -> NoReturn:
+        await self._resume()
+        looked = float("-inf")
+        while True:
+            await self._news.until(lambda: self._has_news, LOOK_SECONDS)
+            self._has_news, started = False, anyio.current_time()
+            if started >= looked + LOOK_SECONDS:
+                looked = started
+                for holder in sorted({*self._holders(), *self._stories}):
+                    if holder not in self._sitting and not self._problem():
+                        await self._tend(holder)
+            for holder in sorted(self._wishes, key=lambda each: self._wishes[each].rank):
+                if holder in self._wishes and not self._problem():
+                    await self._consider(holder)
+                    await anyio.lowlevel.checkpoint()
+            # The filter calls must get their share of the time.
+            await anyio.sleep(min(LOOK_SECONDS, _SHORTEST_PAUSE + anyio.current_time() - started))
+
+    async def _resume(self) -> None:
+        """Evictions that the last extender recorded, and did not live to make."""
+        for holder in sorted(self._holders()):
+            tenants = self._state.fleet.tenants.pods.items()
+            if doomed := {key: pod for key, pod in tenants if rooms.is_doomed(pod, holder)}:
+                await self._evict(holder, doomed)
+
+    async def _consider(self, holder: Key) -> None:
+        wish, time = self._wishes[holder], anyio.current_time()
+        if not musters.waiting_of(self._state, holder):
+            if time > wish.made + _MIRROR_SECONDS:
+                del self._wishes[holder]
+            return
+        story = self._story(holder)
+        if time < story.rests_until or self._awaits_victims(story):
+            return
+        if isinstance(self._muster(holder, wish), Unplaced) and time < wish.made + _MIRROR_SECONDS:
+            return
+        del self._wishes[holder]
+        if self._is_preempting(holder):
+            return
+        if obstacle := await self._preempt(holder, wish, story):
+            self._set_back(story)
+            self._wishes.setdefault(holder, wish)
+        if obstacle != story.obstacle:
+            story.obstacle = obstacle
+            self._tell(holder)
+
+    async def _preempt(self, holder: Key, wish: _Wish, story: _Story) -> str:
+        """Gives what keeps it from evicting those that are in its way."""
+        immune: set[Key] = set()
+        obstacle, rehearsed = "", set[str]()
+        for _ in range(_MOST_PLANS):
+            gang = self._muster(holder, wish)
+            if isinstance(gang, Unplaced) or holder in self._sitting:
+                return ""
+            if (found := victims.for_devices(self._state, holder, gang, immune)) is None:
+                break
+            doomed = {k: p for u in found.victims if not u.is_leaving for k, p in u.pods.items()}
+            # The cluster moves on during a rehearsal, so the plan is made again after it.
+            if unrehearsed := {k: p for k, p in doomed.items() if p.metadata.uid not in rehearsed}:
+                refused = await self._evictions.rehearse(unrehearsed)
+                rehearsed.update(p.metadata.uid for k, p in unrehearsed.items() if k not in refused)
+                immune.update(u.key for u in found.victims if refused.keys() & u.pods.keys())
+                if refused and not obstacle:
+                    obstacle = f"Nobody is evicted for it, since {_first(refused)}"
+                continue
+            if not doomed and story.is_out_of_patience:
+                return ""
+            return await self._record_and_evict(holder, gang, found, doomed)
+        return obstacle
+
+    async def _record_and_evict(
+        self, holder: Key, gang: Gang, found: Room, doomed: Mapping[Key, Pod]
+    ) -> str:
+        uids = tuple(pod.metadata.uid for unit in found.victims for pod in unit.pods.values())
+        try:
+            await self._ledger.submit(Preempt(holder, _seats(gang, found.seats), uids))
+        except Refused as error:
+            return f"Nobody is evicted for it yet: {error}."
+        self._story(holder).ready_since = None
+        self._tell(holder)
+        return await self._evict(holder, doomed)
+
+    async def _evict(self, holder: Key, doomed: Mapping[Key, Pod]) -> str:
+        """Gives what went wrong."""
+        evicted, refused = await self._evictions.carry_out(doomed)
+        story = self._story(holder)
+        story.evicted = tuple(doomed[key].metadata.uid for key in evicted)
+        story.evicted_at = anyio.current_time()
+        metrics.EVICTED.inc(len(evicted))
+        if not refused:
+            return ""
+        why = (
+            f"{len(evicted)} of {plural(len(doomed), 'pod')} made way for it, but {_first(refused)}"
+        )
+        metrics.PREEMPTIONS_FAILED.inc()
+        logger.error("%s: %s", spoken(holder), why)
+        spared = sorted(doomed[key].metadata.uid for key in doomed.keys() - evicted)
+        await self._release(holder, why, spared)
+        return why
+
+    async def _tend(self, holder: Key) -> None:
+        if not musters.waiting_of(self._state, holder):
+            self._stories.pop(holder, None)
+            return
+        story, held, time = self._story(holder), self._held(holder), anyio.current_time()
+        if not held and (story.drain_at is None or now() < story.drain_at):
+            return
+        if time < story.evicted_at + MAX_LAG:  # the ledger may not show them leaving yet
+            return
+        nodes = frozenset(held.values()) if self._is_preempting(holder) else None
+        gang = musters.muster(self._state, holder, lambda pod: nodes)
+        if isinstance(gang, Unplaced):
+            story.drain_at = None
+            await self._give_up(holder, gang.explanation)
+            return
+        if nodes:
+            outlook = victims.outlook(self._state, gang)
+        else:
+            outlook = "fits" if gang.seat() else "will not fit"
+        story.ready_since = (story.ready_since or time) if outlook == "fits" and held else None
+        if outlook == "fits":
+            story.drain_at = None
+            if story.ready_since and time > story.ready_since + UNUSED_SECONDS:
+                await self._give_up(holder, "It did not take the room that was ready for it.")
+        elif not nodes:
+            await self._drain(holder, gang, story)
+        elif outlook == "will not fit":
+            await self._give_up(holder, "It would no longer fit there once its victims have left.")
+        elif now() > room.held_since(self._state, min(held)) + LONGEST_HOLD:
+            story.is_out_of_patience = True
+            await self._give_up(holder, "Its victims have not left in time.")
+
+    async def _drain(self, holder: Key, gang: Gang, story: _Story) -> None:
+        if gang.terms.needed + self._state.rolls[holder].counted < 2:
+            story.drain_at = None
+            return
+        anew = Gang(gang.placer, gang.members, gang.terms)
+        _, seats, story.drain_at = room.drain(self._state, holder, anew, now())
+        if seats:
+            try:
+                await self._ledger.submit(Drain(holder, _seats(gang, seats)))
+            except Refused as error:
+                logger.warning("%s", error)
+            self._tell(holder)
+        elif seats is not None:
+            await self._give_up(holder, "Its gang is no longer being overtaken.")
+
+    async def _give_up(self, holder: Key, why: str) -> None:
+        if self._held(holder):
+            self._set_back(self._story(holder))
+            await self._release(holder, f"No node is held for it any more. {why}")
+
+    async def _release(self, holder: Key, why: str, spared: Collection[str] = ()) -> None:
+        try:
+            await self._ledger.submit(ReleaseRoom(holder, why, tuple(spared)))
+        except Refused as error:  # only if it has expired, and the hold is looked at again
+            logger.warning("cannot release the room of %s: %s", spoken(holder), error)
+        self._tell(holder)
+
+    def _muster(self, holder: Key, wish: _Wish) -> Gang | Unplaced:
+        return musters.muster(self._state, holder, lambda pod: wish.offers(pod) or frozenset())
+
+    def _holders(self) -> set[Key]:
+        return {fence.holder for fence in self._state.fleet.fences}
+
+    def _held(self, holder: Key) -> dict[Key, str]:
+        waiting = musters.waiting_of(self._state, holder)
+        return {key: node for key, pod in waiting.items() if (node := held_node(pod))}
+
+    def _is_preempting(self, holder: Key) -> bool:
+        return any(room.draining_since(self._state, key) is None for key in self._held(holder))
+
+    def _awaits_victims(self, story: _Story) -> bool:
+        """Even if its nodes are no longer held."""
+        is_recent = anyio.current_time() < story.evicted_at + LONGEST_HOLD / 1000
+        return is_recent and any(uid in self._state.by_uid for uid in story.evicted)
+
+    def _story(self, holder: Key) -> _Story:
+        return self._stories.get(holder) or self._stories.setdefault(holder, _Story())
+
+    def _set_back(self, story: _Story) -> None:
+        story.failures += 1
+        story.rests_until = anyio.current_time() + pause_after(story.failures)
+
+    def _tell(self, holder: Key) -> None:
+        for pod in musters.waiting_of(self._state, holder).values():
+            self._waiting.touch(pod)
+
+
+def _seats(gang: Gang, seats: Seats) -> tuple[Seat, ...]:
+    uids = {each.key: each.pod.metadata.uid for each in gang.members}
+    return tuple(Seat(key, uids[key], seat.node) for key, seat in seats.items())
+
+
+def _first(refused: Mapping[Key, str]) -> str:
+    key = min(refused)
+    return f"{spoken(key)} cannot be evicted: {refused[key].rstrip('.')}."

@@ -1,0 +1,120 @@
+"""Gangs, and preemption for devices, through the real kube-scheduler."""
+
+from tests import ledgers, objects
+from tests.infra.processes import until
+
+BUDGETS = "/apis/policy/v1/namespaces/{}/poddisruptionbudgets"
+
+
+def member(site, gang, index, size, **more):
+    fields = {"schedulerName": "moorage", "nodeSelector": {"site": site.name}} | more
+    return objects.member(f"{gang}-{index}", gang, size, "one", namespace=site.name, **fields)
+
+
+def nodes_of(site):
+    pods = site.kube.items("Pod", site.name)
+    return {p["metadata"]["name"]: p["spec"]["nodeName"] for p in pods if "nodeName" in p["spec"]}
+
+
+def leaving(site):
+    pods = site.kube.items("Pod", site.name)
+    return [pod["metadata"]["name"] for pod in pods if "deletionTimestamp" in pod["metadata"]]
+
+
+def urgent(site, name):
+    priority = {"metadata": {"name": site.name}, "value": 1000}
+    site.kube.call("POST", "/apis/scheduling.k8s.io/v1/priorityclasses", priority)
+    site.pod(name, priorityClassName=site.name)
+
+
+def test_of_two_interleaved_gangs_one_is_bound_whole_and_the_other_when_it_ends(cluster, site):
+    site.nodes(8, devices=1)
+    site.kube.create(*(member(site, gang, index, 6) for index in range(6) for gang in "ab"))
+    first = until(lambda: min(nodes_of(site), default=""), "a pod to be bound")[0]
+    second = "b" if first == "a" else "a"
+    for index in range(6):
+        site.bound(f"{first}-{index}")
+        site.refused(f"{second}-{index}", saying="needs room for 6 pods, and there is room for 2")
+    assert len(nodes_of(site)) == len(site.held()) == 6
+    for index in range(6):
+        site.delete(f"{first}-{index}")
+    assert len({site.bound(f"{second}-{index}") for index in range(6)}) == 6
+
+
+def test_a_gang_keeps_to_one_rack_and_to_rules_that_only_kube_scheduler_reads(site):
+    site.node("alone", 3, labels={"rack": "small"})
+    large = {site.node(f"n{index}", 3, labels={"rack": "large"}) for index in range(3)}
+    site.node("near", 3, labels={"rack": "small"})
+    apart = {"labelSelector": {"matchLabels": {"moorage.dev/gang": "g"}}}
+    rules = [apart | {"topologyKey": "kubernetes.io/hostname"}]
+    affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": rules}}
+    site.kube.create(
+        *(member(site, "g", i, 3, require="rack", affinity=affinity) for i in range(3))
+    )
+    assert {site.bound(f"g-{index}") for index in range(3)} == large
+
+
+def test_a_gang_whose_claim_cannot_be_written_lets_go_and_is_tried_again(cluster, site):
+    site.nodes(3, devices=1)
+    before = len(cluster.proxy.requests)
+    cluster.proxy.refuse("PUT", r"/resourceclaims/g-2[^/]+/status$", 403, "denied by a webhook")
+    again = cluster.proxy.hold("PUT", r"/resourceclaims/g-2[^/]+/status$")
+    site.kube.create(*(member(site, "g", index, 3) for index in range(3)))
+    again.wait()
+    assert not [path for _, path in cluster.proxy.requests[before:] if path.endswith("/binding")]
+    events = cluster.cell.items(f"/api/v1/namespaces/{site.name}/events")
+    assert any("has let go: pod g-2 could not be bound: denied" in e["message"] for e in events)
+
+    cluster.restart_extender()  # with all three recorded, and two of their claims written
+    assert len({site.bound(f"g-{index}") for index in range(3)}) == 3
+    again.release()
+    cluster.wait_until_agreed()
+
+
+def test_an_urgent_pod_evicts_for_a_device_and_the_room_is_kept_for_it(cluster, kube, site):
+    node = site.node("n", devices=1)
+    site.pod("low")
+    site.bound("low")
+    site.pod("idle", None)
+    site.pod("waits")
+    site.refused("waits")
+    urgent(site, "high")
+    assert until(lambda: leaving(site), "a victim") == ["low"]
+    site.refused("high", saying=f"{node} is held for it")
+    site.pod("small", None)
+    site.refused("small", saying=f"held for pod {site.name}/high")
+    site.delete("low")
+    assert site.bound("high") == site.bound("small") == node
+    assert "waits" not in nodes_of(site)
+    events = kube.items("Event", site.name)
+    [told] = [each for each in events if each["reason"] == "Preempted"]
+    assert told["involvedObject"]["name"] == "low"
+    assert f"to make room for pod {site.name}/high" in told["message"]
+
+
+def test_a_disruption_budget_stops_a_preemption_until_it_allows_one(cluster, kube, site):
+    site.node("n", devices=1)
+    site.pod("low")
+    site.bound("low")
+    # With no kubelet and no disruption controller, their parts are played here.
+    ready = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+    kube.patch("Pod", "low", {"status": ready}, site.name, "status")
+    budget = {"metadata": {"name": "all"}, "spec": {"minAvailable": 1, "selector": {}}}
+    kube.call("POST", BUDGETS.format(site.name), budget)
+
+    def allow(count):
+        counts = {"currentHealthy": 1 + count, "desiredHealthy": 1, "expectedPods": 1 + count}
+        status = {"status": counts | {"observedGeneration": 1, "disruptionsAllowed": count}}
+        path = f"{BUDGETS.format(site.name)}/all/status"
+        kube.call("PATCH", path, status, "application/merge-patch+json")
+
+    allow(0)
+    urgent(site, "high")
+    assert "disruption budget" in site.refused("high", saying="Nobody is evicted for it")
+    assert leaving(site) == []
+    allow(1)
+    assert until(lambda: leaving(site), "a victim") == ["low"]
+
+    cell = cluster.cell
+    verdict = ledgers.moorage("replay", "--kafka", cell.kafka, "--cell", cell.name, "--verify")
+    assert "come out as recorded" in verdict
