@@ -9,6 +9,7 @@ What is asked
     selection, cel                          selectors
 What a demand can see
     lens, hardware, locality, network       equal nodes fall into one group
+    models, folding                         serial numbers do not count, nor which twin is taken
 Devices on one node state
     search                                  alternatives, then alignment
     eligibility, problem, exact             the search that leaves nothing out
@@ -18,6 +19,7 @@ Devices on one node state
 Among nodes
     placer                                  the way in
     ranking, judge, policies, room          each demand's verdict on each group
+    choosing, shortages                     the best node, given its CPUs and memory
     placement, allocation, explain, usage   what comes out
 Several pods at once
     trial                                   the fleet with pods added or taken away, then undone

@@ -8,6 +8,7 @@ from moorage_schemas._quantity import quantity
 from moorage_schemas._resource import Allocation
 from moorage_solver import selection
 from moorage_solver.alignment import PLACE_NAMES, Alignment, Level
+from moorage_solver.choosing import Missed
 from moorage_solver.demand import ClaimDemand, Demand
 from moorage_solver.devices import Published
 from moorage_solver.fleet import Fleet
@@ -15,7 +16,6 @@ from moorage_solver.locality import Locality
 from moorage_solver.masks import bits
 from moorage_solver.misses import Category, Miss, listed, plural
 from moorage_solver.qos import Assigned
-from moorage_solver.ranking import Missed
 from moorage_solver.search import Pick
 from moorage_solver.spelling import closest
 from moorage_topology.books import Balance

@@ -176,6 +176,7 @@ class Fleet:
         return self.machines.get(name) or self.machines.setdefault(name, Machine(name))
 
     def _touch(self, machine: Machine) -> None:
+        machine.touch()
         if machine.exists or machine.requested or machine.fences:
             self._mark(machine.name)
         else:

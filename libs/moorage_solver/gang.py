@@ -291,14 +291,13 @@ class Gang:
         def ease(kind: Kind) -> tuple[int, int]:
             counting = self.placer.counting(kind.demand)
             counting.lens.refresh()
-            within, nodes, room = _both(scope, kind.members[0].nodes), 0, 0
-            only = kind.demand.rules.only_node()
-            for group in counting.lens.groups.values():
-                names = group.names if within is None else within.intersection(group.names)
-                size = len(names) if only is None else only in names
-                if size and (count := counting.room(group.state, 2)):
-                    nodes, room = nodes + size, room + size * count
-            return nodes, room
+            seen, only = counting.lens.seen, kind.demand.rules.only_node()
+            within = _both(_both(scope, kind.members[0].nodes), frozenset([only]) if only else None)
+            states = Counter(
+                seen[n].state for n in (seen if within is None else within) if n in seen
+            )
+            rooms = [(nodes, counting.room(state, 2)) for state, nodes in states.items()]
+            return sum(n for n, room in rooms if room), sum(n * room for n, room in rooms)
 
         return sorted(self.kinds, key=ease)
 
@@ -312,11 +311,11 @@ class Gang:
         sorts: dict[object, list[str]] = {}
         for node in sorted(next(iter(lenses)).group_of if scope is None else scope):
             fits = tuple(
-                self.allows(kind, node) and counting.room(counting.lens.group_of[node].state, 1)
+                self.allows(kind, node) and counting.room(counting.lens.seen[node].state, 1)
                 for kind, counting in countings
             )
             if any(fits):
-                states = tuple(lens.group_of[node].state for lens in lenses)
+                states = tuple(lens.seen[node].state for lens in lenses)
                 sorts.setdefault((fits, states, node in named and node), []).append(node)
         return [nodes[: len(self.members)] for nodes in sorts.values()]
 

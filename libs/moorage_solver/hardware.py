@@ -1,6 +1,6 @@
 """A node's devices as one kind of demand sees them, with no names."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
@@ -9,7 +9,8 @@ from msgspec import Struct
 from moorage_solver.devices import Traits
 from moorage_solver.locality import Locality, Topology, locate, topology_of
 from moorage_solver.masks import bits, by_key, mask_of
-from moorage_solver.selection import Selectors
+from moorage_solver.models import model_of
+from moorage_solver.selection import Selectors, joint_reads, needs
 from moorage_solver.shelf import Shelf, Usage, Vector
 
 if TYPE_CHECKING:
@@ -106,10 +107,28 @@ _interned: WeakValueDictionary[tuple[Any, ...], Hardware] = WeakValueDictionary(
 
 
 def localities(own: Shelf, aliases: tuple[str, ...], layout: "Layout | None") -> list[Locality]:
-    return own.keep(("places", aliases, layout), lambda: locate(own.devices, aliases, layout))
+    model = model_of(own, aliases).shelf
+    return model.keep(("places", aliases, layout), lambda: locate(model.devices, aliases, layout))
 
 
 def hardware_of(
+    own: Shelf, reach: Shelf, reads: Reads, aliases: tuple[str, ...], layout: "Layout | None"
+) -> Hardware:
+    model = model_of(own, aliases)
+    if (names := _names(reads)) is not None and names.isdisjoint(model.private):
+        own = model.shelf
+    key = reach, reads, aliases, layout
+    return own.keep(key, lambda: _built(own, *key))
+
+
+@lru_cache(maxsize=64)
+def _names(reads: Reads) -> frozenset[str] | None:
+    """Of all the attributes that are read, less their domains. None: all."""
+    constrained = frozenset(each.rpartition("/")[2] for each in reads.constrained)
+    return joint_reads([reads.attributes, constrained, *(needs(p).reads for p in reads.probes)])
+
+
+def _built(
     own: Shelf, reach: Shelf, reads: Reads, aliases: tuple[str, ...], layout: "Layout | None"
 ) -> Hardware:
     traits = own.traits(reads.attributes)

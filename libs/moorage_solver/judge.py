@@ -83,9 +83,22 @@ class Judge:
             score = (max(1, spans), *score[:1], slack, *score[1:])
         return Fit(found.rank + score, option, found, entry.pinned)
 
-    def _admit(self, state: NodeState) -> Amounts | Miss:
-        """All but the devices: what the node would have left, or why it will not do."""
-        demand, requests = self.demand, self._requests
+    def rescored(self, state: NodeState, promise: Fit) -> Fit:
+        """For a node that has enough free, and whose group was judged as if it had plenty."""
+        asked = self._requests
+        free = tuple([(name, left - asked.get(name, 0)) for name, left in state.free])
+        fit = self.fit(state, Entry(free, _NOTHING, state.usage), promise.found)
+        assert isinstance(fit, Fit)  # only zones can undo what a search has found
+        return fit
+
+    def is_let_down(self, promise: Fit, fit: Fit) -> bool:
+        """Whether another node of the group, with more free, might score better."""
+        aims = len(fit.found.rank) + bool(self.demand.needs.containers) + self._policy.weighs_room
+        return fit.score[:aims] > promise.score[:aims]
+
+    def barrier(self, state: NodeState) -> Miss | None:
+        """What keeps the pod off a node, however much CPU, memory and devices are free there."""
+        demand = self.demand
         if objection := demand.rules.objection(dict(state.labels), state.taints):
             return Miss(Category.NODE_RULES, objection)
         for fence in state.fences:
@@ -93,6 +106,13 @@ class Judge:
                 return Miss(Category.HELD, f"held for {spoken(fence.holder)}")
         for cause, detail, gap in qos.shortfalls(demand.qos, state.qos) if demand.qos else ():
             return Miss(Category.RESOURCES, cause, detail, gap)
+        return None
+
+    def _admit(self, state: NodeState) -> Amounts | Miss:
+        """All but the devices: what the node would have left, or why it will not do."""
+        demand, requests = self.demand, self._requests
+        if barrier := self.barrier(state):
+            return barrier
         # kube-scheduler does not know what claims have taken of a node's CPUs and memory.
         claimed = state.zones.claimed if state.zones else ()
         if demand.checks_requests or claimed:
@@ -106,8 +126,7 @@ class Judge:
                         Category.RESOURCES, f"no {name}, by a device plugin or a DeviceClass"
                     )
                 if left is not None and left < amount:
-                    detail = f"needs {quantity(amount)}; has {quantity(max(left, 0))} free"
-                    return Miss(Category.RESOURCES, f"not enough {name}", detail, amount - left)
+                    return too_little(name, amount, left)
         return tuple([(name, left - requests.get(name, 0)) for name, left in state.free])
 
     def task(self, state: NodeState) -> Task:
@@ -119,6 +138,11 @@ class Judge:
         requests = tuple((ask,) for name, ask in self.demand.extended if name not in offered)
         claims = (*task.claims, ClaimDemand(requests)) if requests else task.claims
         return Task(claims, task.align, task.order, task.anchors)
+
+
+def too_little(resource: str, asked: int, left: int) -> Miss:
+    detail = f"needs {quantity(asked)}; has {quantity(max(left, 0))} free"
+    return Miss(Category.RESOURCES, f"not enough {resource}", detail, asked - left)
 
 
 def reads_of(demand: Demand, policy: Policy) -> Reads:

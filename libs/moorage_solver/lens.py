@@ -1,14 +1,17 @@
-"""The fleet as one kind of demand sees it. Nodes that look the same form a group."""
+"""The fleet as one kind of demand sees it. Nodes whose devices look the same form a group."""
 
 from bisect import bisect_left, insort
-from collections import Counter
+from collections import Counter, OrderedDict
+from collections.abc import Callable
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from moorage_schemas._core import Taint
 from moorage_solver import zoning
 from moorage_solver.fleet import Fleet
+from moorage_solver.folding import fold
 from moorage_solver.hardware import Hardware, Reads, hardware_of
 from moorage_solver.journal import Journal
 from moorage_solver.machine import Machine
@@ -17,8 +20,10 @@ from moorage_solver.requests import Amounts
 from moorage_solver.shelf import Shelf, Usage
 from moorage_solver.tenants import Fence
 
+_SPARE_GROUPS = 512
 
-class NodeState(Struct, frozen=True, cache_hash=True):
+
+class NodeState(Struct, frozen=True, cache_hash=True, gc=False):
     """All that a demand can see of a node, but for the use of network-attached devices."""
 
     hardware: Hardware
@@ -34,28 +39,45 @@ class NodeState(Struct, frozen=True, cache_hash=True):
 
 
 class Group:
-    __slots__ = ("names", "state")
+    """Unless its nodes have zones, its state is folded and has no limit on CPU and memory."""
 
-    def __init__(self, state: NodeState) -> None:
+    __slots__ = ("is_exact", "names", "state")
+
+    def __init__(self, state: NodeState, is_exact: bool) -> None:
         self.state = state
-        self.names: list[str] = []  # sorted; once empty, the group is never used again
+        self.is_exact = is_exact  # whether that is the very state of each of its nodes
+        self.names: list[str] = []  # in the policy's order
 
 
-class _Seen(NamedTuple):
-    inputs: tuple[Shelf, Shelf, object]
-    hardware: Hardware
+class Seen(NamedTuple):
+    """One node."""
+
+    state: NodeState
+    order: tuple[tuple[int, ...], str]
+    devices: tuple[int, ...] | None  # behind each of its group's; None: the same
 
 
 class Lens:
-    def __init__(self, fleet: Fleet, reads: Reads, aliases: tuple[str, ...]) -> None:
-        self.groups: dict[NodeState, Group] = {}
+    def __init__(
+        self,
+        fleet: Fleet,
+        reads: Reads,
+        aliases: tuple[str, ...],
+        order: Callable[[NodeState], tuple[int, ...]],
+        *,
+        folds: bool,
+    ) -> None:
+        self.groups: dict[NodeState, Group] = {}  # with some empty ones, which tend to fill again
         self.group_of: dict[str, Group] = {}
-        self.changed: Journal[Group] = Journal()  # groups that a node has joined or left
-        self._fleet = fleet
-        self._reads = reads
-        self._aliases = aliases
+        self.seen: dict[str, Seen] = {}
+        self.changed: Journal[Group] = Journal()  # groups that have got a first node, or are gone
+        self._fleet, self._reads, self._aliases = fleet, reads, aliases
+        self._order, self._folds = order, folds
         self._tick = 0
-        self._seen: dict[str, _Seen] = {}
+        self._empty: OrderedDict[Group, None] = OrderedDict()
+
+    def order_of(self, name: str) -> tuple[tuple[int, ...], str]:
+        return self.seen[name].order
 
     def refresh(self) -> None:
         """Regroup the nodes that have changed."""
@@ -65,57 +87,60 @@ class Lens:
         names = fleet.changed.since(self._tick)
         for name in [*self.group_of, *fleet.machines] if names is None else names:
             machine = fleet.machines.get(name)
-            state = self.state_of(machine) if machine and machine.exists else None
-            group = self.group_of.get(name)
-            if group and group.state == state:
-                continue
-            if group:
-                self._leave(name, group)
-            if state:
-                self._join(name, state)
-            else:
-                self._seen.pop(name, None)
+            if name in self.seen:
+                self._leave(name)
+            if machine and machine.exists:
+                self._join(machine)
         self._tick = fleet.changed.tick
+        while len(self._empty) > _SPARE_GROUPS + (len(self.groups) - len(self._empty)) // 2:
+            group = self._empty.popitem(last=False)[0]
+            del self.groups[group.state]
+            self.changed.retire(group)
 
     def state_of(self, machine: Machine) -> NodeState:
         own, reach = self._fleet.shelves(machine)
-        inputs = own, reach, machine.layout
-        seen = self._seen.get(machine.name)
-        if seen is None or seen.inputs != inputs:
-            hardware = hardware_of(own, reach, self._reads, self._aliases, machine.layout)
-            if len(self._seen) > 2 * len(self._fleet.machines):
-                self._seen.clear()  # a lens that is asked only for named nodes is never refreshed
-            seen = self._seen[machine.name] = _Seen(inputs, hardware)
+        hardware = hardware_of(own, reach, self._reads, self._aliases, machine.layout)
         books, usage = self._fleet.books.of(machine.name), own.usage(self._fleet.holdings)
         zones, usage = zoning.view(machine.name, books, own, usage, self._aliases)
-        requested, labels = machine.requested, machine.labels
+        free, labels, read = machine.free(), machine.labels, self._reads.labels
         if zones and zones.balance.claimed:
-            requested = zones.claimed + Counter(requested)
-        totals = machine.allocatable if machine.described else machine.zoned
+            claimed: Counter[str] = zones.claimed
+            free = tuple([(name, left - claimed[name]) for name, left in free])
+        classes, held = machine.qos, machine.qos_held
         return NodeState(
-            seen.hardware,
+            hardware,
             usage,
             reach,
-            tuple([(name, total - requested.get(name, 0)) for name, total in totals]),
-            totals,
-            tuple([(key, labels[key]) for key in self._reads.labels if key in labels]),
+            free,
+            machine.totals,
+            tuple([(key, labels[key]) for key in read if key in labels]) if read else (),
             machine.taints,
             zones,
-            tuple([(slot, n and n - machine.qos_held.get(slot, 0)) for slot, n in machine.qos]),
+            tuple([(slot, n and n - held.get(slot, 0)) for slot, n in classes]) if classes else (),
             tuple(sorted(machine.fences)) if machine.fences else (),
         )
 
-    def _join(self, name: str, state: NodeState) -> None:
-        group = self.groups.get(state) or self.groups.setdefault(state, Group(state))
-        self.group_of[name] = group
-        insort(group.names, name)
-        self.changed.touch(group)
-
-    def _leave(self, name: str, group: Group) -> None:
-        del self.group_of[name]
-        del group.names[bisect_left(group.names, name)]
-        if group.names:
+    def _join(self, machine: Machine) -> None:
+        name, is_exact, devices = machine.name, machine.layout is not None, None
+        common = state = self.state_of(machine)
+        if not is_exact:
+            usage, devices = (
+                fold(state.hardware, state.usage) if self._folds else (state.usage, None)
+            )
+            free = tuple([each for each in state.free if "/" in each[0]])
+            common = replace(state, usage=usage, free=free)
+        if (group := self.groups.get(common)) is None:
+            group = self.groups[common] = Group(common, is_exact)
+        if not group.names:
+            self._empty.pop(group, None)
             self.changed.touch(group)
-        else:
-            del self.groups[group.state]
-            self.changed.retire(group)
+        self.group_of[name] = group
+        self.seen[name] = Seen(state, (self._order(state), name), devices)
+        insort(group.names, name, key=self.order_of)
+
+    def _leave(self, name: str) -> None:
+        group = self.group_of.pop(name)
+        del group.names[bisect_left(group.names, self.seen[name].order, key=self.order_of)]
+        del self.seen[name]
+        if not group.names:
+            self._empty[group] = None

@@ -73,6 +73,12 @@ def _levels(aliases: tuple[str, ...]) -> dict[str, str]:
     return known | {alias.partition("=")[2]: alias.partition("=")[0] for alias in aliases}
 
 
+@lru_cache(maxsize=16)
+def place_names(aliases: tuple[str, ...]) -> frozenset[str]:
+    """The attributes that may say where a device is, less their domains."""
+    return frozenset(name.rpartition("/")[2] for name in _levels(aliases))
+
+
 def locate(
     devices: Sequence[Published], aliases: tuple[str, ...], layout: "Layout | None"
 ) -> list[Locality]:

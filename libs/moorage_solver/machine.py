@@ -16,6 +16,7 @@ class Machine:
     """A node: one with a Node object, one that a slice or NRT implies, or a name that has pods."""
 
     __slots__ = (
+        "_free",
         "allocatable",
         "bundles",
         "described",
@@ -49,6 +50,7 @@ class Machine:
         self.qos: qos.Slots = ()
         self.qos_held: dict[qos.Slot, int] = {}
         self.fences: dict[Fence, int] = {}  # with the number of pods that each is for
+        self._free: Amounts | None = None
 
     def describe(self, node: Node | None) -> bool:
         """Whether that changed anything."""
@@ -67,6 +69,20 @@ class Machine:
         if self.labels != before[1]:
             self.reach = None
         return before != (self.described, self.labels, self.taints, self.allocatable)
+
+    @property
+    def totals(self) -> Amounts:
+        return self.allocatable if self.described else self.zoned
+
+    def free(self) -> Amounts:
+        """Less the pods' ordinary requests."""
+        if self._free is None:
+            taken = self.requested
+            self._free = tuple([(name, total - taken.get(name, 0)) for name, total in self.totals])
+        return self._free
+
+    def touch(self) -> None:
+        self._free = None
 
     def reaches(self, bundle: Bundle) -> bool:
         return bundle.node_name in (None, self.name) and selects(bundle.node_selector, self.labels)

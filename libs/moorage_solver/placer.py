@@ -1,5 +1,6 @@
 """Picks the best node for a pod. Everything that it keeps is a cache over the fleet."""
 
+from collections import OrderedDict
 from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from moorage_schemas._resource import (
 )
 from moorage_solver import checking, explain, qos, spanning, zoning
 from moorage_solver.allocation import allocation
+from moorage_solver.choosing import Choice, Chooser, Missed
 from moorage_solver.demand import Demand, Unmeetable, demand_of
 from moorage_solver.extended import extended_requests
 from moorage_solver.fleet import Fleet
@@ -25,13 +27,16 @@ from moorage_solver.judge import Fit, Judge, reads_of
 from moorage_solver.lens import Lens, NodeState
 from moorage_solver.machine import Machine
 from moorage_solver.masks import mask_of
-from moorage_solver.misses import Category, Miss
+from moorage_solver.misses import UNDECIDED, Category, Miss
 from moorage_solver.node_rules import selects
 from moorage_solver.placement import ExtendedClaim, Placement, Unplaced
 from moorage_solver.policies import LEARNING, POLICIES
+from moorage_solver.problem import Order
 from moorage_solver.quotas import Excess
-from moorage_solver.ranking import Choice, Missed, Ranking
+from moorage_solver.ranking import Ranking
+from moorage_solver.requests import is_extended
 from moorage_solver.search import FULL_STEPS, QUICK_STEPS, Pick
+from moorage_solver.shortages import Shortages
 from moorage_solver.survey import Counting, Evictable, Survey
 from moorage_solver.tenants import holder_of, priority_of
 from moorage_topology.needs import pod_needs
@@ -39,6 +44,7 @@ from moorage_topology.qos import overlaid
 
 MAX_LENSES = 16
 MAX_RANKINGS = 512
+MAX_VERDICTS = 200_000  # in all rankings together, at some 400 bytes each
 MAX_SURVEYS = 32
 
 
@@ -56,7 +62,8 @@ class Placer:
         self._weights = fleet.summary.weights
         self._policy = POLICIES[self._settings.policy](self._weights)
         self._lens = lru_cache(MAX_LENSES)(self._new_lens)
-        self._ranking = lru_cache(MAX_RANKINGS)(self._new_ranking)
+        self._rankings: OrderedDict[Demand, Ranking] = OrderedDict()  # the last used comes last
+        self._shortages = Shortages(fleet)
         self.counting = lru_cache(MAX_SURVEYS)(self._new_counting)
         self._survey = lru_cache(MAX_SURVEYS)(self._new_survey)
 
@@ -77,9 +84,9 @@ class Placer:
         demand = self.demand(pod, claims, vetted=among is not None)
         if isinstance(demand, Unplaced):
             return demand
-        found = self._best(demand, within if among is None else among)
+        found = self._best(demand, within if among is None else among, explains)
         if isinstance(found, list) and not explains:
-            is_undecided = any(each.miss.category is Category.UNDECIDED for each in found)
+            is_undecided = any(each.miss is UNDECIDED for each in found)
             return Unplaced("", "", demand, Category.UNDECIDED if is_undecided else "")
         if isinstance(found, list):
             return self._refusal(demand, claims, found)
@@ -107,15 +114,11 @@ class Placer:
         if (only := demand.rules.only_node()) is not None:
             yield from [only] * isinstance(self._on_node(demand, only, FULL_STEPS), Fit)
             return
-        ranking = self._ranking(demand)
-        if isinstance(ranking.best(), list):
-            return
-        members = {group: group.names for group in ranking.lens.groups.values()}
-        verdicts = ranking.verdicts(members, one_will_do=True).items()
-        for _, names in sorted(
-            (v.score, group.names) for group, v in verdicts if isinstance(v, Fit)
-        ):
-            yield from names
+        chooser = self._chooser(demand, None)
+        if chooser.best():
+            judged = chooser.verdicts(one_will_do=True)
+            for _, names in sorted((v.score, names) for v, names in judged if isinstance(v, Fit)):
+                yield from names
 
     def fitting(
         self, pod: Pod, claims: Sequence[ResourceClaim], nodes: Collection[str]
@@ -127,10 +130,7 @@ class Placer:
         if (only := demand.rules.only_node()) is not None:
             judged = [(self._on_node(demand, only, FULL_STEPS), [only])] if only in nodes else []
         else:
-            ranking = self._ranking(demand)
-            members = ranking.members(nodes)
-            verdicts = ranking.verdicts(members, one_will_do=False)
-            judged = [(verdict, members[group]) for group, verdict in verdicts.items()]
+            judged = self._chooser(demand, nodes).verdicts(one_will_do=False)
         fitting: dict[Verdict, list[str]] = {}
         for verdict, names in judged:
             if isinstance(verdict, Fit):
@@ -167,8 +167,9 @@ class Placer:
         weights = self.fleet.summary.weights
         if weights is not self._weights and self._settings.policy in LEARNING:
             self._weights, self._policy = weights, POLICIES[self._settings.policy](weights)
-            for cache in (self._ranking, self.counting, self._survey):
-                cache.cache_clear()
+            self._rankings.clear()
+            self.counting.cache_clear()
+            self._survey.cache_clear()
         allowed = self.fleet.quotas.narrowed(pod, claims)
         if isinstance(allowed, Excess):
             return _over_quota(allowed)
@@ -186,11 +187,29 @@ class Placer:
         return demand
 
     def _new_lens(self, reads: Reads) -> Lens:
-        return Lens(self.fleet, reads, self._settings.locality_aliases)
+        aliases, policy = self._settings.locality_aliases, self._policy
+        folds = policy.order is not Order.LISTED
+        return Lens(self.fleet, reads, aliases, policy.among_equals, folds=folds)
 
-    def _new_ranking(self, demand: Demand) -> Ranking:
+    def _ranking(self, demand: Demand) -> Ranking:
+        """Pods that differ only in CPU and memory share one, unless nodes have NUMA zones."""
+        if not self.fleet.books.topologies:
+            demand = replace(
+                demand, requests=tuple(r for r in demand.requests if is_extended(r[0]))
+            )
+        rankings = self._rankings
+        if ranking := rankings.get(demand):
+            rankings.move_to_end(demand)
+            return ranking
+        verdicts = sum(len(each.quick) for each in rankings.values())
+        while verdicts > MAX_VERDICTS or len(rankings) >= MAX_RANKINGS:
+            verdicts -= len(rankings.popitem(last=False)[1].quick)
         reads = reads_of(demand, self._policy)
-        return Ranking(self.fleet, self._lens(reads), reads, Judge(demand, self._policy))
+        judge = Judge(demand, self._policy)
+        return rankings.setdefault(demand, Ranking(self.fleet, self._lens(reads), reads, judge))
+
+    def _chooser(self, demand: Demand, among: Collection[str] | None) -> Chooser:
+        return Chooser(self._ranking(demand), Judge(demand, self._policy), self._shortages, among)
 
     def _new_counting(self, demand: Demand) -> Counting:
         lens = self._lens(reads_of(demand, self._policy))
@@ -199,7 +218,9 @@ class Placer:
     def _new_survey(self, demand: Demand, evictable: Evictable) -> Survey:
         return Survey(self.fleet, self.counting(demand), evictable)
 
-    def _best(self, demand: Demand, among: Collection[str] | None) -> Choice | list[Missed]:
+    def _best(
+        self, demand: Demand, among: Collection[str] | None, explains: bool
+    ) -> Choice | list[Missed]:
         if (name := demand.rules.only_node()) is not None:
             if among is not None and name not in among:
                 return [Missed(_ELSEWHERE, len(among), name)]
@@ -207,17 +228,16 @@ class Placer:
             return (
                 Choice(name, verdict, 0) if isinstance(verdict, Fit) else [Missed(verdict, 1, name)]
             )
-        ranking = self._ranking(demand)
-        found = ranking.best() if among is None else ranking.best_of(among)
-        if isinstance(found, list):
-            return found
-        reach = ranking.lens.group_of[found.node].state.reach
-        if found.fit.found.settled and not ranking.uses_network(reach):
+        chooser = self._chooser(demand, among)
+        if (found := chooser.best()) is None:
+            return chooser.missed(with_short=explains)
+        uses_network = chooser.uses_network(found.node)
+        if found.fit.found.settled and not uses_network:
             return found
         verdict = self._on_node(demand, found.node, FULL_STEPS)
         if isinstance(verdict, Fit):
             return found._replace(fit=verdict)
-        return [Missed(verdict, 1, found.node)] if ranking.uses_network(reach) else found
+        return [Missed(verdict, 1, found.node)] if uses_network else found
 
     def _view(self, demand: Demand, machine: Machine) -> tuple[Judge, NodeState]:
         state = self._lens(reads_of(demand, self._policy)).state_of(machine)
@@ -263,13 +283,13 @@ class Placer:
         )
 
     def _with_real_numbers(self, demand: Demand, missed: Missed) -> Missed:
-        """A miss among network-attached devices was found on a stand-in."""
-        machine = self.fleet.machines.get(missed.example)
-        if not (missed.miss.held and machine and self.fleet.shelves(machine)[1].devices):
+        """A miss was found on a folded state, or on a stand-in for network-attached devices."""
+        if not missed.miss.held:
             return missed
         real = self._on_node(demand, missed.example, QUICK_STEPS)
         same = isinstance(real, Miss) and real.cause == missed.miss.cause
-        return missed._replace(miss=real) if same and isinstance(real, Miss) else missed
+        unnamed = replace(missed.miss, held=0)
+        return missed._replace(miss=real if same and isinstance(real, Miss) else unnamed)
 
     def _placement(
         self,

@@ -21,6 +21,10 @@ class Policy(Protocol):
     # What it reads of a node besides what the pod does.
     probes: tuple[Selectors, ...]
     constrained: Collection[str]
+    weighs_room: bool  # whether the first of its score can grow as CPU and memory run short
+
+    def among_equals(self, state: NodeState) -> Score:
+        """Orders the nodes whose devices are alike."""
 
     def choose(
         self, state: NodeState, free: Amounts, options: Sequence[Option]
@@ -33,11 +37,15 @@ class _Blind:
 
     probes: tuple[Selectors, ...] = ()
     constrained: Collection[str] = ()
+    weighs_room = False
 
 
 class FirstFit(_Blind):
     order = Order.LISTED
     reason = "comes first by name"
+
+    def among_equals(self, state: NodeState) -> Score:
+        return ()
 
     def choose(
         self, state: NodeState, free: Amounts, options: Sequence[Option]
@@ -48,6 +56,9 @@ class FirstFit(_Blind):
 class Spread(_Blind):
     order = Order.EMPTIEST
     reason = "is the least used"
+
+    def among_equals(self, state: NodeState) -> Score:
+        return _use(state.free, state.totals)
 
     def choose(
         self, state: NodeState, free: Amounts, options: Sequence[Option]
@@ -60,19 +71,22 @@ class Spread(_Blind):
             )
             spare = hardware.spare(hardware.local, option.after)
             devices = WHOLE - WHOLE * spare // max(1, hardware.spare(hardware.local, idle))
-        pairs = zip(free, state.totals, strict=True)
-        used = {name: WHOLE - WHOLE * left // total for (name, left), (_, total) in pairs if total}
-        return (devices, used.get("cpu", 0) + used.get("memory", 0), used.get("pods", 0)), option
+        return (devices, *_use(free, state.totals)), option
 
 
 class Pack:
     order = Order.FULLEST
     reason = "keeps the most room usable for the kinds of pod seen so far"
+    weighs_room = True
 
     def __init__(self, weights: Weights) -> None:
         self._room = Room(weights)
         self.probes = self._room.probes
         self.constrained: Collection[str] = self._room.constrained
+
+    @staticmethod
+    def among_equals(state: NodeState) -> Score:
+        return _left(state.free)
 
     def choose(
         self, state: NodeState, free: Amounts, options: Sequence[Option]
@@ -83,9 +97,18 @@ class Pack:
             if (value := worth(hardware, option.after, free)) > kept:
                 best, kept = option, value
         loss = worth(hardware, state.usage, state.free) - kept
-        left = dict(free)
-        spare = hardware.spare(hardware.local, best.after)
-        return (loss, spare, left.get("cpu", 0), left.get("memory", 0), left.get("pods", 0)), best
+        return (loss, hardware.spare(hardware.local, best.after), *_left(free)), best
+
+
+def _left(free: Amounts) -> Score:
+    left = dict(free)
+    return left.get("cpu", 0), left.get("memory", 0), left.get("pods", 0)
+
+
+def _use(free: Amounts, totals: Amounts) -> Score:
+    whole = dict(totals)
+    used = {n: WHOLE - WHOLE * left // whole[n] for n, left in free if whole[n]}
+    return used.get("cpu", 0) + used.get("memory", 0), used.get("pods", 0)
 
 
 POLICIES: dict[str, Callable[[Weights], Policy]] = {

@@ -24,7 +24,6 @@ from moorage_schemas._quota import (
     ResourceQuotaStatus,
 )
 from moorage_schemas._resource import Allocation, DeviceAsk, DeviceClaim, ResourceClaim
-from moorage_schemas._scheduling import PriorityClass
 from moorage_solver.qos import Slot, class_asks
 from moorage_solver.tenants import node_of
 from moorage_topology.qos import canonical, request_of
@@ -76,7 +75,6 @@ class Quotas:
         """`contents` gives a namespace's objects as they stand."""
         self._contents = contents
         self._accounts: dict[str, _Account] = {}
-        self.default_class: PriorityClass | None = None  # so that no new pod has to look for it
 
     def replace(self, key: Key, old: Object | None, new: Object | None) -> None:
         """Take in one change to one object, real or on trial."""
@@ -84,10 +82,6 @@ class Quotas:
             self._replace_quota(key, new)
         elif key.namespace in self._accounts and key.kind in ("Pod", "ResourceClaim"):
             self._account(key.namespace).hold(key, charge_of(new))
-        elif isinstance(new, PriorityClass) and new.global_default:
-            self.default_class = new
-        elif isinstance(old, PriorityClass) and old.global_default:
-            self.default_class = None
 
     def limits(self, namespace: str) -> bool:
         return namespace in self._accounts

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from moorage_schemas._quantity import nanos
 from moorage_solver import selection
 from moorage_solver.eligibility import capable
+from moorage_solver.folding import fold
 from moorage_solver.hardware import WHOLE, Hardware
 from moorage_solver.masks import bits, union
 from moorage_solver.requests import Amounts, is_extended
@@ -32,6 +33,16 @@ class _Fit(NamedTuple):
     pods: tuple[int, int, int]  # on the node, within its zones, within its roots
     size: int  # of one pod, in thousandths of a device
     spare: int
+
+
+class _Counted(NamedTuple):
+    """By one node's devices alone. The lists have an entry for each row."""
+
+    pods: list[int]
+    sizes: list[int]
+    spares: list[int]
+    plenty: dict[str, int]  # with this much free, a resource is no limit
+    worth: int
 
 
 class Room:
@@ -54,43 +65,44 @@ class Room:
             name: [dict(shape.requests).get(name, 0) for shape, _, _ in self._rows]
             for name in self._resources
         }
-        self._by_devices = lru_cache(16384)(self._count_by_devices)
-        self._by_resource = lru_cache(16384)(self._count_by_resource)
-        self.worth = lru_cache(32768)(self._worth)
+        self._by_devices = lru_cache(4096)(self._count_by_devices)
+        self._by_resource = lru_cache(4096)(self._count_by_resource)
+        self._extended = dict.fromkeys(filter(is_extended, self._resources), 0)
+        devices = (Shape(shape.needs, shape.matching, ()) for shape, _, _ in self._rows)
+        numbers: dict[Shape, int] = {}
+        self._sorts = [numbers.setdefault(each, len(numbers)) for each in devices]  # by row
+        self._shapes = list(numbers)
+        self._spans = [
+            3 * sort + span for sort, (_, _, span) in zip(self._sorts, self._rows, strict=True)
+        ]
+        self._weights = [weight for _, weight, _ in self._rows]
+        self._once = [0 if span else weight for _, weight, span in self._rows]
 
-    def _worth(self, hardware: Hardware, usage: Usage, free: Amounts) -> int:
-        pods, sizes, spares, most = self._by_devices(hardware, usage)
-        if not most:
-            return 0
-        left = dict(free)
-        for name in self._resources:
-            if name in left or is_extended(name):
-                limits, least = self._by_resource(name, left.get(name, 0))
-                if least < most:
-                    pods = [
-                        k if k < limit else limit for k, limit in zip(pods, limits, strict=True)
-                    ]
-        return sum(map(mul, pods, sizes)) + sum(compress(spares, pods))
+    def worth(self, hardware: Hardware, usage: Usage, free: Amounts) -> int:
+        counted = self._by_devices(hardware, fold(hardware, usage).usage)
+        pods, plenty = counted.pods, counted.plenty
+        for name, left in (self._extended | dict(free)).items() if self._extended else free:
+            if left < plenty.get(name, left):
+                pods = list(map(min, pods, self._by_resource(name, left)))
+        if pods is counted.pods:
+            return counted.worth
+        return sum(map(mul, pods, counted.sizes)) + sum(compress(counted.spares, pods))
 
-    def _count_by_resource(self, name: str, free: int) -> tuple[list[int], int]:
+    def _count_by_resource(self, name: str, free: int) -> list[int]:
         free = max(0, free // MILLI)
-        limits = [min(_MANY, free // asked) if asked else _MANY for asked in self._asked[name]]
-        return limits, min(limits)
+        return [min(_MANY, free // asked) if asked else _MANY for asked in self._asked[name]]
 
-    def _count_by_devices(
-        self, hardware: Hardware, usage: Usage
-    ) -> tuple[list[int], list[int], list[int], int]:
-        fits: dict[tuple[tuple[Need, ...], str], _Fit] = {}
-        pods, sizes, spares = [], [], []
-        for shape, weight, span in self._rows:
-            key = shape.needs, shape.matching
-            fit = fits.get(key) or fits.setdefault(key, _fit(shape, hardware, usage))
-            pods.append(fit.pods[span])
-            sizes.append(weight * fit.size)
-            spares.append(0 if span else weight * fit.spare)
-        return pods, sizes, spares, max(pods, default=0)
+    def _count_by_devices(self, hardware: Hardware, usage: Usage) -> _Counted:
+        fits = [_fit(shape, hardware, usage) for shape in self._shapes]
+        pods = list(map([k for fit in fits for k in fit.pods].__getitem__, self._spans))
+        sizes = list(map(mul, self._weights, map([f.size for f in fits].__getitem__, self._sorts)))
+        spares = list(map(mul, self._once, map([f.spare for f in fits].__getitem__, self._sorts)))
+        plenty = {name: MILLI * max(map(mul, pods, asked)) for name, asked in self._asked.items()}
+        worth = sum(map(mul, pods, sizes)) + sum(compress(spares, pods))
+        return _Counted(pods, sizes, spares, plenty, worth)
 
 
+@lru_cache(maxsize=65536)
 def _fit(shape: Shape, hardware: Hardware, usage: Usage) -> _Fit:
     counted = []
     size = spare = 0
@@ -131,6 +143,7 @@ def _spare(hardware: Hardware, devices: int, usage: Usage) -> int:
     return hardware.spare(devices, usage)
 
 
+@lru_cache(maxsize=256)
 def _takes(need: Need, hardware: Hardware, usage: Usage) -> list[tuple[int, int]]:
     """The devices that could serve the need together, with how many times each."""
     devices, _ = _offers(need, hardware)

@@ -113,8 +113,8 @@ class Survey:
         if nodes is None:
             self.open, nodes = {}, lens.group_of
         for node in nodes:
-            if group := lens.group_of.get(node):
-                self.open[node] = Prospect(group.state, self._units(node), self._evictable.ceiling)
+            if seen := lens.seen.get(node):
+                self.open[node] = Prospect(seen.state, self._units(node), self._evictable.ceiling)
             else:
                 self.open.pop(node, None)
         self._tick = fleet.tenants.changed.tick

@@ -84,11 +84,22 @@ def filling(nodes):
     """Allocated claims that hold every device of nine nodes in ten, one claim for each node."""
     claims = []
     for index in (index for index in range(nodes) if index % 10 != 9):
-        name = f"filling-{index:05}"
+        # Listed after the backlog's claims, or a new kube-scheduler takes minutes to start: it
+        # looks at every pod whose claim it has not seen yet for each object that it loads.
+        name = f"tenant-{index:05}"
         consumer = {"apiGroup": "example.com", "resource": "tenants", "name": name}
         gpus, nics = range(_STANDARD.gpus), range(_STANDARD.nics)
         claims.append(_allocated(name, _name(index), gpus, nics, consumer | {"uid": _uid(name)}))
     return claims
+
+
+def half_filling(nodes):
+    """Bound pods on half of all GPUs: a quarter of the nodes are empty, and the rest unequal."""
+    chance, found = random.Random(1), []
+    for index in range(nodes):
+        used = chance.choice((0, 0, 0, 0, 1, 2, 4, 4, 6, 7, 8, 8, 8, 8, 8))
+        found += _residents(chance, index, _STANDARD, used)
+    return found
 
 
 def template(workload):
@@ -316,9 +327,11 @@ def _size(chance):
     return cpu, f"{chance.choice((1, 2, 4, 8, 16, 24))}Gi"
 
 
-def _residents(chance, index, machine):
+def _residents(chance, index, machine, used=None):
     """Bound pods and their claims, on anything from none to all of the node's GPUs."""
-    gpus = chance.sample(range(machine.gpus), chance.randint(0, machine.gpus))
+    gpus = chance.sample(
+        range(machine.gpus), chance.randint(0, machine.gpus) if used is None else used
+    )
     nics = chance.sample(range(machine.nics), machine.nics)
     while gpus:
         name = f"resident-{index:05}-{len(gpus)}"

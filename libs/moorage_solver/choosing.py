@@ -1,0 +1,195 @@
+"""One pod's node: a ranking of groups, met with what each node has free of CPU and memory.
+
+A group's score assumes that there is plenty. The groups are visited best first and their nodes
+are scored as they really are, until no group promises better. In a small fleet all are scored.
+In a large one where CPU or memory is scarce, `pack` may so miss a node that it would like a little
+more. Whether the pod fits, its alternatives and its alignment never depend on that.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, filterfalse, groupby
+from operator import attrgetter
+from typing import NamedTuple
+
+from moorage_solver.demand import Demand
+from moorage_solver.judge import Fit, Judge, too_little
+from moorage_solver.lens import Group
+from moorage_solver.misses import Category, Miss
+from moorage_solver.ranking import Ranking
+from moorage_solver.search import Option, Pick
+from moorage_solver.shortages import Shortages
+
+_MOST_SCORED = 32  # nodes, after which only groups that tie with the last are visited
+_MOST_LISTED = 128  # nodes that are each scored as they are, when all are asked for
+_FEW = 16  # under one node in so many, it is quicker to look at each
+
+_Members = dict[Group, list[str]]  # each list in the policy's order
+
+
+class Choice(NamedTuple):
+    node: str
+    fit: Fit
+    rivals: int  # nodes that fit, with this one; 0 if no other was allowed, -1 if it was given
+
+
+class Missed(NamedTuple):
+    miss: Miss
+    nodes: int
+    example: str
+
+
+class Chooser:
+    """For one pod, on the fleet as it stands."""
+
+    def __init__(
+        self, ranking: Ranking, judge: Judge, shortages: Shortages, among: Collection[str] | None
+    ) -> None:
+        ranking.catch_up()
+        self._ranking, self._lens, self._judge = ranking, ranking.lens, judge
+        self._shortages, self._among = shortages, among
+        demand: Demand = judge.demand
+        self._requests = demand.requests if demand.checks_requests else ()
+        self._short = shortages.nodes(self._requests)
+
+    def best(self) -> Choice | None:
+        if self._ranking.is_plain and not self._is_among_few() and (choice := self._best_known()):
+            return choice
+        members = self._members()
+        verdicts = self._ranking.verdicts(members, one_will_do=True)
+        if any(map(_is_broken, verdicts.values())):
+            return None
+        fits = [(group, fit) for group, fit in verdicts.items() if isinstance(fit, Fit)]
+        fits.sort(key=lambda each: each[1].score)
+        best = self._pick((group, fit, members[group]) for group, fit in fits)
+        return best and Choice(*best, sum(len(members[group]) for group, _ in fits))
+
+    def missed(self, *, with_short: bool) -> list[Missed]:
+        """Why there is no best. `with_short` adds the nodes that lack CPU or memory."""
+        members = self._members()
+        verdicts = self._ranking.verdicts(members, one_will_do=True).items()
+        missed = [
+            Missed(miss, len(members[group]), min(members[group]))
+            for group, miss in verdicts
+            if isinstance(miss, Miss)
+        ]
+        broken = [each for each in missed if _is_broken(each.miss)]
+        return broken or missed + (self._lacking() if with_short else [])
+
+    def uses_network(self, node: str) -> bool:
+        return self._ranking.uses_network(self._lens.group_of[node].state.reach)
+
+    def verdicts(self, *, one_will_do: bool) -> list[tuple[Fit | Miss, list[str]]]:
+        """On the nodes that have enough CPU and memory. If those are many, plenty is assumed."""
+        members, seen = self._members(), self._lens.seen
+        verdicts = self._ranking.verdicts(members, one_will_do=one_will_do)
+        is_few = sum(map(len, members.values())) <= _MOST_LISTED
+        judged: list[tuple[Fit | Miss, list[str]]] = []
+        for group, verdict in verdicts.items():
+            if is_few and isinstance(verdict, Fit) and not group.is_exact:
+                for _, alike in groupby(members[group], lambda name: seen[name].state.free):
+                    names = list(alike)
+                    judged.append((self._judge.rescored(seen[names[0]].state, verdict), names))
+            else:
+                judged.append((verdict, members[group]))
+        return judged
+
+    def _is_among_few(self) -> bool:
+        return self._among is not None and len(self._among) * _FEW < len(self._lens.group_of)
+
+    def _barred(self) -> set[str]:
+        if self._among is None:
+            return self._short
+        return self._short.union(self._lens.group_of.keys() - self._among)
+
+    def _best_known(self) -> Choice | None:
+        """It looks no further down the ranking than it must."""
+        ranking, barred = self._ranking, self._barred()
+
+        def candidates() -> Iterator[tuple[Group, Fit, list[str]]]:
+            for group in ranking.fitting():
+                fit, names = ranking.quick[group], _without(group.names, barred)
+                if names and isinstance(fit, Fit):
+                    yield group, fit, names
+
+        if (best := self._pick(candidates())) is None:
+            return None
+        fitting = set(ranking.fitting()) if barred else frozenset()
+        excluded = sum(map(fitting.__contains__, map(self._lens.group_of.get, barred)))
+        return Choice(*best, ranking.fitting_nodes() - excluded)
+
+    def _members(self) -> _Members:
+        lens = self._lens
+        if self._among is None or not self._is_among_few():
+            barred = self._barred()
+            left = ((group, _without(group.names, barred)) for group in lens.groups.values())
+            return {group: names for group, names in left if names}
+        members: _Members = {}
+        for name in sorted((lens.group_of.keys() & self._among) - self._short, key=lens.order_of):
+            members.setdefault(lens.group_of[name], []).append(name)
+        return members
+
+    def _pick(self, candidates: Iterable[tuple[Group, Fit, list[str]]]) -> tuple[str, Fit] | None:
+        """The candidates come best first."""
+        best: tuple[tuple[int, ...], str, Fit] | None = None
+        scored, last, is_small = 0, None, len(self._lens.seen) <= _MOST_SCORED
+        for group, promise, names in candidates:
+            is_enough = best and (scored >= _MOST_SCORED or promise.score > best[0])
+            if is_enough and promise.score != last and not is_small:
+                break
+            last = promise.score
+            for name in names if is_small else _strides(names):
+                fit, scored = promise, scored + 1
+                if not group.is_exact:
+                    fit = self._judge.rescored(self._lens.seen[name].state, promise)
+                if best is None or (fit.score, name) < best[:2]:
+                    best = fit.score, name, fit
+                if not (is_small or self._judge.is_let_down(promise, fit)):
+                    break
+        return (best[1], _unfolded(best[2], self._lens.seen[best[1]].devices)) if best else None
+
+    def _lacking(self) -> list[Missed]:
+        """Of the nodes that are short. What keeps a pod off a node altogether is said first."""
+        groups = self._lens.group_of
+        untold = self._short if self._among is None else self._short.intersection(self._among)
+        missed = []
+        for group in {groups[name] for name in untold if name in groups}:
+            if miss := self._judge.barrier(group.state):
+                names = untold.intersection(group.names)
+                missed.append(Missed(miss, len(names), min(names)))
+        untold = untold.intersection(groups).difference(self._barriered(missed))
+        for resource, amount, lacking in self._shortages.by_resource(self._requests):
+            if own := [each for each in lacking if each[1] in untold]:
+                left = own[-1][0]
+                nearest = next(name for has, name in own if has == left)
+                missed.append(Missed(too_little(resource, amount, left), len(own), nearest))
+                untold.difference_update([name for _, name in own])
+        return missed
+
+    def _barriered(self, missed: Iterable[Missed]) -> Iterator[str]:
+        return (name for each in missed for name in self._lens.group_of[each.example].names)
+
+
+def _unfolded(fit: Fit, devices: tuple[int, ...] | None) -> Fit:
+    """With the node's real devices in its option."""
+    if devices is None:
+        return fit
+    picks = [Pick(p.claim, p.ask, devices[p.device], p.charge) for p in fit.option.picks]
+    runs = (sorted(run, key=attrgetter("device")) for _, run in groupby(picks, lambda p: p[:2]))
+    return Fit(fit.score, Option(tuple(chain(*runs)), fit.option.after), fit.found, fit.pinned)
+
+
+def _without(names: list[str], barred: Collection[str]) -> list[str]:
+    return list(filterfalse(barred.__contains__, names)) if barred else names
+
+
+def _strides(names: list[str]) -> Iterator[str]:
+    """The first, ever further on, and the last."""
+    at = 0
+    while at < len(names) - 1:
+        yield names[at]
+        at = 2 * at + 1
+    yield names[-1]
+
+
+def _is_broken(verdict: Fit | Miss) -> bool:
+    return isinstance(verdict, Miss) and verdict.category is Category.SELECTOR

@@ -1,0 +1,180 @@
+"""The pure core: `decide` and `evolve`, with all follow-ups and no I/O.
+
+python -m tests.bench.core [CASE…]
+"""
+
+import gc
+import itertools
+import sys
+import time
+
+import msgspec
+
+from moorage_ledger.cell import Cell
+from moorage_ledger.state import State
+from moorage_objects.admission import admit
+from moorage_schemas._commands import Command, Configure, Create, Delete, Load, Settings
+from moorage_schemas._events import ClaimAllocated, Deleted, PodPlaced, Record
+from moorage_schemas._kinds import KINDS
+from moorage_schemas._meta import Key
+from moorage_service.lifecycle import tune_collector
+from tests import objects
+from tests.bench import _fleets
+from tests.core import START
+
+NODES, PODS, WAITING, GANG = 5000, 10_000, 10_000, 512
+
+
+class Bench:
+    """Its clock moves a millisecond with each command."""
+
+    def __init__(self, case):
+        self.cell, self.case, self.records = Cell(State()), case, []
+        self._time = itertools.count(START)
+        self.give(Configure(Settings()))
+        for manifest in case.fleet + case.templates:
+            self.give(command(Load, manifest), settle=False)
+        self.settle()
+        self.records.clear()
+
+    def give(self, action, settle=True):
+        now = next(self._time)
+        outcome = self.cell.submit(Command(f"command-{now}", "bench", now, action), now)
+        assert isinstance(outcome, Record), outcome
+        self.records.append(outcome)
+        if settle:
+            self.settle()
+
+    def settle(self):
+        self.records += self.cell.settle(next(self._time))
+
+    def checked(self):
+        """The number of placements since the fleet was loaded."""
+        checker, claims = _fleets.Checker(self.case.fleet), {}
+        for event in (event for record in self.records for event in record.events):
+            document = msgspec.json.decode(event.object)
+            if isinstance(event, ClaimAllocated):
+                claims[event.key.name] = document
+            elif isinstance(event, PodPlaced):
+                made = document["status"]["resourceClaimStatuses"]
+                checker.placed(document, [claims[each["resourceClaimName"]] for each in made])
+            elif isinstance(event, Deleted) and event.key.kind == "Pod":
+                checker.left(event.key.name)
+        return checker.count
+
+
+def command(kind, manifest):
+    admitted = admit(manifest, KINDS[manifest["kind"]], "v1", "default", from_file=kind is Load)
+    return kind(admitted.key, msgspec.Raw(msgspec.json.encode(admitted.document)))
+
+
+def timed(work):
+    gc.collect()
+    started = time.process_time()
+    work()
+    return time.process_time() - started
+
+
+def drain(case):
+    """As the peer is measured: the pods exist, and nothing has been solved yet."""
+    bench = Bench(case)
+    for pod in case.pods:
+        bench.give(command(Create, pod), settle=False)
+    seconds = timed(bench.settle)
+    assert bench.checked() == len(case.pods)
+    return len(case.pods) / seconds
+
+
+def stream(case, waiting=()):
+    """Pods are created and placed, and others deleted. The rate of all, and of the later half."""
+    bench, steps = Bench(case), []
+    for pod in waiting:
+        bench.give(command(Create, pod))
+    assert len(bench.cell.state.causes) == len(waiting)
+    for pod in case.pods:
+        leaving = case.leaving.get(pod["metadata"]["name"])
+        steps.append(
+            [command(Create, pod), *[Delete(Key("Pod", "default", leaving))] * bool(leaving)]
+        )
+    half = len(steps) // 2
+    parts = steps[:half], steps[half:]
+    seconds = [timed(lambda p=part: [bench.give(a) for step in p for a in step]) for part in parts]
+    assert bench.checked() == len(case.pods)
+    return len(steps) / sum(seconds), len(parts[1]) / seconds[1]
+
+
+def hopeless(count):
+    """Pods of the mixed workload's shapes, each too large for any node in GPUs, CPUs or memory."""
+    pods = _fleets.mixed(0, count, seed=2).pods
+    for index, pod in enumerate(pods):
+        pod["metadata"]["name"] = f"waiting-{index}"
+        requests = pod["spec"]["containers"][0]["resources"]["requests"]
+        if index % 3:
+            requests |= ({"cpu": "200"}, {"memory": "2Ti"})[index % 3 - 1]
+        else:
+            pod["spec"]["resourceClaims"][0]["resourceClaimTemplateName"] = "nine"
+    return pods
+
+
+def uniform():
+    figures = {}
+    for workload in _fleets.WORKLOADS:
+        figures[workload] = drain(_fleets.uniform(NODES, workload, PODS))
+        with_creating, _ = stream(_fleets.uniform(NODES, workload, PODS))
+        rates = f"{figures[workload]:,.0f} placements a second, {with_creating:,.0f} with creating"
+        print(f"{NODES:,} empty nodes, {workload}: {rates}")
+    return figures
+
+
+def mixed():
+    overall, later = stream(_fleets.mixed(NODES, PODS))
+    rates = f"{overall:,.0f} placements a second, {later:,.0f} in the second half"
+    print(f"{NODES:,} unequal nodes, mixed, with creating and deleting: {rates}")
+    return {"mixed": overall}
+
+
+def scaling():
+    small = stream(_fleets.mixed(NODES // 10, PODS))[1]
+    case = _fleets.mixed(NODES, PODS)
+    case.templates.append(objects.template("nine", 9))
+    large = stream(case, hopeless(WAITING))[1]
+    costs = f"{1000 / small:.2f} ms on {NODES // 10} nodes, {1000 / large:.2f} ms on {NODES:,}"
+    print(f"A mixed placement: {costs} with {WAITING:,} waiting, or {small / large:.1f} times")
+    return {"scaling": small / large}
+
+
+def gang():
+    """From the last member's creation until all are placed."""
+    figures = {}
+    for require in (None, "example.com/hall"):
+        case = _fleets.uniform(NODES, "one-gpu", 0)
+        case.templates.append(objects.template("eight", 8))
+        for index, node in enumerate(each for each in case.fleet if each["kind"] == "Node"):
+            node["metadata"]["labels"]["example.com/hall"] = f"hall-{index % 2}"
+        case.fleet.extend(_fleets.half_filling(NODES))
+        bench = Bench(case)
+        names = (f"worker-{index}" for index in range(GANG))
+        requests = {"cpu": "64", "memory": "512Gi"}
+        pods = (
+            objects.member(n, "job", GANG, "eight", require=require, requests=requests)
+            for n in names
+        )
+        *others, last = (command(Create, each) for each in pods)
+        arriving = timed(lambda b=bench, o=others: [b.give(each) for each in o])
+        figures[f"gang {require}"] = seconds = timed(lambda b=bench, each=last: b.give(each))
+        assert bench.checked() == GANG
+        where = "in one of two halls" if require else "anywhere"
+        print(f"A gang of {GANG} {where}: {seconds:.2f} s, after {arriving:.2f} s for its arrival")
+    return figures
+
+
+CASES = {each.__name__: each for each in (uniform, mixed, scaling, gang)}
+
+
+def main(*names):
+    tune_collector()
+    return {key: value for name in names or CASES for key, value in CASES[name]().items()}
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
