@@ -6,7 +6,7 @@ A gang takes all of its seats at once or none, so two gangs never wait for each 
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import NoReturn
 
 import anyio
@@ -24,13 +24,15 @@ from moorage_scheduler_extender.waiting import Rank, Waiting
 from moorage_schemas._core import Pod
 from moorage_schemas._meta import Key
 from moorage_solver import gang_words
-from moorage_solver.gang import Gang
+from moorage_solver.gang import Gang, Seating
 from moorage_solver.misses import Category
 from moorage_solver.placement import Unplaced
 from moorage_solver.tenants import Unit, node_of, spoken
 
 _LOOK_SECONDS = 0.25
 _REST = 3  # times as long as a refusal took to work out, before it is worked out again
+
+_Labels = tuple[tuple[str, str], ...]
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +45,8 @@ class _Queued:
     sitting: Sitting | None = None
     told: dict[str, Pod] = field(default_factory=dict)  # by uid: refused, and not touched since
     absent: set[str] = field(default_factory=set)  # uids that never came to the last sitting
+    shunned: set[_Labels] = field(default_factory=set)  # domains in which sittings have failed
+    is_asked_for: bool = False  # by kube-scheduler, or nobody might come to a sitting
     failures: int = 0
     judged_at: int = -1  # `Waiting.news` as it was then
     rests_until: float = 0
@@ -70,8 +74,9 @@ class Gangs:
         """The answer to a member's filter call. `nominated` is kube-scheduler's own choice."""
         uid, queued = pod.metadata.uid, self._enqueue(key, pod)
         queued.told.pop(uid, None)
-        if queued.offers.note(pod, nodes, nominated) or uid in queued.absent:
-            queued.judged_at = -1
+        is_news = queued.offers.note(pod, nodes, nominated)
+        if is_news or uid in queued.absent or not queued.is_asked_for:
+            queued.judged_at, queued.is_asked_for = -1, True
         queued.absent.discard(uid)
         if queued.sitting is None:
             ahead = ((each.rank, other) for other, each in self._queue.items())
@@ -123,13 +128,13 @@ class Gangs:
         queued, started = self._queue.get(key), anyio.current_time()
         if not queued or queued.sitting or started < queued.rests_until:
             return
-        if queued.judged_at == self._waiting.news:
+        judged_at, queued.judged_at = queued.judged_at, self._waiting.news
+        if judged_at == queued.judged_at or not queued.is_asked_for:
             return
-        queued.judged_at = self._waiting.news
         gang = self._muster(key, queued)
         if isinstance(gang, Unplaced):
             self._refuse(queued, gang)
-        elif (seating := gang.seat()) is None:
+        elif (seating := self._elsewhere(gang, queued) or gang.seat()) is None:
             if gang_words.cause(gang) != queued.why.cause:
                 self._refuse(queued, gang_words.why_not(key, gang))
             self._rooms.want(key, queued.rank, queued.offers.of)
@@ -148,6 +153,21 @@ class Gangs:
         present = [each for each in gang.members if each.pod.metadata.uid not in queued.absent]
         members = present if len(present) >= gang.terms.needed else gang.members
         return self._chooser.beside_holds(members, gang.terms)
+
+    def _elsewhere(self, gang: Gang, queued: _Queued) -> Seating | None:
+        """A domain may be too small by rules that only kube-scheduler reads, so each has a turn."""
+        if not queued.shunned:
+            return None
+        others = frozenset(
+            name
+            for name, machine in self._state.fleet.machines.items()
+            if not any(machine.labels.items() >= set(each) for each in queued.shunned)
+        )
+        within = cache(lambda nodes: others if nodes is None else nodes & others)
+        members = [each._replace(nodes=within(each.nodes)) for each in gang.members]
+        if (seating := Gang(gang.placer, members, gang.terms).seat()) is None:
+            queued.shunned.clear()
+        return seating
 
     def _refuse(self, queued: _Queued, why: Unplaced) -> None:
         """Only kube-scheduler writes the reason into a pod, so those told another must ask."""
@@ -170,10 +190,12 @@ class Gangs:
         queued.sitting, queued.absent = None, sitting.absent
         queued.failures = queued.failures + 1 if sitting.failure else 0
         if sitting.failure:
+            queued.shunned.update([sitting.domain] * bool(sitting.domain))
             metrics.GANGS_LET_GO.inc()
             logger.warning("%s has let go: %s", spoken(key), sitting.failure)
             queued.rests_until = anyio.current_time() + pause_after(queued.failures)
             self._refuse(queued, _let_go(key, sitting.failure))
+        queued.is_asked_for = bool(queued.told)
         self._rooms.has_risen(key)
         self._waiting.room_may_have_appeared()
 

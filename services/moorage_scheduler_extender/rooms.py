@@ -58,6 +58,7 @@ class _Story:
     failures: int = 0
     rests_until: float = 0
     obstacle: str = ""  # to its evictions
+    is_recording: bool = False
     evicted: tuple[str, ...] = ()  # the uids of its last victims
     evicted_at: float = float("-inf")
     ready_since: float | None = None
@@ -99,6 +100,17 @@ class Rooms:
 
     def has_risen(self, gang: Key) -> None:
         self._sitting.discard(gang)
+
+    def is_evicting(self, holder: Key) -> bool:
+        story = self._stories.get(holder)
+        is_at_it = story is not None and (story.is_recording or self._awaits_victims(story))
+        return is_at_it or (holder in self._holders() and self._is_preempting(holder))
+
+    def give_way(self, holder: Key) -> None:
+        """To kube-scheduler, which is about to evict for it. The next offer names its node."""
+        self._wishes.pop(holder, None)
+        story = self._story(holder)
+        story.rests_until = max(story.rests_until, anyio.current_time() + MAX_LAG)
 
     def amended(self, key: Key, pod: Pod, why: Unplaced) -> Unplaced:
         """A refusal, with what is being done about it."""
@@ -163,7 +175,8 @@ class Rooms:
         obstacle, rehearsed = "", set[str]()
         for _ in range(_MOST_PLANS):
             gang = self._muster(holder, wish)
-            if isinstance(gang, Unplaced) or holder in self._sitting:
+            is_called_off = holder in self._sitting or anyio.current_time() < story.rests_until
+            if isinstance(gang, Unplaced) or is_called_off:
                 return ""
             if (found := victims.for_devices(self._state, holder, gang, immune)) is None:
                 break
@@ -185,11 +198,14 @@ class Rooms:
         self, holder: Key, gang: Gang, found: Room, doomed: Mapping[Key, Pod]
     ) -> str:
         uids = tuple(pod.metadata.uid for unit in found.victims for pod in unit.pods.values())
+        story = self._story(holder)
+        story.is_recording, story.ready_since = True, None
         try:
             await self._ledger.submit(Preempt(holder, _seats(gang, found.seats), uids))
         except Refused as error:
             return f"Nobody is evicted for it yet: {error}."
-        self._story(holder).ready_since = None
+        finally:
+            story.is_recording = False
         self._tell(holder)
         return await self._evict(holder, doomed)
 

@@ -42,6 +42,7 @@ class Sitting:
     ) -> None:
         self.failure = ""
         self.absent: set[str] = set()  # the uids that it waited for in vain
+        self.domain = seating.labels
         self.is_open = True  # to members
         self._key, self._terms = key, gang.terms
         self._ledger, self._state, self._holds = ledger, ledger.state, chooser.holds

@@ -30,7 +30,7 @@ from moorage_schemas._events import ClaimAllocated, Deleted, PodPlaced, Record
 from moorage_schemas._meta import Json, Key
 from moorage_service.lifecycle import first_error
 from moorage_solver.placement import Unplaced
-from moorage_solver.tenants import claim_keys, gang_of
+from moorage_solver.tenants import claim_keys, gang_of, holder_of
 
 HOLD_SECONDS = 5
 _FILTER_WAIT = 2  # for the mirror to show a pod's claims; every other pod waits meanwhile
@@ -109,7 +109,10 @@ class Verbs:
             outcome = self._chooser.best_nodes(pod, nodes)
         if isinstance(outcome, Unplaced):
             if outcome.demand and room.may_preempt(state, [pod]):
-                offered = self._waiting.shared(frozenset(nodes))
+                # kube-scheduler's own victims may be making room on a node that it cannot offer.
+                offered = self._waiting.shared(
+                    frozenset(filter(None, [*nodes, _nominated(offer.pod)]))
+                )
                 self._rooms.want(key, self._waiting.rank(pod), lambda _: offered)
             return self._refusal(pod, nodes, outcome)
         self._waiting.forget(key)
@@ -134,6 +137,8 @@ class Verbs:
         pod, objects = _view(call.pod), self._state.objects
         claims = claim_keys(pod)
         await self._ledger.until(lambda: all(map(objects.__contains__, claims)), _FILTER_WAIT)
+        if self._rooms.is_evicting(holder := holder_of(pod)):
+            return wire.Preempted({})
         if gang := gang_of(pod):
             helps = self._gangs.preemptible(gang, pod)
             candidates = {node: victims for node, victims in candidates.items() if helps(node)}
@@ -145,6 +150,8 @@ class Verbs:
             whole = self._chooser.with_their_gangs(pod, node, uids)
             if whole is not None and self._chooser.fits_without(pod, node, set(whole)):
                 kept[node] = wire.Victims(list(map(wire.Victim, whole)), victims.budget_violations)
+        if kept:
+            self._rooms.give_way(holder)
         return wire.Preempted(kept)
 
     async def bind(self, call: wire.BindCall) -> wire.Outcome:
@@ -186,9 +193,8 @@ class Verbs:
         if not await self._ledger.until(is_mirrored, _FILTER_WAIT):
             raise wire.Unanswerable("the ledger does not have the pod yet")
         version = live["metadata"].get("resourceVersion", "")
-        nominated = (live.get("status") or {}).get("nominatedNodeName") or ""
         offered = self._waiting.shared(frozenset(nodes))
-        outcome = self._gangs.seat(gang, pod, version, offered, nominated)
+        outcome = self._gangs.seat(gang, pod, version, offered, _nominated(live))
         if isinstance(outcome, Unplaced):
             return self._refusal(pod, nodes, outcome)
         self._waiting.forget(_key(pod))
@@ -309,6 +315,10 @@ def _nodes(offer: wire.Offer) -> list[str]:
     if nodes is None:
         raise wire.Unanswerable(_NOT_CACHED)
     return nodes
+
+
+def _nominated(pod: Json) -> str:
+    return str((pod.get("status") or {}).get("nominatedNodeName") or "")
 
 
 def _view(pod: Json) -> Pod:

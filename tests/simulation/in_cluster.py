@@ -2,25 +2,54 @@
 
 import msgspec
 
-from moorage_ledger.cluster import binds, owed
+from moorage_ledger import room
+from moorage_ledger.cluster import binds, musters, owed, rooms, victims
 from moorage_scheduler_extender.trim import key_of, trim
-from moorage_schemas._commands import Bind, Mirror, NoteWaiting, Unbind, Vanish
+from moorage_schemas._commands import (
+    Bind,
+    BindGang,
+    Drain,
+    Mirror,
+    NoteWaiting,
+    Preempt,
+    ReleaseRoom,
+    Seat,
+    Unbind,
+    Vanish,
+)
+from moorage_schemas._meta import timestamp
+from moorage_solver.gang import Gang
 from moorage_solver.placement import Placement
+from moorage_solver.tenants import gang_of, held_node, holder_of
 from tests import objects
+from tests.simulation.workload_checker import WorkloadChecker
 from tests.simulation.world import World, move
+
+
+class ClusterChecker(WorkloadChecker):
+    """Here an eviction is recorded first, and its victim leaves afterwards."""
+
+    def _preempted_fairly(self, notices, events):
+        pods = self.objects["Pod"]
+        victims = {key: pods.pop(key) for key in (tuple(each["key"][1:]) for each in notices)}
+        super()._preempted_fairly(notices, events)
+        pods |= victims
 
 
 class InCluster(World):
     def __init__(self, seed):
-        super().__init__(seed, mode="in-cluster")
+        super().__init__(seed, mode="in-cluster", gang_patience=10)
+        self.checker = ClusterChecker()
+        self._manifests = {}  # of pods, by name
         self.mirror(objects.device_class())
-        for name in ("node-1", "node-2"):
-            self.mirror(objects.node(name, cpu="64"))
+        for name, rack in (("node-1", "a"), ("node-2", "a"), ("node-3", "b")):
+            self.mirror(objects.node(name, {"rack": rack}, cpu="64"))
             self.mirror(objects.gpus(name, 4))
 
     def mirror(self, manifest):
         meta = manifest["metadata"]
         meta["uid"] = f"{manifest['kind']}-{meta['name']}"
+        meta.setdefault("creationTimestamp", timestamp(self.core.time))
         body = msgspec.json.encode(trim(manifest["kind"], manifest))
         self.core.submit(Mirror(key_of(manifest["kind"], manifest), msgspec.Raw(body)))
 
@@ -33,14 +62,80 @@ class InCluster(World):
 
     @move(20)
     def a_pod_arrives(self):
+        self.arrives(objects.pod, priority=self.random.randint(0, 2))
+
+    @move(5)
+    def a_gang_arrives(self):
+        gang, size = self.name("gang"), self.random.randint(2, 3)
+        terms = {
+            "require": self.random.choice(["rack", None]),
+            "priority": self.random.randint(0, 3),
+        }
+        for _ in range(size):
+            self.arrives(objects.member, gang, size, **terms)
+
+    def arrives(self, make, *more, **spec):
         name = self.name("pod")
+        self._manifests[name] = make(name, *more, claims=[name], schedulerName="moorage", **spec)
         self.mirror(objects.claim(name, self.random.randint(1, 3)))
-        self.mirror(objects.pod(name, claims=[name], schedulerName="moorage"))
+        self.mirror(self._manifests[name])
+        return self.core.state.objects[self.core.key("Pod", name)]
+
+    def waiting(self, fits):
+        """A random pod or gang that waits, and its members if they are enough."""
+        entry = self.pod(lambda pod: pod.waiting and fits(pod))
+        gang = entry and musters.muster(self.core.state, holder_of(entry.view))
+        return (holder_of(entry.view), gang) if isinstance(gang, Gang) else (None, None)
+
+    @move(15)
+    def the_scheduler_calls_for_a_gang(self):
+        holder, gang = self.waiting(gang_of)
+        if gang and (seating := gang.seat()):
+            members = (
+                Bind(key, f"Pod-{key.name}", seat.node, {key.name: seat.allocations[0]})
+                for key, seat in seating.seats.items()
+            )
+            self.core.submit(BindGang(holder, tuple(members)))
+
+    @move(5)
+    def a_gang_is_overtaken(self):
+        holder, gang = self.waiting(gang_of)
+        self.core.wait(20)
+        for _ in range(6):
+            if not (gang and gang.seat()):
+                break
+            self.ask_about(self.arrives(objects.pod))
+            gang = musters.muster(self.core.state, holder)
+        if gang and (seats := room.drain(self.core.state, holder, gang, self.core.time).seats):
+            self.core.submit(Drain(holder, _seats(seats)))
+
+    @move(10)
+    def room_is_made(self):
+        holder, gang = self.waiting(lambda pod: not held_node(pod))
+        if not (gang and (found := victims.for_devices(self.core.state, holder, gang))):
+            return
+        uids = tuple(pod.metadata.uid for unit in found.victims for pod in unit.pods.values())
+        self.core.submit(Preempt(holder, _seats(found.seats), uids))
+        pods = self.core.state.fleet.tenants.pods.items()
+        doomed = sorted(key.name for key, pod in pods if rooms.is_doomed(pod, holder))
+        spared = doomed[-1:] * (self.random.random() < 0.3)
+        for name in doomed[: len(doomed) - len(spared)]:
+            self._manifests[name]["metadata"]["deletionTimestamp"] = timestamp(self.core.time)
+            self.mirror(self._manifests[name])
+        if spared:
+            self.core.submit(ReleaseRoom(holder, "An eviction failed.", (f"Pod-{spared[0]}",)))
+
+    @move(3)
+    def a_hold_ends(self):
+        if entry := self.pod(held_node):
+            self.core.submit(ReleaseRoom(holder_of(entry.view), "It took too long."))
 
     @move(25)
     def the_scheduler_calls(self):
-        if not (entry := self.pod(lambda pod: pod.waiting)):
-            return
+        if entry := self.pod(lambda pod: pod.waiting and not gang_of(pod)):
+            self.ask_about(entry)
+
+    def ask_about(self, entry):
         state, uid = self.core.state, entry.view.metadata.uid
         claims = binds.gather(state, entry.view)
         outcome = (
@@ -54,7 +149,7 @@ class InCluster(World):
         else:
             self.core.submit(NoteWaiting(entry.key, uid, outcome.cause, outcome.explanation))
 
-    @move(15)
+    @move(30)
     def a_write_back_ends(self):
         if not (entry := self.pod(owed.attempt)):
             return
@@ -67,16 +162,17 @@ class InCluster(World):
             objects.claim(name)
             | {key: self.core.get("ResourceClaim", name)[key] for key in ("spec", "status")}
         )
-        self.mirror(
-            objects.pod(
-                name, claims=[name], schedulerName="moorage", nodeName=entry.view.spec.node_name
-            )
-        )
+        self._manifests[name]["spec"]["nodeName"] = entry.view.spec.node_name
+        self.mirror(self._manifests[name])
 
-    @move(15)
+    @move(25)
     def a_pod_and_its_claim_go(self):
         if entry := self.pod(lambda pod: not owed.attempt(pod)):
             for kind in ("Pod", "ResourceClaim"):
                 self.core.submit(
                     Vanish(self.core.key(kind, entry.key.name), f"{kind}-{entry.key.name}")
                 )
+
+
+def _seats(seats):
+    return tuple(Seat(key, f"Pod-{key.name}", seat.node) for key, seat in seats.items())
