@@ -1,25 +1,25 @@
 """Which objects are worth a look, and in what order.
 
 Chores come first, so that devices are free before pods are tried. Pods then go by priority and age.
-Waiting pods of one shape stand in one line: when room appears only its first pod is tried, and
-the next only if that changed something. A gang has one turn for all of its pods.
+Waiting pods of one shape stand in one line: when room appears that could help it only its first pod
+is tried, and the next only if that changed something. A gang has one turn for all of its pods.
 """
 
 import math
-from bisect import bisect_left, bisect_right, insort
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable
 from heapq import heappop, heappush
-from typing import NamedTuple
 
 from moorage_ledger import eviction, quotas, zones
 from moorage_ledger.draft import Wait
+from moorage_ledger.lines import Lines, Ticket
 from moorage_ledger.state import State
 from moorage_schemas._core import Pod
 from moorage_schemas._custom import CustomResourceDefinition
 from moorage_schemas._meta import Key, Object
 from moorage_schemas._quota import ResourceQuota
 from moorage_schemas._resource import ResourceClaim
+from moorage_solver.node_rules import named_node
 from moorage_solver.tenants import (
     claim_keys,
     gang_of,
@@ -38,22 +38,17 @@ _INVENTORY = (
 )
 
 
-class _Ticket(NamedTuple):
-    urgency: int  # the priority, negated
-    created: int
-    key: Key
-
-
 class Agenda:
     def __init__(self, state: State) -> None:
         """Everything is due at first: the last leader may have stopped halfway."""
         self._state = state
         self._chores: OrderedDict[Key, str] = OrderedDict()  # with the command that caused each
-        self._pods: list[_Ticket] = []
+        self._pods: list[Ticket] = []
         self._due_pods: dict[Key, str] = {}
-        self._room: str | None = None
-        self._waits: dict[Key, tuple[Wait, _Ticket]] = {}
-        self._lines: dict[Hashable, list[_Ticket]] = {}
+        self._room: str | None = None  # the command that has made some
+        self._freed: set[str] | None = set()  # on these nodes; None: anywhere
+        self._waits: dict[Key, tuple[Wait, Ticket]] = {}
+        self._lines = Lines(state)
         self._watchers: dict[Key, set[Key]] = {}
         self._timers: list[tuple[int, Key]] = []
         self.add(state.objects, "")
@@ -73,13 +68,13 @@ class Agenda:
 
     def pop(self, now: int) -> tuple[Key, str] | None:
         """The next object to reconcile, and the id of the command that made it due."""
-        while (time := self.next_timer) is not None and time <= now:
+        while self._timers and (time := self.next_timer) is not None and time <= now:
             self.add([heappop(self._timers)[1]], "")
         if self._chores:
             return self._chores.popitem(last=False)
         if self._room is not None:
-            self.add([line[0].key for line in self._lines.values()], self._room)
-            self._room = None
+            self.add(sorted(self._lines.firsts(self._freed, now)), self._room)
+            self._room, self._freed = None, set()
         while self._pods:
             key = heappop(self._pods).key
             if key in self._due_pods:
@@ -88,51 +83,79 @@ class Agenda:
 
     def add(self, keys: Iterable[Key], cause: str) -> None:
         for key in keys:
-            entry = self._state.objects.get(key)
-            pod = entry.view if entry and isinstance(entry.view, Pod) else None
-            if pod and pod.waiting and (gang := gang_of(pod)):
-                self._queue(gang, cause)
-            elif key.kind == "Gang" or (pod and pod.waiting):
-                self._queue(key, cause)
-                continue
-            if entry:
+            if (entry := self._state.objects.get(key)) is None:
+                if key.kind == "Gang":
+                    self._queue(key, cause)
+            elif not (isinstance(entry.view, Pod) and entry.view.waiting):
                 self._chores.setdefault(key, cause)
+            elif gang := gang_of(entry.view):
+                self._chores.setdefault(key, cause)
+                self._queue(gang, cause)
+            else:
+                self._queue(key, cause)
 
     def _queue(self, key: Key, cause: str) -> None:
         if key not in self._due_pods and (ticket := _ticket(self._state, key)):
             self._due_pods[key] = cause
             heappush(self._pods, ticket)
 
-    def room_appeared(self, cause: str) -> None:
+    def room_appeared(self, cause: str, node: str | None = None) -> None:
         self._room = cause
+        if node and self._freed is not None:
+            self._freed |= self._state.fleet.near(node)
+        else:
+            self._freed = None
 
-    def changed(self, key: Key, old: Object | None, cause: str) -> None:
-        """Note all that one object's change, already applied, may lead to."""
+    def changed(self, key: Key, old: Object | None, cause: str, *, is_done: bool = False) -> None:
+        """Note all that one object's change, already applied, may lead to.
+
+        `is_done` says that the object itself needs nothing more.
+        """
         state = self._state
         entry = state.objects.get(key)
         new = entry.view if entry else None
         self._stop_waiting(key, cause)
         self._due_pods.pop(key, None)
-        self.add([key, *sorted(self._watchers.get(key, ()))], cause)
-        is_inventory = key.kind in _INVENTORY and not zones.is_bookkeeping(old, new)
-        if isinstance(old, ResourceQuota) and isinstance(new, ResourceQuota):
-            is_inventory = old.spec != new.spec
-        if is_inventory or ((held := _room_held(old)) and held != _room_held(new)):
-            self.room_appeared(cause)
+        if not is_done:
+            self.add((key,), cause)
+        if key in self._watchers:
+            self.add(sorted(self._watchers[key]), cause)
+        self._note_room(key, old, new, cause)
         if isinstance(old, Pod) and (gang := gang_of(old)):
             self._stop_waiting(gang, cause)
             self.add([gang], cause)
             if node_of(old) and not (isinstance(new, Pod) and node_of(new)):
                 self.add(claim_keys(old), cause)  # its group may have held them for it
-        self.add(quotas.affected(state, key, old, new), cause)
-        if new is not None and key.kind != "Pod":
+        if state.fleet.quotas.limits(key.namespace):
+            self.add(quotas.affected(state, key, old, new), cause)
+        if state.fleet.may_evict and new is not None and key.kind != "Pod":
             self.add(eviction.threatened(state, key, new), cause)
+        if state.books.topologies:
+            self.add(zones.affected(old, new), cause)
+        if not is_done and (view := new or old):
+            self._note_ends(key, view, old, new, cause)
 
-        self.add(zones.affected(old, new), cause)
+    def _note_room(self, key: Key, old: Object | None, new: Object | None, cause: str) -> None:
+        if isinstance(old, Pod):
+            if (node := node_of(old)) and not (isinstance(new, Pod) and node_of(new) == node):
+                self.room_appeared(cause, node)
+            elif (node := held_node(old)) and not (isinstance(new, Pod) and held_node(new) == node):
+                self.room_appeared(cause)
+        elif isinstance(old, ResourceClaim):
+            allocation = old.status.allocation
+            if allocation and not (isinstance(new, ResourceClaim) and new.status.allocation):
+                self.room_appeared(cause, named_node(allocation.node_selector))
+        elif isinstance(old, ResourceQuota) and isinstance(new, ResourceQuota):
+            if old.spec != new.spec:
+                self.room_appeared(cause)
+        elif key.kind in _INVENTORY and not zones.is_bookkeeping(old, new):
+            self.room_appeared(cause)
 
-        if (view := new or old) is None:
-            return
-        meta = view.metadata
+    def _note_ends(
+        self, key: Key, view: Object, old: Object | None, new: Object | None, cause: str
+    ) -> None:
+        """Who may end with the object, or has waited for its end."""
+        state, meta = self._state, view.metadata
         if new is None or meta.deletion_timestamp or (isinstance(new, Pod) and new.finished):
             self.add(sorted(state.reservations.get(meta.uid, ())), cause)
             self.add(sorted(state.dependants.get(meta.uid, ())), cause)
@@ -148,6 +171,8 @@ class Agenda:
     def reconciled(self, key: Key, wait: Wait | None) -> None:
         """Park the object until what it waits for happens."""
         before = self._waits.get(key)
+        if not (before or wait):
+            return
         # A timer that is not in the future may have been used up, and must be set again.
         if before and before[0] == wait and (wait.until or math.inf) > self._state.time:
             return
@@ -157,7 +182,7 @@ class Agenda:
         self._due_pods.pop(key, None)  # its own decision is no news to it
         self._waits[key] = wait, ticket
         if wait.room_for is not None:
-            insort(self._lines.setdefault(wait.room_for, []), ticket)
+            self._lines.join(wait.room_for, ticket, wait.needs)
         for awaited in wait.objects:
             self._watchers.setdefault(awaited, set()).add(key)
         if wait.until is not None:
@@ -172,33 +197,15 @@ class Agenda:
             if not self._watchers[awaited]:
                 del self._watchers[awaited]
         if wait.room_for is not None:
-            line = self._lines[wait.room_for]
-            del line[bisect_left(line, ticket)]
-            self.add(_behind(line, ticket), cause)  # its turn passes on
-            if not line:
-                del self._lines[wait.room_for]
+            self.add(self._lines.leave(wait.room_for, ticket), cause)  # its turn passes on
 
 
-def _ticket(state: State, key: Key) -> _Ticket | None:
+def _ticket(state: State, key: Key) -> Ticket | None:
     """None if there is no such object, or no pod of such a gang waits."""
     if entry := state.objects.get(key):
         priority = priority_of(entry.view) if isinstance(entry.view, Pod) else 0
-        return _Ticket(-priority, entry.created, key)
+        return Ticket(-priority, entry.created, key)
     if not ((roll := state.rolls.get(key)) and roll.waiting):
         return None
     created = min([state.objects[each].created for each in roll.waiting])
-    return _Ticket(-min([pod.spec.priority or 0 for pod in roll.waiting.values()]), created, key)
-
-
-def _behind(line: Sequence[_Ticket], ticket: _Ticket) -> list[Key]:
-    index = bisect_right(line, ticket)
-    return [each.key for each in line[index : index + 1]]
-
-
-def _room_held(view: Object | None) -> str:
-    """Empty if it holds none. Otherwise it changes when some may have been given up."""
-    if isinstance(view, ResourceClaim):
-        return "allocated" if view.status.allocation else ""
-    if isinstance(view, Pod):
-        return node_of(view) or (f"{node}, closed" if (node := held_node(view)) else "")
-    return ""
+    return Ticket(-min([pod.spec.priority or 0 for pod in roll.waiting.values()]), created, key)

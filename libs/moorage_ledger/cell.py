@@ -4,7 +4,7 @@ from moorage_ledger.agenda import Agenda
 from moorage_ledger.decide import Decision, decide
 from moorage_ledger.state import State, evolve
 from moorage_schemas._commands import Command, Reconcile, Reply
-from moorage_schemas._events import Change, Record
+from moorage_schemas._events import ClaimAllocated, Configured, PodPlaced, Record
 
 ALLOCATOR = "system:allocator"
 
@@ -22,12 +22,16 @@ class Cell:
     def apply(self, command: Command, decision: Decision) -> None:
         if isinstance(record := decision.outcome, Record):
             objects, cause = self.state.objects, command.cause or command.id
-            changed = [event.key for event in record.events if isinstance(event, Change)]
-            before = {key: objects[key].view if key in objects else None for key in changed}
+            last = {
+                event.key: event for event in record.events if not isinstance(event, Configured)
+            }
+            before = [(key, objects.get(key)) for key in last]
             evolve(self.state, record)
-            for key, old in before.items():
-                self.agenda.changed(key, old, cause)
-            if len(changed) < len(record.events):  # the settings
+            is_own = isinstance(command.action, Reconcile) and not self.state.fleet.may_evict
+            for key, old in before:
+                is_done = is_own and isinstance(last[key], (PodPlaced, ClaimAllocated))
+                self.agenda.changed(key, old.view if old else None, cause, is_done=is_done)
+            if isinstance(record.events[0], Configured):
                 self.agenda.room_appeared(cause)
         if isinstance(command.action, Reconcile):
             self.agenda.reconciled(command.action.key, decision.wait)

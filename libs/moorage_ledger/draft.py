@@ -11,10 +11,12 @@ from moorage_ledger.state import Entry, State, view_of
 from moorage_schemas._commands import Command
 from moorage_schemas._events import Change, Created, Deleted, Event
 from moorage_schemas._meta import Json, Key, Object, timestamp
+from moorage_solver.demand import Demand
 
 T = TypeVar("T", bound=Object)
 
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # as in Kubernetes: no vowels, so no words
+_SUFFIX_OF_BYTE = (_SUFFIX_LETTERS * 10)[:256].encode()
 _MAX_GENERATED_NAME = 63
 
 
@@ -24,6 +26,9 @@ class Wait(Struct, frozen=True):
     room_for: Hashable | None = None  # pods with an equal value succeed or fail together
     objects: tuple[Key, ...] = ()
     until: int | None = None
+    needs: tuple[
+        Demand, ...
+    ] = ()  # if given, freed room helps only where it would hold one of these
 
 
 class Draft:
@@ -102,9 +107,8 @@ class Draft:
     def _unused_name(self, key: Key, prefix: str) -> Key:
         attempt = 0
         while not key.name or self.get(key):
-            digest = self._digest(f"name {attempt}")[:5]
-            suffix = "".join(_SUFFIX_LETTERS[byte % len(_SUFFIX_LETTERS)] for byte in digest)
-            key = key._replace(name=prefix[: _MAX_GENERATED_NAME - len(suffix)] + suffix)
+            suffix = self._digest(f"name {attempt}")[:5].translate(_SUFFIX_OF_BYTE).decode()
+            key = Key(key.kind, key.namespace, prefix[: _MAX_GENERATED_NAME - len(suffix)] + suffix)
             attempt += 1
         return key
 

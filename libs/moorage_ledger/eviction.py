@@ -57,6 +57,8 @@ def lost_device(state: State, claim: ResourceClaim, now: int) -> str:
 def threatened(state: State, key: Key, changed: Object) -> Iterator[Key]:
     """The pods on tainted devices that this object, as it now is, has a say in."""
     fleet = state.fleet
+    if not fleet.may_evict:
+        return
     for claim_key in [key] if key in fleet.claims else fleet.claims_near(changed):
         claim = fleet.claims[claim_key]
         if any(_tainted(state, claim)):

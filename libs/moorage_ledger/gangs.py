@@ -6,7 +6,7 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from moorage_ledger import binding, groups, placing, rolls, room
+from moorage_ledger import binding, groups, lines, placing, rolls, room
 from moorage_ledger.draft import Draft, Wait
 from moorage_ledger.gathering import gather
 from moorage_ledger.placing import Applicant
@@ -90,7 +90,9 @@ class _Turn:
         awaited.update(
             draft.wait.objects if draft.wait else (), groups.templates(self._charter.group)
         )
-        draft.wait = Wait(self._key, tuple(sorted(awaited)))
+        demands = [kind.own for kind in gang.kinds]
+        needs = lines.needs(self._state, self._key.namespace, demands)
+        draft.wait = Wait(self._key, tuple(sorted(awaited)), needs=needs)
         if not self._has_enough():
             self._tell(self._pods, self._lacking)
             return

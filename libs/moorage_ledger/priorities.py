@@ -32,7 +32,7 @@ def complete(draft: Draft, key: Key, spec: Json, stored: Json | None) -> None:
 
 
 def check_default(draft: Draft, key: Key, document: Json) -> None:
-    default = draft.state.fleet.quotas.default_class
+    default = draft.state.default_priority
     if document.get("globalDefault") and default and default.metadata.name != key.name:
         why = f"PriorityClass {default.metadata.name} is already marked as default"
         raise refusals.forbidden(key, f"{why}. Only one default can exist")
@@ -70,6 +70,6 @@ def _inherited(draft: Draft, key: Key, spec: Json) -> _Standing:
         if own.priority_class_name:  # which came after the group, or never
             found = _of_class(draft, own.priority_class_name)
             return _Standing(found.priority, policy or found.policy)
-    if default := draft.state.fleet.quotas.default_class:
+    if default := draft.state.default_priority:
         return _Standing(default.value, policy or default.preemption_policy)
     return _Standing(None, policy)

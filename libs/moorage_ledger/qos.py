@@ -12,8 +12,10 @@ STATUS_FIELDS = (FIELD, *_STATUSES.values())
 
 def assign(pod: Json, assigned: Assigned | None) -> None:
     """Record the classes that a pod was given, in place of any that it had."""
-    status, (whole, containers) = pod.setdefault("status", {}), assigned or Assigned()
-    _clear(status)
+    _clear(status := pod.setdefault("status", {}))
+    if assigned is None:
+        return
+    whole, containers = assigned
     if whole:
         status[FIELD] = _plain(whole)
     given = dict(containers)
@@ -38,8 +40,10 @@ def keep(old: Json, new: Json) -> None:
 
 
 def _clear(status: Json) -> None:
-    for holder in (status, *(e for field in _STATUSES.values() for e in status.get(field, ()))):
-        holder.pop(FIELD, None)
+    status.pop(FIELD, None)
+    for field in _STATUSES.values():
+        for entry in status.get(field, ()):
+            entry.pop(FIELD, None)
 
 
 def _entry(status: Json, field: str, blank: Json) -> Json:

@@ -22,19 +22,21 @@ from moorage_solver.tenants import gang_of
 
 
 def reconcile(draft: Draft, key: Key) -> None:
-    if nrt := draft.view(key, NodeResourceTopology):
+    entry = draft.get(key)
+    view, is_in_cluster = entry and entry.view, draft.state.settings.mode == "in-cluster"
+    if isinstance(view, NodeResourceTopology):
         unplugs.tend(draft, key.name)
-        zones.tend(draft, key, nrt)
-    if draft.state.settings.mode == "in-cluster":
-        if nrt:
+        zones.tend(draft, key, view)
+        if is_in_cluster:
             agents.forget_if_gone(draft, key.name)
+    if is_in_cluster:
         return  # the cluster's controllers do all that follows, and the extender places the pods
     if key.kind == "Gang":
         gangs.schedule(draft, key)
-    if quota := draft.view(key, ResourceQuota):
-        quotas.tend(draft, key, quota)
-    if claim := draft.view(key, ResourceClaim):
-        claims.tend(draft, key, claim)
+    elif isinstance(view, ResourceQuota):
+        quotas.tend(draft, key, view)
+    elif isinstance(view, ResourceClaim):
+        claims.tend(draft, key, view)
     if entry := draft.get(key):
         deletion.collect(draft, entry)
     if (pod := draft.view(key, Pod)) and pod.waiting:

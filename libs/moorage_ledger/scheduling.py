@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 import msgspec
 
-from moorage_ledger import binding, negotiation, placing, room
+from moorage_ledger import binding, lines, negotiation, placing, room
 from moorage_ledger.draft import Draft, Wait
 from moorage_ledger.gathering import Gathered, gather
 from moorage_ledger.negotiation import Negotiation
@@ -37,7 +37,8 @@ def schedule(draft: Draft, key: Key, pod: Pod) -> None:
             draft.wait = Wait(key, awaited)
             return
     blocked = gathered.obstacles or pod.spec.scheduling_gates
-    draft.wait = Wait(None if blocked else _line(pod, gathered, outcome), awaited)
+    needs = lines.needs(draft.state, key.namespace, [outcome.demand] if outcome.demand else [])
+    draft.wait = Wait(None if blocked else _line(pod, gathered, outcome), awaited, needs=needs)
     if gathered.managed:
         steps = len(draft.events)
         draft.wait = _negotiate(draft, key, pod, gathered)

@@ -15,6 +15,7 @@ from moorage_schemas._events import Change, Configured, Deleted, PodPlaced, PodW
 from moorage_schemas._kinds import KINDS, is_custom
 from moorage_schemas._meta import Json, Key, Object, OwnerReference
 from moorage_schemas._resource import Consumer, ResourceClaim
+from moorage_schemas._scheduling import PriorityClass
 from moorage_solver.fleet import Fleet
 from moorage_solver.placer import Placer
 from moorage_solver.quotas import Quotas
@@ -71,6 +72,7 @@ class State:
         self.departed: OrderedDict[str, None] = OrderedDict()
         # The rest follows from the above.
         self.definitions: dict[str, CustomResourceDefinition] = {}  # by the kind
+        self.default_priority: PriorityClass | None = None
         self.by_uid: dict[str, Key] = {}
         self.contents: dict[str, set[Key]] = {}  # by namespace
         self.dependants: dict[str, set[Key]] = {}  # by the owner's uid
@@ -182,6 +184,10 @@ def replace(state: State, key: Key, old: Entry | None, new: Entry | None) -> Non
         state.definitions[after.defines] = after
     elif isinstance(before, CustomResourceDefinition):
         del state.definitions[before.defines]
+    elif isinstance(after, PriorityClass) and after.global_default:
+        state.default_priority = after
+    elif isinstance(before, PriorityClass) and before.global_default:
+        state.default_priority = None
     state.fleet.quotas.replace(key, before, after)
     if state.unheard is None or kind not in ("Pod", "ResourceClaim"):
         state.fleet.replace(key, before, after)

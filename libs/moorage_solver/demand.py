@@ -1,8 +1,11 @@
 """What a pod asks for. It holds no pod's or claim's name, so pods of one shape share one demand."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from msgspec import Struct
+from msgspec.json import encode
+from msgspec.structs import replace
 
 from moorage_schemas._core import Pod, Toleration
 from moorage_schemas._meta import Key
@@ -17,11 +20,12 @@ from moorage_solver.selection import Selectors, expressions
 from moorage_solver.spelling import closest
 from moorage_solver.tenants import Fence
 from moorage_topology.needs import PodNeeds
-from moorage_topology.qos import request_of
+from moorage_topology.qos import is_wish, request_of
 
 ALIGN = "moorage.dev/align"
 ALIGNED = "moorage.dev/aligned"
 ALIGN_VALUES = ("prefer", "none", "pcie-root", "numa", "package")
+_MOST_DEMANDS = 4096
 
 
 class Unmeetable(Exception):
@@ -84,8 +88,10 @@ class Classes:
         self.by_name: dict[str, DeviceClass] = {}
         self.selectors: dict[str, Selectors] = {}
         self.by_resource: dict[str, str] = {}  # the class behind each extended resource
+        self.demands: dict[bytes, Demand] = {}  # by all that each was read from
 
     def replace(self, name: str, new: DeviceClass | None) -> None:
+        self.demands.clear()
         if new:
             self.by_name[name], self.selectors[name] = new, expressions(new.spec.selectors)
         else:
@@ -110,6 +116,46 @@ def demand_of(
 
     `as_new` disregards what is allocated. `vetted` leaves out what kube-scheduler has checked.
     """
+    spec, notes = pod.spec, pod.metadata.annotations
+    # Encoding what a demand is read from is far cheaper than reading it.
+    key = encode(
+        (
+            (spec.containers, spec.init_containers, spec.resources, spec.overhead),
+            vetted or (spec.node_name, spec.node_selector, spec.affinity, spec.tolerations),
+            (spec.qos_resources, pod.status.extended_resource_claim_status),
+            [each for each in notes.items() if each[0] == ALIGN or is_wish(each[0])],
+            [
+                (
+                    c.spec,
+                    not as_new and c.status.allocation,
+                    EXTENDED_CLAIM in c.metadata.annotations,
+                )
+                for c in claims
+            ],
+        )
+    )
+    if (demand := classes.demands.get(key)) is None:
+        if len(classes.demands) >= _MOST_DEMANDS:
+            classes.demands.clear()
+        demand = classes.demands[key] = _read(pod, claims, classes, as_new=as_new, vetted=vetted)
+    return demand
+
+
+@lru_cache(maxsize=_MOST_DEMANDS)
+def without_amounts(demand: Demand) -> Demand:
+    """With no CPU, memory or the like."""
+    return _first_seen(replace(demand, requests=tuple(r for r in demand.requests if "/" in r[0])))
+
+
+@lru_cache(maxsize=_MOST_DEMANDS)
+def _first_seen(demand: Demand) -> Demand:
+    """Equal demands compare slowly unless they are one object."""
+    return demand
+
+
+def _read(
+    pod: Pod, claims: Sequence[ResourceClaim], classes: Classes, *, as_new: bool, vetted: bool
+) -> Demand:
     spec = pod.spec
     align = pod.metadata.annotations.get(ALIGN, "prefer")
     if align not in ALIGN_VALUES:

@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
-from msgspec.json import encode
 from msgspec.structs import replace
 
 from moorage_schemas._core import Node, Pod, QosOffer, Taint
@@ -21,7 +21,7 @@ from moorage_schemas._resource import (
 )
 from moorage_schemas._scheduling import PodGroup
 from moorage_solver import qos, taints
-from moorage_solver.demand import ALIGN, Classes, Demand, Unmeetable, demand_of
+from moorage_solver.demand import Classes, Demand, Unmeetable, demand_of
 from moorage_solver.devices import DeviceId, PoolId, Published
 from moorage_solver.journal import Journal
 from moorage_solver.machine import Machine
@@ -30,7 +30,7 @@ from moorage_solver.pools import Bundle, Pool
 from moorage_solver.quotas import Quotas
 from moorage_solver.requests import Amounts, pod_requests
 from moorage_solver.shelf import Holding, Shelf
-from moorage_solver.summary import MAX_SHAPES, Shape, Summary, shape_of
+from moorage_solver.summary import Summary, shape_of
 from moorage_solver.tenants import Fence, Tenants, held_node, holder_of, node_of, priority_of
 from moorage_topology.bookkeeper import Bookkeeper
 from moorage_topology.qos import agents_offer, overlaid
@@ -58,35 +58,26 @@ class Fleet:
         self._network: dict[PoolId, list[Bundle]] = {}
         self._afar: Shelf | None = None  # all of those devices
         self._reaches: WeakValueDictionary[tuple[Bundle, ...], Shelf] = WeakValueDictionary()
-        self._shapes: dict[bytes, Shape | None] = {}
+        self._evicting: set[PoolId] = set()  # with a device that has a NoExecute taint
         self._rules: dict[str, DeviceTaintRule] = {}
-        self._users: dict[PoolId, Counter[Key]] = {}  # claims with a result there, admin or not
+        self._users: dict[PoolId, dict[Key, int]] = {}  # claims with a result there, admin or not
 
     def replace(self, key: Key, old: Object | None, new: Object | None) -> None:
         """Take in one change to one object. Kinds that placement does not read pass by."""
         if handler := _HANDLERS.get(type(new or old)):
             handler(self, key, old, new)
-        for name in sorted(self.books.replace(key, old, new)):
-            self._follow_books(name, is_described_anew=key.kind == "NodeResourceTopology")
+        nodes, is_described_anew = (
+            self.books.replace(key, old, new),
+            key.kind == "NodeResourceTopology",
+        )
+        for name in sorted(nodes) if self.books.topologies or is_described_anew else ():
+            self._follow_books(name, is_described_anew=is_described_anew)
 
     def note_demand(self, pod: Pod, claims: Sequence[ResourceClaim]) -> None:
         """Count a pod among those that the cell has seen. Call it once for each pod."""
-        spec = pod.spec
-        asked = (spec.containers, spec.init_containers, spec.resources, spec.overhead)
-        # All that its shape depends on. Encoding that is far cheaper than reading it.
-        extended = pod.status.extended_resource_claim_status
-        key = encode(
-            (asked, pod.metadata.annotations.get(ALIGN), extended, [claim.spec for claim in claims])
-        )
-        if key not in self._shapes:
-            if len(self._shapes) >= MAX_SHAPES:
-                self._shapes.clear()
-            try:
-                self._shapes[key] = shape_of(demand_of(pod, claims, self.classes, as_new=True))
-            except Unmeetable:
-                self._shapes[key] = None
-        if shape := self._shapes[key]:
-            self.summary.note(shape)
+        with suppress(Unmeetable):
+            if shape := shape_of(demand_of(pod, claims, self.classes, as_new=True, vetted=True)):
+                self.summary.note(shape)
 
     def shelves(self, machine: Machine) -> tuple[Shelf, Shelf]:
         """The machine's own devices, and the network-attached ones that it reaches."""
@@ -138,6 +129,11 @@ class Fleet:
         if device := self._published.get(device_id):
             return device.taints
         return self._ruled(device_id, None)
+
+    @property
+    def may_evict(self) -> bool:
+        """Whether any device might have a NoExecute taint."""
+        return bool(self._evicting or self._rules)
 
     def claims_near(self, changed: Object) -> list[Key]:
         """The allocated claims whose devices' taints this slice, rule or class has a say in."""
@@ -219,14 +215,15 @@ class Fleet:
         self._touch(machine)
 
     def _replace_pod(self, key: Key, old: Pod | None, new: Pod | None) -> None:
-        before, after = _footprint(old), _footprint(new)
+        before, after = old and _footprint(old), new and _footprint(new)
         if not self.trials:
             if before:
                 self.tenants.drop(key, before[0])
             if new and after:
                 self.tenants.enter(key, new, after[0])
-            self._fence(old, -1)
-            self._fence(new, 1)
+            for pod, sign in ((old, -1), (new, 1)):
+                if pod and pod.status.nominated_node_name:
+                    self._fence(pod, sign)
         if before == after:
             return
         for footprint, sign in ((before, -1), (after, 1)):
@@ -238,8 +235,8 @@ class Fleet:
                     _add(machine.qos_held, slot, sign * count)
                 self._touch(machine)
 
-    def _fence(self, pod: Pod | None, sign: int) -> None:
-        if pod and (node := held_node(pod)):
+    def _fence(self, pod: Pod, sign: int) -> None:
+        if node := held_node(pod):
             fence, machine = Fence(holder_of(pod), priority_of(pod)), self._machine(node)
             _add(self.fences, fence, sign)
             _add(machine.fences, fence, sign)
@@ -268,8 +265,8 @@ class Fleet:
 
     def _hold(self, key: Key, result: DeviceResult, sign: int) -> None:
         pool_id = result.driver, result.pool
-        _add(self._users.setdefault(pool_id, Counter()), key, sign)
-        if not self._users[pool_id]:
+        _add(users := self._users.setdefault(pool_id, {}), key, sign)
+        if not users:
             del self._users[pool_id]
         if result.admin_access:
             return
@@ -296,7 +293,6 @@ class Fleet:
 
     def _replace_class(self, key: Key, old: DeviceClass | None, new: DeviceClass | None) -> None:
         self.classes.replace(key.name, new)
-        self._shapes.clear()
         self._publish(self._pools_under(new or old, self.pools))
 
     def _replace_rule(
@@ -338,6 +334,7 @@ class Fleet:
                 self._touch(machine)
 
     def _withdraw(self, pool: Pool) -> list[Machine]:
+        self._evicting.discard(pool.id)
         for name in pool.names():
             _add(self.names, name, -1)
         for device in pool.devices:
@@ -350,6 +347,8 @@ class Fleet:
     def _offer(self, pool: Pool) -> list[Machine]:
         self.pools[pool.id] = pool
         self.names.update(pool.names())
+        if any(taint.effect == "NoExecute" for each in pool.devices for taint in each.taints):
+            self._evicting.add(pool.id)
         self._published.update((device.id, device) for device in pool.devices)
         for bundle in pool.bundles():
             if bundle.node_name:
@@ -379,9 +378,9 @@ _HANDLERS: dict[type, Any] = {
 }
 
 
-def _footprint(pod: Pod | None) -> tuple[str, Amounts, list[tuple[qos.Slot, int]]] | None:
-    node = node_of(pod) if pod else ""
-    return (node, pod_requests(pod.spec), qos.held_by(pod)) if pod and node else None
+def _footprint(pod: Pod) -> tuple[str, Amounts, list[tuple[qos.Slot, int]]] | None:
+    node = node_of(pod)
+    return (node, pod_requests(pod.spec), qos.held_by(pod)) if node else None
 
 
 def _results(claim: ResourceClaim | None) -> tuple[DeviceResult, ...]:

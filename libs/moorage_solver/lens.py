@@ -53,7 +53,6 @@ class Seen(NamedTuple):
     """One node."""
 
     state: NodeState
-    order: tuple[tuple[int, ...], str]
     devices: tuple[int, ...] | None  # behind each of its group's; None: the same
 
 
@@ -73,11 +72,10 @@ class Lens:
         self.changed: Journal[Group] = Journal()  # groups that have got a first node, or are gone
         self._fleet, self._reads, self._aliases = fleet, reads, aliases
         self._order, self._folds = order, folds
+        self._orders: dict[str, tuple[tuple[int, ...], str]] = {}
+        self.order_of = self._orders.__getitem__
         self._tick = 0
         self._empty: OrderedDict[Group, None] = OrderedDict()
-
-    def order_of(self, name: str) -> tuple[tuple[int, ...], str]:
-        return self.seen[name].order
 
     def refresh(self) -> None:
         """Regroup the nodes that have changed."""
@@ -135,12 +133,12 @@ class Lens:
             self._empty.pop(group, None)
             self.changed.touch(group)
         self.group_of[name] = group
-        self.seen[name] = Seen(state, (self._order(state), name), devices)
+        self.seen[name], self._orders[name] = Seen(state, devices), (self._order(state), name)
         insort(group.names, name, key=self.order_of)
 
     def _leave(self, name: str) -> None:
         group = self.group_of.pop(name)
-        del group.names[bisect_left(group.names, self.seen[name].order, key=self.order_of)]
-        del self.seen[name]
+        del group.names[bisect_left(group.names, self._orders[name], key=self.order_of)]
+        del self.seen[name], self._orders[name]
         if not group.names:
             self._empty[group] = None

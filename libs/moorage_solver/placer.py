@@ -19,7 +19,7 @@ from moorage_schemas._resource import (
 from moorage_solver import checking, explain, qos, spanning, zoning
 from moorage_solver.allocation import allocation
 from moorage_solver.choosing import Choice, Chooser, Missed
-from moorage_solver.demand import Demand, Unmeetable, demand_of
+from moorage_solver.demand import Demand, Unmeetable, demand_of, without_amounts
 from moorage_solver.extended import extended_requests
 from moorage_solver.fleet import Fleet
 from moorage_solver.hardware import Reads, localities
@@ -34,7 +34,6 @@ from moorage_solver.policies import LEARNING, POLICIES
 from moorage_solver.problem import Order
 from moorage_solver.quotas import Excess
 from moorage_solver.ranking import Ranking
-from moorage_solver.requests import is_extended
 from moorage_solver.search import FULL_STEPS, QUICK_STEPS, Pick
 from moorage_solver.shortages import Shortages
 from moorage_solver.survey import Counting, Evictable, Survey
@@ -98,6 +97,17 @@ class Placer:
             if excess := self.fleet.quotas.excess(pod, allocated):
                 return _over_quota(excess)
         return placement
+
+    def might_hold(self, demand: Demand, node: str) -> bool:
+        """False only if the pod is sure not to fit there."""
+        verdict: Fit | Miss | None = None
+        if (only := demand.rules.only_node()) or self.fleet.books.topologies:
+            verdict = self._on_node(demand, node, QUICK_STEPS) if only in (None, node) else None
+        else:
+            (ranking := self._ranking(demand)).catch_up()
+            if group := ranking.lens.group_of.get(node):
+                verdict = ranking.quick.get(group, UNDECIDED)
+        return isinstance(verdict, Fit) or verdict is UNDECIDED
 
     def survey(self, demand: Demand, evictable: Evictable) -> Survey:
         """Current until the fleet next changes."""
@@ -194,9 +204,7 @@ class Placer:
     def _ranking(self, demand: Demand) -> Ranking:
         """Pods that differ only in CPU and memory share one, unless nodes have NUMA zones."""
         if not self.fleet.books.topologies:
-            demand = replace(
-                demand, requests=tuple(r for r in demand.requests if is_extended(r[0]))
-            )
+            demand = without_amounts(demand)
         rankings = self._rankings
         if ranking := rankings.get(demand):
             rankings.move_to_end(demand)
@@ -313,8 +321,8 @@ class Placer:
         if own := [each for each in chosen if each[0].claim == len(allocations)]:
             made = self._extended_claim(pod, [pick for pick, _ in own])
             allocations.append(allocation(made[0], pod.metadata.uid, own, node, classes))
-        allocations = zoning.with_cpus(given or allocations, fleet.books.of(node))
-        remarks = explain.zones(allocations, fit.pinned, fleet.books.of(node).balance())
+        allocations = zoning.with_cpus(given or allocations, books := fleet.books.of(node))
+        remarks = explain.zones(allocations, fit.pinned, books.balance()) if books.nrt else []
         assigned = qos.assigned(pod, overlaid(*machine.qos_offers)) if demand.qos else None
         remarks += explain.classes(assigned) if assigned else ()
         extended = made and ExtendedClaim(made[0], allocations.pop(), made[1])
@@ -336,7 +344,7 @@ class Placer:
             "\n".join([explanation, *remarks]),
             aligned,
             extended,
-            fit.pinned.shares(),
+            fit.pinned.shares() if fit.pinned.taken else (),
             assigned,
         )
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from moorage_schemas._core import Pod, QosChoice, QosOffer
-from moorage_topology.qos import Request, request_of, resources_of
+from moorage_topology.qos import NOTHING, Request, request_of, resources_of
 
 
 class Slot(NamedTuple):
@@ -63,7 +63,9 @@ def slots_of(ask: ClassAsk, *, per_pod: bool) -> list[tuple[Slot, int]]:
 
 def held_by(pod: Pod) -> list[tuple[Slot, int]]:
     """At both levels, so that the count stays right when a node's offer changes."""
-    asks = class_asks(pod, request_of(pod))
+    if (request := request_of(pod)) is NOTHING:
+        return []
+    asks = class_asks(pod, request)
     return [each for ask in asks for at in (True, False) for each in slots_of(ask, per_pod=at)]
 
 

@@ -1,13 +1,27 @@
 """A pod's ordinary requests: CPU, memory, and the like."""
 
+from msgspec.json import encode
+
 from moorage_schemas._core import PodSpec, Resources
 from moorage_schemas._quantity import UNIT, nanos
 
 Amounts = tuple[tuple[str, int], ...]  # nano-units by resource name, sorted
 
+_MOST_KNOWN = 4096
+_known: dict[bytes, Amounts] = {}
+
 
 def pod_requests(spec: PodSpec) -> Amounts:
     """The most that the pod needs at any moment of its life."""
+    asked = spec.containers, spec.init_containers, spec.resources, spec.overhead
+    if (found := _known.get(key := encode(asked))) is None:  # far cheaper than adding them up
+        if len(_known) >= _MOST_KNOWN:
+            _known.clear()
+        found = _known[key] = _added_up(spec)
+    return found
+
+
+def _added_up(spec: PodSpec) -> Amounts:
     total: dict[str, int] = {}
     peak: dict[str, int] = {}
     for container in spec.init_containers:

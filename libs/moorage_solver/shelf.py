@@ -15,6 +15,7 @@ from moorage_solver import selection, taints
 from moorage_solver.devices import DeviceId, Traits, Value
 from moorage_solver.masks import by_key, mask_of
 from moorage_solver.pools import Bundle, Pool
+from moorage_topology.compute import DRIVER
 
 T = TypeVar("T")
 H = TypeVar("H", bound=Hashable)
@@ -60,12 +61,13 @@ class Form(NamedTuple):
 
 
 class Shelf:
-    __slots__ = ("__weakref__", "_kept", "_last", "_sets", "devices", "form", "pools")
+    __slots__ = ("__weakref__", "_kept", "_last", "_sets", "devices", "form", "ours", "pools")
 
     def __init__(self, bundles: Sequence[Bundle]) -> None:
         self.pools = list(dict.fromkeys(bundle.pool for bundle in bundles))
         usable = [(b.pool, device) for b in bundles if not b.pool.fault for device in b.devices]
         self.devices = [device for _, device in usable]
+        self.ours = mask_of(device.id.driver == DRIVER for device in self.devices)
         self._sets: dict[Pool, dict[str, int]] = {}  # the stock of each counter set in use
         self._kept: dict[Hashable, Any] = {}
         self._last: tuple[int, Usage] | None = None

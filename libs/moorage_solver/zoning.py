@@ -15,7 +15,6 @@ from moorage_schemas._quantity import UNIT, quantity
 from moorage_schemas._resource import Allocation
 from moorage_solver.hardware import WHOLE, Hardware
 from moorage_solver.locality import address_of
-from moorage_solver.masks import mask_of
 from moorage_solver.misses import Category, Miss
 from moorage_solver.requests import Amounts
 from moorage_solver.search import Pick
@@ -46,8 +45,8 @@ def view(
     node: str, books: Books, own: Shelf, usage: Usage, aliases: tuple[str, ...]
 ) -> tuple[Zones | None, Usage]:
     """The node's zones, and the use of its devices as its books know it."""
-    ours = own.keep("zones", lambda: mask_of(d.id.driver == compute.DRIVER for d in own.devices))
-    balance, layout = books.balance(), books.layout
+    ours, layout = own.ours, books.layout
+    balance = books.balance() if layout else None
     if not (balance and layout):  # then there is no telling which CPUs there are
         return None, usage._replace(busy=usage.busy | ours) if ours else usage
     free = {(numa, name): amount for numa, name, amount in balance.free}
@@ -144,11 +143,13 @@ def slack(needs: PodNeeds, pinned: Admitted, zones: Zones | None, free: Amounts)
 
 def with_cpus(allocations: Sequence[Allocation], books: Books) -> list[Allocation]:
     """Each that holds our driver's devices, with its exact CPUs as its last config entry."""
+    if books.layout is None:
+        return list(allocations)
     taken, completed = set(books.claimed_cpus()), []
     for allocation in allocations:
         cpus: dict[str, frozenset[int]] = {}
         for share in compute.shares_of(allocation):
-            zone = books.layout.node(share.numa) if books.layout else None
+            zone = books.layout.node(share.numa)
             assert zone is not None  # or the device would have been busy
             free = zone.cpus - taken
             count = min(len(free), -(-share.amounts.get(CPU, 0) // UNIT))

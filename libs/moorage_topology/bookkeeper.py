@@ -8,7 +8,7 @@ from moorage_topology.books import Books
 from moorage_topology.compute import Share, shares_of
 from moorage_topology.kubelet_state import Admitted
 
-_BLANK = Books()
+_BLANK, _NOTHING = Books(), Admitted()
 
 
 class Bookkeeper:
@@ -59,7 +59,7 @@ def _place(pod: Object | None) -> tuple[str, Admitted | None] | None:
     if not (isinstance(pod, Pod) and (node := node_of(pod))):
         return None
     shares = pod.status.numa_zones
-    return node, None if pod.finished else Admitted.of(shares) if shares else Admitted()
+    return node, None if pod.finished else Admitted.of(shares) if shares else _NOTHING
 
 
 def _shares(claim: Object | None) -> list[Share]:

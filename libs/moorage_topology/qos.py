@@ -66,8 +66,7 @@ def canonical(resource: str) -> str:
 
 def request_of(pod: Pod) -> Request:
     """Of wishes that contradict each other the first counts, and the other is a fault."""
-    wishes = list(wishes_of(pod))
-    if not wishes:
+    if not (_may_have_wishes(pod) and (wishes := list(wishes_of(pod)))):
         return NOTHING
     names = {each.name for each in pod.spec.init_containers + pod.spec.containers}
     request = Request({}, {})
@@ -88,6 +87,20 @@ def request_of(pod: Pod) -> Request:
         else:
             request.containers.setdefault(container, {})[resource] = name
     return request._replace(faults=tuple(faults))
+
+
+def _may_have_wishes(pod: Pod) -> bool:
+    """Most pods have none, and this is asked several times for each."""
+    spec = pod.spec
+    for container in spec.containers + spec.init_containers:
+        if container.resources.qos_resources:
+            return True
+    return bool(spec.qos_resources or any(map(is_wish, pod.metadata.annotations)))
+
+
+@lru_cache(maxsize=1024)
+def is_wish(annotation: str) -> bool:
+    return bool(_RUNTIME.fullmatch(annotation) or _OURS.fullmatch(annotation))
 
 
 def wishes_of(pod: Pod) -> Iterator[Wish]:

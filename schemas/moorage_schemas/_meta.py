@@ -5,6 +5,7 @@ typed views of it. Every field has a default, as in Kubernetes: validation says 
 """
 
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 from msgspec import Meta, Struct
@@ -100,7 +101,12 @@ def condition(conditions: tuple[Condition, ...], name: str) -> Condition | None:
 
 def timestamp(time: int) -> str:
     """A ledger time, in milliseconds since 1970, as Kubernetes writes it."""
-    return datetime.fromtimestamp(time // 1000, UTC).isoformat().replace("+00:00", "Z")
+    return _spelled(time // 1000)
+
+
+@lru_cache(maxsize=16)
+def _spelled(seconds: int) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")
 
 
 def milliseconds(text: str) -> int:

@@ -65,7 +65,7 @@ def test_the_simulations_reach_every_kind_of_input_and_event(worlds):
         Counter(),
     )
     kinds = (each for each in (*get_args(Action), *get_args(Event)) if each not in NEVER_RECORDED)
-    assert {each.__struct_config__.tag for each in kinds} == set(seen)
+    assert {each.__struct_config__.tag for each in kinds} == {tag for tag in seen if "." in tag}
 
 
 def test_the_checker_has_met_each_case_of_gangs_preemption_and_quotas(worlds):

@@ -96,11 +96,8 @@ def not_honoured(view: Pod | PodGroup) -> Iterator[str]:
     if isinstance(view, Pod):
         if view.spec.scheduling_group and GANG_SIZE in view.metadata.annotations:
             yield f"the annotation {GANG_SIZE} has no effect: the PodGroup's minCount counts"
-    elif view.spec.scheduling_policy.gang:
-        if view.spec.disruption_mode == "Pod":
-            yield "spec.disruptionMode is not honoured: a gang is evicted whole, not pod by pod"
-    elif view.spec.disruption_mode == "PodGroup":
-        yield "spec.disruptionMode is not honoured: only a gang is evicted whole"
+    elif view.spec.scheduling_policy.gang and view.spec.disruption_mode == "Pod":
+        yield "spec.disruptionMode is not honoured: a gang is evicted whole, not pod by pod"
 
 
 def _is_size(text: str) -> bool:

@@ -9,7 +9,7 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from moorage_solver import judge, ranking
+from moorage_solver import choosing, judge, lens, ranking
 from moorage_solver.placement import Placement
 from moorage_solver.placer import Placer
 from moorage_solver.policies import POLICIES
@@ -84,6 +84,8 @@ def test_a_placer_with_a_past_answers_as_a_new_one_does(policy, tight, monkeypat
         monkeypatch.setattr("moorage_solver.journal._SPARE", 0)
         monkeypatch.setattr(ranking, "MOST_UNDECIDED", 3)
         monkeypatch.setattr(ranking, "QUICK_STEPS", 60)
+        monkeypatch.setattr(choosing, "_MOST_SCORED", 2)
+        monkeypatch.setattr(lens, "_SPARE_GROUPS", 0)
 
     def compare(world, pod, claims):
         assert world.placer.place(pod, claims) == rebuilt(world).place(pod, claims)
@@ -109,6 +111,50 @@ def test_a_node_is_offered_exactly_when_the_pod_would_fit_there_alone():
                 assert f" {len(fitting)} nodes fit" in among.explanation
 
     churn(1, "pack", compare)
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_scoring_few_nodes_costs_no_fit_and_no_alignment(policy, monkeypatch):
+    """Only `pack` may then choose another node."""
+
+    def compare(world, pod, claims):
+        thorough = world.placer.place(pod, claims)
+        with monkeypatch.context() as patch:
+            patch.setattr(choosing, "_MOST_SCORED", 1)
+            hasty = world.placer.place(pod, claims)
+        if policy == "pack" and isinstance(thorough, Placement):
+            assert hasty.aligned == thorough.aligned
+            assert hasty.explanation.split()[3:5] == thorough.explanation.split()[3:5]  # how many
+        else:
+            assert hasty == thorough
+
+    churn(3, policy, compare)
+
+
+@pytest.mark.parametrize("policy", ["pack", "spread"])
+def test_folded_states_give_what_each_node_alone_would(policy):
+    rng, world, running = Random(4), World(policy=policy), []
+    for name in "abc":
+        places = [{"pcieRoot": f"root-{i // 2}", "numa": i // 4} for i in range(8)]
+        devices = [device(f"g{i}", type="gpu", uuid=name + str(i), **places[i]) for i in range(8)]
+        links = [device(f"l{i}", {"m": 10}, type="link", **places[i]) for i in range(0, 8, 2)]
+        world.node(name, devices + links)
+    link = ask(1, 'a.type == "link"', {"m": 4})
+    shapes = [*SHAPES[1:3], [claim(g=ask(3, 'a.type == "gpu"'))], [claim(["numa"], g=GPU, l=link)]]
+    for _ in range(300):
+        pod, claims = world.pod(*rng.choice(shapes))
+        named = (replace(pod, spec=replace(pod.spec, node_name=name)) for name in "abc")
+        alone = {each.spec.node_name: world.placer.place(each, claims) for each in named}
+        outcome = world.placer.place(pod, claims)
+        if isinstance(outcome, Placement):
+            checked = world.placer.check(pod, claims, outcome.node, outcome.allocations)
+            assert checked.aligned == outcome.aligned == alone[outcome.node].aligned
+            world.submit(pod, claims)
+            running.append((pod, claims))
+        else:
+            assert not any(isinstance(each, Placement) for each in alone.values())
+        if len(running) > 10:
+            world.end(*running.pop(rng.randrange(len(running))))
 
 
 def test_answers_do_not_depend_on_the_hash_seed():

@@ -64,12 +64,22 @@ def test_pack_keeps_a_scarce_model_for_the_pods_that_need_it():
 def test_the_summary_is_bounded_and_changes_its_weights_rarely():
     world, epochs = World(), []
     for index in range(3000):
-        world.fleet.note_demand(*world.pod(ONE, requests={"cpu": 1 + index % 700}))
+        world.fleet.note_demand(*world.pod(ONE, requests={"cpu": 1 + index % 1500}))
         if not epochs or world.fleet.summary.weights is not epochs[-1]:
             epochs.append(world.fleet.summary.weights)
     assert len(epochs) < 25
-    assert len(epochs[-1]) == summary.MAX_WEIGHTS
-    assert len(world.fleet.summary.saved().counts) == summary.MAX_SHAPES
+    assert len(epochs[-1]) <= summary.MAX_WEIGHTS
+    assert len(world.fleet.summary.saved().counts) <= summary.MAX_SHAPES
+
+
+def test_light_shapes_that_take_the_same_devices_are_merged_into_their_mean():
+    world = World()
+    for index in range(256):
+        asked, cpus = (FOUR, 200 + index) if index % 2 else (ONE, 1 + index)
+        world.fleet.note_demand(*world.pod(asked, requests={"cpu": cpus}))
+    weights = world.fleet.summary.weights
+    [(single, count)] = [each for each in weights if each[0].size == 1]
+    assert (dict(single.requests)["cpu"], count) == (128_000, 128)
 
 
 def test_a_summary_that_was_saved_goes_on_as_the_original_does():
