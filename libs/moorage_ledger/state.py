@@ -6,8 +6,9 @@ from contextlib import contextmanager
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
-from moorage_ledger import rolls
+from moorage_ledger import rolls, sharing
 from moorage_schemas._commands import Reconcile, Settings
 from moorage_schemas._core import Pod
 from moorage_schemas._custom import CustomObject, CustomResourceDefinition
@@ -36,10 +37,14 @@ class Entry(Struct, frozen=True, gc=False):
     """One version of one object."""
 
     key: Key
-    body: bytes
+    stored: bytes  # its body, perhaps compressed
     view: Object
     seq: int
     created: int  # the seq of its first version
+
+    @property
+    def body(self) -> bytes:
+        return sharing.restore(self.key.kind, self.stored)
 
     def document(self) -> Json:
         """A copy to edit."""
@@ -93,8 +98,12 @@ class State:
         finally:
             unheard, self.unheard = self.unheard or {}, None
             for key, before in unheard.items():
-                entry = self.objects.get(key)
-                self.fleet.replace(key, before, entry.view if entry else None)
+                self.tell_fleet(key, before, self.objects.get(key))
+
+    def tell_fleet(self, key: Key, before: Object | None, new: Entry | None) -> None:
+        if new and sharing.share(new.view):
+            force_setattr(new, "stored", sharing.squeeze(key.kind, new.body))
+        self.fleet.replace(key, before, new.view if new else None)
 
     def with_uid(self, uid: str) -> Entry | None:
         key = self.by_uid.get(uid)
@@ -130,7 +139,8 @@ def _change(state: State, event: Change) -> None:
     new = None
     if (happened := type(event)) is not Deleted:
         body = bytes(event.object)
-        new = Entry(key, body, view_of(key, body), event.seq, old.created if old else event.seq)
+        key, created = (old.key, old.created) if old else (key, event.seq)  # one copy of the key
+        new = Entry(key, body, view_of(key, body), event.seq, created)
     replace(state, key, old, new)
     if key.kind != "Pod":
         return
@@ -190,7 +200,7 @@ def replace(state: State, key: Key, old: Entry | None, new: Entry | None) -> Non
         state.default_priority = None
     state.fleet.quotas.replace(key, before, after)
     if state.unheard is None or kind not in ("Pod", "ResourceClaim"):
-        state.fleet.replace(key, before, after)
+        state.tell_fleet(key, before, new)
     elif state.unheard.setdefault(key, before) is None and after is None:
         del state.unheard[key]  # it came and went
 
