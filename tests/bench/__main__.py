@@ -1,4 +1,4 @@
-"""`make bench`, or `make bench ARGS="startup packing"` for some."""
+"""`make bench` compares with kube-scheduler. `make bench ARGS="startup packing"` runs others."""
 
 import pkgutil
 import subprocess
@@ -11,7 +11,7 @@ known = [
 ]
 if unknown := set(sys.argv[1:]) - set(known):
     sys.exit(f"there is no benchmark {unknown.pop()}; there are: {', '.join(known)}")
-for name in sys.argv[1:] or known:
+for name in sys.argv[1:] or ["ratios"]:
     print(f"\n== {name}", flush=True)
     # A process for each, so that none inherits another's caches or memory.
     subprocess.run(

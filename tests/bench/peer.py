@@ -22,7 +22,7 @@ from tests.infra.cluster import Cluster, Kube
 from tests.infra.control_plane import ControlPlane
 from tests.infra.processes import until
 
-CASES = ("500:empty", "5000:empty", "5000:full", "500:mixed")
+CASES = ("500:empty", "5000:empty", "5000:full", "500:mixed", "5000:mixed")
 PODS = 500
 SECONDS = 15
 

@@ -33,6 +33,7 @@ from tests.infra.processes import free_port
 
 WORKLOADS = (*_fleets.WORKLOADS, "mixed")
 PODS = f"/api/v1/namespaces/{_fleets.NAMESPACE}/pods"
+NODES = 5000
 CLIENTS = 200  # each sends its next request when the last is answered
 STEADY_RATE = 50  # pods a second
 LONGEST_RUN = 30  # seconds; a backlog that takes longer counts for what was placed by then
@@ -54,7 +55,7 @@ class Stores(NamedTuple):
     pids: dict
 
 
-def measure(nodes=5000, pods=5000, steady_pods=1000, workloads=WORKLOADS):
+def measure(nodes=NODES, pods=5000, steady_pods=1000, workloads=WORKLOADS):
     """`Figures` for a backlog of each workload, and for the steady load as "steady"."""
     figures = {}
     with _stores() as stores:
@@ -234,7 +235,7 @@ def show(name, figures):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=5000)
+    parser.add_argument("--nodes", type=int, default=NODES)
     parser.add_argument("--pods", type=int, default=5000, help="in each backlog")
     parser.add_argument("--steady-pods", type=int, default=1000, help="0 for none")
     parser.add_argument("--workloads", nargs="*", choices=WORKLOADS, default=WORKLOADS)
