@@ -11,7 +11,7 @@ demo: $(READY)
 
 test: $(READY)
 	$(COMPILE)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 e2e: e2e-node e2e-deploy
 

@@ -43,7 +43,7 @@ def placed(port):
 
 async def drive(log, allocator, port, lives, nodes):
     """Gives the resident memory once the fleet is full, and after each tenth of the lives."""
-    model = command(Create, _fleets.pod("NAME", "one-gpu")).object
+    model = command(Create, _fleets.pod("unnamed", "one-gpu")).object
     choose, living, created = random.Random(1), [], 0
 
     async def send(actions):
@@ -61,7 +61,7 @@ async def drive(log, allocator, port, lives, nodes):
         for _ in range(count // _BATCH):
             leaving = [living.pop(choose.randrange(len(living))) for _ in range(_BATCH * replacing)]
             names = [f"pod-{number:07}" for number in range(created, created + _BATCH)]
-            bodies = (msgspec.Raw(bytes(model).replace(b"NAME", n.encode())) for n in names)
+            bodies = (msgspec.Raw(bytes(model).replace(b"unnamed", n.encode())) for n in names)
             keys = [Key("Pod", "default", name) for name in names]
             await send([*map(Delete, leaving), *map(Create, keys, bodies)])
             living.extend(keys)

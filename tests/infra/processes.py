@@ -1,23 +1,30 @@
 """Child processes for tests, and waiting on conditions."""
 
+import os
+import secrets
 import signal
 import socket
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 _handed_out = set()
 
 
 def free_port():
-    """A loopback port that is free now, and that this process has not handed out before."""
+    """A loopback port that is free now, and that this process has not handed out before.
+
+    It is below those that the kernel gives to connections, and each pytest worker has its own.
+    """
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
     while True:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
-        if port not in _handed_out:
-            _handed_out.add(port)
-            return port
+        port = 12_000 + 8 * secrets.randbelow(2_500) + worker % 8
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            if port not in _handed_out:
+                _handed_out.add(port)
+                return port
 
 
 def listening(port):
