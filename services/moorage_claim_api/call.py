@@ -18,7 +18,7 @@ _PATH = re.compile(
     r"(?:/namespaces/(?P<namespace>[^/]+)(?=/(?!status/?$)[^/]))?"
     r"/(?P<plural>[^/]+)(?:/(?P<name>[^/]+)(?:/(?P<subresource>[^/]+))?)?/?"
 )
-_EXPLAINED_IN = {"Pod": "status", "Event": "message"}
+_EXPLAINED_IN = {"Pod": "status", "PodGroup": "status", "Event": "message"}
 Kinds = Mapping[tuple[str, str, str], Kind]  # by group, version and plural
 
 

@@ -194,6 +194,40 @@ def test_a_tenant_is_not_told_of_another_teams_namespace_as_a_cause(cell):
         assert "team-c" not in json.dumps(told)
 
 
+def test_a_tenant_is_not_told_who_preempts_it_nor_for_whom_a_node_is_held(cell):
+    taints = [{"key": "small", "effect": "NoSchedule"}]
+    node = objects.node("node-4", {"size": "small"}, {"taints": taints}, cpu="1")
+    there = {
+        "nodeSelector": {"size": "small"},
+        "tolerations": [{"key": "small", "operator": "Exists"}],
+        "requests": {"cpu": "1"},
+    }
+    victim = objects.pod("victim", namespace="team-a", **there)
+    victim["metadata"]["finalizers"] = ["example.com/slow"]
+    cell.kubectl("create", "-f", "-", stdin=objects.as_list(node, victim))
+    cell.wait_until_placed("victim", "team-a")
+    cell.http("POST", f"{B}/pods", objects.pod("secret", namespace="team-b", priority=9, **there))
+    cell.wait_until_waiting("secret", "team-b")
+    group = objects.pod_group("late", 1, "team-a")
+    late = objects.pod(
+        "late", None, (), "team-a", schedulingGroup={"podGroupName": "late"}, **there
+    )
+    cell.kubectl("create", "-f", "-", stdin=objects.as_list(group, late))
+    cell.wait_until_waiting("late", "team-a")
+
+    for path, words in [
+        (f"{A}/pods/victim", "room for"),
+        (f"{A}/events", "room for"),
+        ("/moorage/v1/history?kind=Pod&namespace=team-a&name=victim", "room for"),
+        (f"{A}/pods/late", "held for"),
+        (f"{S}/v1alpha2/namespaces/team-a/podgroups/late", "held for"),
+    ]:
+        assert f"{words} pod team-b/secret" in json.dumps(cell.get(path))
+        told = json.dumps(call(cell, "tenant", "GET", path).body)
+        assert f"{words} another team" in told
+        assert "team-b" not in told
+
+
 @pytest.mark.parametrize("ending", ["\r", "\x00", "x" * 9000], ids=["CR", "NUL", "long"])
 def test_a_token_in_a_malformed_header_is_not_logged(cell, ending):
     head = f"GET /api HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {token_of('viewer')}{ending}"

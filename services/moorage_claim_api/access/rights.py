@@ -37,8 +37,8 @@ _INVENTORY = (
     "PriorityClass",
     "CustomResourceDefinition",
 )
-_HOLDERS = re.compile(r'Held by [^"\\\n]*')
-_HOLDER = re.compile(r"\b(?:pod|claim) ([-a-z0-9]+)/[-a-z0-9]+(?:\.[-a-z0-9]+)*")
+# A gang's name is a label's value, which may have capitals and underscores.
+_NAMED = re.compile(r"(?:pod|claim|gang) ([-a-z0-9]+)/[-.\w]*\w")
 
 
 def check(
@@ -76,14 +76,14 @@ def sees(user: User, namespace: str) -> bool:
 
 
 def masked(namespaces: Collection[str] | None, text: str) -> str:
-    """An explanation, or JSON that has one, without the names of other teams' pods and claims."""
-    if namespaces is None or "Held by " not in text:
+    """An explanation, or JSON that has one, without other teams' pods, gangs and claims."""
+    if namespaces is None:
         return text
 
-    def mask(holder: re.Match[str]) -> str:
-        return holder[0] if holder[1] in namespaces else "another team"
+    def mask(named: re.Match[str]) -> str:
+        return named[0] if named[1] in namespaces else "another team"
 
-    return _HOLDERS.sub(lambda line: _HOLDER.sub(mask, line[0]), text)
+    return _NAMED.sub(mask, text)
 
 
 def is_on(node: str, pod: str) -> bool:
