@@ -12,7 +12,9 @@ from heapq import heappop, heappush
 
 from moorage_ledger import eviction, quotas, zones
 from moorage_ledger.draft import Wait
+from moorage_ledger.gangs import charter_of
 from moorage_ledger.lines import Lines, Ticket
+from moorage_ledger.rolls import Charter
 from moorage_ledger.state import State
 from moorage_schemas._core import Pod
 from moorage_schemas._custom import CustomResourceDefinition
@@ -121,6 +123,8 @@ class Agenda:
         if key in self._watchers:
             self.add(sorted(self._watchers[key]), cause)
         self._note_room(key, old, new, cause)
+        if state.fleet.fences and isinstance(new, Pod):
+            self._note_intruder(new, cause)
         if isinstance(old, Pod) and (gang := gang_of(old)):
             self._stop_waiting(gang, cause)
             self.add([gang], cause)
@@ -150,6 +154,13 @@ class Agenda:
                 self.room_appeared(cause)
         elif key.kind in _INVENTORY and not zones.is_bookkeeping(old, new):
             self.room_appeared(cause)
+
+    def _note_intruder(self, pod: Pod, cause: str) -> None:
+        """A higher priority may have come onto a node that was held for another."""
+        if machine := self._state.fleet.machines.get(node_of(pod) or held_node(pod)):
+            self.add(
+                sorted(f.holder for f in machine.fences if f.priority < priority_of(pod)), cause
+            )
 
     def _note_ends(
         self, key: Key, view: Object, old: Object | None, new: Object | None, cause: str
@@ -208,4 +219,7 @@ def _ticket(state: State, key: Key) -> Ticket | None:
     if not ((roll := state.rolls.get(key)) and roll.waiting):
         return None
     created = min([state.objects[each].created for each in roll.waiting])
-    return Ticket(-min([pod.spec.priority or 0 for pod in roll.waiting.values()]), created, key)
+    ranks = sorted([pod.spec.priority or 0 for pod in roll.waiting.values()], reverse=True)
+    charter = charter_of(state, key) if ranks[0] != ranks[-1] else None
+    needed = charter.terms.needed if isinstance(charter, Charter) else len(ranks)
+    return Ticket(-ranks[:needed][-1], created, key)

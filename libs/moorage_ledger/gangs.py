@@ -1,12 +1,12 @@
 """A gang's turn: enough of its pods are placed in one decision, or none is and all are told why."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Mapping
-from functools import cache
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
+from functools import cache, partial
 
 from msgspec.structs import replace
 
-from moorage_ledger import binding, groups, lines, placing, rolls, room
+from moorage_ledger import binding, groups, holders, lines, placing, rolls, room
 from moorage_ledger.draft import Draft, Wait
 from moorage_ledger.gathering import gather
 from moorage_ledger.placing import Applicant
@@ -16,12 +16,14 @@ from moorage_schemas._core import Pod
 from moorage_schemas._events import Updated
 from moorage_schemas._meta import Key
 from moorage_schemas._resource import MAX_CONSUMERS
-from moorage_schemas._scheduling import MAX_GANG
+from moorage_schemas._scheduling import MAX_GANG, NEVER
 from moorage_solver import gang_words
 from moorage_solver.gang import Gang, Member, Seating
 from moorage_solver.misses import Category
 from moorage_solver.placement import Unplaced
 from moorage_solver.tenants import binding_node, group_of, held_node, priority_of, spoken
+
+_MOST_TIERS = 4  # priorities among its members that get a try of their own
 
 _Why = Callable[[], Unplaced]  # worked out only if some member has yet to hear it
 
@@ -96,24 +98,25 @@ class _Turn:
         if not self._has_enough():
             self._tell(self._pods, self._lacking)
             return
-        seating = gang.seat()
-        if seating and (held := self._objection(seating)):
-            self._tell(self._pods, lambda: held)
-        elif seating:
-            self._place(seating)
+        held_for: Collection[Key] = ()
+        for tier in self._tiers():
+            if seating := tier.seat():
+                self._place_unless_held(seating)
+                return
+            if not tier.over_quota and (held_for := self._preempt(tier)):
+                break
         else:
-            held_for = () if gang.over_quota else self._make_room()
-            cause = gang_words.cause(gang)
-            self._tell(
-                self._pods.keys() - held_for, lambda: gang_words.why_not(self._key, gang), cause
-            )
+            is_gang = self._charter.group is None or self._charter.group.spec.scheduling_policy.gang
+            held_for = self._drain() if is_gang and not gang.over_quota else ()
+        why = partial(gang_words.why_not, self._key, gang)
+        self._tell(self._pods.keys() - held_for, why, gang_words.cause(gang))
 
     def explain(self, pod: Key) -> str:
         if pod in self._blocked or not self._has_enough():
             return (self._blocked.get(pod) or self._lacking()).explanation
         if (seating := self._gang.seat()) is None:
             return gang_words.why_not(self._key, self._gang).explanation
-        held = self._objection(seating)
+        held = holders.objection(self._state, self._gang.members, seating.seats)
         return held.explanation if held else "Its gang fits, and is next in line."
 
     def _members(self) -> list[Member]:
@@ -150,10 +153,21 @@ class _Turn:
         key = next(each for each in self._pods if each in self._blocked)
         return lacking(self._key, key, self._blocked[key])
 
-    def _objection(self, seating: Seating) -> Unplaced | None:
-        seats = seating.seats.items() if self._state.fleet.fences else ()
-        found = (room.objection(self._state, self._pods[key].pod, seat) for key, seat in seats)
-        return next(filter(None, found), None)
+    def _tiers(self) -> Iterator[Gang]:
+        """The most urgent members that would be enough by themselves, then more, then all."""
+        members, terms = self._gang.members, self._charter.terms
+        ranks = {priority_of(each.pod) for each in members[terms.needed - 1 :]}
+        for rank in sorted(ranks, reverse=True)[:-1][:_MOST_TIERS]:
+            yield Gang(
+                self._state.placer, [m for m in members if priority_of(m.pod) >= rank], terms
+            )
+        yield self._gang
+
+    def _place_unless_held(self, seating: Seating) -> None:
+        if held := holders.objection(self._state, self._gang.members, seating.seats):
+            self._tell(self._pods, lambda: held)
+        else:
+            self._place(seating)
 
     def _place(self, seating: Seating) -> None:
         draft, group = self._draft, self._charter.group
@@ -168,16 +182,17 @@ class _Turn:
             groups.report(draft, group, None)
         draft.wait = Wait(until=draft.time)  # for those that are left, or that await their devices
 
-    def _make_room(self) -> Iterable[Key]:
+    def _preempt(self, gang: Gang) -> Collection[Key]:
         """Gives the members for which nodes are held."""
-        draft, gang = self._draft, self._gang
-        if room.may_preempt(self._state, [each.pod for each in gang.members]) and (
-            seats := room.preempt(draft, self._key, gang, self._pods)
-        ):
-            return seats
-        return self._drain() if self._charter.size > 1 else ()
+        willing = [each for each in gang.members if each.pod.spec.preemption_policy != NEVER]
+        pods = [each.pod for each in willing]
+        if len(willing) < gang.terms.needed or not room.may_preempt(self._state, pods):
+            return ()
+        if len(willing) < len(gang.members):
+            gang = Gang(self._state.placer, willing, gang.terms)
+        return room.preempt(self._draft, self._key, gang, self._pods)
 
-    def _drain(self) -> Iterable[Key]:
+    def _drain(self) -> Collection[Key]:
         draft = self._draft
         held, seats, until = room.drain(self._state, self._key, self._gang, draft.time)
         room.hold_while_draining(draft, self._key, seats or {}, self._pods)

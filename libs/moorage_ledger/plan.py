@@ -1,6 +1,6 @@
 """Manifests run through a cell that lives only in memory."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import msgspec
 
@@ -8,17 +8,29 @@ from moorage_ledger.cell import Cell
 from moorage_ledger.state import State
 from moorage_objects.manifests import BadManifests, Manifest
 from moorage_schemas._commands import Action, Command, Configure, Load, Reply, Settings
+from moorage_schemas._events import Deleted, Noticed
+from moorage_schemas._meta import Key
 
 
-def plan(manifests: Iterable[Manifest], settings: Settings, time: int) -> State:
-    """Raises `BadManifests`."""
+def plan(
+    manifests: Iterable[Manifest],
+    settings: Settings,
+    time: int,
+    evicted: Callable[[Key, str], None] = lambda key, why: None,
+) -> State:
+    """`evicted` hears of each pod that is removed on the way, and why. Raises `BadManifests`."""
     cell = Cell(State())
+    reasons: dict[Key, str] = {}
 
     def submit(action: Action, place: str) -> None:
         outcome = cell.submit(Command(f"plan-{cell.state.seq}", "plan", time, action), time)
         if isinstance(outcome, Reply) and outcome.refusal:
             raise BadManifests(f"{place}: {outcome.refusal.message}")
-        cell.settle(time)
+        for event in (event for record in cell.settle(time) for event in record.events):
+            if isinstance(event, Noticed):
+                reasons[event.key] = event.explanation
+            elif isinstance(event, Deleted) and event.key.kind == "Pod":
+                evicted(event.key, reasons.get(event.key, ""))
 
     submit(Configure(settings), "settings")
     for key, document, place in manifests:

@@ -21,7 +21,7 @@ class Roll:
         self.waiting: dict[Key, Pod] = {}
         self.running: dict[Key, Pod] = {}
         self.succeeded: dict[Key, Pod] = {}
-        self.wishes: Counter[tuple[str, str]] = Counter()  # the waiting members' annotations
+        self.wishes: Counter[tuple[str, str]] = Counter()  # the members' annotations
 
     @property
     def counted(self) -> int:
@@ -91,5 +91,7 @@ def _unfit(text: str) -> Unplaced:
 
 
 def _wishes(pod: Pod) -> Counter[tuple[str, str]]:
-    notes = pod.metadata.annotations if pod.waiting else {}
-    return Counter((name, notes[name]) for name in _WISHES if name in notes)
+    """A member that runs still binds the others to its domain."""
+    notes = pod.metadata.annotations if pod.standing in ("Waiting", "Placed") else {}
+    names = _WISHES if pod.waiting else (GANG_REQUIRE, GANG_PREFER)
+    return Counter((name, notes[name]) for name in names if name in notes)

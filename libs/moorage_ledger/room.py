@@ -7,7 +7,7 @@ pods of no higher priority, and opens again with the holder's next decision that
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from moorage_ledger import eviction, placing
+from moorage_ledger import eviction, holders, placing
 from moorage_ledger.draft import Draft
 from moorage_ledger.placing import Applicant
 from moorage_ledger.state import State
@@ -16,9 +16,7 @@ from moorage_schemas._meta import Json, Key, condition, milliseconds, timestamp
 from moorage_schemas._resource import ResourceClaim
 from moorage_schemas._scheduling import NEVER
 from moorage_solver import preemption
-from moorage_solver.demand import Demand
-from moorage_solver.devices import DeviceId
-from moorage_solver.gang import Gang, Seats
+from moorage_solver.gang import Gang, Member, Seats
 from moorage_solver.misses import Category, listed
 from moorage_solver.placement import Placement, Unplaced
 from moorage_solver.preemption import Room
@@ -26,9 +24,7 @@ from moorage_solver.survey import Evictable
 from moorage_solver.tenants import (
     HELD,
     Unit,
-    claim_keys,
     held_node,
-    holder_of,
     node_of,
     priority_of,
     spoken,
@@ -52,8 +48,12 @@ def may_preempt(state: State, pods: Collection[Pod]) -> bool:
 
 
 def victims_for(state: State, holder: Key, gang: Gang) -> Room | None:
+    if holders.fits_beside(state, holder, gang):
+        return None
     spared = holder if holder in state.fleet.tenants.gangs else None
-    return preemption.preempt(gang, Evictable(spared=spared, kept=gang.kept))
+    found = preemption.preempt(gang, Evictable(spared=spared, kept=gang.kept))
+    is_in_vain = found and holders.objection(state, gang.members, found.seats, found.victims)
+    return None if is_in_vain else found
 
 
 def preempt(draft: Draft, holder: Key, gang: Gang, pods: Mapping[Key, Applicant]) -> Seats:
@@ -87,13 +87,27 @@ def awaiting_victims(node: str, victims: Collection[Unit]) -> Unplaced:
 
 def overtaken(state: State, holder: Key, gang: Gang, times: Collection[str]) -> Room | None:
     """Where the gang would fit but for pods that came after one of these times."""
-    priority = min(priority_of(each.pod) for each in gang.members)
-    spared = holder if holder in state.fleet.tenants.gangs else None
     for time in sorted(times, reverse=True):
-        evictable = Evictable(priority, priority + 1, time, spared, gang.kept)
+        evictable = _later_than(state, holder, gang, time)
         if (found := preemption.room_without(gang, evictable)) and found.victims:
             return found
     return None
+
+
+def _later_than(state: State, holder: Key, gang: Gang, time: str) -> Evictable:
+    priority = min(priority_of(each.pod) for each in gang.members)
+    spared = holder if holder in state.fleet.tenants.gangs else None
+    return Evictable(priority, priority + 1, time, spared, gang.kept)
+
+
+def _would_do(state: State, holder: Key, gang: Gang, complete: int) -> bool:
+    """Whether the nodes that are held would still hold the gang, once they have drained."""
+    evictable = _later_than(state, holder, gang, timestamp(complete))
+    nodes = frozenset(filter(None, (held_node(each.pod) for each in gang.members)))
+    if any(state.fleet.offered_afar(kind.demand) for kind in gang.kinds):  # no count covers those
+        return all(state.fleet.machines[each].exists for each in nodes)
+    surveys = [state.placer.survey(kind.own, evictable) for kind in gang.kinds]
+    return gang.may_hold(surveys, nodes, gang.terms.needed)
 
 
 def drain(state: State, holder: Key, gang: Gang, time: int) -> Draining:
@@ -104,7 +118,7 @@ def drain(state: State, holder: Key, gang: Gang, time: int) -> Draining:
     held = [each.key for each in gang.members if held_node(each.pod)]
     since = draining_since(state, held[0]) if held else None
     due = complete + patience
-    if since is not None and len(held) >= needed:
+    if since is not None and len(held) >= needed and _would_do(state, holder, gang, complete):
         due = since + max(patience, since - complete, 1000)
     else:
         held = []
@@ -120,7 +134,7 @@ def draining(holder: Key, node: str) -> Unplaced:
         f"{node} is held for it: {spoken(holder)} would fit but for pods that came after it, so "
         "no more of those are let onto the nodes that it needs."
     )
-    return Unplaced(f"draining {node}", text, category=Category.GANG.value)
+    return Unplaced(holders.DRAINING + node, text, category=Category.GANG.value)
 
 
 def hold_while_draining(
@@ -136,7 +150,9 @@ def hold(draft: Draft, key: Key, document: Json, node: str, why: Unplaced) -> No
 
 def draining_since(state: State, key: Key) -> int | None:
     """When the node that drains for this pod was chosen."""
-    return held_since(state, key) if state.causes.get(key, "").startswith("draining ") else None
+    return (
+        held_since(state, key) if state.causes.get(key, "").startswith(holders.DRAINING) else None
+    )
 
 
 def held_since(state: State, key: Key) -> int:
@@ -151,35 +167,11 @@ def why_held(pod: Pod) -> str:
 
 
 def objection(state: State, pod: Pod, placement: Placement) -> Unplaced | None:
-    """Closing a node does not keep network-attached devices for its holder, so this does."""
-    fleet = state.fleet
-    results = (result for each in placement.allocations for result in each.devices.results)
-    devices = (fleet.published(DeviceId(r.driver, r.pool, r.device)) for r in results)
-    if not (afar := {each.id for each in devices if each and fleet.is_afar(each)}):
-        return None
-    # Holders of one priority let each other by, or each would wait for the other.
-    rank = priority_of(pod) + any(each.holder == holder_of(pod) for each in fleet.fences)
-    for fence in sorted(fleet.fences):
-        if fence.holder == holder_of(pod) or fence.priority < rank:
-            continue
-        for demand in _demands_of(state, fence.holder):
-            if wanted := afar & fleet.offered_afar(demand):
-                cause = f"device {min(wanted)} is held for {spoken(fence.holder)}"
-                text = f"It would take a network-attached device, but {cause}."
-                return Unplaced(cause, text, None, Category.HELD.value)
-    return None
-
-
-def _demands_of(state: State, holder: Key) -> set[Demand]:
-    keys = state.rolls[holder].waiting if holder in state.rolls else [holder]
-    demands = set()
-    for pod in (state.objects[key].view for key in keys):
-        if isinstance(pod, Pod) and held_node(pod):
-            views = (state.objects[key].view for key in claim_keys(pod) if key in state.objects)
-            demands.add(
-                state.placer.demand(pod, [v for v in views if isinstance(v, ResourceClaim)])
-            )
-    return {each for each in demands if isinstance(each, Demand)}
+    """As `holders.objection`, where there are no quotas and the claims are not at hand."""
+    key = Key("Pod", pod.metadata.namespace, pod.metadata.name)
+    names = (f"{key.name} {index}" for index in range(len(placement.allocations)))
+    claims = {Key("ResourceClaim", key.namespace, name): ResourceClaim() for name in names}
+    return holders.objection(state, [Member(key, pod, claims)], {key: placement})
 
 
 def _has_new_victims(found: Room) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 import msgspec
 
-from moorage_ledger import binding, lines, negotiation, placing, room
+from moorage_ledger import binding, holders, lines, negotiation, placing, room
 from moorage_ledger.draft import Draft, Wait
 from moorage_ledger.gathering import Gathered, gather
 from moorage_ledger.negotiation import Negotiation
@@ -69,7 +69,8 @@ def why_waiting(draft: Draft, pod: Pod) -> str:
 
 def _line(pod: Pod, gathered: Gathered, why: Unplaced) -> Hashable:
     """Pods of one line share their fate. The first has the highest priority, so may evict most."""
-    if why.category == Category.QUOTA:  # a smaller pod may get under it
+    if why.category == Category.QUOTA or (why.category == Category.HELD and not why.demand):
+        # A smaller pod may get by.
         asked = pod.spec, pod.metadata.annotations, [c.spec for c in gathered.found.values()]
         return pod.metadata.namespace, why.cause, msgspec.json.encode(asked)
     return why.demand or why.cause, pod.spec.preemption_policy
@@ -83,7 +84,9 @@ def _judge(draft: Draft, pod: Pod, gathered: Gathered) -> Placement | Unplaced:
         return Negotiation(draft, pod, list(gathered.managed.values()), found).judge()
     outcome = draft.state.placer.place(pod, found)
     if isinstance(outcome, Placement) and draft.state.fleet.fences:
-        return room.objection(draft.state, pod, outcome) or outcome
+        key = Key("Pod", pod.metadata.namespace, pod.metadata.name)
+        alone = [Member(key, pod, gathered.found)]
+        return holders.objection(draft.state, alone, {key: outcome}) or outcome
     return outcome
 
 

@@ -41,6 +41,7 @@ class Fleet:
         self.quotas = quotas or Quotas(lambda namespace: ())  # whoever changes the fleet tells it
         self.fences: dict[Fence, int] = {}
         self.trials = 0  # that are open: what changes meanwhile will be undone
+        self.absent: set[str] = set()  # the uids of the pods that those have taken away
         self.machines: dict[str, Machine] = {}
         self.classes = Classes()
         self.books = Bookkeeper()

@@ -80,7 +80,7 @@ class Gang:
     def is_undecided(self) -> bool:
         return self.tries <= 0
 
-    def seat(self) -> Seating | None:
+    def seat(self, within: Scope = None) -> Seating | None:
         """All members if they fit in one domain, and otherwise as many as are needed."""
         surveys = [self.placer.survey(kind.own, NOBODY) for kind in self.kinds]
         everyone = sum(len(kind.members) for kind in self.kinds)
@@ -89,9 +89,9 @@ class Gang:
         for domains in self._choices(surveys):
             for needed in sorted((n for n in counts if n >= self.terms.needed), reverse=True):
                 for domain in domains:
-                    if not self.may_hold(surveys, domain.nodes, needed):
+                    if not self.may_hold(surveys, scope := _both(domain.nodes, within), needed):
                         continue
-                    if seats := self.seat_within(domain.nodes, needed):
+                    if seats := self.seat_within(scope, needed):
                         return Seating(seats, domain.labels)
         return None
 
@@ -133,7 +133,7 @@ class Gang:
         for node in {node for survey in surveys for node in survey.open}:
             found.setdefault(self._values(node, keys), set()).add(node)
         taken = {self._values(node, keys) for node in self.terms.beside}
-        taken = {values for values in taken if None not in values}
+        taken = {values for values in taken if None not in values} or taken
         return [
             Domain(tuple(zip(keys, map(str, values), strict=True)), frozenset(nodes))
             for values, nodes in sorted(item for item in found.items() if None not in item[0])

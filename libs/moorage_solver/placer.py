@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Collection, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -36,7 +36,7 @@ from moorage_solver.quotas import Excess
 from moorage_solver.ranking import Ranking
 from moorage_solver.search import FULL_STEPS, QUICK_STEPS, Pick
 from moorage_solver.shortages import Shortages
-from moorage_solver.survey import Counting, Evictable, Survey
+from moorage_solver.survey import Counting, Evictable, Prospects, Survey
 from moorage_solver.tenants import holder_of, priority_of
 from moorage_topology.needs import pod_needs
 from moorage_topology.qos import overlaid
@@ -44,7 +44,8 @@ from moorage_topology.qos import overlaid
 MAX_LENSES = 16
 MAX_RANKINGS = 512
 MAX_VERDICTS = 200_000  # in all rankings together, at some 400 bytes each
-MAX_SURVEYS = 32
+MAX_SURVEYS = 512  # that of a pod which cannot be helped is all but empty
+MAX_PROSPECTS = 32
 
 
 class Verdict(NamedTuple):
@@ -65,6 +66,7 @@ class Placer:
         self._shortages = Shortages(fleet)
         self.counting = lru_cache(MAX_SURVEYS)(self._new_counting)
         self._survey = lru_cache(MAX_SURVEYS)(self._new_survey)
+        self._prospects = lru_cache(MAX_PROSPECTS)(partial(Prospects, fleet))
 
     def place(
         self,
@@ -111,8 +113,11 @@ class Placer:
 
     def survey(self, demand: Demand, evictable: Evictable) -> Survey:
         """Current until the fleet next changes."""
-        is_fleeting = self.fleet.trials or self.fleet.offered_afar(demand)
-        survey = (self._new_survey if is_fleeting else self._survey)(demand, evictable)
+        if self.fleet.trials or self.fleet.offered_afar(demand):  # then none that is kept holds
+            counting = self.counting(demand)
+            survey = Survey(self.fleet, counting, Prospects(self.fleet, counting.lens, evictable))
+        else:
+            survey = self._survey(demand, evictable)
         survey.catch_up()
         return survey
 
@@ -224,7 +229,8 @@ class Placer:
         return Counting(self.fleet, lens, Judge(demand, self._policy))
 
     def _new_survey(self, demand: Demand, evictable: Evictable) -> Survey:
-        return Survey(self.fleet, self.counting(demand), evictable)
+        counting = self.counting(demand)
+        return Survey(self.fleet, counting, self._prospects(counting.lens, evictable))
 
     def _best(
         self, demand: Demand, among: Collection[str] | None, explains: bool

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
-from moorage_solver.gang import MOST_COUNTED, Gang, Scope, Seats
+from moorage_solver.gang import MOST_COUNTED, Domain, Gang, Scope, Seats
 from moorage_solver.survey import Evictable, Survey
 from moorage_solver.tenants import LEAVING, Unit, node_of, priority_of
 from moorage_solver.trial import Trial, trial
@@ -34,9 +34,11 @@ def preempt(gang: Gang, own: Evictable) -> Room | None:
     """`own` says what the gang spares and keeps. It evicts only below its lowest priority."""
     priority = min(priority_of(each.pod) for each in gang.members)
     lower = sorted(each for each in gang.fleet.tenants.priorities if each < priority)
-    for ceiling in [LEAVING, *lower] if lower else ():
-        evictable = own._replace(ceiling=ceiling, leaving_below=priority)
-        if room := _Search(gang, evictable).cheapest():
+    own = own._replace(leaving_below=priority)
+    if not (lower and _Search(gang, own._replace(ceiling=lower[-1])).has_sites()):
+        return None
+    for ceiling in [LEAVING, *lower]:
+        if room := _Search(gang, own._replace(ceiling=ceiling)).cheapest():
             return room
     return None
 
@@ -55,9 +57,10 @@ class _Search:
             units = self._fleet.tenants.units(self._fleet.users_afar().items())
             self._afar = [each for each in units if evictable.allows(each)]
 
+    def has_sites(self) -> bool:
+        return next(self._sites(), None) is not None
+
     def cheapest(self) -> Room | None:
-        if sum(len(kind.members) for kind in self._gang.kinds) < self._gang.terms.needed:
-            return None
         best: tuple[_Cost, Room] | None = None
         found, failed, steps = 0, 0, iter(range(_COMPARING_STEPS))
         for scope, units in self._sites():
@@ -74,6 +77,8 @@ class _Search:
 
     def _sites(self) -> Iterator[tuple[Scope, list[Unit]]]:
         """Each with its candidates, the most promising first."""
+        if sum(len(kind.members) for kind in self._gang.kinds) < self._gang.terms.needed:
+            return
         if not self._afar:
             yield from self._surveyed()
             return
@@ -98,9 +103,17 @@ class _Search:
                 if gang.allows(gang.kinds[0], node):
                     yield frozenset([node]), sorted(own[0].open[node].units, key=_cheapness)
             return
+        if terms.prefer:  # first, so that they win where the cost is the same
+            preferred = gang.domains(own, terms.require, terms.prefer)
+            yield from islice(self._in_domains(preferred, own, whole), _MOST_SITES // 2)
+        yield from self._in_domains(domains, own, whole)
+
+    def _in_domains(
+        self, domains: list[Domain], own: list[Survey], whole: list[Survey]
+    ) -> Iterator[tuple[Scope, list[Unit]]]:
         sites = []
         for domain in domains:
-            if gang.may_hold(own, domain.nodes, terms.needed):
+            if self._gang.may_hold(own, domain.nodes, self._gang.terms.needed):
                 units = self._candidates(dict.fromkeys([*whole, *own]), domain.nodes)
                 if units or self._afar:
                     sites.append((self._estimate(own[0], domain.nodes), domain.nodes, units))

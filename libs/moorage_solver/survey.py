@@ -5,13 +5,11 @@ search that is not soon decided counts as a fit. A survey is revisited only wher
 changed, and a node that would hold none is not looked at again until then.
 """
 
-from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from moorage_schemas._core import Pod
 from moorage_schemas._meta import Key
 from moorage_solver import qos
 from moorage_solver.fleet import Fleet
@@ -44,7 +42,7 @@ NOBODY = Evictable()
 
 
 class Prospect:
-    """A node that is not known to hold none."""
+    """A node with the tenants that may go."""
 
     __slots__ = ("now", "units", "vacated", "weight")
 
@@ -67,7 +65,14 @@ class Counting:
     def __init__(self, fleet: Fleet, lens: Lens, judge: Judge) -> None:
         self.lens, self.demand = lens, judge.demand
         self._fleet, self._judge = fleet, judge
-        self._after = lru_cache(16384)(self._after_one)
+        self._after = lru_cache(4096)(self._after_one)
+
+    def is_large_enough(self, state: NodeState) -> bool:
+        """False only if it would hold none with all of its pods gone."""
+        if state.zones or state.qos or state.reach.devices:
+            return True
+        idle = Usage(left=tuple([stock.totals for stock in state.hardware.stocks]))
+        return self.room(replace(state, usage=idle, free=state.totals), 1) > 0
 
     def room(self, state: NodeState, most: int) -> int:
         afar, count = state.reach.usage(self._fleet.holdings), 0
@@ -95,40 +100,37 @@ class Counting:
         )
 
 
-class Survey:
-    def __init__(self, fleet: Fleet, counting: Counting, evictable: Evictable) -> None:
-        self.counting = counting
-        self.open: dict[str, Prospect] = {}
-        self._fleet, self._evictable = fleet, evictable
+class Prospects:
+    """Of every node, for all demands that look through one lens."""
+
+    def __init__(self, fleet: Fleet, lens: Lens, evictable: Evictable) -> None:
+        self._fleet, self._lens, self._evictable = fleet, lens, evictable
+        self._known: dict[str, Prospect] = {}
         self._tick: int | None = None
 
     def catch_up(self) -> None:
-        fleet, lens = self._fleet, self.counting.lens
-        lens.refresh()
-        nodes: Iterable[str] | None = None
-        if only := self.counting.demand.rules.only_node():
-            nodes = [only]
-        elif self._tick is not None and (changed := fleet.tenants.nodes_since(self._tick)):
-            nodes = {near for node in changed for near in fleet.near(node)}
-        if nodes is None:
-            self.open, nodes = {}, lens.group_of
-        for node in nodes:
-            if seen := lens.seen.get(node):
-                self.open[node] = Prospect(seen.state, self._units(node), self._evictable.ceiling)
-            else:
-                self.open.pop(node, None)
-        self._tick = fleet.tenants.changed.tick
+        self._lens.refresh()
+        if (changed := _changed(self._fleet, self._tick)) is None:
+            self._known.clear()
+        for node in changed or ():
+            self._known.pop(node, None)
+        self._tick = self._fleet.tenants.changed.tick
 
-    def room(self, node: str, most: int = 1) -> int:
-        if (prospect := self.open.get(node)) is None:
-            return 0
+    def of(self, node: str) -> Prospect:
+        if (prospect := self._known.get(node)) is None:
+            state, ceiling = self._lens.seen[node].state, self._evictable.ceiling
+            prospect = self._known[node] = Prospect(state, self._units(node), ceiling)
+        return prospect
+
+    def vacated(self, node: str, prospect: Prospect) -> NodeState:
+        """A gang's pods elsewhere make no difference here."""
         if prospect.vacated is None:
-            with trial(self._fleet, self._evictable.kept) as tried:
-                tried.depart(self._on(node, prospect.units))
-                prospect.vacated = self.counting.lens.state_of(self._fleet.machines[node])
-        if not (count := self.counting.room(prospect.vacated, most)):
-            del self.open[node]
-        return count
+            fleet, units = self._fleet, prospect.units
+            near = fleet.in_the_way(node).items()
+            with trial(fleet, self._evictable.kept) as tried:
+                tried.depart({key: pod for key, pod in near if any(key in u.pods for u in units)})
+                prospect.vacated = self._lens.state_of(fleet.machines[node])
+        return prospect.vacated
 
     def _units(self, node: str) -> list[Unit]:
         if self._evictable == NOBODY:
@@ -136,7 +138,34 @@ class Survey:
         units = self._fleet.tenants.units(self._fleet.in_the_way(node).items())
         return [each for each in units if self._evictable.allows(each)]
 
-    def _on(self, node: str, units: list[Unit]) -> dict[Key, Pod]:
-        """A gang's pods elsewhere make no difference here."""
-        near = self._fleet.in_the_way(node).items()
-        return {key: pod for key, pod in near if any(key in unit.pods for unit in units)}
+
+class Survey:
+    def __init__(self, fleet: Fleet, counting: Counting, prospects: Prospects) -> None:
+        self.open: dict[str, Prospect] = {}  # nodes that are not known to hold none
+        self._fleet, self._counting, self._prospects = fleet, counting, prospects
+        self._tick: int | None = None
+
+    def catch_up(self) -> None:
+        seen, only = self._counting.lens.seen, self._counting.demand.rules.only_node()
+        self._prospects.catch_up()
+        if (nodes := {only} if only else _changed(self._fleet, self._tick)) is None:
+            self.open = {}
+        for node in seen if nodes is None else nodes:
+            if node in seen and self._counting.is_large_enough(seen[node].state):
+                self.open[node] = self._prospects.of(node)
+            else:
+                self.open.pop(node, None)
+        self._tick = self._fleet.tenants.changed.tick
+
+    def room(self, node: str, most: int = 1) -> int:
+        if (prospect := self.open.get(node)) is None:
+            return 0
+        if not (count := self._counting.room(self._prospects.vacated(node, prospect), most)):
+            del self.open[node]
+        return count
+
+
+def _changed(fleet: Fleet, tick: int | None) -> set[str] | None:
+    """None: all nodes."""
+    changed = None if tick is None else fleet.tenants.nodes_since(tick)
+    return None if changed is None else {near for node in changed for near in fleet.near(node)}

@@ -34,13 +34,13 @@ class Trial:
         self._fleet = fleet
         self._kept = kept
         self._arrived: list[list[tuple[Key, Object]]] = []
-        self._allocated: Claims = {}
+        self._allocated: Claims = {}  # by the made-up key
         self._absent: dict[str, tuple[Key, Pod]] = {}  # by uid
         self._freed: Claims = {}
 
     def laid_over(self, claims: Claims) -> list[ResourceClaim]:
         """A pod that shares a claim goes where an earlier arrival has had it allocated."""
-        return [self._allocated.get(key, claim) for key, claim in claims.items()]
+        return [self._allocated.get(_made_up(key), claim) for key, claim in claims.items()]
 
     def arrive(self, key: Key, pod: Pod, claims: Claims, placement: Placement) -> None:
         """The placement is one for the claims as `laid_over` gives them."""
@@ -48,7 +48,7 @@ class Trial:
         fresh = iter(placement.allocations)
         for claim_key, claim in zip(claims, self.laid_over(claims), strict=True):
             if not claim.status.allocation:
-                self._allocated[claim_key] = view = as_allocated(claim, next(fresh), pod)
+                self._allocated[_made_up(claim_key)] = view = as_allocated(claim, next(fresh), pod)
                 added.append((_made_up(claim_key), view))
         if made := placement.extended:
             claim = ResourceClaim(metadata=pod.metadata, spec=ResourceClaimSpec(made.spec))
@@ -64,14 +64,16 @@ class Trial:
             for key, view in self._arrived.pop():
                 self._fleet.replace(key, view, None)
                 self._fleet.quotas.replace(key, view, None)
-                if key.kind == "ResourceClaim":
-                    self._allocated.pop(key._replace(name=view.metadata.name), None)
+                self._allocated.pop(key, None)
 
     def depart(self, pods: Mapping[Key, Pod]) -> list[Key]:
         """With the claims that nobody else uses. Gives the pods that were not absent already."""
-        going = {key: pod for key, pod in pods.items() if pod.metadata.uid not in self._absent}
+        going = {
+            key: pod for key, pod in pods.items() if pod.metadata.uid not in self._fleet.absent
+        }
         for key, pod in going.items():
             self._absent[pod.metadata.uid] = key, pod
+            self._fleet.absent.add(pod.metadata.uid)
             self._fleet.replace(key, pod, None)
         for pod in going.values():
             for key in claim_keys(pod):
@@ -84,6 +86,7 @@ class Trial:
     def come_back(self, pods: Iterable[Pod]) -> None:
         for pod in pods:
             if absent := self._absent.pop(pod.metadata.uid, None):
+                self._fleet.absent.remove(pod.metadata.uid)
                 self._fleet.replace(absent[0], None, pod)
                 for key in claim_keys(pod):
                     if claim := self._freed.pop(key, None):
@@ -99,7 +102,7 @@ class Trial:
         # A PodGroup stands for those of its pods that the list has no room for.
         if len(uids) < len(consumers) == MAX_CONSUMERS and (gang := gang_of(pod)):
             uids += (each.metadata.uid for each in self._fleet.tenants.gangs[gang].values())
-        return pod.metadata.uid in uids and all(uid in self._absent for uid in uids)
+        return pod.metadata.uid in uids and self._fleet.absent.issuperset(uids)
 
 
 @contextmanager

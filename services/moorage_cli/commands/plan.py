@@ -10,6 +10,7 @@ from moorage_ledger.plan import plan as run_plan
 from moorage_objects.manifests import BadManifests
 from moorage_schemas._commands import Settings
 from moorage_schemas._core import Pod
+from moorage_schemas._meta import Key
 from moorage_schemas._resource import ResourceClaim
 from moorage_service.clock import now
 
@@ -29,19 +30,20 @@ def plan(files: inputs.Files, settings: inputs.SettingsChange, form: str) -> Non
     click.get_current_context().call_on_close(gc.enable)
     manifests = files.read()
     try:
-        state = run_plan(manifests, settings(Settings()), now())
+        state = run_plan(manifests, settings(Settings()), now(), _note_eviction)
     except BadManifests as error:
         raise BadInput(str(error)) from None
     entries = [e for e in state.objects.values() if isinstance(e.view, Pod | ResourceClaim)]
     pods = [entry.view for entry in entries if isinstance(entry.view, Pod)]
     if not pods:
         output.note("Note: there are no pods, and a claim is allocated only for a pod")
-    for key, _, _ in manifests:
-        if key.kind == "Pod" and key not in state.objects:
-            output.note(f"Note: {key} was evicted")
     if form != "table":
         output.structured(output.object_list(entry.body for entry in entries), form)
     elif pods:
         show_placements(pods, (e.view for e in entries if isinstance(e.view, ResourceClaim)))
     if any(pod.waiting for pod in pods):
         raise SystemExit(ANSWER_IS_NO)
+
+
+def _note_eviction(key: Key, why: str) -> None:
+    output.note(f"Note: {key} was evicted. {why}".rstrip())

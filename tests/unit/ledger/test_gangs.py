@@ -85,6 +85,16 @@ def test_members_beyond_the_minimum_follow_as_room_allows_and_stay_in_the_domain
     assert nodes(core, names[1:]) == ["a0", "a1", "a2"]
 
 
+def test_a_late_member_keeps_to_the_domain_even_if_it_does_not_ask_or_the_nodes_are_gone():
+    core = fleet(2, 3)
+    submit(core, "job", 2, require=RACK)
+    core.create(member("late", "job", 2, "gpus-8"))
+    assert not core.node_of("late")
+    for name in ("a0", "a1"):
+        core.delete("Node", name)
+    assert not core.node_of("late")
+
+
 def test_a_gang_starts_anew_once_none_of_it_runs():
     core = fleet(2)
     for name in submit(core, "job", 2):
@@ -258,10 +268,19 @@ def test_a_stream_of_small_pods_does_not_starve_a_gang(policy, stayer):
     assert not stayer
 
 
-def test_nodes_that_drain_for_a_gang_say_so_and_open_when_it_goes():
+@pytest.mark.parametrize(
+    "end",
+    [
+        lambda core: core.delete("Pod", "job-0"),
+        lambda core: core.delete("ResourceSlice", "a1-gpus"),
+        lambda core: core.create(pod("urgent", "gpus-1", priority=1)),
+    ],
+    ids=["a member goes", "devices go", "a higher priority comes"],
+)
+def test_nodes_that_drain_for_a_gang_say_so_and_open_when_that_is_of_no_use(end):
     core = fleet(2)
     core.create(pod("elder", "gpus-1", nodeName="a0"))
-    names = submit(core, "job", 2)
+    submit(core, "job", 2)
     core.wait(5)
     core.create(pod("later", "gpus-1", nodeName="a0"))
     core.wait(100)
@@ -269,10 +288,8 @@ def test_nodes_that_drain_for_a_gang_say_so_and_open_when_it_goes():
     core.delete("Pod", "elder")
     assert "is held for it" in core.why("job-0")
     core.create(pod("latest", "gpus-1"))
-    core.create(pod("urgent", "gpus-1", priority=1))
     assert "2 nodes: held for gang default/job" in core.why("latest")
-    assert core.node_of("urgent")
-    core.delete("Pod", names[0])
+    end(core)
     assert core.node_of("latest")
 
 

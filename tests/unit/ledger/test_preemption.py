@@ -99,12 +99,67 @@ def test_held_room_opens_when_its_holder_goes():
     assert core.node_of("small")
 
 
-def test_network_attached_devices_are_taken_from_any_node_and_held():
-    core, shared = fleet(), objects.gpus("fabric", 2)
+def test_preemptors_share_what_one_victim_will_leave():
+    core = fleet(4)
+    for index in range(4):
+        core.create(lingering(pod(f"large-{index}", "gpus-8")))
+    names = [f"small-{index}" for index in range(9)]
+    for name in names:
+        core.create(pod(name, "gpus-1", priority=1))
+    [first] = evicted(core)
+    let_go(core, first)
+    assert (len(nodes(core, names)), len(evicted(core))) == (8, 2)
+
+
+def test_a_holder_that_loses_its_node_to_a_higher_priority_looks_elsewhere():
+    core = fleet(2)
+    core.create(lingering(pod("lowest", "gpus-8")))
+    core.create(lingering(pod("low", "gpus-8", priority=1)))
+    core.create(pod("middling", "gpus-8", priority=5))
+    core.create(pod("top", "gpus-8", priority=10))
+    assert "a0 is held" in core.why("top")
+    assert "a1 is held" in core.why("middling")
+
+
+def test_quota_is_held_for_a_preemptor():
+    core, limit = fleet(2), {"gpu.deviceclass.resource.k8s.io/devices": "17"}
+    core.create(objects.manifest("ResourceQuota", "q", spec={"hard": limit}) | {"apiVersion": "v1"})
+    core.create(lingering(pod("victim", "gpus-8", nodeName="a0")))
+    core.create(pod("urgent", "gpus-8", nodeName="a0", priority=1))
+    for name in ("harmless", "harmful"):
+        core.create(pod(name, "gpus-1"))
+    assert core.node_of("harmless")
+    assert core.why("harmful") == "It would take quota held for pod default/urgent."
+    let_go(core, "victim")
+    assert nodes(core, ["urgent", "harmful"]) == ["a0", "a1"]
+
+
+def on_a_fabric(devices):
+    core, shared = fleet(), objects.gpus("fabric", devices)
     del shared["spec"]["nodeName"]
     shared["spec"]["allNodes"] = True
     for manifest in (shared, *(objects.node(name) for name in ("a", "b", "c"))):
         core.create(manifest)
+    return core
+
+
+def test_a_network_attached_device_is_taken_from_a_pod_on_the_same_node():
+    core = on_a_fabric(1)
+    core.create(pod("low", "gpus-1"))
+    core.create(pod("urgent", "gpus-1", priority=1))
+    assert (list(evicted(core)), core.node_of("urgent")) == (["low"], "a")
+
+
+def test_network_attached_devices_that_a_holder_can_spare_are_not_held():
+    core = on_a_fabric(4)
+    core.create(lingering(pod("slow", "gpus-3", nodeName="b")))
+    core.create(pod("urgent", "gpus-2", nodeName="c", priority=1))
+    core.create(pod("modest", "gpus-1"))
+    assert core.node_of("modest")
+
+
+def test_network_attached_devices_are_taken_from_any_node_and_held():
+    core = on_a_fabric(2)
     core.create(pod("quick", "gpus-1", nodeName="a"))
     core.create(lingering(pod("slow", "gpus-1", nodeName="b")))
     core.create(pod("thief", "gpus-1", nodeName="a"))
@@ -146,6 +201,23 @@ def test_a_gang_evicts_within_one_domain_or_not_at_all():
     assert not evicted(core)
     assert nodes(core, submit(core, "job", 2, priority=5, require=RACK)) == ["b0", "b2"]
     assert sorted(evicted(core)) == ["on-b0", "on-b2"]
+
+
+def test_a_gang_evicts_in_the_domain_that_it_prefers_if_that_costs_no_more():
+    core = fleet(1, 2)
+    for node in ("a0", "b0", "b1"):
+        core.create(pod(f"on-{node}", "gpus-8", nodeName=node))
+    assert nodes(core, submit(core, "job", 2, priority=1, prefer=RACK)) == ["b0", "b1"]
+
+
+@pytest.mark.parametrize("spec", [{"priority": 0}, {"priority": 9, "preemptionPolicy": "Never"}])
+def test_a_member_that_is_not_needed_does_not_keep_the_others_from_evicting(spec):
+    core = fleet(2)
+    for index in range(2):
+        core.create(pod(f"tenant-{index}", "gpus-8", priority=5))
+    core.create(member("optional", "job", 2, "gpus-8", **spec))
+    names = submit(core, "job", 2, priority=9)
+    assert (len(evicted(core)), len(nodes(core, ["optional", *names]))) == (2, 2)
 
 
 def test_a_large_gang_spares_all_that_it_can():
