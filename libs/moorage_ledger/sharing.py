@@ -5,11 +5,12 @@ told. A body is compressed against the first of its kind that this process has s
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any, TypeVar
 
 import zstandard
+from msgspec import Struct
 from msgspec.json import encode
 from msgspec.structs import force_setattr
 
@@ -19,7 +20,7 @@ from moorage_schemas._resource import ResourceClaim, ResourceSlice
 
 T = TypeVar("T")
 
-_MOST_PARTS = 16_384
+_MOST_PARTS = 8_192
 _LARGEST_PART = 4_096  # bytes
 _parts: dict[tuple[type, bytes], Any] = {}
 _samples: dict[str, zstandard.ZstdCompressionDict] = {}  # by kind
@@ -57,31 +58,40 @@ def restore(kind: str, stored: bytes) -> bytes:
 
 def share(view: Object) -> bool:
     """Only for what is numerous and likely to last. Tells whether the object is such."""
+    meta = view.metadata
     if isinstance(view, ResourceSlice):
         for device in view.spec.devices:
-            force_setattr(device, "name", _word(device.name))
-            force_setattr(device, "capacity", _shared(device.capacity))
+            _share_words([device], "name")
+            _share_parts(device, "capacity")
             device.attributes.update({n: _shared(each) for n, each in device.attributes.items()})
-    elif isinstance(view, Pod) and view.status.conditions:
-        _share_common(view)
-        force_setattr(view, "spec", _shared(view.spec))
+        return True
+    if isinstance(view, Pod) and view.status.conditions:
+        _share_words(view.status.conditions, "type", "status", "last_transition_time", "message")
+        _share_words([view.status], "phase")
     elif isinstance(view, ResourceClaim) and (allocation := view.status.allocation):
-        _share_common(view)
-        force_setattr(view, "spec", _shared(view.spec))
-        force_setattr(view.metadata, "finalizers", _shared(view.metadata.finalizers))
-        force_setattr(allocation, "node_selector", _shared(allocation.node_selector))
+        _share_parts(allocation, "node_selector")
+        _share_words([allocation], "allocation_timestamp")
+        _share_words(allocation.devices.results, "request", "driver", "pool", "device")
+        _share_words(view.status.reserved_for, "resource", "name", "uid")
+        _share_words(meta.owner_references, "api_version", "kind", "name", "uid")
     else:
         return False
+    _share_parts(view, "spec")
+    _share_parts(meta, "labels", "annotations", "finalizers")
+    _share_words([view], "api_version", "kind")
+    _share_words([meta], "namespace", "name", "uid", "creation_timestamp")
     return True
 
 
-def _share_common(view: Object) -> None:
-    meta = view.metadata
-    force_setattr(view, "api_version", _word(view.api_version))
-    force_setattr(view, "kind", _word(view.kind))
-    force_setattr(meta, "namespace", _word(meta.namespace))
-    force_setattr(meta, "labels", _shared(meta.labels))
-    force_setattr(meta, "annotations", _shared(meta.annotations))
+def _share_words(holders: Iterable[Struct], *fields: str) -> None:
+    for holder in holders:
+        for field in fields:
+            force_setattr(holder, field, _word(getattr(holder, field)))
+
+
+def _share_parts(holder: Struct, *fields: str) -> None:
+    for field in fields:
+        force_setattr(holder, field, _shared(getattr(holder, field)))
 
 
 @lru_cache(maxsize=4096)

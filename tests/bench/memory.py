@@ -44,7 +44,7 @@ def placed(port):
 async def drive(log, allocator, port, lives, nodes):
     """Gives the resident memory once the fleet is full, and after each tenth of the lives."""
     model = command(Create, _fleets.pod("unnamed", "one-gpu")).object
-    choose, living, created = random.Random(1), [], 0
+    choose, living, latest, created = random.Random(1), [], [], 0
 
     async def send(actions):
         for start in range(0, len(actions), _BATCH):
@@ -54,7 +54,7 @@ async def drive(log, allocator, port, lives, nodes):
                     tasks.start_soon(log.send, "commands", payload)
 
     def is_done():
-        return placed(port) >= created
+        return placed(port) >= created - _BATCH
 
     async def run(count, replacing):
         nonlocal created
@@ -64,9 +64,11 @@ async def drive(log, allocator, port, lives, nodes):
             bodies = (msgspec.Raw(bytes(model).replace(b"unnamed", n.encode())) for n in names)
             keys = [Key("Pod", "default", name) for name in names]
             await send([*map(Delete, leaving), *map(Create, keys, bodies)])
-            living.extend(keys)
             created += _BATCH
-            await run_sync(until, is_done, "the placements", 300)
+            await run_sync(until, is_done, "the batch before", 300)
+            living.extend(latest)
+            latest[:] = keys
+        await run_sync(until, lambda: placed(port) == created, "the last batch", 300)
         return resident_mebibytes(allocator)
 
     await send(
