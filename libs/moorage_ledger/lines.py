@@ -3,7 +3,6 @@
 from bisect import bisect_left, insort
 from collections import OrderedDict
 from collections.abc import Collection, Hashable, Iterator
-from functools import cache
 from typing import NamedTuple
 
 from moorage_ledger.state import State
@@ -70,14 +69,17 @@ class Lines:
     def _helped_by(self, node: str) -> Iterator[_Line]:
         if not self._by_need or (machine := self._state.fleet.machines.get(node)) is None:
             return
-        free, placer = dict(machine.free()), self._state.placer
-        might_hold = cache(lambda devices: placer.might_hold(devices, node))
+        free, holds = dict(machine.free()), dict[Demand, bool]()
         for amounts, lines in self._by_need.items():
             for name, amount in amounts:
                 if free.get(name, amount) < amount:
                     break
             else:
-                yield from (line for each in filter(might_hold, lines) for line in lines[each])
+                for devices in lines:
+                    if devices not in holds:
+                        holds[devices] = self._state.placer.might_hold(devices, node)
+                    if holds[devices]:
+                        yield from lines[devices]
 
     def _rechecks(self, now: int) -> Iterator[_Line]:
         self._rechecked = max(self._rechecked, now - _RECHECKS_AT_ONCE * _RECHECK_EVERY)

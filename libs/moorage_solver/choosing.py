@@ -11,7 +11,6 @@ from itertools import chain, filterfalse, groupby
 from operator import attrgetter
 from typing import NamedTuple
 
-from moorage_solver.demand import Demand
 from moorage_solver.judge import Fit, Judge, too_little
 from moorage_solver.lens import Group
 from moorage_solver.misses import Category, Miss
@@ -38,6 +37,18 @@ class Missed(NamedTuple):
     example: str
 
 
+class _Sieve(NamedTuple):
+    """The nodes that may be used, by naming those or the others, whichever are fewer."""
+
+    names: set[str]
+    keeps: bool
+
+    def sift(self, names: list[str]) -> list[str]:
+        if self.keeps:
+            return list(filter(self.names.__contains__, names))
+        return list(filterfalse(self.names.__contains__, names)) if self.names else names
+
+
 class Chooser:
     """For one pod, on the fleet as it stands."""
 
@@ -47,9 +58,14 @@ class Chooser:
         ranking.catch_up()
         self._ranking, self._lens, self._judge = ranking, ranking.lens, judge
         self._shortages, self._among = shortages, among
-        demand: Demand = judge.demand
-        self._requests = demand.requests if demand.checks_requests else ()
-        self._short = shortages.nodes(self._requests)
+        self._requests = judge.demand.requests if judge.demand.checks_requests else ()
+        self._short, nodes = shortages.nodes(self._requests), self._lens.group_of
+        if among is None:
+            self._sieve = _Sieve(self._short, keeps=False)
+        elif 2 * len(among) < len(nodes):
+            self._sieve = _Sieve(set(among) - self._short, keeps=True)
+        else:
+            self._sieve = _Sieve(self._short.union(nodes.keys() - among), keeps=False)
 
     def best(self) -> Choice | None:
         if self._ranking.is_plain and not self._is_among_few() and (choice := self._best_known()):
@@ -96,35 +112,29 @@ class Chooser:
     def _is_among_few(self) -> bool:
         return self._among is not None and len(self._among) * _FEW < len(self._lens.group_of)
 
-    def _barred(self) -> set[str]:
-        if self._among is None:
-            return self._short
-        return self._short.union(self._lens.group_of.keys() - self._among)
-
     def _best_known(self) -> Choice | None:
         """It looks no further down the ranking than it must."""
-        ranking, barred = self._ranking, self._barred()
+        ranking, sieve = self._ranking, self._sieve
 
         def candidates() -> Iterator[tuple[Group, Fit, list[str]]]:
             for group in ranking.fitting():
-                fit, names = ranking.quick[group], _without(group.names, barred)
+                fit, names = ranking.quick[group], sieve.sift(group.names)
                 if names and isinstance(fit, Fit):
                     yield group, fit, names
 
         if (best := self._pick(candidates())) is None:
             return None
-        fitting = set(ranking.fitting()) if barred else frozenset()
-        excluded = sum(map(fitting.__contains__, map(self._lens.group_of.get, barred)))
-        return Choice(*best, ranking.fitting_nodes() - excluded)
+        fitting = set(ranking.fitting()) if sieve.names else frozenset()
+        named = sum(map(fitting.__contains__, map(self._lens.group_of.get, sieve.names)))
+        return Choice(*best, named if sieve.keeps else ranking.fitting_nodes() - named)
 
     def _members(self) -> _Members:
         lens = self._lens
-        if self._among is None or not self._is_among_few():
-            barred = self._barred()
-            left = ((group, _without(group.names, barred)) for group in lens.groups.values())
+        if not self._is_among_few():
+            left = ((group, self._sieve.sift(group.names)) for group in lens.groups.values())
             return {group: names for group, names in left if names}
         members: _Members = {}
-        for name in sorted((lens.group_of.keys() & self._among) - self._short, key=lens.order_of):
+        for name in sorted(lens.group_of.keys() & self._sieve.names, key=lens.order_of):
             members.setdefault(lens.group_of[name], []).append(name)
         return members
 
@@ -151,12 +161,12 @@ class Chooser:
         """Of the nodes that are short. What keeps a pod off a node altogether is said first."""
         groups = self._lens.group_of
         untold = self._short if self._among is None else self._short.intersection(self._among)
-        missed = []
-        for group in {groups[name] for name in untold if name in groups}:
+        untold, missed = untold.intersection(groups), []
+        for group in set(map(groups.__getitem__, untold)):
             if miss := self._judge.barrier(group.state):
                 names = untold.intersection(group.names)
                 missed.append(Missed(miss, len(names), min(names)))
-        untold = untold.intersection(groups).difference(self._barriered(missed))
+                untold -= names
         for resource, amount, lacking in self._shortages.by_resource(self._requests):
             if own := [each for each in lacking if each[1] in untold]:
                 left = own[-1][0]
@@ -164,9 +174,6 @@ class Chooser:
                 missed.append(Missed(too_little(resource, amount, left), len(own), nearest))
                 untold.difference_update([name for _, name in own])
         return missed
-
-    def _barriered(self, missed: Iterable[Missed]) -> Iterator[str]:
-        return (name for each in missed for name in self._lens.group_of[each.example].names)
 
 
 def _unfolded(fit: Fit, devices: tuple[int, ...] | None) -> Fit:
@@ -176,10 +183,6 @@ def _unfolded(fit: Fit, devices: tuple[int, ...] | None) -> Fit:
     picks = [Pick(p.claim, p.ask, devices[p.device], p.charge) for p in fit.option.picks]
     runs = (sorted(run, key=attrgetter("device")) for _, run in groupby(picks, lambda p: p[:2]))
     return Fit(fit.score, Option(tuple(chain(*runs)), fit.option.after), fit.found, fit.pinned)
-
-
-def _without(names: list[str], barred: Collection[str]) -> list[str]:
-    return list(filterfalse(barred.__contains__, names)) if barred else names
 
 
 def _strides(names: list[str]) -> Iterator[str]:

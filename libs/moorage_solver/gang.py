@@ -190,17 +190,16 @@ class Gang:
     def _by_size(self, surveys: Sequence[Survey], domains: list[Domain]) -> list[Domain]:
         """By what is free on nodes that would hold a member: devices, CPUs, and then the nodes."""
         takes_devices = any(kind.demand.asks() for kind in self.kinds)
-
-        def size(domain: Domain) -> tuple[int, int, int]:
-            nodes = domain.nodes or ()
+        sized = []
+        for labels, nodes in domains:
+            if nodes is None:
+                return domains
             usable = {node: s.open[node] for s in surveys for node in nodes if s.room(node)}
             devices = sum(each.spare for each in usable.values()) if takes_devices else 0
             cpus = sum(dict(each.now.free).get("cpu", 0) for each in usable.values())
-            return devices, cpus, len(usable)
-
-        sizes = [(size(each), each) for each in domains]
-        usable = (item for item in sizes if item[0][2] or item[1].nodes is None)
-        return [each for _, each in sorted(usable, key=lambda item: item[0])]
+            if usable:
+                sized.append(((devices, cpus, len(usable)), Domain(labels, frozenset(usable))))
+        return [each for _, each in sorted(sized, key=lambda item: item[0])]
 
     def _fewest(
         self, surveys: Sequence[Survey], outer: Domain, preferred: list[Domain]

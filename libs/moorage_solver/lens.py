@@ -38,6 +38,11 @@ class NodeState(Struct, frozen=True, cache_hash=True, gc=False):
     fences: tuple[Fence, ...] = ()
 
 
+def without_amounts(state: NodeState) -> NodeState:
+    """With no limit on CPU, memory and the like."""
+    return replace(state, free=tuple([each for each in state.free if "/" in each[0]]))
+
+
 class Group:
     """Unless its nodes have zones, its state is folded and has no limit on CPU and memory."""
 
@@ -122,11 +127,10 @@ class Lens:
         name, is_exact, devices = machine.name, machine.layout is not None, None
         common = state = self.state_of(machine)
         if not is_exact:
-            usage, devices = (
-                fold(state.hardware, state.usage) if self._folds else (state.usage, None)
-            )
-            free = tuple([each for each in state.free if "/" in each[0]])
-            common = replace(state, usage=usage, free=free)
+            common = without_amounts(state)
+            if self._folds:
+                usage, devices = fold(state.hardware, state.usage)
+                common = replace(common, usage=usage) if devices else common
         if (group := self.groups.get(common)) is None:
             group = self.groups[common] = Group(common, is_exact)
         if not group.names:

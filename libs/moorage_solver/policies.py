@@ -91,12 +91,12 @@ class Pack:
     def choose(
         self, state: NodeState, free: Amounts, options: Sequence[Option]
     ) -> tuple[Score, Option]:
-        hardware, worth = state.hardware, self._room.worth
+        hardware, totals, worth = state.hardware, state.totals, self._room.worth
         best, kept = options[0], -1
         for option in options:
-            if (value := worth(hardware, option.after, free)) > kept:
+            if (value := worth(hardware, option.after, free, totals)) > kept:
                 best, kept = option, value
-        loss = worth(hardware, state.usage, state.free) - kept
+        loss = worth(hardware, state.usage, state.free, totals) - kept
         return (loss, hardware.spare(hardware.local, best.after), *_left(free)), best
 
 

@@ -36,7 +36,7 @@ class _Fit(NamedTuple):
 
 
 class _Counted(NamedTuple):
-    """By one node's devices alone. The lists have an entry for each row."""
+    """By one node's devices and its size. The lists have an entry for each row."""
 
     pods: list[int]
     sizes: list[int]
@@ -78,12 +78,12 @@ class Room:
         self._weights = [weight for _, weight, _ in self._rows]
         self._once = [0 if span else weight for _, weight, span in self._rows]
 
-    def worth(self, hardware: Hardware, usage: Usage, free: Amounts) -> int:
-        counted = self._by_devices(hardware, fold(hardware, usage).usage)
+    def worth(self, hardware: Hardware, usage: Usage, free: Amounts, totals: Amounts) -> int:
+        counted = self._by_devices(hardware, fold(hardware, usage).usage, totals)
         pods, plenty = counted.pods, counted.plenty
         for name, left in (self._extended | dict(free)).items() if self._extended else free:
             if left < plenty.get(name, left):
-                pods = list(map(min, pods, self._by_resource(name, left)))
+                pods = _least(pods, self._by_resource(name, left))
         if pods is counted.pods:
             return counted.worth
         return sum(map(mul, pods, counted.sizes)) + sum(compress(counted.spares, pods))
@@ -92,14 +92,21 @@ class Room:
         free = max(0, free // MILLI)
         return [min(_MANY, free // asked) if asked else _MANY for asked in self._asked[name]]
 
-    def _count_by_devices(self, hardware: Hardware, usage: Usage) -> _Counted:
+    def _count_by_devices(self, hardware: Hardware, usage: Usage, totals: Amounts) -> _Counted:
         fits = [_fit(shape, hardware, usage) for shape in self._shapes]
         pods = list(map([k for fit in fits for k in fit.pods].__getitem__, self._spans))
+        for name, total in totals:
+            if name in self._asked:
+                pods = _least(pods, self._by_resource(name, total))
         sizes = list(map(mul, self._weights, map([f.size for f in fits].__getitem__, self._sorts)))
         spares = list(map(mul, self._once, map([f.spare for f in fits].__getitem__, self._sorts)))
         plenty = {name: MILLI * max(map(mul, pods, asked)) for name, asked in self._asked.items()}
         worth = sum(map(mul, pods, sizes)) + sum(compress(spares, pods))
         return _Counted(pods, sizes, spares, plenty, worth)
+
+
+def _least(pods: list[int], limits: list[int]) -> list[int]:
+    return [k if k < limit else limit for k, limit in zip(pods, limits, strict=True)]
 
 
 @lru_cache(maxsize=65536)

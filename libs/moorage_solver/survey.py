@@ -14,7 +14,7 @@ from moorage_schemas._meta import Key
 from moorage_solver import qos
 from moorage_solver.fleet import Fleet
 from moorage_solver.judge import Judge
-from moorage_solver.lens import Lens, NodeState
+from moorage_solver.lens import Lens, NodeState, without_amounts
 from moorage_solver.misses import UNDECIDED, Miss
 from moorage_solver.search import QUICK_STEPS
 from moorage_solver.shelf import Usage
@@ -65,6 +65,7 @@ class Counting:
     def __init__(self, fleet: Fleet, lens: Lens, judge: Judge) -> None:
         self.lens, self.demand = lens, judge.demand
         self._fleet, self._judge = fleet, judge
+        self._asked = dict(self.demand.requests)
         self._after = lru_cache(4096)(self._after_one)
 
     def is_large_enough(self, state: NodeState) -> bool:
@@ -75,6 +76,10 @@ class Counting:
         return self.room(replace(state, usage=idle, free=state.totals), 1) > 0
 
     def room(self, state: NodeState, most: int) -> int:
+        if state.zones is None:  # so that nodes which differ in CPU and memory share the count
+            asked = self._asked
+            most = min([most, *(left // asked[name] for name, left in state.free if name in asked)])
+            state = without_amounts(state)
         afar, count = state.reach.usage(self._fleet.holdings), 0
         while count < most and (after := self._after(state, afar)):
             state, count = after, count + 1
@@ -91,7 +96,7 @@ class Counting:
         verdict = self._judge.verdict(state, afar, QUICK_STEPS)[0]
         if isinstance(verdict, Miss):
             return state if verdict is UNDECIDED else None
-        asked = dict(self.demand.requests)
+        asked = self._asked
         return replace(
             state,
             usage=verdict.option.after,
