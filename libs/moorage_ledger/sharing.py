@@ -20,7 +20,7 @@ from moorage_schemas._resource import ResourceClaim, ResourceSlice
 
 T = TypeVar("T")
 
-_MOST_PARTS = 8_192
+_MOST_PARTS = 16_384
 _LARGEST_PART = 4_096  # bytes
 _parts: dict[tuple[type, bytes], Any] = {}
 _samples: dict[str, zstandard.ZstdCompressionDict] = {}  # by kind
@@ -68,7 +68,9 @@ def share(view: Object) -> bool:
     if isinstance(view, Pod) and view.status.conditions:
         _share_words(view.status.conditions, "type", "status", "last_transition_time", "message")
         _share_words([view.status], "phase")
+        _share_parts(view.spec, "containers", "resource_claims", "node_selector", "overhead")
     elif isinstance(view, ResourceClaim) and (allocation := view.status.allocation):
+        _share_parts(view, "spec")
         _share_parts(allocation, "node_selector")
         _share_words([allocation], "allocation_timestamp")
         _share_words(allocation.devices.results, "request", "driver", "pool", "device")
@@ -76,7 +78,6 @@ def share(view: Object) -> bool:
         _share_words(meta.owner_references, "api_version", "kind", "name", "uid")
     else:
         return False
-    _share_parts(view, "spec")
     _share_parts(meta, "labels", "annotations", "finalizers")
     _share_words([view], "api_version", "kind")
     _share_words([meta], "namespace", "name", "uid", "creation_timestamp")
