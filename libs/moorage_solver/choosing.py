@@ -58,8 +58,7 @@ class Chooser:
         ranking.catch_up()
         self._ranking, self._lens, self._judge = ranking, ranking.lens, judge
         self._shortages, self._among = shortages, among
-        self._requests = judge.demand.requests if judge.demand.checks_requests else ()
-        self._short, nodes = shortages.nodes(self._requests), self._lens.group_of
+        self._short, nodes = shortages.nodes(judge.demand), self._lens.group_of
         if among is None:
             self._sieve = _Sieve(self._short, keeps=False)
         elif 2 * len(among) < len(nodes):
@@ -167,7 +166,7 @@ class Chooser:
                 names = untold.intersection(group.names)
                 missed.append(Missed(miss, len(names), min(names)))
                 untold -= names
-        for resource, amount, lacking in self._shortages.by_resource(self._requests):
+        for resource, amount, lacking in self._shortages.by_resource(self._judge.demand):
             if own := [each for each in lacking if each[1] in untold]:
                 left = own[-1][0]
                 nearest = next(name for has, name in own if has == left)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -22,17 +23,19 @@ from moorage_schemas._resource import (
 from moorage_schemas._scheduling import PodGroup
 from moorage_solver import qos, taints
 from moorage_solver.demand import Classes, Demand, Unmeetable, demand_of
-from moorage_solver.devices import DeviceId, PoolId, Published
+from moorage_solver.devices import DeviceId, PoolId, Published, Traits
 from moorage_solver.journal import Journal
 from moorage_solver.machine import Machine
 from moorage_solver.masks import bits, union
 from moorage_solver.pools import Bundle, Pool
 from moorage_solver.quotas import Quotas
 from moorage_solver.requests import Amounts, pod_requests
+from moorage_solver.selection import Selectors, verdict
 from moorage_solver.shelf import Holding, Shelf
 from moorage_solver.summary import Summary, shape_of
 from moorage_solver.tenants import Fence, Tenants, held_node, holder_of, node_of, priority_of
 from moorage_topology.bookkeeper import Bookkeeper
+from moorage_topology.compute import DRIVER
 from moorage_topology.qos import agents_offer, overlaid
 
 
@@ -59,6 +62,8 @@ class Fleet:
         self._network: dict[PoolId, list[Bundle]] = {}
         self._afar: Shelf | None = None  # all of those devices
         self._reaches: WeakValueDictionary[tuple[Bundle, ...], Shelf] = WeakValueDictionary()
+        self._zone_traits: dict[Traits, int] = {}  # of our own driver's devices
+        self._selects_zones = lru_cache(1024)(self._any_zone_passes)
         self._evicting: set[PoolId] = set()  # with a device that has a NoExecute taint
         self._rules: dict[str, DeviceTaintRule] = {}
         self._users: dict[PoolId, dict[Key, int]] = {}  # claims with a result there, admin or not
@@ -105,6 +110,16 @@ class Fleet:
             self._afar = Shelf([bundle for pool in self._network.values() for bundle in pool])
         passing = union(self._afar.passing(ask.selectors) for ask in demand.asks())
         return {self._afar.devices[index].id for index in bits(passing)}
+
+    def zones_matter(self, demand: Demand) -> bool:
+        """Whether a kubelet may pin the pod, or it may claim CPUs or memory."""
+        if not self.books.topologies:
+            return False
+        asks = (ask.selectors for ask in demand.asks())
+        return bool(demand.needs.containers) or any(map(self._selects_zones, asks))
+
+    def _any_zone_passes(self, selectors: Selectors) -> bool:
+        return any(verdict(selectors, each) is not False for each in self._zone_traits)
 
     def is_afar(self, device: Published) -> bool:
         return device.node_name is None or self.pools[device.id.driver, device.id.pool].roams
@@ -336,6 +351,7 @@ class Fleet:
 
     def _withdraw(self, pool: Pool) -> list[Machine]:
         self._evicting.discard(pool.id)
+        self._count_zones(pool, -1)
         for name in pool.names():
             _add(self.names, name, -1)
         for device in pool.devices:
@@ -348,6 +364,7 @@ class Fleet:
     def _offer(self, pool: Pool) -> list[Machine]:
         self.pools[pool.id] = pool
         self.names.update(pool.names())
+        self._count_zones(pool, 1)
         if any(taint.effect == "NoExecute" for each in pool.devices for taint in each.taints):
             self._evicting.add(pool.id)
         self._published.update((device.id, device) for device in pool.devices)
@@ -357,6 +374,11 @@ class Fleet:
             if not bundle.local:
                 self._network.setdefault(pool.id, []).append(bundle)
         return [self.machines[name] for name, _ in pool.parts if name]
+
+    def _count_zones(self, pool: Pool, sign: int) -> None:
+        for device in pool.devices if pool.id[0] == DRIVER else ():
+            _add(self._zone_traits, device.traits(None), sign)
+            self._selects_zones.cache_clear()
 
     def _tainted(self, device: Published) -> Published:
         ruled = self._ruled(device.id, device) if self._rules else ()

@@ -24,6 +24,7 @@ class Reads(Struct, frozen=True, cache_hash=True):
     constrained: tuple[str, ...] = ()  # attributes of which only equality matters
     labels: tuple[str, ...] = ()
     probes: tuple[Selectors, ...] = ()  # of other pods, of which only the verdict matters
+    zones: bool = False  # whether what is free in each NUMA zone matters
 
 
 class Hardware:

@@ -145,11 +145,12 @@ def too_little(resource: str, asked: int, left: int) -> Miss:
     return Miss(Category.RESOURCES, f"not enough {resource}", detail, asked - left)
 
 
-def reads_of(demand: Demand, policy: Policy) -> Reads:
+def reads_of(demand: Demand, policy: Policy, *, zones: bool) -> Reads:
     constrained = {each.attribute for claim in demand.claims for each in claim.constraints}
     return Reads(
         selection.joint_reads(selection.needs(ask.selectors).reads for ask in demand.asks()),
         tuple(sorted(constrained.union(policy.constrained))),
         tuple(sorted(demand.rules.reads())),
         policy.probes,
+        zones,
     )

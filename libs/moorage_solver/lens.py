@@ -44,7 +44,7 @@ def without_amounts(state: NodeState) -> NodeState:
 
 
 class Group:
-    """Unless its nodes have zones, its state is folded and has no limit on CPU and memory."""
+    """Unless zones matter, its state has none, is folded, and has no limit on CPU and memory."""
 
     __slots__ = ("is_exact", "names", "state")
 
@@ -124,10 +124,10 @@ class Lens:
         )
 
     def _join(self, machine: Machine) -> None:
-        name, is_exact, devices = machine.name, machine.layout is not None, None
+        name, is_exact, devices = machine.name, self._reads.zones and bool(machine.layout), None
         common = state = self.state_of(machine)
         if not is_exact:
-            common = without_amounts(state)
+            common = without_amounts(replace(state, zones=None) if state.zones else state)
             if self._folds:
                 usage, devices = fold(state.hardware, state.usage)
                 common = replace(common, usage=usage) if devices else common

@@ -62,7 +62,7 @@ class Placer:
         self._weights = fleet.summary.weights
         self._policy = POLICIES[self._settings.policy](self._weights)
         self._lens = lru_cache(MAX_LENSES)(self._new_lens)
-        self._rankings: OrderedDict[Demand, Ranking] = OrderedDict()  # the last used comes last
+        self._rankings: OrderedDict[tuple[Demand, bool], Ranking] = OrderedDict()  # last used last
         self._shortages = Shortages(fleet)
         self.counting = lru_cache(MAX_SURVEYS)(self._new_counting)
         self._survey = lru_cache(MAX_SURVEYS)(self._new_survey)
@@ -103,7 +103,7 @@ class Placer:
     def might_hold(self, demand: Demand, node: str) -> bool:
         """False only if the pod is sure not to fit there."""
         verdict: Fit | Miss | None = None
-        if (only := demand.rules.only_node()) or self.fleet.books.topologies:
+        if (only := demand.rules.only_node()) or self.fleet.zones_matter(demand):
             verdict = self._on_node(demand, node, QUICK_STEPS) if only in (None, node) else None
         else:
             (ranking := self._ranking(demand)).catch_up()
@@ -201,31 +201,33 @@ class Placer:
             demand = replace(demand, priority=priority_of(pod), holder=holder if holds else None)
         return demand
 
+    def _reads(self, demand: Demand) -> Reads:
+        return reads_of(demand, self._policy, zones=self.fleet.zones_matter(demand))
+
     def _new_lens(self, reads: Reads) -> Lens:
         aliases, policy = self._settings.locality_aliases, self._policy
         folds = policy.order is not Order.LISTED
         return Lens(self.fleet, reads, aliases, policy.among_equals, folds=folds)
 
     def _ranking(self, demand: Demand) -> Ranking:
-        """Pods that differ only in CPU and memory share one, unless nodes have NUMA zones."""
-        if not self.fleet.books.topologies:
-            demand = without_amounts(demand)
-        rankings = self._rankings
-        if ranking := rankings.get(demand):
-            rankings.move_to_end(demand)
+        """Pods that differ only in CPU and memory share one, unless NUMA zones matter."""
+        zones, rankings = self.fleet.zones_matter(demand), self._rankings
+        demand = demand if zones else without_amounts(demand)
+        if ranking := rankings.get(key := (demand, zones)):
+            rankings.move_to_end(key)
             return ranking
         verdicts = sum(len(each.quick) for each in rankings.values())
         while verdicts > MAX_VERDICTS or len(rankings) >= MAX_RANKINGS:
             verdicts -= len(rankings.popitem(last=False)[1].quick)
-        reads = reads_of(demand, self._policy)
+        reads = self._reads(demand)
         judge = Judge(demand, self._policy)
-        return rankings.setdefault(demand, Ranking(self.fleet, self._lens(reads), reads, judge))
+        return rankings.setdefault(key, Ranking(self.fleet, self._lens(reads), reads, judge))
 
     def _chooser(self, demand: Demand, among: Collection[str] | None) -> Chooser:
         return Chooser(self._ranking(demand), Judge(demand, self._policy), self._shortages, among)
 
     def _new_counting(self, demand: Demand) -> Counting:
-        lens = self._lens(reads_of(demand, self._policy))
+        lens = self._lens(self._reads(demand))
         return Counting(self.fleet, lens, Judge(demand, self._policy))
 
     def _new_survey(self, demand: Demand, evictable: Evictable) -> Survey:
@@ -254,7 +256,7 @@ class Placer:
         return [Missed(verdict, 1, found.node)] if uses_network else found
 
     def _view(self, demand: Demand, machine: Machine) -> tuple[Judge, NodeState]:
-        state = self._lens(reads_of(demand, self._policy)).state_of(machine)
+        state = self._lens(self._reads(demand)).state_of(machine)
         anchors = 0
         if demand.anchors and demand.rules.only_node():
             anchors = mask_of(each.id in demand.anchors for each in self.fleet.devices_of(machine))
