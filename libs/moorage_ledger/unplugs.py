@@ -67,7 +67,7 @@ def _missing(
     for share in books.claims.get(key, ()):
         if lost := ", and ".join(_lost(books, share)):
             yield _identity(share.result), lost
-    marked = marks(claim)
+    marked, aliases = marks(claim), state.settings.locality_aliases
     for result in claim.status.allocation.devices.results:
         device = state.fleet.published(DeviceId(result.driver, result.pool, result.device))
         identity = _identity(result)
@@ -76,7 +76,7 @@ def _missing(
         if device is None or device.node_name is None:
             if identity in marked:  # its driver has noticed too, and the address went with it
                 yield identity, marked[identity]
-        elif (at := address_of(device, state.settings.locality_aliases)) in books.layout.unplugged:
+        elif (gone := books.layout.unplugged) and (at := address_of(device, aliases)) in gone:
             yield identity, f"device {result.device} has gone from PCI address {at}"
 
 

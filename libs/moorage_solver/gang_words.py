@@ -31,7 +31,9 @@ def why_not(key: Key, gang: Gang) -> Unplaced:
     else:
         lines.append(f"{needs}, and there is room for {seated}.")
     if member and why:
-        lines.append(f"{'Then, for' if seated else 'For'} pod {member.key.name}:")
+        lines.append(
+            f"{'If those were placed, then for' if seated else 'For'} pod {member.key.name}:"
+        )
         lines += (f"  {line}" for line in why.explanation.splitlines())
     return Unplaced(reason, "\n".join(lines), category=category.value)
 

@@ -46,4 +46,4 @@ def plan(files: inputs.Files, settings: inputs.SettingsChange, form: str) -> Non
 
 
 def _note_eviction(key: Key, why: str) -> None:
-    output.note(f"Note: {key} was evicted. {why}".rstrip())
+    output.note(f"Note: {key} was evicted{why.removeprefix('Evicted')}")
