@@ -93,6 +93,21 @@ def filling(nodes):
     return claims
 
 
+def topology(node):
+    """Its NodeResourceTopology: two equal zones, under a kubelet that pins to one."""
+    has = node["status"]["allocatable"]
+    halves = {"cpu": str(int(has["cpu"]) // 2), "memory": f"{_number(has['memory']) // 2}Gi"}
+    resources = [
+        {"name": name, "capacity": amount, "allocatable": amount, "available": amount}
+        for name, amount in halves.items()
+    ]
+    return objects.manifest("NodeResourceTopology", node["metadata"]["name"]) | {
+        "apiVersion": "topology.node.k8s.io/v1alpha2",
+        "attributes": [{"name": "topologyManagerPolicy", "value": "single-numa-node"}],
+        "zones": [{"name": f"node-{i}", "type": "Node", "resources": resources} for i in (0, 1)],
+    }
+
+
 def half_filling(nodes):
     """Bound pods on half of all GPUs: a quarter of the nodes are empty, and the rest unequal."""
     chance, found = random.Random(1), []

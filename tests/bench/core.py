@@ -64,7 +64,8 @@ class Bench:
 
 
 def command(kind, manifest):
-    admitted = admit(manifest, KINDS[manifest["kind"]], "v1", "default", from_file=kind is Load)
+    version = manifest["apiVersion"].rpartition("/")[2]
+    admitted = admit(manifest, KINDS[manifest["kind"]], version, "default", from_file=kind is Load)
     return kind(admitted.key, msgspec.Raw(msgspec.json.encode(admitted.document)))
 
 
@@ -133,6 +134,20 @@ def mixed():
     return {"mixed": overall}
 
 
+def zoned():
+    """Every node has a kubelet with two NUMA zones. It pins only pods whose limits are set."""
+    for is_pinned, pods in ((False, PODS), (True, PODS // 200)):
+        case = _fleets.mixed(NODES, pods)
+        nodes = [each for each in case.fleet if each["kind"] == "Node"]
+        case.fleet[:0] = map(_fleets.topology, nodes)
+        for pod in case.pods if is_pinned else ():
+            resources = pod["spec"]["containers"][0]["resources"]
+            resources["limits"] = resources["requests"]
+        rates = "{:,.1f} placements a second, {:,.1f} in the second half".format(*stream(case))
+        print(f"Mixed, on nodes with zones, {'pinned' if is_pinned else 'not pinned'}: {rates}")
+    return {}
+
+
 def scaling():
     small = stream(_fleets.mixed(NODES // 10, PODS))[1]
     case = _fleets.mixed(NODES, PODS)
@@ -168,7 +183,7 @@ def gang():
     return figures
 
 
-CASES = {each.__name__: each for each in (uniform, mixed, scaling, gang)}
+CASES = {each.__name__: each for each in (uniform, mixed, scaling, gang, zoned)}
 
 
 def main(*names):
