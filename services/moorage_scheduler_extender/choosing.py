@@ -63,7 +63,7 @@ class Chooser:
         return scores
 
     def fits_without(self, pod: Pod, node: str, victims: Collection[str]) -> bool:
-        with self._absent(self._held_by(victims)):
+        with self.without(victims):
             return isinstance(self.place(pod, (node,)), Placement)
 
     def with_their_gangs(self, pod: Pod, node: str, victims: Collection[str]) -> list[str] | None:
@@ -147,8 +147,8 @@ class Chooser:
         return found
 
     @contextmanager
-    def _absent(self, objects: dict[Key, Object]) -> Iterator[None]:
-        fleet = self._state.fleet
+    def without(self, victims: Collection[str]) -> Iterator[None]:
+        fleet, objects = self._state.fleet, self._held_by(victims)
         for key, view in objects.items():
             fleet.replace(key, view, None)
         try:

@@ -1,13 +1,15 @@
 """Evicts through kube-apiserver, which holds each pod to its disruption budget."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import anyio
 
 from moorage_client import ClientError, Conflict, TooManyRequests
+from moorage_scheduler_extender import budgets
 from moorage_scheduler_extender.api import Api, is_gone, is_passing
 from moorage_schemas._core import Pod
 from moorage_schemas._meta import Key
+from moorage_solver.tenants import Unit
 
 _AT_ONCE = 16
 _SECONDS = 5  # less than the 10 that a budget not yet counted asks for, which is then not waited
@@ -19,11 +21,25 @@ class Evictions:
     def __init__(self, api: Api) -> None:
         self._api = api
 
-    async def rehearse(self, pods: Mapping[Key, Pod]) -> dict[Key, str]:
-        """Gives those that would be refused, with the reasons."""
+    async def rehearse(self, victims: Sequence[Unit]) -> dict[Key, str]:
+        """Gives those that would be refused, with why, and then others that are seen to be."""
         refused: dict[Key, str] = {}
+        pods = {key: pod for unit in victims for key, pod in unit.pods.items()}
         await self._each(pods, refused, dry_run=True)
-        return refused
+        for namespace in sorted({key.namespace for key in pods}):
+            own = [unit for unit in victims if unit.key.namespace == namespace]
+            keys = [key for unit in own for key in unit.pods]
+            if len(keys) > 1 or keys[0] in refused:
+                going = [unit for unit in own if refused.keys().isdisjoint(unit.pods)]
+                try:
+                    with anyio.fail_after(_SECONDS):
+                        found = await budgets.overdrawn(self._api, namespace, going)
+                except (ClientError, TimeoutError):
+                    found = dict.fromkeys(keys, "its disruption budgets cannot be read just now")
+                refused = found | refused
+        if refused.keys().isdisjoint(pods):
+            return {}
+        return {key: refused[key] for key in sorted(refused, key=lambda k: (k not in pods, k))}
 
     async def carry_out(self, pods: Mapping[Key, Pod]) -> tuple[list[Key], dict[Key, str]]:
         """Gives those that were evicted and those that were refused. It stops at a refusal."""

@@ -7,12 +7,12 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, partial
+from itertools import chain
 from typing import NoReturn
 
 import anyio
 from anyio.abc import TaskGroup
 
-from moorage_ledger import room
 from moorage_ledger.cluster import musters, victims
 from moorage_scheduler_extender import metrics
 from moorage_scheduler_extender.choosing import Chooser
@@ -27,10 +27,12 @@ from moorage_solver import gang_words
 from moorage_solver.gang import Gang, Seating
 from moorage_solver.misses import Category
 from moorage_solver.placement import Unplaced
-from moorage_solver.tenants import Unit, node_of, spoken
+from moorage_solver.tenants import Unit, held_node, node_of, spoken
 
 _LOOK_SECONDS = 0.25
 _REST = 3  # times as long as a refusal took to work out, before it is worked out again
+_FINISHING_SECONDS = 10  # for which a gang that is bound in part keeps other gangs from starting
+_FINISHING_TRIES = 3
 
 _Labels = tuple[tuple[str, str], ...]
 
@@ -50,6 +52,7 @@ class _Queued:
     failures: int = 0
     judged_at: int = -1  # `Waiting.news` as it was then
     rests_until: float = 0
+    finishing_until: float = 0
     preemptible: tuple[int, Callable[[str], bool]] | None = None  # as of some news
 
 
@@ -110,7 +113,8 @@ class Gangs:
             await anyio.sleep(_LOOK_SECONDS)
             time = anyio.current_time()
             for key, queued in [each for each in self._queue.items() if not each[1].sitting]:
-                if not musters.waiting_of(self._state, key):
+                # A member whose bind is being undone will wait again.
+                if not musters.waiting_of(self._state, key) and time >= queued.finishing_until:
                     del self._queue[key], self._waiting.gangs[key]
                 elif queued.judged_at != self._waiting.news and time >= queued.rests_until:
                     self._waiting.look_again()
@@ -120,6 +124,8 @@ class Gangs:
         rank = self._waiting.rank(pod, is_begun=bool(roll and roll.running))
         if (queued := self._queue.get(key)) is None:
             queued = self._queue[key] = _Queued(rank, musters.being_bound(key))
+        if rank.urgency < queued.rank.urgency:  # this member may evict where others could not
+            queued.judged_at = -1
         queued.rank = min(queued.rank, rank)
         self._waiting.gangs[key] = queued.rank, partial(self._try, key)
         return queued
@@ -128,13 +134,17 @@ class Gangs:
         queued, started = self._queue.get(key), anyio.current_time()
         if not queued or queued.sitting or started < queued.rests_until:
             return
+        if self._must_give_way(queued):
+            self._refuse(queued, _gives_way())
+            queued.judged_at = -1
+            return
         judged_at, queued.judged_at = queued.judged_at, self._waiting.news
         if judged_at == queued.judged_at or not queued.is_asked_for:
             return
         gang = self._muster(key, queued)
         if isinstance(gang, Unplaced):
             self._refuse(queued, gang)
-        elif (seating := self._elsewhere(gang, queued) or gang.seat()) is None:
+        elif (seating := self._seating(gang, queued)) is None:
             if gang_words.cause(gang) != queued.why.cause:
                 self._refuse(queued, gang_words.why_not(key, gang))
             self._rooms.want(key, queued.rank, queued.offers.of)
@@ -145,6 +155,14 @@ class Gangs:
         if not isinstance(gang, Unplaced) and not queued.sitting:
             queued.rests_until = (time := anyio.current_time()) + _REST * (time - started)
 
+    def _must_give_way(self, queued: _Queued) -> bool:
+        """To a gang that is bound in part. Of two such, each could hold what the other lacks."""
+        time = anyio.current_time()
+        return time >= queued.finishing_until and any(
+            time < other.finishing_until and other.rank.urgency <= queued.rank.urgency
+            for other in self._queue.values()
+        )
+
     def _muster(self, key: Key, queued: _Queued) -> Gang | Unplaced:
         """Without those that did not come last time, if the others are enough."""
         gang = musters.muster(self._state, key, queued.offers.of)
@@ -153,6 +171,13 @@ class Gangs:
         present = [each for each in gang.members if each.pod.metadata.uid not in queued.absent]
         members = present if len(present) >= gang.terms.needed else gang.members
         return self._chooser.beside_holds(members, gang.terms)
+
+    def _seating(self, gang: Gang, queued: _Queued) -> Seating | None:
+        """Room that was made for some members goes to those, and the others follow."""
+        held = [each for each in gang.members if held_node(each.pod)]
+        is_part = gang.terms.needed <= len(held) < len(gang.members)
+        parts = chain([Gang(gang.placer, held, gang.terms)] if is_part else (), musters.tiers(gang))
+        return next(filter(None, (self._elsewhere(p, queued) or p.seat() for p in parts)), None)
 
     def _elsewhere(self, gang: Gang, queued: _Queued) -> Seating | None:
         """A domain may be too small by rules that only kube-scheduler reads, so each has a turn."""
@@ -179,6 +204,7 @@ class Gangs:
 
     def _begin(self, key: Key, queued: _Queued, sitting: Sitting) -> None:
         queued.sitting, queued.why = sitting, musters.being_bound(key)
+        queued.finishing_until = 0
         self._rooms.sits(key)
         for pod in sitting.pods:
             if queued.told.pop(pod.metadata.uid, None) or queued.failures:
@@ -195,6 +221,8 @@ class Gangs:
             logger.warning("%s has let go: %s", spoken(key), sitting.failure)
             queued.rests_until = anyio.current_time() + pause_after(queued.failures)
             self._refuse(queued, _let_go(key, sitting.failure))
+            if sitting.has_begun_binding and queued.failures <= _FINISHING_TRIES:
+                queued.finishing_until = anyio.current_time() + _FINISHING_SECONDS
         queued.is_asked_for = bool(queued.told)
         self._rooms.has_risen(key)
         self._waiting.room_may_have_appeared()
@@ -203,9 +231,9 @@ class Gangs:
         gang = musters.muster(self._state, key)
         if isinstance(gang, Unplaced) or gang.seat():
             return _nowhere if isinstance(gang, Unplaced) else _anywhere
-        if not room.may_preempt(self._state, [each.pod for each in gang.members]):
-            return _nowhere
-        found = victims.search(self._state, key, gang, _is_on_one_node)
+        parts = victims.preemptors(self._state, gang)
+        searches = (victims.search(self._state, key, each, _is_on_one_node) for each in parts)
+        found = next(filter(None, searches), None)
         if found is None or all(each.is_leaving for each in found.victims):
             return _nowhere
         if not (label := gang.terms.require):
@@ -222,6 +250,11 @@ class Gangs:
 def _let_go(key: Key, failure: str) -> Unplaced:
     text = f"The {spoken(key)} has let go, and will be tried again: {failure.rstrip('.')}."
     return Unplaced(f"gang let go: {failure}", text, category=Category.GANG.value)
+
+
+def _gives_way() -> Unplaced:
+    text = "Its gang waits a moment for another, which is bound in part."
+    return Unplaced("gang gives way", text, category=Category.GANG.value)
 
 
 def _is_on_one_node(unit: Unit) -> bool:

@@ -6,7 +6,7 @@ ledger, and a new extender takes up from there.
 
 import logging
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, NoReturn
 
 import anyio
@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from moorage_ledger import room
 from moorage_ledger.cluster import binds, musters, rooms, victims
 from moorage_objects.refusals import Refused
-from moorage_scheduler_extender import metrics
+from moorage_scheduler_extender import metrics, plans
 from moorage_scheduler_extender.evictions import Evictions
 from moorage_scheduler_extender.ledger import Ledger, Pulse
 from moorage_scheduler_extender.mirror import MAX_LAG
@@ -35,7 +35,6 @@ UNUSED_SECONDS = 60.0  # for which room is held that is ready
 LOOK_SECONDS = 1.0
 _LONGEST_PAUSE = 60
 _MIRROR_SECONDS = 10  # for which a wish waits for the ledger to have its pod
-_MOST_PLANS = 8  # each without the victims that were refused
 _SHORTEST_PAUSE = 0.05
 
 logger = logging.getLogger(__name__)
@@ -58,6 +57,7 @@ class _Story:
     failures: int = 0
     rests_until: float = 0
     obstacle: str = ""  # to its evictions
+    immune: set[Key] = field(default_factory=set)  # pods found so by a search that is not over
     is_recording: bool = False
     evicted: tuple[str, ...] = ()  # the uids of its last victims
     evicted_at: float = float("-inf")
@@ -73,7 +73,7 @@ class Rooms:
         """`problem` says why the ledger cannot be taken for the cluster just now."""
         self._ledger = ledger
         self._state = ledger.state
-        self._evictions = evictions
+        self.evictions = evictions
         self._waiting = waiting
         self._problem = problem
         self._wishes: dict[Key, _Wish] = {}
@@ -171,37 +171,23 @@ class Rooms:
 
     async def _preempt(self, holder: Key, wish: _Wish, story: _Story) -> str:
         """Gives what keeps it from evicting those that are in its way."""
-        immune: set[Key] = set()
-        obstacle, rehearsed = "", set[str]()
-        for _ in range(_MOST_PLANS):
+
+        def plan() -> Room | None:
             gang = self._muster(holder, wish)
             is_called_off = holder in self._sitting or anyio.current_time() < story.rests_until
             if isinstance(gang, Unplaced) or is_called_off:
-                return ""
-            if (found := victims.for_devices(self._state, holder, gang, immune)) is None:
-                break
-            doomed = {k: p for u in found.victims if not u.is_leaving for k, p in u.pods.items()}
-            # The cluster moves on during a rehearsal, so the plan is made again after it.
-            if unrehearsed := {k: p for k, p in doomed.items() if p.metadata.uid not in rehearsed}:
-                refused = await self._evictions.rehearse(unrehearsed)
-                rehearsed.update(p.metadata.uid for k, p in unrehearsed.items() if k not in refused)
-                immune.update(u.key for u in found.victims if refused.keys() & u.pods.keys())
-                if refused and not obstacle:
-                    obstacle = f"Nobody is evicted for it, since {_first(refused)}"
-                continue
-            if not doomed and story.is_out_of_patience:
-                return ""
-            return await self._record_and_evict(holder, gang, found, doomed)
-        return obstacle
+                return None
+            return victims.for_devices(self._state, holder, gang, story.immune)
 
-    async def _record_and_evict(
-        self, holder: Key, gang: Gang, found: Room, doomed: Mapping[Key, Pod]
-    ) -> str:
+        found = await plans.rehearsed(self.evictions, plan, story.immune)
+        if isinstance(found, str):
+            return "" if holder in self._sitting else found
+        if not (doomed := plans.doomed_by(found)) and story.is_out_of_patience:
+            return ""
         uids = tuple(pod.metadata.uid for unit in found.victims for pod in unit.pods.values())
-        story = self._story(holder)
         story.is_recording, story.ready_since = True, None
         try:
-            await self._ledger.submit(Preempt(holder, _seats(gang, found.seats), uids))
+            await self._ledger.submit(Preempt(holder, self._seats(holder, found.seats), uids))
         except Refused as error:
             return f"Nobody is evicted for it yet: {error}."
         finally:
@@ -211,16 +197,15 @@ class Rooms:
 
     async def _evict(self, holder: Key, doomed: Mapping[Key, Pod]) -> str:
         """Gives what went wrong."""
-        evicted, refused = await self._evictions.carry_out(doomed)
+        evicted, refused = await self.evictions.carry_out(doomed)
         story = self._story(holder)
         story.evicted = tuple(doomed[key].metadata.uid for key in evicted)
         story.evicted_at = anyio.current_time()
         metrics.EVICTED.inc(len(evicted))
         if not refused:
             return ""
-        why = (
-            f"{len(evicted)} of {plural(len(doomed), 'pod')} made way for it, but {_first(refused)}"
-        )
+        made_way = f"{len(evicted)} of {plural(len(doomed), 'pod')} made way for it"
+        why = f"{made_way}, but {plans.first_of(refused)}"
         metrics.PREEMPTIONS_FAILED.inc()
         logger.error("%s: %s", spoken(holder), why)
         spared = sorted(doomed[key].metadata.uid for key in doomed.keys() - evicted)
@@ -243,7 +228,7 @@ class Rooms:
             await self._give_up(holder, gang.explanation)
             return
         if nodes:
-            outlook = victims.outlook(self._state, gang)
+            outlook = victims.outlook(self._state, gang, held)
         else:
             outlook = "fits" if gang.seat() else "will not fit"
         story.ready_since = (story.ready_since or time) if outlook == "fits" and held else None
@@ -267,7 +252,7 @@ class Rooms:
         _, seats, story.drain_at = room.drain(self._state, holder, anew, now())
         if seats:
             try:
-                await self._ledger.submit(Drain(holder, _seats(gang, seats)))
+                await self._ledger.submit(Drain(holder, self._seats(holder, seats)))
             except Refused as error:
                 logger.warning("%s", error)
             self._tell(holder)
@@ -315,12 +300,6 @@ class Rooms:
         for pod in musters.waiting_of(self._state, holder).values():
             self._waiting.touch(pod)
 
-
-def _seats(gang: Gang, seats: Seats) -> tuple[Seat, ...]:
-    uids = {each.key: each.pod.metadata.uid for each in gang.members}
-    return tuple(Seat(key, uids[key], seat.node) for key, seat in seats.items())
-
-
-def _first(refused: Mapping[Key, str]) -> str:
-    key = min(refused)
-    return f"{spoken(key)} cannot be evicted: {refused[key].rstrip('.')}."
+    def _seats(self, holder: Key, seats: Seats) -> tuple[Seat, ...]:
+        pods = musters.waiting_of(self._state, holder)
+        return tuple(Seat(key, pods[key].metadata.uid, seat.node) for key, seat in seats.items())

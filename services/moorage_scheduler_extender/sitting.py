@@ -2,7 +2,8 @@
 
 Seats are held for its members, and each is given its own when kube-scheduler asks. Their bind calls
 are parked until enough have come. Then one decision is recorded, all claims are written, and only
-then the Bindings. Whatever goes wrong ends every call, and `recovery` undoes what is not bound.
+then the Bindings. Whatever goes wrong before those ends every call; after that, the fewer are left
+unbound the better. `recovery` undoes what is not bound.
 """
 
 from collections.abc import Awaitable, Callable, Iterable
@@ -60,6 +61,10 @@ class Sitting:
     def pods(self) -> list[Pod]:
         return [each.member.pod for each in self._seats.values()]
 
+    @property
+    def has_begun_binding(self) -> bool:
+        return self._reserved.is_set()
+
     def has_seat(self, uid: str) -> bool:
         return self.is_open and uid in self._seats
 
@@ -114,7 +119,7 @@ class Sitting:
     def fail(self, why: str) -> None:
         if not self.failure:
             self.failure, self.is_open = why, False
-            for call in self._calls.values():
+            for call in () if self.has_begun_binding else self._calls.values():
                 call.cancel()
             self._news.beat()
 

@@ -1,5 +1,6 @@
 """filter, prioritize, bind and preempt."""
 
+import logging
 from collections.abc import Collection
 from functools import partial
 from typing import NamedTuple, NoReturn
@@ -22,6 +23,7 @@ from moorage_scheduler_extender.mirror import ClusterMirror
 from moorage_scheduler_extender.recovery import Recovery
 from moorage_scheduler_extender.rooms import Rooms
 from moorage_scheduler_extender.trim import Unreadable, trim
+from moorage_scheduler_extender.vetting import Vetting
 from moorage_scheduler_extender.waiting import Waiting
 from moorage_scheduler_extender.write_back import WRITE_SECONDS, Abandoned, WriteBack
 from moorage_schemas._commands import Bind
@@ -30,13 +32,15 @@ from moorage_schemas._events import ClaimAllocated, Deleted, PodPlaced, Record
 from moorage_schemas._meta import Json, Key
 from moorage_service.lifecycle import first_error
 from moorage_solver.placement import Unplaced
-from moorage_solver.tenants import claim_keys, gang_of, holder_of
+from moorage_solver.tenants import claim_keys, gang_of
 
 HOLD_SECONDS = 5
 _FILTER_WAIT = 2  # for the mirror to show a pod's claims; every other pod waits meanwhile
 _BIND_WAIT = 10  # for the mirror to show the pod, and then for the allocator's word
 _NAMES = msgspec.json.Decoder(list[str] | None)
 _NOT_CACHED = "kube-scheduler must send node names: set nodeCacheCapable: true for this extender"
+
+logger = logging.getLogger(__name__)
 
 
 class _Visit(NamedTuple):
@@ -75,6 +79,7 @@ class Verbs:
         self._waiting = waiting
         self._rooms = rooms
         self._gangs = gangs
+        self._vetting = Vetting(ledger.state, chooser, waiting, rooms, gangs)
         self._write_back = write_back
         self._recovery = recovery
         self._schedulers = schedulers
@@ -137,22 +142,9 @@ class Verbs:
         pod, objects = _view(call.pod), self._state.objects
         claims = claim_keys(pod)
         await self._ledger.until(lambda: all(map(objects.__contains__, claims)), _FILTER_WAIT)
-        if self._rooms.is_evicting(holder := holder_of(pod)):
-            return wire.Preempted({})
-        if gang := gang_of(pod):
-            helps = self._gangs.preemptible(gang, pod)
-            candidates = {node: victims for node, victims in candidates.items() if helps(node)}
-        else:
+        if not gang_of(pod):  # whose sitting keeps the holds
             self._end_visit(pod.metadata.uid)
-        kept = {}
-        for node, victims in candidates.items():
-            uids = [victim.uid for victim in victims.pods or ()]
-            whole = self._chooser.with_their_gangs(pod, node, uids)
-            if whole is not None and self._chooser.fits_without(pod, node, set(whole)):
-                kept[node] = wire.Victims(list(map(wire.Victim, whole)), victims.budget_violations)
-        if kept:
-            self._rooms.give_way(holder)
-        return wire.Preempted(kept)
+        return wire.Preempted(await self._vetting.kept(pod, candidates))
 
     async def bind(self, call: wire.BindCall) -> wire.Outcome:
         key, uid = Key("Pod", call.pod_namespace, call.pod_name), call.pod_uid
@@ -170,6 +162,7 @@ class Verbs:
                     if not gang:  # whose sitting keeps the holds
                         self._end_visit(uid)
         except Abandoned as error:
+            logger.warning("cannot bind %s: %s", key, error)
             raise wire.Unanswerable(f"Moorage cannot bind the pod: {error}") from None
         return wire.Outcome()
 
@@ -228,7 +221,7 @@ class Verbs:
         if self.problem:
             raise Abandoned(f"it is not ready: {self.problem}")
         with anyio.move_on_after(_BIND_WAIT) as waiting:
-            await self._decide(key, pod, node)
+            await self._decide(key, pod, node, is_late=not visit)
         if waiting.cancelled_caught:
             raise Abandoned(f"the allocator did not record it within {_BIND_WAIT} s")
         await self._write_back.bind(await self._reserve(uid), node, version)
@@ -243,7 +236,7 @@ class Verbs:
                     tasks.start_soon(self._deliver, claim, uid)
         return placed
 
-    async def _decide(self, key: Key, pod: Pod, node: str) -> None:
+    async def _decide(self, key: Key, pod: Pod, node: str, *, is_late: bool) -> None:
         """Have the allocator record the placement."""
         state, uid = self._state, pod.metadata.uid
 
@@ -261,7 +254,8 @@ class Verbs:
         else:
             explanation = hold.placement.explanation
         if isinstance(hold, Unplaced):
-            raise Abandoned(" ".join(hold.explanation.split()))
+            late = f"its devices were held for only {HOLD_SECONDS} s. " * is_late
+            raise Abandoned(late + " ".join(hold.explanation.split()))
         allocations = {claim.name: allocation for claim, allocation in hold.allocations.items()}
         await self._ledger.submit(Bind(key, uid, node, allocations, explanation))
 

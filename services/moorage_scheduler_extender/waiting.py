@@ -104,6 +104,10 @@ class Waiting:
         if key in self._uids:
             self._leave_line(self._waiters.pop(self._uids.pop(key)))
 
+    def offered(self, pod: Pod) -> frozenset[str]:
+        """The nodes on which it was last refused."""
+        return waiter.nodes if (waiter := self._waiters.get(pod.metadata.uid)) else frozenset()
+
     def rank(self, pod: Pod, *, is_begun: bool = False) -> Rank:
         state = self._ledger.state
         entry = state.with_uid(pod.metadata.uid)

@@ -1,6 +1,6 @@
 """Whom to evict in a cluster, where pods leave slowly and CPU and memory are kube-scheduler's.
 
-Each question changes the fleet and changes it back, so it takes a way to muster the gang anew.
+Each question changes the fleet and changes it back, which no `Gang` may outlive.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -10,11 +10,12 @@ from typing import Literal
 from msgspec.structs import replace
 
 from moorage_ledger import room
-from moorage_ledger.cluster import owed
+from moorage_ledger.cluster import musters, owed
 from moorage_ledger.state import State
 from moorage_schemas._core import Container, Pod, Resources
 from moorage_schemas._meta import Key
 from moorage_schemas._resource import Consumer
+from moorage_schemas._scheduling import NEVER
 from moorage_solver import preemption, qos
 from moorage_solver.gang import Gang
 from moorage_solver.preemption import Room
@@ -27,18 +28,30 @@ Outlook = Literal["fits", "will fit", "will not fit"]
 
 
 def for_devices(state: State, holder: Key, gang: Gang, immune: Collection[Key] = ()) -> Room | None:
-    """For a pod or a gang that lacks devices or QoS classes. `immune` pods and gangs stay."""
-    if not (
-        any(kind.demand.asks() or kind.demand.qos for kind in gang.kinds)
-        and room.may_preempt(state, [each.pod for each in gang.members])
-        and gang.seat() is None
-    ):
+    """For a pod or a gang that lacks devices or QoS classes. `immune` pods and their gangs stay."""
+    tenants = state.fleet.tenants
+    staying = tenants.units((key, tenants.pods[key]) for key in immune if key in tenants.pods)
+    with _immovable(state, (each for each in staying if not each.is_leaving)):
+        tried = (_for_devices(state, holder, each) for each in preemptors(state, gang))
+        return next(filter(None, tried), None)
+
+
+def preemptors(state: State, gang: Gang) -> Iterator[Gang]:
+    """The sets of members that would be enough and may evict, the most urgent first."""
+    for tier in musters.tiers(gang):
+        willing = [each for each in tier.members if each.pod.spec.preemption_policy != NEVER]
+        if len(willing) >= gang.terms.needed and room.may_preempt(state, [m.pod for m in willing]):
+            yield Gang(gang.placer, willing, gang.terms)
+
+
+def _for_devices(state: State, holder: Key, gang: Gang) -> Room | None:
+    if not any(kind.demand.asks() or kind.demand.qos for kind in gang.kinds) or gang.seat():
         return None
 
     def may_go(unit: Unit) -> bool:
         pods = unit.pods.values()
         is_holder = unit.devices or any(map(qos.held_by, pods))
-        return bool(is_holder) and unit.key not in immune and not any(map(owed.attempt, pods))
+        return bool(is_holder) and not any(map(owed.attempt, pods))
 
     if search(state, holder, gang, may_go) is None:  # the common case, and the cheap one
         return None
@@ -61,11 +74,14 @@ def search(state: State, holder: Key, gang: Gang, may_go: Callable[[Unit], bool]
     return None
 
 
-def outlook(state: State, gang: Gang) -> Outlook:
-    """With no further eviction."""
+def outlook(state: State, gang: Gang, held: Collection[Key]) -> Outlook:
+    """With no further eviction, for the members that are as urgent as those with nodes `held`."""
+    own = [priority_of(each.pod) for each in gang.members if each.key in held]
+    priority = min(own or [priority_of(each.pod) for each in gang.members])
+    members = [each for each in gang.members if priority_of(each.pod) >= priority]
+    gang = Gang(gang.placer, members, gang.terms)
     if gang.seat():
         return "fits"
-    priority = min(priority_of(each.pod) for each in gang.members)
     leaving = Evictable(leaving_below=priority, kept=gang.kept)
     if preemption.room_without(_anew(gang), leaving):
         return "will fit"

@@ -4,7 +4,29 @@ from moorage_scheduler_extender import gangs, rooms, sitting, waiting
 
 
 @pytest.fixture
-def hurried(monkeypatch):
+def budgets(monkeypatch):
+    """The cluster's disruption budgets by name, each with what it allows and its pods."""
+    found, ready = {}, {"conditions": [{"type": "Ready", "status": "True"}]}
+
+    async def listed(api, resource, namespace, query=""):
+        if query:
+            names = found[query.removeprefix("budget=")][1]
+            return [{"metadata": {"name": name}, "status": ready} for name in names]
+        return [
+            {
+                "metadata": {"name": name},
+                "spec": {"selector": {"matchLabels": {"budget": name}}},
+                "status": {"disruptionsAllowed": allowed},
+            }
+            for name, (allowed, _) in found.items()
+        ]
+
+    monkeypatch.setattr("moorage_scheduler_extender.budgets._list", listed)
+    return found
+
+
+@pytest.fixture
+def hurried(monkeypatch, budgets):
     """The extender's pauses, a few dozen times shorter."""
     for module, name, value in (
         (gangs, "_LOOK_SECONDS", 0.01),

@@ -1,10 +1,13 @@
 """Gangs in a cluster: what the allocator checks, and how the extender gathers the members."""
 
+import anyio
 import msgspec
 import pytest
 
+from moorage_ledger.cluster import owed
 from moorage_objects.refusals import Refused
 from moorage_scheduler_extender import rooms, sitting
+from moorage_scheduler_extender.write_back import Abandoned
 from moorage_schemas._commands import Bind, BindGang, Explain, Unbind
 from moorage_schemas._events import PodPlaced
 from moorage_schemas._meta import Key
@@ -222,3 +225,47 @@ async def test_nodes_are_closed_for_a_starved_gang_until_it_is_bound_or_incomple
         await desk.schedule(*members)
         await desk.until(lambda: len(desk.bound) == 2)
     assert not core.held()
+
+
+class Denying(Desk):
+    """The first Binding of g-0 fails, before any other is made."""
+
+    def __init__(self, core):
+        super().__init__(core)
+        self._denied = anyio.Event()
+
+    async def _post(self, pod, node, version):
+        if pod.metadata.name == "g-0" and not self._denied.is_set():
+            self._denied.set()
+            raise Abandoned("denied")
+        await self._denied.wait()
+        await anyio.lowlevel.checkpoint()
+        await super()._post(pod, node, version)
+
+
+async def test_a_binding_that_fails_does_not_stop_the_others():
+    core = Mirrored(RACKS)
+    members = core.gang("g", 3)
+    async with Denying(core).open() as desk:
+        await desk.schedule(*members)
+        await desk.until(lambda: len(desk.answers) == 3)
+    assert sorted(desk.bound) == ["g-1", "g-2"]
+
+
+async def test_no_gang_takes_the_room_of_one_that_is_bound_in_part(monkeypatch):
+    monkeypatch.setattr("moorage_scheduler_extender.gangs._FINISHING_SECONDS", 600)
+    core = Mirrored({"a": "r", "b": "r", "c": "r"})
+    members, others = core.gang("g", 2), core.gang("h", 2)
+    async with Denying(core).open() as desk:
+        await desk.schedule(*members, *others)
+        await desk.until(lambda: len(desk.answers) == 2)
+        attempt = owed.attempt(core.state.with_uid("Pod-g-0").view)
+        core.submit(Unbind(core.key("Pod", "g-0"), "Pod-g-0", attempt, "denied"))
+        await desk.until(lambda: desk.touched[others[0]])
+        assert "waits a moment for another" in await desk.filter(others[0])
+        desk.touched.clear()
+        if (await desk.schedule("g-0"))[0].startswith("refusal"):  # it rests
+            await desk.until(lambda: desk.touched["g-0"])
+            await desk.schedule("g-0")
+        await desk.until(lambda: len(desk.bound) == 2)
+    assert sorted(desk.bound) == members

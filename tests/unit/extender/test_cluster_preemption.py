@@ -228,3 +228,84 @@ async def test_kube_scheduler_evicts_for_a_gang_only_where_all_of_it_could_go(si
     core.gang("g", size, count, require="rack", priority=5, requests={"cpu": "6"})
     async with Desk(core).open() as desk:
         assert list(await desk.preempt("g-0", **{n: [f"on-{n}"] for n in racks})) == kept
+
+
+@pytest.mark.parametrize("gang", [{}, {"gang": "g", "size": 2}], ids=["pods", "gang"])
+async def test_victims_that_are_too_many_for_their_budget_are_passed_over(budgets, gang):
+    core = Mirrored(TWO, gpus=2)
+    core.runs("one", "a", 0, **gang)
+    core.runs("two", "a", 1, **gang)
+    core.runs("dear", "b", 0, 1, priority=1)
+    core.pod("high", 2, priority=5)
+    budgets["few"] = 1, ["one", "two"]
+    async with Desk(core).open() as desk:
+        await desk.filter("high")
+        await desk.until(lambda: desk.evicted)
+    assert desk.evicted == ["dear"]
+
+
+@pytest.mark.parametrize("budget_each", [False, True])
+async def test_many_protected_pods_do_not_hide_a_dearer_victim(budgets, budget_each):
+    names = [f"n{index}" for index in range(20)]
+    core = Mirrored(dict.fromkeys([*names, "z"], "r"))
+    for name in names:
+        core.runs(name, name, 0)
+    core.runs("dear", "z", 0, priority=1)
+    core.pod("high", priority=5)
+    budgets |= {name: (0, [name]) for name in names} if budget_each else {"all": (0, names)}
+    async with Desk(core).open() as desk:
+        desk.protected = set(names)
+        await desk.filter("high")
+        await desk.until(lambda: desk.evicted)
+    assert desk.evicted == ["dear"]
+
+
+@pytest.mark.parametrize("meek", [{"priority": 0}, {"priority": 5, "preemptionPolicy": "Never"}])
+async def test_members_that_are_enough_evict_whatever_the_others_may_do(core, meek):
+    core.pod("meek", gang="g", size=1, **meek)
+    core.pod("high", gang="g", size=1, priority=5)
+    async with Desk(core).open() as desk:
+        await desk.schedule("meek", "high")
+        await desk.until(lambda: desk.evicted)
+        await desk.looks()
+        assert core.held() == {"high": "a"}
+        core.vanish("low")
+        await desk.schedule("meek", "high")
+        await desk.until(lambda: desk.bound)
+    assert (desk.evicted, desk.bound) == (["low"], {"high": "a"})
+
+
+async def test_kube_scheduler_may_evict_for_the_urgent_members_of_a_group():
+    core = Mirrored({"a": "r"})
+    core.runs("busy", "a", priority=1, requests={"cpu": "6"})
+    for name, priority in (("meek", 0), ("high", 5)):
+        core.pod(name, gang="g", size=1, priority=priority, requests={"cpu": "6"})
+    async with Desk(core).open() as desk:
+        assert await desk.preempt("high", a=["busy"]) == {"a": ["busy"]}
+
+
+async def test_a_holder_whose_cpus_are_enough_goes_instead_of_kube_schedulers_victim():
+    core = Mirrored({"a": "r"})
+    core.runs("busy", "a", requests={"cpu": "4"})
+    core.runs("holder", "a", 0, priority=1, requests={"cpu": "4"})
+    core.pod("high", priority=5, requests={"cpu": "4"})
+    async with Desk(core).open() as desk:
+        assert await desk.preempt("high", a=["busy"]) == {}
+        await desk.until(lambda: desk.evicted)
+    assert (desk.evicted, core.held()) == (["holder"], {"high": "a"})
+
+
+async def test_a_pod_gets_one_victims_cpus_and_anothers_devices_or_neither():
+    core = Mirrored({"a": "r"})
+    core.runs("busy", "a", requests={"cpu": "8"})
+    core.runs("holder", "a", 0)
+    core.pod("high", priority=5, requests={"cpu": "4"})
+    async with Desk(core).open() as desk:
+        desk.protected = {"holder"}
+        assert await desk.preempt("high", a=["busy"]) == {}
+        desk.protected = set()
+        assert await desk.preempt("high", a=["busy"]) == {"a": ["busy"]}
+        core.vanish("busy", ["Pod"])
+        await desk.filter("high")
+        await desk.until(lambda: desk.evicted)
+    assert (desk.evicted, core.held()) == (["holder"], {"high": "a"})

@@ -1,0 +1,63 @@
+"""Counts victims against their disruption budgets, which a dry run does only for one at a time."""
+
+import logging
+from collections.abc import Sequence
+
+from moorage_client import Forbidden, Resource
+from moorage_scheduler_extender.api import Api
+from moorage_schemas._meta import Json, Key
+from moorage_solver.misses import plural
+from moorage_solver.tenants import Unit
+
+_BUDGETS = Resource("policy/v1", "poddisruptionbudgets")
+_PODS = Resource("v1", "pods")
+_TERMS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
+
+logger = logging.getLogger(__name__)
+
+
+async def overdrawn(api: Api, namespace: str, victims: Sequence[Unit]) -> dict[Key, str]:
+    """The pods that no eviction is left for, victims or not, with why. Raises `ClientError`."""
+    try:
+        budgets = await _list(api, _BUDGETS, namespace)
+    except Forbidden as error:
+        logger.warning("cannot count victims against their budgets: %s", error)
+        return {}
+    refused: dict[Key, str] = {}
+    for budget in budgets:
+        selector = budget["spec"].get("selector")
+        allowed = left = (budget.get("status") or {}).get("disruptionsAllowed", 0)
+        if selector is None or allowed >= max(1, sum(len(unit.pods) for unit in victims)):
+            continue
+        pods = filter(_is_healthy, await _list(api, _PODS, namespace, _query(selector)))
+        covered = {Key("Pod", namespace, pod["metadata"]["name"]) for pod in pods}
+        name = budget["metadata"]["name"]
+        why = f"its disruption budget {name} allows {plural(allowed, 'eviction')}"
+        if not allowed:
+            refused |= dict.fromkeys(covered, why)
+        for unit in victims:
+            if len(taken := covered & unit.pods.keys()) > left:
+                refused |= dict.fromkeys(taken, why)
+            else:
+                left -= len(taken)
+    return refused
+
+
+async def _list(api: Api, resource: Resource, namespace: str, query: str = "") -> list[Json]:
+    return await api.client.list(resource, namespace=namespace, label_selector=query or None)
+
+
+def _query(selector: Json) -> str:
+    labels = (f"{key}={value}" for key, value in (selector.get("matchLabels") or {}).items())
+    terms = (
+        _TERMS[each["operator"]].format(each["key"], ",".join(each.get("values") or ()))
+        for each in selector.get("matchExpressions") or ()
+    )
+    return ",".join([*labels, *terms])
+
+
+def _is_healthy(pod: Json) -> bool:
+    """Only these use up a budget."""
+    conditions = (pod.get("status") or {}).get("conditions") or ()
+    is_ready = any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
+    return is_ready and not pod["metadata"].get("deletionTimestamp")

@@ -1,0 +1,80 @@
+"""Which of kube-scheduler's victims may go: it weighs CPU and memory, and knows no devices."""
+
+from functools import partial
+from itertools import islice
+
+import anyio
+
+from moorage_ledger import room
+from moorage_ledger.cluster import musters, victims
+from moorage_ledger.state import State
+from moorage_scheduler_extender import plans, wire
+from moorage_scheduler_extender.choosing import Chooser
+from moorage_scheduler_extender.gangs import Gangs
+from moorage_scheduler_extender.rooms import Rooms
+from moorage_scheduler_extender.waiting import Waiting
+from moorage_schemas._core import Pod
+from moorage_schemas._meta import Key
+from moorage_solver.placement import Unplaced
+from moorage_solver.preemption import Room
+from moorage_solver.tenants import gang_of, holder_of
+
+_MOST_NODES = 8  # on which both would have to evict
+_REHEARSAL_SECONDS = 2  # every other pod waits meanwhile
+
+_Candidates = dict[str, wire.Victims]  # by node
+
+
+class Vetting:
+    def __init__(
+        self, state: State, chooser: Chooser, waiting: Waiting, rooms: Rooms, gangs: Gangs
+    ) -> None:
+        self._state = state
+        self._chooser = chooser
+        self._waiting = waiting
+        self._rooms = rooms
+        self._gangs = gangs
+
+    async def kept(self, pod: Pod, candidates: _Candidates) -> _Candidates:
+        if self._rooms.is_evicting(holder := holder_of(pod)):
+            return {}
+        if gang := gang_of(pod):
+            helps = self._gangs.preemptible(gang, pod)
+            candidates = {node: each for node, each in candidates.items() if helps(node)}
+        whole, kept = {}, {}
+        for node, each in candidates.items():
+            named = [victim.uid for victim in each.pods or ()]
+            if (uids := self._chooser.with_their_gangs(pod, node, named)) is not None:
+                whole[node] = wire.Victims(list(map(wire.Victim, uids)), each.budget_violations)
+                if self._chooser.fits_without(pod, node, set(uids)):
+                    kept[node] = whole[node]
+        if candidates and not (kept or gang) and room.may_preempt(self._state, [pod]):
+            nodes = self._waiting.offered(pod).union(candidates)
+            if self._plan(holder, nodes, set()):  # a holder's own CPUs will do
+                self._rooms.want(holder, self._waiting.rank(pod), lambda _: nodes)
+            else:
+                kept = await self._with_moorages_help(holder, whole)
+        if kept:
+            self._rooms.give_way(holder)
+        return kept
+
+    async def _with_moorages_help(self, key: Key, candidates: _Candidates) -> _Candidates:
+        """A node on which Moorage could evict for the devices once these victims have left."""
+        immune: set[Key] = set()
+
+        def plan(node: str) -> Room | None:
+            with self._chooser.without({each.uid for each in candidates[node].pods or ()}):
+                return self._plan(key, frozenset([node]), immune)
+
+        with anyio.move_on_after(_REHEARSAL_SECONDS):
+            for node in islice(candidates, _MOST_NODES):
+                found = await plans.rehearsed(self._rooms.evictions, partial(plan, node), immune)
+                if isinstance(found, Room):
+                    return {} if self._rooms.is_evicting(key) else {node: candidates[node]}
+        return {}
+
+    def _plan(self, key: Key, nodes: frozenset[str], immune: set[Key]) -> Room | None:
+        alone = musters.muster(self._state, key, lambda _: nodes)
+        if isinstance(alone, Unplaced):
+            return None
+        return victims.for_devices(self._state, key, alone, immune)
