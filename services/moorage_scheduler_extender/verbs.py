@@ -6,14 +6,12 @@ from functools import partial
 from typing import NamedTuple, NoReturn
 
 import anyio
-import msgspec
 
 from moorage_client import ClientError
 from moorage_ledger import room
 from moorage_ledger.cluster import owed
 from moorage_objects.refusals import Refused
-from moorage_objects.validation.names import is_subdomain
-from moorage_scheduler_extender import wire
+from moorage_scheduler_extender import asked, wire
 from moorage_scheduler_extender.api import Api, insist
 from moorage_scheduler_extender.choosing import Chooser, has_preferences
 from moorage_scheduler_extender.gangs import Gangs
@@ -22,7 +20,6 @@ from moorage_scheduler_extender.ledger import Ledger
 from moorage_scheduler_extender.mirror import ClusterMirror
 from moorage_scheduler_extender.recovery import Recovery
 from moorage_scheduler_extender.rooms import Rooms
-from moorage_scheduler_extender.trim import Unreadable, trim
 from moorage_scheduler_extender.vetting import Vetting
 from moorage_scheduler_extender.waiting import Waiting
 from moorage_scheduler_extender.write_back import WRITE_SECONDS, Abandoned, WriteBack
@@ -37,8 +34,6 @@ from moorage_solver.tenants import claim_keys, gang_of
 HOLD_SECONDS = 5
 _FILTER_WAIT = 2  # for the mirror to show a pod's claims; every other pod waits meanwhile
 _BIND_WAIT = 10  # for the mirror to show the pod, and then for the allocator's word
-_NAMES = msgspec.json.Decoder(list[str] | None)
-_NOT_CACHED = "kube-scheduler must send node names: set nodeCacheCapable: true for this extender"
 
 logger = logging.getLogger(__name__)
 
@@ -92,12 +87,12 @@ class Verbs:
         return self._mirror.problem
 
     async def filter(self, offer: wire.Offer) -> wire.Filtered:
-        nodes = _nodes(offer)
+        nodes = asked.nodes(offer)
         if not (nodes and self._is_ours(offer.pod)):
             return wire.Filtered(offer.node_names)
         self._refuse_if_behind()
-        pod, state = _view(offer.pod), self._state
-        key, uid, claims = _key(pod), pod.metadata.uid, claim_keys(pod)
+        pod, state = asked.view(offer.pod), self._state
+        key, uid, claims = asked.key(pod), pod.metadata.uid, claim_keys(pod)
         await self._ledger.until(
             lambda: all(map(state.objects.__contains__, claims)) and not owed.is_owed(state, uid),
             _FILTER_WAIT,
@@ -116,7 +111,7 @@ class Verbs:
             if outcome.demand and room.may_preempt(state, [pod]):
                 # kube-scheduler's own victims may be making room on a node that it cannot offer.
                 offered = self._waiting.shared(
-                    frozenset(filter(None, [*nodes, _nominated(offer.pod)]))
+                    frozenset(filter(None, [*nodes, asked.nominated(offer.pod)]))
                 )
                 self._rooms.want(key, self._waiting.rank(pod), lambda _: offered)
             return self._refusal(pod, nodes, outcome)
@@ -129,17 +124,17 @@ class Verbs:
         if not self._is_ours(offer.pod):
             return []
         self._refuse_if_behind()
-        scores = self._chooser.scores(_view(offer.pod), _nodes(offer))
+        scores = self._chooser.scores(asked.view(offer.pod), asked.nodes(offer))
         return [wire.Score(node, score) for node, score in scores.items()]
 
     async def preempt(self, call: wire.PreemptCall) -> wire.Preempted:
         candidates = call.node_name_to_meta_victims
         if candidates is None:
-            raise wire.Unanswerable(_NOT_CACHED)
+            raise wire.Unanswerable(asked.NOT_CACHED)
         if not self._is_ours(call.pod):
             return wire.Preempted(candidates)
         self._refuse_if_behind()
-        pod, objects = _view(call.pod), self._state.objects
+        pod, objects = asked.view(call.pod), self._state.objects
         claims = claim_keys(pod)
         await self._ledger.until(lambda: all(map(objects.__contains__, claims)), _FILTER_WAIT)
         if not gang_of(pod):  # whose sitting keeps the holds
@@ -187,14 +182,14 @@ class Verbs:
             raise wire.Unanswerable("the ledger does not have the pod yet")
         version = live["metadata"].get("resourceVersion", "")
         offered = self._waiting.shared(frozenset(nodes))
-        outcome = self._gangs.seat(gang, pod, version, offered, _nominated(live))
+        outcome = self._gangs.seat(gang, pod, version, offered, asked.nominated(live))
         if isinstance(outcome, Unplaced):
             return self._refusal(pod, nodes, outcome)
-        self._waiting.forget(_key(pod))
+        self._waiting.forget(asked.key(pod))
         return wire.Filtered([outcome])
 
     def _refusal(self, pod: Pod, nodes: list[str], why: Unplaced) -> wire.Filtered:
-        told = self._waiting.refuse(pod, nodes, self._rooms.amended(_key(pod), pod, why))
+        told = self._waiting.refuse(pod, nodes, self._rooms.amended(asked.key(pod), pod, why))
         text = " ".join(told.split()).rstrip(".")
         # kube-scheduler counts the nodes with each text, and one node says it all.
         return wire.Filtered([], {nodes[0]: f"refusal by Moorage: {text}"})
@@ -214,7 +209,7 @@ class Verbs:
             live = await insist(partial(self._api.read, key, uid), WRITE_SECONDS)
             if live is None:
                 raise Abandoned("it has been deleted")
-            pod, version = _view(live), live["metadata"]["resourceVersion"]
+            pod, version = asked.view(live), live["metadata"]["resourceVersion"]
             if not self._is_ours(live):
                 await self._bind_foreign(pod, node, version)
                 return
@@ -302,30 +297,3 @@ class Verbs:
                 self._holds.drop_claim(event.key)
             elif isinstance(event, PodPlaced):
                 self._holds.release(self._state.objects[event.key].view.metadata.uid)
-
-
-def _nodes(offer: wire.Offer) -> list[str]:
-    nodes: list[str] | None = _NAMES.decode(offer.node_names)
-    if nodes is None:
-        raise wire.Unanswerable(_NOT_CACHED)
-    return nodes
-
-
-def _nominated(pod: Json) -> str:
-    return str((pod.get("status") or {}).get("nominatedNodeName") or "")
-
-
-def _view(pod: Json) -> Pod:
-    """As the ledger has it, or will have."""
-    try:
-        view = msgspec.convert(trim("Pod", pod), Pod)
-    except Unreadable as error:
-        raise wire.Unanswerable(f"Moorage cannot read the pod: {error}") from None
-    meta = view.metadata
-    if not (meta.uid and is_subdomain(meta.name) and is_subdomain(meta.namespace)):
-        raise wire.Unanswerable("Moorage cannot read the pod: it needs a name, namespace and uid")
-    return view
-
-
-def _key(pod: Pod) -> Key:
-    return Key("Pod", pod.metadata.namespace, pod.metadata.name)

@@ -6,7 +6,7 @@ from itertools import islice
 import anyio
 
 from moorage_ledger import room
-from moorage_ledger.cluster import musters, victims
+from moorage_ledger.cluster import musters, owed, victims
 from moorage_ledger.state import State
 from moorage_scheduler_extender import plans, wire
 from moorage_scheduler_extender.choosing import Chooser
@@ -52,26 +52,39 @@ class Vetting:
             nodes = self._waiting.offered(pod).union(candidates)
             if self._plan(holder, nodes, set()):  # a holder's own CPUs will do
                 self._rooms.want(holder, self._waiting.rank(pod), lambda _: nodes)
+            elif self._is_unsettled(pod, whole):  # nothing else would make kube-scheduler ask again
+                self._waiting.touch(pod)
             else:
-                kept = await self._with_moorages_help(holder, whole)
+                kept = await self._with_moorages_help(pod, whole)
         if kept:
             self._rooms.give_way(holder)
         return kept
 
-    async def _with_moorages_help(self, key: Key, candidates: _Candidates) -> _Candidates:
+    async def _with_moorages_help(self, pod: Pod, candidates: _Candidates) -> _Candidates:
         """A node on which Moorage could evict for the devices once these victims have left."""
-        immune: set[Key] = set()
+        key, immune = holder_of(pod), set[Key]()
 
         def plan(node: str) -> Room | None:
             with self._chooser.without({each.uid for each in candidates[node].pods or ()}):
                 return self._plan(key, frozenset([node]), immune)
 
-        with anyio.move_on_after(_REHEARSAL_SECONDS):
+        with anyio.move_on_after(_REHEARSAL_SECONDS) as rehearsing:
             for node in islice(candidates, _MOST_NODES):
                 found = await plans.rehearsed(self._rooms.evictions, partial(plan, node), immune)
                 if isinstance(found, Room):
                     return {} if self._rooms.is_evicting(key) else {node: candidates[node]}
+        if rehearsing.cancelled_caught:  # or kube-scheduler would not ask again for minutes
+            self._waiting.touch(pod)
         return {}
+
+    def _is_unsettled(self, pod: Pod, candidates: _Candidates) -> bool:
+        """The ledger has yet to see the pod as it is, or the end of a bind on each of the nodes."""
+        key, on = holder_of(pod), self._state.fleet.tenants.on
+        known = musters.waiting_of(self._state, key).get(key)
+        if known is None or known.claim_names != pod.claim_names:
+            return True
+        owing = (any(map(owed.attempt, on.get(node, {}).values())) for node in candidates)
+        return bool(candidates) and all(owing)
 
     def _plan(self, key: Key, nodes: frozenset[str], immune: set[Key]) -> Room | None:
         alone = musters.muster(self._state, key, lambda _: nodes)

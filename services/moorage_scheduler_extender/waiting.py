@@ -22,6 +22,7 @@ from moorage_client import ClientError
 from moorage_ledger.cluster import binds
 from moorage_ledger.state import view_of
 from moorage_objects.refusals import Refused
+from moorage_scheduler_extender import asked
 from moorage_scheduler_extender.api import Api, insist, is_gone
 from moorage_scheduler_extender.choosing import Chooser
 from moorage_scheduler_extender.ledger import Ledger, Pulse
@@ -84,7 +85,7 @@ class Waiting:
 
     def refuse(self, pod: Pod, nodes: Collection[str], why: Unplaced) -> str:
         """Gives the explanation, which stays the same for as long as the cause does."""
-        key, uid = _key(pod), pod.metadata.uid
+        key, uid = asked.key(pod), pod.metadata.uid
         before = self._waiters.get(uid)
         cause, explanation = binds.recorded(self._ledger.state, key)
         if before:
@@ -228,8 +229,4 @@ class Waiting:
                 await insist(partial(self._api.touch, named, uuid.uuid4().hex))
         except ClientError as error:
             if not is_gone(error):
-                logger.warning("cannot have %s tried again: %s", _key(pod), error)
-
-
-def _key(pod: Pod) -> Key:
-    return Key("Pod", pod.metadata.namespace, pod.metadata.name)
+                logger.warning("cannot have %s tried again: %s", asked.key(pod), error)

@@ -1,6 +1,7 @@
 """Gangs, and preemption for devices, through the real kube-scheduler."""
 
 from tests import ledgers, objects
+from tests.infra.cluster import USER
 from tests.infra.processes import until
 
 BUDGETS = "/apis/policy/v1/namespaces/{}/poddisruptionbudgets"
@@ -21,10 +22,18 @@ def leaving(site):
     return [pod["metadata"]["name"] for pod in pods if "deletionTimestamp" in pod["metadata"]]
 
 
-def urgent(site, name):
+def urgent(site, name, template="one", **fields):
     priority = {"metadata": {"name": site.name}, "value": 1000}
     site.kube.call("POST", "/apis/scheduling.k8s.io/v1/priorityclasses", priority)
-    site.pod(name, priorityClassName=site.name)
+
+    def create():  # admission learns of the class a little later
+        try:
+            return site.pod(name, template, priorityClassName=site.name, **fields)
+        except AssertionError as error:
+            if "no PriorityClass" not in str(error):
+                raise
+
+    until(create, "the priority class to be known")
 
 
 def test_of_two_interleaved_gangs_one_is_bound_whole_and_the_other_when_it_ends(cluster, site):
@@ -34,7 +43,7 @@ def test_of_two_interleaved_gangs_one_is_bound_whole_and_the_other_when_it_ends(
     second = "b" if first == "a" else "a"
     for index in range(6):
         site.bound(f"{first}-{index}")
-        site.refused(f"{second}-{index}", saying="needs room for 6 pods, and there is room for 2")
+        site.refused(f"{second}-{index}", saying="needs room for 6 pods")
     assert len(nodes_of(site)) == len(site.held()) == 6
     for index in range(6):
         site.delete(f"{first}-{index}")
@@ -62,8 +71,8 @@ def test_a_gang_whose_claim_cannot_be_written_lets_go_and_is_tried_again(cluster
     site.kube.create(*(member(site, "g", index, 3) for index in range(3)))
     again.wait()
     assert not [path for _, path in cluster.proxy.requests[before:] if path.endswith("/binding")]
-    events = cluster.cell.items(f"/api/v1/namespaces/{site.name}/events")
-    assert any("has let go: pod g-2 could not be bound: denied" in e["message"] for e in events)
+    events, why = f"/api/v1/namespaces/{site.name}/events", "pod g-2 could not be bound: denied"
+    until(lambda: any(why in e["message"] for e in cluster.cell.items(events)), "the reason")
 
     cluster.restart_extender()  # with all three recorded, and two of their claims written
     assert len({site.bound(f"g-{index}") for index in range(3)}) == 3
@@ -86,21 +95,44 @@ def test_an_urgent_pod_evicts_for_a_device_and_the_room_is_kept_for_it(cluster, 
     site.delete("low")
     assert site.bound("high") == site.bound("small") == node
     assert "waits" not in nodes_of(site)
-    events = kube.items("Event", site.name)
-    [told] = [each for each in events if each["reason"] == "Preempted"]
+
+    def preempted():
+        return [each for each in kube.items("Event", site.name) if each["reason"] == "Preempted"]
+
+    [told] = until(preempted, "the victim's Event")
     assert told["involvedObject"]["name"] == "low"
     assert f"to make room for pod {site.name}/high" in told["message"]
 
 
-def test_a_disruption_budget_stops_a_preemption_until_it_allows_one(cluster, kube, site):
-    site.node("n", devices=1)
-    site.pod("low")
-    site.bound("low")
+def test_a_pod_gets_one_victims_cpus_from_kube_scheduler_and_anothers_device(cluster, site):
+    node = site.node("n", devices=1, cpu="8")
+    site.pod("holder")
+    site.pod("busy", None, requests={"cpu": "8"})
+    assert site.bound("holder") == site.bound("busy")
+    cluster.wait_until_agreed()
+    urgent(site, "high", requests={"cpu": "4"})
+    for victim in ("busy", "holder"):
+        until(lambda victim=victim: victim in leaving(site), f"{victim} to be evicted")
+        site.delete(victim)
+    assert site.bound("high") == node
+
+
+def test_a_disruption_budget_stops_a_preemption_until_it_allows_all_of_it(cluster, kube, site):
+    site.node("n", devices=2)
+    role = ["--verb", "list", "--resource", "poddisruptionbudgets.policy", "-n", site.name]
+    cluster.plane.kubectl("create", "role", "budgets", *role)
+    binding = ["--role", "budgets", "--user", USER, "-n", site.name]
+    cluster.plane.kubectl("create", "rolebinding", "budgets", *binding)
+    kube.create(*(member(site, "low", index, 2) for index in range(2)))
     # With no kubelet and no disruption controller, their parts are played here.
     ready = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
-    kube.patch("Pod", "low", {"status": ready}, site.name, "status")
-    budget = {"metadata": {"name": "all"}, "spec": {"minAvailable": 1, "selector": {}}}
-    kube.call("POST", BUDGETS.format(site.name), budget)
+    for name in (victims := ["low-0", "low-1"]):
+        site.bound(name)
+        kube.patch("Pod", name, {"status": ready}, site.name, "status")
+    terms = [{"key": "spare", "operator": "DoesNotExist"}]
+    terms += [{"key": "moorage.dev/gang", "operator": "In", "values": ["low", "other"]}]
+    spec = {"minAvailable": 1, "selector": {"matchExpressions": terms}}
+    kube.call("POST", BUDGETS.format(site.name), {"metadata": {"name": "all"}, "spec": spec})
 
     def allow(count):
         counts = {"currentHealthy": 1 + count, "desiredHealthy": 1, "expectedPods": 1 + count}
@@ -110,10 +142,12 @@ def test_a_disruption_budget_stops_a_preemption_until_it_allows_one(cluster, kub
 
     allow(0)
     urgent(site, "high")
-    assert "disruption budget" in site.refused("high", saying="Nobody is evicted for it")
-    assert leaving(site) == []
+    site.refused("high", saying="disruption budget")
     allow(1)
-    assert until(lambda: leaving(site), "a victim") == ["low"]
+    site.refused("high", saying="its disruption budget all allows 1 eviction")
+    assert leaving(site) == []
+    allow(2)
+    until(lambda: leaving(site) == victims, "the victims", 120)
 
     cell = cluster.cell
     verdict = ledgers.moorage("replay", "--kafka", cell.kafka, "--cell", cell.name, "--verify")

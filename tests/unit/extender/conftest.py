@@ -1,6 +1,6 @@
 import pytest
 
-from moorage_scheduler_extender import gangs, rooms, sitting, waiting
+from moorage_scheduler_extender import gangs, rooms, sitting, vetting, waiting
 
 
 @pytest.fixture
@@ -37,6 +37,7 @@ def hurried(monkeypatch, budgets):
         (rooms, "pause_after", lambda failures: 0.05),
         (sitting, "_LOOK_SECONDS", 0.01),
         (sitting, "_STRAGGLER_SECONDS", 0.02),
+        (vetting, "_REHEARSAL_SECONDS", 60),
         (waiting, "_SHORTEST_PAUSE", 0.005),
     ):
         monkeypatch.setattr(module, name, value)

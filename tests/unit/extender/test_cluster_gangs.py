@@ -137,7 +137,7 @@ async def test_after_a_member_is_refused_its_domain_the_gang_tries_another():
 
 
 @pytest.mark.parametrize("why", ["accepted no node for pod g-1 in time", "g-1 no longer waits"])
-async def test_a_gang_lets_go_if_a_member_never_comes_or_is_deleted(monkeypatch, why):
+async def test_a_gang_lets_go_if_a_member_never_comes_or_is_deleted(monkeypatch, caplog, why):
     core = Mirrored({"a": "r", "b": "r"})
     core.gang("g", 2)
     async with Desk(core).open() as desk:
@@ -148,7 +148,8 @@ async def test_a_gang_lets_go_if_a_member_never_comes_or_is_deleted(monkeypatch,
             monkeypatch.setattr(sitting, "ARRIVAL_SECONDS", 0)
         else:
             core.vanish("g-1")
-        await desk.until(lambda: desk.answers and not desk.state.fleet.holdings)
+        await desk.until(lambda: desk.answers and "gang default/g has let go" in caplog.text)
+        assert not desk.state.fleet.holdings
         assert why in desk.answers["g-0"]
         assert why in await desk.filter("g-0")
         await desk.until(lambda: "conditions" in core.get("Pod", "g-0")["status"])

@@ -4,7 +4,7 @@ import pytest
 
 from moorage_ledger.cluster import musters, victims
 from moorage_objects.refusals import Refused
-from moorage_scheduler_extender import rooms
+from moorage_scheduler_extender import rooms, vetting
 from moorage_schemas._commands import NoteWaiting, Preempt, Seat
 from moorage_schemas._meta import Key
 from tests.desk import Desk, Mirrored
@@ -309,3 +309,23 @@ async def test_a_pod_gets_one_victims_cpus_and_anothers_devices_or_neither():
         await desk.filter("high")
         await desk.until(lambda: desk.evicted)
     assert (desk.evicted, core.held()) == (["holder"], {"high": "a"})
+
+
+async def test_kube_scheduler_is_made_to_ask_again_if_a_rehearsal_takes_too_long(monkeypatch):
+    monkeypatch.setattr(vetting, "_REHEARSAL_SECONDS", 0)
+    core = Mirrored({"a": "r"})
+    core.runs("busy", "a", requests={"cpu": "8"})
+    core.runs("holder", "a", 0)
+    core.pod("high", priority=5, requests={"cpu": "4"})
+    async with Desk(core).open() as desk:
+        assert await desk.preempt("high", a=["busy"]) == {}
+        await desk.until(lambda: desk.touched["high"])
+
+
+async def test_kube_scheduler_is_made_to_ask_again_if_the_ledger_lacks_the_pod(core):
+    core.pod("high", priority=5)
+    core.runs("busy", "a", requests={"cpu": "8"})
+    async with Desk(core).open() as desk:
+        core.vanish("high", ["Pod"])
+        assert await desk.preempt("high", a=["busy"]) == {}
+        await desk.until(lambda: desk.touched["high"])
