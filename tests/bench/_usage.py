@@ -16,6 +16,12 @@ def peak_mebibytes(process):
     return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
 
 
+def resident_mebibytes(process=None):
+    """By default of this process."""
+    status = Path(f"/proc/{process.child.pid if process else 'self'}/status").read_text()
+    return int(re.search(r"VmRSS:\s*(\d+)", status)[1]) / 1024
+
+
 def child_with(word):
     """The child of this process that has the word in its command, or None."""
     for children in Path("/proc/self/task").glob("*/children"):

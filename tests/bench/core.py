@@ -5,6 +5,7 @@ python -m tests.bench.core [CASE…]
 
 import gc
 import itertools
+import random
 import sys
 import time
 
@@ -20,9 +21,11 @@ from moorage_schemas._meta import Key
 from moorage_service.lifecycle import tune_collector
 from tests import objects
 from tests.bench import _fleets
+from tests.bench._usage import resident_mebibytes
 from tests.core import START
 
 NODES, PODS, WAITING, GANG = 5000, 10_000, 10_000, 512
+LIVES = 1_000_000
 
 
 class Bench:
@@ -183,12 +186,30 @@ def gang():
     return figures
 
 
-CASES = {each.__name__: each for each in (uniform, mixed, scaling, gang, zoned)}
+def lives():
+    """Whether anything is left behind. The fleet is small, so that a leak would stand out."""
+    bench, choose = Bench(_fleets.uniform(NODES // 10, "one-gpu", 0)), random.Random(1)
+    model, living = bytes(command(Create, _fleets.pod("unnamed", "one-gpu")).object), []
+    for number in range(1, LIVES + 1):
+        living.append(key := Key("Pod", "default", f"pod-{number}"))
+        bench.give(Create(key, msgspec.Raw(model.replace(b"unnamed", key.name.encode()))))
+        assert isinstance(bench.records[-1].events[-1], PodPlaced)
+        if len(living) > 7 * NODES // 10:
+            bench.give(Delete(living.pop(choose.randrange(len(living)))))
+        bench.records.clear()
+        if number % (LIVES // 10) == 0:
+            print(f"After {number:,} lives: {resident_mebibytes():.0f} MiB", flush=True)
+    return {}
+
+
+CASES = {each.__name__: each for each in (uniform, mixed, scaling, gang, zoned, lives)}
+_ON_REQUEST = ("zoned", "lives")  # they take minutes
 
 
 def main(*names):
     tune_collector()
-    return {key: value for name in names or CASES for key, value in CASES[name]().items()}
+    names = names or [name for name in CASES if name not in _ON_REQUEST]
+    return {key: value for name in names for key, value in CASES[name]().items()}
 
 
 if __name__ == "__main__":

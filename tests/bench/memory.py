@@ -9,7 +9,6 @@ import sys
 import tempfile
 import urllib.request
 import uuid
-from pathlib import Path
 
 import anyio
 import msgspec
@@ -20,7 +19,7 @@ from moorage_schemas._meta import Key
 from moorage_service.clock import now
 from moorage_store.kafka import Connection, KafkaLog
 from tests.bench import _fleets
-from tests.bench._usage import peak_mebibytes
+from tests.bench._usage import peak_mebibytes, resident_mebibytes
 from tests.bench.core import command
 from tests.infra import servers
 from tests.infra.cell import Cell
@@ -28,11 +27,6 @@ from tests.infra.processes import free_port, until
 
 _BATCH = 1000  # commands
 _READINGS = 10
-
-
-def resident_mebibytes(process):
-    status = Path(f"/proc/{process.child.pid}/status").read_text()
-    return int(re.search(r"VmRSS:\s*(\d+)", status)[1]) / 1024
 
 
 def placed(port):
