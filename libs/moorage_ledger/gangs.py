@@ -1,7 +1,7 @@
 """A gang's turn: enough of its pods are placed in one decision, or none is and all are told why."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from functools import cache, partial
 
 from msgspec.structs import replace
@@ -22,8 +22,6 @@ from moorage_solver.gang import Gang, Member, Seating
 from moorage_solver.misses import Category
 from moorage_solver.placement import Unplaced
 from moorage_solver.tenants import binding_node, group_of, held_node, priority_of, spoken
-
-_MOST_TIERS = 4  # priorities among its members that get a try of their own
 
 _Why = Callable[[], Unplaced]  # worked out only if some member has yet to hear it
 
@@ -99,7 +97,7 @@ class _Turn:
             self._tell(self._pods, self._lacking)
             return
         held_for: Collection[Key] = ()
-        for tier in self._tiers():
+        for tier in gang.tiers():
             if seating := tier.seat():
                 self._place_unless_held(seating)
                 return
@@ -152,16 +150,6 @@ class _Turn:
     def _lacking(self) -> Unplaced:
         key = next(each for each in self._pods if each in self._blocked)
         return lacking(self._key, key, self._blocked[key])
-
-    def _tiers(self) -> Iterator[Gang]:
-        """The most urgent members that would be enough by themselves, then more, then all."""
-        members, terms = self._gang.members, self._charter.terms
-        ranks = {priority_of(each.pod) for each in members[terms.needed - 1 :]}
-        for rank in sorted(ranks, reverse=True)[:-1][:_MOST_TIERS]:
-            yield Gang(
-                self._state.placer, [m for m in members if priority_of(m.pod) >= rank], terms
-            )
-        yield self._gang
 
     def _place_unless_held(self, seating: Seating) -> None:
         if held := holders.objection(self._state, self._gang.members, seating.seats):

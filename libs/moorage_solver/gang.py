@@ -18,11 +18,13 @@ from moorage_solver.misses import Category
 from moorage_solver.placement import Placement, Unplaced
 from moorage_solver.placer import Placer
 from moorage_solver.survey import NOBODY, Survey
+from moorage_solver.tenants import priority_of
 from moorage_solver.trial import Claims, Trial, trial
 
 _SPARE_TRIES = 2_000  # placements, beyond a few for each member
 _UNDECIDED_TRIES = 250  # what one that ran out of steps counts as
 _MOST_ORDERS = 6
+_MOST_TIERS = 4  # priorities among its members that get a try of their own
 _SMALL_GANG = 24
 MOST_COUNTED = 256  # members on one node
 
@@ -63,7 +65,7 @@ class Kind(NamedTuple):
 
 
 class Gang:
-    """One attempt at seating. It must not outlive a change to the fleet."""
+    """One attempt at seating members, given most urgent first. It ends with the next change."""
 
     def __init__(self, placer: Placer, members: Sequence[Member], terms: Terms) -> None:
         self.placer, self.fleet, self.terms = placer, placer.fleet, terms
@@ -79,6 +81,14 @@ class Gang:
     @property
     def is_undecided(self) -> bool:
         return self.tries <= 0
+
+    def tiers(self) -> "Iterator[Gang]":
+        """The most urgent members that would be enough by themselves, then more, then all."""
+        ranks = {priority_of(each.pod) for each in self.members[self.terms.needed - 1 :]}
+        for rank in sorted(ranks, reverse=True)[:-1][:_MOST_TIERS]:
+            urgent = [each for each in self.members if priority_of(each.pod) >= rank]
+            yield Gang(self.placer, urgent, self.terms)
+        yield self
 
     def seat(self, within: Scope = None) -> Seating | None:
         """All members if they fit in one domain, and otherwise as many as are needed."""

@@ -176,7 +176,7 @@ class Gangs:
         """Room that was made for some members goes to those, and the others follow."""
         held = [each for each in gang.members if held_node(each.pod)]
         is_part = gang.terms.needed <= len(held) < len(gang.members)
-        parts = chain([Gang(gang.placer, held, gang.terms)] if is_part else (), musters.tiers(gang))
+        parts = chain([Gang(gang.placer, held, gang.terms)] if is_part else (), gang.tiers())
         return next(filter(None, (self._elsewhere(p, queued) or p.seat() for p in parts)), None)
 
     def _elsewhere(self, gang: Gang, queued: _Queued) -> Seating | None:

@@ -18,6 +18,9 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
   # Binding, and having a waiting pod tried again.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims, resourceclaims/status]

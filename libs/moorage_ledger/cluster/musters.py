@@ -1,7 +1,7 @@
 """A gang of the cluster: who is there to be seated, and binding them in one decision."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 
 from moorage_ledger import gangs, rolls
 from moorage_ledger.cluster import binds, owed
@@ -17,10 +17,8 @@ from moorage_solver import gang_words
 from moorage_solver.gang import Gang, Member, Scope, Terms
 from moorage_solver.misses import Category
 from moorage_solver.placement import Unplaced
-from moorage_solver.tenants import claim_keys, gang_of, held_node, priority_of, spoken
+from moorage_solver.tenants import claim_keys, gang_of, held_node, spoken
 from moorage_solver.trial import trial
-
-_MOST_TIERS = 4  # priorities among its members that get a try of their own
 
 Offers = Callable[[Pod], Scope]  # the nodes that kube-scheduler would let a pod have
 
@@ -64,15 +62,6 @@ def muster(state: State, holder: Key, offers: Offers = anywhere) -> Gang | Unpla
     for key, why in (blocked | gang.blocked).items():
         return gangs.lacking(holder, key, why)
     return rolls.incomplete(holder, terms.needed + _counted(state, holder))
-
-
-def tiers(gang: Gang) -> Iterator[Gang]:
-    """The most urgent members that would be enough by themselves, then more, then all."""
-    members, terms = gang.members, gang.terms
-    ranks = {priority_of(each.pod) for each in members[terms.needed - 1 :]}
-    for rank in sorted(ranks, reverse=True)[:-1][:_MOST_TIERS]:
-        yield Gang(gang.placer, [m for m in members if priority_of(m.pod) >= rank], terms)
-    yield gang
 
 
 def terms_of(state: State, holder: Key) -> Terms | Unplaced:

@@ -10,7 +10,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from moorage_ledger import room
-from moorage_ledger.cluster import musters, owed
+from moorage_ledger.cluster import owed
 from moorage_ledger.state import State
 from moorage_schemas._core import Container, Pod, Resources
 from moorage_schemas._meta import Key
@@ -38,7 +38,7 @@ def for_devices(state: State, holder: Key, gang: Gang, immune: Collection[Key] =
 
 def preemptors(state: State, gang: Gang) -> Iterator[Gang]:
     """The sets of members that would be enough and may evict, the most urgent first."""
-    for tier in musters.tiers(gang):
+    for tier in gang.tiers():
         willing = [each for each in tier.members if each.pod.spec.preemption_policy != NEVER]
         if len(willing) >= gang.terms.needed and room.may_preempt(state, [m.pod for m in willing]):
             yield Gang(gang.placer, willing, gang.terms)

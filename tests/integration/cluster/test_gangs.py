@@ -1,7 +1,6 @@
 """Gangs, and preemption for devices, through the real kube-scheduler."""
 
 from tests import ledgers, objects
-from tests.infra.cluster import USER
 from tests.infra.processes import until
 
 BUDGETS = "/apis/policy/v1/namespaces/{}/poddisruptionbudgets"
@@ -119,10 +118,6 @@ def test_a_pod_gets_one_victims_cpus_from_kube_scheduler_and_anothers_device(clu
 
 def test_a_disruption_budget_stops_a_preemption_until_it_allows_all_of_it(cluster, kube, site):
     site.node("n", devices=2)
-    role = ["--verb", "list", "--resource", "poddisruptionbudgets.policy", "-n", site.name]
-    cluster.plane.kubectl("create", "role", "budgets", *role)
-    binding = ["--role", "budgets", "--user", USER, "-n", site.name]
-    cluster.plane.kubectl("create", "rolebinding", "budgets", *binding)
     kube.create(*(member(site, "low", index, 2) for index in range(2)))
     # With no kubelet and no disruption controller, their parts are played here.
     ready = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
