@@ -121,20 +121,17 @@ def hopeless(count):
 
 
 def uniform():
-    figures = {}
     for workload in _fleets.WORKLOADS:
-        figures[workload] = drain(_fleets.uniform(NODES, workload, PODS))
+        draining = drain(_fleets.uniform(NODES, workload, PODS))
         with_creating, _ = stream(_fleets.uniform(NODES, workload, PODS))
-        rates = f"{figures[workload]:,.0f} placements a second, {with_creating:,.0f} with creating"
+        rates = f"{draining:,.0f} placements a second, {with_creating:,.0f} with creating"
         print(f"{NODES:,} empty nodes, {workload}: {rates}")
-    return figures
 
 
 def mixed():
     overall, later = stream(_fleets.mixed(NODES, PODS))
     rates = f"{overall:,.0f} placements a second, {later:,.0f} in the second half"
     print(f"{NODES:,} unequal nodes, mixed, with creating and deleting: {rates}")
-    return {"mixed": overall}
 
 
 def zoned():
@@ -148,7 +145,6 @@ def zoned():
             resources["limits"] = resources["requests"]
         rates = "{:,.1f} placements a second, {:,.1f} in the second half".format(*stream(case))
         print(f"Mixed, on nodes with zones, {'pinned' if is_pinned else 'not pinned'}: {rates}")
-    return {}
 
 
 def scaling():
@@ -158,12 +154,10 @@ def scaling():
     large = stream(case, hopeless(WAITING))[1]
     costs = f"{1000 / small:.2f} ms on {NODES // 10} nodes, {1000 / large:.2f} ms on {NODES:,}"
     print(f"A mixed placement: {costs} with {WAITING:,} waiting, or {small / large:.1f} times")
-    return {"scaling": small / large}
 
 
 def gang():
-    """From the last member's creation until all are placed."""
-    figures = {}
+    """From the last member's creation until all are placed: with cold caches, then another gang."""
     for require in (None, "example.com/hall"):
         case = _fleets.uniform(NODES, "one-gpu", 0)
         case.templates.append(objects.template("eight", 8))
@@ -171,19 +165,19 @@ def gang():
             node["metadata"]["labels"]["example.com/hall"] = f"hall-{index % 2}"
         case.fleet.extend(_fleets.half_filling(NODES))
         bench = Bench(case)
-        names = (f"worker-{index}" for index in range(GANG))
-        requests = {"cpu": "64", "memory": "512Gi"}
-        pods = (
-            objects.member(n, "job", GANG, "eight", require=require, requests=requests)
-            for n in names
-        )
-        *others, last = (command(Create, each) for each in pods)
-        arriving = timed(lambda b=bench, o=others: [b.give(each) for each in o])
-        figures[f"gang {require}"] = seconds = timed(lambda b=bench, each=last: b.give(each))
-        assert bench.checked() == GANG
+        first, second = (_seconds_for_gang(bench, name, require) for name in ("first", "second"))
+        assert bench.checked() == 2 * GANG
         where = "in one of two halls" if require else "anywhere"
-        print(f"A gang of {GANG} {where}: {seconds:.2f} s, after {arriving:.2f} s for its arrival")
-    return figures
+        print(f"A gang of {GANG} {where}: {first:.2f} s, and the next {second:.2f} s", flush=True)
+
+
+def _seconds_for_gang(bench, name, require):
+    spec = {"require": require, "requests": {"cpu": "64", "memory": "512Gi"}}
+    pods = (objects.member(f"{name}-{i}", name, GANG, "eight", **spec) for i in range(GANG))
+    *others, last = (command(Create, each) for each in pods)
+    for each in others:
+        bench.give(each)
+    return timed(lambda: bench.give(last))
 
 
 def lives():
@@ -199,7 +193,6 @@ def lives():
         bench.records.clear()
         if number % (LIVES // 10) == 0:
             print(f"After {number:,} lives: {resident_mebibytes():.0f} MiB", flush=True)
-    return {}
 
 
 CASES = {each.__name__: each for each in (uniform, mixed, scaling, gang, zoned, lives)}
@@ -208,8 +201,8 @@ _ON_REQUEST = ("zoned", "lives")  # they take minutes
 
 def main(*names):
     tune_collector()
-    names = names or [name for name in CASES if name not in _ON_REQUEST]
-    return {key: value for name in names for key, value in CASES[name]().items()}
+    for name in names or [each for each in CASES if each not in _ON_REQUEST]:
+        CASES[name]()
 
 
 if __name__ == "__main__":
