@@ -18,7 +18,8 @@ from moorage_solver.ranking import Ranking
 from moorage_solver.search import Option, Pick
 from moorage_solver.shortages import Shortages
 
-_MOST_SCORED = 32  # nodes, after which only groups that tie with the last are visited
+_SMALL_FLEET = 32  # nodes
+_MOST_SCORED = 128  # nodes, after which only groups that tie with the last are visited
 _MOST_LISTED = 128  # nodes that are each scored as they are, when all are asked for
 _FEW = 16  # under one node in so many, it is quicker to look at each
 
@@ -140,7 +141,7 @@ class Chooser:
     def _pick(self, candidates: Iterable[tuple[Group, Fit, list[str]]]) -> tuple[str, Fit] | None:
         """The candidates come best first."""
         best: tuple[tuple[int, ...], str, Fit] | None = None
-        scored, last, is_small = 0, None, len(self._lens.seen) <= _MOST_SCORED
+        scored, last, is_small = 0, None, len(self._lens.seen) <= _SMALL_FLEET
         for group, promise, names in candidates:
             is_enough = best and (scored >= _MOST_SCORED or promise.score > best[0])
             if is_enough and promise.score != last and not is_small:
