@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from moorage_schemas._meta import Key
+from moorage_store import columns
 from moorage_store.database import Database
 from moorage_store.read_models import WITH_PREVIOUS, Version
 
@@ -23,7 +24,7 @@ class History:
 
     async def of_object(self, key: Key, through: int, limit: int) -> list[Version]:
         where = "kind = $3 AND namespace = $4 AND name = $5"
-        return await self._newest(where, through, limit, *key)
+        return await self._newest(where, through, limit, *columns.key(key))
 
     async def placements_on(self, node: str, through: int, limit: int) -> list[Version]:
         return await self._newest("event = 'pod-placed' AND node = $3", through, limit, node)

@@ -1,4 +1,9 @@
-"""From the ledger's records to the rows that they change."""
+"""From the ledger's records to the rows that they change.
+
+Every record that the allocator can commit must give rows that both databases take: one that does
+not would stop the projection for good. So only what the ledger's fold has read is taken to have
+its type, and every text passes through `columns`.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -18,16 +23,17 @@ from moorage_schemas._events import (
 from moorage_schemas._meta import Key
 from moorage_schemas._resource import ResourceClaimStatus
 from moorage_solver.node_rules import named_node
+from moorage_store import columns
 from moorage_store.database import Row, Statement
 
 SETTINGS = Key("Settings", "", "")
 
 
 def _insert(table: str, names: str) -> Statement:
-    columns = tuple(names.split())
-    parameters = ", ".join(f"${number}" for number in range(1, len(columns) + 1))
-    sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({parameters})"
-    return Statement(sql, (), table, columns)
+    filled = tuple(names.split())
+    parameters = ", ".join(f"${number}" for number in range(1, len(filled) + 1))
+    sql = f"INSERT INTO {table} ({', '.join(filled)}) VALUES ({parameters})"
+    return Statement(sql, (), table, filled)
 
 
 _VERSION = _insert(
@@ -68,16 +74,19 @@ class _Place(Struct, rename="camel"):
     node_name: str | None = None
 
 
-class _Header(Struct):
+class _Bare(Struct):
     metadata: _Identity = msgspec.field(default_factory=_Identity)
+
+
+class _Header(_Bare):
     spec: _Place = msgspec.field(default_factory=_Place)
 
 
 class _Claim(Struct):
-    metadata: _Identity
     status: ResourceClaimStatus = ResourceClaimStatus()
 
 
+_BARE = msgspec.json.Decoder(_Bare)
 _HEADERS = msgspec.json.Decoder(_Header)
 _CLAIMS = msgspec.json.Decoder(_Claim)
 
@@ -100,8 +109,8 @@ def project(records: Sequence[Record], earlier: dict[int, str]) -> list[Statemen
                 body = msgspec.json.encode(event.settings).decode()
                 rows[_VERSION].append((event.seq, 0, *SETTINGS, "", "", *_how(event, record), body))
                 continue
-            header, key = _HEADERS.decode(event.object), event.key
-            uid, node = _name(header.metadata.uid), header.spec.node_name or ""
+            header, key = _header(event.object), columns.key(event.key)
+            uid, node = columns.name(header.metadata.uid), header.spec.node_name or ""
             if key.kind == "ResourceClaim":
                 before = statuses.get(event.previous, ResourceClaimStatus())
                 after = _CLAIMS.decode(event.object).status
@@ -111,7 +120,7 @@ def project(records: Sequence[Record], earlier: dict[int, str]) -> list[Statemen
                 )
                 for statement, row in _holdings(event, record.time, uid, node, before, after):
                     rows[statement].append(row)
-            node, body = _name(node), str(event.object, "utf-8")
+            node, body = columns.name(node), str(event.object, "utf-8")
             rows[_VERSION].append(
                 (event.seq, event.previous, *key, uid, node, *_how(event, record), body)
             )
@@ -121,18 +130,31 @@ def project(records: Sequence[Record], earlier: dict[int, str]) -> list[Statemen
     return [statement._replace(rows=own) for statement, own in rows.items() if own]
 
 
+def _header(body: msgspec.Raw) -> _Header:
+    try:
+        return _HEADERS.decode(body)
+    except msgspec.ValidationError:  # a custom object's spec may be anything
+        return _Header(_BARE.decode(body).metadata)
+
+
 def _how(event: Event, record: Record) -> Row:
     """The columns from `event` to `warning`."""
     name = str(event.__struct_config__.tag).partition(".")[0]
     command = record.command
-    origin = (name, record.time, _text(command.id), _text(command.cause), _text(command.sender))
+    ids = map(columns.identifier, (command.id, command.cause))
+    origin = (name, record.time, *ids, columns.text(command.sender))
     match event:
         case PodPlaced():
-            return (*origin, "Scheduled", _text(event.explanation), False)
+            return (*origin, "Scheduled", columns.text(event.explanation), False)
         case PodWaiting():
-            return (*origin, "FailedScheduling", _text(event.explanation), True)
+            return (*origin, "FailedScheduling", columns.text(event.explanation), True)
         case Noticed():
-            return (*origin, event.reason, _text(event.explanation), event.warning)
+            return (
+                *origin,
+                columns.text(event.reason),
+                columns.text(event.explanation),
+                event.warning,
+            )
     return (*origin, None, None, False)
 
 
@@ -144,31 +166,21 @@ def _holdings(
     before: ResourceClaimStatus,
     after: ResourceClaimStatus,
 ) -> Iterator[tuple[Statement, Row]]:
-    claim, when = (event.key.namespace, event.key.name, uid), (event.seq, time)
+    claim, when = (*columns.key(event.key)[1:], uid), (event.seq, time)
     if before.allocation and before.allocation != after.allocation:
         yield _DEALLOCATE, (uid, *when)
     if after.allocation and before.allocation != after.allocation:
         for result in after.allocation.devices.results:
-            device = map(_name, (result.driver, result.pool, result.device, node))
+            device = map(columns.name, (result.driver, result.pool, result.device, node))
             consumed = result.consumed_capacity and msgspec.json.encode(result.consumed_capacity)
-            share = result.share_id and _name(result.share_id)
-            use = (_name(result.request), bool(result.admin_access), share)
+            share = result.share_id and columns.name(result.share_id)
+            use = (columns.name(result.request), bool(result.admin_access), share)
             yield _ALLOCATE, (*device, *claim, *use, consumed.decode() if consumed else None, *when)
     had, has = ({each.uid for each in status.reserved_for} for status in (before, after))
     for consumer in before.reserved_for:
         if consumer.uid not in has:
-            yield _UNRESERVE, (uid, *when, _name(consumer.uid))
+            yield _UNRESERVE, (uid, *when, columns.name(consumer.uid))
     for consumer in after.reserved_for:
         if consumer.uid not in had:
-            who = map(_name, (consumer.resource, consumer.name, consumer.uid))
+            who = map(columns.name, (consumer.resource, consumer.name, consumer.uid))
             yield _RESERVE, (*claim, *who, *when)
-
-
-def _text(text: str) -> str:
-    """Postgres takes no NUL, and a row that fails would stop the projection for good."""
-    return text.replace("\0", "\ufffd")
-
-
-def _name(text: str) -> str:
-    """Nor does it take a long index entry. No valid name is changed by this."""
-    return text[:253].encode("ascii", "replace").decode().replace("\0", "?")

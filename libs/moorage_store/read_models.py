@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from moorage_schemas._events import Record
 from moorage_schemas._meta import Key
-from moorage_store import projection
+from moorage_store import columns, projection
 from moorage_store.database import Database, Session, Statement
 from moorage_store.errors import Unusable
 
@@ -23,6 +23,10 @@ class Checkpoint(NamedTuple):
     seq: int
     position: int
     command_id: str
+
+    @classmethod
+    def after(cls, record: Record, position: int) -> "Checkpoint":
+        return cls(record.last_seq, position, columns.identifier(record.command.id))
 
 
 class Version(NamedTuple):
@@ -73,7 +77,7 @@ class ReadModels:
         sql = """SELECT seq,
                 (SELECT body FROM objects WHERE kind = $1 AND namespace = $2 AND name = $3)
             FROM checkpoint"""
-        seq, body = (await self.database.fetch(sql, *key))[0]
+        seq, body = (await self.database.fetch(sql, *columns.key(key)))[0]
         return seq, body
 
     async def page(self, scope: Scope, at: int, after: tuple[str, str], limit: int) -> list[Listed]:
@@ -127,7 +131,7 @@ class Projector:
             if event.seq != (seq := seq + 1):
                 raise Unusable(f"the ledger is broken: event {event.seq} follows event {seq - 1}")
         earlier = await self._bodies(projection.earlier_claims(records))
-        reached = Checkpoint(seq, position, records[-1].command.id)
+        reached = Checkpoint.after(records[-1], position)
         move = Statement(
             "UPDATE checkpoint SET seq = $1, position = $2, command_id = $3", [reached]
         )
@@ -149,6 +153,6 @@ def _narrowed(scope: Scope, arguments: list[object]) -> str:
     conditions = ""
     for column, value in scope._asdict().items():
         if value:
-            arguments.append(value.replace("\0", "\ufffd"))
+            arguments.append(columns.text(value))
             conditions += f" AND v.{column} = ${len(arguments)}"
     return conditions + " AND v.node <> ''" * bool(scope.node)  # which lets its index be used

@@ -16,7 +16,7 @@ from moorage_schemas._nrt import (
     Zone,
     ZoneResource,
 )
-from moorage_schemas._quantity import nanos
+from moorage_schemas._quantity import UNIT, nanos
 from moorage_topology.cpuset import format_cpuset, parse_cpuset
 from moorage_topology.machine import Machine, Numa
 from moorage_topology.pci import pci_address
@@ -24,6 +24,7 @@ from moorage_topology.zones import CPU_IDS, ZoneType, numa_name
 
 NUMA_TYPE = "Node"
 MAX_NUMA_ZONES = 1024  # the most that Linux can be built for
+_MAX_AMOUNT = 2**63 * UNIT  # what is left of a far larger one could not be spelled as a quantity
 
 POLICY = "topologyManagerPolicy"
 SCOPE = "topologyManagerScope"
@@ -192,8 +193,10 @@ def _resource_problems(zone: Zone) -> Iterator[tuple[str, str]]:
         names.add(resource.name)
         for field in "capacity", "allocatable", "available":
             try:
-                if nanos(getattr(resource, field)) < 0:
+                if (amount := nanos(getattr(resource, field))) < 0:
                     yield f"resources[{n}].{field}", "must not be negative"
+                elif amount > _MAX_AMOUNT:
+                    yield f"resources[{n}].{field}", "must not be more than 8Ei"
             except ValueError as error:
                 yield f"resources[{n}].{field}", str(error)
 

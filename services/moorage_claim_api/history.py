@@ -11,6 +11,7 @@ from moorage_claim_api.access import rights
 from moorage_objects import refusals
 from moorage_schemas._kinds import KINDS
 from moorage_schemas._meta import Json, Key, milliseconds, timestamp
+from moorage_schemas._resource import ResourceClaim, ResourceClaimStatus
 from moorage_store.history import History
 from moorage_store.read_models import Version
 
@@ -128,18 +129,15 @@ async def _summary(past: History, version: Version) -> str:
         case "pod-waiting":
             return "waits"
         case "claim-allocated":
-            results = (
-                _status(version.body).get("allocation", {}).get("devices", {}).get("results", ())
-            )
-            devices = _short(
-                [f"{each['driver']}/{each['pool']}/{each['device']}" for each in results]
-            )
+            allocation = _status(version.body).allocation
+            results = allocation.devices.results if allocation else ()
+            devices = _short([f"{each.driver}/{each.pool}/{each.device}" for each in results])
             return f"allocated {devices}".strip() + _for(_consumers(version.body))
         case "claim-reserved":
             return "reserved" + _for(_consumers(version.body) - _consumers(before))
         case "claim-released":
             left = ", ".join(sorted(_consumers(before) - _consumers(version.body)))
-            is_free = "allocation" not in _status(version.body)
+            is_free = _status(version.body).allocation is None
             return f"released by {left or 'nobody'}" + "; its devices are free" * is_free
         case "noticed":
             return version.reason or ""
@@ -172,16 +170,12 @@ def _short(devices: list[str]) -> str:
     return "; ".join(f"{driver}: {', '.join(names)}" for driver, names in by_driver.items())
 
 
-def _status(body: str) -> Json:
-    status: Json = msgspec.json.decode(body).get("status", {})
-    return status
+def _status(body: str) -> ResourceClaimStatus:
+    return msgspec.json.decode(body, type=ResourceClaim).status
 
 
 def _consumers(body: str) -> set[str]:
-    consumers = _status(body).get("reservedFor", ())
-    return {
-        f"{each.get('resource', '').removesuffix('s')} {each.get('name')}" for each in consumers
-    }
+    return {f"{each.resource.removesuffix('s')} {each.name}" for each in _status(body).reserved_for}
 
 
 def _for(consumers: set[str]) -> str:

@@ -30,7 +30,7 @@ async def _check_same_ledger(log: Log, checkpoint: Checkpoint) -> None:
     if not checkpoint.seq:
         return
     record = await record_at(log, checkpoint.position)
-    if record and (record.last_seq, record.command.id) == (checkpoint.seq, checkpoint.command_id):
+    if record and Checkpoint.after(record, checkpoint.position) == checkpoint:
         return
     raise Unusable(
         f"the read models hold {checkpoint.seq} events of another ledger: "

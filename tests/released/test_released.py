@@ -44,3 +44,16 @@ def test_the_embedded_file_keeps_its_history_and_takes_more(release, tmp_path):
         assert cell.items(then) == sorted(pods, key=lambda each: each["metadata"]["name"])
         cell.kubectl("create", "-f", "-", stdin=objects.node("another"))
     assert "every decision keeps" in ledgers.moorage("replay", "--data", cell.data, "--verify")
+
+
+def test_a_cell_that_a_custom_object_had_stopped_starts_again(tmp_path):
+    """Its ledger has an object with `spec: {nodeName: 5}`, which its read models never took."""
+    stuck = Path(__file__).parent / "format-1/stuck.db.gz"
+    with Cell(tmp_path) as cell:
+        cell.data.mkdir()
+        (cell.data / "moorage.db").write_bytes(gzip.decompress(stuck.read_bytes()))
+        cell.up("--no-agent")
+        (widget,) = cell.items("/apis/example.com/v1alpha1/widget")
+        assert widget["spec"] == {"nodeName": 5}
+        assert cell.http("POST", "/api/v1/nodes", objects.node("another")).status == 201
+    ledgers.moorage("rebuild", "--data", cell.data)
