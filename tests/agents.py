@@ -6,6 +6,7 @@ from moorage_node_agent.observation import hardware_of
 from moorage_schemas._commands import Observe
 from moorage_schemas._resource import Allocation
 from moorage_topology.compute import CPU_CLASS, cpuset_of
+from moorage_topology.kubelet_files import KubeletConfig
 from moorage_topology.machine import machine_of
 from moorage_topology.nrt import Policy, Scope
 from moorage_topology.offer import Reservation, reserve
@@ -22,11 +23,12 @@ def observation(
     kubelet=None,
     source="sysfs",
     classes=None,
+    options=None,
     **reserved,
 ):
     machine = reserve(machine_of(discover(host).tree), Reservation(**reserved))
     usage = zone_usage(machine, kubelet) if kubelet else None
-    manager = Policy(policy), Scope(scope)
+    manager = KubeletConfig((), Policy(policy), Scope(scope), **(options or {})).read()
     return Observe(name, 5, hardware_of(name, source, machine, "x86_64", manager, usage, classes))
 
 

@@ -26,6 +26,7 @@ from moorage_topology import compute, qos
 from moorage_topology.books import reported_use, with_use
 from moorage_topology.layout import layout_of
 from moorage_topology.nrt import UNPLUGGED, as_attributes, attributes_of
+from moorage_topology.policy_options import options_of
 from moorage_topology.zones import CPU, is_memory
 
 NOT_READY_TAINT = "moorage.dev/agent-not-ready"
@@ -136,6 +137,10 @@ def _publish(
     draft: Draft, name: str, old: AgentStatus | None, status: AgentStatus, seen: _Seen | None
 ) -> None:
     notices, owners = _notices(old, status), None
+    if seen and (caveat := options_of(seen.topology).caveat):
+        before = draft.view(zones.key_of(name), NodeResourceTopology)
+        if not (before and options_of(before).caveat == caveat):
+            notices.append(_Notice("UnpredictedPolicyOptions", caveat))
     if _is_standalone(draft):
         node = _put(draft, key := Key("Node", "", name), _node(draft, key, status, seen), notices)
         owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node["metadata"]["uid"]}

@@ -6,16 +6,23 @@ on an empty machine. So the best preferred merge is the lowest set of one known 
 everyone, which a search with bounds finds at once. Merges that are not preferred matter only to
 `best-effort`; those are worked out in full on small machines and estimated on large ones.
 
+With `prefer-closest-numa-nodes`, of two sets of one size the better is that whose nodes are nearer
+to each other, and only then the lower.
+
 A set of nodes is a bit mask over their positions in the order of their ids.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import accumulate
+from itertools import accumulate, combinations
+from math import comb
 
 from msgspec import Struct
 
 EXACT_UP_TO_NODES = 8  # the kubelet's own default limit
 MAX_STEPS = 1000  # dead ends; a search of 12 nodes cannot meet so many
+MAX_COMPARED = 2000  # sets, by their distances; 13 nodes have fewer of any one size
+
+Distances = Sequence[Sequence[int]]  # empty unless the closest nodes are preferred
 
 
 class TooManySets(Exception):
@@ -131,13 +138,41 @@ class _Search:
         return all(sums[count] >= n for sums, n in zip(self._sums[below], needs, strict=True))
 
 
-def preferred(demands: Sequence[Demand]) -> int | None:
+def preferred(demands: Sequence[Demand], distances: Distances = ()) -> int | None:
     """The best preferred merge, if there is one."""
     width, *others = {demand.preferred_width() for demand in demands}
-    return lowest(demands, width) if width and not others else None
+    mask = lowest(demands, width) if width and not others else None
+    return _closest(demands, mask, distances) if mask and distances else mask
 
 
-def not_preferred(demands: Sequence[Demand]) -> int:
+def _closest(demands: Sequence[Demand], found: int, distances: Distances) -> int:
+    """Return the closest of the sets that are as wide as `found` and serve every demand too.
+
+    Where there are too many to compare, each node is tried only with its nearest neighbours.
+    """
+    width = found.bit_count()
+    # No fewer nodes would do even when empty, so each must give something to every demand.
+    nodes = [
+        node
+        for node in range(len(distances))
+        if all(d.open >> node & 1 and any(row.free[node] for row in d.rows) for d in demands)
+    ]
+    sets = {found, *(mask for d in demands for mask in d.groups if mask.bit_count() == width)}
+    if comb(len(nodes), width) <= MAX_COMPARED:
+        sets.update(map(mask_of, combinations(nodes, width)))
+    else:
+        sets.update(mask_of(sorted(nodes, key=distances[n].__getitem__)[:width]) for n in nodes)
+    ranked = sorted(sets, key=lambda mask: (_distance(mask, distances), mask))
+    return next(mask for mask in ranked if all(demand.fits(mask) for demand in demands))
+
+
+def _distance(mask: int, distances: Distances) -> int:
+    """The kubelet takes the average over all pairs, which orders sets of one size alike."""
+    nodes = members(mask) if distances else ()
+    return sum(distances[one][other] for one in nodes for other in nodes)
+
+
+def not_preferred(demands: Sequence[Demand], distances: Distances = ()) -> int:
     """The best of the other merges: as wide as the widest demand, or as near below as can be."""
     count = len(demands[0].rows[0].free)
     everywhere = (1 << count) - 1
@@ -152,6 +187,11 @@ def not_preferred(demands: Sequence[Demand]) -> int:
     aim = widest.bit_count()
     return min(
         merges,
-        key=lambda mask: (mask.bit_count() > aim, abs(mask.bit_count() - aim), mask),
+        key=lambda mask: (
+            mask.bit_count() > aim,
+            abs(mask.bit_count() - aim),
+            _distance(mask, distances),
+            mask,
+        ),
         default=everywhere,
     )

@@ -2,7 +2,7 @@
 
 The Topology Manager chooses a set of nodes for each container, or one for the pod, and the CPU,
 device and memory managers then allocate by it. Only resources that some zone lists take part.
-Policy options, such as `prefer-closest-numa-nodes`, are not in an NRT and are taken to be off.
+Of the policy options, `full-pcpus-only` and `prefer-closest-numa-nodes` are followed.
 """
 
 from collections import Counter
@@ -29,6 +29,10 @@ class _Refusal(Exception):
     pass
 
 
+class _NotWholeCores(Exception):
+    """The kubelet's SMTAlignmentError."""
+
+
 class _Hint(Struct, frozen=True):
     mask: int = 0  # no nodes means anywhere
     preferred: bool = False
@@ -45,6 +49,8 @@ def admit(needs: PodNeeds, state: KubeletState) -> Admitted | Refused:
             kubelet.allocate(who, container, whole_pod or kubelet.align(who, container.amounts))
     except _Refusal as refusal:
         return Refused(f"the kubelet's {state.policy} policy would refuse it: {refusal}")
+    except _NotWholeCores as refusal:
+        return Refused(f"the kubelet's full-pcpus-only option would refuse it: {refusal}")
     except _hints.TooManySets:
         return Refused(f"too many sets of its {len(state.zones)} NUMA zones to predict the kubelet")
     return kubelet.result()
@@ -55,6 +61,7 @@ class _Kubelet:
 
     def __init__(self, state: KubeletState) -> None:
         self.policy = state.policy
+        self.options = state.options
         self.ids = [zone.id for zone in state.zones]
         stocks = [{stock.resource: stock for stock in zone.stock} for zone in state.zones]
         self.stock = {
@@ -111,21 +118,34 @@ class _Kubelet:
         if self.policy == Policy.SINGLE_NUMA_NODE:
             mask = _hints.lowest(demands, 1)  # a node that has enough free would do when empty
         else:
-            mask = _hints.preferred(demands)
+            mask = _hints.preferred(demands, self.options.distances)
         if mask:
             return _Hint(mask, preferred=True)
         if self.policy == Policy.BEST_EFFORT:
-            return _Hint(_hints.not_preferred(demands))
+            return _Hint(_hints.not_preferred(demands, self.options.distances))
         raise _Refusal(self.why_not_aligned(who, demands))
 
     def allocate(self, who: str, container: ContainerNeeds, hint: _Hint) -> None:
         for demand in self.demands(container.amounts):
             if self.policy != Policy.NONE and _is_short(demand):
                 raise _Refusal(self.shortage(who, demand))
+            if demand.rows[0].resource == CPU and self.options.threads_per_core:
+                self.check_whole_cores(who, demand.rows[0].need // UNIT)
             if is_memory(demand.rows[0].resource):
                 self.take_memory(demand, self.memory_nodes(who, demand, hint), container)
             else:
                 self.take(demand.rows[0], hint.mask, container)
+
+    def check_whole_cores(self, who: str, count: int) -> None:
+        """The kubelet counts over the whole node, and leaves out what init containers held."""
+        threads = self.options.threads_per_core
+        if count % threads:
+            cores = f"whole cores of {threads} threads"
+            raise _NotWholeCores(f"{who} needs {count} cpu, which is not {cores}")
+        zones = zip(self.free[CPU], self.options.reserved_siblings, strict=True)
+        free = sum(max(0, amount // UNIT - siblings) for amount, siblings in zones)
+        if count > free:
+            raise _NotWholeCores(f"{who} needs {count} cpu, and whole cores have {free} free")
 
     def take(self, row: Row, mask: int, container: ContainerNeeds) -> None:
         """CPUs or devices: from the chosen nodes first, and from the fullest of those first."""

@@ -20,6 +20,7 @@ from moorage_topology.nrt import (
     numa_zones,
     policy_of,
 )
+from moorage_topology.policy_options import PolicyOptions, options_of
 from moorage_topology.zones import CPU, is_memory
 
 
@@ -76,6 +77,7 @@ class KubeletState(Struct, frozen=True, cache_hash=True):
     policy: Policy = Policy.NONE
     scope: Scope = Scope.CONTAINER
     zones: tuple[ZoneState, ...] = ()  # in the order of their ids
+    options: PolicyOptions = PolicyOptions()
 
     def after(self, *pods: Admitted) -> "KubeletState":
         """The state with these pods on the node too."""
@@ -118,4 +120,4 @@ def kubelet_state(nrt: NodeResourceTopology) -> KubeletState:
         if group or any(is_memory(s.resource) and s.available < s.allocatable for s in stock):
             group |= {numa}
         zones.append(ZoneState(numa, tuple(stock), tuple(sorted(group))))
-    return KubeletState(*policy_of(nrt), tuple(zones))
+    return KubeletState(*policy_of(nrt), tuple(zones), options_of(nrt))

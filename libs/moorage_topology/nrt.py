@@ -6,6 +6,7 @@ Only NUMA zones have `type: Node` or resources, so the upstream scheduler plugin
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from enum import StrEnum
+from typing import NamedTuple
 
 from moorage_schemas._meta import Json, ObjectMeta
 from moorage_schemas._nrt import (
@@ -30,6 +31,12 @@ POLICY = "topologyManagerPolicy"
 SCOPE = "topologyManagerScope"
 CPU_MANAGER = "cpuManagerPolicy"
 MEMORY_MANAGER = "memoryManagerPolicy"
+CPU_OPTION = "cpuManagerOption"  # followed by the option's name
+TOPOLOGY_OPTION = "topologyManagerOption"
+FULL_PCPUS_ONLY = f"{CPU_OPTION}FullPcpusOnly"
+PREFER_CLOSEST = f"{TOPOLOGY_OPTION}PreferClosestNumaNodes"
+THREADS_PER_CORE = "threadsPerCore"
+RESERVED_SIBLINGS = "reserved-siblings"
 CORES = "cores"
 CACHE_GROUPS = "cache-groups"
 PCI_DEVICES = "pci-devices"
@@ -49,6 +56,14 @@ class Policy(StrEnum):
 class Scope(StrEnum):
     CONTAINER = "container"
     POD = "pod"
+
+
+class Managers(NamedTuple):
+    """The settings of the kubelet's resource managers."""
+
+    policy: Policy = Policy.NONE
+    scope: Scope = Scope.CONTAINER
+    attributes: tuple[tuple[str, str], ...] = ()  # the other settings, as an NRT spells them
 
 
 _OLD_NAMES = {
@@ -71,9 +86,17 @@ _NUMA_NAME = re.compile(r"(?:numa-)?node-([0-9]{1,9})")
 
 
 def nrt_of(
-    machine: Machine, name: str, policy: Policy = Policy.NONE, scope: Scope = Scope.CONTAINER
+    machine: Machine,
+    name: str,
+    policy: Policy = Policy.NONE,
+    scope: Scope = Scope.CONTAINER,
+    attributes: Iterable[tuple[str, str]] = (),
 ) -> NodeResourceTopology:
     """`capacity` is physical and `allocatable` is the offer, all of which is still available."""
+    settings = {POLICY: policy.value, SCOPE: scope.value, **dict(attributes)}
+    if settings.get(FULL_PCPUS_ONLY) == "true" and machine.cores:
+        # The kubelet divides too, so cores of unequal size may give 1.
+        settings[THREADS_PER_CORE] = str(sum(map(len, machine.cores)) // len(machine.cores))
     packages = sorted({node.package for node in machine.numa if node.package is not None})
     roots = [
         Zone(
@@ -90,7 +113,7 @@ def nrt_of(
         f"{GROUP}/v1alpha2",
         "NodeResourceTopology",
         ObjectMeta(name=name),
-        attributes=as_attributes({POLICY: policy.value, SCOPE: scope.value}),
+        attributes=as_attributes(settings),
         zones=(
             *(_numa_zone(machine, node) for node in machine.numa),
             *(Zone(f"package-{package}", ZoneType.PACKAGE.value) for package in packages),

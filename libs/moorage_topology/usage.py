@@ -13,7 +13,9 @@ from moorage_topology.kubelet_state import Admitted, Taken
 from moorage_topology.machine import Machine
 from moorage_topology.nrt import (
     CPU_MANAGER,
+    FULL_PCPUS_ONLY,
     MEMORY_MANAGER,
+    RESERVED_SIBLINGS,
     as_attributes,
     attributes_of,
     numa_zones,
@@ -56,6 +58,7 @@ class Usage(Struct, frozen=True):
     pins_cpus: bool
     pins_memory: bool
     warnings: tuple[str, ...]
+    reserved_siblings: dict[int, int]  # allocatable CPUs that share a core with a reserved one
 
 
 def fingerprint(pods: Iterable[PodName]) -> str:
@@ -86,7 +89,12 @@ def zone_usage(machine: Machine, report: KubeletReport) -> Usage:
     }
     pins = bool(report.allocatable.cpus), bool(report.allocatable.memory)
     devices = dict(sorted(Counter(each.resource for each in report.allocatable.devices).items()))
-    return Usage(allocatable, devices, dict(sorted(pods.items())), *pins, tuple(sorted(warnings)))
+    cpus = report.allocatable.cpus
+    halves = frozenset().union(*(core & cpus for core in machine.cores if not core <= cpus))
+    siblings = {node.id: len(halves & node.supply.offered_cpus) for node in machine.numa}
+    return Usage(
+        allocatable, devices, dict(sorted(pods.items())), *pins, tuple(sorted(warnings)), siblings
+    )
 
 
 def _widest(holding: Holding) -> int:
@@ -119,14 +127,16 @@ def with_limits(nrt: NodeResourceTopology, usage: Usage) -> NodeResourceTopology
         CPU_MANAGER: "static" if usage.pins_cpus else "none",
         MEMORY_MANAGER: "Static" if usage.pins_memory else "None",
     }
-    return structs.replace(
-        nrt,
-        attributes=as_attributes(attributes_of(nrt) | settings),
-        zones=tuple(_zone(z, ids[z.name], usage) if z.name in ids else z for z in nrt.zones),
-    )
+    settings = attributes_of(nrt) | settings
+    whole_cores = settings.get(FULL_PCPUS_ONLY) == "true"
+    zones = (_zone(z, ids[z.name], usage, whole_cores) if z.name in ids else z for z in nrt.zones)
+    return structs.replace(nrt, attributes=as_attributes(settings), zones=tuple(zones))
 
 
-def _zone(zone: Zone, numa: int, usage: Usage) -> Zone:
+def _zone(zone: Zone, numa: int, usage: Usage, whole_cores: bool) -> Zone:
+    if whole_cores:  # the kubelet may reserve other CPUs than those that `cpu-ids` leaves out
+        attributes = attributes_of(zone) | {RESERVED_SIBLINGS: str(usage.reserved_siblings[numa])}
+        zone = structs.replace(zone, attributes=as_attributes(attributes))
     limits = dict(usage.allocatable[numa])
     if not usage.pins_cpus:
         del limits[CPU]

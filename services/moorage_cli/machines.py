@@ -12,6 +12,7 @@ import click
 from moorage_cli.exits import BadInput
 from moorage_cli.options import option
 from moorage_topology.cpuset import parse_cpuset
+from moorage_topology.kubelet_files import KubeletConfig, UnreadableConfig
 from moorage_topology.nrt import Policy, Scope
 from moorage_topology.offer import Reservation, parse_reserved_memory
 from moorage_topology.sysfs import host_name
@@ -28,7 +29,7 @@ class MachineFlags(NamedTuple):
     root: Path
     name: str | None
     reservation: Reservation
-    manager: tuple[Policy, Scope]
+    manager: KubeletConfig
 
 
 def machine_options(command: _Command) -> _Command:
@@ -49,16 +50,30 @@ def machine_options(command: _Command) -> _Command:
     )
     @option("--cpuset", metavar="LIST", help="Offer no CPU outside this list.")
     @option(
+        "--kubelet-config",
+        type=click.Path(path_type=Path),
+        multiple=True,
+        help="The kubelet's configuration file, or its folder of drop-ins. May be repeated.",
+    )
+    @option(
         "--topology-manager-policy",
         type=click.Choice([each.value for each in Policy]),
-        default="none",
-        help="The kubelet's setting.",
+        help="The kubelet's setting. By default as in its configuration, or else none.",
     )
     @option(
         "--topology-manager-scope",
         type=click.Choice([each.value for each in Scope]),
-        default="container",
-        help="The kubelet's setting.",
+        help="The kubelet's setting. By default as in its configuration, or else container.",
+    )
+    @option(
+        "--cpu-manager-policy-options",
+        metavar="OPTIONS",
+        help="The kubelet's setting, such as full-pcpus-only=true.",
+    )
+    @option(
+        "--topology-manager-policy-options",
+        metavar="OPTIONS",
+        help="The kubelet's setting, such as prefer-closest-numa-nodes=true.",
     )
     @wraps(command)
     def with_machine(
@@ -67,8 +82,11 @@ def machine_options(command: _Command) -> _Command:
         reserved_cpus: str | None,
         reserved_memory: str | None,
         cpuset: str | None,
-        topology_manager_policy: str,
-        topology_manager_scope: str,
+        kubelet_config: tuple[Path, ...],
+        topology_manager_policy: str | None,
+        topology_manager_scope: str | None,
+        cpu_manager_policy_options: str | None,
+        topology_manager_policy_options: str | None,
         **rest: Any,
     ) -> None:
         reservation = Reservation(
@@ -77,7 +95,17 @@ def machine_options(command: _Command) -> _Command:
             # An empty list, as of a host with no isolated CPUs, must not offer them all.
             frozenset() if cpuset == "" else _flag("--cpuset", cpuset, parse_cpuset),
         )
-        manager = Policy(topology_manager_policy), Scope(topology_manager_scope)
+        manager = KubeletConfig(
+            kubelet_config,
+            _flag("--topology-manager-policy", topology_manager_policy, Policy),
+            _flag("--topology-manager-scope", topology_manager_scope, Scope),
+            _flag("--cpu-manager-policy-options", cpu_manager_policy_options, _pairs),
+            _flag("--topology-manager-policy-options", topology_manager_policy_options, _pairs),
+        )
+        try:
+            manager.read()
+        except UnreadableConfig as error:
+            raise BadInput(f"--kubelet-config: {error}") from None
         command(machine=MachineFlags(root, node_name, reservation, manager), **rest)
 
     return with_machine
@@ -96,6 +124,16 @@ def node_name(given: str | None, root: Path = Path("/")) -> str:
     if re.search(r"\.[.-]|-\.", name):
         raise BadInput(f"{name[:80]!r} cannot name a node: give another with --node-name")
     return name
+
+
+def _pairs(text: str) -> dict[str, str]:
+    pairs = {}
+    for pair in filter(None, text.split(",")):
+        name, _, value = (word.strip() for word in pair.partition("="))
+        if not (name and value):
+            raise ValueError(f"{pair[:80]!r} is not NAME=VALUE, such as full-pcpus-only=true")
+        pairs[name] = value
+    return pairs
 
 
 def _flag(name: str, text: str | None, parse: Callable[[str], T]) -> T | None:

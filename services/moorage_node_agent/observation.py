@@ -9,7 +9,7 @@ from moorage_schemas._meta import Json
 from moorage_schemas._quantity import UNIT, quantity
 from moorage_topology import compute, zones
 from moorage_topology.machine import Machine
-from moorage_topology.nrt import Policy, Scope, nrt_of
+from moorage_topology.nrt import Managers, nrt_of
 from moorage_topology.usage import Usage, with_limits
 
 _IDS = {"machineID": zones.MACHINE_ID, "bootID": zones.BOOT_ID, "systemUUID": zones.SYSTEM_UUID}
@@ -24,7 +24,7 @@ def hardware_of(
     source: str,
     machine: Machine,
     architecture: str,
-    manager: tuple[Policy, Scope],
+    manager: Managers,
     usage: Usage | None,
     classes: QosOffer | None = None,
 ) -> Hardware:

@@ -16,10 +16,12 @@ from moorage_node_agent.qos import QosFiles, QosReader
 from moorage_schemas._commands import Observe
 from moorage_schemas._core import QosOffer
 from moorage_topology import sysfs
+from moorage_topology.kubelet_files import KubeletConfig, UnreadableConfig
 from moorage_topology.machine import Machine, UnusableTree, machine_of
-from moorage_topology.nrt import Policy, Scope
+from moorage_topology.nrt import Managers, nrt_of
 from moorage_topology.offer import Reservation, misfits, reserve
-from moorage_topology.usage import KubeletReport, zone_usage
+from moorage_topology.policy_options import options_of
+from moorage_topology.usage import KubeletReport, Usage, zone_usage
 
 if TYPE_CHECKING:
     from moorage_node_agent.discovery_client import Answer
@@ -27,6 +29,9 @@ if TYPE_CHECKING:
 _SYSFS_SECONDS = 0.5
 _KUBELET_SECONDS = 2.0
 _QOS_SECONDS = 1.0
+_OPTIONS_UNKNOWN = (
+    "the kubelet pins CPUs, and its policy options are taken to be off: give --kubelet-config"
+)
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +41,7 @@ class AgentSettings:
     node: str
     root: Path = Path("/")
     reservation: Reservation = field(default_factory=Reservation)
-    manager: tuple[Policy, Scope] = (Policy.NONE, Scope.CONTAINER)
+    manager: KubeletConfig = field(default_factory=KubeletConfig)
     discovery_socket: Path | None = None
     pod_resources_socket: Path | None = None
     heartbeat_seconds: float = 5
@@ -53,17 +58,21 @@ class Observer:
         self._on_change = on_change
         self._source = "service" if settings.discovery_socket else "sysfs"
         self._watcher = sysfs.Watcher(settings.root)
-        # Of these two, text is the reason why there is nothing to use.
+        # Of these three, text is the reason why there is nothing to use.
         self._found: Machine | str | None = None
         self._report: KubeletReport | str | None = None
+        self._managers: Managers | str | None = None
         self._warnings: dict[str, frozenset[str]] = {}
         self._last: Observe | None = None
 
     async def run(self) -> None:
         await self._read_classes()
+        await self._read_config()
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._follow_classes)
             tasks.start_soon(self._follow_sysfs)
+            if self._settings.manager.paths:
+                tasks.start_soon(self._follow_config)
             if socket := self._settings.discovery_socket:
                 from moorage_node_agent.discovery_client import follow  # gRPC is heavy
 
@@ -81,6 +90,24 @@ class Observer:
         self._warn("qos", warnings)
         if classes != self.classes:
             self.classes = classes
+            self._update()
+
+    async def _follow_config(self) -> NoReturn:
+        while True:
+            await anyio.sleep(_KUBELET_SECONDS)
+            await self._read_config()
+
+    async def _read_config(self) -> None:
+        before, read = self._managers, self._settings.manager.read
+        try:
+            self._managers = await anyio.to_thread.run_sync(read, abandon_on_cancel=True)
+            self._warn("config", ())
+        except UnreadableConfig as error:
+            self._warn("config", [str(error)])
+            # No kubelet starts on such a file, so the one that runs has the last good settings.
+            if not isinstance(before, Managers):
+                self._managers = str(error)
+        if self._managers != before:
             self._update()
 
     async def _follow_sysfs(self) -> NoReturn:
@@ -141,7 +168,8 @@ class Observer:
 
     def _update(self) -> None:
         settings, found, report = self._settings, self._found, self._report
-        if found is None or (settings.pod_resources_socket and report is None):
+        managers = self._managers
+        if found is None or managers is None or (settings.pod_resources_socket and report is None):
             return
         metrics.USABLE.set(not isinstance(found, str))
         hardware, problem = None, ""
@@ -149,17 +177,20 @@ class Observer:
             problem = found
         elif isinstance(report, str):
             problem = report
+        elif isinstance(managers, str):
+            problem = managers
         else:
             self.machine = machine = reserve(found, settings.reservation)
             usage = zone_usage(machine, report) if report else None
             self._warn("offer", misfits(found, settings.reservation))
             self._warn("usage", usage.warnings if usage else ())
+            self._warn_of_options(machine, managers, usage)
             hardware = hardware_of(
                 settings.node,
                 self._source,
                 machine,
                 platform.machine(),
-                settings.manager,
+                managers,
                 usage,
                 self.classes,
             )
@@ -168,6 +199,12 @@ class Observer:
             self._warn("readiness", [f"the node is not ready: {problem}"] * bool(problem))
             self._last = observation
             self._on_change(observation)
+
+    def _warn_of_options(self, machine: Machine, managers: Managers, usage: Usage | None) -> None:
+        caveat = options_of(nrt_of(machine, self._settings.node, *managers)).caveat
+        if usage and usage.pins_cpus and not self._settings.manager.tells_options:
+            caveat = _OPTIONS_UNKNOWN
+        self._warn("options", filter(None, [caveat]))
 
     def _warn(self, topic: str, warnings: Iterable[str]) -> None:
         """Each once, for as long as it holds."""

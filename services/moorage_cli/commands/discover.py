@@ -36,6 +36,8 @@ if TYPE_CHECKING:
 def discover(machine: machines.MachineFlags, output: str, serve: Path | None) -> None:
     """Show a machine's CPUs, caches, memory and PCI devices, and what it offers to workloads."""
     from moorage_topology import drawing, slurm, sysfs
+    from moorage_topology.nrt import nrt_of
+    from moorage_topology.policy_options import options_of
 
     root, node_name, reservation, manager = machine
     try:
@@ -46,14 +48,14 @@ def discover(machine: machines.MachineFlags, output: str, serve: Path | None) ->
         _serve(serve, root, reservation)
         return
     tree, offered = _offered(found, reservation)
+    managers = manager.read()
+    _warn(filter(None, [options_of(nrt_of(offered, "", *managers)).caveat]))
     if output == "tree":
         click.echo(drawing.draw(tree))
     elif output == "json":
         _print_json(tree)
     elif output == "nrt":
-        from moorage_topology.nrt import nrt_of
-
-        _print_json(nrt_of(offered, machines.node_name(node_name, root), *manager))
+        _print_json(nrt_of(offered, machines.node_name(node_name, root), *managers))
     else:
         # Slurm knows a host by its short name.
         name = machines.host(node_name, root)

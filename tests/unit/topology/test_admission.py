@@ -1,5 +1,6 @@
 import random
 from itertools import product
+from statistics import mean
 
 import msgspec
 import pytest
@@ -223,9 +224,15 @@ def listed_hints(demand):
     ]
 
 
-def merged(demands, count, single=False):
+def merged(demands, count, single=False, distances=()):
     """The best (set, preferred) over every combination of hints."""
     everywhere = (1 << count) - 1
+
+    def rank(result):
+        nodes = _hints.members(result[0])
+        average = mean(distances[a][b] for a in nodes for b in nodes) if distances else 0
+        return len(nodes), average, result[0]
+
     axes = [listed_hints(demand) for demand in demands for _ in demand.rows]
     if single:
         axes = [[(m, good) for m, good in hints if good and m.bit_count() == 1] for hints in axes]
@@ -238,10 +245,11 @@ def merged(demands, count, single=False):
         if mask:
             results.append((mask, all(hint == (mask, True) for hint in choice)))
     if good := [result for result in results if result[1]]:
-        return min(good, key=lambda result: (result[0].bit_count(), result[0]))
+        return min(good, key=rank)
     widths = {mask.bit_count() for mask, _ in results}
     width = max((w for w in widths if w <= aim), default=min(widths, default=0))
-    return min((r for r in results if r[0].bit_count() == width), default=(everywhere, False))
+    fitting = (result for result in results if result[0].bit_count() == width)
+    return min(fitting, key=rank, default=(everywhere, False))
 
 
 def random_demand(rng, count):
@@ -274,6 +282,23 @@ def test_the_search_agrees_with_merging_every_combination_of_hints():
         mask, good = merged(demands, count, single=True)
         assert _hints.lowest(demands, 1) == (mask if good else None), demands
     assert seen >= set(product([1, 2, 3], [True, False]))
+
+
+def test_the_closest_set_agrees_with_merging_every_combination_of_hints():
+    rng = random.Random(11)
+    moved = set()
+    for _ in range(1500):
+        count = rng.randint(2, 5)
+        demands = [random_demand(rng, count) for _ in range(rng.randint(1, 2))]
+        distances = [
+            [10 if a == b else rng.choice([12, 20, 32]) for b in range(count)] for a in range(count)
+        ]
+        mask, good = merged(demands, count, distances=distances)
+        assert _hints.preferred(demands, distances) == (mask if good else None), demands
+        assert good or _hints.not_preferred(demands, distances) == mask, demands
+        if mask != merged(demands, count)[0]:
+            moved.add(good)
+    assert moved == {True, False}
 
 
 def test_an_admitted_pod_takes_what_it_needs_and_no_more_than_is_free():
