@@ -212,6 +212,8 @@ def zones(
     if pinned.taken and balance.kubelet.policy != Policy.NONE:
         names = listed(map(numa_name, sorted({each.numa for each in pinned.taken})))
         lines.append(f"The kubelet will pin it to {names}.")
+    if pinned.taken and (caveat := balance.kubelet.options.caveat):
+        lines.append(f"Its zones may differ, since {caveat}.")
     return lines
 
 
