@@ -186,8 +186,11 @@ async def test_without_nri_a_claim_is_refused_with_the_cause(folder):
         assert pinner.taken == {3}
 
 
-async def test_the_kubelets_static_managers_are_left_in_charge(folder):
-    (folder / "memory_manager_state").write_text('{"policyName": "Static"}')
+@pytest.mark.parametrize(
+    "state", ['{"policyName": "Static"}', r'{"data": "{\"policyName\": \"Static\"}"}']
+)
+async def test_the_kubelets_static_managers_are_left_in_charge(folder, state):
+    (folder / "memory_manager_state").write_text(state)
     async with running(folder) as (pinner, runtime):
         await runtime.join()
         with pytest.raises(PinningError, match="static memory manager"):

@@ -22,6 +22,7 @@ from moorage_node_agent.nri.pinning import (
 )
 from moorage_schemas._proto import nri_pb2 as nri
 from moorage_topology.cpuset import format_cpuset, parse_cpuset
+from moorage_topology.kubelet_files import policy_name
 
 # A plugin that answers late is dropped, and the container is created without it.
 SHARE_OF_DEADLINE = 0.6
@@ -139,8 +140,7 @@ class Pinner:
     def _is_static(self, manager: str) -> bool:
         with suppress(OSError, msgspec.DecodeError):
             state = (self._kubelet_dir / f"{manager}_manager_state").read_bytes()
-            policy = msgspec.json.decode(state, type=dict[str, object]).get("policyName")
-            return str(policy).lower() == "static"
+            return policy_name(state).lower() == "static"
         return False
 
     async def _handle(self, method: str, payload: bytes, seconds: float) -> Message | None:
