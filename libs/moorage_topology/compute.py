@@ -36,7 +36,8 @@ CPU_CLASS = "cpu.moorage.dev"
 MEMORY_CLASS = "memory.moorage.dev"
 
 _API_VERSION = "resource.k8s.io/v1"
-_DEVICES_PER_SLICE = 128
+# The limit for a slice with taints, which any of ours gets while its agent is not ready.
+_DEVICES_PER_SLICE = 64
 # Users write `FromClaim` entries, so only this source can be trusted.
 _SOURCE = "FromClass"
 
@@ -161,6 +162,8 @@ def _device(zone: Numa) -> Device:
     }
     attributes = {
         "numaNode": DeviceAttribute(zone.id),
+        # A single number: the form of a list needs a feature gate, and matches this one too.
+        "resource.kubernetes.io/numaNode": DeviceAttribute(zone.id),
         # As DRANET spells it, so that `matchAttribute` can tie its NICs to a zone.
         "dra.net/numaNode": DeviceAttribute(zone.id),
         "hasCpus": DeviceAttribute(boolean=CPU in capacity),

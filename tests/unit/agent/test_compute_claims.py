@@ -14,6 +14,7 @@ from moorage_ledger.verify import Verifier
 from moorage_schemas._quantity import UNIT, nanos
 from moorage_solver.placement import Placement
 from moorage_topology.compute import DRIVER, MEMORY_CLASS, cpuset_of, shares_of
+from tests import objects
 from tests.agents import ask, available, claim_of, claiming, guaranteed, observation, submit
 from tests.core import Core
 from tests.data import shared
@@ -265,3 +266,15 @@ def test_a_misspelt_capacity_is_given_a_spelling_that_works(tmp_path):
     core.submit(observation(Sysfs(tmp_path)))
     assert not submit(core, "typo", ask(cpus=1))
     assert core.why("typo").endswith("No device has the capacity cpus; the closest is cpu.")
+
+
+@pytest.mark.parametrize("value", [{"int": 1}, {"ints": [1, 2]}], ids=["number", "list"])
+def test_the_standard_numa_attribute_ties_cpus_to_a_gpu(host, value):
+    core, standard = cell(host), "resource.kubernetes.io/numaNode"
+    published = objects.gpus("host", 1)
+    published["spec"]["devices"][0]["attributes"] = {standard: value}
+    core.create(objects.device_class())
+    core.create(published)
+    same_zone = {"constraints": [{"matchAttribute": standard}]}
+    assert not submit(core, "wide", ask(cpu=9), ask("gpu", "gpu"), devices=same_zone)
+    assert submit(core, "job", ask(cpu=2), ask("gpu", "gpu"), devices=same_zone).numa == {1}

@@ -87,3 +87,12 @@ def test_an_nrt_that_cannot_be_read_is_refused(cluster):
     unreadable = {"kind": NRT, "metadata": {"name": "other"}, "topologyPolicies": ["Sometimes"]}
     with pytest.raises(Refused, match="topologyPolicies"):
         cluster.mirror(unreadable)
+
+
+def test_no_tainted_slice_has_more_than_64_zones(cluster, tmp_path):
+    cluster.submit(observation(Sysfs(tmp_path / "large", nodes=130, cores=1, threads=1)))
+    cluster.submit(NodeSilent("host"))
+    specs = [each["spec"] for each in cluster.all("ResourceSlice")]
+    assert [len(spec["devices"]) for spec in specs] == [64, 64, 2]
+    assert all(device["taints"] for spec in specs for device in spec["devices"])
+    assert {spec["pool"]["resourceSliceCount"] for spec in specs} == {3}
