@@ -17,6 +17,7 @@ _RECORDS = msgspec.json.Decoder(Record)
 _COMPRESSOR = zstandard.ZstdCompressor(level=1, write_checksum=True)
 _DECOMPRESSOR = zstandard.ZstdDecompressor()
 _CATCH_UP_WAIT = 0.02
+_SPARE_LEVELS = 128
 
 
 class Message(NamedTuple):
@@ -88,6 +89,14 @@ class Log(Protocol):
 
     def lead(self) -> AbstractAsyncContextManager[Writer]:
         """Waits to be elected."""
+
+
+def check_nesting(payload: bytes) -> None:
+    """Raise `RecursionError` for an input whose record a reader might be unable to decode.
+
+    How deep JSON can be decoded depends on the caller's stack, and a reader's may be deeper.
+    """
+    msgspec.json.decode(b"[" * _SPARE_LEVELS + payload + b"]" * _SPARE_LEVELS, type=msgspec.Raw)
 
 
 def pack(record: Record) -> bytes:

@@ -38,7 +38,7 @@ from moorage_service.clock import now
 from moorage_service.lifecycle import Pacer
 from moorage_service.snapshots import Mark
 from moorage_store.errors import Unavailable, Unusable
-from moorage_store.log import Input, Log, Writer, catch_up, pack
+from moorage_store.log import Input, Log, Writer, catch_up, check_nesting, pack
 
 _LONGEST_WAIT = 0.5
 _COMMIT_SECONDS = 0.05  # so that answers go out, and readers work while more is decided
@@ -107,6 +107,7 @@ class Term:
     def _take(self, each: Input) -> None:
         try:
             command = _COMMANDS.decode(each.payload)
+            check_nesting(each.payload)
             if not isinstance(action := command.action, _ALLOWED[each.stream]):
                 raise msgspec.ValidationError(f"{type(action).__name__} is not for this stream")
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:

@@ -4,6 +4,7 @@ import http.client
 import json
 import os
 import ssl
+import sys
 import uuid
 from collections import Counter
 from contextlib import closing
@@ -14,17 +15,19 @@ import msgspec
 import pytest
 from aiohttp.test_utils import make_mocked_request
 
+from moorage_allocator.service import Allocator
 from moorage_claim_api import patches, projecting, tables
 from moorage_claim_api.console.routes import DATA, Console
 from moorage_claim_api.history import history
 from moorage_ledger.decide import decide
 from moorage_objects.admission import admit
 from moorage_objects.refusals import Refused
-from moorage_schemas._commands import Command, Create, Load, Mirror
+from moorage_schemas._commands import Command, Create, Hardware, Load, Mirror, Observe
 from moorage_schemas._custom import CustomResourceDefinition
 from moorage_schemas._events import Change, Record
 from moorage_schemas._kinds import KINDS, defined_by
 from moorage_schemas._meta import Key
+from moorage_service.clock import now
 from moorage_store.history import History
 from moorage_store.log import pack, unpack
 from moorage_store.postgres import Postgres
@@ -297,3 +300,31 @@ async def test_names_and_ids_that_no_index_takes_stay_apart(database, tmp_path, 
                     tasks.cancel_scope.cancel()
     for key in keys:
         assert json.loads((await models.get(key))[1])["metadata"]["name"] == key.name
+
+
+async def test_an_input_that_is_barely_shallow_enough_to_be_read_is_not_committed(tmp_path):
+    """A reader's stack may be deeper than the allocator's, and the record is deeper too."""
+
+    def read(message, frames):
+        return read(message, frames - 1) if frames else unpack(message)
+
+    def observing(node, depth):
+        # Nothing looks into the hardware of an agent that has a problem.
+        nested = msgspec.Raw(b"[" * depth + b"]" * depth)
+        action = Observe(node, 3600, Hardware("sysfs", nested, nested, (), {}), "it is broken")
+        return msgspec.json.encode(Command(node, "agent", now(), action))
+
+    async with EmbeddedFile(tmp_path / "db") as file:
+        await file.database.migrate()
+        for depth in range(sys.getrecursionlimit() - 200, sys.getrecursionlimit()):
+            await file.log.send("topology", observing(f"node-{depth}", depth))
+        await file.log.send("topology", observing("last", 1))
+        with anyio.fail_after(60):
+            async with anyio.create_task_group() as tasks, file.database.listener() as written:
+                tasks.start_soon(Allocator(file.log, lambda settings: settings).run)
+                tasks.start_soon(projecting.project, file.log, file.database)
+                while not (await ReadModels(file.database).get(Key("Node", "", "last")))[1]:
+                    await written(1)
+                tasks.cancel_scope.cancel()
+        records = [read(message, frames=50) for message in file.log.messages("ledger", 0)]
+    assert "last" in [record.command.id for record in records]
