@@ -15,6 +15,12 @@ _COMMANDS = ("command", "args")
 _NAMED_VALUES = ("env", "httpHeaders")
 
 
+def _mapping(holder: dict[str, Any], name: str) -> dict[str, Any]:
+    """A custom kind may be named like a built-in one, and have anything in its fields."""
+    value = holder.get(name)
+    return value if isinstance(value, dict) else {}
+
+
 class Redactor:
     def __init__(self, key: bytes) -> None:
         """Throw the key away afterwards, or short texts could be guessed."""
@@ -34,15 +40,15 @@ class Redactor:
         self._hide(value["metadata"].get("annotations", {}), _LAST_APPLIED)
         match value.get("kind"):
             case "ConfigMap":
-                for name in (data := value.get("data", {})):
+                for name in (data := _mapping(value, "data")):
                     self._hide(data, name)
-                for name in (data := value.get("binaryData", {})):
+                for name in (data := _mapping(value, "binaryData")):
                     self._hide(data, name)
-                    data[name] = base64.b64encode(data[name].encode()).decode()
+                    data[name] = base64.b64encode((data[name] or "").encode()).decode()
             case "Pod":
                 self._hide_in_pod(value.get("spec"))
             case "ResourceClaim":  # a driver may have put its ConfigMap's data there
-                self._hide(value.get("status", {}).get("allocation", {}), "resourceHandle")
+                self._hide(_mapping(value, "status").get("allocation"), "resourceHandle")
         return value
 
     def _hide_in_pod(self, value: Any) -> None:

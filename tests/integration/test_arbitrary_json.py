@@ -20,6 +20,7 @@ from moorage_claim_api import patches, projecting, tables
 from moorage_claim_api.console.routes import DATA, Console
 from moorage_claim_api.history import history
 from moorage_ledger.decide import decide
+from moorage_ledger.redaction import Redactor
 from moorage_objects.admission import admit
 from moorage_objects.refusals import Refused
 from moorage_schemas._commands import Command, Create, Hardware, Load, Mirror, Observe
@@ -58,7 +59,7 @@ def definition(kind):
     return manifest
 
 
-DEFINITIONS = [definition(kind) for kind in ("Widget", "Pod", "ResourceClaim", "Node")]
+DEFINITIONS = [definition(kind) for kind in ("Widget", "Pod", "ResourceClaim", "ConfigMap")]
 CUSTOM = [defined_by(msgspec.convert(each, CustomResourceDefinition)) for each in DEFINITIONS]
 FLEET = [objects.device_class(), objects.gpus("node-1", 64), objects.template()]
 
@@ -260,6 +261,9 @@ async def check_readers(database, records):
     changes = [event for record in records for event in record.events if isinstance(event, Change)]
     stored = {version.seq: version.body for version in await models.changes(0, last)}
     assert [stored[each.seq] for each in changes] == [str(e.object, "utf-8") for e in changes]
+
+    for record in records:
+        Redactor(b"key").redacted(msgspec.json.encode(record))
 
     keys = sorted({each.key for each in changes if each.key.kind in KINDS})
     for key in [*keys, Key("Device", "", "gpu-0")]:
