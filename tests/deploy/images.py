@@ -11,7 +11,7 @@ from tests.data import ROOT
 from tests.deploy import programs
 from tests.e2e.node import LOGS
 from tests.e2e.programs import busybox
-from tests.infra import control_plane, tools
+from tests.infra import kubernetes, tools
 from tests.infra.control_plane import Component
 from tests.infra.processes import free_port, listening
 
@@ -68,7 +68,7 @@ def postgres(docker):
 
 
 def scheduler(docker):
-    files = {"/bin/kube-scheduler": control_plane.kubernetes_bin() / "kube-scheduler"}
+    files = {"/bin/kube-scheduler": kubernetes.program("kube-scheduler")}
     return _make(docker, "kube-scheduler", files, "ENV PATH=/bin")
 
 

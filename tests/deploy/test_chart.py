@@ -15,7 +15,7 @@ from tests.data import ROOT
 from tests.deploy import cluster, images, programs, stores
 from tests.e2e import node
 from tests.e2e.sandbox import ADDRESS, HOSTNAME
-from tests.infra import tools
+from tests.infra import kubernetes
 from tests.infra.cluster import Kube
 from tests.infra.processes import until
 
@@ -144,7 +144,7 @@ def test_an_upgrade_keeps_the_credentials(release):
 def test_claim_api_knows_its_admin_and_the_users_in_the_values(release, tmp_path):
     config = release.kubectl("exec", "deploy/moorage-claim-api", "--", "cat", "/data/kubeconfig")
     (kubeconfig := tmp_path / "kubeconfig").write_text(config)
-    admin = tools.kubectl(), "--kubeconfig", kubeconfig, "--cache-dir", tmp_path
+    admin = kubernetes.program("kubectl"), "--kubeconfig", kubeconfig, "--cache-dir", tmp_path
     tenant = *admin, "--token", TENANT["token"]
     with cluster.forwarding(("127.0.0.1", 7443), release.claim_api):
         assert "moorage-allocator" in programs.run(*admin, "get", "pods", "-n", NAMESPACE)

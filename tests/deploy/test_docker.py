@@ -9,7 +9,7 @@ import pytest
 from tests import agents
 from tests.data import ROOT
 from tests.deploy import programs
-from tests.infra import tools
+from tests.infra import kubernetes
 from tests.infra.processes import free_port, until
 
 
@@ -39,7 +39,7 @@ def test_compose_allocates_a_claim_and_keeps_it(compose, tmp_path):
 
     def kubectl(*words, **options):
         flags = "--kubeconfig", tmp_path / "kubeconfig", "--cache-dir", tmp_path
-        return programs.run(tools.kubectl(), *flags, *words, **options)
+        return programs.run(kubernetes.program("kubectl"), *flags, *words, **options)
 
     def allocation():
         claim = json.loads(kubectl("get", "resourceclaim/one", "-o", "json"))

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.infra import control_plane, tools
+from tests.infra import control_plane, kubernetes, tools
 
 CONTAINERD_VERSION = "2.1.4"
 DEBIAN_PACKAGES = ["busybox-static", "containernetworking-plugins", "runc", "tini"]
@@ -37,7 +37,7 @@ def containerd():
 
 
 def kubelet():
-    return tools.conda(f"kubernetes-node={tools.KUBERNETES_VERSION}") / "bin" / "kubelet"
+    return kubernetes.program("kubelet")
 
 
 def debian(packages=DEBIAN_PACKAGES):
@@ -70,8 +70,8 @@ def install_all():
     containerd()
     kubelet()
     control_plane.etcd_bin()
-    control_plane.kubernetes_bin()
-    tools.kubectl()
+    kubernetes.program("kube-apiserver")
+    kubernetes.program("kubectl")
     tools.kafka_jars()
     tools.java()
     tools.postgres_bin()

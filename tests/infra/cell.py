@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.infra import tools
+from tests.infra import kubernetes
 from tests.infra.processes import Process, free_port, until
 
 MOORAGE = [sys.executable, "-m", "moorage_cli"]
@@ -74,7 +74,7 @@ class Cell:
 
     def kubectl_command(self, *words):
         own = ["--kubeconfig", self.kubeconfig, "--cache-dir", self.folder / "kubectl"]
-        return [str(word) for word in (tools.kubectl(), *own, *words)]
+        return [str(word) for word in (kubernetes.program("kubectl"), *own, *words)]
 
     def kubectl(self, *words, stdin=None, check=True):
         """Its output, or with `check=False` the finished process. `stdin` may be an object."""

@@ -29,7 +29,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import NameOID
 
-from tests.infra import tools
+from tests.infra import kubernetes, tools
 from tests.infra.processes import Process, free_port
 
 CONTROLLERS = ("resourceclaim-controller", "garbage-collector-controller", "namespace-controller")
@@ -38,10 +38,6 @@ NO_LIMIT = 100_000
 
 def etcd_bin():
     return tools.conda("etcd=3") / "bin"
-
-
-def kubernetes_bin():
-    return tools.conda(f"kubernetes-server={tools.KUBERNETES_VERSION}") / "bin"
 
 
 class Authority:
@@ -149,7 +145,7 @@ class ControlPlane:
 
     def kubectl(self, *words, stdin=None):
         """What kubectl prints, as the admin."""
-        command = [tools.kubectl(), "--kubeconfig", self.kubeconfig]
+        command = [kubernetes.program("kubectl"), "--kubeconfig", self.kubeconfig]
         command += ["--cache-dir", self.folder / "kubectl-cache", *words]
         done = subprocess.run(command, input=stdin, capture_output=True, text=True)
         if done.returncode:
@@ -239,7 +235,7 @@ class ControlPlane:
 
     def _component(self, name, flags, port, probe):
         command = [
-            kubernetes_bin() / name,
+            kubernetes.program(name),
             "--bind-address=127.0.0.1",
             f"--secure-port={port}",
             f"--tls-cert-file={self.folder / 'server.crt'}",

@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 KAFKA_VERSION = "4.4.0"
-KUBERNETES_VERSION = "1.34.3"
 POSTGRES_VERSION = "18"
 
 # Under root, Postgres runs as nobody, who cannot reach root's home.
@@ -55,10 +54,6 @@ def conda(*specs):
             pool.submit(asyncio.run, install(prefix)).result()
 
     return cached("+".join(specs), install_apart)
-
-
-def kubectl():
-    return conda(f"kubernetes-client={KUBERNETES_VERSION}") / "bin" / "kubectl"
 
 
 def postgres_bin():

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tests.data import ROOT
-from tests.infra import tools
+from tests.infra import kubernetes
 
 MARK = "--- next block ---"
 
@@ -21,7 +21,11 @@ def test_the_commands_run_and_print_what_the_page_shows(tmp_path):
     for folder in ("services", "deploy"):
         (tmp_path / folder).symlink_to(ROOT / folder)
     path = os.pathsep.join(
-        [str(Path(sys.executable).parent), str(tools.kubectl().parent), os.environ["PATH"]]
+        [
+            str(Path(sys.executable).parent),
+            str(kubernetes.program("kubectl").parent),
+            os.environ["PATH"],
+        ]
     )
     environment = os.environ | {"PATH": path, "HOME": str(tmp_path)}
 
