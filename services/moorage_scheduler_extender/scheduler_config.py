@@ -7,14 +7,17 @@ import msgspec
 from moorage_ledger import binding
 from moorage_schemas._meta import Json
 
-# At preEnqueue the plugin stays on: there it holds a pod back until its claims have been made.
-_TAKEN_OVER = ("preFilter", "filter", "postFilter", "reserve", "preBind")
+# Off at every point, also those that a later kube-scheduler adds. At preEnqueue the plugin stays
+# on: there it holds a pod back until its claims have been made.
+_PLUGINS = {
+    "multiPoint": {"disabled": [{"name": "DynamicResources"}]},
+    "preEnqueue": {"enabled": [{"name": "DynamicResources"}]},
+}
 _BIND_SECONDS = binding.TIMEOUT // 1000 + 60
 
 
 def scheduler_config(url: str, profiles: Iterable[str], kubeconfig: str | None) -> bytes:
     """For `kube-scheduler --config`, as one process beside the cluster's own scheduler."""
-    plugins = {point: {"disabled": [{"name": "DynamicResources"}]} for point in _TAKEN_OVER}
     connection: Json = {"kubeconfig": kubeconfig} if kubeconfig else {}
     extender = {
         "urlPrefix": url,
@@ -31,7 +34,7 @@ def scheduler_config(url: str, profiles: Iterable[str], kubeconfig: str | None) 
             "clientConnection": connection | {"qps": 200, "burst": 400},
             "leaderElection": {"leaderElect": False},
             "percentageOfNodesToScore": 100,
-            "profiles": [{"schedulerName": name, "plugins": plugins} for name in profiles],
+            "profiles": [{"schedulerName": name, "plugins": _PLUGINS} for name in profiles],
             "extenders": [extender],
         }
     )
