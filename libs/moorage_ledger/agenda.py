@@ -22,6 +22,7 @@ from moorage_schemas._meta import Key, Object
 from moorage_schemas._quota import ResourceQuota
 from moorage_schemas._resource import ResourceClaim
 from moorage_solver.node_rules import named_node
+from moorage_solver.requests import held_requests
 from moorage_solver.tenants import (
     claim_keys,
     gang_of,
@@ -141,7 +142,7 @@ class Agenda:
 
     def _note_room(self, key: Key, old: Object | None, new: Object | None, cause: str) -> None:
         if isinstance(old, Pod):
-            if (node := node_of(old)) and not (isinstance(new, Pod) and node_of(new) == node):
+            if (node := node_of(old)) and not _keeps_its_room(old, new):
                 self.room_appeared(cause, node)
             elif (node := held_node(old)) and not (isinstance(new, Pod) and held_node(new) == node):
                 self.room_appeared(cause)
@@ -209,6 +210,12 @@ class Agenda:
                 del self._watchers[awaited]
         if wait.room_for is not None:
             self.add(self._lines.leave(wait.room_for, ticket), cause)  # its turn passes on
+
+
+def _keeps_its_room(old: Pod, new: Object | None) -> bool:
+    if not (isinstance(new, Pod) and node_of(new) == node_of(old)):
+        return False
+    return held_requests(old) == held_requests(new)
 
 
 def _ticket(state: State, key: Key) -> Ticket | None:

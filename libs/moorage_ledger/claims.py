@@ -11,7 +11,7 @@ from moorage_objects import refusals
 from moorage_objects.validation.path import Path
 from moorage_schemas._core import Pod, PodResourceClaim
 from moorage_schemas._events import ClaimAllocated, ClaimReleased, ClaimReserved, Updated
-from moorage_schemas._meta import Json, Key, Object
+from moorage_schemas._meta import UNKNOWN_FIELDS, Json, Key, Object
 from moorage_schemas._resource import (
     DELETE_PROTECTION,
     MAX_CONSUMERS,
@@ -54,6 +54,16 @@ def owned_by(owner: Object) -> Json:
     meta = owner.metadata
     named = {"apiVersion": owner.api_version, "kind": owner.kind, "name": meta.name}
     return named | {"uid": meta.uid, "controller": True, "blockOwnerDeletion": True}
+
+
+def template_of(draft: Draft, key: Key) -> Json:
+    """Return a template's `spec`, whose claims are marked if it has unknown fields."""
+    document = draft.document(key)
+    template: Json = document["spec"]
+    if fields := document["metadata"].get("annotations", {}).get(UNKNOWN_FIELDS):
+        annotations = template.setdefault("metadata", {}).setdefault("annotations", {})
+        annotations[UNKNOWN_FIELDS] = fields.replace("spec.spec.", "spec.")
+    return template
 
 
 def generate(draft: Draft, pod: Pod, name: str, template: Json) -> Key:

@@ -46,7 +46,7 @@ from moorage_solver.placement import Unplaced
 from moorage_solver.tenants import gang_of
 
 # Raise this with any release that can decide the same input on the same state differently.
-RULES = 2
+RULES = 3
 MAX_COMMAND_AGE = 10 * 60 * 1000
 
 

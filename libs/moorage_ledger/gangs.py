@@ -6,7 +6,7 @@ from functools import cache, partial
 
 from msgspec.structs import replace
 
-from moorage_ledger import binding, groups, holders, lines, placing, rolls, room
+from moorage_ledger import binding, groups, holders, lines, placing, rolls, room, stranding
 from moorage_ledger.draft import Draft, Wait
 from moorage_ledger.gathering import gather
 from moorage_ledger.placing import Applicant
@@ -91,6 +91,8 @@ class _Turn:
             draft.wait.objects if draft.wait else (), groups.templates(self._charter.group)
         )
         demands = [kind.own for kind in gang.kinds]
+        if stranding.confining(gang.members):  # room on any node may help it
+            demands = []
         needs = lines.needs(self._state, self._key.namespace, demands)
         draft.wait = Wait(self._key, tuple(sorted(awaited)), needs=needs)
         if not self._has_enough():
@@ -100,6 +102,10 @@ class _Turn:
         for tier in gang.tiers():
             if seating := tier.seat():
                 self._place_unless_held(seating)
+                return
+            if stranding.deallocate(draft, self._key, tier.members, tier.terms):
+                self._save()
+                draft.wait = Wait(until=draft.time)
                 return
             if not tier.over_quota and (held_for := self._preempt(tier)):
                 break

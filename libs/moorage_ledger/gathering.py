@@ -54,7 +54,7 @@ def gather(
             if source not in draft.state.objects:
                 gathered.obstacles[source] = f"There is no {source}."
                 continue
-            template = draft.document(source)["spec"]
+            template = claims.template_of(draft, source)
             if "resourceClassName" in template["spec"] and (
                 failure := _name_fault(draft, pod, entry.name)
             ):

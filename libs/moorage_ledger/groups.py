@@ -74,7 +74,7 @@ def _made(draft: Draft, group: PodGroup, entry: PodResourceClaim) -> Key | None:
     source = Key("ResourceClaimTemplate", meta.namespace, entry.resource_claim_template_name or "")
     if source not in state.objects:
         return None
-    template = draft.document(source)["spec"]
+    template = claims.template_of(draft, source)
     if "resourceClassName" in template["spec"]:  # each pod is told that a gang cannot have such
         return None
     return claims.generate_for_group(draft, group, entry.name, template)

@@ -13,7 +13,7 @@ import msgspec
 from moorage_ledger import binding, claims, deletion, eviction, negotiation, qos, zones
 from moorage_ledger.draft import Draft, Wait, set_condition
 from moorage_ledger.gathering import Gathered
-from moorage_schemas._core import Pod
+from moorage_schemas._core import NODE_ALLOCATABLE, NodeAllocatableClaimStatus, Pod
 from moorage_schemas._events import PodPlaced, PodWaiting
 from moorage_schemas._meta import Json, Key, Object, condition
 from moorage_schemas._resource import Allocation, ResourceClaim
@@ -126,6 +126,7 @@ def _seat(
         negotiation.conclude(draft, pod)
     zones.assign(document, placement.numa_zones)
     qos.assign(document, placement.classes)
+    _charge_node(document, placement.node_allocatable)
     if placement.aligned:
         document["metadata"].setdefault("annotations", {})[ALIGNED] = placement.aligned
     else:
@@ -136,6 +137,16 @@ def _seat(
         put_waiting(draft, key, document, BINDING, why, node)
     else:
         _bind(draft, applicant, node, placement.explanation)
+
+
+def _charge_node(pod: Json, statuses: Sequence[NodeAllocatableClaimStatus]) -> None:
+    """Record what the pod's claims take of its node's CPU and memory."""
+    status = pod["status"]
+    status.pop(NODE_ALLOCATABLE, None)
+    if statuses:
+        extended = status.get("extendedResourceClaimStatus", {}).get("resourceClaimName")
+        entries = msgspec.json.decode(msgspec.json.encode(statuses))
+        status[NODE_ALLOCATABLE] = [{"resourceClaimName": extended} | each for each in entries]
 
 
 def _bind(draft: Draft, applicant: Applicant, node: str, explanation: str) -> None:
@@ -175,5 +186,6 @@ def _let_go(
         del document["status"]["nominatedNodeName"]
         zones.assign(document, ())
         qos.assign(document, None)
+        _charge_node(document, ())
         document["metadata"].get("annotations", {}).pop(ALIGNED, None)
         put_waiting(draft, key, document, "Unschedulable", why)

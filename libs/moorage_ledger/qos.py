@@ -7,7 +7,7 @@ from moorage_solver.qos import Assigned
 
 FIELD = "qosResources"
 _STATUSES = {"initContainers": "initContainerStatuses", "containers": "containerStatuses"}
-STATUS_FIELDS = (FIELD, *_STATUSES.values())
+_RESIZED = ("allocatedResources", "resources")  # of a container's status
 
 
 def assign(pod: Json, assigned: Assigned | None) -> None:
@@ -36,7 +36,8 @@ def keep(old: Json, new: Json) -> None:
     for field in _STATUSES.values():
         for entry in old.get(field, ()):
             if FIELD in entry:
-                _entry(new, field, entry)[FIELD] = entry[FIELD]
+                blank = {name: value for name, value in entry.items() if name not in _RESIZED}
+                _entry(new, field, blank)[FIELD] = entry[FIELD]
 
 
 def _clear(status: Json) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 import msgspec
 
-from moorage_ledger import binding, holders, lines, negotiation, placing, room
+from moorage_ledger import binding, holders, lines, negotiation, placing, room, stranding
 from moorage_ledger.draft import Draft, Wait
 from moorage_ledger.gathering import Gathered, gather
 from moorage_ledger.negotiation import Negotiation
@@ -30,15 +30,23 @@ def schedule(draft: Draft, key: Key, pod: Pod) -> None:
     if isinstance(outcome, Placement):
         placing.place(draft, [(applicant, outcome)])
         return
-    awaited = (*gathered.found, *gathered.obstacles)
+    awaited, alone = (*gathered.found, *gathered.obstacles), [Member(key, pod, gathered.found)]
+    is_stranded = bool(outcome.demand and not gathered.managed and stranding.confining(alone))
+    if is_stranded and stranding.deallocate(draft, key, alone, Terms()):
+        if has_new_claims:
+            draft.put(Updated, key, document)
+        draft.wait = Wait(until=draft.time)
+        return
     if outcome.demand and not gathered.managed and room.may_preempt(draft.state, [pod]):
-        alone = Gang(draft.state.placer, [Member(key, pod, gathered.found)], Terms())
-        if room.preempt(draft, key, alone, {key: applicant}):
+        gang = Gang(draft.state.placer, alone, Terms())
+        if room.preempt(draft, key, gang, {key: applicant}):
             draft.wait = Wait(key, awaited)
             return
     blocked = gathered.obstacles or pod.spec.scheduling_gates
     needs = lines.needs(draft.state, key.namespace, [outcome.demand] if outcome.demand else [])
     draft.wait = Wait(None if blocked else _line(pod, gathered, outcome), awaited, needs=needs)
+    if is_stranded:  # room on any node may help it
+        draft.wait = Wait(key, awaited)
     if gathered.managed:
         steps = len(draft.events)
         draft.wait = _negotiate(draft, key, pod, gathered)

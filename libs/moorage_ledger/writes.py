@@ -9,7 +9,7 @@ from moorage_objects import refusals
 from moorage_objects.validation import admin_access_problems
 from moorage_objects.validation.updates import update_problems
 from moorage_schemas._commands import Configure, Create, Delete, Load, Update
-from moorage_schemas._core import Pod
+from moorage_schemas._core import NODE_ALLOCATABLE, RESIZE_PENDING, Pod
 from moorage_schemas._events import Configured, Updated
 from moorage_schemas._kinds import KINDS, Kind, defined_by, is_custom
 from moorage_schemas._meta import Json, Key
@@ -209,15 +209,18 @@ def _keep_placement(old: Json, new: Json) -> None:
         "extendedResourceClaimStatus",
         "numaZones",
         "nominatedNodeName",
+        NODE_ALLOCATABLE,
     ):
         new.pop(field, None)
         if field in old:
             new[field] = old[field]
     qos.keep(old, new)
-    decided = [each for each in old.get("conditions", ()) if each.get("type") == "PodScheduled"]
-    given = new.get("conditions", [])
-    if [each for each in given if each.get("type") == "PodScheduled"] != decided:
-        new["conditions"] = [each for each in given if each.get("type") != "PodScheduled"] + decided
+    # No spec is resized here, and to call a resize infeasible would hide the pod's requests.
+    for name in (RESIZE_PENDING, "PodScheduled"):
+        decided = [each for each in old.get("conditions", ()) if each.get("type") == name]
+        given = new.get("conditions", [])
+        if [each for each in given if each.get("type") == name] != decided:
+            new["conditions"] = [each for each in given if each.get("type") != name] + decided
     if new.get("phase", "Pending") == "Pending" and "phase" in old:
         new["phase"] = old["phase"]
 

@@ -4,11 +4,11 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from moorage_objects import refusals, validation, versions
+from moorage_objects import refusals, unknown_fields, validation, versions
 from moorage_objects.conform import conform
 from moorage_objects.defaults import set_defaults
 from moorage_schemas._commands import FieldError
-from moorage_schemas._kinds import Kind
+from moorage_schemas._kinds import RESOURCE_GROUP, Kind
 from moorage_schemas._meta import Json, Key, Object
 
 MAX_OBJECT_BYTES = 3 * 2**20  # kube-apiserver's limit on a request
@@ -28,11 +28,16 @@ def admit(
     kind: Kind,
     version: str,
     namespace: str,
-    unknown_fields: UnknownFields = "Strict",
+    field_validation: UnknownFields = "Strict",
     *,
     from_file: bool = False,
+    from_server: bool = False,
 ) -> Admitted:
-    """`namespace` is for an object that names none. Raises `Refused`."""
+    """Convert, default and check an object. Raises `Refused`.
+
+    `namespace` is for an object that names none. `from_server` says that an API server has stored
+    the object, so what Moorage does not know in it is no mistake, but from a later Kubernetes.
+    """
 
     def as_written(errors: list[FieldError]) -> list[FieldError]:
         return [
@@ -45,12 +50,16 @@ def admit(
 
     stored = versions.to_stored(document, kind, version, is_new=not from_file)
     clean, found = conform(stored, kind.view)
-    if faults := as_written(found.wrong + (found.unknown if unknown_fields == "Strict" else [])):
+    is_strict = field_validation == "Strict" and not from_server
+    if faults := as_written(found.wrong + (found.unknown if is_strict else [])):
         how = "" if found.wrong else "strict decoding error: "
         start = f'{kind.name} in version "{version}" cannot be handled as a {kind.name}: {how}'
         raise refusals.refused(400, "BadRequest", start + ", ".join(map(str, faults)), faults)
 
     set_defaults(kind.name, clean)
+    consequence = unknown_fields.CONSEQUENCES.get(kind.name)
+    if consequence:
+        unknown_fields.mark(clean, map(spelled, found.not_understood))
     metadata = clean["metadata"]
     if kind.namespaced:
         metadata["namespace"] = metadata.get("namespace") or namespace
@@ -61,10 +70,21 @@ def admit(
     if len(body) > MAX_OBJECT_BYTES:
         raise refusals.too_large(f"{key} is larger than {MAX_OBJECT_BYTES // 2**20} MiB")
     view = msgspec.json.decode(body, type=kind.view)
-    if problems := validation.problems(kind.name, view, from_file=from_file):
+    problems = validation.problems(kind.name, view, from_file=from_file)
+    is_marked = bool(consequence and view.unknown_fields)
+    excused = []
+    if is_marked and (from_server or (from_file and not found.unknown)):
+        # What seems to be missing may have been left out as unknown, now or when it was stored.
+        excused = [problem for problem in problems if not problem.field.startswith("metadata")]
+    elif from_server and (kind.name == "Pod" or kind.group == RESOURCE_GROUP):
+        excused = [problem for problem in problems if problem.reason == "FieldValueNotSupported"]
+    if problems := [problem for problem in problems if problem not in excused]:
         raise refusals.invalid(key, as_written(problems))
 
-    warnings = [] if unknown_fields == "Ignore" else [*map(str, found.unknown), *found.warnings]
+    warnings = [] if field_validation == "Ignore" else [*map(str, found.unknown), *found.warnings]
+    warnings += map(str, excused)
+    if is_marked:
+        warnings.append(f"Moorage does not know {', '.join(view.unknown_fields)}, so {consequence}")
     warnings += validation.warnings(view)
     if kind.name == "CustomResourceDefinition":
         warnings.append("the schema is kept, but objects are not checked or defaulted by it")

@@ -18,11 +18,10 @@ from moorage_schemas._commands import FieldError
 from moorage_schemas._meta import Json, Model, Partial, milliseconds
 from moorage_schemas._quantity import nanos
 
-# Alpha fields of Kubernetes releases after 1.34. Dumps hold them, so they are kept and reported.
+# Fields of Kubernetes that Moorage knows of and does not honour. They are no misspelling, so they
+# are kept and reported, and what they describe is set aside like that of an unknown field.
 NOT_SUPPORTED: dict[type, tuple[str, ...]] = {
-    _resource.Device: ("nodeAllocatableResourceMappings", "nodeAllocatableResources"),
-    _resource.ResourceSliceSpec: ("partitionTypeAttribute", "skipNodeOperations"),
-    _resource.DeviceResult: ("skipNodeOperations",),
+    _resource.Device: ("nodeAllocatableResourceMappings",),  # of 1.36 alone
     _scheduling.PodGroupSpec: ("parentCompositePodGroupName",),
 }
 _MAX_LISTED = 50
@@ -33,6 +32,7 @@ class Findings:
     wrong: list[FieldError] = field(default_factory=list)
     unknown: list[FieldError] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    not_understood: list[str] = field(default_factory=list)  # paths: unknown, or not supported
 
     def expected(self, path: str, what: str, value: Any) -> None:
         got = _described(value)
@@ -71,6 +71,8 @@ def _copier(info: inspect.Type) -> _Copy:
             return _quantity
         case inspect.Metadata(extra={"format": "date-time"}):
             return _timestamp
+        case inspect.Metadata(extra={"form": form}):
+            return _copier(inspect.type_info(form))
         case inspect.UnionType(types=(optional, inspect.NoneType())):
             return _copier(optional)
         case inspect.StructType():
@@ -105,14 +107,15 @@ def _struct(info: inspect.StructType) -> _Copy:
                 continue
             if copier := fields.get(name):
                 clean[name] = copier(item, where, findings)
-            elif partial or name in unsupported:
+                continue
+            if not partial:
+                findings.not_understood.append(where)
+            if partial or name in unsupported:
                 clean[_string(name, where, findings)] = _anything(item, where, findings)
                 if len(findings.warnings) >= _MAX_LISTED:
                     continue
                 if not partial:
-                    findings.warnings.append(
-                        f"{where} is not supported: it is kept, and has no effect"
-                    )
+                    findings.warnings.append(f"{where} is not supported")
                 elif carried is not None and name not in carried:
                     hint = did_you_mean(name, [*fields, *carried])
                     findings.warnings.append(

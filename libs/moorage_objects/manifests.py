@@ -170,7 +170,8 @@ class _Reader:
             if is_workload:
                 self._read_workload(Workload.read(document, self._namespace), place)
             elif kind and kind.group == group and version in kind.versions:
-                self._keep(self._admit(document, kind, version, place), place)
+                has_uid = isinstance(metadata, dict) and bool(metadata.get("uid"))
+                self._keep(self._admit(document, kind, version, place, has_uid), place)
             elif kind and (kind.group == group or not group):
                 served = ", ".join(map(kind.api_version, kind.versions))
                 self._errors.append(f"{place}: apiVersion: must be one of {served}")
@@ -187,15 +188,21 @@ class _Reader:
             ignored = "spec.volumeClaimTemplates is not supported: nodes are chosen without it"
             self._notes.append(f"{place}: {ignored}")
         place += ", spec.template"
-        admitted = self._admit(workload.pod(), KINDS["Pod"], "v1", place)
+        admitted = self._admit(
+            workload.pod(), KINDS["Pod"], "v1", place, bool(workload.metadata.uid)
+        )
         if GANG in workload.metadata.labels and GANG not in admitted.view.metadata.labels:
             self._notes.append(f"{place}: its pods are no gang: the label {GANG} belongs here")
         key = admitted.key._replace(kind=workload.kind)
         self._workloads[key] = workload
         self._keep(admitted._replace(key=key), place)
 
-    def _admit(self, document: Json, kind: Kind, version: str, place: str) -> Admitted:
-        admitted = admit(document, kind, version, self._namespace, from_file=True)
+    def _admit(
+        self, document: Json, kind: Kind, version: str, place: str, has_uid: bool
+    ) -> Admitted:
+        admitted = admit(
+            document, kind, version, self._namespace, from_file=True, from_server=has_uid
+        )
         self._notes += (f"{place}: {warning}" for warning in admitted.warnings)
         return admitted
 

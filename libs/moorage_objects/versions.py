@@ -24,6 +24,7 @@ _EXACT = (
     "adminAccess",
     "tolerations",
     "capacity",
+    "derivedAttributes",
 )
 _LISTS = {
     "ResourceClaim": ("spec", "devices", "requests"),

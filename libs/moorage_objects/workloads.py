@@ -40,7 +40,8 @@ class Workload(Object, frozen=True):
     @classmethod
     def read(cls, document: Json, namespace: str) -> "Workload":
         clean, found = conform(document, cls)
-        if faults := found.wrong + found.unknown:
+        is_from_server = bool((clean.get("metadata") or {}).get("uid"))
+        if faults := found.wrong + ([] if is_from_server else found.unknown):
             raise refusals.refused(400, "BadRequest", ", ".join(map(str, faults)), faults)
         metadata = clean.setdefault("metadata", {})
         metadata["namespace"] = metadata.get("namespace") or namespace

@@ -6,7 +6,8 @@ What exists (the only mutable part)
     summary                                 the kinds of pod seen so far
 What is asked
     demand, requests, extended, node_rules  a pod, stripped of its names
-    selection, cel                          selectors
+    selection, derived, cel                 selectors and derived attributes
+    node_allocatable, node_claims           devices that take a node's CPU or memory
 What a demand can see
     lens, hardware, locality, network       equal nodes fall into one group
     models, folding                         serial numbers do not count, nor which twin is taken
@@ -14,7 +15,7 @@ Devices on one node state
     search                                  alternatives, then alignment
     eligibility, problem, exact             the search that leaves nothing out
     matching, bounds, symmetry              what keeps it short
-    alignment, misses, checking
+    side_conditions, alignment, misses, checking
     zoning, spanning                        NUMA zones: the kubelet, and our own driver
 Among nodes
     placer                                  the way in

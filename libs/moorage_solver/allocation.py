@@ -46,6 +46,7 @@ def _result(uid: str, pick: Pick, device: Published) -> DeviceResult:
         binding_failure_conditions=spec.binding_failure_conditions,
         share_id=share_id,
         consumed_capacity=consumed,
+        skip_node_operations=list(device.skipped_operations) or None,
     )
 
 

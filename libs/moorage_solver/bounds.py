@@ -124,7 +124,7 @@ class Bounds:
                     needs = groups.setdefault(attribute, {}).setdefault(rule, [])
                     needs.append(self._exclusive(state, want))
         for attribute, by_rule in groups.items():
-            values = problem.hardware.values[attribute]
+            values = problem.values[attribute]
             pools = dict.fromkeys(mask for needs in by_rule.values() for _, mask in needs)
             for pool in pools | {union(pools): None}:
                 problem.budget.spend(len(state.masks) + len(values) // 4)
@@ -255,7 +255,8 @@ def _use(stock: Stock, costs: tuple[Vector, ...]) -> _Use:
 def _by_dimension(stock: Stock, amounts: Vector) -> dict[str, int]:
     """Numbered columns are summed: a partition needs two memory slices, whichever they are."""
     sums: dict[str, int] = {}
-    for name, amount in zip(stock.columns, amounts, strict=True):
+    counted = stock.columns[: len(stock.columns) - stock.groups]  # groups are not used up
+    for name, amount in zip(counted, amounts, strict=False):
         dimension = name.rstrip("0123456789")
         sums[dimension] = sums.get(dimension, 0) + amount
     return sums

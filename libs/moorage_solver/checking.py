@@ -11,6 +11,7 @@ from moorage_solver.eligibility import Eligible, eligible
 from moorage_solver.exact import Solver
 from moorage_solver.hardware import Hardware
 from moorage_solver.misses import UNDECIDED, Category, Miss
+from moorage_solver.node_rules import SKIPS_OPERATIONS
 from moorage_solver.problem import Budget, OutOfSteps, Problem, Want
 from moorage_solver.search import FULL_STEPS, Found, Task, option_of, rules_of, want_of
 from moorage_solver.shelf import Usage
@@ -41,9 +42,9 @@ def check(
                 if ask.count is None and hardware.faulty:
                     raise _Invalid(f"request {ask.name}: a pool cannot be used", Category.POOL)
                 found = eligible(ask, hardware, usage, budget)
-                masks[len(wants)] = _mask(ask, found, results, index)
+                masks[len(wants)] = _mask(ask, found, results, index, hardware.undeclared)
                 wants.append(want_of(task.claims, claim, ask, found))
-        rules = rules_of(task.claims, hardware)
+        rules = rules_of(task.claims, hardware, wants)
         problem = Problem(hardware, usage, wants, rules, task.order, budget)
         aligner = Aligner(Solver(problem), REQUIREMENTS.get(task.align), task.anchors)
         picks = aligner.satisfy(masks)
@@ -82,9 +83,12 @@ def _mask(
     found: Eligible,
     results: Sequence[DeviceResult],
     index: dict[DeviceId, tuple[int, Published]],
+    undeclared: int,
 ) -> int:
     if found.error:
-        raise _Invalid(f"request {ask.name}: a selector fails: {found.error}", Category.SELECTOR)
+        raise _Invalid(f"request {ask.name}: {found.error}", Category.SELECTOR)
+    if ask.refusal:
+        raise _Invalid(f"request {ask.name}: {ask.refusal}", Category.NO_CLASS)
     mask = 0
     for result in results:
         device_id = DeviceId(result.driver, result.pool, result.device)
@@ -94,6 +98,7 @@ def _mask(
         number, device = index[device_id]
         for allowed, words, category in (
             (found.able, "does not match", Category.NO_DEVICES),
+            (~undeclared, f"needs a node with the {SKIPS_OPERATIONS}", Category.NO_DEVICES),
             (found.tolerated, "has an untolerated taint", Category.DEVICES_TAINTED),
             (found.free, "is not free", Category.DEVICES_BUSY),
         ):

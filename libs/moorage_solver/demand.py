@@ -8,9 +8,10 @@ from msgspec.json import encode
 from msgspec.structs import replace
 
 from moorage_schemas._core import Pod, Toleration
-from moorage_schemas._meta import Key
+from moorage_schemas._meta import UNKNOWN_FIELDS, Key
 from moorage_schemas._quantity import nanos
 from moorage_schemas._resource import DeviceAsk, DeviceClass, ExactRequest, ResourceClaim
+from moorage_solver.derived import PUBLISHED, Sources
 from moorage_solver.devices import DeviceId
 from moorage_solver.extended import EXTENDED_CLAIM, IMPLICIT_PREFIX, extended_requests
 from moorage_solver.node_rules import NodeRules
@@ -47,17 +48,21 @@ class Ask(Struct, frozen=True, cache_hash=True):
     tolerations: tuple[Toleration, ...] = ()
     admin: bool = False
     only: int = -1  # a mask of one node's devices, for a part of a span
+    derived: tuple[tuple[str, str], ...] = ()  # attributes, each with its expression
+    refusal: str = ""  # why it can have no device at all
 
 
 class Constraint(Struct, frozen=True):
     attribute: str
     distinct: bool
     asks: frozenset[str]
+    sources: Sources | None = None  # if any of those derives the attribute
 
 
 class ClaimDemand(Struct, frozen=True, cache_hash=True):
     requests: tuple[tuple[Ask, ...], ...]  # each request's alternatives, best first
     constraints: tuple[Constraint, ...] = ()
+    containers: int = 0  # that use it; left at 0 if no device takes its node's CPU or memory
 
 
 class Demand(Struct, frozen=True, cache_hash=True):
@@ -71,6 +76,8 @@ class Demand(Struct, frozen=True, cache_hash=True):
     checks_requests: bool = True  # False where kube-scheduler has
     needs: PodNeeds = PodNeeds()  # what a kubelet may pin; left empty if no node has an NRT
     qos: tuple[ClassAsk, ...] = ()  # kube-scheduler knows nothing of these
+    # What its devices may take of its pod-level requests; left empty if no device takes any.
+    pod_level: Amounts = ()
     # Left at their defaults while no node is held.
     priority: int = 0
     holder: Key | None = None  # the pod or its gang, if nodes are held for it
@@ -129,6 +136,7 @@ def demand_of(
                     c.spec,
                     not as_new and c.status.allocation,
                     EXTENDED_CLAIM in c.metadata.annotations,
+                    c.metadata.annotations.get(UNKNOWN_FIELDS),
                 )
                 for c in claims
             ],
@@ -166,7 +174,8 @@ def _read(
         raise Unmeetable("bad-pod", f"its {field} is {value!r}: {cause}")
     held = [] if as_new else [c.status.allocation for c in claims if c.status.allocation]
     allocated = tuple(each.node_selector for each in held if each.node_selector)
-    rules = NodeRules(allocated=allocated, heeds_taints=False)
+    skips = any(result.skip_node_operations for each in held for result in each.devices.results)
+    rules = NodeRules(allocated=allocated, heeds_taints=False, skips_operations=skips)
     if not vetted:
         rules = NodeRules(
             spec.node_name,
@@ -174,6 +183,7 @@ def _read(
             spec.affinity.node_affinity.required_during_scheduling_ignored_during_execution,
             spec.tolerations,
             allocated,
+            skips_operations=skips,
         )
     pending = tuple(_claim(c, classes) for c in claims if as_new or not c.status.allocation)
     results = (r for each in held for r in each.devices.results if not r.admin_access)
@@ -199,12 +209,16 @@ def _extended(
     asks = []
     for request in extended_requests(pod.spec, classes.by_resource):
         name = classes.by_resource[request.resource]
-        ask = Ask(request.name, name, classes.selectors[name], request.count)
+        refusal = _not_understood(classes.by_name[name])
+        ask = Ask(request.name, name, classes.selectors[name], request.count, refusal=refusal)
         asks.append((request.resource, ask))
     return requests, tuple(asks)
 
 
 def _claim(claim: ResourceClaim, classes: Classes) -> ClaimDemand:
+    # Those of an allocation have gone with it.
+    if fields := ", ".join(path for path in claim.unknown_fields if not path.startswith("status.")):
+        raise Unmeetable("bad-pod", f"one of its claims has {fields}, which Moorage does not know")
     devices = claim.spec.devices
     requests = tuple(
         tuple(_ask(name, ask, classes) for name, ask in request.alternatives.items())
@@ -213,10 +227,13 @@ def _claim(claim: ResourceClaim, classes: Classes) -> ClaimDemand:
     constraints = []
     for constraint in devices.constraints:
         scope = set(constraint.requests)
-        names = (ask.name for alternatives in requests for ask in alternatives)
-        covered = frozenset(n for n in names if not scope or scope & {n, n.partition("/")[0]})
+        asks = (ask for alternatives in requests for ask in alternatives)
+        covered = [a for a in asks if not scope or scope & {a.name, a.name.partition("/")[0]}]
         attribute = constraint.match_attribute or constraint.distinct_attribute or ""
-        constraints.append(Constraint(attribute, not constraint.match_attribute, covered))
+        ways = {dict(ask.derived).get(attribute, PUBLISHED) for ask in covered}
+        sources = Sources(attribute, tuple(sorted(ways))) if ways - {PUBLISHED} else None
+        names = frozenset(ask.name for ask in covered)
+        constraints.append(Constraint(attribute, not constraint.match_attribute, names, sources))
     return ClaimDemand(requests, tuple(constraints))
 
 
@@ -224,6 +241,9 @@ def _ask(name: str, ask: DeviceAsk, classes: Classes) -> Ask:
     selectors = classes.selectors.get(ask.device_class_name)
     if selectors is None:
         raise _no_class(f"request {name}", ask.device_class_name, classes)
+    if ask.allocation_mode not in ("", "All", "ExactCount"):
+        mode = f"the allocationMode {ask.allocation_mode!r}"
+        raise Unmeetable("bad-pod", f"request {name} has {mode}, which Moorage does not know")
     amounts = ask.capacity.requests if ask.capacity else None
     return Ask(
         name,
@@ -233,7 +253,15 @@ def _ask(name: str, ask: DeviceAsk, classes: Classes) -> Ask:
         tuple(sorted((n, nanos(amount)) for n, amount in amounts.items())) if amounts else (),
         ask.tolerations,
         isinstance(ask, ExactRequest) and bool(ask.admin_access),
+        derived=tuple(sorted((each.name, each.expression) for each in ask.derived_attributes)),
+        refusal=_not_understood(classes.by_name[ask.device_class_name]),
     )
+
+
+def _not_understood(device_class: DeviceClass) -> str:
+    if fields := ", ".join(device_class.unknown_fields):
+        return f"DeviceClass {device_class.metadata.name} has {fields}, which Moorage does not know"
+    return ""
 
 
 def _no_class(subject: str, name: str, classes: Classes) -> Unmeetable:

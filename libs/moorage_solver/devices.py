@@ -4,14 +4,17 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from moorage_schemas._core import NodeSelector, Taint
-from moorage_schemas._quantity import nanos
+from moorage_schemas._quantity import UNIT, nanos
 from moorage_schemas._resource import Device, DeviceAttribute, RequestPolicy, ResourceSliceSpec
 
 Scalar = int | bool | str
 Value = tuple[str, Scalar | tuple[Scalar, ...]]  # with its type, since types must match too
 PoolId = tuple[str, str]  # driver, name
+
+_MAX_INT64 = 2**63 - 1
 
 
 class DeviceId(NamedTuple):
@@ -23,6 +26,10 @@ class DeviceId(NamedTuple):
         return "/".join(self)
 
 
+class BadCapacity(Exception):
+    """An amount of a device's capacity is negative, or beyond what Kubernetes can count."""
+
+
 class Capacity(Struct, frozen=True):
     name: str  # qualified
     written: str  # a request must spell it so
@@ -30,7 +37,10 @@ class Capacity(Struct, frozen=True):
     policy: RequestPolicy | None
 
     def charge(self, asked: int | None) -> int | None:
-        """What a request takes of it, or None if even an idle device refuses that amount."""
+        """Return what a request takes of it, or None if even an idle device refuses that amount.
+
+        Raises `BadCapacity` where Kubernetes gives up on the whole pod.
+        """
         policy = self.policy or RequestPolicy()
         amount: int | None = asked
         if asked is None:
@@ -42,9 +52,14 @@ class Capacity(Struct, frozen=True):
             amount = max(asked, low)
             if step > 0:
                 amount += (low - amount) % step
+                is_fractional = any(nanos(q or "0") % UNIT for q in astuple(bounds))
+                if amount > _MAX_INT64 * (UNIT // 1000 if is_fractional else UNIT):
+                    raise BadCapacity(f"the amount of {self.written} is too large to round up")
             if bounds.max is not None and amount > nanos(bounds.max):
                 return None
-        return max(amount, 0) if amount is not None and amount <= self.value else None
+        if amount is not None and amount < 0:
+            raise BadCapacity(f"the amount of {self.written} is negative")
+        return amount if amount is not None and amount <= self.value else None
 
 
 class Traits(Struct, frozen=True, cache_hash=True):
@@ -65,12 +80,14 @@ class Published(Struct, frozen=True, eq=False):
     node_name: str | None
     node_selector: NodeSelector | None  # with neither, every node reaches it
     taints: tuple[Taint, ...]  # its own, and those that rules give it
+    skipped_operations: tuple[str, ...]  # the calls that a kubelet need not make for it
 
     @classmethod
     def of(cls, device: Device, in_slice: ResourceSliceSpec) -> "Published":
         where = device if in_slice.per_device_node_selection else in_slice
         device_id = DeviceId(in_slice.driver, in_slice.pool.name, device.name)
-        return cls(device_id, device, where.node_name or None, where.node_selector, device.taints)
+        nodes = where.node_name or None, where.node_selector
+        return cls(device_id, device, *nodes, device.taints, in_slice.skipped_operations)
 
     def traits(self, reads: frozenset[str] | None) -> Traits:
         """Its traits for selectors that read only the attributes with these names."""

@@ -1,14 +1,15 @@
 """Which of a node's devices one ask could have, if it were alone."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from operator import le
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from moorage_solver import selection, taints
 from moorage_solver.demand import Ask
-from moorage_solver.devices import Traits
+from moorage_solver.devices import BadCapacity, Traits
 from moorage_solver.hardware import Hardware
 from moorage_solver.masks import bits, union
 from moorage_solver.problem import Budget, unaffordable
@@ -23,11 +24,11 @@ class Eligible(Struct, frozen=True):
 
     matching: int = 0  # pass the selectors
     able: int = 0  # could give the capacity asked for, were they idle
-    tolerated: int = 0
+    tolerated: int = 0  # have no taint in the way, and need no feature that the node lacks
     free: int = 0
     count: int = 0  # how many the ask needs
     charges: Mapping[int, Vector] = {}
-    error: str = ""  # of a selector, on a device that the ask would have had to consider
+    error: str = ""  # that ends the pod's attempt, on a device that the ask had to consider
 
 
 def eligible(ask: Ask, hardware: Hardware, usage: Usage, budget: Budget) -> Eligible:
@@ -37,11 +38,14 @@ def eligible(ask: Ask, hardware: Hardware, usage: Usage, budget: Budget) -> Elig
     if isinstance(matching, str) and ask.count and not ask.admin:
         matching = _matching(ask.selectors, hardware, usage.busy)
     if isinstance(matching, str):
-        return Eligible(error=matching)
-    able, charges = capable(ask.capacity, hardware)
+        return Eligible(error=f"a selector fails: {matching}")
+    able, charges, bad = capable(ask.capacity, hardware)
+    considered = matching if ask.admin or not ask.count else matching & ~usage.busy
+    if error := _first_error(bad.items(), considered):
+        return Eligible(error=error)
     able &= matching & ask.only
-    tolerated = able
-    for device in bits(able & hardware.tainted):
+    tolerated = able & ~hardware.undeclared
+    for device in bits(tolerated & hardware.tainted):
         if taints.untolerated(hardware.taints[device], ask.tolerations):
             tolerated ^= 1 << device
 
@@ -54,29 +58,49 @@ def eligible(ask: Ask, hardware: Hardware, usage: Usage, budget: Budget) -> Elig
         free &= ~usage.busy
         if free & hardware.drawing:
             free &= ~_overdrawn(hardware, usage)
-    # `All` passes over a shareable device that has no room, and over nothing else.
-    return Eligible(
-        matching, able, tolerated, free, ask.count or max(1, roomy.bit_count()), charges
-    )
+    for sources, found in hardware.derived.items() if ask.derived else ():
+        for expression, errors in zip(sources.expressions, found.errors, strict=True):
+            is_its_own = (sources.attribute, expression) in ask.derived
+            if is_its_own and (error := _first_error(errors, free)):
+                return Eligible(error=f"the derived attribute {sources.attribute} fails: {error}")
+    return Eligible(matching, able, tolerated, free, ask.count or max(1, able.bit_count()), charges)
+
+
+class Capable(NamedTuple):
+    """How a node's devices would meet a request for capacity, were they idle."""
+
+    devices: int  # that could give the amounts
+    charges: dict[int, Vector]  # what that takes of each shareable one
+    errors: dict[str, int]  # each with the devices on which it arises
 
 
 @lru_cache(maxsize=4096)
-def capable(asked: Amounts, hardware: Hardware) -> tuple[int, dict[int, Vector]]:
-    """The devices that could give these amounts, and what that takes of each shareable one."""
-    able, charges = 0, {}
+def capable(asked: Amounts, hardware: Hardware) -> Capable:
+    """Judge every device by its capacities alone."""
+    able, charges, errors = 0, {}, dict[str, int]()
     for traits, devices in hardware.kinds.items():
-        if (charge := charge_of(asked, traits)) is not None:
+        try:
+            charge = charge_of(asked, traits)
+        except BadCapacity as error:
+            errors[str(error)] = errors.get(str(error), 0) | devices
+            continue
+        if charge is not None:
             able |= devices
             charges.update(dict.fromkeys(bits(devices & hardware.shareable), charge))
-    return able, charges
+    return Capable(able, charges, errors)
 
 
 def charge_of(capacity: Amounts, traits: Traits) -> Vector | None:
+    """Return what a request takes of each capacity, if it can be met. Raises `BadCapacity`."""
     asked = dict(capacity)
-    amounts = [each.charge(asked.pop(each.written, None)) for each in traits.capacity]
-    if asked or None in amounts:
+    if not asked.keys() <= {each.written for each in traits.capacity}:
         return None
-    return tuple(amount or 0 for amount in amounts)
+    amounts = [each.charge(asked.get(each.written)) for each in traits.capacity]
+    return None if None in amounts else tuple(amount or 0 for amount in amounts)
+
+
+def _first_error(errors: Iterable[tuple[str, int]], devices: int) -> str:
+    return next((error for error, failing in errors if failing & devices), "")
 
 
 @lru_cache(maxsize=16384)

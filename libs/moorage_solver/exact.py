@@ -12,6 +12,7 @@ Python allows nested calls.
 from collections.abc import Generator, Hashable, Mapping
 from typing import Any
 
+from moorage_solver import side_conditions
 from moorage_solver.bounds import Bounds
 from moorage_solver.masks import bits, first, merged, union
 from moorage_solver.matching import match
@@ -25,10 +26,16 @@ class Solver:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self._bounds = Bounds(problem)
+        self._has_side_conditions = side_conditions.apply_to(problem)
         self._filled: dict[Hashable, Picks | None] = {}
 
     def solve(self, masks: Mapping[int, int]) -> Picks | None:
-        """For these wants, from these candidates. Raises `OutOfSteps`."""
+        """Return devices for these wants from these candidates, or None. Raises `OutOfSteps`."""
+        if not self._has_side_conditions:
+            return self._solve_relaxed(masks)
+        return side_conditions.solve(self.problem, masks, self._solve_relaxed)
+
+    def _solve_relaxed(self, masks: Mapping[int, int]) -> Picks | None:
         state = self.problem.state(masks)
         if not _enough(state):
             self.problem.budget.spend(1 + len(masks) // 2)
@@ -247,7 +254,7 @@ class Solver:
                     covered[rule].append(want)
         known: dict[Hashable, int] = {}
         for rule, members in covered.items():
-            attribute, values = problem.rules[rule]
+            attribute, values, *_ = problem.rules[rule]
             needs = tuple((state.counts[want], masks[want]) for want in members)
             if (attribute, needs) not in known:
                 problem.budget.spend(len(values) * (1 + len(needs) // 4))
@@ -272,7 +279,7 @@ class Solver:
             if wants[want].distincts or mask.bit_count() < count:
                 continue
             attributes = {problem.rules[rule].attribute for rule in rules}
-            others = [v for each in attributes for v in problem.hardware.values[each]]
+            others = [v for each in attributes for v in problem.values[each]]
             problem.budget.spend(2 + (len(others) + len(state.masks)) // 4)
             if all(other & mask in (0, mask) for other in (*state.masks.values(), *others)):
                 taken = first(mask, count, problem.tiers)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from moorage_schemas._quantity import quantity
-from moorage_schemas._resource import Allocation
+from moorage_schemas._resource import Allocation, ResourceClaim
 from moorage_solver import selection
 from moorage_solver.alignment import PLACE_NAMES, Alignment, Level
 from moorage_solver.choosing import Missed
@@ -15,6 +15,7 @@ from moorage_solver.fleet import Fleet
 from moorage_solver.locality import Locality
 from moorage_solver.masks import bits
 from moorage_solver.misses import Category, Miss, listed, plural
+from moorage_solver.node_rules import named_node
 from moorage_solver.qos import Assigned
 from moorage_solver.search import Pick
 from moorage_solver.spelling import closest
@@ -30,6 +31,14 @@ _MOST_HOLDERS = 3
 _NEARNESS = {category: index for index, category in enumerate(Category)}
 _WHAT = {"attributes": "the attribute", "capacity": "the capacity", "driver": "the driver name"}
 _MAY_BE_MISSPELT = (Category.SELECTOR, Category.NO_DEVICES, Category.CONSTRAINT)
+_MAY_LACK_A_POOL = (
+    Category.POOL,
+    Category.NO_DEVICES,
+    Category.DEVICES_BUSY,
+    Category.DEVICES_TAINTED,
+    Category.CONSTRAINT,
+    Category.ALIGNMENT,
+)
 
 
 def by_cause(missed: Sequence[Missed]) -> list[Missed]:
@@ -52,7 +61,9 @@ def why_not(fleet: Fleet, demand: Demand, claims: Sequence[str], causes: Sequenc
     if category is Category.UNDECIDED:
         lines = ["Undecided: no node was found to fit, but not all could be ruled out."]
     elif category is Category.SELECTOR:
-        lines = ["A selector fails, so no node is considered."]
+        lines = ["A request fails on some device, so no node is considered."]
+        if "a selector fails" in causes[0].miss.cause:
+            lines = ["A selector fails, so no node is considered."]
     for miss, nodes, example in causes[:_MOST_CAUSES]:
         at_fault = miss.among if miss.claim is None else (miss.claim,)
         # The one for extended resources has no name yet.
@@ -67,6 +78,16 @@ def why_not(fleet: Fleet, demand: Demand, claims: Sequence[str], causes: Sequenc
         lines += list(_unpublished(fleet, demand))[:3]
     lines += islice(_unknown_classes(fleet, demand), 3)
     return "\n".join(lines)
+
+
+def confinement(claim: ResourceClaim) -> str:
+    """Say that an unused claim limits its pod to some nodes."""
+    node = named_node((claim.status.allocation or Allocation()).node_selector)
+    where = f"on {node}" if node else "for some nodes only"
+    return (
+        f"Claim {claim.metadata.name} is allocated {where}, and no pod uses it. "
+        "The pod can go elsewhere once that allocation is cleared."
+    )
 
 
 def _unknown_classes(fleet: Fleet, demand: Demand) -> Iterator[str]:
@@ -96,8 +117,10 @@ def _particulars(fleet: Fleet, demand: Demand, miss: Miss, node: str) -> Iterato
     if miss.detail:
         yield f"{node}: {miss.detail}."
     machine = fleet.machines.get(node)
-    if machine and miss.category is Category.POOL:
+    if machine and miss.category in _MAY_LACK_A_POOL:
         pools = [pool for shelf in fleet.shelves(machine) for pool in shelf.pools if pool.fault]
+        pools = [pool for pool in pools if pool.is_set_aside or miss.category is Category.POOL]
+        pools.sort(key=lambda pool: not pool.is_set_aside)
         yield from (f"Pool {'/'.join(pool.id)} {pool.fault}." for pool in pools[:2])
     if machine and miss.category is Category.NO_DEVICES:
         yield from islice(_written_otherwise(demand, fleet.devices_of(machine)), 1)
@@ -157,7 +180,7 @@ def _holders(fleet: Fleet, devices: Iterable[Published]) -> Iterator[tuple[str, 
 def _unpublished(fleet: Fleet, demand: Demand) -> Iterator[str]:
     mentions = [each for ask in demand.asks() for each in selection.needs(ask.selectors).mentions]
     constraints = (each for claim in demand.claims for each in claim.constraints)
-    mentions += (("attributes", constraint.attribute) for constraint in constraints)
+    mentions += (("attributes", each.attribute) for each in constraints if each.sources is None)
     asked = [name for ask in demand.asks() for name, _ in ask.capacity]
     if asked:
         known = {name for field, name in fleet.names if field == "capacity"}

@@ -18,7 +18,6 @@ from moorage_schemas._resource import (
     DeviceTaintRule,
     ResourceClaim,
     ResourceSlice,
-    ResourceSliceSpec,
 )
 from moorage_schemas._scheduling import PodGroup
 from moorage_solver import qos, taints
@@ -29,7 +28,7 @@ from moorage_solver.machine import Machine
 from moorage_solver.masks import bits, union
 from moorage_solver.pools import Bundle, Pool
 from moorage_solver.quotas import Quotas
-from moorage_solver.requests import Amounts, pod_requests
+from moorage_solver.requests import Amounts, held_requests
 from moorage_solver.selection import Selectors, verdict
 from moorage_solver.shelf import Holding, Shelf
 from moorage_solver.summary import Summary, shape_of
@@ -57,13 +56,14 @@ class Fleet:
         self.summary = Summary()  # the one part that does not follow from the objects
         self.changed: Journal[str] = Journal()  # machines, by name
         self.network_version = 0  # rises when a network-attached device is taken or freed
-        self._slices: dict[PoolId, dict[str, ResourceSliceSpec]] = {}
+        self._slices: dict[PoolId, dict[str, ResourceSlice]] = {}
         self._published: dict[DeviceId, Published] = {}
         self._network: dict[PoolId, list[Bundle]] = {}
         self._afar: Shelf | None = None  # all of those devices
         self._reaches: WeakValueDictionary[tuple[Bundle, ...], Shelf] = WeakValueDictionary()
         self._zone_traits: dict[Traits, int] = {}  # of our own driver's devices
-        self._selects_zones = lru_cache(1024)(self._any_zone_passes)
+        self._charging_traits: dict[Traits, int] = {}  # of those that take CPU or memory
+        self._selects_any = lru_cache(1024)(self._any_passes)
         self._evicting: set[PoolId] = set()  # with a device that has a NoExecute taint
         self._rules: dict[str, DeviceTaintRule] = {}
         self._users: dict[PoolId, dict[Key, int]] = {}  # claims with a result there, admin or not
@@ -112,14 +112,21 @@ class Fleet:
         return {self._afar.devices[index].id for index in bits(passing)}
 
     def zones_matter(self, demand: Demand) -> bool:
-        """Whether a kubelet may pin the pod, or it may claim CPUs or memory."""
-        if not self.books.topologies:
+        """Tell whether a kubelet may pin the pod, or its devices may take CPUs or memory."""
+        has_zones = bool(self.books.topologies)
+        if not (has_zones or self._charging_traits):
             return False
-        asks = (ask.selectors for ask in demand.asks())
-        return bool(demand.needs.containers) or any(map(self._selects_zones, asks))
+        selects = (self._selects_any(ask.selectors, has_zones) for ask in demand.asks())
+        return bool(demand.needs.containers) or any(selects)
 
-    def _any_zone_passes(self, selectors: Selectors) -> bool:
-        return any(verdict(selectors, each) is not False for each in self._zone_traits)
+    @property
+    def has_node_charges(self) -> bool:
+        """Whether any device takes some of its node's own CPU or memory."""
+        return bool(self._charging_traits)
+
+    def _any_passes(self, selectors: Selectors, with_zones: bool) -> bool:
+        traits = (*self._charging_traits, *(self._zone_traits if with_zones else ()))
+        return any(verdict(selectors, each) is not False for each in traits)
 
     def is_afar(self, device: Published) -> bool:
         return device.node_name is None or self.pools[device.id.driver, device.id.pool].roams
@@ -317,26 +324,27 @@ class Fleet:
         self._rules.pop(key.name, None)
         if new:
             self._rules = dict(sorted({**self._rules, key.name: new}.items()))
-        if not (old and new and old.spec == new.spec):
+        if not (old and new and (old.spec, old.unknown_fields) == (new.spec, new.unknown_fields)):
             self._publish(self._pools_under(old, self.pools) + self._pools_under(new, self.pools))
 
     def _replace_slice(
         self, key: Key, old: ResourceSlice | None, new: ResourceSlice | None
     ) -> None:
-        if old and new and old.spec == new.spec:
+        if old and new and (old.spec, old.unknown_fields) == (new.spec, new.unknown_fields):
             return
         if old:
             del self._slices[old.spec.driver, old.spec.pool.name][key.name]
         if new:
-            self._slices.setdefault((new.spec.driver, new.spec.pool.name), {})[key.name] = new.spec
+            self._slices.setdefault((new.spec.driver, new.spec.pool.name), {})[key.name] = new
         self._publish(self._pools_under(old, ()) + self._pools_under(new, ()))
 
     def _publish(self, pools: Iterable[PoolId]) -> None:
         for pool_id in dict.fromkeys(pools):
             afar = self._network.pop(pool_id, [])
             touched = self._withdraw(self.pools.pop(pool_id)) if pool_id in self.pools else []
-            if specs := [spec for _, spec in sorted(self._slices[pool_id].items())]:
-                touched += self._offer(Pool(specs, self._tainted))
+            if slices := [each for _, each in sorted(self._slices[pool_id].items())]:
+                rules = (rule for rule in self._rules.values() if taints.sets_aside(rule, pool_id))
+                touched += self._offer(Pool(slices, self._tainted, rules))
             else:
                 del self._slices[pool_id]
             if afar := afar + self._network.get(pool_id, []):
@@ -376,9 +384,12 @@ class Fleet:
         return [self.machines[name] for name, _ in pool.parts if name]
 
     def _count_zones(self, pool: Pool, sign: int) -> None:
-        for device in pool.devices if pool.id[0] == DRIVER else ():
-            _add(self._zone_traits, device.traits(None), sign)
-            self._selects_zones.cache_clear()
+        for device in pool.devices:
+            is_charging = device.spec.node_allocatable_resources
+            if is_charging or pool.id[0] == DRIVER:
+                counts = self._charging_traits if is_charging else self._zone_traits
+                _add(counts, device.traits(None), sign)
+                self._selects_any.cache_clear()
 
     def _tainted(self, device: Published) -> Published:
         ruled = self._ruled(device.id, device) if self._rules else ()
@@ -403,12 +414,16 @@ _HANDLERS: dict[type, Any] = {
 
 def _footprint(pod: Pod) -> tuple[str, Amounts, list[tuple[qos.Slot, int]]] | None:
     node = node_of(pod)
-    return (node, pod_requests(pod.spec), qos.held_by(pod)) if node else None
+    return (node, held_requests(pod), qos.held_by(pod)) if node else None
 
 
 def _results(claim: ResourceClaim | None) -> tuple[DeviceResult, ...]:
-    allocation = claim.status.allocation if claim else None
-    return allocation.devices.results if allocation else ()
+    if not (claim and claim.status.allocation):
+        return ()
+    results = claim.status.allocation.devices.results
+    if claim.unknown_fields:  # there is no telling how much a share takes, so it takes all
+        return tuple(replace(result, share_id=None) for result in results)
+    return results
 
 
 def _add(totals: dict[Any, int], key: object, amount: int) -> None:

@@ -2,7 +2,8 @@
 
 Of eight GPUs on four PCIe roots, 256 sets can be busy, but only 21 kinds of set. Devices nest in
 places, and two places that are built alike can be swapped. So sorting them by how they are used
-gives one state to stand for all. Hardware that does not nest, or has counters, is not folded.
+gives one state to stand for all. Hardware that does not nest, or has counters or derived
+attributes, is not folded.
 """
 
 from collections.abc import Hashable
@@ -63,7 +64,9 @@ def fold(hardware: Hardware, usage: Usage) -> Folded:
 @lru_cache(maxsize=1024)
 def _nesting(hardware: Hardware) -> _Place | None:
     count, topology = hardware.own_devices, hardware.topology
-    if hardware.drawing or count != len(hardware.traits) or not 1 < count <= _MOST_DEVICES:
+    if hardware.drawing or hardware.derived:
+        return None
+    if count != len(hardware.traits) or not 1 < count <= _MOST_DEVICES:
         return None
     far_apart = {d for i, row in enumerate(topology.distances) for d in row[:i] + row[i + 1 :]}
     roles: dict[int, set[Hashable]] = {hardware.local: set()}
@@ -98,6 +101,8 @@ def _traits(hardware: Hardware, device: int) -> Hashable:
         hardware.traits[device],
         hardware.taints[device],
         hardware.late >> device & 1,
+        hardware.undeclared >> device & 1,
+        hardware.node_charges[device],
         None if stock is None else hardware.stocks[stock],
         tuple(mask >> device & 1 for mask in hardware.probes.values()),
     )

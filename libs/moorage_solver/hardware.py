@@ -6,6 +6,8 @@ from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
+from moorage_solver import derived
+from moorage_solver.derived import DerivedValues, Sources
 from moorage_solver.devices import Traits
 from moorage_solver.locality import Locality, Topology, locate, topology_of
 from moorage_solver.masks import bits, by_key, mask_of
@@ -24,7 +26,8 @@ class Reads(Struct, frozen=True, cache_hash=True):
     constrained: tuple[str, ...] = ()  # attributes of which only equality matters
     labels: tuple[str, ...] = ()
     probes: tuple[Selectors, ...] = ()  # of other pods, of which only the verdict matters
-    zones: bool = False  # whether what is free in each NUMA zone matters
+    zones: bool = False  # whether the exact CPU and memory that a node has free matter
+    derived: tuple[Sources, ...] = ()  # like `constrained`, where requests derive the attribute
 
 
 class Hardware:
@@ -38,10 +41,14 @@ class Hardware:
         values: dict[str, tuple[int, ...]],
         probes: dict[Selectors, int],
         topology: Topology,
+        derived: dict[Sources, DerivedValues],
+        undeclared: int,
     ) -> None:
         near, far = own.form, reach.form
         self.traits = traits
         self.values = values  # for each attribute, the devices that have each of its values
+        self.derived = derived
+        self.undeclared = undeclared  # devices that need a feature which the node does not declare
         self.probes = probes  # of the node's own devices only
         self.topology = topology
         self.own_devices, self.own_stocks = len(near.own), len(near.stocks)
@@ -56,6 +63,8 @@ class Hardware:
         self.shareable = mask_of(each is not None for each in self.own)
         self.drawing = mask_of(self.draws)
         self.tainted = mask_of(self.taints)
+        self.node_charges = near.node_charges + far.node_charges
+        self.charging = mask_of(self.node_charges)  # devices that take the node's CPU or memory
 
     @cached_property
     def kinds(self) -> dict[Traits, int]:
@@ -113,24 +122,39 @@ def localities(own: Shelf, aliases: tuple[str, ...], layout: "Layout | None") ->
 
 
 def hardware_of(
-    own: Shelf, reach: Shelf, reads: Reads, aliases: tuple[str, ...], layout: "Layout | None"
+    own: Shelf,
+    reach: Shelf,
+    reads: Reads,
+    aliases: tuple[str, ...],
+    layout: "Layout | None",
+    may_skip_operations: bool,
 ) -> Hardware:
+    """Return a node's devices as a demand that reads this much sees them."""
+    skipping = own.form.skipping | reach.form.skipping << len(own.devices)
     model = model_of(own, aliases)
     if (names := _names(reads)) is not None and names.isdisjoint(model.private):
         own = model.shelf
-    key = reach, reads, aliases, layout
+    key = reach, reads, aliases, layout, 0 if may_skip_operations else skipping
     return own.keep(key, lambda: _built(own, *key))
 
 
 @lru_cache(maxsize=64)
 def _names(reads: Reads) -> frozenset[str] | None:
     """Of all the attributes that are read, less their domains. None: all."""
-    constrained = frozenset(each.rpartition("/")[2] for each in reads.constrained)
-    return joint_reads([reads.attributes, constrained, *(needs(p).reads for p in reads.probes)])
+    qualified = (*reads.constrained, *(each.attribute for each in reads.derived))
+    constrained = frozenset(name.rpartition("/")[2] for name in qualified)
+    by_probes = (needs(probe).reads for probe in reads.probes)
+    by_sources = (derived.reads_of(e) for each in reads.derived for e in each.expressions)
+    return joint_reads([reads.attributes, constrained, *by_probes, *by_sources])
 
 
 def _built(
-    own: Shelf, reach: Shelf, reads: Reads, aliases: tuple[str, ...], layout: "Layout | None"
+    own: Shelf,
+    reach: Shelf,
+    reads: Reads,
+    aliases: tuple[str, ...],
+    layout: "Layout | None",
+    undeclared: int,
 ) -> Hardware:
     traits = own.traits(reads.attributes)
     values = {attribute: _values(own, reach, attribute) for attribute in reads.constrained}
@@ -139,10 +163,13 @@ def _built(
         ("topology", aliases, layout), lambda: topology_of(localities(own, aliases, layout), layout)
     )
     afar = (reach, reads.attributes) if reach.pools else None
-    key = (own.form, traits, afar, topology, *values.items(), *probes.items())
+    sourced = {each: derived.derive(each, own.devices + reach.devices) for each in reads.derived}
+    seen = (*values.items(), *probes.items(), *sourced.items())
+    key = (own.form, traits, afar, topology, undeclared, *seen)
     if (hardware := _interned.get(key)) is None:
         traits += reach.traits(reads.attributes)
-        hardware = _interned[key] = Hardware(own, reach, traits, values, probes, topology)
+        hardware = Hardware(own, reach, traits, values, probes, topology, sourced, undeclared)
+        _interned[key] = hardware
     return hardware
 
 

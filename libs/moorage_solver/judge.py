@@ -1,16 +1,19 @@
 """One demand's verdict on one node state."""
 
+from collections import Counter
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from moorage_schemas._quantity import quantity
 from moorage_solver import qos, selection, spanning, zoning
 from moorage_solver.demand import ClaimDemand, Demand
-from moorage_solver.hardware import Reads
+from moorage_solver.hardware import Hardware, Reads
 from moorage_solver.lens import NodeState
-from moorage_solver.misses import Category, Miss
+from moorage_solver.misses import UNDECIDED, Category, Miss
 from moorage_solver.policies import Policy, Score
 from moorage_solver.requests import Amounts, is_extended
-from moorage_solver.search import Found, Option, Task, search
+from moorage_solver.search import Found, Option, Result, Task, search
 from moorage_solver.shelf import Usage
 from moorage_solver.tenants import spoken
 from moorage_topology.kubelet_state import Admitted
@@ -49,11 +52,50 @@ class Judge:
         if isinstance(entry, Miss):
             return entry, 0
         task = self.task(state)
+        found, spent = self._search(task, state, entry, steps)
+        if isinstance(found, Found) and (shortage := self._shortage(state.hardware, entry, found)):
+            thrifty = replace(task, allowance=self._allowance(state.hardware, entry))
+            found, more = self._search(thrifty, state, entry, steps)
+            spent += more
+            if isinstance(found, Miss) and found is not UNDECIDED:
+                found = shortage
+        return found if isinstance(found, Miss) else self.fit(state, entry, found), spent
+
+    def _search(self, task: Task, state: NodeState, entry: Entry, steps: int) -> Result:
         found, spent = search(task, state.hardware, entry.usage, steps)
         if isinstance(found, Miss) and found.category not in _FINAL and state.zones:
             wider, more = spanning.spanned(task, state.hardware, entry.usage, steps)
             found, spent = wider or found, spent + more
-        return found if isinstance(found, Miss) else self.fit(state, entry, found), spent
+        return Result(found, spent)
+
+    def _allowance(self, hardware: Hardware, entry: Entry) -> Amounts:
+        """The most that devices may take of each of the node's own resources."""
+        charged = {charge.resource for own in hardware.node_charges for charge in own}
+        allowed = dict(entry.free) | dict(self.demand.pod_level)
+        return tuple(sorted(item for item in allowed.items() if item[0] in charged))
+
+    def _charged(self, hardware: Hardware, option: Option) -> Counter[str]:
+        claims, total = self.demand.claims, Counter[str]()
+        for pick in option.picks:
+            containers = claims[pick.claim].containers if pick.claim < len(claims) else 0
+            for charge in hardware.node_charges[pick.device]:
+                total[charge.resource] += charge.amount(pick.charge, containers)
+        return total
+
+    def _shortage(self, hardware: Hardware, entry: Entry, found: Found) -> Miss | None:
+        """Why some of the options would take too much of the node's own resources."""
+        for option in found.options if hardware.charging else ():
+            charged = self._charged(hardware, option)
+            for name, allowed in self._allowance(hardware, entry):
+                if charged[name] > (left := max(0, allowed)):
+                    cause = f"not enough {name}"
+                    if name in dict(self.demand.pod_level):
+                        cause = f"the pod-level request for {name} does not cover its devices"
+                    detail = (
+                        f"its devices need {quantity(charged[name])}; has {quantity(left)} free"
+                    )
+                    return Miss(Category.RESOURCES, cause, detail, charged[name] - left)
+        return None
 
     def enter(self, state: NodeState, afar: Usage) -> Entry | Miss:
         free, zones, hardware = self._admit(state), state.zones, state.hardware
@@ -69,6 +111,14 @@ class Judge:
 
     def fit(self, state: NodeState, entry: Entry, found: Found) -> Fit | Miss:
         free, zones, needs = entry.free, state.zones, self.demand.needs
+        if state.hardware.charging:
+            if shortage := self._shortage(state.hardware, entry, found):
+                return shortage
+            charged, covered = (
+                self._charged(state.hardware, found.options[0]),
+                dict(self.demand.pod_level),
+            )
+            free = tuple((n, left if n in covered else left - charged[n]) for n, left in free)
         if zones and zones.devices:
             left = zoning.after_claims(free, found.options[0].picks, zones, state.hardware)
             if isinstance(left, Miss):
@@ -146,11 +196,13 @@ def too_little(resource: str, asked: int, left: int) -> Miss:
 
 
 def reads_of(demand: Demand, policy: Policy, *, zones: bool) -> Reads:
-    constrained = {each.attribute for claim in demand.claims for each in claim.constraints}
+    constraints = [each for claim in demand.claims for each in claim.constraints]
+    constrained = {each.attribute for each in constraints if each.sources is None}
     return Reads(
         selection.joint_reads(selection.needs(ask.selectors).reads for ask in demand.asks()),
         tuple(sorted(constrained.union(policy.constrained))),
         tuple(sorted(demand.rules.reads())),
         policy.probes,
         zones,
+        tuple(sorted({each.sources for each in constraints if each.sources})),
     )

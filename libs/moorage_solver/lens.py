@@ -15,6 +15,7 @@ from moorage_solver.folding import fold
 from moorage_solver.hardware import Hardware, Reads, hardware_of
 from moorage_solver.journal import Journal
 from moorage_solver.machine import Machine
+from moorage_solver.node_rules import SKIPS_OPERATIONS
 from moorage_solver.qos import Slots
 from moorage_solver.requests import Amounts
 from moorage_solver.shelf import Shelf, Usage
@@ -102,7 +103,8 @@ class Lens:
 
     def state_of(self, machine: Machine) -> NodeState:
         own, reach = self._fleet.shelves(machine)
-        hardware = hardware_of(own, reach, self._reads, self._aliases, machine.layout)
+        may_skip = SKIPS_OPERATIONS in machine.labels
+        hardware = hardware_of(own, reach, self._reads, self._aliases, machine.layout, may_skip)
         books, usage = self._fleet.books.of(machine.name), own.usage(self._fleet.holdings)
         zones, usage = zoning.view(machine.name, books, own, usage, self._aliases)
         free, labels, read = machine.free(), machine.labels, self._reads.labels
@@ -124,8 +126,9 @@ class Lens:
         )
 
     def _join(self, machine: Machine) -> None:
-        name, is_exact, devices = machine.name, self._reads.zones and bool(machine.layout), None
+        name, devices = machine.name, None
         common = state = self.state_of(machine)
+        is_exact = self._reads.zones and bool(machine.layout or state.hardware.charging)
         if not is_exact:
             common = without_amounts(replace(state, zones=None) if state.zones else state)
             if self._folds:

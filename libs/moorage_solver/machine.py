@@ -1,10 +1,10 @@
 """One node of the fleet."""
 
-from moorage_schemas._core import Node, QosOffer, Taint
+from moorage_schemas._core import OPTIONAL_NODE_OPERATIONS, Node, QosOffer, Taint
 from moorage_schemas._quantity import nanos
 from moorage_solver import qos
 from moorage_solver.devices import PoolId
-from moorage_solver.node_rules import CORDON, NAME, NOT_READY, selects
+from moorage_solver.node_rules import CORDON, NAME, NOT_READY, SKIPS_OPERATIONS, selects
 from moorage_solver.pools import Bundle
 from moorage_solver.requests import Amounts, is_extended
 from moorage_solver.shelf import Shelf
@@ -42,7 +42,7 @@ class Machine:
         self.shelf: Shelf | None = None  # its own devices; None until `Fleet.shelves` is asked
         self.reach: Shelf | None = None  # network-attached ones
         self.described = False
-        self.labels = {"kubernetes.io/hostname": name, NAME: name}
+        self.labels = _implied_labels(name)
         self.taints: tuple[Taint, ...] = ()
         self.allocatable: Amounts = ()
         self.zoned: Amounts = ()  # the extended resources of its zones, for want of a Node
@@ -56,10 +56,12 @@ class Machine:
         """Whether that changed anything."""
         before = self.described, self.labels, self.taints, self.allocatable
         self.described = node is not None
-        self.labels = {"kubernetes.io/hostname": self.name, NAME: self.name}
+        self.labels = _implied_labels(self.name)
         self.taints, self.allocatable = (), ()
         if node:
             self.labels = node.metadata.labels | {NAME: self.name}
+            if node.status.declares(OPTIONAL_NODE_OPERATIONS):
+                self.labels[SKIPS_OPERATIONS] = ""
             self.taints = tuple(Taint(t.key, t.value, t.effect) for t in node.spec.taints)
             self.taints += (CORDON,) * node.spec.unschedulable + (NOT_READY,) * (not node.ready)
             offered = node.status.allocatable or node.status.capacity
@@ -90,3 +92,8 @@ class Machine:
     @property
     def exists(self) -> bool:
         return self.described or bool(self.bundles) or self.layout is not None
+
+
+def _implied_labels(name: str) -> dict[str, str]:
+    """A node that has no Node object is given the benefit of the doubt."""
+    return {"kubernetes.io/hostname": name, NAME: name, SKIPS_OPERATIONS: ""}

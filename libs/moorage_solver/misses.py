@@ -14,6 +14,7 @@ from moorage_solver.eligibility import Eligible
 from moorage_solver.exact import Solver
 from moorage_solver.hardware import Hardware
 from moorage_solver.masks import bits, union
+from moorage_solver.node_rules import SKIPS_OPERATIONS
 from moorage_solver.problem import OutOfSteps, Problem, Want
 from moorage_solver.shelf import Usage
 
@@ -91,6 +92,11 @@ def short(claim: int, ask: Ask, found: Eligible, hardware: Hardware, usage: Usag
         return miss(
             Category.NO_DEVICES, f"too few {kind} offer the capacity asked for", detail, able
         )
+    if tolerated < need and (undeclared := (found.able & hardware.undeclared).bit_count()):
+        cause = f"{kind} skip node operations, and the node has no {SKIPS_OPERATIONS}"
+        return miss(
+            Category.NO_DEVICES, cause, f"{needs}; has {able - undeclared} others", tolerated
+        )
     if tolerated < need and (tainted := found.able & ~found.tolerated):
         taint = taints.untolerated(hardware.taints[next(bits(tainted))], ask.tolerations)
         detail = f"{needs}; {able - tolerated} of {able} have the taint {taint and taint.key}"
@@ -107,9 +113,11 @@ def short(claim: int, ask: Ask, found: Eligible, hardware: Hardware, usage: Usag
         detail += f" much left, and the next best has {room}"
     if starved := blocked & hardware.drawing & ~usage.busy & ~usage.shared:
         detail += f"; {starved.bit_count()} lack shared counters"
+        if _has_groups(hardware, starved):
+            detail += " or share no compatibility group with the devices in use"
         blocked |= union(users for users in hardware.drawers.values() if users & starved)
-    if able > tolerated:
-        detail += f"; {able - tolerated} tainted"
+    if tainted := (found.able & ~found.tolerated & ~hardware.undeclared).bit_count():
+        detail += f"; {tainted} tainted"
     return miss(Category.DEVICES_BUSY, f"too few {kind} are free", detail, free, blocked)
 
 
@@ -140,6 +148,7 @@ def conflict(
                 want,
                 matches=tuple(rule for rule in want.matches if rule in rules),
                 distincts=tuple(rule for rule in want.distincts if rule in rules),
+                deferred=tuple(rule for rule in want.deferred if rule in rules),
             )
             for want in some
         ]
@@ -148,7 +157,7 @@ def conflict(
         )
         return Solver(looser).solve({i: want.mask for i, want in enumerate(kept)}) is not None
 
-    rules = sorted({rule for want in wants for rule in (*want.matches, *want.distincts)})
+    rules = sorted({rule for want in wants for rule in want.rules})
     try:
         if required and solves(wants, rules):
             return _unaligned(problem.hardware, wants, required, held)
@@ -163,7 +172,7 @@ def conflict(
                 wants = others
     except OutOfSteps:
         if rules or required:
-            names = dict.fromkeys(problem.rules[rule][0] for rule in rules)
+            names = dict.fromkeys(problem.rules[rule].name for rule in rules)
             limits = [f"the constraints on {listed(names)}"] if names else []
             limits += [ALIGN] if required else []
             cause = f"the requests cannot all be met under {' and '.join(limits)}"
@@ -179,17 +188,28 @@ def _totals(problem: Problem, wants: Sequence[Want]) -> str:
     need, free = sum(want.count for want in wants), union(want.mask for want in wants)
     detail = f"needs {need} in all; has {free.bit_count()} free"
     if free & problem.hardware.drawing:
-        return detail + ", but too few shared counters for that many"
+        groups = (
+            ", or no compatibility group in common" if _has_groups(problem.hardware, free) else ""
+        )
+        return f"{detail}, but too few shared counters for that many{groups}"
     if free & problem.hardware.shareable:
         return detail + ", with too little capacity left for that many shares"
     return detail
 
 
+def _has_groups(hardware: Hardware, devices: int) -> bool:
+    return any(
+        hardware.stocks[at].groups for at, users in hardware.drawers.items() if users & devices
+    )
+
+
 def _unmet(problem: Problem, wants: Sequence[Want], rule: int, held: int) -> Miss:
-    attribute, values = problem.rules[rule]
-    covered = [want for want in wants if rule in (*want.matches, *want.distincts)]
+    _, values, attribute, exact = problem.rules[rule]
+    covered = [want for want in wants if rule in want.rules]
     name = attribute.rpartition("/")[2]
-    if rule in covered[0].distincts:
+    if rule not in covered[0].matches:
+        if exact:
+            values = tuple(map(union, zip(*exact.values(), strict=True)))
         need, free = sum(want.count for want in covered), union(want.mask for want in covered)
         has = sum(1 for value in values if value & free)
         cause = f"{_requests(covered)}: too few free devices differ in {attribute}"

@@ -5,10 +5,12 @@ ninety free ones from eighty-nine. So nodes are ranked with a stand-in for the r
 stays the same until some sort of device nearly runs out.
 """
 
+from collections.abc import Hashable
 from operator import ge
 
 from moorage_solver import selection
 from moorage_solver.demand import Demand
+from moorage_solver.devices import BadCapacity, Traits
 from moorage_solver.eligibility import charge_of
 from moorage_solver.hardware import Reads
 from moorage_solver.masks import bits, by_key, first, mask_of
@@ -20,7 +22,7 @@ class StandIn:
         asks, form, traits = demand.asks(), reach.form, reach.traits(reads.attributes)
         self._reach = reach
         self._most = sum(ask.count or 0 for ask in asks)
-        self._exact = any(
+        self._exact = bool(reads.derived) or any(
             ask.count is None or selection.needs(ask.selectors).cost > selection.CHEAP
             for ask in asks
         )
@@ -36,14 +38,16 @@ class StandIn:
             mask_of(relevant[t] and d for t, d in zip(traits, form.draws, strict=True))
         )
         sorts = by_key(
-            [(kind, form.taints[i], form.late >> i & 1, *map(device.values, reads.constrained))]
-            * relevant[kind]
-            for i, (kind, device) in enumerate(zip(traits, reach.devices, strict=True))
+            [_sort(reach, index, kind, reads)] if relevant[kind] else []
+            for index, kind in enumerate(traits)
         )
         self._sorts: list[tuple[int, Vector | None]] = []  # with the most that it could take of one
         for devices in sorts.values():
             kind = traits[next(bits(devices))]
-            charges = filter(None, (charge_of(ask.capacity, kind) for ask in asks))
+            try:
+                charges = [charge for ask in asks if (charge := charge_of(ask.capacity, kind))]
+            except BadCapacity:
+                charges, self._exact = [], True
             most = tuple(map(sum, zip([0] * len(kind.capacity), *charges, strict=True)))
             self._sorts.append((devices, most if kind.shareable else None))
 
@@ -66,3 +70,11 @@ class StandIn:
             for device in bits(scarce):
                 left[own[device] or 0] = usage.left[own[device] or 0]
         return Usage(busy, shared, tuple(left))
+
+
+def _sort(reach: Shelf, device: int, traits: Traits, reads: Reads) -> Hashable:
+    """Equal for devices that can stand in for each other."""
+    form = reach.form
+    flags = form.late >> device & 1, form.skipping >> device & 1
+    values = tuple(map(reach.devices[device].values, reads.constrained))
+    return traits, form.taints[device], form.node_charges[device], flags, values

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from moorage_schemas._core import (
+    OPTIONAL_NODE_OPERATIONS,
     NodeSelector,
     NodeSelectorRequirement,
     NodeSelectorTerm,
@@ -15,6 +16,9 @@ from moorage_schemas._core import (
 
 # Stands for the node's name among its labels; no label can be so named.
 NAME = "metadata.name field"
+# Likewise among the labels of a node whose kubelet can do without a driver's calls.
+SKIPS_OPERATIONS = f"declared feature {OPTIONAL_NODE_OPERATIONS}"
+COMPARISONS = ("Gt", "Lt")  # the operators of a toleration that compare numbers
 CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 NOT_READY = Taint("node.kubernetes.io/not-ready", effect="NoSchedule")
 
@@ -26,10 +30,13 @@ class NodeRules(Struct, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
     allocated: tuple[NodeSelector, ...] = ()  # where the claims that are already allocated are
     heeds_taints: bool = True
+    skips_operations: bool = False  # whether a claim that is already allocated does
 
     def reads(self) -> frozenset[str]:
         """The label keys that the verdict depends on."""
         keys = {key for key, _ in self.labels}
+        if self.skips_operations:
+            keys.add(SKIPS_OPERATIONS)
         for selector in filter(None, (self.affinity, *self.allocated)):
             for term in selector.node_selector_terms:
                 keys.update(requirement.key for requirement in term.match_expressions)
@@ -59,6 +66,8 @@ class NodeRules(Struct, frozen=True):
             return "excluded by the pod's node affinity"
         if not all(selects(selector, labels) for selector in self.allocated):
             return "out of reach of a claim that is already allocated"
+        if self.skips_operations and SKIPS_OPERATIONS not in labels:
+            return f"no {SKIPS_OPERATIONS}, which a claim that is already allocated needs"
         return None
 
 
@@ -67,7 +76,20 @@ def tolerates(toleration: Toleration, taint: Taint) -> bool:
         return False
     if toleration.key and toleration.key != taint.key:
         return False
-    return toleration.operator == "Exists" or toleration.value == taint.value
+    if toleration.operator in COMPARISONS:
+        value, bound = decimal(taint.value), decimal(toleration.value)
+        if value is None or bound is None:
+            return False
+        return value > bound if toleration.operator == "Gt" else value < bound
+    if toleration.operator in ("", "Equal"):
+        return toleration.value == taint.value
+    return toleration.operator == "Exists"
+
+
+def decimal(text: str) -> int | None:
+    """Return the 64-bit number that the text spells in the one way that a toleration may."""
+    is_number = re.fullmatch(r"0|-?[1-9][0-9]{0,18}", text) and -(2**63) <= int(text) < 2**63
+    return int(text) if is_number else None
 
 
 def selects(selector: NodeSelector | None, labels: Mapping[str, str]) -> bool:

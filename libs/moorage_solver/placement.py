@@ -2,7 +2,11 @@
 
 from msgspec import Struct
 
-from moorage_schemas._core import ContainerExtendedResourceRequest, ZoneShare
+from moorage_schemas._core import (
+    ContainerExtendedResourceRequest,
+    NodeAllocatableClaimStatus,
+    ZoneShare,
+)
 from moorage_schemas._resource import Allocation, DeviceClaim
 from moorage_solver import qos
 from moorage_solver.demand import Demand
@@ -25,6 +29,8 @@ class Placement(Struct, frozen=True):
     extended: ExtendedClaim | None = None
     numa_zones: tuple[ZoneShare, ...] = ()  # what the kubelet will pin
     classes: qos.Assigned | None = None  # of QoS resources
+    # What its claims take of the node. The claim for extended resources has no name yet.
+    node_allocatable: tuple[NodeAllocatableClaimStatus, ...] = ()
 
 
 class Unplaced(Struct, frozen=True):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from moorage_schemas._commands import Settings
-from moorage_schemas._core import ContainerExtendedResourceRequest, Pod
+from moorage_schemas._core import ContainerExtendedResourceRequest, NodeAllocatableClaimStatus, Pod
 from moorage_schemas._resource import (
     Allocation,
     DeviceClaim,
@@ -16,7 +16,7 @@ from moorage_schemas._resource import (
     ExactRequest,
     ResourceClaim,
 )
-from moorage_solver import checking, explain, qos, spanning, zoning
+from moorage_solver import checking, explain, node_claims, qos, spanning, zoning
 from moorage_solver.allocation import allocation
 from moorage_solver.choosing import Choice, Chooser, Missed
 from moorage_solver.demand import Demand, Unmeetable, demand_of, without_amounts
@@ -37,7 +37,7 @@ from moorage_solver.ranking import Ranking
 from moorage_solver.search import FULL_STEPS, QUICK_STEPS, Pick
 from moorage_solver.shortages import Shortages
 from moorage_solver.survey import Counting, Evictable, Prospects, Survey
-from moorage_solver.tenants import holder_of, priority_of
+from moorage_solver.tenants import confines, holder_of, priority_of
 from moorage_topology.needs import pod_needs
 from moorage_topology.qos import overlaid
 
@@ -90,7 +90,7 @@ class Placer:
             is_undecided = any(each.miss is UNDECIDED for each in found)
             return Unplaced("", "", demand, Category.UNDECIDED if is_undecided else "")
         if isinstance(found, list):
-            return self._refusal(demand, claims, found)
+            return self._refusal(pod, demand, claims, found)
         placement = self._placement(pod, claims, demand, found)
         if self.fleet.quotas.limits(pod.metadata.namespace):
             specs = (each.spec.devices for each in claims if not each.status.allocation)
@@ -190,6 +190,8 @@ class Placer:
             return _over_quota(allowed)
         try:
             demand = demand_of(pod, allowed, self.fleet.classes, vetted=vetted)
+            if self.fleet.has_node_charges:
+                demand = node_claims.completed(demand, self.fleet, pod, allowed)
         except Unmeetable as fault:
             explanation = f"{fault.cause[0].upper()}{fault.cause[1:]}. {fault.hint}".rstrip()
             return Unplaced(fault.cause, explanation, None, fault.category)
@@ -285,15 +287,16 @@ class Placer:
         return found if isinstance(found, Miss) else judge.fit(state, entry, found)
 
     def _refusal(
-        self, demand: Demand, claims: Sequence[ResourceClaim], missed: list[Missed]
+        self, pod: Pod, demand: Demand, claims: Sequence[ResourceClaim], missed: list[Missed]
     ) -> Unplaced:
         if not missed:
             return Unplaced("no nodes", "There are no nodes.", demand, Category.NO_NODES.value)
         causes = [self._with_real_numbers(demand, each) for each in explain.by_cause(missed)]
         names = [claim.metadata.name for claim in claims if not claim.status.allocation]
+        confined = [explain.confinement(claim) for claim in claims if confines(claim, pod)]
         return Unplaced(
             "; ".join(sorted({each.miss.cause for each in causes})),
-            explain.why_not(self.fleet, demand, names, causes),
+            "\n".join([explain.why_not(self.fleet, demand, names, causes), *confined]),
             demand,
             causes[0].miss.category.value,
         )
@@ -333,6 +336,12 @@ class Placer:
         remarks = explain.zones(allocations, fit.pinned, books.balance()) if books.nrt else []
         assigned = qos.assigned(pod, overlaid(*machine.qos_offers)) if demand.qos else None
         remarks += explain.classes(assigned) if assigned else ()
+        charged: tuple[NodeAllocatableClaimStatus, ...] = ()
+        if fleet.has_node_charges:
+            fresh = iter(allocations)
+            own_claims = [*claims, ResourceClaim()]  # the last is for extended resources
+            met = [(claim, claim.status.allocation or next(fresh, None)) for claim in own_claims]
+            charged = tuple(node_claims.statuses(fleet, pod, met))
         extended = made and ExtendedClaim(made[0], allocations.pop(), made[1])
 
         alignment, places = fit.found.alignment, []
@@ -354,6 +363,7 @@ class Placer:
             extended,
             fit.pinned.shares() if fit.pinned.taken else (),
             assigned,
+            charged,
         )
 
     def _extended_claim(

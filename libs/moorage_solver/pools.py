@@ -6,22 +6,42 @@ from collections.abc import Callable, Iterable, Sequence
 from msgspec import Struct
 
 from moorage_schemas._core import NodeSelector
+from moorage_schemas._meta import Object
 from moorage_schemas._quantity import nanos
-from moorage_schemas._resource import ResourceSliceSpec
+from moorage_schemas._resource import (
+    CounterConsumption,
+    DeviceTaintRule,
+    ResourceSlice,
+    ResourceSliceSpec,
+)
 from moorage_solver.devices import PoolId, Published
 
 Where = tuple[str | None, NodeSelector | None]  # a node's name or a selector; neither: every node
 
 
 class Pool:
-    __slots__ = ("counters", "devices", "fault", "id", "parts", "roams", "version")
+    __slots__ = (
+        "counters",
+        "devices",
+        "fault",
+        "groups",
+        "id",
+        "is_set_aside",
+        "parts",
+        "roams",
+        "version",
+    )
 
     def __init__(
-        self, specs: Sequence[ResourceSliceSpec], taint: Callable[[Published], Published]
+        self,
+        slices: Sequence[ResourceSlice],
+        taint: Callable[[Published], Published],
+        rules: Iterable[DeviceTaintRule],
     ) -> None:
-        """The slices come in the order of their names."""
-        newest = max(spec.pool.generation for spec in specs)
-        specs = [spec for spec in specs if spec.pool.generation == newest]
+        """The slices come in the order of their names. The rules are those that may reach it."""
+        newest = max(each.spec.pool.generation for each in slices)
+        slices = [each for each in slices if each.spec.pool.generation == newest]
+        specs = [each.spec for each in slices]
         self.id: PoolId = specs[0].driver, specs[0].pool.name
         self.devices = [taint(Published.of(each, spec)) for spec in specs for each in spec.devices]
         self.counters = {
@@ -29,7 +49,12 @@ class Pool:
             for spec in specs
             for each in spec.shared_counters
         }
-        self.fault = self._fault(specs)  # why none of its devices may be allocated
+        self.groups: dict[str, set[str]] = {}  # the compatibility groups on each counter set
+        for use in (use for device in self.devices for use in device.spec.consumes_counters):
+            self.groups.setdefault(use.counter_set, set()).update(groups_of(use))
+        not_understood = _not_understood([*slices, *rules])
+        self.is_set_aside = bool(not_understood)
+        self.fault = not_understood or self._fault(specs)  # why no device of it may be allocated
         self.version = 0  # rises whenever one of them is taken or freed
 
         self.parts: dict[Where, list[Published]] = {
@@ -80,6 +105,19 @@ class Bundle(Struct, frozen=True, eq=False):
     @property
     def local(self) -> bool:
         return self.node_name is not None and not self.pool.roams
+
+
+def groups_of(use: CounterConsumption) -> tuple[str, ...]:
+    """Return a device's compatibility groups. Those that name none form a group of their own."""
+    return use.compatibility_groups or ("",)
+
+
+def _not_understood(sources: Iterable[Object]) -> str:
+    for source in sources:
+        if fields := source.unknown_fields:
+            subject = f"{source.kind} {source.metadata.name}"
+            return f"is set aside: {subject} has {', '.join(fields)}, which Moorage does not know"
+    return ""
 
 
 def _repeated(names: Iterable[str]) -> str | None:

@@ -11,6 +11,7 @@ from msgspec import Struct
 from moorage_solver.demand import Ask
 from moorage_solver.hardware import Hardware
 from moorage_solver.masks import bits, union
+from moorage_solver.requests import Amounts
 from moorage_solver.shelf import Draw, Usage, Vector
 
 Picks = list[tuple[int, int]]  # a want, and devices for it
@@ -68,13 +69,23 @@ class Want(Struct, frozen=True, eq=False):
     charges: Mapping[int, Vector]  # on each shareable one
     matches: tuple[int, ...]  # indices of rules
     distincts: tuple[int, ...]
+    containers: int = 0  # that use its claim
+    deferred: tuple[int, ...] = ()  # distinctAttribute rules that only side conditions hold it to
+
+    @property
+    def rules(self) -> tuple[int, ...]:
+        """The indices of all the rules that cover it."""
+        return (*self.matches, *self.distincts, *self.deferred)
 
 
 class Rule(NamedTuple):
     """A constraint, on one node."""
 
-    attribute: str
+    attribute: str  # the same for rules with the same values; made up if it is derived
     values: tuple[int, ...]  # the devices with each value
+    name: str  # the attribute, as the claim spells it
+    # If its requests derive it in different ways, `values` may allow too much. These are exact.
+    by_expression: Mapping[str, tuple[int, ...]] | None = None
 
 
 class State:
@@ -109,7 +120,10 @@ class Problem:
         rules: Sequence[Rule],
         order: Order,
         budget: Budget,
+        allowance: Amounts = (),
     ) -> None:
+        self.allowance = allowance  # of the node's own resources, for the devices to take
+        self.values = {rule.attribute: rule.values for rule in rules}
         self.hardware = hardware
         self.usage = usage
         self.wants = wants
@@ -258,10 +272,10 @@ class Problem:
 
 
 def unaffordable(hardware: Hardware, stock: int, left: Vector) -> int:
-    """The devices that would overdraw a counter set."""
+    """The devices that would overdraw a counter set, or do not go with those that use it."""
     return union(
         1 << device
         for device in bits(hardware.drawers[stock])
         for each, draw in hardware.draws[device]
-        if each == stock and not all(map(le, draw, left))
+        if each == stock and not hardware.stocks[stock].affords(draw, left)
     )

@@ -10,7 +10,7 @@ again for the pods that would fit within a NUMA node, and within a PCIe root.
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import compress
-from operator import le, mul, sub
+from operator import mul, sub
 from typing import NamedTuple
 
 from moorage_schemas._quantity import nanos
@@ -114,7 +114,7 @@ def _fit(shape: Shape, hardware: Hardware, usage: Usage) -> _Fit:
     counted = []
     size = spare = 0
     for need in shape.needs:
-        devices = hardware.probes[need.selectors] & ~hardware.tainted
+        devices = _usable(need, hardware)
         count = need.count or devices.bit_count()
         takes = _takes(need, hardware, usage)
         if not count or len(takes) < count:
@@ -154,14 +154,14 @@ def _spare(hardware: Hardware, devices: int, usage: Usage) -> int:
 def _takes(need: Need, hardware: Hardware, usage: Usage) -> list[tuple[int, int]]:
     """The devices that could serve the need together, with how many times each."""
     devices, _ = _offers(need, hardware)
-    charges = capable(_amounts(need.capacity), hardware)[1]
+    charges = capable(_amounts(need.capacity), hardware).charges
     left, takes = list(usage.left), []
     for device in devices:
         times = 1 - (usage.busy >> device & 1)
         if times and (own := hardware.own[device]) is not None:
             times = _times(left[own], charges[device])
         if times > 0 and (draws := hardware.draws[device]) and not usage.shared >> device & 1:
-            if not all(all(map(le, draw, left[stock])) for stock, draw in draws):
+            if not all(hardware.stocks[stock].affords(draw, left[stock]) for stock, draw in draws):
                 continue
             for stock, draw in draws:
                 left[stock] = tuple(map(sub, left[stock], draw))
@@ -173,9 +173,9 @@ def _takes(need: Need, hardware: Hardware, usage: Usage) -> list[tuple[int, int]
 @lru_cache(maxsize=4096)
 def _offers(need: Need, hardware: Hardware) -> tuple[list[int], int]:
     """The devices that suit a need, the thriftiest first, and what one take uses of that one."""
-    able, charges = capable(_amounts(need.capacity), hardware)
+    able, charges, _ = capable(_amounts(need.capacity), hardware)
     sizes, costs = {}, {}
-    for device in bits(able & hardware.probes[need.selectors] & ~hardware.tainted):
+    for device in bits(able & _usable(need, hardware)):
         own, draws = hardware.own[device], hardware.draws[device]
         sizes[device] = costs[device] = hardware.measure(*draws[0]) if draws else WHOLE
         if own is not None:
@@ -183,6 +183,10 @@ def _offers(need: Need, hardware: Hardware) -> tuple[list[int], int]:
             costs[device] //= max(1, _times(hardware.stocks[own].totals, charges[device]))
     devices = sorted(costs, key=costs.__getitem__)
     return devices, sizes[devices[0]] if devices else 0
+
+
+def _usable(need: Need, hardware: Hardware) -> int:
+    return hardware.probes[need.selectors] & ~hardware.tainted & ~hardware.undeclared
 
 
 def _times(left: Vector, charge: Vector) -> int:

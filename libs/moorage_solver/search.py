@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from moorage_schemas._resource import MAX_RESULTS
-from moorage_solver import misses
+from moorage_solver import derived, misses, side_conditions
 from moorage_solver.alignment import REQUIREMENTS, Aligner, Alignment
 from moorage_solver.demand import Ask, ClaimDemand
 from moorage_solver.eligibility import Eligible, eligible
@@ -21,6 +21,7 @@ from moorage_solver.masks import bits, merged, union
 from moorage_solver.matching import match
 from moorage_solver.misses import UNDECIDED, Category, Miss
 from moorage_solver.problem import Budget, Order, OutOfSteps, Picks, Problem, Rule, Want
+from moorage_solver.requests import Amounts
 from moorage_solver.shelf import Usage, Vector
 
 QUICK_STEPS = 5_000  # for every node
@@ -35,6 +36,7 @@ class Task(Struct, frozen=True, cache_hash=True):
     align: str
     order: Order
     anchors: int = 0  # devices that the pod has already
+    allowance: Amounts = ()  # the most that the devices may take of the node's own resources
 
 
 class Pick(NamedTuple):
@@ -105,17 +107,36 @@ def option_of(problem: Problem, picks: Picks) -> Option:
     return Option(tuple(chosen), hardware.own_part(Usage(busy, shared, tuple(left))))
 
 
-def rules_of(claims: Sequence[ClaimDemand], hardware: Hardware) -> list[Rule]:
-    constraints = (constraint for claim in claims for constraint in claim.constraints)
-    return [Rule(each.attribute, hardware.values[each.attribute]) for each in constraints]
+def rules_of(
+    claims: Sequence[ClaimDemand], hardware: Hardware, wants: Sequence[Want]
+) -> list[Rule]:
+    """Return a rule for each constraint of each claim, in their order."""
+    rules: list[Rule] = []
+    made_up: dict[tuple[int, ...], str] = {}
+    for constraint in (each for claim in claims for each in claim.constraints):
+        name, sources = constraint.attribute, constraint.sources
+        if sources is None:
+            rules.append(Rule(name, hardware.values[name], name))
+            continue
+        exact = dict(zip(sources.expressions, hardware.derived[sources].values, strict=True))
+        covered = (want for want in wants if len(rules) in (*want.matches, *want.distincts))
+        own = ((w.mask, exact[dict(w.ask.derived).get(name, derived.PUBLISHED)]) for w in covered)
+        values = derived.merged(own, distinct=constraint.distinct)
+        attribute = made_up.setdefault(values, f"derived {len(made_up)}")
+        rules.append(Rule(attribute, values, name, exact if len(exact) > 1 else None))
+    return rules
 
 
 def want_of(claims: Sequence[ClaimDemand], claim: int, ask: Ask, found: Eligible) -> Want:
     before = sum(len(each.constraints) for each in claims[:claim])
     rules = [(i, c) for i, c in enumerate(claims[claim].constraints, before) if ask.name in c.asks]
     matches = tuple(index for index, rule in rules if not rule.distinct)
-    distincts = tuple(index for index, rule in rules if rule.distinct)
-    return Want(claim, ask, found.count, found.free, found.charges, matches, distincts)
+    # Two shares of one device differ if their requests derive the attribute in different ways.
+    mixed = (i for i, c in rules if c.distinct and c.sources and len(c.sources.expressions) > 1)
+    deferred = tuple(mixed) if found.charges else ()
+    distincts = tuple(index for index, rule in rules if rule.distinct and index not in deferred)
+    candidates = found.count, found.free, found.charges
+    return Want(claim, ask, *candidates, matches, distincts, claims[claim].containers, deferred)
 
 
 class _Search:
@@ -129,8 +150,10 @@ class _Search:
             for alternatives in claim.requests
             if alternatives
         ]
-        rules = rules_of(task.claims, hardware)
-        self._problem = Problem(hardware, usage, self._wants, rules, task.order, budget)
+        rules = rules_of(task.claims, hardware, self._wants)
+        self._problem = Problem(
+            hardware, usage, self._wants, rules, task.order, budget, task.allowance
+        )
         self._required = REQUIREMENTS.get(task.align)
         self._aligner = Aligner(Solver(self._problem), self._required, task.anchors)
         self._settled = True
@@ -171,12 +194,15 @@ class _Search:
         choices: list[tuple[int, int]] = []
         shortfalls = []
         for rank, ask in enumerate(alternatives):
+            if ask.refusal:
+                cause = f"request {ask.name}: {ask.refusal}"
+                raise _Ended(Miss(Category.NO_CLASS, cause, claim=claim))
             if ask.count is None and hardware.faulty:
                 cause = f"request {ask.name} is for all devices, and a pool cannot be used"
                 raise _Ended(Miss(Category.POOL, cause, claim=claim))
             found = eligible(ask, hardware, usage, self._budget)
             if found.error:
-                cause = f"request {ask.name}: a selector fails: {found.error}"
+                cause = f"request {ask.name}: {found.error}"
                 broken = Miss(Category.SELECTOR, cause, claim=claim)
                 if not choices:
                     raise _Ended(broken)
@@ -274,7 +300,9 @@ class _Search:
         wants, kinds = self._wants, self._problem.kinds
         self._budget.spend(2 + len(taken))
         needs = (
-            (kinds[i], w.count, w.mask, w.matches, w.distincts) for i in taken for w in [wants[i]]
+            (kinds[i], w.count, w.mask, w.rules, w.ask.derived, w.containers)
+            for i in taken
+            for w in [wants[i]]
         )
         unfinished = later[0].claim if later else wants[taken[-1]].claim
         return sum(wants[i].count for i in taken if wants[i].claim == unfinished), *sorted(needs)
@@ -324,6 +352,11 @@ class _Search:
         mask = masks[index] & (~hardware.local if self._task.anchors else -1)
         for rule in (*self._wants[index].matches, *self._wants[index].distincts):
             mask &= union(problem.rules[rule].values)
+        if side_conditions.apply_to(problem):
+            alone = ((d, [(index, 1 << d)]) for d in bits(mask))
+            mask = union(
+                1 << d for d, own in alone if side_conditions.branches(problem, masks, own) is None
+            )
         sorts: dict[Hashable, int] = {}
         for rank, tier in enumerate(problem.tiers):
             for device in bits(tier & mask):

@@ -28,6 +28,16 @@ def sort_key(text: str) -> bytes:
     return (key + " ".join(parts)).encode()
 
 
+def spelled(key: bytes) -> str:
+    """Return the version that has this sort key and no build metadata."""
+    text = ".".join(str(component(key, index)) for index in range(3))
+    prerelease = key[3 * _WIDTH :].decode()
+    if prerelease == "~":
+        return text
+    parts = (str(int(p)) if p[0] == "0" else p[1:] for p in prerelease.split(" "))
+    return f"{text}-{'.'.join(parts)}"
+
+
 def component(key: bytes, index: int) -> int:
     """The major (0), minor (1) or patch (2) number of a sort key."""
     return int(key[index * _WIDTH : (index + 1) * _WIDTH])

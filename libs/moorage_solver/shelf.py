@@ -6,15 +6,18 @@ nodes share. A shelf never changes, so what is worked out from it is kept with i
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache
+from operator import le, sub
 from typing import Any, NamedTuple, TypeVar, cast
 
 from moorage_schemas._core import Taint
 from moorage_schemas._meta import Key
 from moorage_schemas._quantity import nanos
+from moorage_schemas._resource import CounterConsumption
 from moorage_solver import selection, taints
 from moorage_solver.devices import DeviceId, Traits, Value
 from moorage_solver.masks import by_key, mask_of
-from moorage_solver.pools import Bundle, Pool
+from moorage_solver.node_allocatable import NodeCharge, charges_of
+from moorage_solver.pools import Bundle, Pool, groups_of
 from moorage_topology.compute import DRIVER
 
 T = TypeVar("T")
@@ -26,10 +29,31 @@ _MAX_KEPT = 64
 
 
 class Stock(NamedTuple):
-    """Amounts that allocations use up: a shareable device's capacities, or a counter set."""
+    """Amounts that allocations use up: a shareable device's capacities, or a counter set.
+
+    The devices in use on a counter set must have a compatibility group in common. Each group is
+    one of the last columns. It starts at 0, and every device that is not in the group draws 1, so
+    the groups that are still common are those that are still at 0.
+    """
 
     columns: tuple[str, ...]
     totals: Vector
+    groups: int = 0  # how many of the columns are compatibility groups
+
+    def affords(self, draw: Vector, left: Vector) -> bool:
+        """Tell whether a device may draw this much, when so much is left."""
+        if not self.groups:
+            return all(map(le, draw, left))
+        split = len(draw) - self.groups
+        is_compatible = any(map(le, draw[split:], left[split:]))
+        return is_compatible and all(map(le, draw[:split], left[:split]))
+
+    def draw(self, use: CounterConsumption) -> Vector:
+        """Return what a device takes of this counter set."""
+        split, own = len(self.columns) - self.groups, groups_of(use)
+        amounts = {name: max(0, nanos(counter.value)) for name, counter in use.counters.items()}
+        counters = [amounts.get(name, 0) for name in self.columns[:split]]
+        return (*counters, *(int(group not in own) for group in self.columns[split:]))
 
 
 class Usage(NamedTuple):
@@ -58,6 +82,8 @@ class Form(NamedTuple):
     taints: tuple[tuple[Taint, ...], ...]
     late: int  # devices with binding conditions
     faulty: bool  # it leaves out a pool that is incomplete or invalid
+    skipping: int  # devices that only a node which declares DRAOptionalNodeOperations may have
+    node_charges: tuple[tuple[NodeCharge, ...], ...]  # what each takes of the node's CPU and memory
 
 
 class Shelf:
@@ -83,10 +109,9 @@ class Shelf:
                 sets = self._sets.setdefault(pool, {})
                 if use.counter_set not in sets:
                     sets[use.counter_set] = len(stocks)
-                    stocks.append(_stock(pool.counters[use.counter_set]))
+                    stocks.append(_counter_set(pool, use.counter_set))
                 index = sets[use.counter_set]
-                amounts = {name: max(0, nanos(c.value)) for name, c in use.counters.items()}
-                taken.append((index, tuple(amounts.get(n, 0) for n in stocks[index].columns)))
+                taken.append((index, stocks[index].draw(use)))
             draws.append(tuple(taken))
         self.form = _shared(
             Form(
@@ -96,6 +121,8 @@ class Shelf:
                 tuple(taints.blocking(device.taints) for device in self.devices),
                 mask_of(device.spec.binding_conditions for device in self.devices),
                 any(pool.fault for pool in self.pools),
+                mask_of(device.skipped_operations for device in self.devices),
+                tuple(charges_of(device.spec) for device in self.devices),
             )
         )
 
@@ -121,8 +148,7 @@ class Shelf:
             for device in pool.devices:  # other nodes' devices may draw on the same counters
                 for use in device.spec.consumes_counters if device.id in holdings else ():
                     if (stock := sets.get(use.counter_set)) is not None:
-                        drawn = {name: nanos(each.value) for name, each in use.counters.items()}
-                        left[stock] = _less(stocks[stock].columns, left[stock], drawn)
+                        left[stock] = tuple(map(sub, left[stock], stocks[stock].draw(use)))
         return Usage(busy, shared, tuple(left))
 
     def traits(self, reads: frozenset[str] | None) -> tuple[Traits, ...]:
@@ -167,6 +193,14 @@ def _first_seen(value: Hashable) -> Hashable:
 def _stock(totals: Mapping[str, int]) -> Stock:
     columns = tuple(sorted(totals))
     return Stock(columns, tuple(totals[name] for name in columns))
+
+
+def _counter_set(pool: Pool, name: str) -> Stock:
+    counters, groups = _stock(pool.counters[name]), pool.groups.get(name, set())
+    if len(groups) < 2:  # then all of its devices go together
+        return counters
+    columns, totals = (*counters.columns, *sorted(groups)), counters.totals + (0,) * len(groups)
+    return Stock(columns, totals, len(groups))
 
 
 def _less(columns: tuple[str, ...], left: Vector, taken: Mapping[str, int]) -> Vector:

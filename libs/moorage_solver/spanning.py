@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from moorage_schemas._quantity import nanos
 from moorage_schemas._resource import Allocation
-from moorage_solver.demand import Ask, ClaimDemand
+from moorage_solver.demand import Ask
 from moorage_solver.eligibility import eligible
 from moorage_solver.hardware import Hardware
 from moorage_solver.masks import bits, mask_of
@@ -80,7 +80,7 @@ def as_given(
                 replace(each, asks=each.asks.union(names)) if ask.name in each.asks else each
                 for each in constraints
             )
-        claims[index] = ClaimDemand(tuple(requests), constraints)
+        claims[index] = replace(claim, requests=tuple(requests), constraints=constraints)
         devices_given = replace(allocation.devices, results=tuple(results))
         renamed[index] = replace(allocation, devices=devices_given)
     return replace(task, claims=tuple(claims)), renamed
@@ -98,7 +98,8 @@ def _zones(hardware: Hardware) -> int:
 
 
 def _is_divisible(ask: Ask) -> bool:
-    return ask.count == 1 and bool(ask.capacity) and not ask.admin
+    is_positive = bool(ask.capacity) and all(amount >= 0 for _, amount in ask.capacity)
+    return ask.count == 1 and is_positive and not ask.admin
 
 
 def _need(ask: Ask, hardware: Hardware) -> Counter[str]:
@@ -122,7 +123,7 @@ def _split(task: Task, hardware: Hardware, usage: Usage, room: _Room, start: int
             rank, parts = _parts(alternatives, hardware, usage, room, start)
             requests += [(part,) for part in parts] or [alternatives]
             ranks.append((rank, len(parts) or 1))
-        claims.append(ClaimDemand(tuple(requests), claim.constraints))
+        claims.append(replace(claim, requests=tuple(requests)))
     if all(rank is None for rank, _ in ranks):
         return None
     return _Split(replace(task, claims=tuple(claims)), tuple(ranks))

@@ -136,7 +136,8 @@ def shape_of(demand: Demand) -> Shape | None:
         constraint.attribute
         for claim in demand.claims[: len(demand.claims) == 1]
         for constraint in claim.constraints
-        if not constraint.distinct and all(ask.name in constraint.asks for ask in asks)
+        if not (constraint.distinct or constraint.sources)
+        and all(ask.name in constraint.asks for ask in asks)
     )
     backed = {resource for resource, _ in demand.extended}
     return Shape(

@@ -76,7 +76,8 @@ class Counting:
         return self.room(replace(state, usage=idle, free=state.totals), 1) > 0
 
     def room(self, state: NodeState, most: int) -> int:
-        if state.zones is None:  # so that nodes which differ in CPU and memory share the count
+        # So that nodes which differ in CPU and memory share the count.
+        if state.zones is None and not state.hardware.charging:
             asked = self._asked
             most = min([most, *(left // asked[name] for name, left in state.free if name in asked)])
             state = without_amounts(state)

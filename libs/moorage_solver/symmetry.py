@@ -98,7 +98,7 @@ class Symmetry:
         candidates = union(root.masks.values())
         rules = [*root.open, *(rule for w in root.masks for rule in problem.wants[w].distincts)]
         attributes = sorted({problem.rules[rule].attribute for rule in rules})
-        values = [(a, value & candidates) for a in attributes for value in hardware.values[a]]
+        values = [(a, value & candidates) for a in attributes for value in problem.values[a]]
         masks = list(dict.fromkeys(root.masks.values()))
         payers = {problem.kinds[want]: problem.wants[want].charges for want in root.masks}
         problem.budget.spend(candidates.bit_count() * (8 + len(masks) // 4 + len(attributes)))
@@ -115,7 +115,7 @@ class Symmetry:
         def nature(device: int) -> tuple[object, ...]:
             return (
                 tuple(mask >> device & 1 for mask in masks),
-                tuple(draw for _, draw in hardware.draws[device]),
+                tuple((draw, hardware.stocks[s].groups) for s, draw in hardware.draws[device]),
                 tuple(charges.get(device, (-1,)) for charges in payers.values()),
             )
 

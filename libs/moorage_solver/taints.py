@@ -13,9 +13,15 @@ _BLOCKING = ("NoSchedule", "NoExecute")
 
 def reaches_pool(rule: DeviceTaintRule, pool: PoolId) -> bool:
     """A rule with no selector reaches nothing, and one with an empty selector everything."""
-    chosen = rule.spec.device_selector
+    if (chosen := rule.spec.device_selector) is None:
+        return bool(rule.unknown_fields)  # which might be another way to select
+    return chosen.driver in (None, pool[0]) and chosen.pool in (None, pool[1])
+
+
+def sets_aside(rule: DeviceTaintRule, pool: PoolId) -> bool:
+    """Tell whether the rule may taint the pool's devices in a way that Moorage cannot follow."""
     return (
-        chosen is not None and chosen.driver in (None, pool[0]) and chosen.pool in (None, pool[1])
+        bool(rule.unknown_fields) and rule.spec.taint.effect != "None" and reaches_pool(rule, pool)
     )
 
 
@@ -26,6 +32,8 @@ def reaches(
     classes: Mapping[str, DeviceClass],
 ) -> bool:
     chosen = rule.spec.device_selector
+    if rule.unknown_fields:  # nobody is evicted on a guess
+        return False
     if not (
         chosen and reaches_pool(rule, device_id[:2]) and chosen.device in (None, device_id.name)
     ):

@@ -137,6 +137,16 @@ def claim_keys(pod: Pod) -> list[Key]:
     return [Key("ResourceClaim", pod.metadata.namespace, n) for n in dict.fromkeys(pod.claim_names)]
 
 
+def confines(claim: ResourceClaim, pod: Pod) -> bool:
+    """Tell whether the claim limits the pod to some nodes, though no other pod is using it."""
+    allocation, consumers = claim.status.allocation, claim.status.reserved_for
+    if allocation is None or any(each.uid != pod.metadata.uid for each in consumers):
+        return False
+    return bool(allocation.node_selector) or any(
+        r.skip_node_operations for r in allocation.devices.results
+    )
+
+
 def gang_of(pod: Pod) -> Key | None:
     """No object has such a key. Pods of a PodGroup that is no gang count as a gang of one."""
     meta = pod.metadata

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from moorage_schemas._core import Pod
@@ -36,7 +37,8 @@ class Trial:
         self._arrived: list[list[tuple[Key, Object]]] = []
         self._allocated: Claims = {}  # by the made-up key
         self._absent: dict[str, tuple[Key, Pod]] = {}  # by uid
-        self._freed: Claims = {}
+        self._freed: Claims = {}  # with their pods
+        self._deallocated: Claims = {}
 
     def laid_over(self, claims: Claims) -> list[ResourceClaim]:
         """A pod that shares a claim goes where an earlier arrival has had it allocated."""
@@ -83,6 +85,13 @@ class Trial:
                     self._fleet.replace(key, claim, None)
         return list(going)
 
+    def deallocate(self, claims: Claims) -> None:
+        """Free these allocated claims until the trial ends."""
+        for key, claim in claims.items():
+            self._deallocated[key] = claim
+            self._fleet.replace(key, claim, None)
+            self._fleet.quotas.replace(key, claim, None)
+
     def come_back(self, pods: Iterable[Pod]) -> None:
         for pod in pods:
             if absent := self._absent.pop(pod.metadata.uid, None):
@@ -95,6 +104,10 @@ class Trial:
     def undo(self) -> None:
         self.undo_arrivals()
         self.come_back([pod for _, pod in self._absent.values()])
+        while self._deallocated:
+            key, claim = self._deallocated.popitem()
+            self._fleet.replace(key, None, claim)
+            self._fleet.quotas.replace(key, None, claim)
 
     def _is_deserted(self, claim: ResourceClaim, pod: Pod) -> bool:
         consumers = claim.status.reserved_for
@@ -118,7 +131,12 @@ def trial(fleet: Fleet, kept: frozenset[Key] = frozenset()) -> Iterator[Trial]:
 
 
 def as_placed(pod: Pod, placement: Placement) -> Pod:
-    status = replace(pod.status, conditions=_SCHEDULED, numa_zones=placement.numa_zones)
+    status = replace(
+        pod.status,
+        conditions=_SCHEDULED,
+        numa_zones=placement.numa_zones,
+        node_allocatable_resource_claim_statuses=to_builtins(placement.node_allocatable) or None,
+    )
     return replace(pod, spec=replace(pod.spec, node_name=placement.node), status=status)
 
 

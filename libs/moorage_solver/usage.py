@@ -1,7 +1,6 @@
 """How many devices of each class are free and used, node by node."""
 
 from collections import Counter
-from operator import le
 
 from msgspec import Struct
 
@@ -32,8 +31,8 @@ def usage(fleet: Fleet) -> list[ClassUsage]:
                 if (busy | shared) >> index & 1:
                     used[row] += 1
                 elif not shelf.form.taints[index]:
-                    draws = shelf.form.draws[index]
-                    free[row] += all(all(map(le, draw, left[stock])) for stock, draw in draws)
+                    stocks, draws = shelf.form.stocks, shelf.form.draws[index]
+                    free[row] += all(stocks[at].affords(draw, left[at]) for at, draw in draws)
     return [ClassUsage(*row, count, used[row], free[row]) for row, count in sorted(total.items())]
 
 

@@ -64,7 +64,7 @@ def view(
             busy |= 1 << index
             continue
         free[zone.id, CPU] = min(free.get((zone.id, CPU), 0), len(zone.cpus - taken) * UNIT)
-        columns, totals = own.form.stocks[stock]
+        columns, totals, _ = own.form.stocks[stock]
         room = (free.get((zone.id, compute.resource_name(name)), 0) for name in columns)
         left[stock] = tuple(max(0, min(pair)) for pair in zip(room, totals, strict=True))
         shared |= (left[stock] != totals) << index

@@ -1,9 +1,10 @@
 """The kinds of Kubernetes' core group, as far as placement reads them."""
 
-from typing import ClassVar
+from typing import Annotated, Any, ClassVar
 
 from msgspec import field
 
+from moorage_schemas._loose import CheckedQuantity, loose, read
 from moorage_schemas._meta import (
     Condition,
     Model,
@@ -18,6 +19,9 @@ EVENT_LIFETIME = 60 * 60 * 1000  # milliseconds
 LEASE_SECONDS = "moorage.dev/lease-seconds"  # a pod with this annotation ends unless it is renewed
 LEASE_HOLDER = "moorage.dev/lease-holder"  # the finalizer of whoever renews it
 UNPLUGGED = "moorage.dev/Unplugged"  # a condition of a claim's device, and of its pods
+RESIZE_PENDING = "PodResizePending"  # a pod's condition
+NODE_ALLOCATABLE = "nodeAllocatableResourceClaimStatuses"  # a field of a pod's status
+OPTIONAL_NODE_OPERATIONS = "DRAOptionalNodeOperations"  # a feature that a node may declare
 
 
 class NodeSelectorRequirement(Model, frozen=True):
@@ -223,12 +227,57 @@ class ZoneShare(Model, frozen=True):
     memory_group: tuple[int, ...] = ()  # the zones, this one among them, that its memory spans
 
 
-class ContainerStatus(Partial, frozen=True):
+class MappedResource(Model, frozen=True):
+    name: str = ""
+    quantity: CheckedQuantity = "0"
+
+
+class OverheadResource(Model, frozen=True):
+    name: str = ""
+    per_pod: CheckedQuantity | None = None
+    per_container: CheckedQuantity | None = None
+
+
+class NodeAllocatableClaimStatus(Model, frozen=True):
+    """What the devices of one of a pod's claims take of its node's CPU and memory."""
+
+    resource_claim_name: str = ""
+    containers: tuple[str, ...] = ()
+    mapping: tuple[MappedResource, ...] = ()
+    overhead: tuple[OverheadResource, ...] = ()
+
+
+class _ActualResources(Partial, frozen=True):
+    requests: dict[str, CheckedQuantity] | None = None
+
+
+_Quantities = dict[str, CheckedQuantity]
+_ClaimStatuses = tuple[NodeAllocatableClaimStatus, ...]
+
+
+class ResizeStatus(Partial, frozen=True):
+    """What a pod or a container has, which differs from its spec while it is resized in place."""
+
+    allocated_resources: Annotated[Any, loose(_Quantities)] = None
+    resources: Annotated[Any, loose(_ActualResources)] = None
+
+    @property
+    def allocated(self) -> dict[str, str] | None:
+        """The requests that the kubelet has admitted, if it has said."""
+        return read(self.allocated_resources, _Quantities, {}) or None
+
+    @property
+    def actual(self) -> dict[str, str] | None:
+        """The requests that the kubelet has applied, if it has said."""
+        return read(self.resources, _ActualResources, _ActualResources()).requests or None
+
+
+class ContainerStatus(ResizeStatus, frozen=True):
     name: str = ""
     qos_resources: tuple[QosChoice, ...] = ()
 
 
-class PodStatus(Partial, frozen=True):
+class PodStatus(ResizeStatus, frozen=True):
     phase: str = ""
     conditions: tuple[Condition, ...] = ()
     nominated_node_name: str = ""
@@ -238,6 +287,12 @@ class PodStatus(Partial, frozen=True):
     qos_resources: tuple[QosChoice, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    node_allocatable_resource_claim_statuses: Annotated[Any, loose(_ClaimStatuses)] = None
+
+    @property
+    def node_allocatable_claims(self) -> _ClaimStatuses:
+        """What its claims take of its node's CPU and memory."""
+        return read(self.node_allocatable_resource_claim_statuses, _ClaimStatuses, ())
 
 
 class Pod(Object, frozen=True):
@@ -297,6 +352,11 @@ class NodeStatus(Partial, frozen=True):
     allocatable: dict[str, Quantity] = {}
     conditions: tuple[Condition, ...] = ()
     qos_resources: QosOffer = QosOffer()
+    declared_features: Annotated[Any, loose(tuple[str, ...])] = None
+
+    def declares(self, feature: str) -> bool:
+        """Tell whether the node's kubelet has declared this feature."""
+        return feature in read(self.declared_features, tuple[str, ...], ())
 
 
 class Node(Object, frozen=True):

@@ -14,6 +14,9 @@ Json = dict[str, Any]
 Quantity = Annotated[str, Meta(extra={"format": "quantity"})]
 Timestamp = Annotated[str, Meta(extra={"format": "date-time"})]
 
+# An annotation with the paths of the fields that Moorage had to leave out of an object.
+UNKNOWN_FIELDS = "moorage.dev/unsupported"
+
 
 class Key(NamedTuple):
     """Names one object. The namespace of a cluster-scoped object is empty."""
@@ -82,6 +85,12 @@ class Object(Model, frozen=True):
     api_version: str = ""
     kind: str = ""
     metadata: ObjectMeta = ObjectMeta()
+
+    @property
+    def unknown_fields(self) -> list[str]:
+        """The paths of its fields that come from a later Kubernetes, or that were misspelt."""
+        paths = self.metadata.annotations.get(UNKNOWN_FIELDS)
+        return paths.split(", ") if paths else []
 
 
 class Condition(Partial, frozen=True):

@@ -12,10 +12,11 @@ UNIT = 10**9
 
 _DECIMAL = {suffix: power for power, suffix in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)}
 _BINARY = {f"{prefix}i": power for power, prefix in enumerate("KMGTPE", 1)}
-_QUANTITY = re.compile(
+PATTERN = (
     r"([+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40}))"
     r"(?:[eE]([+-]?[0-9]{1,2})|([KMGTPE]i|[numkMGTPE]?))"
 )
+_QUANTITY = re.compile(PATTERN)
 
 
 @lru_cache(maxsize=8192)

@@ -1,10 +1,11 @@
 """The kinds of `resource.k8s.io/v1`."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from msgspec import field
 
 from moorage_schemas._core import NodeSelector, Taint, Toleration
+from moorage_schemas._loose import CheckedQuantity, loose, read
 from moorage_schemas._meta import Condition, Json, Model, Object, ObjectMeta, Quantity, Timestamp
 
 DELETE_PROTECTION = "resource.kubernetes.io/delete-protection"
@@ -81,6 +82,28 @@ class CounterSet(Model, frozen=True):
 class CounterConsumption(Model, frozen=True):
     counter_set: str = ""
     counters: dict[str, Counter] = {}
+    compatibility_groups: tuple[str, ...] = ()
+
+
+class NodeAllocatableMapping(Model, frozen=True):
+    capacity_key: str | None = None
+    capacity_multiplier: CheckedQuantity | None = None
+    device_multiplier: CheckedQuantity | None = None
+
+
+class NodeAllocatableOverhead(Model, frozen=True):
+    per_pod: CheckedQuantity | None = None
+    per_container: CheckedQuantity | None = None
+
+
+class NodeAllocatableResource(Model, frozen=True):
+    """What a device takes of one of its node's own resources, such as `cpu`."""
+
+    mapping: NodeAllocatableMapping | None = None
+    overhead: NodeAllocatableOverhead | None = None
+
+
+_NodeAllocatable = dict[str, NodeAllocatableResource]
 
 
 class Device(Model, frozen=True):
@@ -96,6 +119,12 @@ class Device(Model, frozen=True):
     binding_conditions: tuple[str, ...] = ()
     binding_failure_conditions: tuple[str, ...] = ()
     allow_multiple_allocations: bool | None = None
+    node_allocatable_resources: Annotated[Any, loose(_NodeAllocatable)] = None
+
+    @property
+    def node_allocatable(self) -> _NodeAllocatable:
+        """What it takes of its node's own resources, by the resource's name."""
+        return read(self.node_allocatable_resources, _NodeAllocatable, {})
 
 
 class ResourcePool(Model, frozen=True):
@@ -113,6 +142,13 @@ class ResourceSliceSpec(Model, frozen=True):
     per_device_node_selection: bool | None = None
     devices: tuple[Device, ...] = ()
     shared_counters: tuple[CounterSet, ...] = ()
+    partition_type_attribute: Annotated[Any, loose(str)] = None  # it does not affect allocation
+    skip_node_operations: Annotated[Any, loose(tuple[str, ...])] = None
+
+    @property
+    def skipped_operations(self) -> tuple[str, ...]:
+        """The calls that a kubelet need not make for its devices."""
+        return read(self.skip_node_operations, tuple[str, ...], ())
 
 
 class ResourceSlice(Object, frozen=True):
@@ -121,6 +157,11 @@ class ResourceSlice(Object, frozen=True):
 
 class CapacityRequirements(Model, frozen=True):
     requests: dict[str, Quantity] = {}
+
+
+class DerivedAttribute(Model, frozen=True):
+    name: str = ""
+    expression: str = ""
 
 
 class DeviceAsk(Model, frozen=True):
@@ -132,6 +173,7 @@ class DeviceAsk(Model, frozen=True):
     count: int = 0
     tolerations: tuple[Toleration, ...] = ()
     capacity: CapacityRequirements | None = None
+    derived_attributes: tuple[DerivedAttribute, ...] = ()
 
 
 class ExactRequest(DeviceAsk, frozen=True):
@@ -201,6 +243,7 @@ class DeviceResult(Model, frozen=True):
     binding_failure_conditions: tuple[str, ...] = ()
     share_id: str | None = field(default=None, name="shareID")
     consumed_capacity: dict[str, Quantity] = {}
+    skip_node_operations: Annotated[Any, loose(tuple[str, ...])] = None
 
 
 class AllocationConfig(Model, frozen=True):

@@ -103,6 +103,8 @@ def _schema(info: inspect.Type) -> Json:
             return {"oneOf": [{"type": "string"}, {"type": "number"}]}
         case inspect.Metadata(extra={"format": form}):
             return {"type": "string", "format": form}
+        case inspect.Metadata(extra={"form": form}):
+            return _schema(inspect.type_info(form))
         case inspect.UnionType(types=(optional, _)):
             return _schema(optional)
         case inspect.StructType():

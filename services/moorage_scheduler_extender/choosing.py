@@ -9,7 +9,7 @@ from moorage_ledger.cluster import binds, owed
 from moorage_ledger.state import State
 from moorage_scheduler_extender.features import EXTENDED_RESOURCES, Features
 from moorage_scheduler_extender.holds import Hold, Holds
-from moorage_schemas._core import Pod
+from moorage_schemas._core import NODE_ALLOCATABLE, Pod
 from moorage_schemas._meta import Json, Key, Object
 from moorage_solver.gang import Gang, Member, Seating, Terms
 from moorage_solver.misses import Category
@@ -97,6 +97,12 @@ class Chooser:
 
     def _objection(self, pod: Pod, placement: Placement) -> Unplaced | None:
         if why := self._features.objection(placement.allocations):
+            return Unplaced(why, why)
+        if placement.node_allocatable:
+            why = (
+                "Its devices have nodeAllocatableResources, and in a cluster Moorage does not write"
+                f" a pod's status.{NODE_ALLOCATABLE}, without which its node would be overbooked."
+            )
             return Unplaced(why, why)
         return room.objection(self._state, pod, placement) if self._state.fleet.fences else None
 

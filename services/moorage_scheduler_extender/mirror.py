@@ -16,7 +16,6 @@ import msgspec
 
 from moorage_client import Changed, ClientError, Deleted, Interrupted, Listed, NotFound, Resumed
 from moorage_ledger.cluster import mirroring
-from moorage_ledger.cluster.binds import UNSUPPORTED
 from moorage_objects.refusals import Refused
 from moorage_scheduler_extender import metrics
 from moorage_scheduler_extender.api import Api, insist
@@ -24,7 +23,7 @@ from moorage_scheduler_extender.ledger import Ledger, Pulse
 from moorage_scheduler_extender.trim import Unreadable, key_of, trim
 from moorage_schemas._commands import Mirror, Vanish
 from moorage_schemas._kinds import KINDS
-from moorage_schemas._meta import Json, Key
+from moorage_schemas._meta import UNKNOWN_FIELDS, Json, Key
 from moorage_service.lifecycle import Pacer
 from moorage_store.errors import Unusable
 from moorage_store.log import InputStream
@@ -177,8 +176,8 @@ class ClusterMirror:
         except Unreadable as error:
             _report(key, error)
             return
-        if fields := cut["metadata"].get("annotations", {}).get(UNSUPPORTED):
-            logger.warning("%s has what this release does not support: %s", key, fields)
+        if fields := cut["metadata"].get("annotations", {}).get(UNKNOWN_FIELDS):
+            logger.warning("%s has %s, which Moorage does not know", key, fields)
         into[key] = _Version(msgspec.json.encode(cut), "allocation" in cut.get("status", ()))
 
     def _matters(self, spec: Json) -> bool:

@@ -7,11 +7,15 @@ can reach the ledger by default.
 import re
 from collections.abc import Callable
 
-from moorage_ledger.cluster.binds import UNSUPPORTED
+import msgspec
+
+from moorage_objects import unknown_fields
 from moorage_objects.conform import conform
 from moorage_objects.versions import to_stored
+from moorage_schemas._core import NODE_ALLOCATABLE, OPTIONAL_NODE_OPERATIONS, RESIZE_PENDING, Pod
 from moorage_schemas._kinds import KINDS
 from moorage_schemas._meta import Json, Key
+from moorage_solver.requests import held_requests
 
 _OURS = re.compile(r"([-a-z0-9]+\.)*moorage\.dev/")
 _ANNOTATION = re.compile(
@@ -45,10 +49,8 @@ def trim(kind: str, document: Json, version: str = "v1") -> Json:
     clean, findings = conform(cut, known.view)
     if findings.wrong:
         raise Unreadable("; ".join(map(str, findings.wrong[:3])))
-    # What a later Kubernetes adds to an allocation is the allocator's and the driver's business.
-    if unknown := [str(each) for each in findings.unknown if '"status.' not in each.message]:
-        clean["metadata"].setdefault("annotations", {})[UNSUPPORTED] = ", ".join(unknown[:3])
-    return clean
+    unknown_fields.mark(clean, findings.not_understood)
+    return _without_settled_resize(clean) if kind == "Pod" else clean
 
 
 def _pick(source: Json | None, names: str) -> Json:
@@ -91,8 +93,36 @@ def _pod(pod: Json) -> Json:
         affinity=_filled(nodeAffinity=required),
     )
     has_ended = status.get("phase") in ("Succeeded", "Failed")  # starting to run changes nothing
-    fields = "resourceClaimStatuses extendedResourceClaimStatus" + " phase" * has_ended
-    return {"spec": kept, "status": _pick(status, fields)}
+    fields = f"resourceClaimStatuses extendedResourceClaimStatus {NODE_ALLOCATABLE}"
+    if has_ended:
+        return {"spec": kept, "status": _pick(status, f"{fields} phase")}
+    return {"spec": kept, "status": _pick(status, fields) | _resize(status)}
+
+
+def _resize(status: Json) -> Json:
+    """What the kubelet says that the pod has, which counts while it is resized in place."""
+
+    def amounts(owner: Json) -> Json:
+        actual = _filled(resources=_pick(owner.get("resources"), "requests"))
+        return _pick(owner, "allocatedResources") | actual
+
+    lists = {
+        field: [_pick(each, "name") | amounts(each) for each in status.get(field) or ()]
+        for field in ("containerStatuses", "initContainerStatuses")
+    }
+    conditions = (_pick(each, "type status reason") for each in status.get("conditions") or ())
+    pending = [each for each in conditions if each.get("type") == RESIZE_PENDING]
+    return amounts(status) | _filled(**lists, conditions=pending)
+
+
+def _without_settled_resize(pod: Json) -> Json:
+    """Every running pod reports its amounts. They are news only if they differ from its spec."""
+    resize = _resize(pod["status"])
+    settled = pod | {"status": {n: v for n, v in pod["status"].items() if n not in resize}}
+    if not resize:
+        return pod
+    reported, asked = (held_requests(msgspec.convert(each, Pod)) for each in (pod, settled))
+    return settled if reported == asked else pod
 
 
 def _node(node: Json) -> Json:
@@ -100,15 +130,18 @@ def _node(node: Json) -> Json:
     taints = [_pick(taint, "key value effect") for taint in spec.get("taints") or ()]
     conditions = (_pick(each, "type status") for each in status.get("conditions") or ())
     ready = [each for each in conditions if each.get("type") == "Ready"]
+    features = [f for f in status.get("declaredFeatures") or () if f == OPTIONAL_NODE_OPERATIONS]
     return {
         "spec": _pick(spec, "unschedulable") | _filled(taints=taints),
-        "status": _pick(status, "capacity allocatable") | _filled(conditions=ready),
+        "status": _pick(status, "capacity allocatable")
+        | _filled(conditions=ready, declaredFeatures=features),
     }
 
 
 def _claim(claim: Json) -> Json:
     status = claim.get("status") or {}
-    return {"spec": claim.get("spec") or {}, "status": _pick(status, "allocation reservedFor")}
+    kept = {name: value for name, value in status.items() if value and name != "devices"}
+    return _spec(claim) | {"status": kept}
 
 
 def _group(group: Json) -> Json:
@@ -117,7 +150,9 @@ def _group(group: Json) -> Json:
 
 
 def _spec(document: Json) -> Json:
-    return {"spec": document.get("spec") or {}}
+    """With any part that a later Kubernetes puts beside it, so that this is noticed."""
+    others = {name: part for name, part in document.items() if name not in ("spec", "metadata")}
+    return {"spec": document.get("spec") or {}} | others
 
 
 _BODIES: dict[str, Callable[[Json], Json]] = {
@@ -127,7 +162,7 @@ _BODIES: dict[str, Callable[[Json], Json]] = {
     "ResourceClaim": _claim,
     "ResourceSlice": _spec,
     "DeviceClass": _spec,
-    "DeviceTaintRule": _spec,
+    "DeviceTaintRule": lambda rule: _spec({n: part for n, part in rule.items() if n != "status"}),
     "PodGroup": _group,
     "NodeResourceTopology": lambda nrt: _pick(nrt, "topologyPolicies attributes zones"),
 }

@@ -26,8 +26,6 @@ from moorage_solver.placement import Placement, Unplaced
 from moorage_solver.tenants import claim_keys, gang_of, held_node, spoken
 from moorage_solver.trial import Claims, Trial
 
-UNSUPPORTED = "moorage.dev/unsupported"  # the mirror's note of fields that it had to leave out
-
 
 class Checked(NamedTuple):
     action: Bind
@@ -174,8 +172,6 @@ def _obstacle(claim: ResourceClaim, uid: str) -> str:
         return ""
     if claim.metadata.deletion_timestamp:
         return "is being deleted"
-    if not claim.status.allocation and (fields := claim.metadata.annotations.get(UNSUPPORTED)):
-        return f"asks for what this release of Moorage does not support: {fields}"
     if lost := unplugs.marks(claim):
         return f"has lost hardware: {next(iter(lost.values()))}"
     if len(consumers) >= MAX_CONSUMERS:

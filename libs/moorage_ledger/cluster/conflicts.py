@@ -11,7 +11,7 @@ from moorage_schemas._meta import Key
 from moorage_schemas._quantity import nanos, quantity
 from moorage_schemas._resource import Allocation, DeviceResult
 from moorage_solver.devices import DeviceId, Published
-from moorage_solver.pools import Pool
+from moorage_solver.pools import Pool, groups_of
 
 _Results = dict[DeviceId, list[DeviceResult]]
 _MOST_NAMED = 3
@@ -33,6 +33,7 @@ def conflicts(state: State, key: Key, allocation: Allocation) -> list[str]:
             found += _overdrawn_shares(device, ours, theirs, list(holders))
     for pool, devices in added.items():
         found += _overdrawn_counters(state, key, pool, devices)
+        found += _incompatible(state, key, pool, devices)
     return found
 
 
@@ -85,6 +86,24 @@ def _overdrawn_counters(
             yield _overdrawn(what, given, has, holders)
 
 
+def _incompatible(state: State, key: Key, pool: Pool, devices: list[Published]) -> Iterator[str]:
+    held = [(each, others) for each in pool.devices if (others := _holders(state, key, each.id))]
+    for name in sorted(
+        {use.counter_set for each in devices for use in each.spec.consumes_counters}
+    ):
+        theirs = [(each, others) for each, others in held if _groups(each, name)]
+        groups = filter(None, (_groups(each, name) for each in [*devices, *dict(theirs)]))
+        if theirs and not set.intersection(*groups):
+            holders = sorted({other for _, others in theirs for other in others})
+            what = f"its devices on counter set {'/'.join(pool.id)}/{name}"
+            yield f"{what} share no compatibility group with those of {_named(holders)}"
+
+
+def _groups(device: Published, counter_set: str) -> set[str]:
+    uses = (use for use in device.spec.consumes_counters if use.counter_set == counter_set)
+    return {group for use in uses for group in groups_of(use)}
+
+
 def _draws(device: Published) -> Counter[tuple[str, str]]:
     draws: Counter[tuple[str, str]] = Counter()
     for use in device.spec.consumes_counters:
@@ -93,6 +112,10 @@ def _draws(device: Published) -> Counter[tuple[str, str]]:
 
 
 def _overdrawn(what: str, given: int, has: int, holders: Sequence[Key]) -> str:
-    named = ", ".join(map(str, holders[:_MOST_NAMED]))
-    more = f" and {len(holders) - _MOST_NAMED} more" * (len(holders) > _MOST_NAMED)
-    return f"{what} is overdrawn, {quantity(given)} of {quantity(has)}, together with {named}{more}"
+    amounts = f"{quantity(given)} of {quantity(has)}"
+    return f"{what} is overdrawn, {amounts}, together with {_named(holders)}"
+
+
+def _named(holders: Sequence[Key]) -> str:
+    named, rest = ", ".join(map(str, holders[:_MOST_NAMED])), len(holders) - _MOST_NAMED
+    return f"{named} and {rest} more" if rest > 0 else named

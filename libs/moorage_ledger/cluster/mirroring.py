@@ -12,7 +12,7 @@ from moorage_objects.conform import conform
 from moorage_objects.validation import core
 from moorage_objects.validation.path import Path
 from moorage_schemas._commands import Mirror, Vanish
-from moorage_schemas._core import Pod
+from moorage_schemas._core import RESIZE_PENDING, Pod
 from moorage_schemas._events import (
     ClaimAllocated,
     ClaimReleased,
@@ -117,6 +117,7 @@ def _readable(action: Mirror) -> Json:
 def _merge_pod(old: Entry | None, document: Json) -> None:
     spec, status = document.setdefault("spec", {}), document.setdefault("status", {})
     node = spec.get("nodeName", "")
+    resize = [each for each in status.get("conditions", ()) if each.get("type") == RESIZE_PENDING]
     if old and isinstance(old.view, Pod):
         if not node and (attempt := owed.attempt(old.view)):
             node = spec["nodeName"] = old.view.spec.node_name
@@ -124,11 +125,13 @@ def _merge_pod(old: Entry | None, document: Json) -> None:
             owed.annotate(document, ALIGNED, old.view.metadata.annotations.get(ALIGNED, ""))
         if node == old.view.spec.node_name and old.view.status.conditions:
             stored = old.document()["status"]
-            decided = ("conditions", "nominatedNodeName", "numaZones", *qos.STATUS_FIELDS)
-            status |= {name: stored[name] for name in decided if name in stored}
+            decided = [each for each in stored["conditions"] if each["type"] != RESIZE_PENDING]
+            status["conditions"] = decided + resize
+            status |= {n: stored[n] for n in ("nominatedNodeName", "numaZones") if n in stored}
+            qos.keep(stored, status)
             return
     if node:
-        status["conditions"] = [{"type": "PodScheduled", "status": "True"}]
+        status["conditions"] = [{"type": "PodScheduled", "status": "True"}, *resize]
 
 
 def _merge_claim(old: Entry, claim: ResourceClaim, document: Json) -> None:

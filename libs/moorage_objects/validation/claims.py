@@ -6,6 +6,7 @@ from moorage_objects.validation import common, managed, names
 from moorage_objects.validation.path import Path
 from moorage_schemas._resource import (
     DeviceAsk,
+    DeviceClaim,
     DeviceClass,
     DeviceConstraint,
     DeviceRequest,
@@ -21,6 +22,7 @@ _MAX_ITEMS = 32
 _MAX_SUBREQUESTS = 8
 _MAX_TOLERATIONS = 16
 _MAX_TEXT_BYTES = 10 * 1024
+_MAX_DERIVED_COST = 1_000_000  # of all the derived attributes of a claim
 
 
 def claim(claim: ResourceClaim, path: Path) -> None:
@@ -65,14 +67,16 @@ def admin_requests(spec: ResourceClaimSpec, path: Path) -> list[Path]:
     ]
 
 
-def _expression(expression: str, path: Path) -> None:
+def _expression(expression: str, path: Path, *, is_attribute: bool = False) -> int:
+    """Check a selector or a derived attribute, and return the most that it could cost."""
     from moorage_solver import cel  # slow to import, and many files have no selector
 
     if path.short_enough(expression, _MAX_TEXT_BYTES):
         try:
-            cel.selector(expression)
+            return (cel.derivation if is_attribute else cel.selector)(expression).cost
         except cel.SelectorError as error:
             path.invalid(expression, str(error))
+    return 0
 
 
 def _spec(spec: ResourceClaimSpec, path: Path) -> None:
@@ -90,6 +94,33 @@ def _spec(spec: ResourceClaimSpec, path: Path) -> None:
     for entry, at in (path / "config").each(devices.config, _MAX_ITEMS):
         _request_names(entry.requests, at / "requests", known)
         _opaque(entry.opaque, at / "opaque")
+    _derived_attributes(devices, path)
+
+
+def _derived_attributes(devices: DeviceClaim, path: Path) -> None:
+    cost = 0
+    for request, at in (path / "requests").each(devices.requests[:_MAX_ITEMS]):
+        for index, (name, ask) in enumerate(request.alternatives.items()):
+            own = at / "exactly" if request.exactly else (at / "firstAvailable")[index]
+            constrained = {
+                constraint.match_attribute or constraint.distinct_attribute
+                for constraint in devices.constraints
+                if not constraint.requests or {name, request.name} & set(constraint.requests)
+            }
+            listed = (own / "derivedAttributes").each(ask.derived_attributes, _MAX_ITEMS, "name")
+            for attribute, where in listed:
+                names.attribute_name(attribute.name, where / "name", needs_domain=True)
+                if attribute.name and attribute.name not in constrained:
+                    rule = "must be the attribute of a constraint that covers this request"
+                    (where / "name").invalid(attribute.name, rule)
+                if not attribute.expression:
+                    (where / "expression").required()
+                elif cost <= _MAX_DERIVED_COST:
+                    cost += _expression(
+                        attribute.expression, where / "expression", is_attribute=True
+                    )
+    if cost > _MAX_DERIVED_COST:
+        path.forbidden(f"its derived attributes could exceed the cost limit of {_MAX_DERIVED_COST}")
 
 
 def _request(request: DeviceRequest, path: Path) -> None:

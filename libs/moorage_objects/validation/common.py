@@ -14,6 +14,7 @@ from moorage_schemas._core import (
 )
 from moorage_schemas._meta import ObjectMeta
 from moorage_schemas._quantity import nanos
+from moorage_solver.node_rules import COMPARISONS, decimal
 
 _MAX_ANNOTATION_BYTES = 256 * 1024
 _STANDARD_FINALIZERS = ("kubernetes", "orphan", "foregroundDeletion")
@@ -128,10 +129,17 @@ def taint(taint: Taint, path: Path, effects: tuple[str, ...]) -> None:
         (path / "effect").required()
 
 
-def toleration(toleration: Toleration, path: Path, effects: tuple[str, ...]) -> None:
+def toleration(
+    toleration: Toleration, path: Path, effects: tuple[str, ...], *, may_compare: bool = False
+) -> None:
+    """Check a toleration. Only a pod's `may_compare` numbers, with `Gt` and `Lt`."""
     if toleration.key:
         names.qualified_name(toleration.key, path / "key")
-    (path / "operator").one_of(toleration.operator, ("", "Equal", "Exists"))
+    comparisons = COMPARISONS if may_compare else ()
+    (path / "operator").one_of(toleration.operator, ("", "Equal", "Exists", *comparisons))
+    if toleration.operator in comparisons and decimal(toleration.value) is None:
+        rule = "must be a 64-bit whole number, with no plus sign or leading zeros"
+        (path / "value").invalid(toleration.value, rule)
     if toleration.operator == "Exists" and toleration.value:
         (path / "value").invalid(toleration.value, "must be empty for operator `Exists`")
     elif toleration.operator in ("", "Equal"):

@@ -44,7 +44,7 @@ def pod(pod: Pod, path: Path) -> None:
         at = path / "affinity" / "nodeAffinity" / "requiredDuringSchedulingIgnoredDuringExecution"
         common.node_selector(required, at)
     for toleration, at in (path / "tolerations").each(spec.tolerations):
-        common.toleration(toleration, at, _NODE_EFFECTS)
+        common.toleration(toleration, at, _NODE_EFFECTS, may_compare=True)
         if not toleration.key and toleration.operator != "Exists":
             (at / "operator").invalid(toleration.operator, "must be Exists when `key` is empty")
     for gate, at in (path / "schedulingGates").each(spec.scheduling_gates, unique="name"):

@@ -1,5 +1,7 @@
 """Rules for what offers devices. Where Kubernetes versions differ, the wider limit holds."""
 
+import re
+
 import msgspec
 
 from moorage_objects.validation import claims, common, names
@@ -11,6 +13,7 @@ from moorage_schemas._resource import (
     DeviceAttribute,
     DeviceCapacity,
     DeviceTaintRule,
+    NodeAllocatableResource,
     ResourceSlice,
     ResourceSliceSpec,
     ValidRange,
@@ -24,6 +27,9 @@ _MAX_VALUE_BYTES = 64
 _MAX_TAINTS = 16
 _MAX_VALID_VALUES = 10
 _MAX_BINDING_CONDITIONS = 4
+_MAX_COMPATIBILITY_GROUPS = 2
+_PREPARE, _UNPREPARE, _EVERY_OPERATION = "NodePrepareResources", "NodeUnprepareResources", "*"
+_NODE_ALLOCATABLE = re.compile(r"cpu|memory|hugepages-.+")
 
 
 def resource_slice(resource_slice: ResourceSlice, path: Path) -> None:
@@ -45,6 +51,17 @@ def resource_slice(resource_slice: ResourceSlice, path: Path) -> None:
     sets = path / "sharedCounters"
     for counter_set, at in sets.each(spec.shared_counters, _MAX_ITEMS, unique="name"):
         _counters(counter_set.name, at / "name", counter_set.counters, at / "counters")
+    _skipped_operations(spec.skipped_operations, path / "skipNodeOperations")
+    if spec.partition_type_attribute is not None:
+        at = path / "partitionTypeAttribute"
+        names.attribute_name(spec.partition_type_attribute, at, needs_domain=True)
+
+
+def _skipped_operations(skipped: tuple[str, ...], path: Path) -> None:
+    for operation, at in path.each(skipped, unique=str):
+        at.one_of(operation, (_PREPARE, _UNPREPARE, _EVERY_OPERATION))
+    if _PREPARE in skipped and not {_UNPREPARE, _EVERY_OPERATION} & set(skipped):
+        path.invalid(skipped, f"{_PREPARE} cannot be skipped unless {_UNPREPARE} is also skipped")
 
 
 def taint_rule(rule: DeviceTaintRule, path: Path) -> None:
@@ -116,7 +133,39 @@ def _device(device: Device, path: Path) -> None:
         if use.counter_set in used:
             (at / "counterSet").duplicate(use.counter_set)
         used.add(use.counter_set)
+        groups = at / "compatibilityGroups"
+        for group, where in groups.each(use.compatibility_groups, _MAX_COMPATIBILITY_GROUPS, str):
+            names.dns_label(group, where)
+    for name, resource in device.node_allocatable.items():
+        _node_allocatable(device, name, resource, (path / "nodeAllocatableResources")[name])
     _binding_conditions(device, path)
+
+
+def _node_allocatable(
+    device: Device, name: str, resource: NodeAllocatableResource, path: Path
+) -> None:
+    if not _NODE_ALLOCATABLE.fullmatch(name):
+        path.invalid(name, "must be cpu, memory or a size of hugepages")
+    if not (resource.mapping or resource.overhead):
+        path.required("at least one of mapping or overhead must be set")
+    if mapping := resource.mapping:
+        at = path / "mapping"
+        if (mapping.capacity_key is None) == (mapping.device_multiplier is None):
+            at.invalid(None, "exactly one of `capacityKey` or `deviceMultiplier` is required")
+        if (mapping.capacity_key is None) != (mapping.capacity_multiplier is None):
+            at.required("`capacityKey` and `capacityMultiplier` are only used together")
+        if mapping.capacity_key is not None and mapping.capacity_key not in device.capacity:
+            (at / "capacityKey").not_found(mapping.capacity_key, "must be a capacity of the device")
+        for field, factor in msgspec.to_builtins(mapping).items():
+            if field.endswith("Multiplier") and nanos(factor) <= 0:
+                (at / field).invalid(factor, "must be positive")
+    if resource.overhead:
+        amounts = msgspec.to_builtins(resource.overhead)
+        if not amounts:
+            (path / "overhead").required("at least one of perPod or perContainer must be set")
+        for field, amount in amounts.items():
+            if nanos(amount) < 0:
+                (path / "overhead" / field).invalid(amount, "must be non-negative")
 
 
 def _attribute(attribute: DeviceAttribute, path: Path) -> int:

@@ -1,24 +1,25 @@
-"""Device selectors. The only module that knows the CEL library.
+"""Device selectors and derived attributes. The only module that knows the CEL library.
 
 A selector is checked in one environment, which has Kubernetes' types, and is run in another, as a
 rewritten tree over plain values.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import cache, lru_cache
 from itertools import permutations
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from cel_expr_python import cel
 
+from moorage_solver import semver
 from moorage_solver.cel import _functions, _tree
 from moorage_solver.cel._cost import MAX_COST, worst_cost
 from moorage_solver.cel._reading import Reading
 from moorage_solver.cel._tree import SelectorError
 from moorage_solver.devices import Traits, Value
 
-__all__ = ["Selector", "SelectorError", "selector"]
+__all__ = ["Derivation", "Selector", "SelectorError", "derivation", "selector"]
 
 _EXTENSIONS = ("bindings", "optional", "strings", "sets", "lists", "two-var-comprehensions")
 _ORDERINGS = ("_<_", "_<=_", "_>_", "_>=_")
@@ -28,7 +29,12 @@ _MISCOMPARED = re.compile(
 )
 
 
-class Selector:
+class _Expression:
+    """A compiled expression over `device`. Making one raises `SelectorError`."""
+
+    _RETURNS: "re.Pattern[str]"  # the names of the types that it may have
+    _RETURNS_IN_WORDS: str
+
     def __init__(self, expression: str) -> None:
         if "\0" in expression or (not expression.isascii() and _has_surrogates(expression)):
             raise SelectorError(
@@ -41,8 +47,8 @@ class Selector:
             self._program = _runner().deserialize(_tree.encode(reading.rewritten))
         except RuntimeError as error:
             raise SelectorError(f"compilation failed: {_compile_error(str(error))}") from None
-        if returns not in ("BOOL", "DYN"):
-            raise SelectorError(f"must evaluate to bool or the unknown type, not {returns.lower()}")
+        if not self._RETURNS.fullmatch(returns):
+            raise SelectorError(f"must evaluate to {self._RETURNS_IN_WORDS}, not {returns.lower()}")
         self.cost = worst_cost(tree, _python_functions())
         if self.cost > MAX_COST:
             raise SelectorError(f"too complex: it could exceed the cost limit of {MAX_COST}")
@@ -51,8 +57,7 @@ class Selector:
         # What it spells out, as ("attributes" or "capacity", qualified name) or ("driver", name).
         self.mentions = tuple(reading.mentions)
 
-    def matches(self, device: Traits) -> bool:
-        """Raises `SelectorError`."""
+    def _evaluate(self, device: Traits) -> Any:
         attributes = ((name, _value(value)) for name, value in device.attributes)
         capacity = ((each.name, _functions.quantity(each.value)) for each in device.capacity)
         try:
@@ -68,25 +73,84 @@ class Selector:
             raise SelectorError(_plain(str(error))) from None
         if result.type() == cel.Type.ERROR:
             raise SelectorError(_plain(value))
-        if not isinstance(value, bool):
+        return result
+
+
+class Selector(_Expression):
+    """An expression that says whether a device may serve a request."""
+
+    _RETURNS = re.compile("BOOL|DYN")
+    _RETURNS_IN_WORDS = "bool or the unknown type"
+
+    def matches(self, device: Traits) -> bool:
+        """Tell whether the device passes. Raises `SelectorError`."""
+        result = self._evaluate(device)
+        if not isinstance(value := result.value(), bool):
             raise SelectorError(f"gave {result.type().name().lower()}, not bool")
         return value
 
 
+class Derivation(_Expression):
+    """An expression that gives a device an attribute, for the constraints of one request."""
+
+    _RETURNS = re.compile(r"(LIST<)?(BOOL|INT|STRING|Semver|DYN)>?")
+    _RETURNS_IN_WORDS = "a string, an int, a bool, a semver, or a list of one of these"
+
+    def values(self, device: Traits) -> tuple[Value, ...]:
+        """Return the attribute as a list, of one if it is a scalar. Raises `SelectorError`."""
+        result = self._evaluate(device)
+        content = result.value()
+        items = content if isinstance(content, list) else [result]
+        values = tuple(_attribute_value(item, device) for item in items)
+        if len({kind for kind, _ in values}) > 1:
+            raise SelectorError("gave a list of values of different types")
+        return values
+
+
+_E = TypeVar("_E", bound=_Expression)
+
+
 def selector(expression: str) -> Selector:
-    """Raises `SelectorError`."""
-    found = _compiled(expression)
-    if isinstance(found, str):
+    """Compile a selector, or find it compiled. Raises `SelectorError`."""
+    return _compile(Selector, expression)
+
+
+def derivation(expression: str) -> Derivation:
+    """Compile a derived attribute's expression, or find it compiled. Raises `SelectorError`."""
+    return _compile(Derivation, expression)
+
+
+def _compile(form: type[_E], expression: str) -> _E:
+    found = _compiled(cast(Hashable, form), expression)
+    if not isinstance(found, form):
         raise SelectorError(found)
     return found
 
 
 @lru_cache(maxsize=4096)
-def _compiled(expression: str) -> Selector | str:
+def _compiled(form: Callable[[str], _Expression], expression: str) -> _Expression | str:
     try:
-        return Selector(expression)
+        return form(expression)
     except SelectorError as error:
         return str(error)
+
+
+def _attribute_value(result: Any, device: Traits) -> Value:
+    kind, value = result.type().name().lower(), result.value()
+    if kind in ("string", "int", "bool"):
+        return kind, value
+    if kind == "bytes" and (key := _functions.version_key(bytes(value))):
+        return "version", _spelled_version(key, device)
+    raise SelectorError(f"must evaluate to {Derivation._RETURNS_IN_WORDS}")
+
+
+def _spelled_version(key: bytes, device: Traits) -> str:
+    """Constraints compare build metadata, which a key lacks, so the device's spelling is sought."""
+    for _, (kind, content) in device.attributes:
+        for text in content if isinstance(content, tuple) else (content,):
+            if kind == "version" and semver.sort_key(str(text)) == key:
+                return str(text)
+    return semver.spelled(key)
 
 
 def _has_surrogates(text: str) -> bool:

@@ -36,6 +36,11 @@ def version(text: str) -> bytes:
     return b"V" + semver.sort_key(text)
 
 
+def version_key(value: bytes) -> bytes | None:
+    """Return the sort key of a version, or None for a value of another type."""
+    return value[1:] if value.startswith(b"V") else None
+
+
 def _content(value: bytes, tag: bytes) -> bytes:
     if value[:1] != tag:
         raise ValueError("no such overload")

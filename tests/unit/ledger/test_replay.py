@@ -1,6 +1,7 @@
 """`moorage replay` on files."""
 
 import json
+from contextlib import suppress
 
 import msgspec
 import pytest
@@ -121,13 +122,16 @@ def test_a_file_that_was_unpacked_and_saved_on_windows_still_reads(core, tmp_pat
 
 def test_a_compressed_file_that_is_cut_or_damaged_anywhere_is_refused(core, tmp_path):
     file = ledgers.write(tmp_path / "ledger", core.records)
-    whole = file.read_bytes()
+    whole, text = file.read_bytes(), zstandard.open(file).read()
     for place in range(20, len(whole) - 8, 97):
         for data in (
             whole[:place],
             whole[:place] + bytes([whole[place] ^ 16]) + whole[place + 1 :],
         ):
             file.write_bytes(data)
+            with suppress(zstandard.ZstdError):
+                if zstandard.open(file).read() == text:
+                    continue  # a few bits of the format carry nothing
             assert str(file) in moorage("replay", "--file", file, status=2)
 
 

@@ -58,7 +58,7 @@ def takes(ask, device):
 def suits(ask, device):
     if device.kind not in ask.kinds or device.capacity is None:
         return device.kind in ask.kinds and ask.amount is None
-    return takes(ask, device) <= device.capacity - device.held
+    return takes(ask, device) <= device.capacity
 
 
 def is_valid(case, picks):

@@ -1,0 +1,184 @@
+"""Fields that Moorage does not know never let a device out, and do not stop the rest."""
+
+import json
+
+import msgspec
+import pytest
+
+from moorage_ledger.plan import plan
+from moorage_objects.admission import admit
+from moorage_objects.manifests import BadManifests, read_manifests
+from moorage_objects.refusals import Refused
+from moorage_schemas._commands import Create, Load, Settings, Update
+from moorage_schemas._kinds import KINDS
+from moorage_schemas._meta import Key
+from tests import objects
+from tests.core import Core
+from tests.desk import Mirrored
+
+
+def later_slice():
+    manifest = objects.gpus("a", 1)
+    manifest["spec"]["devices"][0]["consumptionPolicy"] = {"mode": "Exclusive"}
+    return manifest
+
+
+def later_class():
+    return objects.device_class(extendedResourceRequest={"count": 2})
+
+
+def later_claim():
+    manifest = objects.claim("c")
+    manifest["spec"]["devices"]["requests"] = [{"name": "gpu", "atLeast": {"count": 1}}]
+    return manifest
+
+
+def later_mode():
+    manifest = objects.claim("c")
+    manifest["spec"]["devices"]["requests"][0]["exactly"]["allocationMode"] = "Some"
+    return manifest
+
+
+def later_rule():
+    spec = {"deviceSelector": {"all": True}, "taint": {"key": "k", "effect": "NoExecute"}}
+    return objects.manifest("DeviceTaintRule", "r", spec=spec)
+
+
+LATER = [
+    (later_slice, "spec.devices[0].consumptionPolicy"),
+    (later_class, "spec.extendedResourceRequest"),
+    (later_claim, "spec.devices.requests[0].atLeast"),
+    (later_mode, "allocationMode"),
+    (later_rule, "spec.deviceSelector.all"),
+]
+
+
+def stored(manifest):
+    manifest["metadata"]["uid"] = f"uid-of-{manifest['metadata']['name']}"
+    return manifest
+
+
+def planned(tmp_path, *items):
+    """Each pod's node or else its explanation, and the notes."""
+    fleet = objects.device_class(), objects.gpus("a", 1), objects.claim("c")
+    (path := tmp_path / "dump.json").write_text(json.dumps(objects.as_list(*fleet, *items)))
+    manifests, notes = read_manifests([str(path)])
+    pods = (
+        e.view for key, e in plan(manifests, Settings(), 0).objects.items() if key.kind == "Pod"
+    )
+    outcomes = {p.metadata.name: p.spec.node_name or p.status.conditions[0].message for p in pods}
+    return outcomes, "\n".join(notes)
+
+
+@pytest.mark.parametrize(("later", "field"), LATER)
+def test_in_a_dump_the_field_is_named_and_other_pods_are_placed(later, field, tmp_path):
+    pods = objects.pod("p", claims=["c"]), objects.pod("plain")
+    outcomes, notes = planned(tmp_path, stored(later()), *pods)
+    assert field in outcomes["p"]
+    assert field in notes
+    assert outcomes["plain"] == "a"
+
+
+@pytest.mark.parametrize(("later", "field"), LATER)
+def test_in_a_hand_written_file_the_field_is_a_mistake(later, field, tmp_path):
+    with pytest.raises(BadManifests) as error:
+        planned(tmp_path, later())
+    assert field in str(error.value)
+
+
+@pytest.mark.parametrize(("later", "field"), LATER)
+def test_in_a_cluster_the_field_is_named(later, field):
+    core = Mirrored({"a": "r1"})
+    core.pod("c")
+    core.mirror(later())
+    pod, claim = (core.state.objects[core.key(kind, "c")].view for kind in ("Pod", "ResourceClaim"))
+    assert field in core.state.placer.place(pod, [claim], ["a"]).explanation
+
+
+def test_other_pools_are_still_used(tmp_path):
+    outcomes, _ = planned(
+        tmp_path, stored(later_slice()), objects.gpus("b", 1), objects.pod("p", claims=["c"])
+    )
+    assert outcomes == {"p": "b"}
+
+
+def test_the_claims_of_a_template_with_such_a_field_get_nothing(tmp_path):
+    template = stored(objects.template())
+    template["spec"]["spec"]["devices"]["affinity"] = "near"
+    outcomes, _ = planned(tmp_path, template, objects.pod("p", "one-gpu"))
+    assert "has spec.devices.affinity, which Moorage does not know" in outcomes["p"]
+
+
+def test_a_share_whose_allocation_has_such_a_field_takes_its_whole_device(tmp_path):
+    shareable = objects.gpus("a", 1)
+    shareable["spec"]["devices"][0]["allowMultipleAllocations"] = True
+    result = {
+        "request": "gpu",
+        "driver": objects.DRIVER,
+        "pool": "a",
+        "device": "gpu-0",
+        "shareID": "s",
+    }
+    for more, is_placed in (({}, True), ({"consumedCounters": [{"name": "x"}]}, False)):
+        holder = stored(objects.claim("holder"))
+        holder["status"] = {"allocation": {"devices": {"results": [result | more]}}}
+        outcomes, _ = planned(tmp_path, shareable, holder, objects.pod("p", claims=["c"]))
+        assert (outcomes["p"] == "a") == is_placed
+
+
+def test_unknown_metadata_and_fields_of_other_kinds_are_only_noted(tmp_path):
+    gpus = stored(objects.gpus("a", 1))
+    gpus["metadata"]["shard"] = "7"
+    pod = stored(objects.pod("p", claims=["c"], tolerations=[{"operator": "Exists", "until": "x"}]))
+    outcomes, notes = planned(tmp_path, gpus, pod)
+    assert outcomes == {"p": "a"}
+    assert "metadata.shard" in notes
+    assert "spec.tolerations[0].until" in notes
+
+
+def test_nobody_is_evicted_by_a_rule_that_is_not_understood():
+    core = Core(
+        objects.device_class(),
+        objects.gpus("a", 1),
+        objects.template(),
+        objects.pod("p", "one-gpu"),
+    )
+    core.submit(Create(*sent(later_rule(), "Warn")))
+    assert core.node_of("p") == "a"
+
+
+def sent(manifest, field_validation):
+    admitted = admit(manifest, KINDS[manifest["kind"]], "v1", "default", field_validation)
+    return admitted.key, msgspec.Raw(msgspec.json.encode(admitted.document))
+
+
+def test_a_pool_that_a_newer_driver_publishes_is_set_aside_until_it_is_replaced():
+    core = Core(objects.device_class(), objects.template(), objects.pod("p", "one-gpu"))
+    with pytest.raises(Refused, match="strict decoding error"):
+        sent(later_slice(), "Strict")
+    core.submit(Create(*sent(later_slice(), "Warn")))
+    labelled = core.get("ResourceSlice", "a-gpus")
+    labelled["metadata"]["labels"] = {"team": "x"}
+    core.submit(Update(*sent(labelled, "Strict")))
+    assert "ResourceSlice a-gpus has spec.devices[0].consumptionPolicy" in core.why("p")
+    core.update(objects.gpus("a", 1))
+    assert core.node_of("p") == "a"
+
+
+@pytest.mark.parametrize("junk", [5, "text", [[7]], {"cpu": 6}, {"cpu": "many"}, {"requests": []}])
+def test_what_an_earlier_release_stored_unchecked_in_fields_that_are_now_read_still_opens(junk):
+    """Those objects did not pass today's admission, so they are loaded as they are."""
+    node, gpus = objects.node("a", cpu="8"), objects.gpus("a", 1)
+    node["status"]["declaredFeatures"] = junk
+    gpus["spec"] |= {"skipNodeOperations": junk, "partitionTypeAttribute": junk}
+    gpus["spec"]["devices"][0]["nodeAllocatableResources"] = junk
+    fields = dict.fromkeys(("allocatedResources", "resources"), junk)
+    status = {"phase": "Running", "containerStatuses": [{"name": "main", **fields}], **fields}
+    running = objects.pod("running", nodeName="a")
+    running["status"] = status | {"nodeAllocatableResourceClaimStatuses": junk}
+    core = Core(objects.device_class(), objects.template())
+    for each in (node, gpus, running):
+        key = Key(each["kind"], each["metadata"].get("namespace", ""), each["metadata"]["name"])
+        core.submit(Load(key, msgspec.Raw(msgspec.json.encode(each))))
+    core.create(objects.pod("p", "one-gpu"))
+    assert core.node_of("p") == "a"
