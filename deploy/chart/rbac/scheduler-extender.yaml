@@ -25,6 +25,10 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims, resourceclaims/status]
     verbs: [patch, update]
+  # From Kubernetes 1.36 on, writing a claim's allocation or its consumers takes this as well.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/binding]
+    verbs: [update]
   - apiGroups: [""]
     resources: [pods/binding, events]
     verbs: [create]
