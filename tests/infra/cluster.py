@@ -21,6 +21,32 @@ USER = "moorage-scheduler-extender"
 OWED = "moorage.dev/owed-"
 
 
+def extender_kubeconfig(plane):
+    """The kubeconfig for any extender that a test starts, with just the rights of deploy/rbac."""
+    plane.kubectl("apply", "-f", ROOT / "deploy/rbac")
+    bind_role(plane, USER, USER)
+    return plane.kubeconfig_for(USER)
+
+
+def bind_role(plane, role, user):
+    """Give the user a ClusterRole, and wait until kube-apiserver goes by that."""
+    group = "rbac.authorization.k8s.io"
+    binding = {
+        "apiVersion": f"{group}/v1",
+        "kind": "ClusterRoleBinding",
+        "metadata": {"name": f"{role}-for-{user}"},
+        "roleRef": {"apiGroup": group, "kind": "ClusterRole", "name": role},
+        "subjects": [{"apiGroup": group, "kind": "User", "name": user}],
+    }
+    plane.kubectl("apply", "-f", "-", stdin=json.dumps(binding))
+    kube = Kube(plane)
+    [rule, *_] = kube.call("GET", f"/apis/{group}/v1/clusterroles/{role}")["rules"]
+    right = {"group": rule["apiGroups"][0], "resource": rule["resources"][0]}
+    review = {"spec": {"user": user, "resourceAttributes": right | {"verb": rule["verbs"][0]}}}
+    reviews = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+    until(lambda: kube.call("POST", reviews, review)["status"]["allowed"], f"{user} to have {role}")
+
+
 class Kube:
     """Calls to kube-apiserver as its admin, from any thread."""
 
@@ -121,12 +147,10 @@ class Cluster:
         with ExitStack() as stack:
             stack.enter_context(self.cell)
             self.allocator = self.cell.allocator("--mode", "in-cluster")
-            self.plane.kubectl("apply", "-f", ROOT / "deploy/crds", "-f", ROOT / "deploy/rbac")
-            role = ["clusterrolebinding", uuid.uuid4().hex, "--clusterrole", USER]
-            self.plane.kubectl("create", *role, "--user", USER)
+            self.plane.kubectl("apply", "-f", ROOT / "deploy/crds")
+            kubeconfig = extender_kubeconfig(self.plane)
             if self.proxy:
-                stack.enter_context(self.proxy)
-            kubeconfig = self.proxy.kubeconfig if self.proxy else self.plane.kubeconfig_for(USER)
+                kubeconfig = stack.enter_context(self.proxy).kubeconfig
             self.extender = self.cell.start(
                 *("scheduler-extender", "--cell", self.cell.name, "--kafka", self.cell.kafka),
                 *("--cluster", kubeconfig, "--port", self.port),
@@ -138,9 +162,6 @@ class Cluster:
             self.extender.wait_for(
                 lambda: self.allocator.wait_for(lambda: True, what) and self.config.exists(), what
             )
-            admin = str(self.plane.kubeconfig)
-            self.config.write_text(self.config.read_text().replace(str(kubeconfig), admin))
-            self.admin_config = self.config.rename(self.cell.folder / "admin-scheduler.yaml")
             self._stack = stack.pop_all()
         return self
 
@@ -148,7 +169,7 @@ class Cluster:
         self._stack.close()
 
     def start_scheduler(self):
-        return self.plane.start_scheduler(self.admin_config)
+        return self.plane.start_scheduler(self.config)
 
     def ask(self, path, body=None, **headers):
         """A call to the extender. Gives the status, and the answer."""

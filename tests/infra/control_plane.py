@@ -1,6 +1,6 @@
 """A real Kubernetes control plane on loopback.
 
-    with ControlPlane(feature_gates={"DRAConsumableCapacity": True}) as cluster:
+    with ControlPlane(kubernetes.switching_on("DRAConsumableCapacity")) as cluster:
         cluster.start_controller_manager()
         cluster.start_scheduler(config_file)
         ...  # talk to cluster.kubeconfig
@@ -34,6 +34,12 @@ from tests.infra.processes import Process, free_port
 
 CONTROLLERS = ("resourceclaim-controller", "garbage-collector-controller", "namespace-controller")
 NO_LIMIT = 100_000
+# The API version that a gate needs served, and the minor versions of Kubernetes in which it does.
+_GATED_APIS = [
+    ("DRADeviceTaints", "resource.k8s.io/v1alpha3", range(34, 35)),
+    ("GenericWorkload", "scheduling.k8s.io/v1beta1", range(37, 100)),
+    ("CompositePodGroup", "scheduling.k8s.io/v1alpha3", range(37, 100)),
+]
 
 
 def etcd_bin():
@@ -93,7 +99,8 @@ class ControlPlane:
     """`kubeconfig` is an admin's, with a certificate. `token` is an admin's too."""
 
     def __init__(self, feature_gates=None, apiserver_flags=()):
-        gates = ",".join(f"{name}={str(on).lower()}" for name, on in (feature_gates or {}).items())
+        self.feature_gates = feature_gates or {}
+        gates = ",".join(f"{name}={str(on).lower()}" for name, on in self.feature_gates.items())
         self._gates = [f"--feature-gates={gates}"] if gates else []
         self._apiserver_flags = apiserver_flags
         self._stack = ExitStack()
@@ -169,7 +176,7 @@ class ControlPlane:
     def start_scheduler(self, config=None):
         """`config` is a KubeSchedulerConfiguration file, or None for the stock scheduler.
 
-        A copy of it runs, with no client limit, and by default as the admin with no election.
+        A copy of it runs as the admin, with no client limit, and by default with no election.
         """
         if self.scheduler:
             self.scheduler.stop()
@@ -178,11 +185,8 @@ class ControlPlane:
             "kind": "KubeSchedulerConfiguration",
             "leaderElection": {"leaderElect": False},
         } | (yaml.safe_load(Path(config).read_text()) if config else {})
-        settings["clientConnection"] = (
-            {"kubeconfig": str(self.kubeconfig)}
-            | settings.get("clientConnection", {})
-            | {"qps": NO_LIMIT, "burst": NO_LIMIT}
-        )
+        connection = {"kubeconfig": str(self.kubeconfig), "qps": NO_LIMIT, "burst": NO_LIMIT}
+        settings["clientConnection"] = connection
         copy = self.folder / "scheduler.json"
         copy.write_text(json.dumps(settings))
         flags = [f"--config={copy}"]
@@ -227,8 +231,9 @@ class ControlPlane:
             "--kubelet-preferred-address-types=Hostname",
             "--allow-privileged",
         ]
-        if any("DRADeviceTaints=true" in flag for flag in self._gates):
-            flags.append("--runtime-config=resource.k8s.io/v1alpha3=true")
+        for gate, api, minors in _GATED_APIS:
+            if self.feature_gates.get(gate) and kubernetes.minor() in minors:
+                flags.append(f"--runtime-config={api}=true")
         flags += self._apiserver_flags
         self.apiserver = self._component("kube-apiserver", flags, self.port, "readyz")
         self.apiserver.start()

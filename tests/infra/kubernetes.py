@@ -59,6 +59,20 @@ def minor(choice=None):
     return int(re.search(r"1\.(\d+)\.", choice)[1])
 
 
+def switching_on(*gates):
+    """The `feature_gates` that turn these on, where the chosen version has them and they are off.
+
+    A gate that is on by default is left out, so that such a version runs as its users have it.
+    """
+    return {gate: True for gate in gates if gate in _gates_off_by_default()}
+
+
+@functools.cache
+def _gates_off_by_default():
+    usage = _output(program("kube-apiserver"), "--help")
+    return re.findall(r"(\w+)=true\|false \(\w+ - default=false\)", usage)
+
+
 def _build(folder):
     """Compile the programs from Kubernetes' Go module, which takes about 20 CPU minutes."""
     go = _go()

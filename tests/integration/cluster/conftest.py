@@ -1,8 +1,10 @@
 import pytest
 
+from tests.infra import kubernetes
 from tests.infra.cluster import Cluster, Site
 from tests.infra.control_plane import ControlPlane
 
+# Kubernetes 1.37 has all of these on, so it runs with its default gates.
 GATES = (
     "DRAConsumableCapacity",
     "DRADeviceBindingConditions",
@@ -15,7 +17,7 @@ GATES = (
 def cluster(kafka, postgres, tmp_path_factory):
     """One for all tests here. Each leaves it running, and uses nodes and devices of its own."""
     with (
-        ControlPlane(dict.fromkeys(GATES, True)) as plane,
+        ControlPlane(kubernetes.switching_on(*GATES)) as plane,
         Cluster(plane, tmp_path_factory.mktemp("cell"), kafka, postgres) as cluster,
     ):
         plane.start_controller_manager()

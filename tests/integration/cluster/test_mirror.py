@@ -7,7 +7,7 @@ import uuid
 from moorage_topology import compute
 from tests import agents, objects
 from tests.infra.cell import MOORAGE
-from tests.infra.cluster import path_of
+from tests.infra.cluster import extender_kubeconfig, path_of
 from tests.infra.processes import until
 from tests.sysfs import Sysfs
 
@@ -108,7 +108,8 @@ def test_a_bind_gives_way_rather_than_overdraw_a_shared_device(cluster, kube, si
 
 
 def test_a_taint_rule_keeps_pods_off_its_devices(cluster, kube, site):
-    rules = "/apis/resource.k8s.io/v1alpha3/devicetaintrules"
+    paths = (f"/apis/resource.k8s.io/{version}/devicetaintrules" for version in ("v1", "v1alpha3"))
+    rules = next(path for path in paths if kube.call("GET", path))
     spec = {
         "deviceSelector": {"driver": site.driver},
         "taint": {"key": "a", "effect": "NoSchedule"},
@@ -190,7 +191,8 @@ def test_an_extender_will_not_run_on_a_standalone_cell(cluster):
     cell = cluster.cell
     flags = ["--cell", f"{cell.name}-alone", "--kafka", cell.kafka]
     allocator = cell.start("allocator", *flags)
-    words = ["scheduler-extender", *flags, "--cluster", cluster.plane.kubeconfig, "--port", "0"]
+    kubeconfig = extender_kubeconfig(cluster.plane)
+    words = ["scheduler-extender", *flags, "--cluster", kubeconfig, "--port", "0"]
     done = subprocess.run([*MOORAGE, *words], capture_output=True, text=True, timeout=60)
     allocator.stop()
     assert done.returncode == 2

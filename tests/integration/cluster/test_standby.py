@@ -8,7 +8,7 @@ import yaml
 from moorage_client import Client
 from moorage_scheduler_extender.lease import Lease
 from moorage_store.errors import Unavailable
-from tests.infra.cluster import USER
+from tests.infra.cluster import USER, extender_kubeconfig
 from tests.infra.processes import free_port
 from tests.infra.relay import Relay
 
@@ -20,7 +20,7 @@ def extender(cluster, port, lease):
     cell = cluster.cell
     return cell.start(
         *("scheduler-extender", "--cell", cell.name, "--kafka", cell.kafka, "--port", port),
-        *("--cluster", cluster.plane.kubeconfig_for(USER), "--follow-lease", lease),
+        *("--cluster", extender_kubeconfig(cluster.plane), "--follow-lease", lease),
     )
 
 
@@ -47,7 +47,7 @@ def test_it_is_in_charge_only_while_its_scheduler_leads(cluster, site, standby, 
         cluster.kube.call("PATCH", f"{LEASE}/{site.name}", patch, "application/merge-patch+json")
 
     election = {"leaderElect": True, "resourceNamespace": "default", "resourceName": site.name}
-    settings = yaml.safe_load(cluster.admin_config.read_text())
+    settings = yaml.safe_load(cluster.config.read_text())
     settings["leaderElection"] = election | {"retryPeriod": "200ms"}
     (config := tmp_path / "scheduler.yaml").write_text(yaml.safe_dump(settings))
     cluster.plane.start_scheduler(config)

@@ -1,4 +1,4 @@
-"""`moorage up --cluster` beside a cluster with Kubernetes' default gates, and what is refused."""
+"""`moorage up --cluster` beside a cluster that lacks consumable capacity, and what is refused."""
 
 import http.client
 import socket
@@ -14,7 +14,7 @@ from moorage_scheduler_extender.server import is_trusted
 from moorage_topology import compute
 from tests.data import ROOT
 from tests.infra.cell import MOORAGE, Cell
-from tests.infra.cluster import Kube, Site
+from tests.infra.cluster import Kube, Site, extender_kubeconfig
 from tests.infra.control_plane import Authority, ControlPlane
 from tests.infra.processes import free_port, listening
 from tests.sysfs import Sysfs
@@ -22,8 +22,13 @@ from tests.sysfs import Sysfs
 
 @pytest.fixture(scope="module")
 def plain():
-    with ControlPlane() as plane:
+    with ControlPlane({"DRAConsumableCapacity": False}) as plane:
         yield plane
+
+
+@pytest.fixture(scope="module")
+def kubeconfig(plain):
+    return extender_kubeconfig(plain)
 
 
 def moorage(*words):
@@ -31,13 +36,14 @@ def moorage(*words):
 
 
 def test_up_places_pods_names_what_the_cluster_lacks_and_restarts_under_its_scheduler(
-    plain, tmp_path
+    plain, kubeconfig, tmp_path
 ):
     site = Site(Kube(plain))
     node = site.node("n", devices=2)
-    flags = ["--cluster", plain.kubeconfig, "--root", Sysfs(tmp_path / "host").root]
+    flags = ["--cluster", kubeconfig, "--root", Sysfs(tmp_path / "host").root]
     with Cell(tmp_path) as cell:
         up = cell.up(*flags, "--node-name", node)
+        assert f"kubeconfig: {kubeconfig}" in (cell.data / "scheduler.yaml").read_text()
         plain.start_scheduler(cell.data / "scheduler.yaml")
         site.claim("first")
         site.pod("first", None, claims=["first"])
@@ -64,15 +70,15 @@ def test_up_places_pods_names_what_the_cluster_lacks_and_restarts_under_its_sche
     assert (standalone.returncode, "in-cluster" in standalone.stderr) == (2, True)
 
 
-def test_an_extender_will_not_mirror_a_second_cluster_into_a_cell(cluster, plain):
+def test_an_extender_will_not_mirror_a_second_cluster_into_a_cell(cluster, kubeconfig):
     stores = ["--cell", cluster.cell.name, "--kafka", cluster.cell.kafka]
-    done = moorage("scheduler-extender", *stores, "--cluster", plain.kubeconfig, "--port", 0)
+    done = moorage("scheduler-extender", *stores, "--cluster", kubeconfig, "--port", 0)
     assert done.returncode == 2
     assert "give each cluster a cell of its own" in done.stderr
 
 
-def test_it_listens_beyond_loopback_only_with_tls(plain):
-    flags = ["--kafka", f"127.0.0.1:{free_port()}", "--cluster", plain.kubeconfig]
+def test_it_listens_beyond_loopback_only_with_tls(kubeconfig):
+    flags = ["--kafka", f"127.0.0.1:{free_port()}", "--cluster", kubeconfig]
     done = moorage("scheduler-extender", *flags, "--host", "0.0.0.0")
     assert (done.returncode, "--client-ca" in done.stderr) == (2, True)
 
@@ -91,7 +97,7 @@ def test_a_caller_is_on_loopback_or_has_a_certificate(peer, certificate, trusted
     assert is_trusted(make_mocked_request("POST", "/filter", transport=transport)) == trusted
 
 
-def test_only_a_certificate_of_the_client_ca_counts(plain, tmp_path):
+def test_only_a_certificate_of_the_client_ca_counts(plain, kubeconfig, tmp_path):
     port, stranger = free_port(), Authority()
     tls = ["--tls-cert", plain.folder / "server.crt", "--tls-key", plain.folder / "server.key"]
 
@@ -110,7 +116,7 @@ def test_only_a_certificate_of_the_client_ca_counts(plain, tmp_path):
     with Cell(tmp_path) as cell, socket.create_server(("127.0.0.1", 0)) as silent_kafka:
         cell.start(
             *("scheduler-extender", "--kafka", f"127.0.0.1:{silent_kafka.getsockname()[1]}"),
-            *("--cluster", plain.kubeconfig, "--port", port, *tls, "--client-ca", plain.ca_file),
+            *("--cluster", kubeconfig, "--port", port, *tls, "--client-ca", plain.ca_file),
         ).wait_for(lambda: listening(port), "the port")
         status, answer = call(plain.authority)
         assert (status, "not ready: it is reading the ledger" in answer) == (200, True)
