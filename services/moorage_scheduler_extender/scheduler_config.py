@@ -1,40 +1,20 @@
 """The configuration with which kube-scheduler calls the extender."""
 
 from collections.abc import Iterable
+from importlib.resources import files
 
 import msgspec
 
-from moorage_ledger import binding
-from moorage_schemas._meta import Json
-
-# Off at every point, also those that a later kube-scheduler adds. At preEnqueue the plugin stays
-# on: there it holds a pod back until its claims have been made.
-_PLUGINS = {
-    "multiPoint": {"disabled": [{"name": "DynamicResources"}]},
-    "preEnqueue": {"enabled": [{"name": "DynamicResources"}]},
-}
-_BIND_SECONDS = binding.TIMEOUT // 1000 + 60
+# In a checkout this is a link to the chart's file, since Helm reads nothing outside a chart.
+_SOURCE = files("moorage_scheduler_extender") / "scheduler_config.yaml"
 
 
 def scheduler_config(url: str, profiles: Iterable[str], kubeconfig: str | None) -> bytes:
-    """For `kube-scheduler --config`, as one process beside the cluster's own scheduler."""
-    connection: Json = {"kubeconfig": kubeconfig} if kubeconfig else {}
-    extender = {
-        "urlPrefix": url,
-        **{f"{verb}Verb": verb for verb in ("filter", "prioritize", "bind", "preempt")},
-        "weight": 1,
-        "nodeCacheCapable": True,
-        "ignorable": False,
-        "httpTimeout": f"{_BIND_SECONDS}s",
-    }
-    return msgspec.yaml.encode(
-        {
-            "apiVersion": "kubescheduler.config.k8s.io/v1",
-            "kind": "KubeSchedulerConfiguration",
-            "clientConnection": connection | {"qps": 200, "burst": 400},
-            "leaderElection": {"leaderElect": False},
-            "percentageOfNodesToScore": 100,
-            "profiles": [{"schedulerName": name, "plugins": _PLUGINS} for name in profiles],
-            "extenders": [extender],
-        }
-    )
+    """Return the file for a kube-scheduler that runs alone, beside the cluster's own."""
+    config = msgspec.yaml.decode(_SOURCE.read_bytes())
+    [profile], [extender] = config["profiles"], config["extenders"]
+    config["profiles"] = [profile | {"schedulerName": name} for name in profiles]
+    extender["urlPrefix"] = url
+    if kubeconfig:
+        config["clientConnection"]["kubeconfig"] = kubeconfig
+    return msgspec.yaml.encode(config)

@@ -1,0 +1,1 @@
+../../deploy/chart/scheduler/config.yaml
