@@ -82,17 +82,22 @@ class Trial(NamedTuple):
         return with_client(str(self.kubeconfig), look)
 
     @asynccontextmanager
-    async def extending(self, log: "Log") -> AsyncIterator["Extender"]:
-        """Enters when the extender is ready, and kube-scheduler's file is written."""
+    async def extender(self, log: "Log") -> AsyncIterator["Extender"]:
+        """Give an extender that is connected to the cluster, and not yet running."""
         from moorage_scheduler_extender.service import Extender
 
+        async with client_of(self.kubeconfig) as client:
+            yield Extender(log, client, (PROFILE,))
+
+    @asynccontextmanager
+    async def running(self, extender: "Extender") -> AsyncIterator[None]:
+        """Enter when the extender is ready, and kube-scheduler's file is written."""
         with self._listen() as listener:
-            async with client_of(self.kubeconfig) as client, anyio.create_task_group() as tasks:
-                extender = Extender(log, client, (PROFILE,))
+            async with anyio.create_task_group() as tasks:
                 tasks.start_soon(extender.run, listener)
                 await extender.ready.wait()
                 write_scheduler_config(self.config, listener, (PROFILE,), self.kubeconfig)
-                yield extender
+                yield
                 tasks.cancel_scope.cancel()
 
     def _listen(self) -> socket.socket:

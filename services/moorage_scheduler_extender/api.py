@@ -20,7 +20,8 @@ from moorage_schemas._events import Noticed
 from moorage_schemas._kinds import KINDS
 from moorage_schemas._meta import Json, Key, timestamp
 from moorage_service.clock import now
-from moorage_store.errors import Unusable
+from moorage_service.lifecycle import persist
+from moorage_store.errors import Unavailable, Unusable
 
 T = TypeVar("T")
 
@@ -108,6 +109,20 @@ def is_passing(error: ClientError) -> bool:
     return isinstance(error, Unreachable | TooManyRequests | Conflict) or (
         isinstance(error, ApiError) and error.code >= 500
     )
+
+
+async def reaching(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Try for as long as kube-apiserver is away, and say so in the log."""
+
+    async def once() -> T:
+        try:
+            return await attempt()
+        except ClientError as error:
+            if is_passing(error):
+                raise Unavailable(str(error)) from None
+            raise
+
+    return await persist("reach the cluster", once)
 
 
 async def insist(attempt: Callable[[], Awaitable[T]], seconds: float = float("inf")) -> T:

@@ -12,7 +12,7 @@ from anyio.abc import TaskGroup
 from moorage_client import Client, ClientError
 from moorage_ledger.cluster.mirroring import DEVICE_CONFLICT
 from moorage_scheduler_extender import metrics
-from moorage_scheduler_extender.api import Api, is_passing
+from moorage_scheduler_extender.api import Api, reaching
 from moorage_scheduler_extender.choosing import Chooser
 from moorage_scheduler_extender.evictions import Evictions
 from moorage_scheduler_extender.features import Features
@@ -22,14 +22,15 @@ from moorage_scheduler_extender.ledger import Ledger
 from moorage_scheduler_extender.mirror import ClusterMirror
 from moorage_scheduler_extender.publishing import Publisher
 from moorage_scheduler_extender.recovery import Recovery
+from moorage_scheduler_extender.rights import Rights
 from moorage_scheduler_extender.rooms import Rooms
 from moorage_scheduler_extender.server import serving
 from moorage_scheduler_extender.verbs import Verbs
 from moorage_scheduler_extender.waiting import Waiting
 from moorage_scheduler_extender.write_back import WriteBack
 from moorage_schemas._events import Noticed, Record
-from moorage_service.lifecycle import first_error, persist
-from moorage_store.errors import Unavailable, Unusable
+from moorage_service.lifecycle import first_error
+from moorage_store.errors import Unusable
 from moorage_store.log import Log
 
 logger = logging.getLogger(__name__)
@@ -48,6 +49,7 @@ class Extender:
         self.ready = anyio.Event()
         self._schedulers = schedulers
         self._api = Api(client)
+        self._rights = Rights(client)
         self._ledger = Ledger(log)
         self._stage = "it is reading the ledger"
         self._verbs: Verbs | None = None
@@ -59,7 +61,10 @@ class Extender:
                 serving(listener, tls, lambda: self._verbs, self.problem),
                 anyio.create_task_group() as tasks,
             ):
+                tasks.start_soon(self._rights.run)
                 await tasks.start(self._ledger.run)
+                self._stage = "it is waiting for kube-apiserver to confirm its rights"
+                await self._rights.granted.wait()
                 if self._lease:
                     self._is_standing_by = True
                     logger.info("standing by")
@@ -73,6 +78,8 @@ class Extender:
 
     def problem(self) -> str | None:
         """Why it is not ready. A standby is, or no rollout of its pods would end."""
+        if self._rights.problem:
+            return self._rights.problem
         if self._lease and self._is_standing_by:
             return self._lease.problem
         return (self._verbs.problem or None) if self._verbs else self._stage
@@ -84,7 +91,7 @@ class Extender:
         publisher = Publisher(api, ledger, features)
         mirror = ClusterMirror(api, ledger, self._schedulers, publisher.intercept)
         self._stage = "it is waiting for kube-apiserver and the allocator"
-        await persist("reach the cluster", partial(_attach, mirror))
+        await reaching(mirror.attach)
         await features.detect()
         async with anyio.create_task_group() as tasks:
             self._stage = "it is mirroring the cluster"
@@ -116,12 +123,3 @@ class Extender:
                 about = about._replace(kind="Node")
             if entry := self._ledger.state.objects.get(about):
                 tasks.start_soon(self._api.tell, about, entry.view.metadata.uid, notice)
-
-
-async def _attach(mirror: ClusterMirror) -> None:
-    try:
-        await mirror.attach()
-    except ClientError as error:
-        if is_passing(error):
-            raise Unavailable(str(error)) from None
-        raise

@@ -90,10 +90,12 @@ def up(
         async with (
             stores.open_stores(data, kafka, postgres, cell) as (log, database),
             together.services(log, database, data, port, settings) as served,
-            trial.extending(log) if trial else nullcontext() as extender,
+            trial.extender(log) if trial else nullcontext() as extender,
+            # Before the extender is ready, so that /readyz can say what it lacks.
             monitor.serving(
                 lambda: served.api.feed.problem or (extender.problem() if extender else None)
             ),
+            trial.running(extender) if trial and extender else nullcontext(),
             together.agent(log, database, agent, enforcer(served)),
         ):
             await together.load(served.api.commander, manifests)

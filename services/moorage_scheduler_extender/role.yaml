@@ -1,0 +1,1 @@
+../../deploy/chart/rbac/scheduler-extender.yaml
