@@ -73,7 +73,7 @@ class Routes:
     async def _serve(self, request: web.Request) -> web.StreamResponse:
         call = seat = None
         try:
-            user, seconds = self._authenticate(request), self._seconds(request)
+            user, seconds = await self._authenticate(request), self._seconds(request)
             deadline = anyio.current_time() + seconds
             seat = await self._gate.enter(user, seconds)
             if request.path.startswith(console.DATA) and user.role != "node":
@@ -100,12 +100,12 @@ class Routes:
             if seat:
                 seat.release()
 
-    def _authenticate(self, request: web.Request) -> User:
+    async def _authenticate(self, request: web.Request) -> User:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         user = None
-        if scheme:
-            user = self._users.with_token(token.strip()) if scheme.lower() == "bearer" else None
-        elif certificate := request.get_extra_info("peercert"):
+        if scheme.lower() == "bearer":
+            user = await self._users.with_token(token.strip())
+        elif not scheme and (certificate := request.get_extra_info("peercert")):
             user = self._users.with_certificate(certificate)
         if user is None:
             raise refusals.refused(401, "Unauthorized", "Unauthorized")

@@ -4,17 +4,19 @@ import hashlib
 import logging
 import time
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from moorage_objects.secret_files import settings
+
+if TYPE_CHECKING:
+    from moorage_claim_api.access.node_tokens import NodeTokens
 
 Role = Literal["admin", "tenant", "driver", "node", "viewer"]
 
 _LOOK_AGAIN_SECONDS = 1
 _NODE_PREFIX = "system:node:"
-_ALGORITHMS = ["RS256", "ES256", "ES384", "ES512"]
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +51,7 @@ class _NodeTokens(_Strict):
     issuer: str
     audience: str
     service_account: Annotated[str, Meta(pattern=r"^[^/:]+/[^/:]+$")]
-    jwks: dict[str, Any]
+    jwks: dict[str, Any] | None = None  # None: the issuer is asked for its keys
 
 
 class _File(_Strict):
@@ -63,11 +65,16 @@ class Users:
         self._admin_token = admin_token
         self._file = file
         self._looked_at = time.monotonic()
+        self._trusted: _NodeTokens | None = None
+        self._node_tokens: NodeTokens | None = None
         self._load(self._content())
 
-    def with_token(self, token: str) -> User | None:
+    async def with_token(self, token: str) -> User | None:
         self._refresh()
-        return self._by_digest.get(_digest(token)) or self._node_of(token)
+        if user := self._by_digest.get(_digest(token)):
+            return user
+        node = await self._node_tokens.node_of(token) if self._node_tokens else None
+        return User(_NODE_PREFIX + node, "node") if node else None
 
     def with_certificate(self, certificate: dict[str, Any]) -> User | None:
         """Of one that TLS has verified."""
@@ -112,39 +119,19 @@ class Users:
                 raise ValueError(f"{self._file}: {entry.name} is there twice, with other rights")
             if entry.token and by_digest.setdefault(_digest(entry.token), user) != user:
                 raise ValueError(f"{self._file}: {entry.name} has another user's token")
-        keys = _signing_keys(self._file, parsed.node_tokens.jwks) if parsed.node_tokens else {}
+        if parsed.node_tokens != self._trusted:  # or the keys that were fetched would be lost
+            self._node_tokens, self._trusted = self._checker(parsed.node_tokens), parsed.node_tokens
         self._by_name, self._by_digest = by_name, by_digest
-        self._node_tokens, self._keys = parsed.node_tokens, keys
 
-    def _node_of(self, token: str) -> User | None:
-        if not (trusted := self._node_tokens):
+    def _checker(self, trusted: _NodeTokens | None) -> "NodeTokens | None":
+        if trusted is None:
             return None
-        import jwt
+        from moorage_claim_api.access.node_tokens import NodeTokens  # PyJWT is slow to import
 
-        subject = "system:serviceaccount:" + trusted.service_account.replace("/", ":")
         try:
-            claims = jwt.decode(
-                token,
-                self._keys[jwt.get_unverified_header(token)["kid"]],
-                _ALGORITHMS,
-                {"require": ["exp", "sub"]},
-                audience=trusted.audience,
-                issuer=trusted.issuer,
-                subject=subject,
-                leeway=30,
-            )
-            return User(_NODE_PREFIX + claims["kubernetes.io"]["node"]["name"], "node")
-        except (jwt.PyJWTError, KeyError, TypeError, UnicodeError):
-            return None
-
-
-def _signing_keys(file: Path, jwks: dict[str, Any]) -> dict[str | None, Any]:
-    import jwt
-
-    try:
-        return {key.key_id: key for key in jwt.PyJWKSet.from_dict(jwks).keys}
-    except (jwt.PyJWTError, AttributeError, TypeError) as error:
-        raise ValueError(f"{file}: nodeTokens.jwks: {error}") from None
+            return NodeTokens(**structs.asdict(trusted))
+        except ValueError as error:
+            raise ValueError(f"{self._file}: nodeTokens.jwks: {error}") from None
 
 
 def _digest(token: str) -> bytes:
