@@ -41,7 +41,9 @@ claimApi:
   users: [] # as in access.yaml
   nodeTokens: # required with the node-agent
     issuer: "" # `issuer` in: kubectl get --raw /.well-known/openid-configuration
-    jwks: "" # the text of: kubectl get --raw /openid/v1/jwks
+    # Leave it empty on EKS and GKE: claim-api then fetches the issuer's keys, and follows them as
+    # they rotate. For an issuer that is not public, the text of: kubectl get --raw /openid/v1/jwks
+    jwks: ""
   args: []
   resources:
     requests: {cpu: 250m, memory: 256Mi}
@@ -55,7 +57,7 @@ scheduler:
   name: moorage # the pods' schedulerName
   image:
     repository: "" # required: kube-scheduler's, from where your control plane has it
-    tag: "" # by default the cluster's version
+    tag: "" # by default the cluster's version, which `helm template` does not know
   args: [] # such as the cluster's --feature-gates
   resources:
     requests: {cpu: 100m, memory: 128Mi}

@@ -14,10 +14,10 @@ from tests.deploy import programs
 from tests.e2e import node
 from tests.e2e.programs import busybox
 from tests.e2e.sandbox import ADDRESS
+from tests.infra import kubernetes
 from tests.infra.control_plane import CONTROLLERS, Authority, ControlPlane
 
-GATES = {"DRAConsumableCapacity": True}
-_KUBERNETES_SERVICE = "10.96.0.1"
+KUBERNETES_SERVICE = "10.96.0.1"
 _WORKLOAD_CONTROLLERS = """daemonset deployment disruption endpointslice replicaset serviceaccount
     root-ca-certificate-publisher""".split()
 
@@ -27,7 +27,7 @@ class NodeAuthority(Authority):
 
     def _sign(self, subject, key, extension):
         if isinstance(extension, x509.SubjectAlternativeName):
-            addresses = map(ipaddress.ip_address, (_KUBERNETES_SERVICE, ADDRESS))
+            addresses = map(ipaddress.ip_address, (KUBERNETES_SERVICE, ADDRESS))
             extension = x509.SubjectAlternativeName([*extension, *map(x509.IPAddress, addresses)])
         return super()._sign(subject, key, extension)
 
@@ -36,7 +36,7 @@ class _Plane(ControlPlane):
     """Its pods get service-account tokens, and trust it at its Service's address."""
 
     def __init__(self):
-        super().__init__(GATES)
+        super().__init__(kubernetes.switching_on("DRAConsumableCapacity"))
         self.authority = NodeAuthority()
 
     def _component(self, name, flags, *rest):
@@ -52,9 +52,9 @@ def running(folder):
         controllers = [f"{name}-controller" for name in _WORKLOAD_CONTROLLERS]
         plane.start_controller_manager([*CONTROLLERS, *controllers])
         plane.start_scheduler()
-        programs.run(busybox(), "ip", "addr", "add", f"{_KUBERNETES_SERVICE}/32", "dev", "lo")
+        programs.run(busybox(), "ip", "addr", "add", f"{KUBERNETES_SERVICE}/32", "dev", "lo")
         stack.enter_context(
-            forwarding((_KUBERNETES_SERVICE, 443), lambda: ("127.0.0.1", plane.port))
+            forwarding((KUBERNETES_SERVICE, 443), lambda: ("127.0.0.1", plane.port))
         )
         containerd = node.Containerd(folder)
         [bridge] = node.POD_NETWORK["plugins"]
@@ -63,7 +63,7 @@ def running(folder):
         stack.enter_context(containerd)
         containerd.build_image(node.PAUSE, ["/bin/sleep", "2147483647"])
         containerd.build_image(node.BUSYBOX)
-        stack.enter_context(node.Kubelet(folder, plane, GATES))
+        stack.enter_context(node.Kubelet(folder, plane, plane.feature_gates))
         yield plane, containerd
 
 

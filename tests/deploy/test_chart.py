@@ -6,9 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-import yaml
 
-from moorage_scheduler_extender.scheduler_config import scheduler_config
 from moorage_topology.cpuset import parse_cpuset
 from tests import agents
 from tests.data import ROOT
@@ -22,6 +20,7 @@ from tests.infra.processes import until
 CHART = ROOT / "deploy/chart"
 NAMESPACE = "moorage"
 TENANT = {"name": "team", "role": "tenant", "namespaces": ["default"], "token": "t" * 32}
+KUBECONFIG = "/etc/moorage/kafka/kubeconfig"
 ALL = os.sched_getaffinity(0)
 
 
@@ -42,9 +41,9 @@ class Release:
     def get(self, *words):
         return json.loads(self.kubectl("get", *words, "-o", "json"))
 
-    def install(self):
+    def install(self, *flags):
         try:
-            self.helm("upgrade", "--install", "moorage", CHART, "--wait", "--timeout=150s")
+            self.helm("upgrade", "--install", "moorage", CHART, "--wait", "--timeout=150s", *flags)
         except RuntimeError as error:
             pytest.fail(f"{error}\n{self.kubectl('get', 'pods,events')}\n{self.logs()}", False)
 
@@ -91,7 +90,8 @@ def release(docker, image, tmp_path_factory):
         (folder / "images.tar").unlink()
 
         plane.kubectl("create", "namespace", NAMESPACE)
-        for name, files in {"kafka": kafka, "postgres": postgres}.items():
+        extender = kafka | {"kubeconfig": kubeconfig_of_the_extender_alone(plane)}
+        for name, files in {"kafka": kafka, "postgres": postgres, "extender": extender}.items():
             secret = {"metadata": {"name": name}, "stringData": files}
             release.kube.call("POST", f"/api/v1/namespaces/{NAMESPACE}/secrets", secret)
         discovery = json.loads(plane.kubectl("get", "--raw", "/.well-known/openid-configuration"))
@@ -106,13 +106,26 @@ def release(docker, image, tmp_path_factory):
             "allocator": small,
             "claimApi": small | {"nodeTokens": tokens, "users": [TENANT]},
             "scheduler": small | {"image": named(scheduler)},
-            "extender": small,
+            "extender": small | {"kafkaSecret": "extender", "args": [f"--cluster={KUBECONFIG}"]},
             "nodeAgent": {"reservedCpus": str(min(ALL))},
         }
         release.values.write_text(json.dumps(values))
         release.install()
         yield release
         release.kubectl("delete", "deployments,daemonsets", "--all", "--cascade=foreground")
+
+
+def kubeconfig_of_the_extender_alone(plane):
+    """It has the chart's roles for the extender and the Lease, and none of kube-scheduler's.
+
+    The pod's service account has both, so it would hide a right that the extender's role lacks.
+    """
+    role, user = f"--clusterrole={NAMESPACE}:moorage-extender", "--user=extender"
+    plane.kubectl("create", "clusterrolebinding", "extender", role, user)
+    lease = "--role=moorage-scheduler"
+    plane.kubectl("create", "-n", NAMESPACE, "rolebinding", "extender", lease, user)
+    config = plane.kubeconfig_for("extender").read_text()
+    return config.replace(plane.server, f"https://{cluster.KUBERNETES_SERVICE}")
 
 
 def named(image):
@@ -153,18 +166,16 @@ def test_claim_api_knows_its_admin_and_the_users_in_the_values(release, tmp_path
             programs.run(*tenant, "get", "pods", "-n", NAMESPACE)
 
 
-def test_the_writers_can_be_held_back(release):
-    held = "--set=allocator.imageTag=old,nodeAgent.imageTag=old"
-    manifests = release.helm("template", "moorage", CHART, "--kube-version=1.34.0", held)
-    behind = [each for each in yaml.safe_load_all(manifests) if "moorage:old" in json.dumps(each)]
-    names = {each["metadata"]["name"] for each in behind}
-    assert names == {"moorage-allocator", "moorage-node-agent"}
+def test_the_extender_runs_on_the_pods_service_account(release):
+    """As the chart installs it by default."""
+    release.install("--set=extender.args=null,extender.kafkaSecret=")
+    release.kubectl("rollout", "status", "deployment/moorage-scheduler", "--timeout=150s")
 
+    def old_pods():
+        return "--cluster=" in json.dumps(release.get("pods"))
 
-def test_the_schedulers_configuration_is_the_extenders_with_an_election(release):
-    installed = yaml.safe_load(release.get("configmap/moorage-scheduler")["data"]["config.yaml"])
-    written = yaml.safe_load(scheduler_config("http://127.0.0.1:7444", ["moorage"], None))
-    assert installed | {"leaderElection": None} == written | {"leaderElection": None}
+    until(lambda: not old_pods(), "the old extenders to end", 120)
+    release.runs_a_pinned_pod("third")
 
 
 def test_it_lints_and_names_what_is_missing(release):

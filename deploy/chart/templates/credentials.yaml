@@ -21,9 +21,14 @@ data: {{- toYaml $data | nindent 2 }}
 {{- $access := dict "users" $own.users }}
 {{- if .Values.nodeAgent.enabled }}
 {{- $issuer := required "claimApi.nodeTokens.issuer is required" $own.nodeTokens.issuer }}
-{{- $jwks := required "claimApi.nodeTokens.jwks is required" $own.nodeTokens.jwks | mustFromJson }}
 {{- $account := printf "%s/%s-node-agent" .Release.Namespace .Release.Name }}
-{{- $tokens := dict "issuer" $issuer "audience" "moorage" "serviceAccount" $account "jwks" $jwks }}
+{{- $tokens := dict "issuer" $issuer "audience" "moorage" "serviceAccount" $account }}
+{{- /* Only kube-apiserver has the keys of an issuer like kubeadm's, and claim-api does not ask it. */}}
+{{- $isPrivate := or (hasPrefix "https://kubernetes.default" $issuer) (not (hasPrefix "https://" $issuer)) }}
+{{- if or $own.nodeTokens.jwks $isPrivate }}
+{{- $why := printf "claimApi.nodeTokens.jwks is required, since %s publishes no keys" $issuer }}
+{{- $_ := required $why $own.nodeTokens.jwks | mustFromJson | set $tokens "jwks" }}
+{{- end }}
 {{- $_ := set $access "nodeTokens" $tokens }}
 ---
 # Not from claim-api's Secret: a node may read all of any Secret that its pods mount.

@@ -3,7 +3,17 @@
 {{- $extender := list $ "extender" .Values.extender }}
 {{- $name := print .Release.Name "-scheduler" }}
 {{- $repository := required "scheduler.image.repository is required" $own.image.repository }}
-{{- $version := regexFind "^v[0-9]+[.][0-9]+[.][0-9]+" .Capabilities.KubeVersion.Version -}}
+{{- $tag := $own.image.tag }}
+{{- if not $tag }}
+{{- /* The suffixes of v1.34.1-eks-abc and v1.34.1-gke.100 are in no tag of Kubernetes' own image. */}}
+{{- $tag = regexFind "^v[0-9]+[.][0-9]+[.][0-9]+" .Capabilities.KubeVersion.Version }}
+{{- /* With no cluster to ask and no --kube-version, Helm guesses a version that ends in .0. */}}
+{{- if and (hasSuffix ".0" .Capabilities.KubeVersion.Version) (not (lookup "v1" "Namespace" "" "kube-system")) }}
+{{- $tag = "" }}
+{{- end }}
+{{- end }}
+{{- $why := printf "scheduler.image.tag is required, since %s may be Helm's guess and not your cluster's version" .Capabilities.KubeVersion.Version }}
+{{- $tag = required $why $tag -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "moorage.metadata" $it | nindent 2 }}
@@ -34,7 +44,7 @@ spec:
             - {{ include "moorage.kafkaMount" . }}
       containers:
         - name: kube-scheduler
-          image: {{ printf "%s:%v" $repository ($own.image.tag | default $version) | quote }}
+          image: {{ printf "%s:%v" $repository $tag | quote }}
           {{- include "moorage.confined" . | nindent 10 }}
           command: [kube-scheduler, --config=/etc/moorage/scheduler/config.yaml]
           args: {{ toJson $own.args }}

@@ -1,0 +1,138 @@
+"""What the chart renders, and what a control plane makes of it. tests/deploy runs its pods."""
+
+import base64
+import json
+import os
+
+import pytest
+import yaml
+
+from moorage_ledger import binding
+from moorage_scheduler_extender.scheduler_config import scheduler_config
+from tests import objects
+from tests.data import ROOT
+from tests.deploy import programs
+from tests.infra.cluster import Kube
+from tests.infra.control_plane import ControlPlane
+from tests.infra.processes import until
+
+CHART = ROOT / "deploy/chart"
+REQUIRED = [
+    "--set=image.repository=moorage.invalid/moorage,kafka.brokers=kafka:9092,postgres.secret=pg",
+    "--set=scheduler.image.repository=moorage.invalid/kube-scheduler",
+    "--set=claimApi.nodeTokens.issuer=https://issuer.invalid/id/1",
+]
+VERSION = "--kube-version=1.37.2"
+CRITICAL = ["system-cluster-critical", "system-node-critical"]
+
+
+@pytest.fixture
+def helm(tmp_path):
+    env = os.environ | {"HOME": str(tmp_path)}
+    program = programs.helm()
+    return lambda *words: programs.run(program, *words, env=env)
+
+
+@pytest.fixture
+def render(helm):
+    """Gives the chart's objects by KIND/NAME."""
+
+    def render(*flags, chart=CHART):
+        text = helm("template", "m", chart, "-n", "moorage", *REQUIRED, *flags)
+        found = filter(None, yaml.safe_load_all(text))
+        return {f"{each['kind']}/{each['metadata']['name']}": each for each in found}
+
+    return render
+
+
+def scheduler_tag(deployment):
+    return deployment["spec"]["template"]["spec"]["containers"][0]["image"].rpartition(":")[2]
+
+
+def test_the_packaged_chart_configures_its_scheduler_with_an_election(helm, render, tmp_path):
+    helm("package", CHART, "--destination", tmp_path)
+    [package] = tmp_path.glob("*.tgz")
+    rendered = render(VERSION, "--set=scheduler.name=gpus", chart=package)
+    config = yaml.safe_load(rendered["ConfigMap/m-scheduler"]["data"]["config.yaml"])
+    [profile] = config["profiles"]
+    assert profile["schedulerName"] == "gpus"
+    assert profile["plugins"]["multiPoint"] == {"disabled": [{"name": "DynamicResources"}]}
+    lease = {"resourceNamespace": "moorage", "resourceName": "m-scheduler"}
+    assert config["leaderElection"] == lease | {"leaderElect": True}
+    assert "resourceclaims/binding" in json.dumps(rendered["ClusterRole/moorage:m-extender"])
+
+
+def test_kube_scheduler_waits_for_a_bind_longer_than_the_extender_waits_for_conditions():
+    [extender] = yaml.safe_load(scheduler_config("", ["moorage"], None))["extenders"]
+    assert 1000 * int(extender["httpTimeout"].removesuffix("s")) > binding.TIMEOUT
+
+
+@pytest.mark.parametrize(
+    ("flag", "tag"),
+    [
+        ("--kube-version=v1.34.1-eks-3cfe0ce", "v1.34.1"),
+        ("--kube-version=v1.35.2-gke.100", "v1.35.2"),
+        ("--kube-version=v1.37.2+k3s1", "v1.37.2"),
+    ],
+)
+def test_kube_schedulers_tag_is_the_version_without_a_vendors_suffix(render, flag, tag):
+    assert scheduler_tag(render(flag)["Deployment/m-scheduler"]) == tag
+
+
+def test_helms_guess_of_the_version_is_not_taken_for_a_tag(render):
+    with pytest.raises(RuntimeError, match=r"scheduler\.image\.tag is required.*Helm's guess"):
+        render()
+    assert scheduler_tag(render("--set=scheduler.image.tag=v9")["Deployment/m-scheduler"]) == "v9"
+
+
+def test_keys_must_be_pasted_only_for_an_issuer_that_is_not_public(render):
+    def node_tokens(*flags):
+        access = render(VERSION, *flags)["Secret/m-access"]["data"]["access.yaml"]
+        return yaml.safe_load(base64.b64decode(access))["nodeTokens"]
+
+    private = "--set=claimApi.nodeTokens.issuer=https://kubernetes.default.svc.cluster.local"
+    pasted = '--set-literal=claimApi.nodeTokens.jwks={"keys": [{"kid": "a"}]}'
+    assert "jwks" not in node_tokens()
+    assert node_tokens(pasted)["jwks"] == {"keys": [{"kid": "a"}]}
+    assert node_tokens(private, pasted)["jwks"] == {"keys": [{"kid": "a"}]}
+    with pytest.raises(RuntimeError, match=r"nodeTokens\.jwks is required"):
+        node_tokens(private)
+
+
+def test_the_writers_can_be_held_back(render):
+    rendered = render(VERSION, "--set=allocator.imageTag=old,nodeAgent.imageTag=old")
+    behind = {name for name, each in rendered.items() if "moorage:old" in json.dumps(each)}
+    assert behind == {"Deployment/m-allocator", "DaemonSet/m-node-agent"}
+
+
+def test_there_is_no_quota_without_a_system_priority_class(render):
+    parts = "allocator", "claimApi", "scheduler", "nodeAgent"
+    assert "ResourceQuota/m-critical-pods" in render(VERSION)
+    plain = render(VERSION, *(f"--set={part}.priorityClassName=" for part in parts))
+    assert "ResourceQuota/m-critical-pods" not in plain
+
+
+def test_an_install_takes_the_clusters_version_and_its_pods_pass_gkes_admission(helm, tmp_path):
+    scope = {"scopeName": "PriorityClass", "operator": "In", "values": CRITICAL}
+    version = {"apiVersion": "apiserver.config.k8s.io/v1"}
+    limits = version | {"kind": "ResourceQuotaConfiguration"}
+    limits["limitedResources"] = [{"resource": "pods", "matchScopes": [scope]}]
+    admission = version | {"kind": "AdmissionConfiguration"}
+    admission["plugins"] = [{"name": "ResourceQuota", "configuration": limits}]
+    (config := tmp_path / "admission.json").write_text(json.dumps(admission))
+    with ControlPlane(apiserver_flags=[f"--admission-control-config-file={config}"]) as plane:
+        kube = Kube(plane)
+        plane.start_controller_manager(
+            [
+                f"{name}-controller"
+                for name in ("daemonset", "deployment", "replicaset", "resourcequota")
+            ]
+        )
+        kube.create(objects.node("n", {"kubernetes.io/os": "linux"}))
+        own = "--kubeconfig", plane.kubeconfig, "-n", "moorage", "--create-namespace"
+        helm("install", "m", CHART, *own, *REQUIRED)
+        until(lambda: len(kube.items("Pod", "moorage")) == 7, "all pods to be admitted", 120)
+        with pytest.raises(AssertionError, match="insufficient quota to match these scopes"):
+            kube.create(objects.pod("elsewhere", priorityClassName=CRITICAL[0]))
+        scheduler = kube.call("GET", "/apis/apps/v1/namespaces/moorage/deployments/m-scheduler")
+        assert scheduler_tag(scheduler) == kube.call("GET", "/version")["gitVersion"]
