@@ -95,6 +95,13 @@ class Kube:
     def items(self, kind, namespace=None):
         return self.call("GET", path_of(kind, namespace))["items"]
 
+    def taint_rules(self):
+        """The API version in which this cluster serves DeviceTaintRules, and their path."""
+        for version in KINDS["DeviceTaintRule"].versions:
+            if self.call("GET", path := f"/apis/resource.k8s.io/{version}/devicetaintrules"):
+                return f"resource.k8s.io/{version}", path
+        raise AssertionError("the cluster serves no DeviceTaintRules")
+
     def watch(self, path):
         """The response, to read a line at a time, and a function that ends it from any thread."""
         connection = http.client.HTTPSConnection("127.0.0.1", self._plane.port, context=self._tls)

@@ -20,6 +20,19 @@ def allocate(site, name, node, device, **share):
     site.kube.patch("ResourceClaim", name, status, site.name, "status")
 
 
+def reported_conflicts(site):
+    """Waits for the extender's Events, which show that it has read of the other allocation."""
+
+    def events():
+        return [e for e in site.kube.items("Event", site.name) if e["reason"] == "DeviceConflict"]
+
+    return until(events, "an Event")
+
+
+def hold_finalizer(cluster, site):
+    return cluster.proxy.hold("PATCH", rf"/{site.name}/resourceclaims/[^/]+$")
+
+
 def test_the_ledger_gets_only_what_placement_needs_and_only_when_that_changes(cluster, kube, site):
     node = site.node("n", devices=1)
     pod = site.manifest("private")
@@ -61,11 +74,7 @@ def test_another_schedulers_allocation_is_respected_and_a_double_one_reported(cl
     assert objects.held(kube.claims_of("ours", site.name)) == [(node, "gpu-1")]
 
     allocate(site, "raced", node, "gpu-1")
-
-    def conflicts():
-        return [e for e in kube.items("Event", site.name) if e["reason"] == "DeviceConflict"]
-
-    [event] = until(conflicts, "an Event")
+    [event] = reported_conflicts(site)
     assert event["involvedObject"]["name"] == "raced"
     assert f"gpu-1 is also held by ResourceClaim {site.name}/ours-own-" in event["message"]
     kube.delete("ResourceClaim", "theirs", site.name)
@@ -75,12 +84,13 @@ def test_another_schedulers_allocation_is_respected_and_a_double_one_reported(cl
 def test_a_bind_gives_way_to_another_scheduler_that_wrote_first(cluster, kube, site):
     node = site.node("n", devices=2)
     claims = path_of("ResourceClaim", site.name)
-    trap = cluster.proxy.hold("PATCH", r"/resourceclaims/[^/]+$")
+    trap = hold_finalizer(cluster, site)
     site.pod("ours")
     trap.wait()
-    [(_, chosen)] = objects.held(cluster.cell.items(claims))
+    # claim-api and the extender each read the ledger at their own pace.
+    [(_, chosen)] = until(lambda: objects.held(cluster.cell.items(claims)), "the choice")
     allocate(site, "theirs", node, chosen)
-    until(lambda: len(objects.held(cluster.cell.items(claims))) == 2, "the mirror")
+    reported_conflicts(site)
     trap.release()
     site.bound("ours")
     assert site.held() == [(node, "gpu-0"), (node, "gpu-1")]
@@ -93,13 +103,12 @@ def test_a_bind_gives_way_rather_than_overdraw_a_shared_device(cluster, kube, si
     spec = site.claim_spec()
     spec["devices"]["requests"][0]["exactly"]["capacity"] = {"requests": {"memory": "5Gi"}}
     site.template("share", spec)
-    trap = cluster.proxy.hold("PATCH", r"/resourceclaims/[^/]+$")
+    trap = hold_finalizer(cluster, site)
     site.pod("ours", "share")
     trap.wait()
     share = {"shareID": str(uuid.uuid4()), "consumedCapacity": {"memory": "4Gi"}}
     allocate(site, "theirs", node, "gpu-0", **share)
-    claims = path_of("ResourceClaim", site.name)
-    until(lambda: len(objects.held(cluster.cell.items(claims))) == 2, "the mirror")
+    reported_conflicts(site)
     trap.release()
     site.refused("ours")
     assert site.held() == [(node, "gpu-0")]
@@ -108,8 +117,7 @@ def test_a_bind_gives_way_rather_than_overdraw_a_shared_device(cluster, kube, si
 
 
 def test_a_taint_rule_keeps_pods_off_its_devices(cluster, kube, site):
-    paths = (f"/apis/resource.k8s.io/{version}/devicetaintrules" for version in ("v1", "v1alpha3"))
-    rules = next(path for path in paths if kube.call("GET", path))
+    _, rules = kube.taint_rules()
     spec = {
         "deviceSelector": {"driver": site.driver},
         "taint": {"key": "a", "effect": "NoSchedule"},
