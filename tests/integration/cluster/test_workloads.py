@@ -3,39 +3,15 @@
 import re
 
 import pytest
-import yaml
 
 from tests import objects
 from tests.data import shared
 from tests.infra.cell import scheduled
 from tests.infra.cluster import Site, consumers
 from tests.infra.processes import until
+from tests.integration.cluster.manifests import apply, results
 
 WORKER = "dra-example-driver-cluster-worker"
-
-
-def apply(kube, *paths):
-    """Gives the pods, as (name, namespace)."""
-    pods = []
-    for document in (each for path in paths for each in yaml.safe_load_all(path.read_text())):
-        for each in document.get("items", [document]) if document else ():
-            for field in ("ownerReferences", "resourceVersion", "uid"):
-                each["metadata"].pop(field, None)
-            if each["kind"] == "Pod":
-                each["spec"]["schedulerName"] = "moorage"
-                pods.append(
-                    (each["metadata"]["name"], each["metadata"].get("namespace", "default"))
-                )
-            if not (
-                each["kind"] == "Namespace" and kube.get("Namespace", each["metadata"]["name"])
-            ):
-                kube.create(each)
-    return pods
-
-
-def results(kube, pod):
-    claims = kube.claims_of(*pod)
-    return [r for claim in claims for r in claim["status"]["allocation"]["devices"]["results"]]
 
 
 @pytest.fixture(scope="module")
