@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.infra import servers
+from tests.infra import kubernetes, servers
 
 # No test may reach a real cluster or take settings from the shell that started it.
 os.environ["KUBECONFIG"] = os.devnull
@@ -15,6 +15,13 @@ for name in list(os.environ):
 def _own_cdi_folder(tmp_path_factory):
     """No agent that a test starts may write to the machine's."""
     os.environ["MOORAGE_CDI_DIR"] = str(tmp_path_factory.mktemp("cdi"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _kubernetes_is_built():
+    """The build takes longer than a test may, and a fixture's time does not count."""
+    if kubernetes.chosen() == kubernetes.BUILT:
+        kubernetes.program("kube-apiserver")
 
 
 @pytest.fixture(scope="session")
