@@ -3,8 +3,11 @@ BIN := .venv/bin
 READY := .venv/ready
 # As pip does for a wheel. Where Python may not cache bytecode itself, starts take thrice as long.
 COMPILE := @$(BIN)/python -m compileall -q libs services schemas
+# Every test file that starts a Kubernetes control plane.
+CLUSTER_TESTS = tests/integration/cluster $(shell grep -rl --include='test_*.py' \
+	--exclude-dir=cluster 'import.*ControlPlane' tests/conformance tests/integration tests/unit)
 
-.PHONY: demo test e2e e2e-node e2e-deploy chaos lint infra bench schemas pins
+.PHONY: demo test test-cluster e2e e2e-node e2e-deploy chaos lint infra bench schemas pins
 
 demo: $(READY)
 	@$(BIN)/moorage demo
@@ -12,6 +15,10 @@ demo: $(READY)
 test: $(READY)
 	$(COMPILE)
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+test-cluster: $(READY)
+	$(COMPILE)
+	$(BIN)/pytest -n 2 --dist loadfile $(CLUSTER_TESTS) $(ARGS)
 
 e2e: e2e-node e2e-deploy
 

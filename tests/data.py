@@ -10,8 +10,11 @@ SHARED = Path(os.environ.get("MOORAGE_TEST_DATA") or ROOT.parent / "shared")
 
 
 def shared(relative):
-    """A path in the outside test data. Skips the test where that is absent."""
+    """A path in the outside test data. Where that is absent the test skips, or in CI fails."""
     path = SHARED / relative
     if not path.exists():
-        pytest.skip(f"{relative} is other people's data: set MOORAGE_TEST_DATA to its folder")
+        why = f"{relative} is other people's data: set MOORAGE_TEST_DATA to its folder"
+        if os.environ.get("CI") == "true":
+            pytest.fail(why, pytrace=False)
+        pytest.skip(why)
     return path
