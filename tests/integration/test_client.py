@@ -186,7 +186,7 @@ async def test_lists_in_pages(client, space):
 
 async def test_discovery_and_other_routes(client):
     assert await client.serves(Resource("resource.k8s.io/v1", "resourceclaims"))
-    assert not await client.serves(Resource("resource.k8s.io/v1", "devicetaintrules"))
+    assert not await client.serves(Resource("resource.k8s.io/v1", "podschedulings"))
     assert not await client.serves(Resource("resource.k8s.io/v1alpha3", "devicetaintrules"))
     assert await client.request("GET", "/livez") == "ok"
     assert (await client.request("GET", "/version"))["major"] == "1"
