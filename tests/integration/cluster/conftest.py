@@ -3,6 +3,7 @@ import pytest
 from tests.infra import kubernetes
 from tests.infra.cluster import Cluster, Site
 from tests.infra.control_plane import ControlPlane
+from tests.infra.processes import until
 
 # Kubernetes 1.37 has all of these on, so it runs with its default gates.
 GATES = (
@@ -34,5 +35,7 @@ def kube(cluster):
 def site(cluster):
     cluster.extender.wait_for(cluster.is_ready, "the extender to be ready")
     site = Site(cluster.kube)
+    # Each kind has a watch of its own, so a pod could be refused for a class that is on its way.
+    until(lambda: cluster.mirrored("DeviceClass", site.name), "the mirror")
     yield site
     site.delete()

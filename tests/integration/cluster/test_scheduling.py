@@ -12,8 +12,11 @@ from tests.infra.processes import until
 CAPTURED = Path(__file__).parent / "captured"
 
 
-def test_a_pod_that_kube_scheduler_times_out_on_is_refused_with_its_cause(site):
+def test_a_pod_that_is_one_nic_short_is_refused_with_its_cause(cluster, site):
     site.short_of_a_nic()
+    node = f"{site.name}-n"
+    inventory = ("Node", node), ("ResourceSlice", f"{node}-gpus")
+    until(lambda: all(cluster.mirrored(*each) for each in inventory), "the mirror")
     site.pod("hard", "hard")
     assert re.search(r"request nic: too few .*8.*7", site.refused("hard"))
 
