@@ -3,9 +3,11 @@
 import json
 import os
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import pytest
+import yaml
 
 from moorage_topology.cpuset import parse_cpuset
 from tests import agents
@@ -120,12 +122,17 @@ def kubeconfig_of_the_extender_alone(plane):
 
     The pod's service account has both, so it would hide a right that the extender's role lacks.
     """
-    role, user = f"--clusterrole={NAMESPACE}:moorage-extender", "--user=extender"
-    plane.kubectl("create", "clusterrolebinding", "extender", role, user)
-    lease = "--role=moorage-scheduler"
-    plane.kubectl("create", "-n", NAMESPACE, "rolebinding", "extender", lease, user)
-    config = plane.kubeconfig_for("extender").read_text()
-    return config.replace(plane.server, f"https://{cluster.KUBERNETES_SERVICE}")
+    kubectl = partial(plane.kubectl, "-n", NAMESPACE, "create")
+    account = f"--serviceaccount={NAMESPACE}:extender"
+    kubectl("serviceaccount", "extender")
+    kubectl(
+        "clusterrolebinding", "extender", f"--clusterrole={NAMESPACE}:moorage-extender", account
+    )
+    kubectl("rolebinding", "extender", "--role=moorage-scheduler", account)
+    config = yaml.safe_load(plane.kubeconfig.read_text())
+    config["clusters"][0]["cluster"]["server"] = f"https://{cluster.KUBERNETES_SERVICE}"
+    config["users"][0]["user"] = {"token": kubectl("token", "extender", "--duration=24h").strip()}
+    return yaml.safe_dump(config)
 
 
 def named(image):
