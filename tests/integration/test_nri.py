@@ -78,6 +78,21 @@ class Runtime:
         response = nri.CreateContainerResponse if verb == "Create" else nri.UpdatesResponse
         return await self.call(f"{verb}Container", request, response, timeout)
 
+    async def announce(self, event, made, calls):
+        """Tell of an event such as POST_START_CONTAINER, in one of the two kinds of `calls`."""
+        if calls == "StateChange":
+            answer = await self.call(calls, nri.StateChangeEvent(event=event, container=made))
+        else:
+            method = event.title().replace("_", "")
+            answer = await self.call(method, nri.ContainerRequest(container=made))
+        assert answer == nri.Empty()
+
+
+@pytest.fixture(params=["StateChange", "one for each event"])
+def calls(request):
+    """How a runtime tells of events, before NRI 0.12 and since."""
+    return request.param
+
 
 @pytest.fixture
 def folder():
@@ -151,15 +166,14 @@ async def test_classes_are_set_and_a_slow_answer_refuses_in_time(folder):
         assert "not known in time" in await runtime.tell("Create", container("slow"), timeout=0.05)
 
 
-async def test_a_lost_update_or_a_new_pool_brings_a_new_synchronisation(folder):
+async def test_a_lost_update_or_a_new_pool_brings_a_new_synchronisation(folder, calls):
     async with running(folder, grants=[GRANT]) as (pinner, runtime):
         await runtime.join()
         await runtime.tell("Create", container("racer"))
         await runtime.tell("Create", container("holder", HOLDS))
         racer, holder = container("racer", cpus="0-3"), container("holder", HOLDS, cpus="3")
         holder.linux.resources.cpu.mems = "1"
-        event = nri.StateChangeEvent(event=nri.POST_CREATE_CONTAINER, container=racer)
-        await runtime.call("StateChange", event)
+        await runtime.announce("POST_CREATE_CONTAINER", racer, calls)
         with pytest.raises(anyio.EndOfStream):
             await runtime.stream.receive()
         assert await runtime.join(racer, holder) == {"racer": "0-2"}
@@ -168,6 +182,16 @@ async def test_a_lost_update_or_a_new_pool_brings_a_new_synchronisation(folder):
         with pytest.raises(anyio.EndOfStream):
             await runtime.stream.receive()
         assert await runtime.join(racer, holder) == {"racer": "0-2,4"}
+
+
+async def test_a_holder_that_is_removed_without_a_stop_frees_its_cpus(folder, calls):
+    async with running(folder, grants=[GRANT]) as (pinner, runtime):
+        await runtime.join()
+        await runtime.tell("Create", holder := container("holder", HOLDS))
+        pinner.revoke(GRANT.claim)
+        assert pinner.taken == {3}
+        await runtime.announce("REMOVE_CONTAINER", holder, calls)
+        assert pinner.taken == set()
 
 
 async def test_without_nri_a_claim_is_refused_with_the_cause(folder):
@@ -211,7 +235,9 @@ async def test_an_unknown_method_does_not_end_the_connection(folder):
 
 
 @pytest.mark.parametrize("is_known", [True, False])
-async def test_a_neighbour_that_was_starting_or_unseen_is_moved_once_it_runs(folder, is_known):
+async def test_a_neighbour_that_was_starting_or_unseen_is_moved_once_it_runs(
+    folder, is_known, calls
+):
     async with running(folder, grants=[GRANT]) as (_, runtime):
         await runtime.join()
         if is_known:
@@ -219,8 +245,7 @@ async def test_a_neighbour_that_was_starting_or_unseen_is_moved_once_it_runs(fol
         await runtime.tell("Create", container("holder", HOLDS))
         # What the runtime says of one that it was told to move need not be what it has.
         neighbour = container("neighbour", cpus="0-2" if is_known else "")
-        started = nri.StateChangeEvent(event=nri.POST_START_CONTAINER, container=neighbour)
-        await runtime.call("StateChange", started)
+        await runtime.announce("POST_START_CONTAINER", neighbour, calls)
         with anyio.fail_after(30):
             assert (await runtime.join(neighbour, container("holder", HOLDS)))["neighbour"] == "0-2"
 

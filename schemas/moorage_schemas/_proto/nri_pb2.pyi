@@ -190,7 +190,7 @@ Global___SynchronizeResponse: _TypeAlias = SynchronizeResponse  # noqa: Y015
 
 @_typing.final
 class ContainerRequest(_message.Message):
-    """The request of CreateContainer, UpdateContainer and StopContainer alike."""
+    """The request of every call about one container."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -262,6 +262,8 @@ Global___UpdatesResponse: _TypeAlias = UpdatesResponse  # noqa: Y015
 
 @_typing.final
 class StateChangeEvent(_message.Message):
+    """Before NRI 0.12, this stood for PostCreateContainer, PostStartContainer and RemoveContainer."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     EVENT_FIELD_NUMBER: _builtins.int

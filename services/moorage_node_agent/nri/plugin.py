@@ -35,6 +35,12 @@ EVENTS = (
     nri.STOP_CONTAINER,
     nri.REMOVE_CONTAINER,
 )
+# From NRI 0.12 each of these events has a call of its own. Before, all came as StateChange.
+_EVENT_CALLS = {
+    "PostCreateContainer": nri.POST_CREATE_CONTAINER,
+    "PostStartContainer": nri.POST_START_CONTAINER,
+    "RemoveContainer": nri.REMOVE_CONTAINER,
+}
 
 log = logging.getLogger(__name__)
 
@@ -160,14 +166,21 @@ class Pinner:
                 return nri.UpdatesResponse(update=_updates(self._pinning.take_updates()))
             case "StateChange":
                 change = nri.StateChangeEvent.FromString(payload)
-                if change.event == nri.REMOVE_CONTAINER:
-                    self._pinning.stop(change.container.id)
-                elif change.container.state != nri.CONTAINER_STOPPED:
-                    # containerd drops updates to a container that it has not finished creating.
-                    started = change.event == nri.POST_START_CONTAINER
-                    self._pinning.report(_container(change.container, change.pod.uid, started))
+                self._note(change.event, change.container, change.pod)
+                return nri.Empty()
+            case _ if method in _EVENT_CALLS:
+                request = nri.ContainerRequest.FromString(payload)
+                self._note(_EVENT_CALLS[method], request.container, request.pod)
                 return nri.Empty()
         return None
+
+    def _note(self, event: int, container: nri.Container, pod: nri.PodSandbox) -> None:
+        if event == nri.REMOVE_CONTAINER:
+            self._pinning.stop(container.id)
+        elif container.state != nri.CONTAINER_STOPPED:
+            # containerd drops updates to a container that it has not finished creating.
+            started = event == nri.POST_START_CONTAINER
+            self._pinning.report(_container(container, pod.uid, started))
 
     async def _synchronize(
         self, part: nri.SynchronizeRequest, deadline: float
