@@ -13,6 +13,7 @@ from grpclib.server import Server, Stream
 from moorage_client import ApiError, Client, TooManyRequests, Unreachable
 from moorage_driver._claim import Claim, part_for
 from moorage_driver._errors import DriverError
+from moorage_driver._pods import reserved_groups
 from moorage_driver._preparer import Preparer, log, read_claim, report
 from moorage_schemas._proto import dra_pb2 as dra
 from moorage_schemas._proto import registration_pb2 as registration
@@ -202,7 +203,7 @@ class KubeletPlugin:
                         why = "the API shows another claim of that name"
                     elif (claim := part_for(self._driver, found)) is None:
                         why = f"nothing in it is allocated from {self._driver}"
-                    elif not claim.consumers:
+                    elif not (claim.consumers or reserved_groups(found)):
                         why = "it is reserved for no pod"
                     else:
                         return claim

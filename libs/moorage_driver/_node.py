@@ -5,12 +5,13 @@ from pathlib import Path
 import anyio
 from anyio.abc import TaskStatus
 
-from moorage_client import Client
+from moorage_client import Client, Forbidden, Object
 from moorage_driver._cdi import Specs
 from moorage_driver._checkpoint import Checkpoint
 from moorage_driver._claim import Claim, Prepared, consumers
 from moorage_driver._kubelet import KubeletPlugin
-from moorage_driver._preparer import Prepare, Preparer, Unprepare, read_claim
+from moorage_driver._pods import PODS, members, reserved_groups
+from moorage_driver._preparer import Prepare, Preparer, Unprepare, log, read_claim
 from moorage_driver._standalone import Standalone
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
@@ -43,6 +44,7 @@ class NodePlugin:
         self._driver = driver
         self._client = client
         self._timeout = timeout
+        self._pod_selector: str | None = None
         self._preparer = Preparer(checkpoint, Specs(driver, Path(cdi_dir)), prepare, unprepare)
         self._kubelet = KubeletPlugin(driver, client, self._preparer, timeout)
 
@@ -77,7 +79,8 @@ class NodePlugin:
     async def refresh_consumers(self, uid: str) -> frozenset[str]:
         """Read again, and remember, which pods may use a prepared claim.
 
-        The kubelet does not say when a second pod joins a claim that is already prepared.
+        The kubelet does not say when a second pod joins a claim that is already prepared, nor
+        which pods use a claim that is reserved for a PodGroup. For those, pods are listed.
         Do not call this from `prepare` or `unprepare`.
         """
         if (done := self._preparer.finished(uid)) is None:
@@ -87,6 +90,27 @@ class NodePlugin:
         if found is None or found["metadata"]["uid"] != uid:
             return claim.consumers
         # A pod that was deleted by force loses its reservation while it still runs.
-        allowed = claim.consumers | consumers(found)
+        allowed = claim.consumers | consumers(found) | await self._members(found)
         await self._preparer.set_consumers(uid, allowed)
         return allowed
+
+    async def _members(self, claim: Object) -> frozenset[str]:
+        if not reserved_groups(claim):
+            return frozenset()
+        namespace = claim["metadata"]["namespace"]
+        try:
+            pods = await self._client.list(
+                PODS, namespace=namespace, field_selector=self._pod_selector
+            )
+        except Forbidden as error:
+            log.warning("cannot find the pods of a PodGroup in %s: %s", namespace, error)
+            return frozenset()
+        return members(claim, pods)
+
+
+class AgentPlugin(NodePlugin):
+    """A plugin with what the node agent needs, and the kit does not promise to other drivers."""
+
+    def confine_to(self, node: str) -> None:
+        """List only this node's pods, which is all that claim-api allows a node."""
+        self._pod_selector = f"spec.nodeName={node}"

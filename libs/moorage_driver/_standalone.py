@@ -5,12 +5,13 @@ from contextlib import aclosing
 
 import anyio
 from anyio.abc import TaskStatus
+from msgspec.structs import replace
 
-from moorage_client import Changed, Client, Deleted, Interrupted, Listed, Object, Resource
+from moorage_client import Changed, Client, Deleted, Interrupted, Listed, Object
 from moorage_driver._claim import Claim, consumers, part_for
+from moorage_driver._pods import PODS, claim_names, group_of, members
 from moorage_driver._preparer import Preparer, log, read_claim, report
 
-PODS = Resource("v1", "pods")
 FIRST_PAUSE = 0.05
 LONGEST_PAUSE = 5.0
 
@@ -22,6 +23,7 @@ class Standalone:
         self._preparer = preparer
         self._timeout = timeout
         self._pods: dict[str, dict[str, anyio.CancelScope]] = {}  # UID, then claim name
+        self._grouped: dict[str, Object] = {}  # those of them that belong to a PodGroup
         self._sweep_due = anyio.Event()
 
     async def serve(self, node: str, task_status: TaskStatus[None]) -> None:
@@ -47,12 +49,15 @@ class Standalone:
     def _follow(self, pod: Object) -> None:
         namespace, uid = pod["metadata"]["namespace"], pod["metadata"]["uid"]
         started = self._pods.setdefault(uid, {})
-        for name in _claim_names(pod):
+        if group_of(pod):
+            self._grouped[uid] = pod
+        for name in claim_names(pod):
             if name not in started:
                 started[name] = anyio.CancelScope()
                 self._tasks.start_soon(self._prepare, uid, namespace, name, started[name])
 
     def _forget(self, pod_uid: str) -> None:
+        self._grouped.pop(pod_uid, None)
         for scope in self._pods.pop(pod_uid, {}).values():
             scope.cancel()
             self._sweep_due.set()
@@ -64,8 +69,8 @@ class Standalone:
             for pause in _pauses():
                 try:
                     found = await read_claim(self._client, namespace, name)
-                    if found and pod_uid in consumers(found):
-                        if claim := part_for(self._driver, found):
+                    if found and pod_uid in self._consumers(found):
+                        if claim := self._part(found):
                             with anyio.fail_after(self._timeout):
                                 await self._preparer.prepare(claim)
                         break
@@ -74,6 +79,13 @@ class Standalone:
                 await anyio.sleep(pause)
         if scope.cancel_called:  # it may have been recorded after the sweep for its pod
             self._sweep_due.set()
+
+    def _consumers(self, found: Object) -> frozenset[str]:
+        return consumers(found) | members(found, self._grouped.values())
+
+    def _part(self, found: Object) -> Claim | None:
+        claim = part_for(self._driver, found)
+        return replace(claim, consumers=self._consumers(found)) if claim else None
 
     async def _sweep_for_ever(self) -> None:
         while True:
@@ -104,7 +116,7 @@ class Standalone:
         if not any(claim.name in names for names in self._pods.values()):
             return False
         found = await read_claim(self._client, claim.namespace, claim.name)
-        now = part_for(self._driver, found) if found else None
+        now = self._part(found) if found else None
         return now is not None and now.uid == claim.uid and self._in_use(now)
 
     def _in_use(self, claim: Claim) -> bool:
@@ -120,19 +132,3 @@ def _pauses() -> Iterator[float]:
 
 def _finished(pod: Object) -> bool:
     return (pod.get("status") or {}).get("phase") in ("Succeeded", "Failed")
-
-
-def _claim_names(pod: Object) -> Iterator[str]:
-    status = pod.get("status") or {}
-    generated = {
-        entry["name"]: entry.get("resourceClaimName")
-        for entry in status.get("resourceClaimStatuses") or []
-    }
-    for entry in pod["spec"].get("resourceClaims") or []:
-        source = entry.get("source") or {}
-        if name := (source or entry).get("resourceClaimName") or generated.get(entry["name"]):
-            yield name
-        elif source:  # the first API named a template's claim after the pod
-            yield f"{pod['metadata']['name']}-{entry['name']}"
-    if name := (status.get("extendedResourceClaimStatus") or {}).get("resourceClaimName"):
-        yield name

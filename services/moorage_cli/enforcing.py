@@ -48,6 +48,7 @@ class NodeFlags(NamedTuple):
             kubelet_dir=self.kubelet_dir,
             nri_socket=self.nri_socket,
             cpuset=settings.reservation.cpuset,
+            node=settings.node,
         )
 
 

@@ -13,7 +13,8 @@ import msgspec
 from msgspec import Struct
 
 from moorage_client import Client, Resource
-from moorage_driver import Claim, DriverError, Edits, NodePlugin, Prepared
+from moorage_driver import Claim, DriverError, Edits, Prepared
+from moorage_driver._node import AgentPlugin
 from moorage_node_agent import hook
 from moorage_node_agent.nri import (
     Classes,
@@ -46,7 +47,7 @@ class Enforcer(ABC):
     def __init__(self, client: Client, state_dir: Path, cdi_dir: Path) -> None:
         """Raises `CheckpointError`."""
         self._client = client
-        self._plugin = NodePlugin(
+        self._plugin = AgentPlugin(
             compute.DRIVER,
             client,
             prepare=self._prepare,
@@ -122,8 +123,11 @@ class KubeletEnforcer(Enforcer):
         kubelet_dir: Path,
         nri_socket: Path,
         cpuset: frozenset[int] | None = None,
+        node: str | None = None,
     ) -> None:
         super().__init__(client, state_dir, cdi_dir)
+        if node:
+            self._plugin.confine_to(node)
         self._kubelet_dir = kubelet_dir
         self._cpuset = cpuset
         self._pinner = Pinner(

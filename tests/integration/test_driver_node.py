@@ -10,7 +10,7 @@ import anyio
 import pytest
 from grpclib.client import Channel, UnaryUnaryMethod
 
-from moorage_client import Client, Resource
+from moorage_client import Client, Forbidden, Resource
 from moorage_driver import CheckpointError, Device, DriverError, Edits, NodePlugin, Prepared
 from moorage_schemas._proto import dra_pb2 as dra
 from moorage_schemas._proto import registration_pb2 as registration
@@ -327,6 +327,23 @@ async def test_a_second_consumer_is_learned_and_remembered(machine):
         await machine.allocate(claim, "one", "two")
         assert await plugin.refresh_consumers(claim.uid) == {"one", "two"}
     assert machine.plugin().prepared[0][0].consumers == {"one", "two"}
+
+
+async def test_a_groups_claim_is_prepared_for_a_driver_that_may_not_list_pods(machine, monkeypatch):
+    async def forbid(*_, **__):
+        raise Forbidden({"code": 403, "message": "pods is forbidden"})
+
+    monkeypatch.setattr(machine.client, "list", forbid)
+    claim = await machine.allocate(await machine.claim())
+    group = {"apiGroup": "scheduling.k8s.io", "resource": "podgroups", "name": "job", "uid": "1"}
+    await machine.set_status(claim, reservedFor=[group])
+    async with machine.serving() as plugin:
+        await machine.ask("Prepare", claim)
+        assert machine.environment() == [["GPUS=gpu-0"]]
+        await machine.set_status(
+            claim, reservedFor=[group, {"resource": "pods", "name": "p", "uid": "p"}]
+        )
+        assert await plugin.refresh_consumers(claim.uid) == {"p"}
 
 
 async def test_two_processes_cannot_share_a_checkpoint(machine):

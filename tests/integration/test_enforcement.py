@@ -4,11 +4,14 @@ import json
 import os
 import subprocess
 import tempfile
+import uuid
 from contextlib import asynccontextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import anyio
 import pytest
+import yaml
 from grpclib.client import Channel, UnaryUnaryMethod
 
 from moorage_client import Client
@@ -23,10 +26,15 @@ from moorage_topology.sysfs import discover
 from tests import agents, objects
 from tests.infra.cell import Cell
 from tests.infra.processes import until
+from tests.integration.test_access import token_of, write_access
+from tests.integration.test_driver_node import eventually
 from tests.integration.test_nri import Runtime, container, updates
 from tests.sysfs import Sysfs
 
 pytestmark = pytest.mark.anyio
+
+NODE = "host"
+CLAIMS = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims"
 
 
 @pytest.fixture(scope="module")
@@ -34,8 +42,19 @@ def cell(tmp_path_factory):
     with Cell(tmp_path_factory.mktemp("cell")) as cell:
         cell.host = Sysfs(cell.folder / "host", packages=2)
         (cell.folder / "qos.yaml").touch()
-        cell.up("--root", cell.host.root, "--qos-config", cell.folder / "qos.yaml")
+        cell.data.mkdir()
+        write_access(cell, {"node": {"name": NODE}})
+        cell.up(
+            *("--root", cell.host.root, "--node-name", NODE),
+            *("--qos-config", cell.folder / "qos.yaml"),
+        )
         yield cell
+
+
+@pytest.fixture
+def folder():
+    with tempfile.TemporaryDirectory() as name:  # short enough for a socket's path
+        yield Path(name)
 
 
 def create(cell, manifest):
@@ -48,12 +67,12 @@ def delete(cell, pod):
     assert cell.http("DELETE", f"/api/v1/namespaces/default/pods/{pod}").status == 200
 
 
-def placed(cell, name):
+def placed(cell, name, **spec):
     """The pod's UID, the claim's, and what the claim has."""
-    for each in agents.claiming(name, agents.ask(cpu=2, memory="1Gi")):
+    for each in agents.claiming(name, agents.ask(cpu=2, memory="1Gi"), **spec):
         create(cell, each)
     pod = cell.wait_until_placed(name)
-    claim = cell.get(f"/apis/resource.k8s.io/v1/namespaces/default/resourceclaims/{name}")
+    claim = cell.get(f"{CLAIMS}/{name}")
     return pod["metadata"]["uid"], claim["metadata"]["uid"], agents.cpuset(claim)
 
 
@@ -119,12 +138,15 @@ def test_classes_that_appear_while_running_admit_as_many_as_they_hold(cell):
 
 @asynccontextmanager
 async def beside_a_kubelet(cell, folder):
+    kubeconfig = yaml.safe_load(cell.kubeconfig.read_text())
+    kubeconfig["users"][0]["user"] = {"token": token_of("node")}
     enforcer = KubeletEnforcer(
-        Client(cell.kubeconfig),
+        Client(kubeconfig),
         folder / "state",
         folder / "cdi",
         kubelet_dir=folder,
         nri_socket=folder / "nri.sock",
+        node=NODE,
     )
     enforcer.follow(machine_of(discover(cell.host).tree), QosOffer())
     async with (
@@ -145,25 +167,74 @@ async def prepare(folder, name, uid):
         return (await UnaryUnaryMethod(channel, method, *messages)(request)).claims[uid]
 
 
-async def test_beside_a_kubelet_a_claim_is_pinned_and_outlives_a_restart(cell):
+async def test_beside_a_kubelet_a_claim_is_pinned_and_outlives_a_restart(cell, folder):
     pod, uid, given = placed(cell, "pinned")
     rest = format_cpuset(frozenset(range(8)) - given.cpus)
     holder = container("holder", [f"{claim_variable(uid)}=".encode()], pod)
     neighbour = container("neighbour", cpus="0-7")
-    with tempfile.TemporaryDirectory() as name:  # short enough for a socket's path
-        folder = Path(name)
-        async with beside_a_kubelet(cell, folder) as runtime:
-            await runtime.join(neighbour)
-            (static := folder / "cpu_manager_state").write_text('{"policyName": "static"}')
-            assert "static CPU manager" in (await prepare(folder, "pinned", uid)).error
-            static.unlink()
-            [device] = (await prepare(folder, "pinned", uid)).devices
-            assert device.cdi_device_ids == [f"k8s.compute.moorage.dev/claim={uid}"]
-            created = await runtime.tell("Create", holder)
-            cpu = created.adjust.linux.resources.cpu
-            assert (cpu.cpus, cpu.mems) == tuple(map(format_cpuset, given[::2]))
-            assert updates(created) == {"neighbour": rest}
-        async with beside_a_kubelet(cell, folder) as runtime:
-            await runtime.accept()
-            listed = await runtime.synchronize(holder, neighbour, pods=(pod, "pod"))
-            assert updates(listed) == {"holder": format_cpuset(given.cpus), "neighbour": rest}
+    async with beside_a_kubelet(cell, folder) as runtime:
+        await runtime.join(neighbour)
+        (static := folder / "cpu_manager_state").write_text('{"policyName": "static"}')
+        assert "static CPU manager" in (await prepare(folder, "pinned", uid)).error
+        static.unlink()
+        [device] = (await prepare(folder, "pinned", uid)).devices
+        assert device.cdi_device_ids == [f"k8s.compute.moorage.dev/claim={uid}"]
+        created = await runtime.tell("Create", holder)
+        cpu = created.adjust.linux.resources.cpu
+        assert (cpu.cpus, cpu.mems) == tuple(map(format_cpuset, given[::2]))
+        assert updates(created) == {"neighbour": rest}
+    async with beside_a_kubelet(cell, folder) as runtime:
+        await runtime.accept()
+        listed = await runtime.synchronize(holder, neighbour, pods=(pod, "pod"))
+        assert updates(listed) == {"holder": format_cpuset(given.cpus), "neighbour": rest}
+
+
+@pytest.fixture
+def group(cell, monkeypatch):
+    """A claim whose reservation names only a PodGroup, as kube-scheduler writes it.
+
+    The pod `member` uses it. `bystander` is of the group, and does not name the claim.
+    """
+    name = f"job-{uuid.uuid4().hex[:6]}"
+    entries = [{"name": name, "resourceClaimName": name}]
+    cell.kubectl("create", "-f", "-", stdin=objects.pod_group(name, resourceClaims=entries))
+    spec = {"schedulingGroup": {"podGroupName": name}}
+    member, uid, given = placed(cell, name, **spec)
+    create(cell, objects.pod(f"{name}-bystander", **spec))
+    bystander = cell.wait_until_placed(f"{name}-bystander")["metadata"]["uid"]
+    real_get = Client.get
+
+    async def get(*arguments, **options):
+        """Moorage lists the pods too, as long as there are no more than 256."""
+        claim = await real_get(*arguments, **options)
+        if reserved := claim["status"].get("reservedFor"):
+            reserved[:] = [entry for entry in reserved if entry["resource"] == "podgroups"]
+        return claim
+
+    monkeypatch.setattr(Client, "get", get)
+    yield SimpleNamespace(name=name, uid=uid, cpus=given.cpus, member=member, bystander=bystander)
+    cell.kubectl("delete", "pods", name, f"{name}-bystander", "--ignore-not-found")
+
+
+async def test_beside_a_kubelet_a_groups_claim_is_pinned_for_the_pods_that_use_it(
+    cell, group, folder
+):
+    holds = [f"{claim_variable(group.uid)}=".encode()]
+    async with beside_a_kubelet(cell, folder) as runtime:
+        await runtime.join()
+        assert not (await prepare(folder, group.name, group.uid)).error
+        created = await runtime.tell("Create", container("member", holds, group.member))
+        assert created.adjust.linux.resources.cpu.cpus == format_cpuset(group.cpus)
+        refusal = await runtime.tell("Create", container("copier", holds, group.bystander))
+        assert refusal.endswith("is not reserved for this pod")
+
+
+async def test_standalone_a_groups_claim_is_prepared_while_a_pod_uses_it(cell, group, folder):
+    enforcer = StandaloneEnforcer(Client(cell.kubeconfig), folder, folder / "cdi", node=NODE)
+    enforcer.follow(machine_of(discover(cell.host).tree), QosOffer())
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(enforcer.run)
+        await eventually(lambda: list(folder.glob(f"cdi/*{group.uid}.json")))
+        delete(cell, group.name)
+        await eventually(lambda: not list(folder.glob(f"cdi/*{group.uid}.json")))
+        tasks.cancel_scope.cancel()

@@ -4,7 +4,7 @@ import pytest
 
 from moorage_driver import CheckpointError, Claim, Device, Edits, NodePlugin, Prepared
 from moorage_driver._checkpoint import Checkpoint, boot_id
-from moorage_driver._standalone import _claim_names
+from moorage_driver._pods import claim_names
 
 # As version 1 wrote it. Every later release must still read this.
 VERSION_1 = {
@@ -65,7 +65,7 @@ def test_every_way_for_a_pod_to_name_a_claim():
         "extendedResourceClaimStatus": {"resourceClaimName": "extended"},
     }
     pod = {"metadata": {"name": "p"}, "spec": {"resourceClaims": entries}, "status": status}
-    assert list(_claim_names(pod)) == ["direct", "p-b-xyz", "old", "p-d", "extended"]
+    assert list(claim_names(pod)) == ["direct", "p-b-xyz", "old", "p-d", "extended"]
 
 
 def test_what_the_last_holder_of_the_lock_wrote_is_seen(tmp_path):
