@@ -13,6 +13,7 @@ from grpclib.server import Server, Stream
 from moorage_client import ApiError, Client, TooManyRequests, Unreachable
 from moorage_driver._claim import Claim, part_for
 from moorage_driver._errors import DriverError
+from moorage_driver._health import SERVICES, HealthService
 from moorage_driver._pods import reserved_groups
 from moorage_driver._preparer import Preparer, log, read_claim, report
 from moorage_schemas._proto import dra_pb2 as dra
@@ -52,10 +53,10 @@ class _Service:
 
 
 @asynccontextmanager
-async def _listening(service: _Service, path: Path) -> AsyncIterator[None]:
+async def _listening(path: Path, *services: _Service | HealthService | None) -> AsyncIterator[None]:
     socket = anyio.Path(path)
     await socket.parent.mkdir(parents=True, exist_ok=True)
-    server = Server([service])
+    server = Server([service for service in services if service])
     try:
         await server.start(path=str(path))
     except OSError as error:
@@ -72,6 +73,7 @@ async def _listening(service: _Service, path: Path) -> AsyncIterator[None]:
 class KubeletPlugin:
     def __init__(self, driver: str, client: Client, preparer: Preparer, timeout: float) -> None:
         self.registered = False
+        self.health: HealthService | None = None
         self._driver = driver
         self._client = client
         self._preparer = preparer
@@ -91,8 +93,8 @@ class KubeletPlugin:
         try:
             # Registration comes last, for the kubelet calls as soon as it sees that socket.
             async with (
-                _listening(plugin, self._endpoint),
-                _listening(registrar, root / "plugins_registry" / f"{self._driver}-reg.sock"),
+                _listening(self._endpoint, plugin, self.health),
+                _listening(root / "plugins_registry" / f"{self._driver}-reg.sock", registrar),
                 anyio.create_task_group() as self._tasks,
             ):
                 task_status.started()
@@ -105,7 +107,7 @@ class KubeletPlugin:
             type="DRAPlugin",
             name=self._driver,
             endpoint=str(self._endpoint),
-            supported_versions=["v1.DRAPlugin"],
+            supported_versions=["v1.DRAPlugin", *(SERVICES if self.health else ())],
         )
 
     async def _notify(

@@ -1,5 +1,6 @@
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import anyio
@@ -9,6 +10,7 @@ from moorage_client import Client, Forbidden, Object
 from moorage_driver._cdi import Specs
 from moorage_driver._checkpoint import Checkpoint
 from moorage_driver._claim import Claim, Prepared, consumers
+from moorage_driver._health import Faults, HealthService
 from moorage_driver._kubelet import KubeletPlugin
 from moorage_driver._pods import PODS, members, reserved_groups
 from moorage_driver._preparer import Prepare, Preparer, Unprepare, log, read_claim
@@ -114,3 +116,7 @@ class AgentPlugin(NodePlugin):
     def confine_to(self, node: str) -> None:
         """List only this node's pods, which is all that claim-api allows a node."""
         self._pod_selector = f"spec.nodeName={node}"
+
+    def report_health(self, faults: Callable[[], Faults]) -> None:
+        """Offer the kubelet the health service, which polls `faults`. Call this before serving."""
+        self._kubelet.health = HealthService(faults)

@@ -14,8 +14,9 @@ from msgspec import Struct
 
 from moorage_client import Client, Resource
 from moorage_driver import Claim, DriverError, Edits, Prepared
+from moorage_driver._health import Faults
 from moorage_driver._node import AgentPlugin
-from moorage_node_agent import hook
+from moorage_node_agent import health, hook
 from moorage_node_agent.nri import (
     Classes,
     Grant,
@@ -128,6 +129,8 @@ class KubeletEnforcer(Enforcer):
         super().__init__(client, state_dir, cdi_dir)
         if node:
             self._plugin.confine_to(node)
+        self._plugin.report_health(self._faults)
+        self._reported: Faults = {}
         self._kubelet_dir = kubelet_dir
         self._cpuset = cpuset
         self._pinner = Pinner(
@@ -162,6 +165,17 @@ class KubeletEnforcer(Enforcer):
 
     async def _unprepare(self, claim: Claim, prepared: Prepared | None) -> None:
         self._pinner.revoke(claim.uid)
+
+    def _faults(self) -> Faults:
+        assert self._machine
+        prepared = [
+            (claim, msgspec.convert(done.state, _Given).cpus)
+            for claim, done in self._plugin.prepared
+        ]
+        # A device that is merely left out keeps its fault for 30 s, and its next claim shows that.
+        healthy = dict.fromkeys(self._reported, "")
+        self._reported = healthy | health.faults(self._machine, prepared)
+        return self._reported
 
     async def _classes_of(self, container: NewContainer) -> Classes:
         return runtime_classes(container, self._classes)

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import anyio
 import pytest
 import yaml
-from grpclib.client import Channel, UnaryUnaryMethod
+from grpclib.client import Channel, UnaryStreamMethod, UnaryUnaryMethod
 
 from moorage_client import Client
 from moorage_node_agent import hook
@@ -20,6 +20,8 @@ from moorage_node_agent.enforcement import KubeletEnforcer, StandaloneEnforcer
 from moorage_node_agent.nri import Grant, PinningError, claim_variable
 from moorage_schemas._core import QosOffer
 from moorage_schemas._proto import dra_pb2 as dra
+from moorage_schemas._proto import drahealth_pb2 as health
+from moorage_schemas._proto import registration_pb2 as registration
 from moorage_topology.cpuset import format_cpuset
 from moorage_topology.machine import machine_of
 from moorage_topology.sysfs import discover
@@ -34,6 +36,7 @@ from tests.sysfs import Sysfs
 pytestmark = pytest.mark.anyio
 
 NODE = "host"
+DRA_SOCKET = "plugins/compute.moorage.dev/dra.sock"
 CLAIMS = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims"
 
 
@@ -154,15 +157,17 @@ async def beside_a_kubelet(cell, folder):
         anyio.create_task_group() as tasks,
     ):
         tasks.start_soon(enforcer.run)
-        yield (runtime := Runtime(listener))
+        runtime = Runtime(listener)
+        runtime.enforcer = enforcer
+        yield runtime
         tasks.cancel_scope.cancel()
         await runtime.hang_up()
 
 
-async def prepare(folder, name, uid):
-    async with Channel(path=str(folder / "plugins/compute.moorage.dev/dra.sock")) as channel:
-        method = "/k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin/NodePrepareResources"
-        messages = dra.NodePrepareResourcesRequest, dra.NodePrepareResourcesResponse
+async def prepare(folder, name, uid, verb="Prepare"):
+    async with Channel(path=str(folder / DRA_SOCKET)) as channel:
+        method = f"/k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin/Node{verb}Resources"
+        messages = [getattr(dra, f"Node{verb}Resources{end}") for end in ("Request", "Response")]
         request = messages[0](claims=[dra.Claim(namespace="default", name=name, uid=uid)])
         return (await UnaryUnaryMethod(channel, method, *messages)(request)).claims[uid]
 
@@ -187,6 +192,59 @@ async def test_beside_a_kubelet_a_claim_is_pinned_and_outlives_a_restart(cell, f
         await runtime.accept()
         listed = await runtime.synchronize(holder, neighbour, pods=(pod, "pod"))
         assert updates(listed) == {"holder": format_cpuset(given.cpus), "neighbour": rest}
+
+
+@asynccontextmanager
+async def watching_health(folder, version):
+    """Watch as a kubelet does. Gives a function that returns the next report that has a device."""
+    service = f"{version}.DRAResourceHealth"
+    async with Channel(
+        path=str(folder / "plugins_registry/compute.moorage.dev-reg.sock")
+    ) as channel:
+        messages = registration.InfoRequest, registration.PluginInfo
+        get_info = UnaryUnaryMethod(channel, "/pluginregistration.Registration/GetInfo", *messages)
+        assert service in (await get_info(messages[0]())).supported_versions
+
+    async def report():
+        while not (devices := (await stream.recv_message()).devices):
+            pass
+        [zone] = devices
+        return zone.device.pool_name, zone.device.device_name, zone.health, zone.message
+
+    messages = health.NodeWatchResourcesRequest, health.NodeWatchResourcesResponse
+    async with Channel(path=str(folder / DRA_SOCKET)) as channel:
+        watch = UnaryStreamMethod(channel, f"/{service}/NodeWatchResources", *messages)
+        async with watch.open(timeout=60) as stream:
+            await stream.send_message(messages[0](), end=True)
+            yield report
+            await stream.cancel()
+
+
+@pytest.mark.parametrize("version", ["v1", "v1alpha1"])
+async def test_the_kubelet_is_told_of_a_lost_cpu_until_its_claim_goes(
+    cell, folder, version, monkeypatch
+):
+    _, uid, given = placed(cell, version)
+    zone, cpu = (NODE, f"node-{min(given.numa)}"), max(given.cpus)
+    host = Sysfs(folder / "host", packages=2)
+    host.set_online(cpu, False)
+    lost = (*zone, health.UNHEALTHY, f"the claimed CPU {cpu} is offline")
+    async with beside_a_kubelet(cell, folder) as runtime:
+        await runtime.join()
+        await prepare(folder, version, uid)
+        monkeypatch.setattr("moorage_driver._health.REPEAT_SECONDS", 3600)
+        async with watching_health(folder, version) as report:
+            assert await report() == (*zone, health.HEALTHY, "")
+            runtime.enforcer.follow(machine_of(discover(host).tree), QosOffer())
+            assert await report() == lost
+            await prepare(folder, version, uid, "Unprepare")
+            assert await report() == (*zone, health.HEALTHY, "")
+
+        # The kubelet forgets what it is not told again.
+        monkeypatch.setattr("moorage_driver._health.REPEAT_SECONDS", 0.01)
+        async with watching_health(folder, version) as report:
+            assert await report() == await report()
+    delete(cell, version)
 
 
 @pytest.fixture
