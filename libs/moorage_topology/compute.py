@@ -34,6 +34,7 @@ from moorage_topology.zones import CPU, HUGEPAGES, MEMORY, is_memory, numa_name
 DRIVER = "compute.moorage.dev"
 CPU_CLASS = "cpu.moorage.dev"
 MEMORY_CLASS = "memory.moorage.dev"
+NRI_PLUGIN = "moorage"  # the name under which an agent registers with the container runtime
 
 _API_VERSION = "resource.k8s.io/v1"
 # The limit for a slice with taints, which any of ours gets while its agent is not ready.
