@@ -21,6 +21,7 @@ from moorage_scheduler_extender.ledger import Ledger, Pulse
 from moorage_scheduler_extender.mirror import ClusterMirror
 from moorage_scheduler_extender.write_back import Abandoned, WriteBack
 from moorage_schemas._commands import Unbind
+from moorage_schemas._core import Pod
 from moorage_schemas._events import PodPlaced, Record
 from moorage_schemas._meta import Json, Key
 from moorage_schemas._resource import ResourceClaim
@@ -116,6 +117,9 @@ class Recovery:
         live = await self._write_back.fence(key, uid, attempt)
         if live and (node := live["spec"].get("nodeName")):
             await self._mirror.reach("Pod", live)
+            if entry and isinstance(entry.view, Pod):
+                # First, for the kubelet starts the pod as soon as its claims are written.
+                await self._write_back.require_agent(entry.view, live)
             claims = await self._finish(uid, node)
             if not claims:
                 return

@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 import anyio
 import msgspec
 
-from moorage_client import Conflict, NotFound
+from moorage_client import Conflict, Invalid, NotFound
 from moorage_ledger import binding
 from moorage_ledger.cluster import mirroring, owed
 from moorage_ledger.cluster.conflicts import conflicts
@@ -22,6 +22,7 @@ from moorage_objects.conform import conform
 from moorage_scheduler_extender import verbatim
 from moorage_scheduler_extender.api import RETRY, Api, insist
 from moorage_scheduler_extender.mirror import ClusterMirror
+from moorage_scheduler_extender.required_plugins import must_be_pinned, requiring_agent
 from moorage_schemas._core import Pod
 from moorage_schemas._meta import Json, Key
 from moorage_schemas._resource import DELETE_PROTECTION, Allocation, ResourceClaim
@@ -82,25 +83,50 @@ class WriteBack:
         """`version` is the pod's resourceVersion in the cluster, as last seen."""
         meta, attempt = pod.metadata, owed.attempt(pod)
         key, aligned = Key("Pod", meta.namespace, meta.name), meta.annotations.get(ALIGNED)
+        annotations = {ALIGNED: aligned} if aligned else {}
+        is_pinned = must_be_pinned(self._state, pod)
         metadata: Json = {"name": meta.name, "namespace": meta.namespace, "uid": meta.uid}
-        metadata |= {
-            "resourceVersion": version,
-            "annotations": {ALIGNED: aligned} if aligned else {},
-        }
+        metadata |= {"resourceVersion": version, "annotations": annotations}
         target = {"apiVersion": "v1", "kind": "Node", "name": node}
         body = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}
+
+        async def catch_up() -> bool:
+            """Base the Binding on the pod as it is now. Return whether it is still needed."""
+            live = await self._api.read(key, meta.uid)
+            if live and live["spec"].get("nodeName") == node:
+                # By an earlier try whose answer was lost, or by someone else.
+                await self.require_agent(pod, live)
+                return False
+            theirs = _still_bindable(live, attempt)["metadata"]
+            metadata["resourceVersion"] = theirs["resourceVersion"]
+            if is_pinned:
+                required = requiring_agent(theirs.get("annotations") or {})
+                metadata["annotations"] = annotations | required
+            return True
 
         async def post() -> None:
             try:
                 await self._client.create(self._api.resources["Pod"], body, subresource="binding")
             except (Conflict, NotFound):
-                live = await self._api.read(key, meta.uid)
-                if live and live["spec"].get("nodeName") == node:
-                    return  # an earlier try, whose answer was lost
-                metadata["resourceVersion"] = _still_bindable(live, attempt)
-                raise
+                if await catch_up():
+                    raise
 
-        await self._write(post)
+        # The ledger does not have the plugins that the pod's owner requires, which must be kept.
+        if not is_pinned or await self._write(catch_up):
+            await self._write(post)
+
+    async def require_agent(self, pod: Pod, live: Json) -> None:
+        """Give a pod that someone else has bound the required plugins that our Binding carries."""
+        meta = live["metadata"]
+        if not must_be_pinned(self._state, pod):
+            return
+        if not (required := requiring_agent(meta.get("annotations") or {})):
+            return
+        patch = {"metadata": {"resourceVersion": meta["resourceVersion"], "annotations": required}}
+        with suppress(Invalid):  # it is bound all the same, and needs its claims
+            await self._client.patch(
+                self._api.resources["Pod"], meta["name"], patch, namespace=meta["namespace"]
+            )
 
     async def fence(self, key: Key, uid: str, attempt: str) -> Json | None:
         """The pod, or None if it is gone. Unless it is bound, this attempt can never bind it."""
@@ -212,13 +238,12 @@ def _check_kept(wanted: Allocation, live: Json) -> None:
                 raise Abandoned(f"the cluster lacks the feature gate {gate}")
 
 
-def _still_bindable(pod: Json | None, attempt: str) -> str:
-    """Its resourceVersion."""
+def _still_bindable(pod: Json | None, attempt: str) -> Json:
+    """Return the pod, or raise `Abandoned` if this attempt may no longer bind it."""
     if pod is None or pod["metadata"].get("deletionTimestamp"):
         raise Abandoned("the pod has been deleted")
     if node := pod["spec"].get("nodeName"):
         raise Abandoned(f"the pod has been bound to {node} by someone else")
     if attempt and (pod["metadata"].get("annotations") or {}).get(RETRY) == attempt:
         raise Abandoned("another extender has undone it")
-    version: str = pod["metadata"]["resourceVersion"]
-    return version
+    return pod

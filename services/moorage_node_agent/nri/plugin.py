@@ -21,6 +21,7 @@ from moorage_node_agent.nri.pinning import (
     claim_variables,
 )
 from moorage_schemas._proto import nri_pb2 as nri
+from moorage_topology.compute import NRI_PLUGIN
 from moorage_topology.cpuset import format_cpuset, parse_cpuset
 from moorage_topology.kubelet_files import policy_name
 
@@ -85,7 +86,7 @@ class Pinner:
         self._listing = nri.SynchronizeRequest()
         self._connection = Connection(
             socket,
-            name="moorage",
+            name=NRI_PLUGIN,
             index="50",
             events=EVENTS,
             on_connect=self._listing.Clear,

@@ -1,0 +1,70 @@
+"""A pod with claimed CPUs is bound with the agent among its required NRI plugins."""
+
+import pytest
+
+from moorage_topology import compute
+from tests import agents
+from tests.infra.processes import until
+from tests.integration.cluster.test_recovery import BINDING, STATUS
+from tests.sysfs import Sysfs
+
+REQUIRED = "required-plugins.noderesource.dev"
+
+
+@pytest.fixture
+def node(cluster, kube, site, tmp_path):
+    """A node with a GPU and an agent, and the template `cpu`."""
+    name, cell = site.node("n", devices=1), cluster.cell
+    words = ["node-agent", "--cell", cell.name, "--kafka", cell.kafka]
+    agent = cell.start(*words, "--root", Sysfs(tmp_path), "--node-name", name)
+    agent.wait_for(lambda: kube.get("ResourceSlice", compute.slice_name(name, 0)), "the slice")
+    site.template("cpu", {"devices": {"requests": [agents.ask(cpu=1)]}})
+    yield name
+    agent.stop()
+    kube.delete("Node", name)
+
+
+def required(site, name):
+    site.bound(name)
+    return site.kube.get("Pod", name, site.name)["metadata"].get("annotations", {}).get(REQUIRED)
+
+
+def test_only_pods_with_cpus_or_memory_to_pin_require_the_agent(kube, site, node):
+    site.pod("pinned", "cpu")
+    site.pod("gpu")
+    site.pod("plain", None)
+    member = site.manifest("member", "cpu")
+    member["metadata"]["labels"] = {"moorage.dev/gang": "job"}
+    member["metadata"]["annotations"] = {"moorage.dev/gang-size": "1", REQUIRED: "[theirs]"}
+    kube.create(member)
+    assert [required(site, name) for name in ("pinned", "gpu", "plain", "member")] == [
+        '["moorage"]',
+        None,
+        None,
+        '["theirs","moorage"]',
+    ]
+
+
+def test_a_plugin_that_is_added_in_mid_bind_is_kept(cluster, kube, site, node):
+    trap = cluster.proxy.hold(*BINDING)
+    site.pod("pod", "cpu")
+    trap.wait()
+    kube.patch("Pod", "pod", {"metadata": {"annotations": {REQUIRED: "[late]"}}}, site.name)
+    trap.release()
+    assert required(site, "pod") == '["late","moorage"]'
+
+
+@pytest.mark.parametrize("is_killed", [True, False], ids=["recovered", "in the bind"])
+def test_a_pod_that_someone_else_binds_requires_the_agent_too(cluster, kube, site, node, is_killed):
+    trap = cluster.proxy.hold(*STATUS)
+    site.pod("pod", "cpu")
+    trap.wait()
+    binding = {"metadata": {"name": "pod"}, "target": {"kind": "Node", "name": node}}
+    kube.call("POST", f"/api/v1/namespaces/{site.name}/pods/pod/binding", binding)
+    if is_killed:
+        cluster.restart_extender()
+        until(site.held, "the claim to be written")
+        assert required(site, "pod") == '["moorage"]'
+    trap.release()
+    cluster.wait_until_agreed()
+    assert required(site, "pod") == '["moorage"]'
