@@ -4,6 +4,7 @@ import pytest
 
 from tests.e2e import node, sandbox
 from tests.e2e.scene import Agent, Scene
+from tests.infra import kubernetes
 from tests.infra.cluster import Cluster
 from tests.infra.control_plane import ControlPlane
 
@@ -30,7 +31,9 @@ def pytest_runtest_makereport():
 
 @pytest.fixture(scope="session")
 def feature_gates():
-    return {"DRAConsumableCapacity": True}
+    """Those that pinning and health need, where they are not on by default."""
+    on_since = {"DRAConsumableCapacity": 36, "ResourceHealthStatus": 36}
+    return {gate: True for gate, minor in on_since.items() if kubernetes.minor() < minor}
 
 
 @pytest.fixture(scope="session")

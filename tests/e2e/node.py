@@ -27,6 +27,10 @@ bin_dirs = ["{cni}"]
 conf_dir = "{folder}/cni"
 [plugins."io.containerd.service.v1.tasks-service"]
 blockio_config_file = "{folder}/blockio.yaml"
+[plugins."io.containerd.nri.v1.nri".default_validator]
+enable = true
+required_plugins = []
+tolerate_missing_plugins_annotation = "tolerate-missing-nri-plugins.noderesource.dev"
 """
 
 POD_NETWORK = {
@@ -51,6 +55,7 @@ KUBELET_CONFIG = {
     "cgroupDriver": "cgroupfs",
     "containerRuntimeEndpoint": f"unix://{SOCKET}",
     "evictionHard": {"memory.available": "100Mi"},
+    "failCgroupV1": False,
     "failSwapOn": False,
     "imageGCHighThresholdPercent": 100,
     "makeIPTablesUtilChains": False,
@@ -66,7 +71,7 @@ class Containerd(Component):
 
     def __init__(self, folder):
         debian = programs.debian()
-        config = folder / "containerd.toml"
+        self.config_file = config = folder / "containerd.toml"
         config.write_text(
             CONTAINERD_CONFIG.format(pause=PAUSE, cni=debian / "usr/lib/cni", folder=folder)
         )
@@ -119,13 +124,13 @@ class Kubelet(Component):
         )
 
 
-def pod(name, *, claims=None, env=None, annotations=None, **spec):
-    """A pod that sleeps. `claims` is its `resourceClaims`, all used by its one container."""
+def pod(name, *, claims=None, env=None, annotations=None, script=None, **spec):
+    """A pod that runs a shell `script`, or sleeps. Its one container uses all of its `claims`."""
     container = {
         "name": "main",
         "image": BUSYBOX,
         "imagePullPolicy": "Never",
-        "command": ["sleep", "2147483647"],
+        "command": ["sh", "-c", script] if script else ["sleep", "2147483647"],
         "env": [{"name": key, "value": value} for key, value in (env or {}).items()],
         "resources": {"claims": [{"name": claim["name"]} for claim in claims or []]},
     }

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tests.infra import control_plane, kubernetes, tools
 
-CONTAINERD_VERSION = "2.1.4"
+CONTAINERD_VERSION = "2.3.8"
 DEBIAN_PACKAGES = ["busybox-static", "containernetworking-plugins", "runc", "tini"]
 PODMAN_PACKAGES = """podman conmon libassuan0 libdevmapper1.02.1 libglib2.0-0 libgpg-error0
     libgpgme11 libsubid4""".split()

@@ -43,6 +43,26 @@ class Agent(Process):
         with self.rejoining("runtime"), self.rejoining("kubelet"):
             return super().start()
 
+    @contextmanager
+    def away(self):
+        self.kill()
+        try:
+            yield
+        finally:
+            self.start()
+
+    @contextmanager
+    def reading(self, root):
+        """Have it take this folder for the machine, whose own CPUs a test must not unplug."""
+        usual = self.command
+        try:
+            with self.away():
+                self.command = [*usual, "--root", str(root)]
+            yield
+        finally:
+            with self.away():
+                self.command = usual
+
 
 class Scene:
     def __init__(self, moorage):
@@ -83,9 +103,13 @@ class Scene:
     def comes_to_have(self, name, cpus):
         until(lambda: self.cpus(name) == cpus, f"{name} to have CPUs {cpus}")
 
-    def complaint(self, name):
+    def container(self, name):
+        """The status of the pod's one container."""
         [status] = self.kube.get("Pod", name)["status"].get("containerStatuses", [{}])
-        return status.get("state", {}).get("waiting", {}).get("message")
+        return status
+
+    def complaint(self, name):
+        return self.container(name).get("state", {}).get("waiting", {}).get("message")
 
 
 def files_of(uid):
