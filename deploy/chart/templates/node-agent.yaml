@@ -22,6 +22,9 @@ spec:
   template:
     metadata:
       labels: {{- include "moorage.selector" $it | nindent 8 }}
+      annotations:
+        # A runtime that requires this NRI plugin of every container must still start the plugin.
+        tolerate-missing-nri-plugins.noderesource.dev: "true"
     spec:
       {{- include "moorage.pod" $it | nindent 6 }}
       serviceAccountName: {{ $name }}
