@@ -90,7 +90,12 @@ class Scene:
         self.running(name)
 
     def running(self, name):
-        until(lambda: self.kube.get("Pod", name)["status"]["phase"] == "Running", f"{name} to run")
+        try:
+            until(
+                lambda: self.kube.get("Pod", name)["status"]["phase"] == "Running", f"{name} to run"
+            )
+        except TimeoutError as error:
+            raise TimeoutError(f"{error}:\n{self.kubectl('describe', 'pod', name)}") from None
 
     def inside(self, name, *command):
         return self.kubectl("exec", name, "--", *command)
