@@ -46,7 +46,7 @@ bench: $(READY)
 	$(BIN)/python -m tests.bench $(ARGS)
 
 schemas: $(READY)
-	$(BIN)/python -m tests.json_schemas
+	$(BIN)/python -m tests.support.json_schemas
 
 pins: $(READY)
 	$(BIN)/pip install --quiet uv

@@ -7,7 +7,7 @@ import random
 from msgspec import inspect
 
 from moorage_objects.documents import MAX_DEPTH
-from moorage_schemas._meta import Partial
+from moorage_schemas.meta import Partial
 
 # Readers of untyped JSON look for these.
 _FIELDS = """spec status metadata nodeName name uid kind apiVersion allocation reservedFor devices

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from moorage_client import Object, Resource
-from moorage_schemas._scheduling import GROUP
+from moorage_schemas.scheduling import GROUP
 
 PODS = Resource("v1", "pods")
 

@@ -10,26 +10,21 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from heapq import heappop, heappush
 
-from moorage_ledger import eviction, quotas, zones
-from moorage_ledger.draft import Wait
-from moorage_ledger.gangs import charter_of
-from moorage_ledger.lines import Lines, Ticket
-from moorage_ledger.rolls import Charter
-from moorage_ledger.state import State
-from moorage_schemas._core import Pod
-from moorage_schemas._custom import CustomResourceDefinition
-from moorage_schemas._meta import Key, Object
-from moorage_schemas._quota import ResourceQuota
-from moorage_schemas._resource import ResourceClaim
-from moorage_solver.node_rules import named_node
-from moorage_solver.requests import held_requests
-from moorage_solver.tenants import (
-    claim_keys,
-    gang_of,
-    held_node,
-    node_of,
-    priority_of,
-)
+from moorage_ledger.lifecycle import eviction, quotas
+from moorage_ledger.nodes import zones
+from moorage_ledger.scheduling.gang_turn import gang_spec_of
+from moorage_ledger.scheduling.queue import QueuePosition, WaitQueues
+from moorage_ledger.state.draft import Wait
+from moorage_ledger.state.gang_members import GangSpec
+from moorage_ledger.state.state import State
+from moorage_schemas.core import Pod
+from moorage_schemas.custom import CustomResourceDefinition
+from moorage_schemas.meta import Key, Object
+from moorage_schemas.quota import ResourceQuota
+from moorage_schemas.resource import ResourceClaim
+from moorage_solver.pods.node_rules import named_node
+from moorage_solver.pods.requests import held_requests
+from moorage_solver.pods.standing import claim_keys, gang_of, node_of, priority_of, reserved_node
 
 _INVENTORY = (
     "Node",
@@ -46,12 +41,12 @@ class Agenda:
         """Everything is due at first: the last leader may have stopped halfway."""
         self._state = state
         self._chores: OrderedDict[Key, str] = OrderedDict()  # with the command that caused each
-        self._pods: list[Ticket] = []
+        self._pods: list[QueuePosition] = []
         self._due_pods: dict[Key, str] = {}
         self._room: str | None = None  # the command that has made some
         self._freed: set[str] | None = set()  # on these nodes; None: anywhere
-        self._waits: dict[Key, tuple[Wait, Ticket]] = {}
-        self._lines = Lines(state)
+        self._waits: dict[Key, tuple[Wait, QueuePosition]] = {}
+        self._lines = WaitQueues(state)
         self._watchers: dict[Key, set[Key]] = {}
         self._timers: list[tuple[int, Key]] = []
         self.add(state.objects, "")
@@ -98,9 +93,9 @@ class Agenda:
                 self._queue(key, cause)
 
     def _queue(self, key: Key, cause: str) -> None:
-        if key not in self._due_pods and (ticket := _ticket(self._state, key)):
+        if key not in self._due_pods and (position := _position(self._state, key)):
             self._due_pods[key] = cause
-            heappush(self._pods, ticket)
+            heappush(self._pods, position)
 
     def room_appeared(self, cause: str, node: str | None = None) -> None:
         self._room = cause
@@ -124,7 +119,7 @@ class Agenda:
         if key in self._watchers:
             self.add(sorted(self._watchers[key]), cause)
         self._note_room(key, old, new, cause)
-        if state.fleet.fences and isinstance(new, Pod):
+        if state.fleet.nominations and isinstance(new, Pod):
             self._note_intruder(new, cause)
         if isinstance(old, Pod) and (gang := gang_of(old)):
             self._stop_waiting(gang, cause)
@@ -135,7 +130,7 @@ class Agenda:
             self.add(quotas.affected(state, key, old, new), cause)
         if state.fleet.may_evict and new is not None and key.kind != "Pod":
             self.add(eviction.threatened(state, key, new), cause)
-        if state.books.topologies:
+        if state.numa_accounts.topologies:
             self.add(zones.affected(old, new), cause)
         if not is_done and (view := new or old):
             self._note_ends(key, view, old, new, cause)
@@ -144,7 +139,9 @@ class Agenda:
         if isinstance(old, Pod):
             if (node := node_of(old)) and not _keeps_its_room(old, new):
                 self.room_appeared(cause, node)
-            elif (node := held_node(old)) and not (isinstance(new, Pod) and held_node(new) == node):
+            elif (node := reserved_node(old)) and not (
+                isinstance(new, Pod) and reserved_node(new) == node
+            ):
                 self.room_appeared(cause)
         elif isinstance(old, ResourceClaim):
             allocation = old.status.allocation
@@ -158,9 +155,10 @@ class Agenda:
 
     def _note_intruder(self, pod: Pod, cause: str) -> None:
         """A higher priority may have come onto a node that was held for another."""
-        if machine := self._state.fleet.machines.get(node_of(pod) or held_node(pod)):
+        if node_info := self._state.fleet.nodes.get(node_of(pod) or reserved_node(pod)):
             self.add(
-                sorted(f.holder for f in machine.fences if f.priority < priority_of(pod)), cause
+                sorted(f.nominee for f in node_info.nominations if f.priority < priority_of(pod)),
+                cause,
             )
 
     def _note_ends(
@@ -189,12 +187,12 @@ class Agenda:
         if before and before[0] == wait and (wait.until or math.inf) > self._state.time:
             return
         self._stop_waiting(key, "")
-        if wait is None or (ticket := _ticket(self._state, key)) is None:
+        if wait is None or (position := _position(self._state, key)) is None:
             return
         self._due_pods.pop(key, None)  # its own decision is no news to it
-        self._waits[key] = wait, ticket
+        self._waits[key] = wait, position
         if wait.room_for is not None:
-            self._lines.join(wait.room_for, ticket, wait.needs)
+            self._lines.join(wait.room_for, position, wait.needs)
         for awaited in wait.objects:
             self._watchers.setdefault(awaited, set()).add(key)
         if wait.until is not None:
@@ -203,13 +201,13 @@ class Agenda:
     def _stop_waiting(self, key: Key, cause: str) -> None:
         if key not in self._waits:
             return
-        wait, ticket = self._waits.pop(key)
+        wait, position = self._waits.pop(key)
         for awaited in set(wait.objects):
             self._watchers[awaited].remove(key)
             if not self._watchers[awaited]:
                 del self._watchers[awaited]
         if wait.room_for is not None:
-            self.add(self._lines.leave(wait.room_for, ticket), cause)  # its turn passes on
+            self.add(self._lines.leave(wait.room_for, position), cause)  # its turn passes on
 
 
 def _keeps_its_room(old: Pod, new: Object | None) -> bool:
@@ -218,15 +216,15 @@ def _keeps_its_room(old: Pod, new: Object | None) -> bool:
     return held_requests(old) == held_requests(new)
 
 
-def _ticket(state: State, key: Key) -> Ticket | None:
+def _position(state: State, key: Key) -> QueuePosition | None:
     """None if there is no such object, or no pod of such a gang waits."""
     if entry := state.objects.get(key):
         priority = priority_of(entry.view) if isinstance(entry.view, Pod) else 0
-        return Ticket(-priority, entry.created, key)
-    if not ((roll := state.rolls.get(key)) and roll.waiting):
+        return QueuePosition(-priority, entry.created, key)
+    if not ((membership := state.gangs.get(key)) and membership.waiting):
         return None
-    created = min([state.objects[each].created for each in roll.waiting])
-    ranks = sorted([pod.spec.priority or 0 for pod in roll.waiting.values()], reverse=True)
-    charter = charter_of(state, key) if ranks[0] != ranks[-1] else None
-    needed = charter.terms.needed if isinstance(charter, Charter) else len(ranks)
-    return Ticket(-ranks[:needed][-1], created, key)
+    created = min([state.objects[each].created for each in membership.waiting])
+    ranks = sorted([pod.spec.priority or 0 for pod in membership.waiting.values()], reverse=True)
+    gang_spec = gang_spec_of(state, key) if ranks[0] != ranks[-1] else None
+    needed = gang_spec.constraints.needed if isinstance(gang_spec, GangSpec) else len(ranks)
+    return QueuePosition(-ranks[:needed][-1], created, key)

@@ -2,9 +2,9 @@
 
 from moorage_ledger.agenda import Agenda
 from moorage_ledger.decide import Decision, decide
-from moorage_ledger.state import State, evolve
-from moorage_schemas._commands import Command, Reconcile, Reply
-from moorage_schemas._events import ClaimAllocated, Configured, PodPlaced, Record
+from moorage_ledger.state.state import State, evolve
+from moorage_schemas.commands import Command, Reconcile, Reply
+from moorage_schemas.events import ClaimAllocated, Configured, PodPlaced, Record
 
 ALLOCATOR = "system:allocator"
 

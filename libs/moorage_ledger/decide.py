@@ -5,13 +5,16 @@ from typing import assert_never
 import msgspec
 from msgspec import Raw, Struct
 
-from moorage_ledger import gangs, leases, placing, scheduling, topology, writes
-from moorage_ledger.cluster import binds, mirroring, musters, rooms
-from moorage_ledger.draft import Draft, Wait
+from moorage_ledger.api import writes
+from moorage_ledger.cluster import binds, gang_binds, mirroring, reservations
+from moorage_ledger.lifecycle import leases
+from moorage_ledger.nodes import topology
 from moorage_ledger.reconcile import reconcile
-from moorage_ledger.state import State
+from moorage_ledger.scheduling import gang_turn, placing, pod_turn
+from moorage_ledger.state.draft import Draft, Wait
+from moorage_ledger.state.state import State
 from moorage_objects import refusals
-from moorage_schemas._commands import (
+from moorage_schemas.commands import (
     Bind,
     BindGang,
     ClusterAction,
@@ -38,12 +41,12 @@ from moorage_schemas._commands import (
     Update,
     Vanish,
 )
-from moorage_schemas._core import Pod
-from moorage_schemas._events import MAX_RECORD_BYTES, Change, Record
-from moorage_schemas._meta import Key, condition
-from moorage_schemas._scheduling import MAX_GANG
-from moorage_solver.placement import Unplaced
-from moorage_solver.tenants import gang_of
+from moorage_schemas.core import Pod
+from moorage_schemas.events import MAX_RECORD_BYTES, Change, Record
+from moorage_schemas.meta import Key, condition
+from moorage_schemas.scheduling import MAX_GANG
+from moorage_solver.pods.placement import Unplaced
+from moorage_solver.pods.standing import gang_of
 
 # Raise this with any release that can decide the same input on the same state differently.
 RULES = 3
@@ -86,8 +89,8 @@ def _refusal(draft: Draft, error: refusals.Refused) -> Record | Reply:
     """Nobody reads the replies to the allocator's own commands, so a pod is told in its status."""
     command, why = draft.command, f"It cannot be placed: {error}."
     if isinstance(command.action, Reconcile):
-        roll = draft.state.rolls.get(command.action.key)
-        for key in sorted(roll.waiting)[:MAX_GANG] if roll else [command.action.key]:
+        membership = draft.state.gangs.get(command.action.key)
+        for key in sorted(membership.waiting)[:MAX_GANG] if membership else [command.action.key]:
             pod = draft.view(key, Pod)
             if pod and pod.waiting and draft.state.causes.get(key) != why:
                 placing.put_waiting(
@@ -142,13 +145,13 @@ def _act(draft: Draft) -> None:
         case Bind():
             binds.bind(draft, action)
         case BindGang():
-            musters.bind_gang(draft, action)
+            gang_binds.bind_gang(draft, action)
         case Preempt():
-            rooms.preempt(draft, action)
+            reservations.preempt(draft, action)
         case Drain():
-            rooms.drain(draft, action)
+            reservations.drain(draft, action)
         case ReleaseRoom():
-            rooms.release(draft, action)
+            reservations.release(draft, action)
         case Unbind():
             binds.unbind(draft, action)
         case NoteWaiting():
@@ -164,11 +167,13 @@ def _explanation(draft: Draft, key: Key) -> str:
     if pod is None:
         raise refusals.not_found(key)
     if pod.waiting and draft.state.settings.mode == "in-cluster":
-        return musters.why_waiting(draft.state, key, pod)
+        return gang_binds.why_waiting(draft.state, key, pod)
     if pod.waiting:
         scratch, gang = Draft(draft.state, draft.command, draft.time), gang_of(pod)
         return (
-            gangs.why_waiting(scratch, gang, key) if gang else scheduling.why_waiting(scratch, pod)
+            gang_turn.why_waiting(scratch, gang, key)
+            if gang
+            else pod_turn.why_waiting(scratch, pod)
         )
     scheduled = condition(pod.status.conditions, "PodScheduled")
     return scheduled.message if scheduled else ""

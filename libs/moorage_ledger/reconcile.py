@@ -1,48 +1,39 @@
 """What one object needs next."""
 
-from moorage_ledger import (
-    claims,
-    deletion,
-    eviction,
-    gangs,
-    negotiation,
-    quotas,
-    scheduling,
-    unplugs,
-    zones,
-)
-from moorage_ledger.cluster import agents
-from moorage_ledger.draft import Draft
-from moorage_schemas._core import Pod
-from moorage_schemas._meta import Key
-from moorage_schemas._nrt import NodeResourceTopology
-from moorage_schemas._quota import ResourceQuota
-from moorage_schemas._resource import ResourceClaim
-from moorage_solver.tenants import gang_of
+from moorage_ledger.lifecycle import claims, deletion, eviction, quotas
+from moorage_ledger.nodes import agents, lost_hardware, zones
+from moorage_ledger.scheduling import gang_turn, negotiation, pod_turn
+from moorage_ledger.state.draft import Draft
+from moorage_schemas.core import Pod
+from moorage_schemas.meta import Key
+from moorage_schemas.nrt import NodeResourceTopology
+from moorage_schemas.quota import ResourceQuota
+from moorage_schemas.resource import ResourceClaim
+from moorage_solver.pods.standing import gang_of
 
 
 def reconcile(draft: Draft, key: Key) -> None:
     entry = draft.get(key)
     view, is_in_cluster = entry and entry.view, draft.state.settings.mode == "in-cluster"
     if isinstance(view, NodeResourceTopology):
-        unplugs.tend(draft, key.name)
-        zones.tend(draft, key, view)
+        lost_hardware.reconcile(draft, key.name)
+        zones.reconcile(draft, key, view)
         if is_in_cluster:
             agents.forget_if_gone(draft, key.name)
     if is_in_cluster:
         return  # the cluster's controllers do all that follows, and the extender places the pods
     if key.kind == "Gang":
-        gangs.schedule(draft, key)
+        gang_turn.schedule(draft, key)
     elif isinstance(view, ResourceQuota):
-        quotas.tend(draft, key, view)
+        quotas.reconcile(draft, key, view)
     elif isinstance(view, ResourceClaim):
-        claims.tend(draft, key, view)
+        claims.reconcile(draft, key, view)
     if entry := draft.get(key):
         deletion.collect(draft, entry)
     if (pod := draft.view(key, Pod)) and pod.waiting:
         if gang_of(pod) is None:
-            scheduling.schedule(draft, key, pod)
+            pod_turn.schedule(draft, key, pod)
     elif pod:
         negotiation.conclude(draft, pod)
         if pod.standing == "Placed":
-            eviction.tend(draft, key, pod)
+            eviction.reconcile(draft, key, pod)

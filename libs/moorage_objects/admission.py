@@ -7,9 +7,9 @@ import msgspec
 from moorage_objects import refusals, unknown_fields, validation, versions
 from moorage_objects.conform import conform
 from moorage_objects.defaults import set_defaults
-from moorage_schemas._commands import FieldError
-from moorage_schemas._kinds import RESOURCE_GROUP, Kind
-from moorage_schemas._meta import Json, Key, Object
+from moorage_schemas.commands import FieldError
+from moorage_schemas.kinds import RESOURCE_GROUP, Kind
+from moorage_schemas.meta import Json, Key, Object
 
 MAX_OBJECT_BYTES = 3 * 2**20  # kube-apiserver's limit on a request
 

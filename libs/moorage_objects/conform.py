@@ -13,16 +13,16 @@ from typing import Any
 from msgspec import inspect
 
 from moorage_objects.documents import MAX_DEPTH
-from moorage_schemas import _resource, _scheduling
-from moorage_schemas._commands import FieldError
-from moorage_schemas._meta import Json, Model, Partial, milliseconds
-from moorage_schemas._quantity import nanos
+from moorage_schemas import resource, scheduling
+from moorage_schemas.commands import FieldError
+from moorage_schemas.meta import Json, Model, Partial, milliseconds
+from moorage_schemas.quantity import nanos
 
 # Fields of Kubernetes that Moorage knows of and does not honour. They are no misspelling, so they
 # are kept and reported, and what they describe is set aside like that of an unknown field.
 NOT_SUPPORTED: dict[type, tuple[str, ...]] = {
-    _resource.Device: ("nodeAllocatableResourceMappings",),  # of 1.36 alone
-    _scheduling.PodGroupSpec: ("parentCompositePodGroupName",),
+    resource.Device: ("nodeAllocatableResourceMappings",),  # of 1.36 alone
+    scheduling.PodGroupSpec: ("parentCompositePodGroupName",),
 }
 _MAX_LISTED = 50
 

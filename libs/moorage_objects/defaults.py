@@ -1,8 +1,8 @@
 """The defaults that kube-apiserver fills in, where a client or the solver would miss them."""
 
-from moorage_schemas._managed import DELAYED
-from moorage_schemas._meta import Json
-from moorage_schemas._scheduling import PREEMPT_LOWER
+from moorage_schemas.managed import DELAYED
+from moorage_schemas.meta import Json
+from moorage_schemas.scheduling import PREEMPT_LOWER
 
 
 def set_defaults(kind: str, document: Json) -> None:

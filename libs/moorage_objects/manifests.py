@@ -11,24 +11,20 @@ from moorage_objects import validation
 from moorage_objects.admission import Admitted, admit
 from moorage_objects.conform import did_you_mean
 from moorage_objects.documents import MAX_FILE_BYTES, Unreadable, documents
-from moorage_objects.refusals import Refused
+from moorage_objects.refusals import BadManifests, Refused
 from moorage_objects.workloads import WORKLOADS, Workload
-from moorage_schemas._core import Pod
-from moorage_schemas._custom import CustomResourceDefinition
-from moorage_schemas._kinds import KINDS, Kind, defined_by
-from moorage_schemas._meta import Json, Key
-from moorage_schemas._quota import DEVICES, ResourceQuota
-from moorage_schemas._scheduling import GANG, SYSTEM_PRIORITIES, PodGroup
+from moorage_schemas.core import Pod
+from moorage_schemas.custom import CustomResourceDefinition
+from moorage_schemas.kinds import KINDS, Kind, defined_by
+from moorage_schemas.meta import Json, Key
+from moorage_schemas.quota import DEVICES, ResourceQuota
+from moorage_schemas.scheduling import GANG, SYSTEM_PRIORITIES, PodGroup
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _BUILT_IN = {(k.name_in(version), version): k for k in KINDS.values() for version in k.versions}
 _CONSUMERS = {"pods": "Pod", "podgroups": "PodGroup"}
 _MAX_ERRORS = 20
 _MAX_LIST_NESTING = 8
-
-
-class BadManifests(Exception):
-    """One line for each fault, with its file, document, field and cause."""
 
 
 class Manifest(NamedTuple):

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from moorage_schemas._commands import FieldError, Refusal
-from moorage_schemas._kinds import KINDS
-from moorage_schemas._meta import Key
+from moorage_schemas.commands import FieldError, Refusal
+from moorage_schemas.kinds import KINDS
+from moorage_schemas.meta import Key
 
 
 class Refused(Exception):
@@ -49,3 +49,7 @@ def invalid(key: Key, causes: Sequence[FieldError]) -> Refused:
 def _named(key: Key) -> str:
     kind = KINDS.get(key.kind)
     return f'{kind.resource if kind else key.kind} "{key.name}"'
+
+
+class BadManifests(Exception):
+    """Files cannot be loaded. The message has a line for each fault, with its place and cause."""

@@ -7,7 +7,7 @@ dropped, so the mark stays until the object is replaced or someone removes the a
 
 from collections.abc import Iterable
 
-from moorage_schemas._meta import UNKNOWN_FIELDS, Json
+from moorage_schemas.meta import UNKNOWN_FIELDS, Json
 
 CONSEQUENCES = {
     "ResourceSlice": "no device of its pool is allocated",

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from typing import Any
 
 from moorage_objects.refusals import bad_request
-from moorage_schemas import _managed
-from moorage_schemas._kinds import Kind
-from moorage_schemas._meta import Json
+from moorage_schemas import managed
+from moorage_schemas.kinds import Kind
+from moorage_schemas.meta import Json
 from moorage_topology import nrt
 
 _EXACT = (
@@ -39,7 +39,7 @@ _MISPLACED = "\0"  # marks a field of the stored layout that the version does no
 
 def is_managed(kind: Kind, version: str) -> bool:
     """Whether this is the view that has the driver-managed claims, or templates, and no others."""
-    return kind.name in _CLAIM_SPECS and version in _managed.VERSIONS
+    return kind.name in _CLAIM_SPECS and version in managed.VERSIONS
 
 
 def shows(kind: Kind, version: str, document: Json) -> bool:
@@ -122,7 +122,7 @@ def _without(fields: Json, names: tuple[str, ...]) -> Json:
 
 
 def _as_managed(spec: Json) -> Json:
-    mode = spec.get("allocationMode") or _managed.DELAYED
+    mode = spec.get("allocationMode") or managed.DELAYED
     return _without(spec, ("devices",)) | {"allocationMode": mode}
 
 

@@ -7,8 +7,8 @@ import msgspec
 
 from moorage_objects import refusals
 from moorage_objects.conform import conform
-from moorage_schemas._core import Pod
-from moorage_schemas._meta import Condition, Json, Object, Partial, condition
+from moorage_schemas.core import Pod
+from moorage_schemas.meta import Condition, Json, Object, Partial, condition
 
 WORKLOADS = {("apps", "Deployment"), ("apps", "StatefulSet"), ("batch", "Job")}
 MAX_REPLICAS = 100_000

@@ -6,8 +6,8 @@ from contextlib import nullcontext
 
 import anyio
 
-from moorage_ledger.state import BrokenLedger, State, evolve
-from moorage_schemas._events import Record
+from moorage_ledger.state.state import BrokenLedger, State, evolve
+from moorage_schemas.events import Record
 from moorage_service import snapshots
 from moorage_service.lifecycle import Pacer
 from moorage_service.snapshots import Mark

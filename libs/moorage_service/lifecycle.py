@@ -54,7 +54,7 @@ def first_error(error: BaseException) -> BaseException:
     return error
 
 
-async def persist(what: str, attempt: Callable[[], Awaitable[T]]) -> T:
+async def retry_store(what: str, attempt: Callable[[], Awaitable[T]]) -> T:
     """Try until a store that is unavailable is back. `what` follows "cannot"."""
     pause, warned_at = _FIRST_PAUSE, -float("inf")
     while True:

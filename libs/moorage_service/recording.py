@@ -7,10 +7,10 @@ from typing import Protocol
 
 import msgspec
 
-from moorage_ledger import snapshot
-from moorage_ledger.state import BrokenLedger, State, evolve
-from moorage_schemas._events import Record
-from moorage_schemas._meta import Moment
+from moorage_ledger.state import snapshot
+from moorage_ledger.state.state import BrokenLedger, State, evolve
+from moorage_schemas.events import Record
+from moorage_schemas.meta import Moment
 from moorage_service import snapshots
 from moorage_service.lifecycle import Pacer
 from moorage_store import archive

@@ -9,8 +9,8 @@ import zstandard
 from anyio.to_thread import run_sync
 from msgspec import Struct
 
-from moorage_ledger import snapshot
-from moorage_ledger.state import Entry, State
+from moorage_ledger.state import snapshot
+from moorage_ledger.state.state import Entry, State
 from moorage_service.lifecycle import Pacer
 from moorage_store.errors import Unavailable
 from moorage_store.log import Log, record_at

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from moorage_schemas._core import NodeSelector, Taint
-from moorage_schemas._quantity import UNIT, nanos
-from moorage_schemas._resource import Device, DeviceAttribute, RequestPolicy, ResourceSliceSpec
+from moorage_schemas.core import NodeSelector, Taint
+from moorage_schemas.quantity import UNIT, nanos
+from moorage_schemas.resource import Device, DeviceAttribute, RequestPolicy, ResourceSliceSpec
 
 Scalar = int | bool | str
 Value = tuple[str, Scalar | tuple[Scalar, ...]]  # with its type, since types must match too

@@ -16,7 +16,7 @@ import msgspec
 import zstandard
 from msgspec import Struct
 
-from moorage_schemas._events import MAX_RECORD_BYTES
+from moorage_schemas.events import MAX_RECORD_BYTES
 from moorage_store.errors import Unusable
 
 FORMAT = 1

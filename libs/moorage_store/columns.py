@@ -2,7 +2,7 @@
 
 from hashlib import blake2b
 
-from moorage_schemas._meta import Key
+from moorage_schemas.meta import Key
 
 # A key's three parts must fit one index entry. An Event's name may be 253 characters of any width.
 _MAX_NAME_BYTES = 1012

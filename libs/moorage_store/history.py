@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from moorage_schemas._meta import Key
+from moorage_schemas.meta import Key
 from moorage_store import columns
 from moorage_store.database import Database
 from moorage_store.read_models import WITH_PREVIOUS, Version

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 import msgspec
 import zstandard
 
-from moorage_schemas._events import MAX_RECORD_BYTES, Record
+from moorage_schemas.events import MAX_RECORD_BYTES, Record
 from moorage_store.errors import Unusable
 
 InputStream = Literal["commands", "topology"]

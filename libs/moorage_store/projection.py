@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 from msgspec import Struct
 
-from moorage_schemas._events import (
+from moorage_schemas.events import (
     Change,
     Configured,
     Deleted,
@@ -20,9 +20,9 @@ from moorage_schemas._events import (
     PodWaiting,
     Record,
 )
-from moorage_schemas._meta import Key
-from moorage_schemas._resource import ResourceClaimStatus
-from moorage_solver.node_rules import named_node
+from moorage_schemas.meta import Key
+from moorage_schemas.resource import ResourceClaimStatus
+from moorage_solver.pods.node_rules import named_node
 from moorage_store import columns
 from moorage_store.database import Row, Statement
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from moorage_schemas._events import Record
-from moorage_schemas._meta import Key
+from moorage_schemas.events import Record
+from moorage_schemas.meta import Key
 from moorage_store import columns, projection
 from moorage_store.database import Database, Session, Statement
 from moorage_store.errors import Unusable

@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from moorage_schemas._meta import Json, ObjectMeta
-from moorage_schemas._quantity import UNIT, nanos, quantity
-from moorage_schemas._resource import (
+from moorage_schemas.meta import Json, ObjectMeta
+from moorage_schemas.quantity import UNIT, nanos, quantity
+from moorage_schemas.resource import (
     Allocation,
     AllocationConfig,
     Device,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from moorage_schemas._nrt import NodeResourceTopology, Zone
+from moorage_schemas.nrt import NodeResourceTopology, Zone
 from moorage_topology.cpuset import parse_cpuset
 from moorage_topology.machine import number_in
 from moorage_topology.nrt import (

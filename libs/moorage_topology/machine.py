@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Struct
 
-from moorage_schemas._quantity import UNIT, nanos
+from moorage_schemas.quantity import UNIT, nanos
 from moorage_topology import zones
 from moorage_topology.cpuset import format_cpuset, parse_cpuset
 from moorage_topology.pci import pci_address

@@ -8,16 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
-from moorage_schemas._meta import Json, ObjectMeta
-from moorage_schemas._nrt import (
-    GROUP,
-    Attribute,
-    Cost,
-    NodeResourceTopology,
-    Zone,
-    ZoneResource,
-)
-from moorage_schemas._quantity import UNIT, nanos
+from moorage_schemas.meta import Json, ObjectMeta
+from moorage_schemas.nrt import GROUP, Attribute, Cost, NodeResourceTopology, Zone, ZoneResource
+from moorage_schemas.quantity import UNIT, nanos
 from moorage_topology.cpuset import format_cpuset, parse_cpuset
 from moorage_topology.machine import Machine, Numa
 from moorage_topology.pci import pci_address
@@ -46,7 +39,7 @@ FINGERPRINT = "nodeTopologyPodsFingerprint"
 FINGERPRINT_METHOD = "nodeTopologyPodsFingerprintMethod"
 
 
-class Policy(StrEnum):
+class TopologyPolicy(StrEnum):
     NONE = "none"
     BEST_EFFORT = "best-effort"
     RESTRICTED = "restricted"
@@ -61,16 +54,16 @@ class Scope(StrEnum):
 class Managers(NamedTuple):
     """The settings of the kubelet's resource managers."""
 
-    policy: Policy = Policy.NONE
+    policy: TopologyPolicy = TopologyPolicy.NONE
     scope: Scope = Scope.CONTAINER
     attributes: tuple[tuple[str, str], ...] = ()  # the other settings, as an NRT spells them
 
 
 _OLD_NAMES = {
-    Policy.NONE: "None",
-    Policy.BEST_EFFORT: "BestEffort",
-    Policy.RESTRICTED: "Restricted",
-    Policy.SINGLE_NUMA_NODE: "SingleNUMANode",
+    TopologyPolicy.NONE: "None",
+    TopologyPolicy.BEST_EFFORT: "BestEffort",
+    TopologyPolicy.RESTRICTED: "Restricted",
+    TopologyPolicy.SINGLE_NUMA_NODE: "SingleNUMANode",
 }
 _OLD_POLICIES = {
     name + suffix: (policy, scope)
@@ -88,7 +81,7 @@ _NUMA_NAME = re.compile(r"(?:numa-)?node-([0-9]{1,9})")
 def nrt_of(
     machine: Machine,
     name: str,
-    policy: Policy = Policy.NONE,
+    policy: TopologyPolicy = TopologyPolicy.NONE,
     scope: Scope = Scope.CONTAINER,
     attributes: Iterable[tuple[str, str]] = (),
 ) -> NodeResourceTopology:
@@ -173,11 +166,11 @@ def cpu_sets(text: str) -> tuple[frozenset[int], ...]:
     return tuple(sorted(filter(None, map(parse_cpuset, text.split(";"))), key=min))
 
 
-def policy_of(nrt: NodeResourceTopology) -> tuple[Policy, Scope]:
+def policy_of(nrt: NodeResourceTopology) -> tuple[TopologyPolicy, Scope]:
     """Of an object that has no `problems`."""
     policy, scope = _OLD_POLICIES[next(iter(nrt.topology_policies), "None")]
     stated = attributes_of(nrt)
-    return Policy(stated.get(POLICY, policy)), Scope(stated.get(SCOPE, scope))
+    return TopologyPolicy(stated.get(POLICY, policy)), Scope(stated.get(SCOPE, scope))
 
 
 def problems(nrt: NodeResourceTopology) -> Iterator[tuple[str, str]]:
@@ -186,7 +179,7 @@ def problems(nrt: NodeResourceTopology) -> Iterator[tuple[str, str]]:
         if old not in _OLD_POLICIES:
             yield f"topologyPolicies[{n}]", f"{old!r} is not a policy such as RestrictedPodLevel"
     for n, attribute in enumerate(nrt.attributes):
-        allowed = {POLICY: list(Policy), SCOPE: list(Scope)}.get(attribute.name)
+        allowed = {POLICY: list(TopologyPolicy), SCOPE: list(Scope)}.get(attribute.name)
         if isinstance(allowed, list) and attribute.value not in allowed:
             yield f"attributes[{n}].value", f"{attribute.name} is one of {', '.join(allowed)}"
     if len(numa_zones(nrt)) > MAX_NUMA_ZONES:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from moorage_schemas._core import Pod, QosOffer, QosResource
-from moorage_schemas._nrt import NodeResourceTopology
+from moorage_schemas.core import Pod, QosOffer, QosResource
+from moorage_schemas.nrt import NodeResourceTopology
 
 RDT, BLOCKIO = "k8s.io/rdt", "k8s.io/blockio"
 # In a cluster the Node is not the agent's to write, so its offer is also in this NRT attribute.
@@ -66,7 +66,7 @@ def canonical(resource: str) -> str:
 
 def request_of(pod: Pod) -> Request:
     """Of wishes that contradict each other the first counts, and the other is a fault."""
-    if not (_may_have_wishes(pod) and (wishes := list(wishes_of(pod)))):
+    if not (_may_have_wishes(pod) and (wishes := list(stated_classes(pod)))):
         return NOTHING
     names = {each.name for each in pod.spec.init_containers + pod.spec.containers}
     request = Request({}, {})
@@ -95,15 +95,15 @@ def _may_have_wishes(pod: Pod) -> bool:
     for container in spec.containers + spec.init_containers:
         if container.resources.qos_resources:
             return True
-    return bool(spec.qos_resources or any(map(is_wish, pod.metadata.annotations)))
+    return bool(spec.qos_resources or any(map(is_qos_annotation, pod.metadata.annotations)))
 
 
 @lru_cache(maxsize=1024)
-def is_wish(annotation: str) -> bool:
+def is_qos_annotation(annotation: str) -> bool:
     return bool(_RUNTIME.fullmatch(annotation) or _OURS.fullmatch(annotation))
 
 
-def wishes_of(pod: Pod) -> Iterator[Wish]:
+def stated_classes(pod: Pod) -> Iterator[Wish]:
     spec = pod.spec
     for index, each in enumerate(spec.qos_resources):
         yield Wish(f"spec.qosResources[{index}]", None, canonical(each.name), each.class_name)

@@ -6,11 +6,11 @@ from prometheus_client import REGISTRY, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from moorage_ledger.scheduling import CREATION_FAILED
-from moorage_ledger.state import State
-from moorage_schemas._commands import Reconcile
-from moorage_schemas._core import Pod
-from moorage_schemas._events import Created, Noticed, PodPlaced, Record
+from moorage_ledger.scheduling.pod_turn import CREATION_FAILED
+from moorage_ledger.state.state import State
+from moorage_schemas.commands import Reconcile
+from moorage_schemas.core import Pod
+from moorage_schemas.events import Created, Noticed, PodPlaced, Record
 
 DECISIONS = Histogram(
     "moorage_decision_seconds",

@@ -8,9 +8,9 @@ import anyio
 from moorage_allocator import metrics
 from moorage_allocator.snapshotter import EVERY, Snapshotter
 from moorage_allocator.term import PoisonedState, Term
-from moorage_schemas._commands import Settings
+from moorage_schemas.commands import Settings
 from moorage_service.follower import Follower
-from moorage_service.lifecycle import persist
+from moorage_service.lifecycle import retry_store
 from moorage_store.errors import Deposed
 from moorage_store.log import Log
 
@@ -30,9 +30,9 @@ class Allocator:
         self._poison: set[object] = set()
 
     async def run(self) -> None:
-        await persist("prepare the log", self._log.prepare)
+        await retry_store("prepare the log", self._log.prepare)
         while True:
-            await persist("lead", self._serve_a_term)
+            await retry_store("lead", self._serve_a_term)
 
     def problem(self) -> str | None:
         """A standby is ready too, once it could take over at once."""

@@ -7,11 +7,11 @@ term, so a new leader gives everyone a full period.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from moorage_ledger.state import State
-from moorage_ledger.topology import MISSED_HEARTBEATS, agent_status
-from moorage_schemas._commands import LeaseExpired, NodeHeard, NodeSilent
-from moorage_schemas._core import Pod
-from moorage_schemas._meta import Key
+from moorage_ledger.nodes.topology import MISSED_HEARTBEATS, agent_status
+from moorage_ledger.state.state import State
+from moorage_schemas.commands import LeaseExpired, NodeHeard, NodeSilent
+from moorage_schemas.core import Pod
+from moorage_schemas.meta import Key
 
 # Ticks that are further apart mean that the allocator was busy or paused, and heard nothing.
 _LONGEST_STEP = 1.0

@@ -4,8 +4,8 @@ import logging
 
 from anyio.abc import TaskGroup
 
-from moorage_ledger import snapshot
-from moorage_ledger.state import Entry
+from moorage_ledger.state import snapshot
+from moorage_ledger.state.state import Entry
 from moorage_service import snapshots
 from moorage_service.follower import Follower
 from moorage_service.snapshots import Mark

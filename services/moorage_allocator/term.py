@@ -11,11 +11,11 @@ import msgspec
 
 from moorage_allocator import metrics
 from moorage_allocator.silences import Silences
-from moorage_ledger import zones
 from moorage_ledger.cell import ALLOCATOR, Cell
 from moorage_ledger.decide import Decision, decide
-from moorage_ledger.state import REPEAT_WINDOW, State
-from moorage_schemas._commands import (
+from moorage_ledger.nodes import zones
+from moorage_ledger.state.state import REPEAT_WINDOW, State
+from moorage_schemas.commands import (
     Action,
     AgentAction,
     ClusterAction,
@@ -32,7 +32,7 @@ from moorage_schemas._commands import (
     UserAction,
     Vanish,
 )
-from moorage_schemas._events import Change, Record
+from moorage_schemas.events import Change, Record
 from moorage_service import workqueue
 from moorage_service.clock import now
 from moorage_service.lifecycle import Pacer

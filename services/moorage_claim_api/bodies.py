@@ -10,7 +10,7 @@ from aiohttp import web
 from moorage_objects import refusals
 from moorage_objects.admission import MAX_OBJECT_BYTES
 from moorage_objects.documents import Unreadable, documents
-from moorage_schemas._meta import Json
+from moorage_schemas.meta import Json
 
 _PROTOBUF = "application/vnd.kubernetes.protobuf"
 _MAGIC = b"k8s\0"

@@ -10,8 +10,8 @@ from aiohttp import web
 from moorage_claim_api.access import rights
 from moorage_claim_api.access.users import User
 from moorage_objects import refusals, versions
-from moorage_schemas._kinds import Kind
-from moorage_schemas._meta import Key
+from moorage_schemas.kinds import Kind
+from moorage_schemas.meta import Key
 
 _PATH = re.compile(
     r"/(?:api|apis/(?P<group>[^/]+))/(?P<version>[^/]+)"

@@ -8,9 +8,9 @@ import msgspec
 from moorage_claim_api import discovery, openapi
 from moorage_claim_api.reading import Cursor, Reading
 from moorage_claim_api.selectors import Selection
-from moorage_schemas._custom import CustomResourceDefinition
-from moorage_schemas._kinds import KINDS, Kind, defined_by
-from moorage_schemas._meta import Json
+from moorage_schemas.custom import CustomResourceDefinition
+from moorage_schemas.kinds import KINDS, Kind, defined_by
+from moorage_schemas.meta import Json
 from moorage_store.errors import Unavailable
 
 

@@ -9,7 +9,7 @@ import msgspec
 
 from moorage_claim_api.feed import Feed
 from moorage_objects.refusals import Refused
-from moorage_schemas._commands import Action, Command, Reply
+from moorage_schemas.commands import Action, Command, Reply
 from moorage_service.clock import now
 from moorage_store.errors import OutcomeUnknown, Unavailable
 from moorage_store.log import Log

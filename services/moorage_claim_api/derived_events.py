@@ -2,9 +2,9 @@
 
 import msgspec
 
-from moorage_schemas._core import EVENT_LIFETIME
-from moorage_schemas._kinds import KINDS
-from moorage_schemas._meta import timestamp
+from moorage_schemas.core import EVENT_LIFETIME
+from moorage_schemas.kinds import KINDS
+from moorage_schemas.meta import timestamp
 from moorage_service.clock import now
 from moorage_store.read_models import Listed, Version
 

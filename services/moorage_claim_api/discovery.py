@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from importlib.metadata import version as package_version
 
 from moorage_claim_api.call import subresources
-from moorage_schemas._kinds import Kind
-from moorage_schemas._meta import Json
+from moorage_schemas.kinds import Kind
+from moorage_schemas.meta import Json
 
 _VERBS = ("create", "delete", "deletecollection", "get", "list", "patch", "update", "watch")
 _KUBERNETES = (1, 34)  # the release whose conventions are followed

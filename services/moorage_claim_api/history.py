@@ -9,9 +9,9 @@ from msgspec import Struct, structs
 
 from moorage_claim_api.access import rights
 from moorage_objects import refusals
-from moorage_schemas._kinds import KINDS
-from moorage_schemas._meta import Json, Key, milliseconds, timestamp
-from moorage_schemas._resource import ResourceClaim, ResourceClaimStatus
+from moorage_schemas.kinds import KINDS
+from moorage_schemas.meta import Json, Key, milliseconds, timestamp
+from moorage_schemas.resource import ResourceClaim, ResourceClaimStatus
 from moorage_store.history import History
 from moorage_store.read_models import Version
 

@@ -12,9 +12,9 @@ from moorage_claim_api.call import Call
 from moorage_claim_api.reading import Cursor, Reading
 from moorage_claim_api.selectors import Selection
 from moorage_objects import refusals
-from moorage_schemas._meta import Json, Key
-from moorage_schemas._resource import ResourceClaim
-from moorage_solver.node_rules import named_node
+from moorage_schemas.meta import Json, Key
+from moorage_schemas.resource import ResourceClaim
+from moorage_solver.pods.node_rules import named_node
 
 
 async def get(call: Call, reading: Reading) -> web.Response:

@@ -6,8 +6,8 @@ from msgspec import inspect
 
 from moorage_claim_api import discovery, patches
 from moorage_objects import versions
-from moorage_schemas._kinds import Kind
-from moorage_schemas._meta import Json, Partial
+from moorage_schemas.kinds import Kind
+from moorage_schemas.meta import Json, Partial
 
 # kubectl fetches version 2 to check a `List` itself. One with no schemas leaves that to the server.
 EMPTY_V2 = b"\x0a\x032.0"

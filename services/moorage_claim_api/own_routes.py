@@ -13,9 +13,9 @@ from moorage_claim_api.commander import Commander
 from moorage_claim_api.history import history
 from moorage_claim_api.watches import Watches
 from moorage_objects import refusals
-from moorage_schemas._commands import Explain, Renew
-from moorage_schemas._kinds import KINDS
-from moorage_schemas._meta import Key
+from moorage_schemas.commands import Explain, Renew
+from moorage_schemas.kinds import KINDS
+from moorage_schemas.meta import Key
 from moorage_store.history import History
 
 _OF_POD = re.compile(r"/moorage/v1/namespaces/([-a-z0-9]+)/pods/([-.a-z0-9]+)/(explanation|lease)")

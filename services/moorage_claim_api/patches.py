@@ -7,7 +7,7 @@ import msgspec
 from moorage_claim_api.strategic import strategic_merge
 from moorage_objects import refusals
 from moorage_objects.admission import MAX_OBJECT_BYTES
-from moorage_schemas._meta import Json
+from moorage_schemas.meta import Json
 
 JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"

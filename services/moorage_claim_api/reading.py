@@ -7,7 +7,7 @@ from moorage_claim_api import derived_events
 from moorage_claim_api.feed import Feed
 from moorage_claim_api.selectors import Selection
 from moorage_objects import refusals
-from moorage_schemas._meta import Key
+from moorage_schemas.meta import Key
 from moorage_store.errors import Unavailable
 from moorage_store.read_models import ReadModels, Scope
 

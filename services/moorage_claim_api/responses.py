@@ -8,9 +8,9 @@ from aiohttp import web
 from moorage_claim_api.call import Call
 from moorage_claim_api.tables import table
 from moorage_objects import versions
-from moorage_schemas._commands import Refusal
-from moorage_schemas._kinds import is_custom
-from moorage_schemas._meta import Json
+from moorage_schemas.commands import Refusal
+from moorage_schemas.kinds import is_custom
+from moorage_schemas.meta import Json
 
 _MAX_WARNINGS = 10
 

@@ -23,8 +23,8 @@ from moorage_claim_api.reading import Reading
 from moorage_claim_api.watches import Watches
 from moorage_claim_api.writes import Writes
 from moorage_objects import refusals
-from moorage_schemas._commands import Refusal
-from moorage_schemas._kinds import KINDS
+from moorage_schemas.commands import Refusal
+from moorage_schemas.kinds import KINDS
 from moorage_service.lifecycle import first_error
 from moorage_store.errors import OutcomeUnknown, Unavailable
 

@@ -9,10 +9,10 @@ import msgspec
 from moorage_objects.refusals import bad_request
 from moorage_objects.validation import names
 from moorage_objects.validation.path import Path
-from moorage_schemas._core import NodeSelector, NodeSelectorRequirement, NodeSelectorTerm
-from moorage_schemas._kinds import Kind
-from moorage_schemas._meta import Json
-from moorage_solver.node_rules import selects
+from moorage_schemas.core import NodeSelector, NodeSelectorRequirement, NodeSelectorTerm
+from moorage_schemas.kinds import Kind
+from moorage_schemas.meta import Json
+from moorage_solver.pods.node_rules import selects
 from moorage_store.read_models import Scope
 
 _INVOLVED = ("apiVersion", "fieldPath", "kind", "name", "namespace", "resourceVersion", "uid")

@@ -17,7 +17,7 @@ from moorage_claim_api.reading import Reading
 from moorage_claim_api.routes import Routes
 from moorage_claim_api.watches import Watches
 from moorage_objects.admission import MAX_OBJECT_BYTES
-from moorage_service.lifecycle import persist
+from moorage_service.lifecycle import retry_store
 from moorage_store.database import Database
 from moorage_store.log import Log
 from moorage_store.read_models import ReadModels
@@ -58,14 +58,16 @@ class ClaimApi:
             await web.SockSite(
                 runner, listener, ssl_context=self._credentials.server_context()
             ).start()
-            await persist("prepare the log", self._log.prepare)
-            await persist("prepare the read models", self._database.migrate)
+            await retry_store("prepare the log", self._log.prepare)
+            await retry_store("prepare the read models", self._database.migrate)
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._gate.keep_adjusting)
-                tasks.start_soon(persist, "project", partial(project, self._log, self._database))
-                tasks.start_soon(persist, "read replies", self.commander.listen)
+                tasks.start_soon(
+                    retry_store, "project", partial(project, self._log, self._database)
+                )
+                tasks.start_soon(retry_store, "read replies", self.commander.listen)
                 await self.commander.listening.wait()
-                await persist("follow the read models", self.feed.follow)
+                await retry_store("follow the read models", self.feed.follow)
         finally:
             with anyio.CancelScope(shield=True):
                 await runner.cleanup()

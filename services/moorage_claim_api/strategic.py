@@ -3,7 +3,7 @@
 from typing import Any
 
 from moorage_objects.refusals import bad_request
-from moorage_schemas._meta import Json
+from moorage_schemas.meta import Json
 
 _CONTAINERS = ("containers", "initContainers", "ephemeralContainers")
 _IN_CONTAINER = {

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import msgspec
 
 from moorage_objects import versions
-from moorage_schemas._core import KubernetesEvent, Node, Pod
-from moorage_schemas._kinds import Kind
-from moorage_schemas._meta import Json, condition, milliseconds
-from moorage_schemas._quota import ResourceQuota
-from moorage_schemas._resource import ResourceClaim
-from moorage_schemas._scheduling import PodGroup
+from moorage_schemas.core import KubernetesEvent, Node, Pod
+from moorage_schemas.kinds import Kind
+from moorage_schemas.meta import Json, condition, milliseconds
+from moorage_schemas.quota import ResourceQuota
+from moorage_schemas.resource import ResourceClaim
+from moorage_schemas.scheduling import PodGroup
 from moorage_service.clock import now
 
 _NONE = "<none>"

@@ -11,8 +11,8 @@ from moorage_claim_api import derived_events, lists, responses
 from moorage_claim_api.call import Call
 from moorage_claim_api.feed import BATCH, Feed, Subscription
 from moorage_claim_api.reading import Cursor, Reading
-from moorage_schemas._commands import Refusal
-from moorage_schemas._meta import Json
+from moorage_schemas.commands import Refusal
+from moorage_schemas.meta import Json
 from moorage_store.errors import Unavailable
 from moorage_store.read_models import ReadModels, Version
 

@@ -14,8 +14,8 @@ from moorage_claim_api.reading import Cursor, Reading
 from moorage_objects import refusals, versions
 from moorage_objects.admission import Admitted, UnknownFields, admit
 from moorage_objects.refusals import Refused
-from moorage_schemas._commands import Action, Create, Delete, Update
-from moorage_schemas._meta import Json, Key
+from moorage_schemas.commands import Action, Create, Delete, Update
+from moorage_schemas.meta import Json, Key
 
 _ANSWERED_WITH_STATUS = ("ConfigMap", "Event", "Node")  # when deleted; clients expect just that
 _DELETIONS_AT_ONCE = 200

@@ -9,8 +9,8 @@ import msgspec
 from moorage_cli.exits import BadInput, Unreachable
 from moorage_cli.options import option
 from moorage_client import ApiError, Client, ClientError, ConfigError, Resource
-from moorage_schemas._kinds import KINDS
-from moorage_schemas._meta import Object
+from moorage_schemas.kinds import KINDS
+from moorage_schemas.meta import Object
 from moorage_service.lifecycle import first_error
 
 T = TypeVar("T")

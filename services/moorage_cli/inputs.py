@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from moorage_cli import output
 from moorage_cli.exits import BadInput
 from moorage_cli.options import option
-from moorage_objects.manifests import BadManifests, Manifest, read_manifests
-from moorage_schemas._commands import Settings
-from moorage_solver.locality import check_aliases
-from moorage_solver.policies import POLICIES
+from moorage_objects.manifests import Manifest, read_manifests
+from moorage_objects.refusals import BadManifests
+from moorage_schemas.commands import Settings
+from moorage_solver.inventory.locality import check_aliases
+from moorage_solver.ranking.policies import POLICIES
 
 SettingsChange = Callable[[Settings], Settings]
 _Command = Callable[..., None]

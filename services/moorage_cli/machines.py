@@ -12,10 +12,10 @@ import click
 from moorage_cli.exits import BadInput
 from moorage_cli.options import option
 from moorage_topology.cpuset import parse_cpuset
-from moorage_topology.kubelet_files import KubeletConfig, UnreadableConfig
-from moorage_topology.nrt import Policy, Scope
-from moorage_topology.offer import Reservation, parse_reserved_memory
-from moorage_topology.sysfs import host_name
+from moorage_topology.discovery.kubelet_files import KubeletConfig, UnreadableConfig
+from moorage_topology.discovery.offer import Reservation, parse_reserved_memory
+from moorage_topology.discovery.sysfs import host_name
+from moorage_topology.nrt import Scope, TopologyPolicy
 
 T = TypeVar("T")
 _Command = Callable[..., None]
@@ -57,7 +57,7 @@ def machine_options(command: _Command) -> _Command:
     )
     @option(
         "--topology-manager-policy",
-        type=click.Choice([each.value for each in Policy]),
+        type=click.Choice([each.value for each in TopologyPolicy]),
         help="The kubelet's setting. By default as in its configuration, or else none.",
     )
     @option(
@@ -97,7 +97,7 @@ def machine_options(command: _Command) -> _Command:
         )
         manager = KubeletConfig(
             kubelet_config,
-            _flag("--topology-manager-policy", topology_manager_policy, Policy),
+            _flag("--topology-manager-policy", topology_manager_policy, TopologyPolicy),
             _flag("--topology-manager-scope", topology_manager_scope, Scope),
             _flag("--cpu-manager-policy-options", cpu_manager_policy_options, _pairs),
             _flag("--topology-manager-policy-options", topology_manager_policy_options, _pairs),

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import click
 
-from moorage_schemas._meta import END, Moment
+from moorage_schemas.meta import END, Moment
 from moorage_service.clock import now
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import click
 import msgspec
 
-from moorage_schemas._meta import Json
+from moorage_schemas.meta import Json
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 

@@ -5,9 +5,9 @@ from itertools import groupby
 from textwrap import indent
 
 from moorage_cli import output
-from moorage_schemas._core import Pod
-from moorage_schemas._meta import condition
-from moorage_schemas._resource import DeviceResult, ResourceClaim
+from moorage_schemas.core import Pod
+from moorage_schemas.meta import condition
+from moorage_schemas.resource import DeviceResult, ResourceClaim
 
 _MAX_NAMED = 3
 

@@ -13,7 +13,7 @@ from moorage_claim_api.console.recorded import Recorded, serving
 from moorage_claim_api.console.routes import PAGE, Console
 from moorage_cli import output, sources
 from moorage_cli.exits import BadInput
-from moorage_schemas._meta import BEGINNING, END, Moment
+from moorage_schemas.meta import BEGINNING, END, Moment
 from moorage_service.recording import Recording, fold, part_before
 from moorage_store.sqlite import EmbeddedFile
 

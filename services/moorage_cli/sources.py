@@ -12,8 +12,8 @@ import click
 from moorage_cli import output, stores
 from moorage_cli.exits import BadInput
 from moorage_cli.options import option
-from moorage_ledger.state import State
-from moorage_schemas._meta import Moment, timestamp
+from moorage_ledger.state.state import State
+from moorage_schemas.meta import Moment, timestamp
 from moorage_service.recording import FileRecording, LogRecording, Recording
 from moorage_store.log import Log
 from moorage_store.sqlite import Access, EmbeddedFile

@@ -3,8 +3,8 @@
 import click
 
 from moorage_objects.validation.names import is_subdomain
-from moorage_schemas._kinds import KINDS
-from moorage_schemas._meta import Key
+from moorage_schemas.kinds import KINDS
+from moorage_schemas.meta import Key
 
 DEVICE = "Device"  # not a kind of object; its name may have a driver and a pool before it
 _ALSO = {"ResourceClaim": ("claim", "claims")}

@@ -18,8 +18,8 @@ from moorage_node_agent.observer import AgentSettings
 from moorage_node_agent.service import Agent
 from moorage_objects.manifests import Manifest
 from moorage_objects.refusals import Refused
-from moorage_schemas._commands import Load, Settings
-from moorage_schemas._meta import Key
+from moorage_schemas.commands import Load, Settings
+from moorage_schemas.meta import Key
 from moorage_store.database import Database
 from moorage_store.log import Log
 from moorage_store.read_models import ReadModels

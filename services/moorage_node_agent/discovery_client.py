@@ -13,8 +13,8 @@ from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
 from msgspec import Struct
 
 from moorage_schemas._proto.discovery_pb2 import WatchTopologyRequest, WatchTopologyResponse
+from moorage_topology.discovery.wire import WATCH_TOPOLOGY, from_message
 from moorage_topology.machine import Machine, UnusableTree, machine_of
-from moorage_topology.wire import WATCH_TOPOLOGY, from_message
 from moorage_topology.zones import Tree
 
 _NO_SERVER = (errno.ENOENT, errno.ECONNREFUSED, errno.ENOTDIR)

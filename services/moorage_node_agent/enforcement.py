@@ -25,10 +25,10 @@ from moorage_node_agent.nri import (
     PinningError,
     claim_variable,
 )
-from moorage_schemas._core import Container, Pod, PodSpec, QosOffer
-from moorage_schemas._meta import ObjectMeta
-from moorage_schemas._quantity import UNIT
-from moorage_schemas._resource import ResourceClaim
+from moorage_schemas.core import Container, Pod, PodSpec, QosOffer
+from moorage_schemas.meta import ObjectMeta
+from moorage_schemas.quantity import UNIT
+from moorage_schemas.resource import ResourceClaim
 from moorage_topology import compute, qos
 from moorage_topology.cpuset import format_cpuset
 from moorage_topology.machine import Machine

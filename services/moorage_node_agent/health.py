@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from moorage_driver import Claim, Device
-from moorage_schemas._quantity import UNIT, nanos, quantity
+from moorage_schemas.quantity import UNIT, nanos, quantity
 from moorage_topology.compute import resource_name
 from moorage_topology.cpuset import format_cpuset
 from moorage_topology.machine import Machine

@@ -3,14 +3,14 @@
 import msgspec
 from msgspec import Raw
 
-from moorage_schemas._commands import Hardware
-from moorage_schemas._core import QosOffer
-from moorage_schemas._meta import Json
-from moorage_schemas._quantity import UNIT, quantity
+from moorage_schemas.commands import Hardware
+from moorage_schemas.core import QosOffer
+from moorage_schemas.meta import Json
+from moorage_schemas.quantity import UNIT, quantity
 from moorage_topology import compute, zones
+from moorage_topology.kubelet.usage import Usage, with_limits
 from moorage_topology.machine import Machine
 from moorage_topology.nrt import Managers, nrt_of
-from moorage_topology.usage import Usage, with_limits
 
 _IDS = {"machineID": zones.MACHINE_ID, "bootID": zones.BOOT_ID, "systemUUID": zones.SYSTEM_UUID}
 # Typed clients refuse a nodeInfo that lacks any of these.

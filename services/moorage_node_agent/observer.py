@@ -13,15 +13,15 @@ from msgspec import structs
 from moorage_node_agent import metrics
 from moorage_node_agent.observation import hardware_of
 from moorage_node_agent.qos import QosFiles, QosReader
-from moorage_schemas._commands import Observe
-from moorage_schemas._core import QosOffer
-from moorage_topology import sysfs
-from moorage_topology.kubelet_files import KubeletConfig, UnreadableConfig
+from moorage_schemas.commands import Observe
+from moorage_schemas.core import QosOffer
+from moorage_topology.discovery import sysfs
+from moorage_topology.discovery.kubelet_files import KubeletConfig, UnreadableConfig
+from moorage_topology.discovery.offer import Reservation, misfits, reserve
+from moorage_topology.kubelet.policy_options import options_of
+from moorage_topology.kubelet.usage import KubeletReport, Usage, zone_usage
 from moorage_topology.machine import Machine, UnusableTree, machine_of
 from moorage_topology.nrt import Managers, nrt_of
-from moorage_topology.offer import Reservation, misfits, reserve
-from moorage_topology.policy_options import options_of
-from moorage_topology.usage import KubeletReport, Usage, zone_usage
 
 if TYPE_CHECKING:
     from moorage_node_agent.discovery_client import Answer

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from moorage_objects.conform import conform
-from moorage_schemas._core import Node, QosClass, QosOffer, QosResource
+from moorage_schemas.core import Node, QosClass, QosOffer, QosResource
 from moorage_topology import qos
 
 _MAX_BYTES = 2**20

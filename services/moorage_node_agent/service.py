@@ -13,9 +13,9 @@ import msgspec
 
 from moorage_node_agent import metrics
 from moorage_node_agent.observer import AgentSettings, Observer
-from moorage_schemas._commands import AgentAction, Command, Heartbeat, Observe
+from moorage_schemas.commands import AgentAction, Command, Heartbeat, Observe
 from moorage_service.clock import now
-from moorage_service.lifecycle import persist
+from moorage_service.lifecycle import retry_store
 from moorage_store.errors import Unavailable
 from moorage_store.log import Log
 from moorage_store.signal import Signal
@@ -55,7 +55,7 @@ class Agent:
             tasks.start_soon(self.observer.run)
             if self._enforcer:
                 tasks.start_soon(self._enforcer.run)
-            await persist("send to the topology stream", self._report)
+            await retry_store("send to the topology stream", self._report)
 
     def _observed(self, observation: Observe) -> None:
         self._latest = observation

@@ -16,11 +16,11 @@ from moorage_client import (
     TooManyRequests,
     Unreachable,
 )
-from moorage_schemas._events import Noticed
-from moorage_schemas._kinds import KINDS
-from moorage_schemas._meta import Json, Key, timestamp
+from moorage_schemas.events import Noticed
+from moorage_schemas.kinds import KINDS
+from moorage_schemas.meta import Json, Key, timestamp
 from moorage_service.clock import now
-from moorage_service.lifecycle import persist
+from moorage_service.lifecycle import retry_store
 from moorage_store.errors import Unavailable, Unusable
 
 T = TypeVar("T")
@@ -105,7 +105,7 @@ def is_gone(error: ClientError) -> bool:
     return isinstance(error, NotFound) and bool((error.status.get("details") or {}).get("name"))
 
 
-def is_passing(error: ClientError) -> bool:
+def is_transient(error: ClientError) -> bool:
     return isinstance(error, Unreachable | TooManyRequests | Conflict) or (
         isinstance(error, ApiError) and error.code >= 500
     )
@@ -118,21 +118,21 @@ async def reaching(attempt: Callable[[], Awaitable[T]]) -> T:
         try:
             return await attempt()
         except ClientError as error:
-            if is_passing(error):
+            if is_transient(error):
                 raise Unavailable(str(error)) from None
             raise
 
-    return await persist("reach the cluster", once)
+    return await retry_store("reach the cluster", once)
 
 
-async def insist(attempt: Callable[[], Awaitable[T]], seconds: float = float("inf")) -> T:
+async def retry_api(attempt: Callable[[], Awaitable[T]], seconds: float = float("inf")) -> T:
     """Try again after a conflict or an outage. The attempt must read anew what it relies on."""
     deadline, pause = anyio.current_time() + seconds, _FIRST_PAUSE
     while True:
         try:
             return await attempt()
         except ClientError as error:
-            if not is_passing(error) or anyio.current_time() + pause > deadline:
+            if not is_transient(error) or anyio.current_time() + pause > deadline:
                 raise
         await anyio.sleep(pause)
         pause = min(2 * pause, _LONGEST_PAUSE)

@@ -5,8 +5,8 @@ import msgspec
 from moorage_objects.validation.names import is_subdomain
 from moorage_scheduler_extender import wire
 from moorage_scheduler_extender.trim import Unreadable, trim
-from moorage_schemas._core import Pod
-from moorage_schemas._meta import Json, Key
+from moorage_schemas.core import Pod
+from moorage_schemas.meta import Json, Key
 
 _NAMES = msgspec.json.Decoder(list[str] | None)
 NOT_CACHED = "kube-scheduler must send node names: set nodeCacheCapable: true for this extender"

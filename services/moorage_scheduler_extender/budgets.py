@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from moorage_client import Forbidden, Resource
 from moorage_scheduler_extender.api import Api
-from moorage_schemas._meta import Json, Key
-from moorage_solver.misses import plural
-from moorage_solver.tenants import Unit
+from moorage_schemas.meta import Json, Key
+from moorage_schemas.text import plural
+from moorage_solver.fleet.placed_pods import EvictionUnit
 
 _BUDGETS = Resource("policy/v1", "poddisruptionbudgets")
 _PODS = Resource("v1", "pods")
@@ -16,7 +16,7 @@ _TERMS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNot
 logger = logging.getLogger(__name__)
 
 
-async def overdrawn(api: Api, namespace: str, victims: Sequence[Unit]) -> dict[Key, str]:
+async def overdrawn(api: Api, namespace: str, victims: Sequence[EvictionUnit]) -> dict[Key, str]:
     """The pods that no eviction is left for, victims or not, with why. Raises `ClientError`."""
     try:
         budgets = await _list(api, _BUDGETS, namespace)

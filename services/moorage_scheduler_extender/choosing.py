@@ -4,20 +4,20 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 
-from moorage_ledger import room
-from moorage_ledger.cluster import binds, owed
-from moorage_ledger.state import State
+from moorage_ledger.cluster import binds, pending_writes
+from moorage_ledger.scheduling import preemption
+from moorage_ledger.state.state import State
 from moorage_scheduler_extender.features import EXTENDED_RESOURCES, Features
 from moorage_scheduler_extender.holds import Hold, Holds
-from moorage_schemas._core import NODE_ALLOCATABLE, Pod
-from moorage_schemas._meta import Json, Key, Object
-from moorage_solver.gang import Gang, Member, Seating, Terms
-from moorage_solver.misses import Category
-from moorage_solver.placement import Placement, Unplaced
-from moorage_solver.placer import Verdict
-from moorage_solver.requests import is_extended, pod_requests
-from moorage_solver.tenants import node_of, priority_of
-from moorage_solver.trial import Claims
+from moorage_schemas.core import NODE_ALLOCATABLE, Pod
+from moorage_schemas.meta import Json, Key, Object
+from moorage_solver.categories import Category
+from moorage_solver.fleet.overlay import Claims
+from moorage_solver.gangs.gang import Gang, GangConstraints, GangPlacement, Member
+from moorage_solver.placer.placer import Verdict
+from moorage_solver.pods.placement import Placement, Unplaced
+from moorage_solver.pods.requests import is_extended, pod_requests
+from moorage_solver.pods.standing import node_of, priority_of
 
 MAX_SCORE = 10  # the most that kube-scheduler takes from an extender
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -30,13 +30,13 @@ class Chooser:
         self._features = features
 
     def place(self, pod: Pod, nodes: Collection[str]) -> Placement | Unplaced:
-        claims = binds.gather(self._state, pod)
+        claims = binds.resolve_claims(self._state, pod)
         return claims if isinstance(claims, Unplaced) else self._place(pod, claims, nodes)
 
     def hold(self, pod: Pod, nodes: Collection[str]) -> Hold | Unplaced:
         """The best of the nodes, with its devices kept for the pod."""
         self.holds.release(pod.metadata.uid)
-        claims = binds.gather(self._state, pod)
+        claims = binds.resolve_claims(self._state, pod)
         if isinstance(claims, Unplaced):
             return claims
         outcome = self._place(pod, claims, nodes)
@@ -68,7 +68,7 @@ class Chooser:
 
     def with_their_gangs(self, pod: Pod, node: str, victims: Collection[str]) -> list[str] | None:
         """kube-scheduler's victims, by uid. None if it could evict only part of a gang there."""
-        tenants, found = self._state.fleet.tenants, dict.fromkeys(victims)
+        tenants, found = self._state.fleet.placed_pods, dict.fromkeys(victims)
         keys = (self._state.by_uid[uid] for uid in victims if uid in self._state.by_uid)
         for unit in tenants.units((key, tenants.pods[key]) for key in keys if key in tenants.pods):
             is_here = all(node_of(each) == node for each in unit.pods.values())
@@ -77,7 +77,7 @@ class Chooser:
             found |= dict.fromkeys(each.metadata.uid for each in unit.pods.values())
         return list(found)
 
-    def beside_holds(self, members: Iterable[Member], terms: Terms) -> Gang:
+    def beside_holds(self, members: Iterable[Member], terms: GangConstraints) -> Gang:
         """A member that shares a claim goes where that claim is held."""
 
         def laid(claims: Claims) -> Claims:
@@ -85,9 +85,9 @@ class Chooser:
 
         return Gang(self._state.placer, [m._replace(claims=laid(m.claims)) for m in members], terms)
 
-    def objection_to(self, gang: Gang, seating: Seating) -> Unplaced | None:
+    def objection_to(self, gang: Gang, seating: GangPlacement) -> Unplaced | None:
         for member in gang.members:
-            if placement := seating.seats.get(member.key):
+            if placement := seating.placements.get(member.key):
                 if placement.extended:
                     asked = (name for name, _ in pod_requests(member.pod.spec))
                     return self._extended_refusal(set(filter(is_extended, asked)))
@@ -104,7 +104,11 @@ class Chooser:
                 f" a pod's status.{NODE_ALLOCATABLE}, without which its node would be overbooked."
             )
             return Unplaced(why, why)
-        return room.objection(self._state, pod, placement) if self._state.fleet.fences else None
+        return (
+            preemption.objection(self._state, pod, placement)
+            if self._state.fleet.nominations
+            else None
+        )
 
     def _place(self, pod: Pod, claims: Claims, nodes: Collection[str]) -> Placement | Unplaced:
         if (extended := self._extended(pod)) and not (nodes := self._offering(extended, nodes)):
@@ -113,7 +117,7 @@ class Chooser:
         return (isinstance(outcome, Placement) and self._objection(pod, outcome)) or outcome
 
     def _fitting(self, pod: Pod, nodes: Collection[str]) -> dict[Verdict, list[str]]:
-        claims = binds.gather(self._state, pod)
+        claims = binds.resolve_claims(self._state, pod)
         if isinstance(claims, Unplaced):
             return {}
         if extended := self._extended(pod):
@@ -128,7 +132,7 @@ class Chooser:
 
     def _offering(self, resources: set[str], nodes: Iterable[str]) -> list[str]:
         """Those that have the resources from a device plugin, so that no claim is needed."""
-        machines = filter(None, map(self._state.fleet.machines.get, nodes))
+        machines = filter(None, map(self._state.fleet.nodes.get, nodes))
         return [each.name for each in machines if dict(each.allocatable).keys() >= resources]
 
     def _extended_refusal(self, resources: set[str]) -> Unplaced:
@@ -147,7 +151,7 @@ class Chooser:
         for uid in victims:
             if entry := self._state.with_uid(uid):
                 found[entry.key] = entry.view
-            for key, claim in owed.reserved(self._state, uid).items():
+            for key, claim in pending_writes.reserved(self._state, uid).items():
                 if all(consumer.uid in victims for consumer in claim.status.reserved_for):
                     found[key] = claim
         return found

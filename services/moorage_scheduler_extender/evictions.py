@@ -6,10 +6,10 @@ import anyio
 
 from moorage_client import ClientError, Conflict, TooManyRequests
 from moorage_scheduler_extender import budgets
-from moorage_scheduler_extender.api import Api, is_gone, is_passing
-from moorage_schemas._core import Pod
-from moorage_schemas._meta import Key
-from moorage_solver.tenants import Unit
+from moorage_scheduler_extender.api import Api, is_gone, is_transient
+from moorage_schemas.core import Pod
+from moorage_schemas.meta import Key
+from moorage_solver.fleet.placed_pods import EvictionUnit
 
 _AT_ONCE = 16
 _SECONDS = 5  # less than the 10 that a budget not yet counted asks for, which is then not waited
@@ -21,7 +21,7 @@ class Evictions:
     def __init__(self, api: Api) -> None:
         self._api = api
 
-    async def rehearse(self, victims: Sequence[Unit]) -> dict[Key, str]:
+    async def rehearse(self, victims: Sequence[EvictionUnit]) -> dict[Key, str]:
         """Gives those that would be refused, with why, and then others that are seen to be."""
         refused: dict[Key, str] = {}
         pods = {key: pod for unit in victims for key, pod in unit.pods.items()}
@@ -75,7 +75,7 @@ class Evictions:
                     return ""
                 except ClientError as error:
                     why = str(error)
-                    if isinstance(error, TooManyRequests) or not is_passing(error):
+                    if isinstance(error, TooManyRequests) or not is_transient(error):
                         return "" if is_gone(error) else why
                 await anyio.sleep(_PAUSE_SECONDS)
         return why

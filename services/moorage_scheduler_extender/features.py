@@ -14,10 +14,10 @@ import msgspec
 from moorage_client import ClientError
 from moorage_objects.versions import from_stored
 from moorage_scheduler_extender import metrics
-from moorage_scheduler_extender.api import Api, insist
-from moorage_schemas._kinds import KINDS
-from moorage_schemas._meta import Json
-from moorage_schemas._resource import Allocation
+from moorage_scheduler_extender.api import Api, retry_api
+from moorage_schemas.kinds import KINDS
+from moorage_schemas.meta import Json
+from moorage_schemas.resource import Allocation
 
 _PROBE = "probe.moorage.dev"
 _LOOK_AGAIN_SECONDS = 300
@@ -93,7 +93,7 @@ class Features:
 
     async def detect(self) -> None:
         try:
-            lacking = [each for each in FEATURES if not await insist(partial(self._has, each))]
+            lacking = [each for each in FEATURES if not await retry_api(partial(self._has, each))]
         except ClientError as error:
             logger.warning("cannot tell which feature gates the cluster has: %s", error)
             return

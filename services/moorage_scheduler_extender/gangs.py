@@ -13,7 +13,7 @@ from typing import NoReturn
 import anyio
 from anyio.abc import TaskGroup
 
-from moorage_ledger.cluster import musters, victims
+from moorage_ledger.cluster import gang_binds, victims
 from moorage_scheduler_extender import metrics
 from moorage_scheduler_extender.choosing import Chooser
 from moorage_scheduler_extender.ledger import Ledger
@@ -21,13 +21,14 @@ from moorage_scheduler_extender.offers import Offers
 from moorage_scheduler_extender.rooms import Rooms, pause_after
 from moorage_scheduler_extender.sitting import Sitting
 from moorage_scheduler_extender.waiting import Rank, Waiting
-from moorage_schemas._core import Pod
-from moorage_schemas._meta import Key
-from moorage_solver import gang_words
-from moorage_solver.gang import Gang, Seating
-from moorage_solver.misses import Category
-from moorage_solver.placement import Unplaced
-from moorage_solver.tenants import Unit, held_node, node_of, spoken
+from moorage_schemas.core import Pod
+from moorage_schemas.meta import Key
+from moorage_solver.categories import Category
+from moorage_solver.fleet.placed_pods import EvictionUnit
+from moorage_solver.gangs import explain
+from moorage_solver.gangs.gang import Gang, GangPlacement
+from moorage_solver.pods.placement import Unplaced
+from moorage_solver.pods.standing import display_name, node_of, reserved_node
 
 _LOOK_SECONDS = 0.25
 _REST = 3  # times as long as a refusal took to work out, before it is worked out again
@@ -114,16 +115,16 @@ class Gangs:
             time = anyio.current_time()
             for key, queued in [each for each in self._queue.items() if not each[1].sitting]:
                 # A member whose bind is being undone will wait again.
-                if not musters.waiting_of(self._state, key) and time >= queued.finishing_until:
+                if not gang_binds.waiting_of(self._state, key) and time >= queued.finishing_until:
                     del self._queue[key], self._waiting.gangs[key]
                 elif queued.judged_at != self._waiting.news and time >= queued.rests_until:
                     self._waiting.look_again()
 
     def _enqueue(self, key: Key, pod: Pod) -> _Queued:
-        roll = self._state.rolls.get(key)
+        roll = self._state.gangs.get(key)
         rank = self._waiting.rank(pod, is_begun=bool(roll and roll.running))
         if (queued := self._queue.get(key)) is None:
-            queued = self._queue[key] = _Queued(rank, musters.being_bound(key))
+            queued = self._queue[key] = _Queued(rank, gang_binds.being_bound(key))
         if rank.urgency < queued.rank.urgency:  # this member may evict where others could not
             queued.judged_at = -1
         queued.rank = min(queued.rank, rank)
@@ -145,8 +146,8 @@ class Gangs:
         if isinstance(gang, Unplaced):
             self._refuse(queued, gang)
         elif (seating := self._seating(gang, queued)) is None:
-            if gang_words.cause(gang) != queued.why.cause:
-                self._refuse(queued, gang_words.why_not(key, gang))
+            if explain.cause(gang) != queued.why.cause:
+                self._refuse(queued, explain.why_not(key, gang))
             self._rooms.want(key, queued.rank, queued.offers.of)
         elif objection := self._chooser.objection_to(gang, seating):
             self._refuse(queued, objection)
@@ -165,32 +166,32 @@ class Gangs:
 
     def _muster(self, key: Key, queued: _Queued) -> Gang | Unplaced:
         """Without those that did not come last time, if the others are enough."""
-        gang = musters.muster(self._state, key, queued.offers.of)
+        gang = gang_binds.ready_members(self._state, key, queued.offers.of)
         if isinstance(gang, Unplaced):
             return gang
         present = [each for each in gang.members if each.pod.metadata.uid not in queued.absent]
-        members = present if len(present) >= gang.terms.needed else gang.members
-        return self._chooser.beside_holds(members, gang.terms)
+        members = present if len(present) >= gang.constraints.needed else gang.members
+        return self._chooser.beside_holds(members, gang.constraints)
 
-    def _seating(self, gang: Gang, queued: _Queued) -> Seating | None:
+    def _seating(self, gang: Gang, queued: _Queued) -> GangPlacement | None:
         """Room that was made for some members goes to those, and the others follow."""
-        held = [each for each in gang.members if held_node(each.pod)]
-        is_part = gang.terms.needed <= len(held) < len(gang.members)
-        parts = chain([Gang(gang.placer, held, gang.terms)] if is_part else (), gang.tiers())
-        return next(filter(None, (self._elsewhere(p, queued) or p.seat() for p in parts)), None)
+        held = [each for each in gang.members if reserved_node(each.pod)]
+        is_part = gang.constraints.needed <= len(held) < len(gang.members)
+        parts = chain([Gang(gang.placer, held, gang.constraints)] if is_part else (), gang.tiers())
+        return next(filter(None, (self._elsewhere(p, queued) or p.place() for p in parts)), None)
 
-    def _elsewhere(self, gang: Gang, queued: _Queued) -> Seating | None:
+    def _elsewhere(self, gang: Gang, queued: _Queued) -> GangPlacement | None:
         """A domain may be too small by rules that only kube-scheduler reads, so each has a turn."""
         if not queued.shunned:
             return None
         others = frozenset(
             name
-            for name, machine in self._state.fleet.machines.items()
+            for name, machine in self._state.fleet.nodes.items()
             if not any(machine.labels.items() >= set(each) for each in queued.shunned)
         )
         within = cache(lambda nodes: others if nodes is None else nodes & others)
         members = [each._replace(nodes=within(each.nodes)) for each in gang.members]
-        if (seating := Gang(gang.placer, members, gang.terms).seat()) is None:
+        if (seating := Gang(gang.placer, members, gang.constraints).place()) is None:
             queued.shunned.clear()
         return seating
 
@@ -203,7 +204,7 @@ class Gangs:
             queued.told.clear()
 
     def _begin(self, key: Key, queued: _Queued, sitting: Sitting) -> None:
-        queued.sitting, queued.why = sitting, musters.being_bound(key)
+        queued.sitting, queued.why = sitting, gang_binds.being_bound(key)
         queued.finishing_until = 0
         self._rooms.sits(key)
         for pod in sitting.pods:
@@ -218,7 +219,7 @@ class Gangs:
         if sitting.failure:
             queued.shunned.update([sitting.domain] * bool(sitting.domain))
             metrics.GANGS_LET_GO.inc()
-            logger.warning("%s has let go: %s", spoken(key), sitting.failure)
+            logger.warning("%s has let go: %s", display_name(key), sitting.failure)
             queued.rests_until = anyio.current_time() + pause_after(queued.failures)
             self._refuse(queued, _let_go(key, sitting.failure))
             if sitting.has_begun_binding and queued.failures <= _FINISHING_TRIES:
@@ -228,27 +229,27 @@ class Gangs:
         self._waiting.room_may_have_appeared()
 
     def _preemptible(self, key: Key) -> Callable[[str], bool]:
-        gang = musters.muster(self._state, key)
-        if isinstance(gang, Unplaced) or gang.seat():
+        gang = gang_binds.ready_members(self._state, key)
+        if isinstance(gang, Unplaced) or gang.place():
             return _nowhere if isinstance(gang, Unplaced) else _anywhere
         parts = victims.preemptors(self._state, gang)
         searches = (victims.search(self._state, key, each, _is_on_one_node) for each in parts)
         found = next(filter(None, searches), None)
         if found is None or all(each.is_leaving for each in found.victims):
             return _nowhere
-        if not (label := gang.terms.require):
+        if not (label := gang.constraints.require):
             return _anywhere
 
         def domain(node: str) -> str | None:
-            machine = self._state.fleet.machines.get(node)
+            machine = self._state.fleet.nodes.get(node)
             return machine.labels.get(label) if machine else None
 
-        chosen = domain(next(iter(found.seats.values())).node)
+        chosen = domain(next(iter(found.placements.values())).node)
         return lambda node: domain(node) == chosen
 
 
 def _let_go(key: Key, failure: str) -> Unplaced:
-    text = f"The {spoken(key)} has let go, and will be tried again: {failure.rstrip('.')}."
+    text = f"The {display_name(key)} has let go, and will be tried again: {failure.rstrip('.')}."
     return Unplaced(f"gang let go: {failure}", text, category=Category.GANG.value)
 
 
@@ -257,7 +258,7 @@ def _gives_way() -> Unplaced:
     return Unplaced("gang gives way", text, category=Category.GANG.value)
 
 
-def _is_on_one_node(unit: Unit) -> bool:
+def _is_on_one_node(unit: EvictionUnit) -> bool:
     return len(set(map(node_of, unit.pods.values()))) == 1
 
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from moorage_schemas._core import Pod
-from moorage_schemas._meta import Key
-from moorage_schemas._resource import Allocation, ResourceClaim
-from moorage_solver.fleet import Fleet
-from moorage_solver.placement import Placement
-from moorage_solver.trial import Claims, as_allocated, as_placed
+from moorage_schemas.core import Pod
+from moorage_schemas.meta import Key
+from moorage_schemas.resource import Allocation, ResourceClaim
+from moorage_solver.fleet.fleet import Fleet
+from moorage_solver.fleet.overlay import Claims, as_allocated, as_placed
+from moorage_solver.pods.placement import Placement
 
 _NEVER_A_VICTIM = 2**31  # above every priority
 

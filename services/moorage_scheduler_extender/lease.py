@@ -6,7 +6,7 @@ from typing import NoReturn
 import anyio
 
 from moorage_client import Client, ClientError, NotFound, Resource
-from moorage_scheduler_extender.api import is_passing
+from moorage_scheduler_extender.api import is_transient
 from moorage_store.errors import Unavailable
 
 _LEASES = Resource("coordination.k8s.io/v1", "leases")
@@ -58,7 +58,7 @@ class Lease:
         except NotFound:
             lease = {}
         except ClientError as error:
-            if not is_passing(error):
+            if not is_transient(error):
                 raise
             if self.problem != (problem := f"it cannot read the lease: {error}"):
                 logger.warning(problem)

@@ -10,13 +10,13 @@ import anyio
 import msgspec
 from anyio.abc import TaskStatus
 
-from moorage_ledger.state import State
+from moorage_ledger.state.state import State
 from moorage_objects.refusals import Refused
-from moorage_schemas._commands import ClusterAction, Command, Reply
-from moorage_schemas._events import Record
+from moorage_schemas.commands import ClusterAction, Command, Reply
+from moorage_schemas.events import Record
 from moorage_service.clock import now
 from moorage_service.follower import Follower
-from moorage_service.lifecycle import persist
+from moorage_service.lifecycle import retry_store
 from moorage_store.log import InputStream, Log
 
 SENDER = "system:scheduler-extender"
@@ -28,7 +28,7 @@ _CONVOYS_AT_ONCE = 10  # after a lull; more than one pod's whole life takes
 logger = logging.getLogger(__name__)
 
 
-class Pulse:
+class Condition:
     """Lets tasks wait for a condition on something that changes."""
 
     def __init__(self) -> None:
@@ -50,7 +50,7 @@ class Pulse:
         return False
 
 
-class Convoys:
+class CommandBatcher:
     """Makes commands leave together under load, in their order, and otherwise at once.
 
     A transaction costs Kafka and its clients far more than the few decisions in it, and
@@ -85,9 +85,9 @@ class Ledger:
         self.listeners: list[Callable[[Record], None]] = []  # each sees a record once it is folded
         self._log = log
         self._follower = Follower(log, self._folded)
-        self._pulse = Pulse()
+        self._pulse = Condition()
         self.until = self._pulse.until
-        self._convoys = Convoys()
+        self._convoys = CommandBatcher()
         self._pending: dict[str, _Pending] = {}
         self._replies_position: int | None = None
 
@@ -98,11 +98,11 @@ class Ledger:
 
     async def run(self, *, task_status: TaskStatus[None]) -> None:
         """Has started once the ledger is read to its end, and replies are listened for."""
-        await persist("prepare the log", self._log.prepare)
-        await persist("read the ledger", self._follower.catch_up)
+        await retry_store("prepare the log", self._log.prepare)
+        await retry_store("read the ledger", self._follower.catch_up)
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(persist, "follow the ledger", self._follower.follow)
-            tasks.start_soon(persist, "read replies", self._listen)
+            tasks.start_soon(retry_store, "follow the ledger", self._follower.follow)
+            tasks.start_soon(retry_store, "read replies", self._listen)
             tasks.start_soon(self._convoys.run)
             await self.until(lambda: self._replies_position is not None)
             task_status.started()
@@ -114,7 +114,7 @@ class Ledger:
         self._pending[command.id] = pending = _Pending()
         try:
             send = partial(self._log.send, stream, msgspec.json.encode(command))
-            await persist("send a command", send)
+            await retry_store("send a command", send)
             await pending.answered.wait()
         finally:
             del self._pending[command.id]

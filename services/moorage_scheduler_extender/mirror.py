@@ -18,12 +18,12 @@ from moorage_client import Changed, ClientError, Deleted, Interrupted, Listed, N
 from moorage_ledger.cluster import mirroring
 from moorage_objects.refusals import Refused
 from moorage_scheduler_extender import metrics
-from moorage_scheduler_extender.api import Api, insist
-from moorage_scheduler_extender.ledger import Ledger, Pulse
+from moorage_scheduler_extender.api import Api, retry_api
+from moorage_scheduler_extender.ledger import Condition, Ledger
 from moorage_scheduler_extender.trim import Unreadable, key_of, trim
-from moorage_schemas._commands import Mirror, Vanish
-from moorage_schemas._kinds import KINDS
-from moorage_schemas._meta import UNKNOWN_FIELDS, Json, Key
+from moorage_schemas.commands import Mirror, Vanish
+from moorage_schemas.kinds import KINDS
+from moorage_schemas.meta import UNKNOWN_FIELDS, Json, Key
 from moorage_service.lifecycle import Pacer
 from moorage_store.errors import Unusable
 from moorage_store.log import InputStream
@@ -68,7 +68,7 @@ class ClusterMirror:
         self._recorded: dict[str, int] = {}  # and that the ledger has
         self._faults = dict.fromkeys(REQUIRED + OPTIONAL, "has not been listed yet")
         self._awaited: WeakValueDictionary[Key, anyio.Event] = WeakValueDictionary()
-        self._noted, self._flushed = Pulse(), Pulse()
+        self._noted, self._flushed = Condition(), Condition()
 
     @property
     def problem(self) -> str:
@@ -118,7 +118,7 @@ class ClusterMirror:
         is_cleared = False
         while True:
             try:
-                if await insist(partial(self._api.discover, kind)):
+                if await retry_api(partial(self._api.discover, kind)):
                     is_cleared = False
                     await self._watch(kind)
                 elif not is_cleared:

@@ -5,9 +5,9 @@ It asks about one pod at a time, so the last offer to a member stands for all th
 
 import msgspec
 
-from moorage_schemas._core import Pod
-from moorage_solver.gang import Scope
-from moorage_solver.requests import pod_requests
+from moorage_schemas.core import Pod
+from moorage_solver.gangs.gang import Scope
+from moorage_solver.pods.requests import pod_requests
 
 
 class Offers:

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Mapping
 
 from moorage_scheduler_extender.evictions import Evictions
-from moorage_schemas._core import Pod
-from moorage_schemas._meta import Key
-from moorage_solver.preemption import Room
-from moorage_solver.tenants import spoken
+from moorage_schemas.core import Pod
+from moorage_schemas.meta import Key
+from moorage_solver.gangs.preemption import PreemptionPlan
+from moorage_solver.pods.standing import display_name
 
 _MOST_PLANS = 8  # each without the victims that were refused
 
 
 async def rehearsed(
-    evictions: Evictions, plan: Callable[[], Room | None], immune: set[Key]
-) -> Room | str:
+    evictions: Evictions, plan: Callable[[], PreemptionPlan | None], immune: set[Key]
+) -> PreemptionPlan | str:
     """Or what is in the way of evicting, if anything. `plan` spares the `immune` pods.
 
     Those are added to. They are kept only if the plans run out, so that the next call gets further.
@@ -36,10 +36,10 @@ async def rehearsed(
     return obstacle or "Nobody is evicted for it yet: the pods in its way keep changing."
 
 
-def doomed_by(room: Room) -> dict[Key, Pod]:
+def doomed_by(room: PreemptionPlan) -> dict[Key, Pod]:
     return {k: pod for unit in room.victims if not unit.is_leaving for k, pod in unit.pods.items()}
 
 
 def first_of(refused: Mapping[Key, str]) -> str:
     key = next(iter(refused))
-    return f"{spoken(key)} cannot be evicted: {refused[key].rstrip('.')}."
+    return f"{display_name(key)} cannot be evicted: {refused[key].rstrip('.')}."

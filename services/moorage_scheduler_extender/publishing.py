@@ -12,16 +12,16 @@ import anyio
 import msgspec
 
 from moorage_client import AlreadyExists, ClientError, Conflict, NotFound
-from moorage_ledger.cluster.agents import is_agents, objects_of
-from moorage_ledger.state import Entry
+from moorage_ledger.nodes.agents import is_agents, objects_of
+from moorage_ledger.state.state import Entry
 from moorage_objects.versions import from_stored
 from moorage_scheduler_extender.api import Api
 from moorage_scheduler_extender.features import CONSUMABLE_CAPACITY, Features
-from moorage_scheduler_extender.ledger import Ledger, Pulse
-from moorage_schemas._events import Change, Record
-from moorage_schemas._kinds import KINDS
-from moorage_schemas._meta import Json, Key
-from moorage_schemas._resource import ResourceSlice
+from moorage_scheduler_extender.ledger import Condition, Ledger
+from moorage_schemas.events import Change, Record
+from moorage_schemas.kinds import KINDS
+from moorage_schemas.meta import Json, Key
+from moorage_schemas.resource import ResourceSlice
 from moorage_topology import compute
 
 DIGEST = "moorage.dev/digest"  # of what was published, since kube-apiserver respells it
@@ -57,7 +57,7 @@ class Publisher:
         self._due: set[Key] = set()
         self._failed: set[Key] = set()
         self._warned: set[str] = set()
-        self._news = Pulse()
+        self._news = Condition()
         self._writes = anyio.Semaphore(_AT_ONCE)
         ledger.listeners.append(self._folded)
 

@@ -13,19 +13,19 @@ from functools import partial
 import anyio
 
 from moorage_client import ClientError, Invalid
-from moorage_ledger.cluster import owed
+from moorage_ledger.cluster import pending_writes
 from moorage_objects.refusals import Refused
 from moorage_scheduler_extender import metrics
-from moorage_scheduler_extender.api import insist
-from moorage_scheduler_extender.ledger import Ledger, Pulse
+from moorage_scheduler_extender.api import retry_api
+from moorage_scheduler_extender.ledger import Condition, Ledger
 from moorage_scheduler_extender.mirror import ClusterMirror
 from moorage_scheduler_extender.write_back import Abandoned, WriteBack
-from moorage_schemas._commands import Unbind
-from moorage_schemas._core import Pod
-from moorage_schemas._events import PodPlaced, Record
-from moorage_schemas._meta import Json, Key
-from moorage_schemas._resource import ResourceClaim
-from moorage_solver.node_rules import selects
+from moorage_schemas.commands import Unbind
+from moorage_schemas.core import Pod
+from moorage_schemas.events import PodPlaced, Record
+from moorage_schemas.meta import Json, Key
+from moorage_schemas.resource import ResourceClaim
+from moorage_solver.pods.node_rules import selects
 
 _INTERRUPTED = "the call from kube-scheduler ended before it was finished"
 _CONFIRMATION_SECONDS = 2  # that the mirror is given to show a finished bind
@@ -46,7 +46,7 @@ class Recovery:
         self._due: dict[str, float] = {}  # when to look at each pod for which something may be owed
         self._busy: set[str] = set()
         self._reasons: dict[str, str] = {}
-        self._news = Pulse()
+        self._news = Condition()
         self._settling = anyio.Semaphore(_AT_ONCE)
         ledger.listeners.append(self._folded)
 
@@ -70,7 +70,7 @@ class Recovery:
 
     async def run(self) -> None:
         for entry in self._state.objects.values():
-            for uid in owed.creditors(entry.view):
+            for uid in pending_writes.pods_awaiting_write(entry.view):
                 self._due.setdefault(uid, 0)
         async with anyio.create_task_group() as tasks:
             while True:
@@ -81,7 +81,7 @@ class Recovery:
                 ]:
                     del self._due[uid]
                     why = self._reasons.pop(uid, _INTERRUPTED)
-                    if owed.is_owed(self._state, uid):
+                    if pending_writes.is_pending(self._state, uid):
                         self._busy.add(uid)
                         tasks.start_soon(self._try_to_settle, uid, why)
                 await anyio.sleep(_LOOK_SECONDS)
@@ -94,14 +94,14 @@ class Recovery:
         """A bind may be recorded after its call has ended, or by an extender that has died."""
         for placed in (each for each in record.events if isinstance(each, PodPlaced)):
             uid = self._state.objects[placed.key].view.metadata.uid
-            if uid not in self._busy and owed.is_owed(self._state, uid):
+            if uid not in self._busy and pending_writes.is_pending(self._state, uid):
                 self._look_at(uid, 0)
 
     async def _try_to_settle(self, uid: str, why: str) -> None:
         async with self._settling:
             try:
                 with anyio.move_on_after(_SETTLING_SECONDS):
-                    await insist(partial(self._settle, uid, why))
+                    await retry_api(partial(self._settle, uid, why))
             except (ClientError, Refused) as error:
                 logger.warning("cannot settle the bind of pod %s yet: %s", uid, error)
         self._busy.remove(uid)
@@ -109,11 +109,11 @@ class Recovery:
         self._look_at(uid, _PAUSE_SECONDS)  # in case it is owed still
 
     async def _settle(self, uid: str, why: str) -> None:
-        if not owed.is_owed(self._state, uid):
+        if not pending_writes.is_pending(self._state, uid):
             return
-        entry, claims = self._state.with_uid(uid), owed.reserved(self._state, uid)
+        entry, claims = self._state.with_uid(uid), pending_writes.reserved(self._state, uid)
         key = entry.key if entry else _consumer(claims, uid)
-        attempt = owed.attempt(entry.view) if entry else ""
+        attempt = pending_writes.attempt(entry.view) if entry else ""
         live = await self._write_back.fence(key, uid, attempt)
         if live and (node := live["spec"].get("nodeName")):
             await self._mirror.reach("Pod", live)
@@ -131,11 +131,11 @@ class Recovery:
 
     async def _finish(self, uid: str, node: str) -> dict[Key, ResourceClaim]:
         """Write what is owed to a pod that is bound. Gives the claims that cannot be written."""
-        pod, machine = self._state.with_uid(uid), self._state.fleet.machines.get(node)
+        pod, machine = self._state.with_uid(uid), self._state.fleet.nodes.get(node)
         runs = pod and not getattr(pod.view, "finished", True)
         failed = {}
-        for key, claim in owed.reserved(self._state, uid).items():
-            if uid not in owed.consumers(claim) or not claim.status.allocation:
+        for key, claim in pending_writes.reserved(self._state, uid).items():
+            if uid not in pending_writes.consumers(claim) or not claim.status.allocation:
                 continue
             failed[key] = claim
             if runs and machine and selects(claim.status.allocation.node_selector, machine.labels):

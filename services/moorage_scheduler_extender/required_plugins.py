@@ -9,10 +9,10 @@ from collections.abc import Mapping
 
 import msgspec
 
-from moorage_ledger.state import State
+from moorage_ledger.state.state import State
 from moorage_objects.documents import Unreadable, documents
-from moorage_schemas._core import Pod
-from moorage_solver.tenants import claim_keys
+from moorage_schemas.core import Pod
+from moorage_solver.pods.standing import claim_keys
 from moorage_topology import compute
 
 REQUIRED_PLUGINS = "required-plugins.noderesource.dev"

@@ -14,7 +14,7 @@ import msgspec
 from moorage_client import Client, ClientError, Resource
 from moorage_scheduler_extender.api import Api, reaching
 from moorage_scheduler_extender.mirror import OPTIONAL
-from moorage_schemas._kinds import KINDS
+from moorage_schemas.kinds import KINDS
 
 # In a checkout this is a link to the chart's file, since Helm reads nothing outside a chart.
 _ROLE = files("moorage_scheduler_extender") / "role.yaml"

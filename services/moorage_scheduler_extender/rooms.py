@@ -12,23 +12,24 @@ from typing import NamedTuple, NoReturn
 import anyio
 from msgspec.structs import replace
 
-from moorage_ledger import room
-from moorage_ledger.cluster import binds, musters, rooms, victims
+from moorage_ledger.cluster import binds, gang_binds, reservations, victims
+from moorage_ledger.scheduling import preemption
 from moorage_objects.refusals import Refused
 from moorage_scheduler_extender import metrics, plans
 from moorage_scheduler_extender.evictions import Evictions
-from moorage_scheduler_extender.ledger import Ledger, Pulse
+from moorage_scheduler_extender.ledger import Condition, Ledger
 from moorage_scheduler_extender.mirror import MAX_LAG
 from moorage_scheduler_extender.waiting import Rank, Waiting
-from moorage_schemas._commands import Drain, Preempt, ReleaseRoom, Seat
-from moorage_schemas._core import Pod
-from moorage_schemas._meta import Key
+from moorage_schemas.commands import Drain, Preempt, ReleaseRoom, Seat
+from moorage_schemas.core import Pod
+from moorage_schemas.meta import Key
+from moorage_schemas.text import plural
 from moorage_service.clock import now
-from moorage_solver.gang import Gang, Seats
-from moorage_solver.misses import Category, plural
-from moorage_solver.placement import Unplaced
-from moorage_solver.preemption import Room
-from moorage_solver.tenants import held_node, holder_of, spoken
+from moorage_solver.categories import Category
+from moorage_solver.gangs.gang import Gang, Placements
+from moorage_solver.gangs.preemption import PreemptionPlan
+from moorage_solver.pods.placement import Unplaced
+from moorage_solver.pods.standing import display_name, nominee_of, reserved_node
 
 LONGEST_HOLD = 10 * 60 * 1000  # milliseconds, for victims to leave
 UNUSED_SECONDS = 60.0  # for which room is held that is ready
@@ -46,7 +47,7 @@ def pause_after(failures: int) -> float:
 
 class _Wish(NamedTuple):
     rank: Rank
-    offers: musters.Offers
+    offers: gang_binds.Offers
     made: float
 
 
@@ -79,14 +80,14 @@ class Rooms:
         self._wishes: dict[Key, _Wish] = {}
         self._stories: dict[Key, _Story] = {}
         self._sitting: set[Key] = set()
-        self._news = Pulse()
+        self._news = Condition()
         self._has_news = False
 
-    def want(self, holder: Key, rank: Rank, offers: musters.Offers) -> None:
+    def want(self, holder: Key, rank: Rank, offers: gang_binds.Offers) -> None:
         """For a pod or a gang that does not fit on the nodes that were offered."""
-        if holder in self._state.rolls and (story := self._story(holder)).drain_at is None:
+        if holder in self._state.gangs and (story := self._story(holder)).drain_at is None:
             story.drain_at = 0
-        if any(each < -rank.urgency for each in self._state.fleet.tenants.priorities):
+        if any(each < -rank.urgency for each in self._state.fleet.placed_pods.priorities):
             self._wishes[holder] = _Wish(rank, offers, anyio.current_time())
             self._has_news = True
             self._news.beat()
@@ -114,11 +115,15 @@ class Rooms:
 
     def amended(self, key: Key, pod: Pod, why: Unplaced) -> Unplaced:
         """A refusal, with what is being done about it."""
-        known = musters.waiting_of(self._state, key).get(key) if self._state.fleet.fences else None
-        if known and held_node(known):
+        known = (
+            gang_binds.waiting_of(self._state, key).get(key)
+            if self._state.fleet.nominations
+            else None
+        )
+        if known and reserved_node(known):
             cause, text = binds.recorded(self._state, key)
             return replace(why, cause=cause, explanation=text)
-        if (story := self._stories.get(holder_of(pod))) and (text := story.obstacle):
+        if (story := self._stories.get(nominee_of(pod))) and (text := story.obstacle):
             cause, text = f"{why.cause}; {text}", f"{why.explanation}\n{text}"
             return replace(why, cause=cause, explanation=text, category=Category.PREEMPTING.value)
         return why
@@ -144,13 +149,13 @@ class Rooms:
     async def _resume(self) -> None:
         """Evictions that the last extender recorded, and did not live to make."""
         for holder in sorted(self._holders()):
-            tenants = self._state.fleet.tenants.pods.items()
-            if doomed := {key: pod for key, pod in tenants if rooms.is_doomed(pod, holder)}:
+            tenants = self._state.fleet.placed_pods.pods.items()
+            if doomed := {key: pod for key, pod in tenants if reservations.is_doomed(pod, holder)}:
                 await self._evict(holder, doomed)
 
     async def _consider(self, holder: Key) -> None:
         wish, time = self._wishes[holder], anyio.current_time()
-        if not musters.waiting_of(self._state, holder):
+        if not gang_binds.waiting_of(self._state, holder):
             if time > wish.made + _MIRROR_SECONDS:
                 del self._wishes[holder]
             return
@@ -172,7 +177,7 @@ class Rooms:
     async def _preempt(self, holder: Key, wish: _Wish, story: _Story) -> str:
         """Gives what keeps it from evicting those that are in its way."""
 
-        def plan() -> Room | None:
+        def plan() -> PreemptionPlan | None:
             gang = self._muster(holder, wish)
             is_called_off = holder in self._sitting or anyio.current_time() < story.rests_until
             if isinstance(gang, Unplaced) or is_called_off:
@@ -187,7 +192,7 @@ class Rooms:
         uids = tuple(pod.metadata.uid for unit in found.victims for pod in unit.pods.values())
         story.is_recording, story.ready_since = True, None
         try:
-            await self._ledger.submit(Preempt(holder, self._seats(holder, found.seats), uids))
+            await self._ledger.submit(Preempt(holder, self._seats(holder, found.placements), uids))
         except Refused as error:
             return f"Nobody is evicted for it yet: {error}."
         finally:
@@ -207,13 +212,13 @@ class Rooms:
         made_way = f"{len(evicted)} of {plural(len(doomed), 'pod')} made way for it"
         why = f"{made_way}, but {plans.first_of(refused)}"
         metrics.PREEMPTIONS_FAILED.inc()
-        logger.error("%s: %s", spoken(holder), why)
+        logger.error("%s: %s", display_name(holder), why)
         spared = sorted(doomed[key].metadata.uid for key in doomed.keys() - evicted)
         await self._release(holder, why, spared)
         return why
 
     async def _tend(self, holder: Key) -> None:
-        if not musters.waiting_of(self._state, holder):
+        if not gang_binds.waiting_of(self._state, holder):
             self._stories.pop(holder, None)
             return
         story, held, time = self._story(holder), self._held(holder), anyio.current_time()
@@ -222,7 +227,7 @@ class Rooms:
         if time < story.evicted_at + MAX_LAG:  # the ledger may not show them leaving yet
             return
         nodes = frozenset(held.values()) if self._is_preempting(holder) else None
-        gang = musters.muster(self._state, holder, lambda pod: nodes)
+        gang = gang_binds.ready_members(self._state, holder, lambda pod: nodes)
         if isinstance(gang, Unplaced):
             story.drain_at = None
             await self._give_up(holder, gang.explanation)
@@ -230,7 +235,7 @@ class Rooms:
         if nodes:
             outlook = victims.outlook(self._state, gang, held)
         else:
-            outlook = "fits" if gang.seat() else "will not fit"
+            outlook = "fits" if gang.place() else "will not fit"
         story.ready_since = (story.ready_since or time) if outlook == "fits" and held else None
         if outlook == "fits":
             story.drain_at = None
@@ -240,16 +245,16 @@ class Rooms:
             await self._drain(holder, gang, story)
         elif outlook == "will not fit":
             await self._give_up(holder, "It would no longer fit there once its victims have left.")
-        elif now() > room.held_since(self._state, min(held)) + LONGEST_HOLD:
+        elif now() > preemption.nominated_since(self._state, min(held)) + LONGEST_HOLD:
             story.is_out_of_patience = True
             await self._give_up(holder, "Its victims have not left in time.")
 
     async def _drain(self, holder: Key, gang: Gang, story: _Story) -> None:
-        if gang.terms.needed + self._state.rolls[holder].counted < 2:
+        if gang.constraints.needed + self._state.gangs[holder].counted < 2:
             story.drain_at = None
             return
-        anew = Gang(gang.placer, gang.members, gang.terms)
-        _, seats, story.drain_at = room.drain(self._state, holder, anew, now())
+        anew = Gang(gang.placer, gang.members, gang.constraints)
+        _, seats, story.drain_at = preemption.reserve_nodes(self._state, holder, anew, now())
         if seats:
             try:
                 await self._ledger.submit(Drain(holder, self._seats(holder, seats)))
@@ -268,21 +273,25 @@ class Rooms:
         try:
             await self._ledger.submit(ReleaseRoom(holder, why, tuple(spared)))
         except Refused as error:  # only if it has expired, and the hold is looked at again
-            logger.warning("cannot release the room of %s: %s", spoken(holder), error)
+            logger.warning("cannot release the room of %s: %s", display_name(holder), error)
         self._tell(holder)
 
     def _muster(self, holder: Key, wish: _Wish) -> Gang | Unplaced:
-        return musters.muster(self._state, holder, lambda pod: wish.offers(pod) or frozenset())
+        return gang_binds.ready_members(
+            self._state, holder, lambda pod: wish.offers(pod) or frozenset()
+        )
 
     def _holders(self) -> set[Key]:
-        return {fence.holder for fence in self._state.fleet.fences}
+        return {fence.nominee for fence in self._state.fleet.nominations}
 
     def _held(self, holder: Key) -> dict[Key, str]:
-        waiting = musters.waiting_of(self._state, holder)
-        return {key: node for key, pod in waiting.items() if (node := held_node(pod))}
+        waiting = gang_binds.waiting_of(self._state, holder)
+        return {key: node for key, pod in waiting.items() if (node := reserved_node(pod))}
 
     def _is_preempting(self, holder: Key) -> bool:
-        return any(room.draining_since(self._state, key) is None for key in self._held(holder))
+        return any(
+            preemption.reserved_since(self._state, key) is None for key in self._held(holder)
+        )
 
     def _awaits_victims(self, story: _Story) -> bool:
         """Even if its nodes are no longer held."""
@@ -297,9 +306,9 @@ class Rooms:
         story.rests_until = anyio.current_time() + pause_after(story.failures)
 
     def _tell(self, holder: Key) -> None:
-        for pod in musters.waiting_of(self._state, holder).values():
+        for pod in gang_binds.waiting_of(self._state, holder).values():
             self._waiting.touch(pod)
 
-    def _seats(self, holder: Key, seats: Seats) -> tuple[Seat, ...]:
-        pods = musters.waiting_of(self._state, holder)
+    def _seats(self, holder: Key, seats: Placements) -> tuple[Seat, ...]:
+        pods = gang_binds.waiting_of(self._state, holder)
         return tuple(Seat(key, pods[key].metadata.uid, seat.node) for key, seat in seats.items())

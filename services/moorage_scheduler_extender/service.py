@@ -28,7 +28,7 @@ from moorage_scheduler_extender.server import serving
 from moorage_scheduler_extender.verbs import Verbs
 from moorage_scheduler_extender.waiting import Waiting
 from moorage_scheduler_extender.write_back import WriteBack
-from moorage_schemas._events import Noticed, Record
+from moorage_schemas.events import Noticed, Record
 from moorage_service.lifecycle import first_error
 from moorage_store.errors import Unusable
 from moorage_store.log import Log

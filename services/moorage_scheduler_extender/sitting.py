@@ -11,19 +11,19 @@ from typing import NamedTuple
 
 import anyio
 
-from moorage_ledger.cluster import musters
+from moorage_ledger.cluster import gang_binds
 from moorage_objects.refusals import Refused
 from moorage_scheduler_extender.choosing import Chooser
 from moorage_scheduler_extender.holds import Hold
-from moorage_scheduler_extender.ledger import Ledger, Pulse
+from moorage_scheduler_extender.ledger import Condition, Ledger
 from moorage_scheduler_extender.offers import Offers
 from moorage_scheduler_extender.write_back import Abandoned
-from moorage_schemas._commands import Bind, BindGang
-from moorage_schemas._core import Pod
-from moorage_schemas._meta import Key
+from moorage_schemas.commands import Bind, BindGang
+from moorage_schemas.core import Pod
+from moorage_schemas.meta import Key
 from moorage_service.lifecycle import first_error
-from moorage_solver import gang_words
-from moorage_solver.gang import Gang, Member, Seating
+from moorage_solver.gangs import explain
+from moorage_solver.gangs.gang import Gang, GangPlacement, Member
 
 ARRIVAL_SECONDS = 30.0  # with no further member, while they are too few
 _STRAGGLER_SECONDS = 1.0  # the same once they are enough
@@ -39,22 +39,22 @@ class _Seat(NamedTuple):
 
 class Sitting:
     def __init__(
-        self, key: Key, gang: Gang, seating: Seating, ledger: Ledger, chooser: Chooser
+        self, key: Key, gang: Gang, seating: GangPlacement, ledger: Ledger, chooser: Chooser
     ) -> None:
         self.failure = ""
         self.absent: set[str] = set()  # the uids that it waited for in vain
         self.domain = seating.labels
         self.is_open = True  # to members
-        self._key, self._terms = key, gang.terms
+        self._key, self._terms = key, gang.constraints
         self._ledger, self._state, self._holds = ledger, ledger.state, chooser.holds
         self._chooser = chooser
-        self._remark = gang_words.why_there(key, gang, seating)
+        self._remark = explain.why_there(key, gang, seating)
         self._seats: dict[str, _Seat] = {}  # by uid, as are the next two
         self._versions: dict[str, str] = {}  # in the cluster, of those that have been given theirs
         self._calls: dict[str, anyio.CancelScope] = {}
         self._last_arrival = anyio.current_time()
         self._unreserved = 0  # members whose claims are not ready yet
-        self._news, self._recorded, self._reserved = Pulse(), anyio.Event(), anyio.Event()
+        self._news, self._recorded, self._reserved = Condition(), anyio.Event(), anyio.Event()
         self._take(gang.members, seating)
 
     @property
@@ -152,7 +152,7 @@ class Sitting:
             return
 
     def _drop_departed(self) -> None:
-        waiting = musters.waiting_of(self._state, self._key)
+        waiting = gang_binds.waiting_of(self._state, self._key)
         for uid, (member, _) in list(self._seats.items()):
             if member.key not in waiting or waiting[member.key].metadata.uid != uid:
                 if uid in self._calls or len(self._seats) <= self._terms.needed:
@@ -183,9 +183,9 @@ class Sitting:
     def _node(self, uid: str) -> str:
         return self._seats[uid].hold.placement.node
 
-    def _take(self, members: Iterable[Member], seating: Seating) -> None:
+    def _take(self, members: Iterable[Member], seating: GangPlacement) -> None:
         by_key = {each.key: each for each in members}
-        for key, placement in seating.seats.items():
+        for key, placement in seating.placements.items():
             member = by_key[key]
             pod, claims = member.pod, self._holds.beneath(member.claims)
             self._seats.pop(pod.metadata.uid, None)  # the allocator checks them in this order
@@ -202,7 +202,7 @@ class Sitting:
             self._holds.release(uid)
         terms = self._terms._replace(needed=len(members), beside=beside)
         gang = self._chooser.beside_holds(members, terms)
-        seating = gang.seat()
+        seating = gang.place()
         if seating and not self._chooser.objection_to(gang, seating):
             self._take(members, seating)
             return True

@@ -12,10 +12,10 @@ import msgspec
 from moorage_objects import unknown_fields
 from moorage_objects.conform import conform
 from moorage_objects.versions import to_stored
-from moorage_schemas._core import NODE_ALLOCATABLE, OPTIONAL_NODE_OPERATIONS, RESIZE_PENDING, Pod
-from moorage_schemas._kinds import KINDS
-from moorage_schemas._meta import Json, Key
-from moorage_solver.requests import held_requests
+from moorage_schemas.core import NODE_ALLOCATABLE, OPTIONAL_NODE_OPERATIONS, RESIZE_PENDING, Pod
+from moorage_schemas.kinds import KINDS
+from moorage_schemas.meta import Json, Key
+from moorage_solver.pods.requests import held_requests
 
 _OURS = re.compile(r"([-a-z0-9]+\.)*moorage\.dev/")
 _ANNOTATION = re.compile(

@@ -8,11 +8,11 @@ from typing import NamedTuple, NoReturn
 import anyio
 
 from moorage_client import ClientError
-from moorage_ledger import room
-from moorage_ledger.cluster import owed
+from moorage_ledger.cluster import pending_writes
+from moorage_ledger.scheduling import preemption
 from moorage_objects.refusals import Refused
 from moorage_scheduler_extender import asked, wire
-from moorage_scheduler_extender.api import Api, insist
+from moorage_scheduler_extender.api import Api, retry_api
 from moorage_scheduler_extender.choosing import Chooser, has_preferences
 from moorage_scheduler_extender.gangs import Gangs
 from moorage_scheduler_extender.holds import Hold
@@ -23,13 +23,13 @@ from moorage_scheduler_extender.rooms import Rooms
 from moorage_scheduler_extender.vetting import Vetting
 from moorage_scheduler_extender.waiting import Waiting
 from moorage_scheduler_extender.write_back import WRITE_SECONDS, Abandoned, WriteBack
-from moorage_schemas._commands import Bind
-from moorage_schemas._core import Pod
-from moorage_schemas._events import ClaimAllocated, Deleted, PodPlaced, Record
-from moorage_schemas._meta import Json, Key
+from moorage_schemas.commands import Bind
+from moorage_schemas.core import Pod
+from moorage_schemas.events import ClaimAllocated, Deleted, PodPlaced, Record
+from moorage_schemas.meta import Json, Key
 from moorage_service.lifecycle import first_error
-from moorage_solver.placement import Unplaced
-from moorage_solver.tenants import claim_keys, gang_of
+from moorage_solver.pods.placement import Unplaced
+from moorage_solver.pods.standing import claim_keys, gang_of
 
 HOLD_SECONDS = 5
 _FILTER_WAIT = 2  # for the mirror to show a pod's claims; every other pod waits meanwhile
@@ -94,10 +94,13 @@ class Verbs:
         pod, state = asked.view(offer.pod), self._state
         key, uid, claims = asked.key(pod), pod.metadata.uid, claim_keys(pod)
         await self._ledger.until(
-            lambda: all(map(state.objects.__contains__, claims)) and not owed.is_owed(state, uid),
+            lambda: (
+                all(map(state.objects.__contains__, claims))
+                and not pending_writes.is_pending(state, uid)
+            ),
             _FILTER_WAIT,
         )
-        if owed.is_owed(state, uid):
+        if pending_writes.is_pending(state, uid):
             raise wire.Unanswerable("an earlier bind of the pod is still being settled")
         if gang := gang_of(pod):
             return await self._filter_member(gang, pod, offer.pod, nodes)
@@ -108,7 +111,7 @@ class Verbs:
         else:
             outcome = self._chooser.best_nodes(pod, nodes)
         if isinstance(outcome, Unplaced):
-            if outcome.demand and room.may_preempt(state, [pod]):
+            if outcome.demand and preemption.may_preempt(state, [pod]):
                 # kube-scheduler's own victims may be making room on a node that it cannot offer.
                 offered = self._waiting.shared(
                     frozenset(filter(None, [*nodes, asked.nominated(offer.pod)]))
@@ -206,7 +209,7 @@ class Verbs:
         if visit := self._visits.pop(uid, None):  # from here on its hold does not expire
             pod, version = visit.pod, visit.version
         else:
-            live = await insist(partial(self._api.read, key, uid), WRITE_SECONDS)
+            live = await retry_api(partial(self._api.read, key, uid), WRITE_SECONDS)
             if live is None:
                 raise Abandoned("it has been deleted")
             pod, version = asked.view(live), live["metadata"]["resourceVersion"]
@@ -262,7 +265,7 @@ class Verbs:
         """Its own profile must have allocated its claims."""
         for key in claim_keys(pod):
             get = partial(self._api.client.get, self._api.resources[key.kind], key.name)
-            claim = await insist(partial(get, namespace=key.namespace), WRITE_SECONDS)
+            claim = await retry_api(partial(get, namespace=key.namespace), WRITE_SECONDS)
             consumers = (claim.get("status") or {}).get("reservedFor") or ()
             if all(consumer["uid"] != pod.metadata.uid for consumer in consumers):
                 served = f"--scheduler-name {', '.join(self._schedulers)}"

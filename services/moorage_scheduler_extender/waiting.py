@@ -20,19 +20,19 @@ from anyio.abc import TaskGroup
 
 from moorage_client import ClientError
 from moorage_ledger.cluster import binds
-from moorage_ledger.state import view_of
+from moorage_ledger.state.state import view_of
 from moorage_objects.refusals import Refused
 from moorage_scheduler_extender import asked
-from moorage_scheduler_extender.api import Api, insist, is_gone
+from moorage_scheduler_extender.api import Api, is_gone, retry_api
 from moorage_scheduler_extender.choosing import Chooser
-from moorage_scheduler_extender.ledger import Ledger, Pulse
-from moorage_schemas._commands import NoteWaiting
-from moorage_schemas._core import Pod
-from moorage_schemas._events import Change, Deleted, PodPlaced, Record
-from moorage_schemas._meta import Key
+from moorage_scheduler_extender.ledger import Condition, Ledger
+from moorage_schemas.commands import NoteWaiting
+from moorage_schemas.core import Pod
+from moorage_schemas.events import Change, Deleted, PodPlaced, Record
+from moorage_schemas.meta import Key
 from moorage_service.lifecycle import Pacer
-from moorage_solver.placement import Placement, Unplaced
-from moorage_solver.tenants import gang_of, priority_of
+from moorage_solver.pods.placement import Placement, Unplaced
+from moorage_solver.pods.standing import gang_of, priority_of
 
 _SHORTEST_PAUSE = 0.05
 _TURN_SECONDS = 0.75  # a touched pod may fail kube-scheduler's own rules, and never come back
@@ -79,7 +79,7 @@ class Waiting:
         self._turns: deque[_Waiter] = deque()
         self.shared = lru_cache(64)(lambda nodes: nodes)  # one copy of each set of names
         self._has_news = False
-        self._news = Pulse()
+        self._news = Condition()
         self._touches = anyio.Semaphore(_TOUCHES_AT_ONCE)
         ledger.listeners.append(self._folded)
 
@@ -226,7 +226,7 @@ class Waiting:
         named = {"metadata": {"name": meta.name, "namespace": meta.namespace}}
         try:
             async with self._touches:
-                await insist(partial(self._api.touch, named, uuid.uuid4().hex))
+                await retry_api(partial(self._api.touch, named, uuid.uuid4().hex))
         except ClientError as error:
             if not is_gone(error):
                 logger.warning("cannot have %s tried again: %s", asked.key(pod), error)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Raw, Struct, field
 
-from moorage_schemas._meta import Json
+from moorage_schemas.meta import Json
 
 _Name = Annotated[str, Meta(pattern=r"^[a-z0-9][-.a-z0-9]*$")]
 

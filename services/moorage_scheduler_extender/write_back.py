@@ -14,20 +14,20 @@ import anyio
 import msgspec
 
 from moorage_client import Conflict, Invalid, NotFound
-from moorage_ledger import binding
-from moorage_ledger.cluster import mirroring, owed
+from moorage_ledger.cluster import mirroring, pending_writes
 from moorage_ledger.cluster.conflicts import conflicts
-from moorage_ledger.state import State
+from moorage_ledger.scheduling import binding_conditions
+from moorage_ledger.state.state import State
 from moorage_objects.conform import conform
-from moorage_scheduler_extender import verbatim
-from moorage_scheduler_extender.api import RETRY, Api, insist
+from moorage_scheduler_extender import claim_protobuf
+from moorage_scheduler_extender.api import RETRY, Api, retry_api
 from moorage_scheduler_extender.mirror import ClusterMirror
 from moorage_scheduler_extender.required_plugins import must_be_pinned, requiring_agent
-from moorage_schemas._core import Pod
-from moorage_schemas._meta import Json, Key
-from moorage_schemas._resource import DELETE_PROTECTION, Allocation, ResourceClaim
+from moorage_schemas.core import Pod
+from moorage_schemas.meta import Json, Key
+from moorage_schemas.resource import DELETE_PROTECTION, Allocation, ResourceClaim
 from moorage_service.clock import now
-from moorage_solver.demand import ALIGNED
+from moorage_solver.pods.demand import ALIGNED
 
 T = TypeVar("T")
 
@@ -67,11 +67,13 @@ class WriteBack:
         results = claim.status.allocation.devices.results if claim.status.allocation else ()
         while any(result.binding_conditions for result in results):
             change = self._mirror.next_change(key)
-            found = await insist(partial(self._api.read, key, claim.metadata.uid), binding.TIMEOUT)
+            found = await retry_api(
+                partial(self._api.read, key, claim.metadata.uid), binding_conditions.TIMEOUT
+            )
             live = _view(found or {})
             if all(consumer.uid != uid for consumer in live.status.reserved_for):
                 raise Abandoned(f"{key} has been released")
-            readiness = binding.readiness([live], now())
+            readiness = binding_conditions.readiness([live], now())
             if readiness.failure:
                 raise Abandoned(readiness.failure)
             if not readiness.awaited:
@@ -81,7 +83,7 @@ class WriteBack:
 
     async def bind(self, pod: Pod, node: str, version: str) -> None:
         """`version` is the pod's resourceVersion in the cluster, as last seen."""
-        meta, attempt = pod.metadata, owed.attempt(pod)
+        meta, attempt = pod.metadata, pending_writes.attempt(pod)
         key, aligned = Key("Pod", meta.namespace, meta.name), meta.annotations.get(ALIGNED)
         annotations = {ALIGNED: aligned} if aligned else {}
         is_pinned = must_be_pinned(self._state, pod)
@@ -156,13 +158,13 @@ class WriteBack:
             async with self._writing:
                 return await attempt()
 
-        return await insist(in_its_turn, WRITE_SECONDS)
+        return await retry_api(in_its_turn, WRITE_SECONDS)
 
     def _lock(self, key: Key) -> anyio.Lock:
         return self._locks.setdefault(key, anyio.Lock(fast_acquire=True))
 
     def _reserved(self, key: Key, uid: str) -> ResourceClaim:
-        claim = owed.reserved(self._state, uid).get(key)
+        claim = pending_writes.reserved(self._state, uid).get(key)
         if claim is None:
             raise Abandoned(f"{key} has been released, or allocated by another scheduler")
         return claim
@@ -177,7 +179,7 @@ class WriteBack:
         consumers = status.get("reservedFor") or []
         if written and any(consumer["uid"] == uid for consumer in consumers):
             return live
-        if uid not in owed.consumers(claim):
+        if uid not in pending_writes.consumers(claim):
             raise Abandoned(f"{key} has been released")  # and the ledger is about to free it
         if not written and (clashes := conflicts(self._state, key, wanted)):
             raise Abandoned(f"another scheduler came first: {clashes[0]}")
@@ -206,7 +208,7 @@ class WriteBack:
         return await self._update_finalizers(live)
 
     async def _update_finalizers(self, claim: Json) -> Json:
-        return await verbatim.update(
+        return await claim_protobuf.update(
             self._client, self._api.resources["ResourceClaim"], claim, None
         )
 
@@ -214,7 +216,7 @@ class WriteBack:
         """`is_allocated`: it had an allocation, and keeps it."""
         resource = self._api.resources["ResourceClaim"]
         if is_allocated and claim["status"]["allocation"].get("devices", {}).get("config"):
-            return await verbatim.update(self._client, resource, claim, "status")
+            return await claim_protobuf.update(self._client, resource, claim, "status")
         claim["metadata"].pop("managedFields", None)  # left as they are, and not worth sending
         return await self._client.update(resource, claim, subresource="status")
 

@@ -18,7 +18,7 @@ import uuid
 from collections import Counter
 from typing import NamedTuple
 
-from tests import objects
+from tests.support import objects
 
 NAMESPACE = "default"
 GPU, NIC = "gpu.example.com", "nic.example.com"

@@ -12,10 +12,10 @@ from pathlib import Path
 import msgspec
 from playwright.sync_api import expect
 
-from moorage_schemas._events import Created, Record
-from moorage_schemas._meta import Key
-from tests import ledgers, scenes
+from moorage_schemas.events import Created, Record
+from moorage_schemas.meta import Key
 from tests.infra.browser import browser
+from tests.support import ledgers, scenarios
 
 NODES = 5000
 _MODELS = 20  # nodes that the core fills, and of which the rest are copies
@@ -34,7 +34,7 @@ _SLIDE = """(seq) => new Promise((done) => {
 
 def records(folder):
     """A small busy fleet, copied under other names, which is quicker than deciding it all."""
-    core = scenes.day(folder, _MODELS, 90)
+    core = scenarios.day(folder, _MODELS, 90)
     yield core.records[0]
     seq, command = core.records[0].last_seq, core.records[1].command
     copied = re.compile(r'(?<=[" ])(gpu-\d\d|(?:train|tune|serve|eval|embed)-\d+)\b')
@@ -53,7 +53,7 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         file = ledgers.write(folder / "ledger", records(folder / "machine"))
-        with scenes.Served(folder, "--file", file) as served:
+        with scenarios.Served(folder, "--file", file) as served:
             _measure(served)
 
 

@@ -12,17 +12,17 @@ import time
 import msgspec
 
 from moorage_ledger.cell import Cell
-from moorage_ledger.state import State
+from moorage_ledger.state.state import State
 from moorage_objects.admission import admit
-from moorage_schemas._commands import Command, Configure, Create, Delete, Load, Settings
-from moorage_schemas._events import ClaimAllocated, Deleted, PodPlaced, Record
-from moorage_schemas._kinds import KINDS
-from moorage_schemas._meta import Key
+from moorage_schemas.commands import Command, Configure, Create, Delete, Load, Settings
+from moorage_schemas.events import ClaimAllocated, Deleted, PodPlaced, Record
+from moorage_schemas.kinds import KINDS
+from moorage_schemas.meta import Key
 from moorage_service.lifecycle import tune_collector
-from tests import objects
 from tests.bench import _fleets
 from tests.bench._usage import resident_mebibytes
-from tests.core import START
+from tests.support import objects
+from tests.support.core import START
 
 NODES, PODS, WAITING, GANG = 5000, 10_000, 10_000, 512
 LIVES = 1_000_000

@@ -8,15 +8,15 @@ import tempfile
 import time
 from pathlib import Path
 
-from moorage_schemas._quantity import UNIT
-from moorage_topology.admission import admit
-from moorage_topology.kubelet_state import KubeletState, Stock, ZoneState
+from moorage_schemas.quantity import UNIT
+from moorage_topology.discovery.sysfs import Watcher, discover
+from moorage_topology.kubelet.admission import admit
+from moorage_topology.kubelet.needs import ContainerNeeds, PodNeeds
+from moorage_topology.kubelet.state import KubeletState, ZoneAmounts, ZoneState
 from moorage_topology.machine import machine_of
-from moorage_topology.needs import ContainerNeeds, PodNeeds
-from moorage_topology.nrt import Policy, Scope, nrt_of
-from moorage_topology.sysfs import Watcher, discover
-from tests.data import SHARED
-from tests.sysfs import Sysfs
+from moorage_topology.nrt import Scope, TopologyPolicy, nrt_of
+from tests.support.data import SHARED
+from tests.support.sysfs import Sysfs
 
 DUMP = "128arm-2pa2n8cluster4co"
 
@@ -46,7 +46,7 @@ def measure_discovery(name, root):
 
 def measure_admission(count, policy, cpus):
     sizes = {"cpu": 16, "example.com/gpu": 2, "memory": 64 << 30}
-    stock = tuple(Stock(name, *[size * UNIT] * 3) for name, size in sizes.items())
+    stock = tuple(ZoneAmounts(name, *[size * UNIT] * 3) for name, size in sizes.items())
     state = KubeletState(policy, Scope.CONTAINER, tuple(ZoneState(n, stock) for n in range(count)))
     amounts = ("cpu", cpus * UNIT), ("example.com/gpu", UNIT), ("memory", UNIT << 30)
     needs = PodNeeds((ContainerNeeds("app", amounts),))
@@ -60,8 +60,8 @@ def main():
     if Path("/sys/devices/system/cpu").exists():
         measure_discovery("this machine", "/")
     for count in 2, 8, 34:
-        measure_admission(count, Policy.SINGLE_NUMA_NODE, 4)
-        measure_admission(count, Policy.BEST_EFFORT, 20)
+        measure_admission(count, TopologyPolicy.SINGLE_NUMA_NODE, 4)
+        measure_admission(count, TopologyPolicy.BEST_EFFORT, 20)
 
 
 if __name__ == "__main__":

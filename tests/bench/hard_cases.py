@@ -3,8 +3,9 @@
 import time
 from pathlib import Path
 
-from moorage_solver import cel, eligibility, search, selection
-from moorage_solver.placement import Placement
+from moorage_solver.pods.placement import Placement
+from moorage_solver.search import eligibility, search
+from moorage_solver.selectors import cel, selection
 from tests.conformance import check
 from tests.unit.solver import hard
 from tests.unit.solver.world import World

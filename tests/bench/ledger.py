@@ -13,19 +13,19 @@ import anyio
 import msgspec
 
 from moorage_allocator.snapshotter import EVERY
-from moorage_ledger import snapshot
-from moorage_ledger.state import State, evolve
+from moorage_ledger.state import snapshot
+from moorage_ledger.state.state import State, evolve
 from moorage_service import snapshots
 from moorage_service.clock import now
 from moorage_service.lifecycle import tune_collector
 from moorage_store.kafka import Connection, KafkaLog
 from moorage_store.log import Message, pack, unpack
-from tests import objects
 from tests.bench._usage import peak_mebibytes
-from tests.core import Core
 from tests.infra import servers
 from tests.infra.cell import Cell
 from tests.infra.processes import until
+from tests.support import objects
+from tests.support.core import Core
 
 EVENTS, NODES, LIVING = 1_000_000, 5000, 20_000
 

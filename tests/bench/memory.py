@@ -14,8 +14,8 @@ import anyio
 import msgspec
 from anyio.to_thread import run_sync
 
-from moorage_schemas._commands import Command, Create, Delete, Load
-from moorage_schemas._meta import Key
+from moorage_schemas.commands import Command, Create, Delete, Load
+from moorage_schemas.meta import Key
 from moorage_service.clock import now
 from moorage_store.kafka import Connection, KafkaLog
 from tests.bench import _fleets

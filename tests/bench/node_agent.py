@@ -7,14 +7,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.agents import ask, guaranteed, observation, submit
 from tests.bench._usage import cpu_seconds, peak_mebibytes
 from tests.bench.discovery import large_machine
-from tests.core import Core
 from tests.infra import servers
 from tests.infra.cell import Cell
 from tests.infra.processes import free_port, until
-from tests.sysfs import Sysfs
+from tests.support.agents import ask, guaranteed, observation, submit
+from tests.support.core import Core
+from tests.support.sysfs import Sysfs
 
 IDLE_SECONDS = 60
 PLUGS = 10

@@ -14,9 +14,9 @@ import time
 from random import Random
 from statistics import mean
 
-from tests import objects
-from tests.core import Core
-from tests.data import SHARED
+from tests.support import objects
+from tests.support.core import Core
+from tests.support.data import SHARED
 
 TRACES = SHARED / "traces"
 SEEDS = range(42, 52)

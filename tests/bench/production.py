@@ -11,9 +11,9 @@ from collections import Counter
 
 import aiohttp
 
-from tests import objects
 from tests.infra import servers
 from tests.infra.cell import Cell
+from tests.support import objects
 
 FLOODERS, SECONDS, SETTLE = 200, 20, 12
 USERS = [

@@ -22,14 +22,14 @@ import msgspec
 import uvloop
 
 from moorage_objects.manifests import read_manifests
-from moorage_schemas._commands import Command, Load
+from moorage_schemas.commands import Command, Load
 from moorage_service.clock import now
 from moorage_store.kafka import Connection, KafkaLog
-from tests import objects
 from tests.bench import _fleets, _http
 from tests.infra import servers, sql
 from tests.infra.cell import Cell
 from tests.infra.processes import free_port
+from tests.support import objects
 
 WORKLOADS = (*_fleets.WORKLOADS, "mixed")
 PODS = f"/api/v1/namespaces/{_fleets.NAMESPACE}/pods"

@@ -6,9 +6,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.data import ROOT
 from tests.infra.cell import MOORAGE
 from tests.infra.processes import Process
+from tests.support.data import ROOT
 
 RUNS = 9
 

@@ -6,7 +6,7 @@ import random
 import threading
 from contextlib import suppress
 
-from tests import objects
+from tests.support import objects
 
 PODS = "/api/v1/namespaces/default/pods"
 MAPS = "/api/v1/namespaces/default/configmaps"

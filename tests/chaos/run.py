@@ -13,7 +13,6 @@ from pathlib import Path
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
-from tests import objects
 from tests.chaos import checker
 from tests.chaos.clients import CLAIMS, MAPS, PODS, Clients
 from tests.infra import servers
@@ -21,6 +20,7 @@ from tests.infra.cell import MOORAGE, Cell
 from tests.infra.processes import free_port, until
 from tests.infra.relay import Relay
 from tests.infra.sql import query
+from tests.support import objects
 
 PAUSE_SECONDS = 8  # beyond Kafka's session timeout and the projector's lock
 KINDS = {PODS: "Pod", MAPS: "ConfigMap", CLAIMS: "ResourceClaim"}

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from moorage_ledger.plan import plan
+from moorage_ledger.replay.plan import plan
 from moorage_objects.manifests import read_manifests
-from moorage_schemas._commands import Settings
-from moorage_solver.policies import POLICIES
+from moorage_schemas.commands import Settings
+from moorage_solver.ranking.policies import POLICIES
 from tests.conformance import check, check137
 
 HERE = Path(__file__).parent

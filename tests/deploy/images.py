@@ -7,13 +7,13 @@ import sys
 import tarfile
 from pathlib import Path
 
-from tests.data import ROOT
 from tests.deploy import programs
 from tests.e2e.node import LOGS
 from tests.e2e.programs import busybox
 from tests.infra import kubernetes, tools
 from tests.infra.control_plane import Component
 from tests.infra.processes import free_port, listening
+from tests.support.data import ROOT
 
 _LIBRARIES = r"ld-linux\S*|lib(?:c|m|dl|pthread|rt|util|resolv|z|gcc_s|stdc\+\+)\.so\.\d"
 _UNNEEDED = {"include", "jmods", "man", "doc", "conda-meta", "terminfo"}

@@ -3,9 +3,9 @@
 import hashlib
 import subprocess
 
-from tests.data import ROOT
 from tests.e2e import programs
 from tests.infra import tools
+from tests.support.data import ROOT
 
 DOCKER_PACKAGES = """docker.io iptables libip4tc2 libip6tc2 libxtables12 libmnl0 libnftnl11
     libnetfilter-conntrack3 libnfnetlink0 libdevmapper1.02.1 containerd""".split()

@@ -10,14 +10,14 @@ import pytest
 import yaml
 
 from moorage_topology.cpuset import parse_cpuset
-from tests import agents
-from tests.data import ROOT
 from tests.deploy import cluster, images, programs, stores
 from tests.e2e import node
 from tests.e2e.sandbox import ADDRESS, HOSTNAME
 from tests.infra import kubernetes
 from tests.infra.cluster import Kube
 from tests.infra.processes import until
+from tests.support import agents
+from tests.support.data import ROOT
 
 CHART = ROOT / "deploy/chart"
 NAMESPACE = "moorage"

@@ -6,11 +6,11 @@ import time
 
 import pytest
 
-from tests import agents
-from tests.data import ROOT
 from tests.deploy import programs
 from tests.infra import kubernetes
 from tests.infra.processes import free_port, until
+from tests.support import agents
+from tests.support.data import ROOT
 
 
 @pytest.fixture

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from moorage_topology import compute
 from moorage_topology.cpuset import format_cpuset, parse_cpuset
-from tests import agents
 from tests.e2e import node
 from tests.infra.cell import MOORAGE
 from tests.infra.processes import Process, until
+from tests.support import agents
 
 ALL = os.sched_getaffinity(0)
 CLAIMS = [{"name": "cpu", "resourceClaimName": "cpu"}]

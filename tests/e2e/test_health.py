@@ -3,7 +3,7 @@
 from tests.e2e.scene import ALL, CLAIMS
 from tests.infra import kubernetes
 from tests.infra.processes import until
-from tests.sysfs import Sysfs
+from tests.support.sysfs import Sysfs
 
 
 def shown_as(scene, health):

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from moorage_node_agent.nri import claim_variable
-from tests import agents
 from tests.e2e import images, node, programs
 from tests.e2e.scene import ALL
 from tests.infra.cell import Cell
 from tests.infra.processes import until
+from tests.support import agents
 
 CDI = Path("/var/run/cdi")
 

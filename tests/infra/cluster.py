@@ -10,12 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
 
-from moorage_schemas._kinds import KINDS
-from tests import objects
-from tests.data import ROOT
+from moorage_schemas.kinds import KINDS
 from tests.infra.api_proxy import ApiProxy
 from tests.infra.cell import Cell, scheduled
 from tests.infra.processes import free_port, until
+from tests.support import objects
+from tests.support.data import ROOT
 
 USER = "moorage-scheduler-extender"
 OWED = "moorage.dev/owed-"

@@ -11,10 +11,10 @@ import pytest
 import yaml
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tests import objects
 from tests.infra.cell import Cell
 from tests.infra.control_plane import Authority
 from tests.infra.processes import until
+from tests.support import objects
 
 R = "/apis/resource.k8s.io/v1"
 S = "/apis/scheduling.k8s.io"

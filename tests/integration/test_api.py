@@ -8,8 +8,8 @@ from urllib.parse import quote
 import pytest
 import yaml
 
-from tests import objects
 from tests.infra.cell import Cell
+from tests.support import objects
 from tests.unit.objects.test_validation import CASES
 
 MERGE = {"Content_Type": "application/merge-patch+json"}

@@ -20,24 +20,24 @@ from moorage_claim_api import patches, projecting, tables
 from moorage_claim_api.console.routes import DATA, Console
 from moorage_claim_api.history import history
 from moorage_ledger.decide import decide
-from moorage_ledger.redaction import Redactor
+from moorage_ledger.replay.redaction import Redactor
 from moorage_objects.admission import admit
 from moorage_objects.refusals import Refused
-from moorage_schemas._commands import Command, Create, Hardware, Load, Mirror, Observe
-from moorage_schemas._custom import CustomResourceDefinition
-from moorage_schemas._events import Change, Record
-from moorage_schemas._kinds import KINDS, defined_by
-from moorage_schemas._meta import Key
+from moorage_schemas.commands import Command, Create, Hardware, Load, Mirror, Observe
+from moorage_schemas.custom import CustomResourceDefinition
+from moorage_schemas.events import Change, Record
+from moorage_schemas.kinds import KINDS, defined_by
+from moorage_schemas.meta import Key
 from moorage_service.clock import now
 from moorage_store.history import History
 from moorage_store.log import pack, unpack
 from moorage_store.postgres import Postgres
 from moorage_store.read_models import Projector, ReadModels
 from moorage_store.sqlite import EmbeddedFile
-from tests import agents, managed, objects, quotas
 from tests.arbitrary import Arbitrary
-from tests.core import Core
 from tests.infra.cell import Cell
+from tests.support import agents, managed, objects, quotas
+from tests.support.core import Core
 
 pytestmark = pytest.mark.anyio
 

@@ -9,9 +9,9 @@ import urllib.request
 import pytest
 from playwright.sync_api import expect
 
-from tests import ledgers, objects, scenes
 from tests.infra import browser
 from tests.infra.cell import Cell
+from tests.support import ledgers, objects, scenarios
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -41,13 +41,13 @@ def find(page, text):
 
 
 def test_a_recording_is_shown_at_any_moment(page, tmp_path):
-    core = scenes.day(tmp_path / "machine", nodes=2, jobs=0)
+    core = scenarios.day(tmp_path / "machine", nodes=2, jobs=0)
     odd = objects.gpus("odd", 1)
     odd["spec"]["devices"][0]["attributes"]["pcieRoot"] = {"string": MARKUP}
     core.create(odd)
-    for each in (*scenes.job("first", "vision", 5), *scenes.job("second", "speech", 5)):
+    for each in (*scenarios.job("first", "vision", 5), *scenarios.job("second", "speech", 5)):
         core.create(each)
-    for each in scenes.job("late", "research", 4):
+    for each in scenarios.job("late", "research", 4):
         core.create(each)
     while_waiting = core.state.seq
     core.wait(60)
@@ -56,7 +56,7 @@ def test_a_recording_is_shown_at_any_moment(page, tmp_path):
     written = file.read_bytes()
     scratch.mkdir()
 
-    with scenes.Served(
+    with scenarios.Served(
         tmp_path, "--file", file, env=os.environ | {"TMPDIR": str(scratch)}
     ) as served:
         page.goto(served.url())

@@ -16,14 +16,14 @@ from grpclib.server import Server
 
 from moorage_node_agent.discovery_client import Absent, Unusable, Usable, follow
 from moorage_node_agent.pod_resources import KubeletUnreachable, ask_kubelet
+from moorage_topology.discovery.server import serve
+from moorage_topology.discovery.sysfs import Watcher, discover
+from moorage_topology.discovery.wire import WATCH_TOPOLOGY, to_message
+from moorage_topology.kubelet.usage import Device, Memory, zone_usage
 from moorage_topology.machine import machine_of
-from moorage_topology.server import serve
-from moorage_topology.sysfs import Watcher, discover
-from moorage_topology.usage import Device, Memory, zone_usage
-from moorage_topology.wire import WATCH_TOPOLOGY, to_message
 from moorage_topology.zones import Tree, Zone
 from tests.infra.processes import Process
-from tests.sysfs import Sysfs
+from tests.support.sysfs import Sysfs
 
 pytestmark = pytest.mark.anyio
 

@@ -18,20 +18,20 @@ from moorage_client import Client
 from moorage_node_agent import hook
 from moorage_node_agent.enforcement import KubeletEnforcer, StandaloneEnforcer
 from moorage_node_agent.nri import Grant, PinningError, claim_variable
-from moorage_schemas._core import QosOffer
 from moorage_schemas._proto import dra_pb2 as dra
 from moorage_schemas._proto import drahealth_pb2 as health
 from moorage_schemas._proto import registration_pb2 as registration
+from moorage_schemas.core import QosOffer
 from moorage_topology.cpuset import format_cpuset
+from moorage_topology.discovery.sysfs import discover
 from moorage_topology.machine import machine_of
-from moorage_topology.sysfs import discover
-from tests import agents, objects
 from tests.infra.cell import Cell
 from tests.infra.processes import until
 from tests.integration.test_access import token_of, write_access
 from tests.integration.test_driver_node import eventually
 from tests.integration.test_nri import Runtime, container, updates
-from tests.sysfs import Sysfs
+from tests.support import agents, objects
+from tests.support.sysfs import Sysfs
 
 pytestmark = pytest.mark.anyio
 

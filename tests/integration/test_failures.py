@@ -13,15 +13,15 @@ import pytest
 from aiokafka import AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
-from moorage_schemas._commands import Command, Create, Delete
-from moorage_schemas._meta import Key
+from moorage_schemas.commands import Command, Create, Delete
+from moorage_schemas.meta import Key
 from moorage_service.clock import now
-from tests import objects
 from tests.infra import servers
 from tests.infra.cell import Cell
 from tests.infra.processes import free_port, until
 from tests.infra.relay import Relay
 from tests.infra.sql import query
+from tests.support import objects
 
 PODS = "/api/v1/namespaces/default/pods"
 MAPS = "/api/v1/namespaces/default/configmaps"

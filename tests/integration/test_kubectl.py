@@ -6,12 +6,12 @@ import subprocess
 import pytest
 import yaml
 
-from tests import objects
-from tests.data import shared
 from tests.infra.cell import Cell
 from tests.infra.processes import until
 from tests.infra.sql import query
-from tests.quotas import GPUS, allowed, pod_group, quota
+from tests.support import objects
+from tests.support.data import shared
+from tests.support.quotas import GPUS, allowed, pod_group, quota
 
 CLAIMS = "/apis/resource.k8s.io/v1/resourceclaims"
 

@@ -15,12 +15,12 @@ from anyio.from_thread import start_blocking_portal
 
 from moorage_client import Client, Resource
 from moorage_driver import Allocation, Controller, DriverError
-from tests import managed, objects
-from tests.data import ROOT, shared
 from tests.infra import gpu_driver
 from tests.infra.cell import Cell
 from tests.infra.processes import until
-from tests.ledgers import moorage
+from tests.support import managed, objects
+from tests.support.data import ROOT, shared
+from tests.support.ledgers import moorage
 
 ALPHA = "/apis/resource.k8s.io/v1alpha1"
 CLAIMS = "resourceclaims.v1alpha1.resource.k8s.io"

@@ -17,12 +17,16 @@ from anyio.from_thread import start_blocking_portal
 from grpclib.const import Cardinality, Handler
 from grpclib.server import Server
 
-from moorage_schemas._core import UNPLUGGED
 from moorage_schemas._proto import podresources_pb2 as pb
-from moorage_topology.server import serve
-from moorage_topology.usage import fingerprint
+from moorage_schemas.core import UNPLUGGED
+from moorage_topology.discovery.server import serve
+from moorage_topology.kubelet.usage import fingerprint
 from moorage_topology.zones import Tree, Zone
-from tests.agents import (
+from tests.infra import servers
+from tests.infra.cell import MOORAGE, Cell
+from tests.infra.control_plane import ControlPlane
+from tests.infra.processes import free_port, until
+from tests.support.agents import (
     ask,
     attribute,
     available,
@@ -33,13 +37,9 @@ from tests.agents import (
     observation,
     submit,
 )
-from tests.core import Core
-from tests.infra import servers
-from tests.infra.cell import MOORAGE, Cell
-from tests.infra.control_plane import ControlPlane
-from tests.infra.processes import free_port, until
-from tests.objects import as_list
-from tests.sysfs import Sysfs
+from tests.support.core import Core
+from tests.support.objects import as_list
+from tests.support.sysfs import Sysfs
 
 PODS = "/api/v1/namespaces/default/pods"
 CLAIMS = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims"

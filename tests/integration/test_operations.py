@@ -7,12 +7,12 @@ import urllib.request
 
 from cryptography.hazmat.primitives import serialization
 
-from tests import objects
-from tests.data import ROOT
 from tests.infra import servers
 from tests.infra.cell import Cell
 from tests.infra.control_plane import Authority
 from tests.infra.processes import free_port, until
+from tests.support import objects
+from tests.support.data import ROOT
 
 EXAMPLE = ROOT / "services/moorage_cli/example"
 PASSWORD = "kafka-knows-this"

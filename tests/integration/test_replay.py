@@ -11,12 +11,12 @@ import pytest
 import zstandard
 from aiokafka import AIOKafkaProducer
 
-from tests import objects
-from tests.data import ROOT
 from tests.infra.cell import Cell
 from tests.infra.processes import until
 from tests.infra.sql import query
-from tests.ledgers import moorage
+from tests.support import objects
+from tests.support.data import ROOT
+from tests.support.ledgers import moorage
 
 EXAMPLE = ROOT / "services/moorage_cli/example"
 PODS = "/api/v1/namespaces/default/pods"

@@ -8,8 +8,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from tests.data import ROOT
 from tests.infra import kubernetes
+from tests.support.data import ROOT
 
 MARK = "--- next block ---"
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from tests import objects
 from tests.infra.cell import MOORAGE, Cell
 from tests.infra.processes import free_port, until
+from tests.support import objects
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="needs Linux and two CPUs"

@@ -6,7 +6,7 @@ import uuid
 import anyio
 import pytest
 
-from moorage_schemas._meta import Key
+from moorage_schemas.meta import Key
 from moorage_store.database import Statement
 from moorage_store.errors import OutcomeUnknown, Unusable
 from moorage_store.kafka import Connection, KafkaLog
@@ -14,8 +14,8 @@ from moorage_store.log import Input, Message, catch_up, last_seq, pack, unpack
 from moorage_store.postgres import Postgres
 from moorage_store.read_models import Projector, ReadModels, Scope
 from moorage_store.sqlite import EmbeddedFile
-from tests import objects
-from tests.core import Core
+from tests.support import objects
+from tests.support.core import Core
 
 pytestmark = pytest.mark.anyio
 

@@ -8,13 +8,13 @@ import msgspec
 import pytest
 
 from moorage_allocator.service import Allocator
-from moorage_schemas._commands import Command, Create, Delete, Observe
-from moorage_schemas._meta import Key
+from moorage_schemas.commands import Command, Create, Delete, Observe
+from moorage_schemas.meta import Key
 from moorage_service.clock import now
 from moorage_store.kafka import Connection, KafkaLog
 from moorage_store.kafka import log as kafka_log
 from moorage_store.log import unpack
-from tests import objects
+from tests.support import objects
 
 pytestmark = pytest.mark.anyio
 

@@ -6,10 +6,10 @@ import subprocess
 import pytest
 import yaml
 
-from tests import objects
-from tests.data import ROOT, shared
 from tests.infra.cell import MOORAGE, Cell
 from tests.infra.processes import until
+from tests.support import objects
+from tests.support.data import ROOT, shared
 
 EXAMPLE = ROOT / "services/moorage_cli/example"
 

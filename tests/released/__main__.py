@@ -9,11 +9,11 @@ from contextlib import closing
 from pathlib import Path
 
 from moorage_service.clock import now
-from tests import core, ledgers
 from tests.infra.cell import Cell
 from tests.infra.processes import until
 from tests.simulation.in_cluster import InCluster
 from tests.simulation.standalone import Standalone
+from tests.support import core, ledgers
 
 kept = Path(__file__).with_name(sys.argv[1])
 kept.mkdir()

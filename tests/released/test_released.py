@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests import ledgers, objects
 from tests.infra.cell import Cell
+from tests.support import ledgers, objects
 
 RELEASES = sorted(each.parent for each in Path(__file__).parent.glob("*/moorage.db.gz"))
 

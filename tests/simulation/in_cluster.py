@@ -2,10 +2,10 @@
 
 import msgspec
 
-from moorage_ledger import room
-from moorage_ledger.cluster import binds, musters, owed, rooms, victims
+from moorage_ledger.cluster import binds, gang_binds, pending_writes, reservations, victims
+from moorage_ledger.scheduling import preemption
 from moorage_scheduler_extender.trim import key_of, trim
-from moorage_schemas._commands import (
+from moorage_schemas.commands import (
     Bind,
     BindGang,
     Drain,
@@ -17,13 +17,13 @@ from moorage_schemas._commands import (
     Unbind,
     Vanish,
 )
-from moorage_schemas._meta import timestamp
-from moorage_solver.gang import Gang
-from moorage_solver.placement import Placement
-from moorage_solver.tenants import gang_of, held_node, holder_of
-from tests import objects
+from moorage_schemas.meta import timestamp
+from moorage_solver.gangs.gang import Gang
+from moorage_solver.pods.placement import Placement
+from moorage_solver.pods.standing import gang_of, nominee_of, reserved_node
 from tests.simulation.workload_checker import WorkloadChecker
 from tests.simulation.world import World, move
+from tests.support import objects
 
 
 class ClusterChecker(WorkloadChecker):
@@ -84,16 +84,16 @@ class InCluster(World):
     def waiting(self, fits):
         """A random pod or gang that waits, and its members if they are enough."""
         entry = self.pod(lambda pod: pod.waiting and fits(pod))
-        gang = entry and musters.muster(self.core.state, holder_of(entry.view))
-        return (holder_of(entry.view), gang) if isinstance(gang, Gang) else (None, None)
+        gang = entry and gang_binds.ready_members(self.core.state, nominee_of(entry.view))
+        return (nominee_of(entry.view), gang) if isinstance(gang, Gang) else (None, None)
 
     @move(15)
     def the_scheduler_calls_for_a_gang(self):
         holder, gang = self.waiting(gang_of)
-        if gang and (seating := gang.seat()):
+        if gang and (seating := gang.place()):
             members = (
                 Bind(key, f"Pod-{key.name}", seat.node, {key.name: seat.allocations[0]})
-                for key, seat in seating.seats.items()
+                for key, seat in seating.placements.items()
             )
             self.core.submit(BindGang(holder, tuple(members)))
 
@@ -102,22 +102,24 @@ class InCluster(World):
         holder, gang = self.waiting(gang_of)
         self.core.wait(20)
         for _ in range(6):
-            if not (gang and gang.seat()):
+            if not (gang and gang.place()):
                 break
             self.ask_about(self.arrives(objects.pod))
-            gang = musters.muster(self.core.state, holder)
-        if gang and (seats := room.drain(self.core.state, holder, gang, self.core.time).seats):
+            gang = gang_binds.ready_members(self.core.state, holder)
+        if gang and (
+            seats := preemption.reserve_nodes(self.core.state, holder, gang, self.core.time).seats
+        ):
             self.core.submit(Drain(holder, _seats(seats)))
 
     @move(10)
     def room_is_made(self):
-        holder, gang = self.waiting(lambda pod: not held_node(pod))
+        holder, gang = self.waiting(lambda pod: not reserved_node(pod))
         if not (gang and (found := victims.for_devices(self.core.state, holder, gang))):
             return
         uids = tuple(pod.metadata.uid for unit in found.victims for pod in unit.pods.values())
-        self.core.submit(Preempt(holder, _seats(found.seats), uids))
-        pods = self.core.state.fleet.tenants.pods.items()
-        doomed = sorted(key.name for key, pod in pods if rooms.is_doomed(pod, holder))
+        self.core.submit(Preempt(holder, _seats(found.placements), uids))
+        pods = self.core.state.fleet.placed_pods.pods.items()
+        doomed = sorted(key.name for key, pod in pods if reservations.is_doomed(pod, holder))
         spared = doomed[-1:] * (self.random.random() < 0.3)
         for name in doomed[: len(doomed) - len(spared)]:
             self._manifests[name]["metadata"]["deletionTimestamp"] = timestamp(self.core.time)
@@ -127,8 +129,8 @@ class InCluster(World):
 
     @move(3)
     def a_hold_ends(self):
-        if entry := self.pod(held_node):
-            self.core.submit(ReleaseRoom(holder_of(entry.view), "It took too long."))
+        if entry := self.pod(reserved_node):
+            self.core.submit(ReleaseRoom(nominee_of(entry.view), "It took too long."))
 
     @move(25)
     def the_scheduler_calls(self):
@@ -137,7 +139,7 @@ class InCluster(World):
 
     def ask_about(self, entry):
         state, uid = self.core.state, entry.view.metadata.uid
-        claims = binds.gather(state, entry.view)
+        claims = binds.resolve_claims(state, entry.view)
         outcome = (
             state.placer.place(entry.view, list(claims.values()))
             if isinstance(claims, dict)
@@ -151,12 +153,14 @@ class InCluster(World):
 
     @move(30)
     def a_write_back_ends(self):
-        if not (entry := self.pod(owed.attempt)):
+        if not (entry := self.pod(pending_writes.attempt)):
             return
         name = entry.key.name
         if self.random.random() < 0.3:
             uid = entry.view.metadata.uid
-            self.core.submit(Unbind(entry.key, uid, owed.attempt(entry.view), "the write failed"))
+            self.core.submit(
+                Unbind(entry.key, uid, pending_writes.attempt(entry.view), "the write failed")
+            )
             return
         self.mirror(
             objects.claim(name)
@@ -167,7 +171,7 @@ class InCluster(World):
 
     @move(25)
     def a_pod_and_its_claim_go(self):
-        if entry := self.pod(lambda pod: not owed.attempt(pod)):
+        if entry := self.pod(lambda pod: not pending_writes.attempt(pod)):
             for kind in ("Pod", "ResourceClaim"):
                 self.core.submit(
                     Vanish(self.core.key(kind, entry.key.name), f"{kind}-{entry.key.name}")

@@ -1,10 +1,10 @@
 """Users, drivers and agents at work on a standalone cell."""
 
-from moorage_schemas._commands import Explain, LeaseExpired, NodeHeard, NodeSilent, Observe
-from moorage_schemas._core import LEASE_HOLDER, LEASE_SECONDS
-from tests import agents, managed, objects
+from moorage_schemas.commands import Explain, LeaseExpired, NodeHeard, NodeSilent, Observe
+from moorage_schemas.core import LEASE_HOLDER, LEASE_SECONDS
 from tests.simulation.world import World, move
-from tests.sysfs import Sysfs
+from tests.support import agents, managed, objects
+from tests.support.sysfs import Sysfs
 
 NODES = ("node-1", "node-2", "node-3")
 GPU = {"deviceClassName": "gpu"}
@@ -59,7 +59,7 @@ class Standalone(World):
         state = self.core.state
         assert not objects.held(self.core.all("ResourceClaim"))
         assert not any([state.fleet.holdings, state.gone, state.causes, state.reservations])
-        assert not any([state.rolls, state.fleet.fences, state.fleet.tenants.pods])
+        assert not any([state.gangs, state.fleet.nominations, state.fleet.placed_pods.pods])
         return self
 
     def node(self, name, **fields):

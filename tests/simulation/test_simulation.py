@@ -7,13 +7,13 @@ from typing import get_args
 
 import pytest
 
-from moorage_schemas._commands import Action, Explain, Heartbeat, Renew
-from moorage_schemas._events import Event
-from tests import ledgers
+from moorage_schemas.commands import Action, Explain, Heartbeat, Renew
+from moorage_schemas.events import Event
 from tests.infra.cell import MOORAGE
 from tests.simulation.in_cluster import InCluster
 from tests.simulation.standalone import Standalone
 from tests.simulation.workloads import Workloads
+from tests.support import ledgers
 
 SEEDS = range(int(os.environ.get("MOORAGE_TEST_SEEDS", "4")))
 STANDALONE = {"standalone": Standalone, "workloads": Workloads}

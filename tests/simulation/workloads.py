@@ -1,9 +1,9 @@
 """A standalone cell whose users also have gangs, priorities and a quota."""
 
-from tests import objects
 from tests.simulation.standalone import NODES, REQUESTS, Standalone
 from tests.simulation.workload_checker import GPUS, WorkloadChecker
 from tests.simulation.world import move
+from tests.support import objects
 
 RACK = "example.com/rack"
 RACKS = dict(zip(NODES, "aab", strict=True))

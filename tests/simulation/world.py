@@ -5,14 +5,14 @@ from contextlib import suppress
 
 import msgspec
 
-from moorage_ledger import snapshot
 from moorage_ledger.cell import Cell
-from moorage_ledger.state import State, evolve
+from moorage_ledger.state import snapshot
+from moorage_ledger.state.state import State, evolve
 from moorage_objects.refusals import Refused
-from moorage_schemas._commands import Configure
-from moorage_solver.policies import POLICIES
-from tests.core import Core
+from moorage_schemas.commands import Configure
+from moorage_solver.ranking.policies import POLICIES
 from tests.simulation.checker import Checker
+from tests.support.core import Core
 
 
 def move(weight):

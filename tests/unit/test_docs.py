@@ -7,8 +7,8 @@ import click
 import pytest
 
 from moorage_cli.main import main
-from moorage_solver.misses import Category
-from tests.data import ROOT
+from moorage_solver.categories import Category
+from tests.support.data import ROOT
 
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 SOURCES = [

@@ -1,4 +1,4 @@
-from tests.json_schemas import generated
+from tests.support.json_schemas import generated
 
 
 def test_the_committed_schemas_describe_the_stored_formats():

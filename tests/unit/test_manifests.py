@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from moorage_ledger.plan import plan
+from moorage_ledger.replay.plan import plan
 from moorage_objects.manifests import read_manifests
-from moorage_schemas._commands import Settings
-from moorage_schemas._core import Pod
-from moorage_schemas._quantity import nanos
-from tests import objects
-from tests.data import shared
+from moorage_schemas.commands import Settings
+from moorage_schemas.core import Pod
+from moorage_schemas.quantity import nanos
+from tests.support import objects
+from tests.support.data import shared
 
 
 class Outcome:

@@ -9,11 +9,11 @@ from moorage_node_agent.enforcement import runtime_classes
 from moorage_node_agent.nri import Classes, NewContainer, PinningError
 from moorage_node_agent.qos import QosFiles, QosReader, UnusableFile
 from moorage_objects.refusals import Refused
-from moorage_schemas._core import Pod, QosOffer
-from moorage_solver.qos import offered
-from tests import agents, objects
-from tests.core import Core
-from tests.sysfs import Sysfs
+from moorage_schemas.core import Pod, QosOffer
+from moorage_solver.pods.qos import offered
+from tests.support import agents, objects
+from tests.support.core import Core
+from tests.support.sysfs import Sysfs
 
 RDT_POD = "rdt.resources.beta.kubernetes.io/pod"
 RDT_MAIN = "rdt.resources.beta.kubernetes.io/container.main"

@@ -5,26 +5,23 @@ from typing import NamedTuple
 
 import msgspec
 
-from moorage_ledger import placing, qos, unplugs, zones
-from moorage_ledger.cluster import owed
-from moorage_ledger.draft import Draft, set_condition
-from moorage_ledger.state import State
+from moorage_ledger.cluster import pending_writes
+from moorage_ledger.lifecycle import qos
+from moorage_ledger.nodes import lost_hardware, zones
+from moorage_ledger.scheduling import placing
+from moorage_ledger.state.draft import Draft, set_condition
+from moorage_ledger.state.state import State
 from moorage_objects import refusals
-from moorage_schemas._commands import Bind, NoteWaiting, Unbind
-from moorage_schemas._core import Pod
-from moorage_schemas._events import (
-    ClaimAllocated,
-    ClaimReleased,
-    ClaimReserved,
-    PodPlaced,
-)
-from moorage_schemas._meta import Json, Key, condition
-from moorage_schemas._resource import MAX_CONSUMERS, Allocation, ResourceClaim
-from moorage_solver.demand import ALIGNED
-from moorage_solver.misses import Category
-from moorage_solver.placement import Placement, Unplaced
-from moorage_solver.tenants import claim_keys, gang_of, held_node, spoken
-from moorage_solver.trial import Claims, Trial
+from moorage_schemas.commands import Bind, NoteWaiting, Unbind
+from moorage_schemas.core import Pod
+from moorage_schemas.events import ClaimAllocated, ClaimReleased, ClaimReserved, PodPlaced
+from moorage_schemas.meta import Json, Key, condition
+from moorage_schemas.resource import MAX_CONSUMERS, Allocation, ResourceClaim
+from moorage_solver.categories import Category
+from moorage_solver.fleet.overlay import Claims, Overlay
+from moorage_solver.pods.demand import ALIGNED
+from moorage_solver.pods.placement import Placement, Unplaced
+from moorage_solver.pods.standing import claim_keys, display_name, gang_of, reserved_node
 
 
 class Checked(NamedTuple):
@@ -35,7 +32,7 @@ class Checked(NamedTuple):
     allocations: dict[Key, Allocation]  # for the claims that it is the first to use
 
 
-def gather(state: State, pod: Pod) -> dict[Key, ResourceClaim] | Unplaced:
+def resolve_claims(state: State, pod: Pod) -> dict[Key, ResourceClaim] | Unplaced:
     """The pod's claims in its order, or what is in the way of using them."""
     made = {each.name for each in pod.status.resource_claim_statuses}
     obstacles = [
@@ -58,11 +55,11 @@ def gather(state: State, pod: Pod) -> dict[Key, ResourceClaim] | Unplaced:
 def bind(draft: Draft, action: Bind) -> None:
     checked = check(draft.state, action)
     if gang := gang_of(checked.pod):
-        raise refusals.conflict(action.key, f"it is bound only together with {spoken(gang)}")
+        raise refusals.conflict(action.key, f"it is bound only together with {display_name(gang)}")
     place(draft, [checked])
 
 
-def check(state: State, action: Bind, tried: Trial | None = None) -> Checked:
+def check(state: State, action: Bind, what_if: Overlay | None = None) -> Checked:
     """`tried` has the members of its gang that come before it."""
     key, entry = action.key, state.objects.get(action.key)
     pod = entry.view if entry else None
@@ -70,11 +67,11 @@ def check(state: State, action: Bind, tried: Trial | None = None) -> Checked:
         raise refusals.not_found(key)
     if not pod.waiting:
         raise refusals.conflict(key, f"it is {pod.standing}")
-    claims = gather(state, pod)
+    claims = resolve_claims(state, pod)
     if isinstance(claims, Unplaced):
         raise refusals.conflict(key, claims.explanation)
     # A claim that is shared may have been allocated since the extender chose devices for it.
-    views = tried.laid_over(claims) if tried else list(claims.values())
+    views = what_if.laid_over(claims) if what_if else list(claims.values())
     fresh = [each for each, view in zip(claims, views, strict=True) if not view.status.allocation]
     if missing := [each for each in fresh if each.name not in action.allocations]:
         raise refusals.conflict(key, f"no devices are named for {missing[0]}")
@@ -86,21 +83,21 @@ def check(state: State, action: Bind, tried: Trial | None = None) -> Checked:
     return Checked(action, pod, claims, placement, allocations)
 
 
-def place(draft: Draft, seats: Sequence[Checked]) -> None:
+def place(draft: Draft, placements: Sequence[Checked]) -> None:
     users: dict[Key, list[Checked]] = {}
-    for seat in seats:
+    for seat in placements:
         for key in seat.claims:
             users.setdefault(key, []).append(seat)
     for key, sharing in users.items():
         _reserve(draft, key, sharing)
-    for action, _, _, placement, _ in seats:
+    for action, _, _, placement, _ in placements:
         document, text = draft.document(action.key), action.explanation or placement.explanation
         node, aligned = action.node, placement.aligned
         document["spec"]["nodeName"] = node
         zones.assign(document, placement.numa_zones)
         qos.assign(document, placement.classes)
-        owed.annotate(document, owed.BINDING, draft.command.id)
-        owed.annotate(document, ALIGNED, aligned)
+        pending_writes.annotate(document, pending_writes.BINDING, draft.command.id)
+        pending_writes.annotate(document, ALIGNED, aligned)
         set_condition(document, draft.now, "PodScheduled", "True", message=text)
         document["status"].pop("nominatedNodeName", None)
         draft.put(PodPlaced, action.key, document, node=node, explanation=text, aligned=aligned)
@@ -109,19 +106,19 @@ def place(draft: Draft, seats: Sequence[Checked]) -> None:
 def unbind(draft: Draft, action: Unbind) -> None:
     """Take back what is owed. What reached the cluster is free once the mirror sees it cleared."""
     pod = draft.state.with_uid(action.uid)
-    attempt = owed.attempt(pod.view) if pod else ""
+    attempt = pending_writes.attempt(pod.view) if pod else ""
     if attempt and attempt != action.attempt:
         return  # it has been placed again since
-    for key, claim in owed.reserved(draft.state, action.uid).items():
-        if action.uid in owed.consumers(claim):
+    for key, claim in pending_writes.reserved(draft.state, action.uid).items():
+        if action.uid in pending_writes.consumers(claim):
             _unreserve(draft, key, claim, action.uid)
     if pod and attempt:
         document = pod.document()
         del document["spec"]["nodeName"]
         zones.assign(document, ())
         qos.assign(document, None)
-        owed.annotate(document, owed.BINDING, "")
-        owed.annotate(document, ALIGNED, "")
+        pending_writes.annotate(document, pending_writes.BINDING, "")
+        pending_writes.annotate(document, ALIGNED, "")
         text = f"Its bind was undone: {action.why}."
         why = Unplaced("bind undone", text, category=Category.BINDING.value)
         put_waiting(draft, pod.key, document, why)
@@ -131,7 +128,13 @@ def note_waiting(draft: Draft, action: NoteWaiting) -> None:
     """A node that is held for the pod stays so: that ends only with `ReleaseRoom` or a bind."""
     key, pod = action.key, draft.view(action.key, Pod)
     is_news = action.cause != draft.state.causes.get(key)
-    if pod and pod.metadata.uid == action.uid and pod.waiting and is_news and not held_node(pod):
+    if (
+        pod
+        and pod.metadata.uid == action.uid
+        and pod.waiting
+        and is_news
+        and not reserved_node(pod)
+    ):
         why = Unplaced(action.cause, action.explanation, category=action.category)
         put_waiting(draft, key, draft.document(key), why)
 
@@ -143,10 +146,10 @@ def put_waiting(draft: Draft, key: Key, document: Json, why: Unplaced) -> None:
 
 def why_waiting(state: State, key: Key, pod: Pod) -> str:
     """Judged on all nodes: which of them kube-scheduler would offer is not known here."""
-    claims = gather(state, pod)
+    claims = resolve_claims(state, pod)
     if isinstance(claims, Unplaced):
         return claims.explanation
-    outcome = state.placer.place(pod, list(claims.values()), state.fleet.machines)
+    outcome = state.placer.place(pod, list(claims.values()), state.fleet.nodes)
     if isinstance(outcome, Unplaced):
         return outcome.explanation
     return despite_room(state, key, "Some node has room for it now.")
@@ -172,7 +175,7 @@ def _obstacle(claim: ResourceClaim, uid: str) -> str:
         return ""
     if claim.metadata.deletion_timestamp:
         return "is being deleted"
-    if lost := unplugs.marks(claim):
+    if lost := lost_hardware.marks(claim):
         return f"has lost hardware: {next(iter(lost.values()))}"
     if len(consumers) >= MAX_CONSUMERS:
         return f"has {MAX_CONSUMERS} consumers, which is the most that a claim can have"
@@ -191,12 +194,12 @@ def _reserve(draft: Draft, key: Key, users: Sequence[Checked]) -> None:
         raise refusals.conflict(key, f"it can serve only {MAX_CONSUMERS} pods")
     consumers += ({"resource": "pods", "name": meta.name, "uid": meta.uid} for meta in new)
     owing = (meta.uid for meta in (metas if allocation else new))
-    uids = dict.fromkeys([*owed.consumers(draft.state.objects[key].view), *owing])
-    owed.annotate(document, owed.CONSUMERS, ",".join(uids))
+    uids = dict.fromkeys([*pending_writes.consumers(draft.state.objects[key].view), *owing])
+    pending_writes.annotate(document, pending_writes.CONSUMERS, ",".join(uids))
     if allocation:
         stamp = {"allocationTimestamp": draft.now}
         status["allocation"] = {"devices": {}} | msgspec.to_builtins(allocation) | stamp
-        owed.annotate(document, owed.ALLOCATION, "true")
+        pending_writes.annotate(document, pending_writes.ALLOCATION, "true")
         draft.put(ClaimAllocated, key, document, node=users[0].action.node)
     else:
         draft.put(ClaimReserved, key, document)
@@ -205,11 +208,11 @@ def _reserve(draft: Draft, key: Key, users: Sequence[Checked]) -> None:
 def _unreserve(draft: Draft, key: Key, claim: ResourceClaim, uid: str) -> None:
     document = draft.document(key)
     status = document["status"]
-    others = [each for each in owed.consumers(claim) if each != uid]
-    owed.annotate(document, owed.CONSUMERS, ",".join(others))
+    others = [each for each in pending_writes.consumers(claim) if each != uid]
+    pending_writes.annotate(document, pending_writes.CONSUMERS, ",".join(others))
     if consumers := [each for each in status.pop("reservedFor") if each.get("uid") != uid]:
         status["reservedFor"] = consumers
-    if not others and owed.ALLOCATION in claim.metadata.annotations:
+    if not others and pending_writes.ALLOCATION in claim.metadata.annotations:
         del status["allocation"]
-        owed.annotate(document, owed.ALLOCATION, "")
+        pending_writes.annotate(document, pending_writes.ALLOCATION, "")
     draft.put(ClaimReleased, key, document)

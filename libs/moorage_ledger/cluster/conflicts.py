@@ -6,12 +6,12 @@ Only claims of the ledger count, so the extender's holds, which are in its fleet
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from moorage_ledger.state import State
-from moorage_schemas._meta import Key
-from moorage_schemas._quantity import nanos, quantity
-from moorage_schemas._resource import Allocation, DeviceResult
+from moorage_ledger.state.state import State
+from moorage_schemas.meta import Key
+from moorage_schemas.quantity import nanos, quantity
+from moorage_schemas.resource import Allocation, DeviceResult
 from moorage_solver.devices import DeviceId, Published
-from moorage_solver.pools import Pool, groups_of
+from moorage_solver.inventory.pools import Pool, groups_of
 
 _Results = dict[DeviceId, list[DeviceResult]]
 _MOST_NAMED = 3

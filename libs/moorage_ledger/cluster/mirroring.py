@@ -2,31 +2,25 @@
 
 import msgspec
 
-from moorage_ledger import qos, zones
-from moorage_ledger.cluster import agents, owed
+from moorage_ledger.cluster import pending_writes
 from moorage_ledger.cluster.conflicts import conflicts
-from moorage_ledger.draft import Draft
-from moorage_ledger.state import Entry, State, view_of
+from moorage_ledger.lifecycle import qos
+from moorage_ledger.nodes import agents, zones
+from moorage_ledger.state.draft import Draft
+from moorage_ledger.state.state import Entry, State, view_of
 from moorage_objects import refusals
 from moorage_objects.conform import conform
 from moorage_objects.validation import core
 from moorage_objects.validation.path import Path
-from moorage_schemas._commands import Mirror, Vanish
-from moorage_schemas._core import RESIZE_PENDING, Pod
-from moorage_schemas._events import (
-    ClaimAllocated,
-    ClaimReleased,
-    Created,
-    Deleted,
-    Noticed,
-    Updated,
-)
-from moorage_schemas._kinds import KINDS
-from moorage_schemas._meta import Json, Key
-from moorage_schemas._nrt import NodeResourceTopology
-from moorage_schemas._resource import Allocation, ResourceClaim
-from moorage_solver.demand import ALIGNED
-from moorage_solver.node_rules import named_node
+from moorage_schemas.commands import Mirror, Vanish
+from moorage_schemas.core import RESIZE_PENDING, Pod
+from moorage_schemas.events import ClaimAllocated, ClaimReleased, Created, Deleted, Noticed, Updated
+from moorage_schemas.kinds import KINDS
+from moorage_schemas.meta import Json, Key
+from moorage_schemas.nrt import NodeResourceTopology
+from moorage_schemas.resource import Allocation, ResourceClaim
+from moorage_solver.pods.demand import ALIGNED
+from moorage_solver.pods.node_rules import named_node
 
 # It cannot be deleted, so its uid is what names a cluster.
 IDENTITY = Key("Namespace", "", "kube-system")
@@ -85,7 +79,7 @@ def merged(key: Key, old: Entry | None, document: Json) -> Json:
     if key.kind == "Pod":
         _merge_pod(old, document)
     elif old and isinstance(old.view, ResourceClaim):
-        if owed.consumers(old.view):
+        if pending_writes.consumers(old.view):
             _merge_claim(old, old.view, document)
         if old.view.status.devices and "allocation" in document.get("status", ()):
             document["status"]["devices"] = old.document()["status"]["devices"]  # what is unplugged
@@ -119,10 +113,12 @@ def _merge_pod(old: Entry | None, document: Json) -> None:
     node = spec.get("nodeName", "")
     resize = [each for each in status.get("conditions", ()) if each.get("type") == RESIZE_PENDING]
     if old and isinstance(old.view, Pod):
-        if not node and (attempt := owed.attempt(old.view)):
+        if not node and (attempt := pending_writes.attempt(old.view)):
             node = spec["nodeName"] = old.view.spec.node_name
-            owed.annotate(document, owed.BINDING, attempt)
-            owed.annotate(document, ALIGNED, old.view.metadata.annotations.get(ALIGNED, ""))
+            pending_writes.annotate(document, pending_writes.BINDING, attempt)
+            pending_writes.annotate(
+                document, ALIGNED, old.view.metadata.annotations.get(ALIGNED, "")
+            )
         if node == old.view.spec.node_name and old.view.status.conditions:
             stored = old.document()["status"]
             decided = [each for each in stored["conditions"] if each["type"] != RESIZE_PENDING]
@@ -139,17 +135,17 @@ def _merge_claim(old: Entry, claim: ResourceClaim, document: Json) -> None:
     if "allocation" not in status:
         # Not written yet, or cleared with its last consumer while the next was on its way.
         status["allocation"] = stored["allocation"]
-        owed.annotate(document, owed.ALLOCATION, "true")
+        pending_writes.annotate(document, pending_writes.ALLOCATION, "true")
     elif not (
         claim.status.allocation
         and same_devices(claim.status.allocation, msgspec.convert(status["allocation"], Allocation))
     ):
         return  # another scheduler came first, and the binds that were owed will be undone
     seen = {each.get("uid") for each in status.get("reservedFor", ())}
-    if unseen := [uid for uid in owed.consumers(claim) if uid not in seen]:
+    if unseen := [uid for uid in pending_writes.consumers(claim) if uid not in seen]:
         kept = [each for each in stored["reservedFor"] if each["uid"] in unseen]
         status["reservedFor"] = status.get("reservedFor", []) + kept
-        owed.annotate(document, owed.CONSUMERS, ",".join(unseen))
+        pending_writes.annotate(document, pending_writes.CONSUMERS, ",".join(unseen))
 
 
 def _put_claim(draft: Draft, key: Key, old: Entry | None, document: Json) -> None:

@@ -9,64 +9,76 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from moorage_ledger import room
-from moorage_ledger.cluster import owed
-from moorage_ledger.state import State
-from moorage_schemas._core import Container, Pod, Resources
-from moorage_schemas._meta import Key
-from moorage_schemas._resource import Consumer
-from moorage_schemas._scheduling import NEVER
-from moorage_solver import preemption, qos
-from moorage_solver.gang import Gang
-from moorage_solver.preemption import Room
-from moorage_solver.survey import Evictable
-from moorage_solver.tenants import Unit, node_of, priority_of
+from moorage_ledger.cluster import pending_writes
+from moorage_ledger.scheduling import preemption
+from moorage_ledger.state.state import State
+from moorage_schemas.core import Container, Pod, Resources
+from moorage_schemas.meta import Key
+from moorage_schemas.resource import Consumer
+from moorage_schemas.scheduling import NEVER
+from moorage_solver.fleet.placed_pods import EvictionUnit
+from moorage_solver.gangs.gang import Gang
+from moorage_solver.gangs.preemption import PreemptionPlan, plan_without
+from moorage_solver.pods import qos
+from moorage_solver.pods.standing import node_of, priority_of
+from moorage_solver.ranking.capacity import Evictable
 
 _MOST_SEARCHES = 8  # each without the victims that the last one may not have
 
 Outlook = Literal["fits", "will fit", "will not fit"]
 
 
-def for_devices(state: State, holder: Key, gang: Gang, immune: Collection[Key] = ()) -> Room | None:
+def for_devices(
+    state: State, nominee: Key, gang: Gang, immune: Collection[Key] = ()
+) -> PreemptionPlan | None:
     """For a pod or a gang that lacks devices or QoS classes. `immune` pods and their gangs stay."""
-    tenants = state.fleet.tenants
-    staying = tenants.units((key, tenants.pods[key]) for key in immune if key in tenants.pods)
+    placed_pods = state.fleet.placed_pods
+    staying = placed_pods.units(
+        (key, placed_pods.pods[key]) for key in immune if key in placed_pods.pods
+    )
     with _immovable(state, (each for each in staying if not each.is_leaving)):
-        tried = (_for_devices(state, holder, each) for each in preemptors(state, gang))
-        return next(filter(None, tried), None)
+        what_if = (_for_devices(state, nominee, each) for each in preemptors(state, gang))
+        return next(filter(None, what_if), None)
 
 
 def preemptors(state: State, gang: Gang) -> Iterator[Gang]:
     """The sets of members that would be enough and may evict, the most urgent first."""
     for tier in gang.tiers():
         willing = [each for each in tier.members if each.pod.spec.preemption_policy != NEVER]
-        if len(willing) >= gang.terms.needed and room.may_preempt(state, [m.pod for m in willing]):
-            yield Gang(gang.placer, willing, gang.terms)
+        if len(willing) >= gang.constraints.needed and preemption.may_preempt(
+            state, [m.pod for m in willing]
+        ):
+            yield Gang(gang.placer, willing, gang.constraints)
 
 
-def _for_devices(state: State, holder: Key, gang: Gang) -> Room | None:
-    if not any(kind.demand.asks() or kind.demand.qos for kind in gang.kinds) or gang.seat():
+def _for_devices(state: State, nominee: Key, gang: Gang) -> PreemptionPlan | None:
+    if (
+        not any(shape.demand.subrequests() or shape.demand.qos for shape in gang.shapes)
+        or gang.place()
+    ):
         return None
 
-    def may_go(unit: Unit) -> bool:
+    def may_go(unit: EvictionUnit) -> bool:
         pods = unit.pods.values()
         is_holder = unit.devices or any(map(qos.held_by, pods))
-        return bool(is_holder) and not any(map(owed.attempt, pods))
+        return bool(is_holder) and not any(map(pending_writes.attempt, pods))
 
-    if search(state, holder, gang, may_go) is None:  # the common case, and the cheap one
+    if search(state, nominee, gang, may_go) is None:  # the common case, and the cheap one
         return None
     with once_deallocated(state, gang.kept):
         weightless = [each._replace(pod=_weightless(each.pod)) for each in gang.members]
-        if Gang(state.placer, weightless, gang.terms).seat():
+        if Gang(state.placer, weightless, gang.constraints).place():
             return None
-        found = search(state, holder, gang, may_go)
+        found = search(state, nominee, gang, may_go)
     return found if found and found.victims else None
 
 
-def search(state: State, holder: Key, gang: Gang, may_go: Callable[[Unit], bool]) -> Room | None:
+def search(
+    state: State, nominee: Key, gang: Gang, may_go: Callable[[EvictionUnit], bool]
+) -> PreemptionPlan | None:
     with ExitStack() as stack:
         for _ in range(_MOST_SEARCHES):
-            found = room.victims_for(state, holder, _anew(gang))
+            found = preemption.victims_for(state, nominee, _anew(gang))
             units = found.victims if found else ()
             if not (staying := [each for each in units if not (each.is_leaving or may_go(each))]):
                 return found
@@ -79,14 +91,14 @@ def outlook(state: State, gang: Gang, held: Collection[Key]) -> Outlook:
     own = [priority_of(each.pod) for each in gang.members if each.key in held]
     priority = min(own or [priority_of(each.pod) for each in gang.members])
     members = [each for each in gang.members if priority_of(each.pod) >= priority]
-    gang = Gang(gang.placer, members, gang.terms)
-    if gang.seat():
+    gang = Gang(gang.placer, members, gang.constraints)
+    if gang.place():
         return "fits"
     leaving = Evictable(leaving_below=priority, kept=gang.kept)
-    if preemption.room_without(_anew(gang), leaving):
+    if plan_without(_anew(gang), leaving):
         return "will fit"
     with once_deallocated(state, gang.kept):
-        if _anew(gang).seat() or preemption.room_without(_anew(gang), leaving):
+        if _anew(gang).place() or plan_without(_anew(gang), leaving):
             return "will fit"
     return "will not fit"
 
@@ -115,20 +127,20 @@ def once_deallocated(state: State, kept: Collection[Key]) -> Iterator[None]:
 
 
 @contextmanager
-def _immovable(state: State, units: Iterable[Unit]) -> Iterator[None]:
+def _immovable(state: State, units: Iterable[EvictionUnit]) -> Iterator[None]:
     """They keep their room, and are nobody's candidates."""
     pods = {key: pod for unit in units for key, pod in unit.pods.items()}
     for key, pod in pods.items():
-        state.fleet.tenants.drop(key, node_of(pod))
+        state.fleet.placed_pods.drop(key, node_of(pod))
     try:
         yield
     finally:
         for key, pod in pods.items():
-            state.fleet.tenants.enter(key, pod, node_of(pod))
+            state.fleet.placed_pods.enter(key, pod, node_of(pod))
 
 
 def _anew(gang: Gang) -> Gang:
-    return Gang(gang.placer, gang.members, gang.terms)
+    return Gang(gang.placer, gang.members, gang.constraints)
 
 
 def _weightless(pod: Pod) -> Pod:

@@ -14,12 +14,12 @@ from moorage_objects.validation import (
     slices,
 )
 from moorage_objects.validation.path import Path
-from moorage_schemas._commands import FieldError
-from moorage_schemas._core import Pod
-from moorage_schemas._meta import Object
-from moorage_schemas._quota import ResourceQuota
-from moorage_schemas._resource import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceClaimTemplate
-from moorage_schemas._scheduling import PodGroup
+from moorage_schemas.commands import FieldError
+from moorage_schemas.core import Pod
+from moorage_schemas.meta import Object
+from moorage_schemas.quota import ResourceQuota
+from moorage_schemas.resource import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceClaimTemplate
+from moorage_schemas.scheduling import PodGroup
 
 _RULES: dict[str, Callable[[Any, Path], None]] = {
     "ConfigMap": core.config_map,

@@ -4,14 +4,14 @@ import msgspec
 
 from moorage_objects.validation import common, managed, names
 from moorage_objects.validation.path import Path
-from moorage_schemas._resource import (
-    DeviceAsk,
+from moorage_schemas.resource import (
     DeviceClaim,
     DeviceClass,
     DeviceConstraint,
     DeviceRequest,
     DeviceSelector,
     OpaqueConfig,
+    RequestedDevices,
     ResourceClaim,
     ResourceClaimSpec,
     ResourceClaimTemplate,
@@ -69,7 +69,7 @@ def admin_requests(spec: ResourceClaimSpec, path: Path) -> list[Path]:
 
 def _expression(expression: str, path: Path, *, is_attribute: bool = False) -> int:
     """Check a selector or a derived attribute, and return the most that it could cost."""
-    from moorage_solver import cel  # slow to import, and many files have no selector
+    from moorage_solver.selectors import cel  # slow to import, and many files have no selector
 
     if path.short_enough(expression, _MAX_TEXT_BYTES):
         try:
@@ -139,7 +139,7 @@ def _request(request: DeviceRequest, path: Path) -> None:
             _ask(sub, at)
 
 
-def _ask(ask: DeviceAsk, path: Path) -> None:
+def _ask(ask: RequestedDevices, path: Path) -> None:
     if ask.device_class_name:
         names.dns_subdomain(ask.device_class_name, path / "deviceClassName")
     else:

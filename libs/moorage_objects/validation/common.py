@@ -4,7 +4,7 @@ import re
 
 from moorage_objects.validation import names
 from moorage_objects.validation.path import Path
-from moorage_schemas._core import (
+from moorage_schemas.core import (
     ClaimSource,
     NodeSelector,
     NodeSelectorRequirement,
@@ -12,9 +12,9 @@ from moorage_schemas._core import (
     Taint,
     Toleration,
 )
-from moorage_schemas._meta import ObjectMeta
-from moorage_schemas._quantity import nanos
-from moorage_solver.node_rules import COMPARISONS, decimal
+from moorage_schemas.meta import ObjectMeta
+from moorage_schemas.quantity import nanos
+from moorage_solver.pods.node_rules import COMPARISONS, decimal
 
 _MAX_ANNOTATION_BYTES = 256 * 1024
 _STANDARD_FINALIZERS = ("kubernetes", "orphan", "foregroundDeletion")

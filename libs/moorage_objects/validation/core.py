@@ -5,17 +5,10 @@ import re
 
 from moorage_objects.validation import common, names, qos, scheduling
 from moorage_objects.validation.path import Path
-from moorage_schemas._core import (
-    LEASE_SECONDS,
-    ConfigMap,
-    Node,
-    Pod,
-    PodSpec,
-    Resources,
-)
-from moorage_schemas._nrt import REPORTED_USE, NodeResourceTopology
-from moorage_schemas._quantity import UNIT, nanos
-from moorage_topology import books, nrt
+from moorage_schemas.core import LEASE_SECONDS, ConfigMap, Node, Pod, PodSpec, Resources
+from moorage_schemas.nrt import REPORTED_USE, NodeResourceTopology
+from moorage_schemas.quantity import UNIT, nanos
+from moorage_topology import account, nrt
 
 _NODE_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 _NATIVE_RESOURCE = re.compile(r"cpu|memory|ephemeral-storage|hugepages-.+")
@@ -84,7 +77,7 @@ def topology(topology: NodeResourceTopology, path: Path) -> None:
     for field, cause in nrt.problems(topology):
         (path / field).invalid("<value omitted>", cause)
     try:
-        books.reported_use(topology)
+        account.reported_use(topology)
     except ValueError as error:
         (path / "metadata" / "annotations")[REPORTED_USE].invalid("<value omitted>", str(error))
 

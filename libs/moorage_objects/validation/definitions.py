@@ -4,8 +4,8 @@ import re
 
 from moorage_objects.validation import names
 from moorage_objects.validation.path import Path
-from moorage_schemas._custom import CustomResourceDefinition
-from moorage_schemas._kinds import KINDS
+from moorage_schemas.custom import CustomResourceDefinition
+from moorage_schemas.kinds import KINDS
 
 _MAX_VERSIONS = 16
 

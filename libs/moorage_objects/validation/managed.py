@@ -2,7 +2,7 @@
 
 from moorage_objects.validation import common, names
 from moorage_objects.validation.path import Path
-from moorage_schemas._managed import (
+from moorage_schemas.managed import (
     DELAYED,
     IMMEDIATE,
     MAX_CONSUMERS,
@@ -11,7 +11,7 @@ from moorage_schemas._managed import (
     PodScheduling,
     ResourceClass,
 )
-from moorage_schemas._resource import (
+from moorage_schemas.resource import (
     DeviceAllocation,
     DeviceClaim,
     ParametersReference,

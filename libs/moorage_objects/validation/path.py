@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence, Sized
 from typing import TypeVar
 
-from moorage_schemas._commands import FieldError
+from moorage_schemas.commands import FieldError
 
 T = TypeVar("T")
 _MAX_PROBLEMS = 100

@@ -2,7 +2,7 @@
 
 from moorage_objects.validation import names
 from moorage_objects.validation.path import Path
-from moorage_schemas._core import Pod, QosOffer
+from moorage_schemas.core import Pod, QosOffer
 from moorage_topology import qos
 
 
@@ -10,7 +10,7 @@ def pod(pod: Pod, path: Path) -> None:
     spec = pod.spec
     if spec.resources.qos_resources:
         (path / "spec.resources.qosResources").forbidden("a pod's belong in spec.qosResources")
-    for field, _, resource, name in qos.wishes_of(pod):
+    for field, _, resource, name in qos.stated_classes(pod):
         at, is_field = path / field, field.startswith("spec.")
         if is_field and not (resource and name):
             (at / ("class" if resource else "name")).required()

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from moorage_objects.validation import common, names
 from moorage_objects.validation.path import Path
-from moorage_schemas._quantity import UNIT, nanos
-from moorage_schemas._quota import DEVICES, ResourceQuota
+from moorage_schemas.quantity import UNIT, nanos
+from moorage_schemas.quota import DEVICES, ResourceQuota
 from moorage_topology.qos import MAX_CLASSES, MAX_RESOURCES, canonical
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from moorage_objects.validation import common, names
 from moorage_objects.validation.path import Path
-from moorage_schemas._core import Pod, PodSpec
-from moorage_schemas._scheduling import (
+from moorage_schemas.core import Pod, PodSpec
+from moorage_schemas.scheduling import (
     GANG,
     GANG_PREFER,
     GANG_REQUIRE,

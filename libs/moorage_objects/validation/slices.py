@@ -6,8 +6,8 @@ import msgspec
 
 from moorage_objects.validation import claims, common, names
 from moorage_objects.validation.path import Path
-from moorage_schemas._quantity import nanos
-from moorage_schemas._resource import (
+from moorage_schemas.quantity import nanos
+from moorage_schemas.resource import (
     Counter,
     Device,
     DeviceAttribute,
@@ -18,7 +18,7 @@ from moorage_schemas._resource import (
     ResourceSliceSpec,
     ValidRange,
 )
-from moorage_solver.semver import is_semver
+from moorage_solver.selectors.semver import is_semver
 
 _MAX_DEVICES = 128
 _MAX_ITEMS = 32

@@ -4,19 +4,19 @@ from typing import Any
 
 from moorage_objects.validation import managed
 from moorage_objects.validation.path import Path
-from moorage_schemas._commands import FieldError
-from moorage_schemas._core import ConfigMap, Pod
-from moorage_schemas._custom import CustomResourceDefinition
-from moorage_schemas._managed import ResourceClass
-from moorage_schemas._meta import Json, Object
-from moorage_schemas._quota import ResourceQuota
-from moorage_schemas._resource import (
+from moorage_schemas.commands import FieldError
+from moorage_schemas.core import ConfigMap, Pod
+from moorage_schemas.custom import CustomResourceDefinition
+from moorage_schemas.managed import ResourceClass
+from moorage_schemas.meta import Json, Object
+from moorage_schemas.quota import ResourceQuota
+from moorage_schemas.resource import (
     MAX_CONSUMERS,
     ResourceClaim,
     ResourceClaimTemplate,
     ResourceSlice,
 )
-from moorage_schemas._scheduling import GANG, PodGroup, PriorityClass
+from moorage_schemas.scheduling import GANG, PodGroup, PriorityClass
 from moorage_topology import qos
 
 _MUTABLE_IN_POD = (

@@ -12,7 +12,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 from aiokafka.producer import sender
 
-from moorage_schemas._events import MAX_RECORD_BYTES
+from moorage_schemas.events import MAX_RECORD_BYTES
 from moorage_store.errors import Unavailable
 
 MAX_MESSAGE_BYTES = MAX_RECORD_BYTES + 2**20

@@ -7,8 +7,8 @@ import msgspec
 
 from moorage_claim_api.access.users import User
 from moorage_objects import refusals
-from moorage_schemas._kinds import Kind, is_custom
-from moorage_schemas._meta import Key
+from moorage_schemas.kinds import Kind, is_custom
+from moorage_schemas.meta import Key
 
 READS = ("get", "list", "watch")
 _EDITS = ("update", "patch")

@@ -6,14 +6,14 @@ from itertools import islice
 from typing import TypeVar
 
 from moorage_claim_api.console.picture import Picture, is_tainted
-from moorage_claim_api.console.sight import OTHER_TEAM, Sight
-from moorage_schemas._meta import Json, Key
-from moorage_schemas._nrt import NodeResourceTopology
-from moorage_schemas._quantity import UNIT, nanos
+from moorage_claim_api.console.visibility import OTHER_TEAM, Visibility
+from moorage_schemas.meta import Json, Key
+from moorage_schemas.nrt import NodeResourceTopology
+from moorage_schemas.quantity import UNIT, nanos
 from moorage_solver.devices import DeviceId, Published, members
-from moorage_solver.locality import Place, locate
+from moorage_solver.inventory.locality import Place, locate
 from moorage_topology import compute
-from moorage_topology.books import reported_use
+from moorage_topology.account import reported_use
 from moorage_topology.layout import NumaLayout, layout_of
 from moorage_topology.nrt import numa_zones
 from moorage_topology.zones import numa_name
@@ -24,15 +24,17 @@ MAX_PODS = 500
 V = TypeVar("V")
 
 
-def node(picture: Picture, name: str, aliases: tuple[str, ...], sight: Sight) -> Json | None:
+def node(
+    picture: Picture, name: str, aliases: tuple[str, ...], visibility: Visibility
+) -> Json | None:
     tile = picture.tile(name)
     if tile is None:
         return None
-    holders, nrt = _Holders(picture, sight), picture.topology(name)
+    holders, nrt = _Holders(picture, visibility), picture.topology(name)
     layout = layout_of(nrt) if nrt else None
     published = (each for each in picture.published(name) if each.id.driver != compute.DRIVER)
     devices = list(islice(published, MAX_DEVICES))
-    pods = sorted(key for key in picture.pods_on.get(name, ()) if sight.sees(key.namespace))
+    pods = sorted(key for key in picture.pods_on.get(name, ()) if visibility.sees(key.namespace))
     for key in pods[:MAX_PODS]:
         holders.named(key)
 
@@ -65,10 +67,10 @@ def node(picture: Picture, name: str, aliases: tuple[str, ...], sight: Sight) ->
 class _Holders:
     """Names each holder once. Devices and CPUs refer to it by that name."""
 
-    def __init__(self, picture: Picture, sight: Sight) -> None:
+    def __init__(self, picture: Picture, visibility: Visibility) -> None:
         self.found: dict[str, Json] = {}
         self._picture = picture
-        self._sight = sight
+        self._sight = visibility
 
     def of_claim(self, claim: Key) -> str:
         """Its pod, where it has just one."""

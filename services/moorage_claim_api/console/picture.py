@@ -12,20 +12,20 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from moorage_schemas._core import Node, Pod, ZoneShare
-from moorage_schemas._meta import Key, condition
-from moorage_schemas._nrt import NodeResourceTopology
-from moorage_schemas._quantity import UNIT, nanos
-from moorage_schemas._resource import (
+from moorage_schemas.core import Node, Pod, ZoneShare
+from moorage_schemas.meta import Key, condition
+from moorage_schemas.nrt import NodeResourceTopology
+from moorage_schemas.quantity import UNIT, nanos
+from moorage_schemas.resource import (
     DeviceClass,
     DeviceTaintRule,
     ResourceClaim,
     ResourceClaimStatus,
     ResourceSlice,
 )
-from moorage_solver import taints
-from moorage_solver.demand import ALIGNED
 from moorage_solver.devices import DeviceId, PoolId, Published
+from moorage_solver.inventory import taints
+from moorage_solver.pods.demand import ALIGNED
 from moorage_topology import compute
 from moorage_topology.nrt import numa_zones
 from moorage_topology.zones import CPU

@@ -12,10 +12,10 @@ from msgspec import Raw
 
 from moorage_claim_api import responses
 from moorage_claim_api.console import routes
-from moorage_ledger.state import State
+from moorage_ledger.state.state import State
 from moorage_objects import refusals
-from moorage_schemas._commands import Command, Configure
-from moorage_schemas._events import Configured, Created, Event, Record
+from moorage_schemas.commands import Command, Configure
+from moorage_schemas.events import Configured, Created, Event, Record
 from moorage_store import projection
 from moorage_store.database import Database
 from moorage_store.read_models import Checkpoint, Projector, ReadModels

@@ -9,13 +9,13 @@ from aiohttp import web
 
 from moorage_claim_api.console.fleet import fleet
 from moorage_claim_api.console.node import node
-from moorage_claim_api.console.sight import Sight
-from moorage_claim_api.console.travel import Traveller
+from moorage_claim_api.console.time_travel import Traveller
+from moorage_claim_api.console.visibility import Visibility
 from moorage_claim_api.history import history, seq_at
 from moorage_claim_api.responses import json_response
 from moorage_objects import refusals
-from moorage_schemas._commands import Settings
-from moorage_schemas._meta import Json
+from moorage_schemas.commands import Settings
+from moorage_schemas.meta import Json
 from moorage_store.history import History
 from moorage_store.projection import SETTINGS
 from moorage_store.read_models import ReadModels
@@ -82,7 +82,7 @@ class Console:
         """`namespaces` are those that the caller may see, or None for all. Raises `Refused`."""
         if request.method != "GET":
             raise refusals.refused(405, "MethodNotAllowed", "the console only reads")
-        last, sight = await self._last(), Sight(namespaces)
+        last, visibility = await self._last(), Visibility(namespaces)
         at = await seq_at(self._past, request.query.get("at", ""), last)
         if at < self._first:
             raise refusals.bad_request(f"the recording starts at seq {self._first}")
@@ -91,16 +91,16 @@ class Console:
             case "span":
                 pass
             case "view":
-                answer |= await self._view(request, at, last, sight)
+                answer |= await self._view(request, at, last, visibility)
             case "history":
-                answer |= await self._history(request, last, sight)
+                answer |= await self._history(request, last, visibility)
             case _:
                 raise refusals.refused(404, "NotFound", "the console has no such route")
         response = json_response(answer)
         response.headers.update(_HEADERS)
         return response
 
-    async def _view(self, request: web.Request, at: int, last: int, sight: Sight) -> Json:
+    async def _view(self, request: web.Request, at: int, last: int, visibility: Visibility) -> Json:
         """The fleet and one node in one answer, so that both are of the same moment."""
         configured = await self._past.of_object(SETTINGS, at, 1)
         settings = msgspec.json.decode(configured[0].body if configured else "{}", type=Settings)
@@ -109,22 +109,22 @@ class Console:
             {"seq": v.seq, "event": v.event, "kind": v.kind, "namespace": v.namespace}
             | {"name": v.name, "node": v.node}
             for v in reversed(versions)
-            if v.kind in _WITH_HISTORY and v.seq > self._first and sight.sees(v.namespace)
+            if v.kind in _WITH_HISTORY and v.seq > self._first and visibility.sees(v.namespace)
         ]
         async with self._traveller.at(at, last) as picture:
-            return fleet(picture, request.query.get("revision", ""), sight) | {
+            return fleet(picture, request.query.get("revision", ""), visibility) | {
                 "seq": at,
                 "time": versions[-1].time if versions else None,
                 "policy": settings.policy,
                 "recent": recent,
                 "node": node(
-                    picture, request.query.get("node", ""), settings.locality_aliases, sight
+                    picture, request.query.get("node", ""), settings.locality_aliases, visibility
                 ),
             }
 
-    async def _history(self, request: web.Request, last: int, sight: Sight) -> Json:
+    async def _history(self, request: web.Request, last: int, visibility: Visibility) -> Json:
         if request.query.get("kind") not in _WITH_HISTORY:
             raise refusals.bad_request(f"kind must be one of {', '.join(_WITH_HISTORY)}")
-        if not sight.sees(request.query.get("namespace", "")):
+        if not visibility.sees(request.query.get("namespace", "")):
             raise refusals.refused(403, "Forbidden", "that namespace is another team's")
-        return await history(self._past, request.query, last, sight.namespaces)
+        return await history(self._past, request.query, last, visibility.namespaces)

@@ -10,9 +10,9 @@ from moorage_cli import connecting, output, stores, together
 from moorage_cli.placements import show_placements
 from moorage_client import Changed, Client
 from moorage_objects.manifests import read_manifests
-from moorage_schemas._core import Pod
-from moorage_schemas._meta import condition
-from moorage_schemas._resource import ResourceClaim
+from moorage_schemas.core import Pod
+from moorage_schemas.meta import condition
+from moorage_schemas.resource import ResourceClaim
 
 _EXAMPLE = Path(__file__).parent.parent / "example"
 _PODS = connecting.resource("Pod")

@@ -12,9 +12,9 @@ from moorage_cli.exits import BadInput
 from moorage_cli.options import option
 
 if TYPE_CHECKING:
+    from moorage_topology.discovery.offer import Reservation
+    from moorage_topology.discovery.sysfs import Discovery
     from moorage_topology.machine import Machine
-    from moorage_topology.offer import Reservation
-    from moorage_topology.sysfs import Discovery
     from moorage_topology.zones import Tree
 
 
@@ -35,9 +35,9 @@ if TYPE_CHECKING:
 )
 def discover(machine: machines.MachineFlags, output: str, serve: Path | None) -> None:
     """Show a machine's CPUs, caches, memory and PCI devices, and what it offers to workloads."""
-    from moorage_topology import drawing, slurm, sysfs
+    from moorage_topology.discovery import drawing, slurm, sysfs
+    from moorage_topology.kubelet.policy_options import options_of
     from moorage_topology.nrt import nrt_of
-    from moorage_topology.policy_options import options_of
 
     root, node_name, reservation, manager = machine
     try:
@@ -76,8 +76,8 @@ def _print_json(value: Any) -> None:
 
 
 def _offered(found: "Discovery", reservation: "Reservation") -> "tuple[Tree, Machine]":
+    from moorage_topology.discovery.offer import misfits, reserve, with_offer
     from moorage_topology.machine import machine_of
-    from moorage_topology.offer import misfits, reserve, with_offer
 
     physical = machine_of(found.tree)
     _warn([*found.warnings, *misfits(physical, reservation)])
@@ -88,8 +88,8 @@ def _offered(found: "Discovery", reservation: "Reservation") -> "tuple[Tree, Mac
 def _serve(path: Path, root: Path, reservation: "Reservation") -> None:
     import anyio
 
-    from moorage_topology.server import serve
-    from moorage_topology.sysfs import Watcher
+    from moorage_topology.discovery.server import serve
+    from moorage_topology.discovery.sysfs import Watcher
 
     watcher = Watcher(root)
 

@@ -12,10 +12,10 @@ from moorage_cli.options import option
 from moorage_cli.placements import devices
 from moorage_cli.targets import Target
 from moorage_client import ApiError, Client
-from moorage_schemas._core import Pod
-from moorage_schemas._kinds import KINDS
-from moorage_schemas._meta import Key, Moment, Object, condition
-from moorage_schemas._resource import ResourceClaim
+from moorage_schemas.core import Pod
+from moorage_schemas.kinds import KINDS
+from moorage_schemas.meta import Key, Moment, Object, condition
+from moorage_schemas.resource import ResourceClaim
 
 V = TypeVar("V", bound=Object)
 

@@ -13,10 +13,10 @@ from moorage_cli import output, sources, stores
 from moorage_cli.exits import BadInput
 from moorage_cli.moments import MomentType
 from moorage_cli.options import option
-from moorage_ledger import snapshot
-from moorage_ledger.redaction import Redactor
-from moorage_ledger.state import State
-from moorage_schemas._meta import BEGINNING, END, Moment
+from moorage_ledger.replay.redaction import Redactor
+from moorage_ledger.state import snapshot
+from moorage_ledger.state.state import State
+from moorage_schemas.meta import BEGINNING, END, Moment
 from moorage_service.recording import Recording, fold, part_before
 from moorage_store import archive
 

@@ -8,8 +8,8 @@ from moorage_cli.moments import MomentType, as_parameter
 from moorage_cli.options import option
 from moorage_cli.targets import DEVICE, Target
 from moorage_client import Client
-from moorage_schemas._kinds import KINDS
-from moorage_schemas._meta import Json, Key, Moment
+from moorage_schemas.kinds import KINDS
+from moorage_schemas.meta import Json, Key, Moment
 
 
 @click.command()

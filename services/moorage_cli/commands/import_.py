@@ -9,8 +9,8 @@ import msgspec
 from moorage_cli import output, serving, sources, stores
 from moorage_cli.exits import BadInput
 from moorage_cli.options import option
-from moorage_schemas._events import Record
-from moorage_schemas._meta import BEGINNING
+from moorage_schemas.events import Record
+from moorage_schemas.meta import BEGINNING
 from moorage_service.recording import Recording, fold
 from moorage_store.log import Log, Writer, last_record, last_seq, pack
 

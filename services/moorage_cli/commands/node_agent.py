@@ -8,7 +8,7 @@ from moorage_cli.exits import BadInput
 from moorage_cli.options import option
 from moorage_node_agent.observer import AgentSettings
 from moorage_node_agent.service import Agent
-from moorage_topology import sysfs
+from moorage_topology.discovery import sysfs
 
 _SOCKET = click.Path(dir_okay=False, path_type=Path)
 

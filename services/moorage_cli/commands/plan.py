@@ -6,12 +6,12 @@ from moorage_cli import inputs, output
 from moorage_cli.exits import ANSWER_IS_NO, BadInput
 from moorage_cli.options import option
 from moorage_cli.placements import show_placements
-from moorage_ledger.plan import plan as run_plan
-from moorage_objects.manifests import BadManifests
-from moorage_schemas._commands import Settings
-from moorage_schemas._core import Pod
-from moorage_schemas._meta import Key
-from moorage_schemas._resource import ResourceClaim
+from moorage_ledger.replay.plan import plan as run_plan
+from moorage_objects.refusals import BadManifests
+from moorage_schemas.commands import Settings
+from moorage_schemas.core import Pod
+from moorage_schemas.meta import Key
+from moorage_schemas.resource import ResourceClaim
 from moorage_service.clock import now
 
 

@@ -10,15 +10,15 @@ from moorage_cli.exits import ANSWER_IS_NO, BadInput
 from moorage_cli.moments import MomentType
 from moorage_cli.options import option
 from moorage_cli.placements import show_placements
-from moorage_ledger.state import State
-from moorage_ledger.verify import Difference, Verifier
-from moorage_ledger.what_if import Outcome, WhatIf
-from moorage_schemas._core import Pod
-from moorage_schemas._events import Record
-from moorage_schemas._meta import BEGINNING, END, Moment, timestamp
-from moorage_schemas._resource import ResourceClaim
+from moorage_ledger.replay.verify import Difference, Verifier
+from moorage_ledger.replay.what_if import Outcome, WhatIf
+from moorage_ledger.state.state import State
+from moorage_schemas.core import Pod
+from moorage_schemas.events import Record
+from moorage_schemas.meta import BEGINNING, END, Moment, timestamp
+from moorage_schemas.resource import ResourceClaim
 from moorage_service.recording import Recording, fold, part_before
-from moorage_solver.policies import POLICIES
+from moorage_solver.ranking.policies import POLICIES
 
 _ASSUMPTION = """\
 Assumed: pods arrive when they did. Each runs as long as it did and leaves no earlier than it did,

@@ -15,7 +15,7 @@ from moorage_cli.running import environment, guard
 from moorage_cli.running.command import Command
 from moorage_cli.running.lease import Ask, Lease
 from moorage_client import Client
-from moorage_schemas._quantity import UNIT, nanos
+from moorage_schemas.quantity import UNIT, nanos
 
 _SECONDS = click.FloatRange(0, 10**9)
 

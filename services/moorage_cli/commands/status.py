@@ -3,14 +3,14 @@ import click
 from moorage_cli import connecting, output
 from moorage_cli.options import option
 from moorage_client import Client
-from moorage_schemas._core import Node, Pod
-from moorage_schemas._meta import Key, Object
-from moorage_schemas._nrt import NodeResourceTopology
-from moorage_schemas._quantity import nanos, quantity
-from moorage_schemas._quota import ResourceQuota
-from moorage_schemas._resource import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice
-from moorage_solver.fleet import Fleet
-from moorage_solver.usage import left_out, usage
+from moorage_schemas.core import Node, Pod
+from moorage_schemas.meta import Key, Object
+from moorage_schemas.nrt import NodeResourceTopology
+from moorage_schemas.quantity import nanos, quantity
+from moorage_schemas.quota import ResourceQuota
+from moorage_schemas.resource import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice
+from moorage_solver.fleet.fleet import Fleet
+from moorage_solver.fleet.usage import left_out, usage
 from moorage_topology.compute import CPU_CLASS, MEMORY_CLASS
 
 

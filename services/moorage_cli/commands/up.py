@@ -22,7 +22,7 @@ from moorage_cli import (
 )
 from moorage_cli.options import option
 from moorage_node_agent.observer import AgentSettings
-from moorage_topology import sysfs
+from moorage_topology.discovery import sysfs
 
 if TYPE_CHECKING:
     from moorage_node_agent.enforcement import Enforcer

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from moorage_cli import output
-from moorage_schemas._resource import ResourceClaim
+from moorage_schemas.resource import ResourceClaim
 from moorage_topology.compute import DRIVER, Cpuset, cpuset_of
 from moorage_topology.cpuset import format_cpuset
 

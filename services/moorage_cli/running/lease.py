@@ -15,9 +15,9 @@ from moorage_cli import output
 from moorage_cli.connecting import resource
 from moorage_cli.exits import BadInput
 from moorage_client import Changed, Client, ClientError, Conflict, Deleted, Listed, NotFound
-from moorage_schemas._core import LEASE_HOLDER, LEASE_SECONDS, UNPLUGGED, Pod
-from moorage_schemas._meta import Json, condition
-from moorage_schemas._resource import ResourceClaim
+from moorage_schemas.core import LEASE_HOLDER, LEASE_SECONDS, UNPLUGGED, Pod
+from moorage_schemas.meta import Json, condition
+from moorage_schemas.resource import ResourceClaim
 from moorage_topology.compute import CPU_CLASS, MEMORY_CLASS
 from moorage_topology.zones import CPU
 

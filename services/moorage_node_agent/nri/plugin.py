@@ -23,7 +23,7 @@ from moorage_node_agent.nri.pinning import (
 from moorage_schemas._proto import nri_pb2 as nri
 from moorage_topology.compute import NRI_PLUGIN
 from moorage_topology.cpuset import format_cpuset, parse_cpuset
-from moorage_topology.kubelet_files import policy_name
+from moorage_topology.discovery.kubelet_files import policy_name
 
 # A plugin that answers late is dropped, and the container is created without it.
 SHARE_OF_DEADLINE = 0.6

@@ -6,8 +6,8 @@ import pytest
 from msgspec import inspect
 
 from moorage_objects.conform import NOT_SUPPORTED
-from moorage_schemas._kinds import KINDS, RESOURCE_GROUP
-from moorage_schemas._meta import Partial
+from moorage_schemas.kinds import KINDS, RESOURCE_GROUP
+from moorage_schemas.meta import Partial
 
 
 @pytest.fixture(scope="module")

@@ -7,14 +7,14 @@ import os
 import pytest
 import yaml
 
-from moorage_ledger import binding
+from moorage_ledger.scheduling import binding_conditions
 from moorage_scheduler_extender.scheduler_config import scheduler_config
-from tests import objects
-from tests.data import ROOT
 from tests.deploy import programs
 from tests.infra.cluster import Kube
 from tests.infra.control_plane import ControlPlane
 from tests.infra.processes import until
+from tests.support import objects
+from tests.support.data import ROOT
 
 CHART = ROOT / "deploy/chart"
 REQUIRED = [
@@ -64,7 +64,7 @@ def test_the_packaged_chart_configures_its_scheduler_with_an_election(helm, rend
 
 def test_kube_scheduler_waits_for_a_bind_longer_than_the_extender_waits_for_conditions():
     [extender] = yaml.safe_load(scheduler_config("", ["moorage"], None))["extenders"]
-    assert 1000 * int(extender["httpTimeout"].removesuffix("s")) > binding.TIMEOUT
+    assert 1000 * int(extender["httpTimeout"].removesuffix("s")) > binding_conditions.TIMEOUT
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Gangs, and preemption for devices, through the real kube-scheduler."""
 
-from tests import ledgers, objects
 from tests.infra.processes import until
+from tests.support import ledgers, objects
 
 BUDGETS = "/apis/policy/v1/namespaces/{}/poddisruptionbudgets"
 

@@ -5,11 +5,11 @@ import subprocess
 import uuid
 
 from moorage_topology import compute
-from tests import agents, objects
 from tests.infra.cell import MOORAGE
 from tests.infra.cluster import extender_kubeconfig, path_of
 from tests.infra.processes import until
-from tests.sysfs import Sysfs
+from tests.support import agents, objects
+from tests.support.sysfs import Sysfs
 
 
 def allocate(site, name, node, device, **share):

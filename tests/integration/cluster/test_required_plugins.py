@@ -3,10 +3,10 @@
 import pytest
 
 from moorage_topology import compute
-from tests import agents
 from tests.infra.processes import until
 from tests.integration.cluster.test_recovery import BINDING, STATUS
-from tests.sysfs import Sysfs
+from tests.support import agents
+from tests.support.sysfs import Sysfs
 
 REQUIRED = "required-plugins.noderesource.dev"
 

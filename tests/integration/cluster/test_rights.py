@@ -11,13 +11,13 @@ import yaml
 
 from moorage_client import Client
 from moorage_scheduler_extender.rights import Rights
-from tests.data import ROOT
 from tests.infra import kubernetes
 from tests.infra.api_proxy import ApiProxy
 from tests.infra.cell import Cell
 from tests.infra.cluster import Kube, bind_role
 from tests.infra.control_plane import ControlPlane
 from tests.infra.processes import free_port
+from tests.support.data import ROOT
 
 pytestmark = pytest.mark.anyio
 

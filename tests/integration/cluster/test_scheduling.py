@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests import objects
 from tests.infra.processes import until
+from tests.support import objects
 
 CAPTURED = Path(__file__).parent / "captured"
 

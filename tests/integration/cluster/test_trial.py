@@ -12,12 +12,12 @@ from aiohttp.test_utils import make_mocked_request
 
 from moorage_scheduler_extender.server import is_trusted
 from moorage_topology import compute
-from tests.data import ROOT
 from tests.infra.cell import MOORAGE, Cell
 from tests.infra.cluster import Kube, Site, extender_kubeconfig
 from tests.infra.control_plane import Authority, ControlPlane
 from tests.infra.processes import free_port, listening
-from tests.sysfs import Sysfs
+from tests.support.data import ROOT
+from tests.support.sysfs import Sysfs
 
 
 @pytest.fixture(scope="module")

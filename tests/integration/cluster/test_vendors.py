@@ -2,14 +2,14 @@
 
 import pytest
 
-from tests import objects
-from tests.data import shared
 from tests.infra import kubernetes
 from tests.infra.cell import Cell, scheduled
 from tests.infra.cluster import Kube, extender_kubeconfig, path_of
 from tests.infra.control_plane import ControlPlane
 from tests.infra.processes import until
 from tests.integration.cluster import manifests
+from tests.support import objects
+from tests.support.data import shared
 
 # Kubernetes 1.37 has all of these on, so it runs with its default gates.
 GATES = "DRAConsumableCapacity", "DRADeviceTaints", "DRAPartitionableDevices"

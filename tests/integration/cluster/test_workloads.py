@@ -4,12 +4,12 @@ import re
 
 import pytest
 
-from tests import objects
-from tests.data import shared
 from tests.infra.cell import scheduled
 from tests.infra.cluster import Site, consumers
 from tests.infra.processes import until
 from tests.integration.cluster.manifests import apply, results
+from tests.support import objects
+from tests.support.data import shared
 
 WORKER = "dra-example-driver-cluster-worker"
 

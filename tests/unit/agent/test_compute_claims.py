@@ -9,18 +9,18 @@ import pytest
 import yaml
 from msgspec.structs import replace
 
-from moorage_ledger.state import State
-from moorage_ledger.verify import Verifier
-from moorage_schemas._quantity import UNIT, nanos
-from moorage_solver.placement import Placement
+from moorage_ledger.replay.verify import Verifier
+from moorage_ledger.state.state import State
+from moorage_schemas.quantity import UNIT, nanos
+from moorage_solver.pods.placement import Placement
 from moorage_topology.compute import DRIVER, MEMORY_CLASS, cpuset_of, shares_of
-from tests import objects
-from tests.agents import ask, available, claim_of, claiming, guaranteed, observation, submit
-from tests.core import Core
-from tests.data import shared
 from tests.infra.cell import MOORAGE
-from tests.objects import as_list, manifest, pod
-from tests.sysfs import GIB, VMBUS, Sysfs
+from tests.support import objects
+from tests.support.agents import ask, available, claim_of, claiming, guaranteed, observation, submit
+from tests.support.core import Core
+from tests.support.data import shared
+from tests.support.objects import as_list, manifest, pod
+from tests.support.sysfs import GIB, VMBUS, Sysfs
 
 GB300 = "manifests/dranet/azure-gb300"
 GPU, NIC = ask("gpu", "gpu.nvidia.com"), ask("nic", "dranet.net")

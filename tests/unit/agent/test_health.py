@@ -4,10 +4,10 @@ import pytest
 
 from moorage_driver import Claim, Device
 from moorage_node_agent.health import faults
+from moorage_topology.discovery.offer import Reservation, reserve
+from moorage_topology.discovery.sysfs import discover
 from moorage_topology.machine import machine_of
-from moorage_topology.offer import Reservation, reserve
-from moorage_topology.sysfs import discover
-from tests.sysfs import GIB, Sysfs
+from tests.support.sysfs import GIB, Sysfs
 
 
 @pytest.fixture

@@ -4,13 +4,13 @@ import msgspec
 import pytest
 
 from moorage_objects.refusals import Refused
-from moorage_schemas._commands import Bind, Mirror, NodeSilent, Unbind
-from moorage_solver.placement import Placement
+from moorage_schemas.commands import Bind, Mirror, NodeSilent, Unbind
+from moorage_solver.pods.placement import Placement
 from moorage_topology.compute import device_classes
-from tests.agents import ask, available, claiming, cpuset, guaranteed, observation
-from tests.core import Core
-from tests.objects import node, pod
-from tests.sysfs import Sysfs
+from tests.support.agents import ask, available, claiming, cpuset, guaranteed, observation
+from tests.support.core import Core
+from tests.support.objects import node, pod
+from tests.support.sysfs import Sysfs
 
 NRT = "NodeResourceTopology"
 

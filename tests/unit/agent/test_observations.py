@@ -6,15 +6,15 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from moorage_ledger.cell import Cell
-from moorage_ledger.state import State, evolve
+from moorage_ledger.state.state import State, evolve
 from moorage_objects.refusals import Refused
-from moorage_schemas._commands import Command, Heartbeat, Mirror, NodeHeard, NodeSilent, Observe
-from moorage_schemas._core import UNPLUGGED
-from moorage_schemas._events import Noticed, Record
-from tests.agents import ask, available, condition, cpuset, observation, submit
-from tests.core import Core
-from tests.objects import DRIVER, device_class, gpus, node, pod
-from tests.sysfs import GIB, Sysfs
+from moorage_schemas.commands import Command, Heartbeat, Mirror, NodeHeard, NodeSilent, Observe
+from moorage_schemas.core import UNPLUGGED
+from moorage_schemas.events import Noticed, Record
+from tests.support.agents import ask, available, condition, cpuset, observation, submit
+from tests.support.core import Core
+from tests.support.objects import DRIVER, device_class, gpus, node, pod
+from tests.support.sysfs import GIB, Sysfs
 
 NRT = "NodeResourceTopology"
 SLICE = "host-compute.moorage.dev-0"
@@ -265,4 +265,4 @@ def test_a_state_folded_from_the_records_goes_on_as_the_first(core, host):
     for record in core.records:
         evolve(state, msgspec.json.decode(msgspec.json.encode(record), type=Record))
     assert not Cell(state).settle(core.time)
-    assert state.books.of("host").balance() == core.state.books.of("host").balance()
+    assert state.numa_accounts.of("host").usage() == core.state.numa_accounts.of("host").usage()

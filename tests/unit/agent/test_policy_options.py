@@ -7,15 +7,15 @@ import msgspec
 import pytest
 
 from moorage_node_agent.observer import AgentSettings, Observer
-from moorage_schemas._commands import Mirror
-from moorage_schemas._events import Noticed
-from moorage_topology.kubelet_files import KubeletConfig
-from moorage_topology.usage import Holding, KubeletReport
-from tests import ledgers
-from tests.agents import attribute, guaranteed, observation
-from tests.core import Core
-from tests.objects import as_list, node, pod
-from tests.sysfs import NODE, Sysfs
+from moorage_schemas.commands import Mirror
+from moorage_schemas.events import Noticed
+from moorage_topology.discovery.kubelet_files import KubeletConfig
+from moorage_topology.kubelet.usage import Holding, KubeletReport
+from tests.support import ledgers
+from tests.support.agents import attribute, guaranteed, observation
+from tests.support.core import Core
+from tests.support.objects import as_list, node, pod
+from tests.support.sysfs import NODE, Sysfs
 
 WHOLE_CORES = {"cpu_options": {"full-pcpus-only": "true"}}
 CLOSEST = {"topology_options": {"prefer-closest-numa-nodes": "true"}}

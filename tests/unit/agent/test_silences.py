@@ -1,12 +1,12 @@
 import pytest
 
 from moorage_allocator.silences import Silences
-from moorage_ledger.zones import key_of
+from moorage_ledger.nodes.zones import key_of
 from moorage_objects.refusals import Refused
-from moorage_schemas._commands import LeaseExpired, NodeHeard, NodeSilent, Observe
-from moorage_schemas._core import LEASE_HOLDER, LEASE_SECONDS
-from tests.core import Core
-from tests.objects import device_class, gpus, held, pod, template
+from moorage_schemas.commands import LeaseExpired, NodeHeard, NodeSilent, Observe
+from moorage_schemas.core import LEASE_HOLDER, LEASE_SECONDS
+from tests.support.core import Core
+from tests.support.objects import device_class, gpus, held, pod, template
 
 
 class Clock:

@@ -8,15 +8,15 @@ import yaml
 
 from moorage_objects import versions
 from moorage_objects.refusals import Refused
-from moorage_schemas._kinds import KINDS
-from moorage_schemas._nrt import REPORTED_USE
-from moorage_topology.usage import Device, Holding, KubeletReport, fingerprint
-from tests.agents import attribute, available, guaranteed, observation
-from tests.core import Core
-from tests.data import shared
+from moorage_schemas.kinds import KINDS
+from moorage_schemas.nrt import REPORTED_USE
+from moorage_topology.kubelet.usage import Device, Holding, KubeletReport, fingerprint
 from tests.infra.cell import MOORAGE
-from tests.objects import node
-from tests.sysfs import Sysfs
+from tests.support.agents import attribute, available, guaranteed, observation
+from tests.support.core import Core
+from tests.support.data import shared
+from tests.support.objects import node
+from tests.support.sysfs import Sysfs
 
 NRT = "NodeResourceTopology"
 FINGERPRINT = "nodeTopologyPodsFingerprint"

@@ -5,7 +5,7 @@ import pytest
 from moorage_claim_api.patches import JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, patched
 from moorage_claim_api.selectors import Selection
 from moorage_objects.refusals import Refused
-from moorage_schemas._kinds import KINDS
+from moorage_schemas.kinds import KINDS
 
 A, B = {"name": "a", "image": "1", "env": [{"name": "X", "value": "1"}]}, {"name": "b"}
 

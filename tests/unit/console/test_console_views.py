@@ -10,26 +10,26 @@ import pytest
 from aiohttp.test_utils import make_mocked_request
 from msgspec.json import encode
 
-from moorage_claim_api.console import travel
+from moorage_claim_api.console import time_travel
 from moorage_claim_api.console.routes import DATA
 from moorage_cli import recorded_console, sources
-from moorage_ledger import snapshot
-from moorage_ledger.state import State, evolve
+from moorage_ledger.state import snapshot
+from moorage_ledger.state.state import State, evolve
 from moorage_objects.refusals import Refused
-from moorage_schemas._meta import END, Moment
+from moorage_schemas.meta import END, Moment
 from moorage_service.recording import part_before
 from moorage_store import archive
-from tests import ledgers, objects, scenes
-from tests.agents import cpuset, guaranteed, observation
-from tests.core import Core
-from tests.sysfs import Sysfs
+from tests.support import ledgers, objects, scenarios
+from tests.support.agents import cpuset, guaranteed, observation
+from tests.support.core import Core
+from tests.support.sysfs import Sysfs
 
 pytestmark = pytest.mark.anyio
 
 
 @pytest.fixture(scope="module")
 def day(tmp_path_factory):
-    return scenes.day(tmp_path_factory.mktemp("machine"), nodes=3, jobs=30)
+    return scenarios.day(tmp_path_factory.mktemp("machine"), nodes=3, jobs=30)
 
 
 @asynccontextmanager
@@ -80,8 +80,8 @@ def check_against(state, tiles, view):
 
 @pytest.mark.parametrize("near", [0, 2000])
 async def test_any_walk_through_time_agrees_with_the_fold(day, tmp_path, monkeypatch, near):
-    monkeypatch.setattr(travel, "_BATCH", 7)
-    monkeypatch.setattr(travel, "_NEAR", near)
+    monkeypatch.setattr(time_travel, "_BATCH", 7)
+    monkeypatch.setattr(time_travel, "_NEAR", near)
     rng, last, tiles, revision = random.Random(near), day.state.seq, {}, ""
     async with reading(ledgers.write(tmp_path / "day", day.records)) as get:
         for seq in [last, 0, last, *(rng.randrange(last) for _ in range(25))]:
@@ -115,8 +115,8 @@ async def test_a_file_that_starts_with_a_snapshot_shows_the_same(day, tmp_path):
 
 
 async def test_a_node_is_its_topology_with_holders(tmp_path):
-    core = scenes.day(tmp_path / "machine", nodes=1, jobs=0)
-    for each in scenes.job("train", "vision", 2):
+    core = scenarios.day(tmp_path / "machine", nodes=1, jobs=0)
+    for each in scenarios.job("train", "vision", 2):
         core.create(each)
     async with reading(ledgers.write(tmp_path / "ledger", core.records)) as get:
         view = await get(node="gpu-01")
@@ -175,11 +175,11 @@ async def test_a_taint_rule_marks_devices_for_as_long_as_it_stands(tmp_path):
 
 
 async def test_a_team_sees_nothing_of_another_but_that_it_holds_devices(tmp_path):
-    core = scenes.day(tmp_path / "machine", nodes=1, jobs=0)
+    core = scenarios.day(tmp_path / "machine", nodes=1, jobs=0)
     for name, team in (("secret-a", "vision"), ("secret-b", "vision"), ("mine", "speech")):
-        for each in scenes.job(name, team, 4):
+        for each in scenarios.job(name, team, 4):
             core.create(each)
-    for each in scenes.job("secret-c", "vision", 8):
+    for each in scenarios.job("secret-c", "vision", 8):
         core.create(each)
     before = core.state.seq
     core.delete("Pod", "secret-a", "vision")

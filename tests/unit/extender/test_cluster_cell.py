@@ -6,15 +6,15 @@ import random
 import msgspec
 import pytest
 
-from moorage_ledger.cluster import mirroring, owed
+from moorage_ledger.cluster import mirroring, pending_writes
 from moorage_objects.refusals import Refused
 from moorage_scheduler_extender.trim import Unreadable, key_of, trim
-from moorage_schemas._commands import Bind, Explain, Mirror, NodeSilent, NoteWaiting, Unbind, Vanish
-from moorage_schemas._events import Noticed, Record
-from moorage_schemas._resource import Allocation
-from tests import agents, objects
-from tests.core import Core
-from tests.sysfs import Sysfs
+from moorage_schemas.commands import Bind, Explain, Mirror, NodeSilent, NoteWaiting, Unbind, Vanish
+from moorage_schemas.events import Noticed, Record
+from moorage_schemas.resource import Allocation
+from tests.support import agents, objects
+from tests.support.core import Core
+from tests.support.sysfs import Sysfs
 
 
 def with_uid(manifest, uid=None):
@@ -59,7 +59,7 @@ class Mirrored(Core):
         return self.submit(Unbind(self.key("Pod", pod), f"Pod-{pod}", attempt, "it failed"))
 
     def owes(self, pod):
-        return owed.is_owed(self.state, f"Pod-{pod}")
+        return pending_writes.is_pending(self.state, f"Pod-{pod}")
 
     def held(self):
         return [device for _, device in objects.held(self.all("ResourceClaim"))]
@@ -150,7 +150,7 @@ def test_another_schedulers_allocation_of_the_same_claim_wins(core):
     core.bind("p", c="gpu-0")
     core.mirror(allocated("c", "gpu-1", "q"))
     assert core.held() == ["gpu-1"]
-    assert owed.reserved(core.state, "Pod-p") == {}
+    assert pending_writes.reserved(core.state, "Pod-p") == {}
 
 
 def test_a_device_that_is_allocated_twice_is_noticed_once(core):
@@ -191,7 +191,7 @@ def test_what_cannot_be_read_is_refused_and_changes_nothing(core):
 
 def test_a_user_cannot_forge_what_is_owed():
     pod = copy.deepcopy(POD)
-    pod["metadata"]["annotations"] = {owed.BINDING: "forged", "moorage.dev/align": "numa"}
+    pod["metadata"]["annotations"] = {pending_writes.BINDING: "forged", "moorage.dev/align": "numa"}
     assert trim("Pod", pod)["metadata"]["annotations"] == {"moorage.dev/align": "numa"}
 
 

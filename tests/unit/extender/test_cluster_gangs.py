@@ -4,16 +4,16 @@ import anyio
 import msgspec
 import pytest
 
-from moorage_ledger.cluster import owed
+from moorage_ledger.cluster import pending_writes
 from moorage_objects.refusals import Refused
 from moorage_scheduler_extender import rooms, sitting
 from moorage_scheduler_extender.write_back import Abandoned
-from moorage_schemas._commands import Bind, BindGang, Explain, Unbind
-from moorage_schemas._events import PodPlaced
-from moorage_schemas._meta import Key
-from moorage_schemas._resource import Allocation
-from tests import objects
-from tests.desk import Desk, Mirrored
+from moorage_schemas.commands import Bind, BindGang, Explain, Unbind
+from moorage_schemas.events import PodPlaced
+from moorage_schemas.meta import Key
+from moorage_schemas.resource import Allocation
+from tests.support import objects
+from tests.support.fake_cluster import FakeCluster, Mirrored
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("hurried")]
 
@@ -84,7 +84,7 @@ async def test_binds_are_parked_until_all_have_come_and_are_then_one_decision():
     core = Mirrored(RACKS)
     core.gang("g", 2, 1, require="rack")
     core.pod("other")
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         assert "needs 2 pods, and has fewer" in await desk.filter("g-0")
         core.pod("g-1", gang="g", size=2, require="rack")
         await desk.schedule("g-1")
@@ -102,7 +102,7 @@ async def test_a_pod_group_is_a_gang_and_its_pods_may_share_its_claim():
     for name in ("p", "q"):
         core.pod(name, claims=["shared"], schedulingGroup={"podGroupName": "group"})
     core.mirror(objects.claim("shared"))
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         assert "There is no PodGroup" in await desk.filter("p")
         core.mirror(objects.pod_group("group", 2))
         await desk.schedule("q", "p")
@@ -115,7 +115,7 @@ async def test_a_pod_group_is_a_gang_and_its_pods_may_share_its_claim():
 async def test_members_change_seats_if_kube_scheduler_does_not_offer_one_its_own():
     core = Mirrored({"a": "r", "b": "r", "c": "r"})
     core.gang("g", 3)
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         assert await desk.schedule("g-0") == ["a"]
         core.manifests["Pod", "g-1"]["status"] = {"nominatedNodeName": "c"}
         assert await desk.schedule("g-1", nodes=["c"]) == ["c"]
@@ -126,7 +126,7 @@ async def test_members_change_seats_if_kube_scheduler_does_not_offer_one_its_own
 async def test_after_a_member_is_refused_its_domain_the_gang_tries_another():
     core = Mirrored(RACKS)
     core.gang("g", 2, require="rack")
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         assert await desk.schedule("g-0") == ["a1"]
         assert "has let go" in await desk.filter("g-1", ["b1", "b2", "b3"])
         await desk.until(lambda: desk.answers)
@@ -140,7 +140,7 @@ async def test_after_a_member_is_refused_its_domain_the_gang_tries_another():
 async def test_a_gang_lets_go_if_a_member_never_comes_or_is_deleted(monkeypatch, caplog, why):
     core = Mirrored({"a": "r", "b": "r"})
     core.gang("g", 2)
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         await desk.schedule("g-0")
         assert len(desk.state.fleet.holdings) == 2
         monkeypatch.setattr("moorage_scheduler_extender.gangs.pause_after", lambda failures: 60)
@@ -160,7 +160,7 @@ async def test_a_gang_lets_go_if_a_member_never_comes_or_is_deleted(monkeypatch,
 async def test_enough_members_do_not_wait_for_the_rest_which_follow_in_their_domain():
     core = Mirrored(RACKS)
     core.gang("g", 2, 3, require="rack")
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         await desk.schedule("g-0", "g-2")
         await desk.until(lambda: len(desk.bound) == 2 == len(desk.state.fleet.holdings))
         await desk.schedule("g-1")
@@ -173,7 +173,7 @@ async def test_room_goes_to_the_more_urgent_gang_and_then_the_older(priority, fi
     core = Mirrored({"a": "r", "b": "r"})
     core.runs("tenant", "a", 0, priority=9)
     gangs = {"old": core.gang("old", 2), "young": core.gang("young", 2, priority=priority)}
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         await desk.schedule(*gangs["young"], *gangs["old"])
         assert len(desk.state.fleet.holdings) == 1
         members, (others,) = gangs.pop(first), gangs.values()
@@ -190,7 +190,7 @@ async def test_a_gang_leaves_room_for_a_more_urgent_pod_that_waits():
     core.runs("two", "b", 0, priority=9)
     members = core.gang("g", 2)
     core.pod("urgent", priority=5)
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         await desk.schedule(*members, "urgent")
         core.vanish("one")
         core.vanish("two")
@@ -205,7 +205,7 @@ async def test_nodes_are_closed_for_a_starved_gang_until_it_is_bound_or_incomple
     core.wait(5)
     core.runs("younger", "a", 0)
     core.pod("small")
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         await desk.schedule(*members)
         core.wait(25)
         await desk.until(core.held)
@@ -228,7 +228,7 @@ async def test_nodes_are_closed_for_a_starved_gang_until_it_is_bound_or_incomple
     assert not core.held()
 
 
-class Denying(Desk):
+class Denying(FakeCluster):
     """The first Binding of g-0 fails, before any other is made."""
 
     def __init__(self, core):
@@ -260,7 +260,7 @@ async def test_no_gang_takes_the_room_of_one_that_is_bound_in_part(monkeypatch):
     async with Denying(core).open() as desk:
         await desk.schedule(*members, *others)
         await desk.until(lambda: len(desk.answers) == 2)
-        attempt = owed.attempt(core.state.with_uid("Pod-g-0").view)
+        attempt = pending_writes.attempt(core.state.with_uid("Pod-g-0").view)
         core.submit(Unbind(core.key("Pod", "g-0"), "Pod-g-0", attempt, "denied"))
         await desk.until(lambda: desk.touched[others[0]])
         assert "waits a moment for another" in await desk.filter(others[0])

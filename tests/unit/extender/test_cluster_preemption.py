@@ -2,12 +2,12 @@
 
 import pytest
 
-from moorage_ledger.cluster import musters, victims
+from moorage_ledger.cluster import gang_binds, victims
 from moorage_objects.refusals import Refused
 from moorage_scheduler_extender import rooms, vetting
-from moorage_schemas._commands import NoteWaiting, Preempt, Seat
-from moorage_schemas._meta import Key
-from tests.desk import Desk, Mirrored
+from moorage_schemas.commands import NoteWaiting, Preempt, Seat
+from moorage_schemas.meta import Key
+from tests.support.fake_cluster import FakeCluster, Mirrored
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("hurried")]
 
@@ -21,7 +21,7 @@ def preempt(core, node, *names):
 
 
 def chosen(core, holder=HIGH, nodes=None):
-    gang = musters.muster(core.state, holder, lambda pod: nodes and frozenset(nodes))
+    gang = gang_binds.ready_members(core.state, holder, lambda pod: nodes and frozenset(nodes))
     found = victims.for_devices(core.state, holder, gang)
     return found and sorted(key.name for unit in found.victims for key in unit.pods)
 
@@ -61,7 +61,7 @@ def test_a_hold_outlasts_updates_of_the_pod_and_late_refusals(core):
     core.mirror(core.manifests["Pod", "high"])
     core.submit(NoteWaiting(HIGH, "Pod-high", "busy", "All are busy."))
     assert core.held() == {"high": "a"}
-    assert core.state.fleet.machines["a"].fences
+    assert core.state.fleet.nodes["a"].nominations
 
 
 def test_victims_are_on_nodes_that_were_offered_and_none_while_a_claim_is_about_to_go(core):
@@ -85,16 +85,16 @@ async def test_a_pod_that_only_has_its_devices_held_is_no_victim_and_no_member()
     core.runs("low", "a", 0, priority=1)
     core.gang("g", 3)
     core.pod("high", priority=5)
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         await desk.filter("g-0")
         assert len(desk.state.fleet.holdings) == 4
-        assert (chosen(desk), desk.state.fleet.tenants.gangs) == (["low"], {})
+        assert (chosen(desk), desk.state.fleet.placed_pods.gangs) == (["low"], {})
 
 
 async def test_one_victim_is_enough_however_slowly_it_and_its_claim_go(core):
     core.pod("high", priority=5)
     core.pod("lower", priority=0)
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         await desk.schedule("lower", "high")
         await desk.until(lambda: desk.evicted)
         for kinds in ([], ["Pod"]):
@@ -117,7 +117,7 @@ async def test_a_gang_evicts_a_gang_whole():
     for node in "abc":
         core.runs(f"low-{node}", node, 0, gang="low", size=3)
     members = core.gang("g", 2, priority=5)
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         await desk.schedule(*members)
         await desk.until(lambda: len(desk.evicted) == 3)
         assert sorted(core.held()) == members
@@ -129,7 +129,7 @@ async def test_a_gang_evicts_a_gang_whole():
 
 async def test_a_victim_that_its_budget_protects_is_passed_over(core):
     core.pod("high", priority=5)
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         desk.protected = {"low", "mid"}
         await desk.filter("high")
         await desk.until(lambda: desk.touched)
@@ -146,7 +146,7 @@ async def test_a_partial_failure_is_reported_and_nobody_else_goes_while_a_victim
     core.runs("two", "a", 1)
     core.runs("dear", "b", 0, 1, priority=1)
     core.pod("high", 2, priority=5)
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         desk.budget = 1
         await desk.filter("high")
         await desk.until(lambda: ("high", "PreemptionFailed") in core.notices())
@@ -165,7 +165,7 @@ async def test_a_partial_failure_is_reported_and_nobody_else_goes_while_a_victim
 async def test_a_new_extender_makes_the_evictions_that_the_last_one_recorded(core):
     core.pod("high", priority=5)
     preempt(core, "b", "mid")
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         await desk.looks()
     assert (desk.evicted, core.held()) == (["mid"], {"high": "b"})
 
@@ -173,7 +173,7 @@ async def test_a_new_extender_makes_the_evictions_that_the_last_one_recorded(cor
 @pytest.mark.parametrize("why", ["have not left in time", "did not take", "no longer fit"])
 async def test_no_hold_lasts_for_ever(core, monkeypatch, why):
     core.pod("high", priority=5)
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         await desk.filter("high")
         await desk.until(lambda: desk.evicted)
         if why == "have not left in time":
@@ -190,7 +190,7 @@ async def test_no_hold_lasts_for_ever(core, monkeypatch, why):
 
 async def test_kube_scheduler_evicts_nobody_for_a_pod_that_moorage_has_evicted_for(core):
     core.pod("high", priority=5)
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         await desk.filter("high", ["a"])
         await desk.until(lambda: desk.evicted)
         assert await desk.preempt("high", b=["mid"]) == {}
@@ -198,7 +198,7 @@ async def test_kube_scheduler_evicts_nobody_for_a_pod_that_moorage_has_evicted_f
 
 async def test_moorage_evicts_nobody_for_a_pod_that_kube_scheduler_has_evicted_for(core):
     core.pod("high", priority=5)
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         await desk.filter("high", ["a"])
         assert await desk.preempt("high", b=["mid"]) == {"b": ["mid"]}
         await desk.looks()
@@ -214,7 +214,7 @@ async def test_kube_scheduler_may_evict_a_gang_only_whole():
     for name, node in (("g-0", "a"), ("g-1", "b"), ("h-0", "c"), ("h-1", "c")):
         core.runs(name, node, gang=name[0], size=2)
     core.pod("high", priority=5)
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         assert await desk.preempt("high", a=["g-0"], c=["h-0"]) == {"c": ["h-0", "h-1"]}
 
 
@@ -226,7 +226,7 @@ async def test_kube_scheduler_evicts_for_a_gang_only_where_all_of_it_could_go(si
     for node in racks:
         core.runs(f"on-{node}", node, requests={"cpu": "6"})
     core.gang("g", size, count, require="rack", priority=5, requests={"cpu": "6"})
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         assert list(await desk.preempt("g-0", **{n: [f"on-{n}"] for n in racks})) == kept
 
 
@@ -238,7 +238,7 @@ async def test_victims_that_are_too_many_for_their_budget_are_passed_over(budget
     core.runs("dear", "b", 0, 1, priority=1)
     core.pod("high", 2, priority=5)
     budgets["few"] = 1, ["one", "two"]
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         await desk.filter("high")
         await desk.until(lambda: desk.evicted)
     assert desk.evicted == ["dear"]
@@ -253,7 +253,7 @@ async def test_many_protected_pods_do_not_hide_a_dearer_victim(budgets, budget_e
     core.runs("dear", "z", 0, priority=1)
     core.pod("high", priority=5)
     budgets |= {name: (0, [name]) for name in names} if budget_each else {"all": (0, names)}
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         desk.protected = set(names)
         await desk.filter("high")
         await desk.until(lambda: desk.evicted)
@@ -264,7 +264,7 @@ async def test_many_protected_pods_do_not_hide_a_dearer_victim(budgets, budget_e
 async def test_members_that_are_enough_evict_whatever_the_others_may_do(core, meek):
     core.pod("meek", gang="g", size=1, **meek)
     core.pod("high", gang="g", size=1, priority=5)
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         await desk.schedule("meek", "high")
         await desk.until(lambda: desk.evicted)
         await desk.looks()
@@ -280,7 +280,7 @@ async def test_kube_scheduler_may_evict_for_the_urgent_members_of_a_group():
     core.runs("busy", "a", priority=1, requests={"cpu": "6"})
     for name, priority in (("meek", 0), ("high", 5)):
         core.pod(name, gang="g", size=1, priority=priority, requests={"cpu": "6"})
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         assert await desk.preempt("high", a=["busy"]) == {"a": ["busy"]}
 
 
@@ -289,7 +289,7 @@ async def test_a_holder_whose_cpus_are_enough_goes_instead_of_kube_schedulers_vi
     core.runs("busy", "a", requests={"cpu": "4"})
     core.runs("holder", "a", 0, priority=1, requests={"cpu": "4"})
     core.pod("high", priority=5, requests={"cpu": "4"})
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         assert await desk.preempt("high", a=["busy"]) == {}
         await desk.until(lambda: desk.evicted)
     assert (desk.evicted, core.held()) == (["holder"], {"high": "a"})
@@ -300,7 +300,7 @@ async def test_a_pod_gets_one_victims_cpus_and_anothers_devices_or_neither():
     core.runs("busy", "a", requests={"cpu": "8"})
     core.runs("holder", "a", 0)
     core.pod("high", priority=5, requests={"cpu": "4"})
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         desk.protected = {"holder"}
         assert await desk.preempt("high", a=["busy"]) == {}
         desk.protected = set()
@@ -317,7 +317,7 @@ async def test_kube_scheduler_is_made_to_ask_again_if_a_rehearsal_takes_too_long
     core.runs("busy", "a", requests={"cpu": "8"})
     core.runs("holder", "a", 0)
     core.pod("high", priority=5, requests={"cpu": "4"})
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         assert await desk.preempt("high", a=["busy"]) == {}
         await desk.until(lambda: desk.touched["high"])
 
@@ -325,7 +325,7 @@ async def test_kube_scheduler_is_made_to_ask_again_if_a_rehearsal_takes_too_long
 async def test_kube_scheduler_is_made_to_ask_again_if_the_ledger_lacks_the_pod(core):
     core.pod("high", priority=5)
     core.runs("busy", "a", requests={"cpu": "8"})
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         core.vanish("high", ["Pod"])
         assert await desk.preempt("high", a=["busy"]) == {}
         await desk.until(lambda: desk.touched["high"])

@@ -4,8 +4,8 @@ import pytest
 
 from moorage_ledger.cluster.conflicts import conflicts
 from moorage_scheduler_extender.holds import _made_up
-from moorage_schemas._events import Noticed
-from tests import objects
+from moorage_schemas.events import Noticed
+from tests.support import objects
 from tests.unit.extender.test_cluster_cell import Mirrored, allocated
 
 

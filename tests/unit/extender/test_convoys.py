@@ -1,12 +1,12 @@
 import anyio
 import pytest
 
-from moorage_scheduler_extender.ledger import Convoys
+from moorage_scheduler_extender.ledger import CommandBatcher
 
 
 @pytest.mark.anyio
 async def test_a_stream_of_commands_leaves_in_its_order_and_in_few_convoys():
-    convoys, left, joined = Convoys(), [], 0
+    convoys, left, joined = CommandBatcher(), [], 0
 
     async def send(number):
         await convoys.join()

@@ -2,15 +2,15 @@
 
 import pytest
 
-from tests import objects
-from tests.desk import Desk, Mirrored
+from tests.support import objects
+from tests.support.fake_cluster import FakeCluster, Mirrored
 from tests.unit.ledger.test_node_fit import allocated, resized
 
 pytestmark = pytest.mark.anyio
 
 
 def free_cpus(core):
-    return dict(core.state.fleet.machines["a"].free())["cpu"] // 10**9
+    return dict(core.state.fleet.nodes["a"].free())["cpu"] // 10**9
 
 
 def test_a_resize_counts_until_it_is_applied_and_a_settled_pod_is_no_news():
@@ -37,7 +37,7 @@ async def test_a_device_that_skips_node_operations_goes_to_a_node_that_declares_
     core.manifests["Node", "b"]["status"]["declaredFeatures"] = ["DRAOptionalNodeOperations"]
     core.mirror(*core.manifests.values())
     core.pod("p")
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         assert await desk.filter("p") == "b"
 
 
@@ -48,7 +48,7 @@ async def test_a_device_that_takes_its_nodes_cpus_is_refused_by_name():
     gpus["spec"]["devices"][0]["nodeAllocatableResources"] = mapped
     core.mirror(gpus)
     core.pod("p")
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         assert "nodeAllocatableResources" in await desk.filter("p")
 
 
@@ -56,5 +56,5 @@ async def test_an_unused_claim_that_strands_its_pod_is_named():
     core = Mirrored({"a": "r1", "b": "r1"})
     core.pod("p")
     core.mirror(allocated("p", "a"))
-    async with Desk(core).open() as desk:
+    async with FakeCluster(core).open() as desk:
         assert "Claim p is allocated on a, and no pod uses it" in await desk.filter("p", ["b"])

@@ -3,10 +3,10 @@
 import pytest
 
 from moorage_objects.refusals import Refused
-from moorage_schemas._commands import Explain
-from moorage_schemas._events import ClaimAllocated, PodPlaced, PodWaiting
-from tests import objects
-from tests.core import Core
+from moorage_schemas.commands import Explain
+from moorage_schemas.events import ClaimAllocated, PodPlaced, PodWaiting
+from tests.support import objects
+from tests.support.core import Core
 
 
 def fleet(gpus=2):

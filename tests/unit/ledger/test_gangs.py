@@ -3,11 +3,11 @@ import random
 
 import pytest
 
-from moorage_schemas._commands import Explain
-from moorage_schemas._events import PodPlaced
-from tests import managed, objects
-from tests.core import Core
-from tests.objects import member, pod, pod_group
+from moorage_schemas.commands import Explain
+from moorage_schemas.events import PodPlaced
+from tests.support import managed, objects
+from tests.support.core import Core
+from tests.support.objects import member, pod, pod_group
 
 RACK = "example.com/rack"
 
@@ -264,7 +264,7 @@ def test_a_stream_of_small_pods_does_not_starve_a_gang(policy, stayer):
         if nodes(core, names):
             break
     assert len(nodes(core, names)) == 3
-    assert not core.state.fleet.fences
+    assert not core.state.fleet.nominations
     assert not stayer
 
 
@@ -284,7 +284,7 @@ def test_nodes_that_drain_for_a_gang_say_so_and_open_when_that_is_of_no_use(end)
     core.wait(5)
     core.create(pod("later", "gpus-1", nodeName="a0"))
     core.wait(100)
-    assert not core.state.fleet.fences
+    assert not core.state.fleet.nominations
     core.delete("Pod", "elder")
     assert "is held for it" in core.why("job-0")
     core.create(pod("latest", "gpus-1"))

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from moorage_objects.refusals import Refused
-from moorage_schemas._events import Noticed
-from tests import ledgers, managed, objects
-from tests.core import Core
+from moorage_schemas.events import Noticed
+from tests.support import ledgers, managed, objects
+from tests.support.core import Core
 
 
 class Talks(Core):

@@ -3,8 +3,8 @@
 import pytest
 
 from moorage_objects.refusals import Refused
-from tests import objects
-from tests.core import Core
+from tests.support import objects
+from tests.support.core import Core
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,9 @@ import random
 
 import pytest
 
-from moorage_schemas._events import Noticed
-from tests import objects
-from tests.objects import member, pod, pod_group
+from moorage_schemas.events import Noticed
+from tests.support import objects
+from tests.support.objects import member, pod, pod_group
 from tests.unit.ledger.test_gangs import RACK, fleet, held, in_group, nodes, submit
 
 

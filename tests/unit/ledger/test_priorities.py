@@ -3,9 +3,9 @@
 import pytest
 
 from moorage_objects.refusals import Refused
-from tests import objects
-from tests.core import Core
-from tests.quotas import pod_group, priority_class
+from tests.support import objects
+from tests.support.core import Core
+from tests.support.quotas import pod_group, priority_class
 
 LOWER = "PreemptLowerPriority"
 

@@ -3,11 +3,11 @@
 import msgspec
 import pytest
 
-from moorage_ledger.state import State, evolve
-from moorage_schemas._quota import ResourceQuota
-from tests import objects
-from tests.core import Core
-from tests.quotas import GPUS, allowed, pod_group, quota
+from moorage_ledger.state.state import State, evolve
+from moorage_schemas.quota import ResourceQuota
+from tests.support import objects
+from tests.support.core import Core
+from tests.support.quotas import GPUS, allowed, pod_group, quota
 
 SMALL = "small.deviceclass.resource.k8s.io/devices"
 

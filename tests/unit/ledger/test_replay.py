@@ -8,10 +8,10 @@ import pytest
 import zstandard
 
 from moorage_ledger.decide import RULES
-from moorage_schemas._events import PodPlaced
-from tests import ledgers, objects
-from tests.core import Core
-from tests.ledgers import moorage
+from moorage_schemas.events import PodPlaced
+from tests.support import ledgers, objects
+from tests.support.core import Core
+from tests.support.ledgers import moorage
 
 
 @pytest.fixture(scope="module")

@@ -6,8 +6,8 @@ import pytest
 
 from moorage_ledger import cell
 from moorage_ledger.agenda import Agenda
-from moorage_schemas._events import PodPlaced
-from tests.objects import pod
+from moorage_schemas.events import PodPlaced
+from tests.support.objects import pod
 from tests.unit.ledger.test_gangs import fleet, submit
 
 

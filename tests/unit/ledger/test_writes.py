@@ -5,11 +5,11 @@ import pytest
 
 from moorage_ledger.cell import Cell
 from moorage_ledger.decide import MAX_COMMAND_AGE, decide
-from moorage_ledger.state import BrokenLedger, State, evolve
+from moorage_ledger.state.state import BrokenLedger, State, evolve
 from moorage_objects.refusals import Refused
-from moorage_schemas._commands import Reply
-from tests import objects
-from tests.core import Core
+from moorage_schemas.commands import Reply
+from tests.support import objects
+from tests.support.core import Core
 
 
 def config_map(name, *owners, **metadata):

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from moorage_cli.main import main
 from moorage_objects.documents import Unreadable, documents
-from tests import objects
+from tests.support import objects
 
 FLEET = [
     objects.device_class(),

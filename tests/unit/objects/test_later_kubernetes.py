@@ -5,16 +5,16 @@ import json
 import msgspec
 import pytest
 
-from moorage_ledger.plan import plan
+from moorage_ledger.replay.plan import plan
 from moorage_objects.admission import admit
-from moorage_objects.manifests import BadManifests, read_manifests
-from moorage_objects.refusals import Refused
-from moorage_schemas._commands import Create, Load, Settings, Update
-from moorage_schemas._kinds import KINDS
-from moorage_schemas._meta import Key
-from tests import objects
-from tests.core import Core
-from tests.desk import Mirrored
+from moorage_objects.manifests import read_manifests
+from moorage_objects.refusals import BadManifests, Refused
+from moorage_schemas.commands import Create, Load, Settings, Update
+from moorage_schemas.kinds import KINDS
+from moorage_schemas.meta import Key
+from tests.support import objects
+from tests.support.core import Core
+from tests.support.fake_cluster import Mirrored
 
 
 def later_slice():

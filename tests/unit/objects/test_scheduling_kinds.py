@@ -5,10 +5,11 @@ import json
 import pytest
 
 from moorage_objects import versions
-from moorage_objects.manifests import BadManifests, read_manifests
-from moorage_schemas._kinds import KINDS
-from tests import objects
-from tests.quotas import GPUS, allowed, pod_group, priority_class, quota
+from moorage_objects.manifests import read_manifests
+from moorage_objects.refusals import BadManifests
+from moorage_schemas.kinds import KINDS
+from tests.support import objects
+from tests.support.quotas import GPUS, allowed, pod_group, priority_class, quota
 
 GANG = "moorage.dev/gang"
 MEMBER = {"schedulingGroup": {"podGroupName": "group"}}

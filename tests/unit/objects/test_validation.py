@@ -7,9 +7,9 @@ import pytest
 from moorage_objects import versions
 from moorage_objects.admission import admit
 from moorage_objects.refusals import Refused
-from moorage_schemas._kinds import KINDS
-from tests import objects
-from tests.data import ROOT
+from moorage_schemas.kinds import KINDS
+from tests.support import objects
+from tests.support.data import ROOT
 
 with gzip.open(ROOT / "tests/conformance/validation.jsonl.gz", "rt") as lines:
     CASES = [json.loads(line) for line in lines]

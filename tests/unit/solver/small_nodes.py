@@ -5,7 +5,7 @@
 
 from itertools import combinations, product
 
-from tests import objects
+from tests.support import objects
 
 ATTRIBUTE = "example.com/zone"
 _OWN = f'device.attributes["{objects.DRIVER}"]'

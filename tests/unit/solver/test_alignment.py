@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from moorage_solver.locality import check_aliases
+from moorage_solver.inventory.locality import check_aliases
 from tests.unit.solver.world import World, ask, claim, device, devices_of
 
 GPU, NIC, CPU = (ask(1, f'a.?type.orValue("") == "{kind}"') for kind in ("gpu", "nic", "cpu"))

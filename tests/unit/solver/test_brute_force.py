@@ -8,8 +8,8 @@ from random import Random
 
 import pytest
 
-from moorage_solver.placement import Placement
-from moorage_solver.policies import POLICIES
+from moorage_solver.pods.placement import Placement
+from moorage_solver.ranking.policies import POLICIES
 from tests.unit.solver import world as w
 
 CASES = int(os.environ.get("MOORAGE_TEST_CASES", "600"))
@@ -288,7 +288,7 @@ def read_back(case, placement):
 @pytest.mark.parametrize("make", [mixed, repetitive])
 def test_verdict_alternatives_and_alignment_are_those_of_brute_force(make, greedy, monkeypatch):
     if not greedy:
-        monkeypatch.setattr("moorage_solver.exact.Solver._greedy", lambda *_: None)
+        monkeypatch.setattr("moorage_solver.search.backtracking.Solver._greedy", lambda *_: None)
     verdicts = Counter()
     for seed in range(CASES * greedy, CASES * greedy + CASES):
         case = make(Random(seed))

@@ -6,8 +6,8 @@ from random import Random
 import pytest
 
 from moorage_objects.refusals import Refused
-from tests import objects
-from tests.core import Core
+from tests.support import objects
+from tests.support.core import Core
 from tests.unit.solver import small_nodes
 
 FEATURE = "DRAOptionalNodeOperations"

@@ -1,7 +1,7 @@
-from moorage_solver.usage import left_out, usage
-from tests.core import Core
-from tests.objects import claim as claim_manifest
-from tests.objects import device_class, gpus, node, pod, template
+from moorage_solver.fleet.usage import left_out, usage
+from tests.support.core import Core
+from tests.support.objects import claim as claim_manifest
+from tests.support.objects import device_class, gpus, node, pod, template
 from tests.unit.solver.world import World, ask, claim, device
 
 

@@ -2,8 +2,9 @@
 
 import pytest
 
-from moorage_solver import ranking, search
-from moorage_solver.placement import Placement
+from moorage_solver.pods.placement import Placement
+from moorage_solver.ranking import ranking
+from moorage_solver.search import search
 from tests.unit.solver import hard
 from tests.unit.solver.world import World, ask, claim, device, devices_of
 
@@ -41,7 +42,7 @@ def test_many_different_hard_nodes_do_not_multiply_the_budget(monkeypatch):
         steps.append(result.steps)
         return result
 
-    monkeypatch.setattr("moorage_solver.judge.search", counted)
+    monkeypatch.setattr("moorage_solver.ranking.node_fit.search", counted)
     world = World()
     for index in range(300):
         world.node(f"n{index}", knotty_devices(index))

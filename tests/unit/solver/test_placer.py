@@ -9,12 +9,12 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from moorage_solver import choosing, judge, lens, ranking
-from moorage_solver.placement import Placement
-from moorage_solver.placer import Placer
-from moorage_solver.policies import POLICIES
-from moorage_solver.usage import ClassUsage, usage
-from tests.data import ROOT
+from moorage_solver.fleet.usage import ClassUsage, usage
+from moorage_solver.placer.placer import Placer
+from moorage_solver.pods.placement import Placement
+from moorage_solver.ranking import node_choice, node_classes, node_fit, ranking
+from moorage_solver.ranking.policies import POLICIES
+from tests.support.data import ROOT
 from tests.unit.solver.world import DRIVER, World, ask, claim, device, devices_of
 
 GPU, DISK = ask(1, 'a.type == "gpu"'), ask(1, 'a.type == "disk"')
@@ -73,7 +73,7 @@ def rebuilt(world):
     fresh = World(policy=world.settings.policy)
     for key, view in sorted(world.objects.items(), reverse=True):
         fresh.store(key.kind, key.name, view)
-    fresh.fleet.summary = world.fleet.summary
+    fresh.fleet.workload_mix = world.fleet.workload_mix
     return Placer(fresh.fleet, fresh.settings)
 
 
@@ -84,9 +84,9 @@ def test_a_placer_with_a_past_answers_as_a_new_one_does(policy, tight, monkeypat
         monkeypatch.setattr("moorage_solver.journal._SPARE", 0)
         monkeypatch.setattr(ranking, "MOST_UNDECIDED", 3)
         monkeypatch.setattr(ranking, "QUICK_STEPS", 60)
-        monkeypatch.setattr(choosing, "_MOST_SCORED", 2)
-        monkeypatch.setattr(choosing, "_SMALL_FLEET", 0)
-        monkeypatch.setattr(lens, "_SPARE_GROUPS", 0)
+        monkeypatch.setattr(node_choice, "_MOST_SCORED", 2)
+        monkeypatch.setattr(node_choice, "_SMALL_FLEET", 0)
+        monkeypatch.setattr(node_classes, "_SPARE_GROUPS", 0)
 
     def compare(world, pod, claims):
         assert world.placer.place(pod, claims) == rebuilt(world).place(pod, claims)
@@ -97,7 +97,7 @@ def test_a_placer_with_a_past_answers_as_a_new_one_does(policy, tight, monkeypat
 
 def test_a_node_is_offered_exactly_when_the_pod_would_fit_there_alone():
     def compare(world, pod, claims):
-        names = list(world.fleet.machines)
+        names = list(world.fleet.nodes)
         grouped = world.placer.fitting(pod, claims, names)
         verdicts = {name: verdict for verdict, alike in grouped.items() for name in alike}
         for name in names:
@@ -121,8 +121,8 @@ def test_scoring_few_nodes_costs_no_fit_and_no_alignment(policy, monkeypatch):
     def compare(world, pod, claims):
         thorough = world.placer.place(pod, claims)
         with monkeypatch.context() as patch:
-            patch.setattr(choosing, "_MOST_SCORED", 1)
-            patch.setattr(choosing, "_SMALL_FLEET", 0)
+            patch.setattr(node_choice, "_MOST_SCORED", 1)
+            patch.setattr(node_choice, "_SMALL_FLEET", 0)
             hasty = world.placer.place(pod, claims)
         if policy == "pack" and isinstance(thorough, Placement):
             assert hasty.aligned == thorough.aligned
@@ -180,8 +180,10 @@ def test_a_placement_judges_only_what_changed(spec, monkeypatch):
         add_node(world, f"n{index}", index % 2, cpu=8 + index)
     world.run(spec)
     world.run(spec)
-    judged, verdict = [], judge.Judge.verdict
-    monkeypatch.setattr(judge.Judge, "verdict", lambda *given: judged.append(1) or verdict(*given))
+    judged, verdict = [], node_fit.NodeFitter.verdict
+    monkeypatch.setattr(
+        node_fit.NodeFitter, "verdict", lambda *given: judged.append(1) or verdict(*given)
+    )
     for _ in range(50):
         assert isinstance(world.run(spec), Placement)
     assert len(judged) <= 2 * 50
@@ -191,8 +193,10 @@ def test_unread_attributes_do_not_set_nodes_apart(monkeypatch):
     world = World()
     for index in range(50):
         add_node(world, f"n{index}", index)
-    judged, verdict = [], judge.Judge.verdict
-    monkeypatch.setattr(judge.Judge, "verdict", lambda *given: judged.append(1) or verdict(*given))
+    judged, verdict = [], node_fit.NodeFitter.verdict
+    monkeypatch.setattr(
+        node_fit.NodeFitter, "verdict", lambda *given: judged.append(1) or verdict(*given)
+    )
     assert "50 nodes fit" in world.ask(claim(["pcieRoot"], g=GPU)).explanation
     assert len(judged) == 1
 
@@ -222,7 +226,7 @@ def test_memory_does_not_grow_with_nodes_and_pods_that_are_gone():
         return len(gc.get_objects())
 
     assert -objects_after(600) + objects_after(600) < 300
-    assert world.fleet.machines == world.fleet.holdings == world.fleet.names == {}
+    assert world.fleet.nodes == world.fleet.holdings == world.fleet.names == {}
     assert len(world.fleet.changed) < 300
 
 

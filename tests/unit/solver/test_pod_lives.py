@@ -2,9 +2,19 @@
 
 import pytest
 
-from moorage_ledger.state import State, evolve
-from tests.core import Core
-from tests.objects import DRIVER, claim, device_class, gpus, held, manifest, node, pod, template
+from moorage_ledger.state.state import State, evolve
+from tests.support.core import Core
+from tests.support.objects import (
+    DRIVER,
+    claim,
+    device_class,
+    gpus,
+    held,
+    manifest,
+    node,
+    pod,
+    template,
+)
 
 RESOURCE = "example.com/gpu"
 
@@ -98,7 +108,7 @@ def test_a_pod_keeps_its_room_and_waits_until_its_device_is_ready(binding):
     replayed = State()
     for record in binding.records:
         evolve(replayed, record)
-    assert replayed.fleet.machines["n"].requested == binding.state.fleet.machines["n"].requested
+    assert replayed.fleet.nodes["n"].requested == binding.state.fleet.nodes["n"].requested
 
 
 @pytest.mark.parametrize("ending", ["reports Broken", "did not report Attached within 10 minutes"])

@@ -1,9 +1,9 @@
 import msgspec
 
-from moorage_solver import summary
-from moorage_solver.placement import Placement
-from tests import objects
-from tests.core import Core
+from moorage_solver.fleet import workload_mix
+from moorage_solver.pods.placement import Placement
+from tests.support import objects
+from tests.support.core import Core
 from tests.unit.solver.world import World, ask, claim, device, devices_of
 
 ONE, FOUR = claim(r=ask()), claim(r=ask(4))
@@ -65,11 +65,11 @@ def test_the_summary_is_bounded_and_changes_its_weights_rarely():
     world, epochs = World(), []
     for index in range(3000):
         world.fleet.note_demand(*world.pod(ONE, requests={"cpu": 1 + index % 1500}))
-        if not epochs or world.fleet.summary.weights is not epochs[-1]:
-            epochs.append(world.fleet.summary.weights)
+        if not epochs or world.fleet.workload_mix.weights is not epochs[-1]:
+            epochs.append(world.fleet.workload_mix.weights)
     assert len(epochs) < 25
-    assert len(epochs[-1]) <= summary.MAX_WEIGHTS
-    assert len(world.fleet.summary.saved().counts) <= summary.MAX_SHAPES
+    assert len(epochs[-1]) <= workload_mix.MAX_WEIGHTS
+    assert len(world.fleet.workload_mix.saved().counts) <= workload_mix.MAX_SHAPES
 
 
 def test_light_shapes_that_take_the_same_devices_are_merged_into_their_mean():
@@ -77,7 +77,7 @@ def test_light_shapes_that_take_the_same_devices_are_merged_into_their_mean():
     for index in range(256):
         asked, cpus = (FOUR, 200 + index) if index % 2 else (ONE, 1 + index)
         world.fleet.note_demand(*world.pod(asked, requests={"cpu": cpus}))
-    weights = world.fleet.summary.weights
+    weights = world.fleet.workload_mix.weights
     [(single, count)] = [each for each in weights if each[0].size == 1]
     assert (dict(single.requests)["cpu"], count) == (128_000, 128)
 
@@ -87,13 +87,15 @@ def test_a_summary_that_was_saved_goes_on_as_the_original_does():
     pods = [world.pod([ONE, FOUR][i % 2], requests={"memory": f"{i % 7 + 1}Ti"}) for i in range(70)]
     for each in pods[:20]:
         world.fleet.note_demand(*each)
-    stored = msgspec.msgpack.encode(world.fleet.summary.saved())
+    stored = msgspec.msgpack.encode(world.fleet.workload_mix.saved())
     other = World()
-    other.fleet.summary = summary.Summary(msgspec.msgpack.decode(stored, type=summary.SavedSummary))
+    other.fleet.workload_mix = workload_mix.WorkloadMix(
+        msgspec.msgpack.decode(stored, type=workload_mix.SavedWorkloadMix)
+    )
     for each in pods[20:]:
         world.fleet.note_demand(*each)
         other.fleet.note_demand(*each)
-    assert other.fleet.summary.saved() == world.fleet.summary.saved()
+    assert other.fleet.workload_mix.saved() == world.fleet.workload_mix.saved()
     assert isinstance(world.ask(ONE), Placement)
 
 
@@ -102,4 +104,4 @@ def test_the_ledger_counts_each_pod_once():
     core.create(objects.gpus("n", 2))
     core.create(objects.pod("at-once", "one-gpu"))
     assert core.node_of("waits") == core.node_of("at-once") == "n"
-    assert [count for _, count in core.state.fleet.summary.saved().counts] == [2]
+    assert [count for _, count in core.state.fleet.workload_mix.saved().counts] == [2]

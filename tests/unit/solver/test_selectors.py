@@ -1,7 +1,7 @@
 import pytest
 
-from moorage_solver import cel
 from moorage_solver.devices import Capacity, Traits
+from moorage_solver.selectors import cel
 from tests.unit.solver.world import World, ask, claim, device, devices_of
 
 DEVICE = Traits(

@@ -2,14 +2,14 @@
 
 import msgspec
 
-from moorage_schemas._commands import Settings
-from moorage_schemas._core import Node, Pod
-from moorage_schemas._meta import Key
-from moorage_schemas._nrt import NodeResourceTopology
-from moorage_schemas._resource import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice
-from moorage_solver.fleet import Fleet
-from moorage_solver.placement import Placement
-from moorage_solver.placer import Placer
+from moorage_schemas.commands import Settings
+from moorage_schemas.core import Node, Pod
+from moorage_schemas.meta import Key
+from moorage_schemas.nrt import NodeResourceTopology
+from moorage_schemas.resource import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice
+from moorage_solver.fleet.fleet import Fleet
+from moorage_solver.placer.placer import Placer
+from moorage_solver.pods.placement import Placement
 
 DRIVER = "lab.example.com"
 VIEWS = (

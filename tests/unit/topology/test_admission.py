@@ -6,14 +6,14 @@ import msgspec
 import pytest
 import yaml
 
-from moorage_schemas._core import PodSpec
-from moorage_schemas._nrt import NodeResourceTopology
-from moorage_schemas._quantity import UNIT, quantity
-from moorage_topology import _hints
-from moorage_topology.admission import Admitted, Refused, admit
-from moorage_topology.kubelet_state import kubelet_state
-from moorage_topology.needs import pod_needs
-from tests.data import shared
+from moorage_schemas.core import PodSpec
+from moorage_schemas.nrt import NodeResourceTopology
+from moorage_schemas.quantity import UNIT, quantity
+from moorage_topology.kubelet import _hints
+from moorage_topology.kubelet.admission import Admitted, Refused, admit
+from moorage_topology.kubelet.needs import pod_needs
+from moorage_topology.kubelet.state import kubelet_state
+from tests.support.data import shared
 
 GPU = "example.com/gpu"
 SINGLE = "single-numa-node"

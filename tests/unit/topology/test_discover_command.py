@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from moorage_cli.main import main
-from tests.sysfs import GIB, Sysfs
+from tests.support.sysfs import GIB, Sysfs
 
 
 @pytest.fixture

@@ -6,16 +6,16 @@ import subprocess
 import pytest
 
 from moorage_node_agent.observation import hardware_of
-from moorage_schemas._commands import Observe
+from moorage_schemas.commands import Observe
 from moorage_topology.cpuset import parse_cpuset
+from moorage_topology.discovery.slurm import slurm_line
+from moorage_topology.discovery.sysfs import discover
 from moorage_topology.layout import layout_of
 from moorage_topology.machine import machine_of
-from moorage_topology.nrt import Policy, Scope, nrt_of, problems
-from moorage_topology.slurm import slurm_line
-from moorage_topology.sysfs import discover
-from tests.agents import ask, submit
-from tests.core import Core
-from tests.data import shared
+from moorage_topology.nrt import Scope, TopologyPolicy, nrt_of, problems
+from tests.support.agents import ask, submit
+from tests.support.core import Core
+from tests.support.data import shared
 
 MACHINES = """xeon-2s-smt-ib xeon-l5640-nics epyc-7451 xeon-snc kunpeng-920 power9-gpu-nodes
 xeon-cpuless-nodes opteron-sparse-nodes xeon-offline-cpu0 intel-hybrid nvidia-gpu-1s""".split()
@@ -137,7 +137,9 @@ def test_slurms_grid_multiplies_to_the_cpu_count(dump, name):
 def test_every_cpu_of_a_numa_node_can_be_claimed(dump, name):
     machine = machine_of(dump(name)[0])
     core = Core()
-    hardware = hardware_of("n", "sysfs", machine, "x86_64", (Policy.NONE, Scope.CONTAINER), None)
+    hardware = hardware_of(
+        "n", "sysfs", machine, "x86_64", (TopologyPolicy.NONE, Scope.CONTAINER), None
+    )
     core.submit(Observe("n", 5, hardware))
     zoned = frozenset().union(*(zone.supply.cpus for zone in machine.numa))
     first = submit(core, "first", ask(cpu=1)).cpus

@@ -6,8 +6,8 @@ import pytest
 from click.testing import CliRunner
 
 from moorage_cli.main import main
-from moorage_topology.kubelet_files import policy_name
-from tests.sysfs import Sysfs
+from moorage_topology.discovery.kubelet_files import policy_name
+from tests.support.sysfs import Sysfs
 
 HEAD = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
 CONFIG = f"""{HEAD}

@@ -4,11 +4,17 @@ import re
 
 import pytest
 
+from moorage_topology.discovery.offer import (
+    Reservation,
+    misfits,
+    parse_reserved_memory,
+    reserve,
+    with_offer,
+)
+from moorage_topology.discovery.sysfs import discover
 from moorage_topology.machine import UnusableTree, machine_of
-from moorage_topology.offer import Reservation, misfits, parse_reserved_memory, reserve, with_offer
-from moorage_topology.sysfs import discover
 from moorage_topology.zones import Cost, Resource, Tree, Zone
-from tests.sysfs import GIB, Sysfs
+from tests.support.sysfs import GIB, Sysfs
 
 
 def zone(name, kind="NUMANode", parent="", cpus=None, costs=(), **resources):

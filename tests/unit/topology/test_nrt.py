@@ -2,14 +2,14 @@ import msgspec
 import pytest
 import yaml
 
-from moorage_schemas._nrt import NodeResourceTopology
+from moorage_schemas.nrt import NodeResourceTopology
+from moorage_topology.discovery.offer import Reservation, reserve
+from moorage_topology.discovery.sysfs import discover
 from moorage_topology.layout import layout_of
 from moorage_topology.machine import machine_of
 from moorage_topology.nrt import convert, nrt_of, policy_of, problems
-from moorage_topology.offer import Reservation, reserve
-from moorage_topology.sysfs import discover
-from tests.data import shared
-from tests.sysfs import VMBUS, Sysfs
+from tests.support.data import shared
+from tests.support.sysfs import VMBUS, Sysfs
 
 
 def nrt_for(host, name="n", **reservation):

@@ -3,14 +3,14 @@ import shutil
 
 import pytest
 
-from moorage_topology.drawing import draw
+from moorage_topology.discovery.drawing import draw
+from moorage_topology.discovery.offer import Reservation, reserve, with_offer
+from moorage_topology.discovery.slurm import slurm_line
+from moorage_topology.discovery.sysfs import NoSysfs, Watcher, discover, probe
 from moorage_topology.layout import layout_of
 from moorage_topology.machine import machine_of
 from moorage_topology.nrt import nrt_of, problems
-from moorage_topology.offer import Reservation, reserve, with_offer
-from moorage_topology.slurm import slurm_line
-from moorage_topology.sysfs import NoSysfs, Watcher, discover, probe
-from tests.sysfs import CPU, GIB, NODE, PCI, VMBUS, Sysfs
+from tests.support.sysfs import CPU, GIB, NODE, PCI, VMBUS, Sysfs
 
 
 @pytest.fixture

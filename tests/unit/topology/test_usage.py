@@ -1,13 +1,11 @@
 import pytest
 
-from moorage_schemas._nrt import ReportedUse
-from moorage_schemas._quantity import UNIT, nanos
-from moorage_topology.books import Books, with_use
-from moorage_topology.kubelet_state import kubelet_state
-from moorage_topology.machine import machine_of
-from moorage_topology.nrt import attributes_of, nrt_of, problems
-from moorage_topology.sysfs import discover
-from moorage_topology.usage import (
+from moorage_schemas.nrt import ReportedUse
+from moorage_schemas.quantity import UNIT, nanos
+from moorage_topology.account import NumaAccount, with_use
+from moorage_topology.discovery.sysfs import discover
+from moorage_topology.kubelet.state import kubelet_state
+from moorage_topology.kubelet.usage import (
     Device,
     Holding,
     KubeletReport,
@@ -16,7 +14,9 @@ from moorage_topology.usage import (
     with_limits,
     zone_usage,
 )
-from tests.sysfs import GIB, Sysfs
+from moorage_topology.machine import machine_of
+from moorage_topology.nrt import attributes_of, nrt_of, problems
+from tests.support.sysfs import GIB, Sysfs
 
 GPUS = [Device("example.com/gpu", f"gpu{n}", (n // 2,)) for n in range(4)]
 ALLOCATABLE = Holding(
@@ -38,7 +38,7 @@ def amounts(nrt, numa):
 
 
 def current(machine, report, finished=()):
-    usage, books = zone_usage(machine, report), Books()
+    usage, books = zone_usage(machine, report), NumaAccount()
     listed = {"/".join(name): holds.shares() for name, holds in usage.pods.items()}
     use = ReportedUse(listed, fingerprinted=True)
     books.describe(with_use(with_limits(nrt_of(machine, "n"), usage), use))

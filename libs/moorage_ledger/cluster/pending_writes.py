@@ -1,0 +1,49 @@
+"""What the ledger has decided and the cluster does not show yet, kept in the objects themselves."""
+
+from moorage_ledger.state.state import State
+from moorage_schemas.core import Pod
+from moorage_schemas.meta import Json, Key, Object
+from moorage_schemas.resource import ResourceClaim
+
+# Annotations of the ledger's copies only. The mirror never lets one in.
+PREFIX = "moorage.dev/owed-"
+BINDING = PREFIX + "binding"  # on a pod: the id of the command that placed it
+ALLOCATION = PREFIX + "allocation"  # on a claim
+CONSUMERS = PREFIX + "consumers"  # on a claim: uids of pods, with commas between
+
+
+def attempt(pod: Object) -> str:
+    """The command whose Binding is owed, or ""."""
+    return pod.metadata.annotations.get(BINDING, "")
+
+
+def consumers(claim: Object) -> list[str]:
+    uids = claim.metadata.annotations.get(CONSUMERS)
+    return uids.split(",") if uids else []
+
+
+def pods_awaiting_write(view: Object) -> list[str]:
+    """The uids of the pods for which something of this object is owed."""
+    if isinstance(view, Pod):
+        return [view.metadata.uid] if attempt(view) else []
+    return consumers(view) if isinstance(view, ResourceClaim) else []
+
+
+def reserved(state: State, uid: str) -> dict[Key, ResourceClaim]:
+    """The claims that are reserved for a pod, whether that is still owed or not."""
+    views = ((key, state.objects[key].view) for key in sorted(state.reservations.get(uid, ())))
+    return {key: view for key, view in views if isinstance(view, ResourceClaim)}
+
+
+def is_pending(state: State, uid: str) -> bool:
+    pod = state.with_uid(uid)
+    claims = reserved(state, uid).values()
+    return bool(pod and attempt(pod.view)) or any(uid in consumers(claim) for claim in claims)
+
+
+def annotate(document: Json, name: str, value: str) -> None:
+    """An empty value removes the annotation, and leaves no empty mapping behind."""
+    annotations = document["metadata"].pop("annotations", {})
+    annotations.pop(name, None)
+    if annotations := annotations | ({name: value} if value else {}):
+        document["metadata"]["annotations"] = annotations

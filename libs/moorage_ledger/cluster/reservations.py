@@ -1,0 +1,156 @@
+"""Nodes that are held for a pod or a gang of the cluster, and who is evicted from them.
+
+A victim's condition `DisruptionTarget` is the decision. The extender makes the Eviction afterwards.
+"""
+
+from collections.abc import Sequence
+
+from moorage_ledger.cluster import binds, gang_binds, victims
+from moorage_ledger.scheduling import preemption
+from moorage_ledger.state.draft import Draft, set_condition
+from moorage_ledger.state.state import State
+from moorage_objects import refusals
+from moorage_schemas.commands import Drain, Preempt, ReleaseRoom, Seat
+from moorage_schemas.core import Pod
+from moorage_schemas.events import Noticed
+from moorage_schemas.meta import Key, condition
+from moorage_solver.categories import Category
+from moorage_solver.fleet.overlay import overlay
+from moorage_solver.fleet.placed_pods import EvictionUnit
+from moorage_solver.gangs.gang import Member
+from moorage_solver.pods.placement import Unplaced
+from moorage_solver.pods.standing import display_name, priority_of, reserved_node
+
+FAILED = "PreemptionFailed"
+_SPARED = "PreemptionCalledOff"
+_TARGET = "DisruptionTarget"
+
+
+def preempt(draft: Draft, action: Preempt) -> None:
+    state, nominee = draft.state, action.key
+    members = _members(state, nominee, action.seats)
+    if not preemption.may_preempt(state, [each.pod for each in members]):
+        raise _conflict(nominee, "it may evict nobody")
+    priority = min(priority_of(each.pod) for each in members)
+    units = _units(state, nominee, action.victims, priority)
+    _check_fit(state, nominee, members, units)
+    for unit in units:
+        for key, pod in () if unit.is_leaving else unit.pods.items():
+            why, document = (
+                preemption.why_evicted(unit, pod, nominee, priority),
+                draft.document(key),
+            )
+            reason = "PreemptionByScheduler"
+            set_condition(document, draft.now, _TARGET, "True", reason=reason, message=why)
+            draft.put(Noticed, key, document, reason=preemption.PREEMPTED, explanation=why)
+    _hold(
+        draft,
+        nominee,
+        {s.key: (s.node, preemption.awaiting_victims(s.node, units)) for s in action.seats},
+    )
+
+
+def drain(draft: Draft, action: Drain) -> None:
+    nominee = action.key
+    if nominee not in draft.state.gangs:
+        raise _conflict(nominee, "nodes drain only for a gang")
+    _members(draft.state, nominee, action.seats)
+    _hold(
+        draft,
+        nominee,
+        {s.key: (s.node, preemption.why_reserved(nominee, s.node)) for s in action.seats},
+    )
+
+
+def release(draft: Draft, action: ReleaseRoom) -> None:
+    state, nominee = draft.state, action.key
+    for entry in filter(None, map(state.with_uid, dict.fromkeys(action.spared))):
+        if isinstance(entry.view, Pod) and is_doomed(entry.view, nominee):
+            why, document = f"It stays: {display_name(nominee)} has given up.", entry.document()
+            set_condition(document, draft.now, _TARGET, "False", reason=_SPARED, message=why)
+            draft.put(Noticed, entry.key, document, reason=_SPARED, explanation=why, warning=False)
+    held = [key for key, pod in gang_binds.waiting_of(state, nominee).items() if reserved_node(pod)]
+    for key in sorted(held):
+        _open(draft, key, action.why)
+    if held and action.spared:
+        first = min(held)
+        draft.put(Noticed, first, draft.document(first), reason=FAILED, explanation=action.why)
+
+
+def is_doomed(pod: Pod, nominee: Key) -> bool:
+    """Whether it is to be evicted for this pod or gang, and has not been yet."""
+    target = condition(pod.status.conditions, _TARGET)
+    if target is None or target.status != "True" or pod.metadata.deletion_timestamp:
+        return False
+    return f" for {display_name(nominee)}: " in target.message
+
+
+def _members(state: State, nominee: Key, placements: Sequence[Seat]) -> list[Member]:
+    constraints, waiting = (
+        gang_binds.constraints_of(state, nominee),
+        gang_binds.waiting_of(state, nominee),
+    )
+    if isinstance(constraints, Unplaced):
+        raise _conflict(nominee, constraints.explanation)
+    members = {}
+    for seat in placements:
+        pod, node_info = waiting.get(seat.key), state.fleet.nodes.get(seat.node)
+        if pod is None or pod.metadata.uid != seat.uid:
+            raise _conflict(nominee, f"{seat.key} does not wait as part of it")
+        if not (node_info and node_info.exists):
+            raise _conflict(nominee, f"there is no node {seat.node}")
+        claims = binds.resolve_claims(state, pod)
+        if isinstance(claims, Unplaced):
+            raise _conflict(nominee, claims.explanation)
+        members[seat.key] = Member(seat.key, pod, claims, frozenset([seat.node]))
+    if len(members) < constraints.needed:
+        raise _conflict(nominee, f"it needs room for {constraints.needed}, not {len(members)}")
+    return list(members.values())
+
+
+def _units(state: State, nominee: Key, uids: Sequence[str], priority: int) -> list[EvictionUnit]:
+    """A victim that has gone since it was chosen is no reason to refuse."""
+    placed_pods, named = state.fleet.placed_pods, set(uids)
+    keys = (state.by_uid[uid] for uid in uids if uid in state.by_uid)
+    units = placed_pods.units(
+        (key, placed_pods.pods[key]) for key in keys if key in placed_pods.pods
+    )
+    for unit in units:
+        if unit.priority >= priority or unit.key == nominee:
+            raise _conflict(nominee, f"{display_name(unit.key)} is no less urgent")
+        if any(pod.metadata.uid not in named for pod in unit.pods.values()):
+            raise _conflict(nominee, f"{display_name(unit.key)} would be evicted in part")
+    if not units:
+        raise _conflict(nominee, "its victims have gone")
+    return units
+
+
+def _check_fit(
+    state: State, nominee: Key, members: Sequence[Member], units: list[EvictionUnit]
+) -> None:
+    kept = frozenset(key for each in members for key in each.claims)
+    with victims.once_deallocated(state, kept), overlay(state.fleet, kept) as what_if:
+        for unit in units:
+            what_if.depart(unit.pods)
+        for key, pod, claims, nodes in members:
+            outcome = state.placer.place(pod, what_if.laid_over(claims), within=nodes)
+            if isinstance(outcome, Unplaced):
+                raise _conflict(nominee, f"{key} would not fit even so: {outcome.cause}")
+            what_if.arrive(key, pod, claims, outcome)
+
+
+def _hold(draft: Draft, nominee: Key, placements: dict[Key, tuple[str, Unplaced]]) -> None:
+    for key, pod in sorted(gang_binds.waiting_of(draft.state, nominee).items(), key=lambda e: e[0]):
+        if key in placements:
+            preemption.nominate(draft, key, draft.document(key), *placements[key])
+        elif reserved_node(pod):
+            _open(draft, key, f"Nodes are held for other pods of {display_name(nominee)}.")
+
+
+def _open(draft: Draft, key: Key, text: str) -> None:
+    why = Unplaced("room released", text, category=Category.HELD.value)
+    binds.put_waiting(draft, key, draft.document(key), why)
+
+
+def _conflict(nominee: Key, why: str) -> refusals.Refused:
+    return refusals.refused(409, "Conflict", f"no room is made for {display_name(nominee)}: {why}")

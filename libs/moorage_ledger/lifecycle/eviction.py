@@ -1,0 +1,91 @@
+"""Pods leave devices that have a NoExecute taint, once their tolerations run out."""
+
+from collections.abc import Iterator
+
+from moorage_ledger.lifecycle import claims, deletion
+from moorage_ledger.state.draft import Draft, Wait, set_condition
+from moorage_ledger.state.state import State
+from moorage_schemas.core import Pod, Taint, Toleration
+from moorage_schemas.events import Noticed
+from moorage_schemas.meta import Key, Object, milliseconds
+from moorage_schemas.resource import DeviceResult, ResourceClaim
+from moorage_solver.devices import DeviceId
+from moorage_solver.pods.node_rules import tolerates
+
+
+def reconcile(draft: Draft, key: Key, pod: Pod) -> None:
+    """Evict a placed pod if its time has come, or else set a timer for it."""
+    state = draft.state
+    if state.settings.mode != "standalone":  # a cluster's own controller does this
+        return
+    ends = [
+        (end, str(device), taint.key)
+        for claim_key in claims.held_by(state, pod)
+        if claim_key in state.fleet.claims
+        for device, taint, tolerations in _tainted(state, state.fleet.claims[claim_key])
+        if (end := _tolerated_until(taint, tolerations)) is not None
+    ]
+    if not ends:
+        return
+    end, device_name, taint_key = min(ends)
+    if end > draft.time:
+        draft.wait = Wait(until=end)
+        return
+    why = f"Evicted: device {device_name} has the NoExecute taint {taint_key}."
+    evict(draft, key, why, "DeletionByDeviceTaintManager", "DeviceTaintManagerEviction")
+
+
+def evict(draft: Draft, key: Key, why: str, reason: str, event_reason: str) -> None:
+    document = draft.document(key)
+    set_condition(document, draft.now, "DisruptionTarget", "True", reason=reason, message=why)
+    draft.put(Noticed, key, document, reason=event_reason, explanation=why)
+    if entry := draft.get(key):
+        deletion.delete(draft, entry)
+
+
+def lost_device(state: State, claim: ResourceClaim, now: int) -> str:
+    """Why a pod that has not started yet should let go of this claim's devices, if it should."""
+    for device, taint, tolerations in _tainted(state, claim):
+        if (end := _tolerated_until(taint, tolerations)) is not None and end <= now:
+            return f"device {device} has the NoExecute taint {taint.key}"
+    for result in claim.status.allocation.devices.results if claim.status.allocation else ():
+        if (result.driver, result.pool) not in state.fleet.pools:
+            return f"device {result.device} is no longer published"
+    return ""
+
+
+def threatened(state: State, key: Key, changed: Object) -> Iterator[Key]:
+    """The pods on tainted devices that this object, as it now is, has a say in."""
+    fleet = state.fleet
+    if not fleet.may_evict:
+        return
+    for claim_key in [key] if key in fleet.claims else fleet.claims_near(changed):
+        claim = fleet.claims[claim_key]
+        if any(_tainted(state, claim)):
+            yield from claims.users_of(state, claim)
+
+
+def _tainted(
+    state: State, claim: ResourceClaim
+) -> Iterator[tuple[DeviceId, Taint, tuple[Toleration, ...]]]:
+    for result in claim.status.allocation.devices.results if claim.status.allocation else ():
+        device = DeviceId(result.driver, result.pool, result.device)
+        for taint in state.fleet.taints_of(device):
+            if taint.effect == "NoExecute":
+                yield device, taint, result.tolerations or _asked_for(claim, result)
+
+
+def _asked_for(claim: ResourceClaim, result: DeviceResult) -> tuple[Toleration, ...]:
+    """Kubernetes 1.34 leaves a request's tolerations out of its results."""
+    asks = (request.alternatives.get(result.request) for request in claim.spec.devices.requests)
+    return next((ask.tolerations for ask in asks if ask), ())
+
+
+def _tolerated_until(taint: Taint, tolerations: tuple[Toleration, ...]) -> int | None:
+    """None: for ever. The time counts from when the taint was added."""
+    limits = [each.toleration_seconds for each in tolerations if tolerates(each, taint)]
+    if None in limits:
+        return None
+    if not limits or not taint.time_added:
+        return 0
+    return milliseconds(taint.time_added) + 1000 * max(0, min(each or 0 for each in limits))

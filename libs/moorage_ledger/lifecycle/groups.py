@@ -1,0 +1,84 @@
+"""A PodGroup's own part: the claims that its pods share, and its status."""
+
+from msgspec.structs import replace
+
+from moorage_ledger.lifecycle import claims
+from moorage_ledger.state.draft import Draft, set_condition
+from moorage_schemas.core import PodResourceClaim
+from moorage_schemas.events import Updated
+from moorage_schemas.meta import Key, condition
+from moorage_schemas.scheduling import GROUP_CLAIM_NAME, PodGroup
+from moorage_solver.pods.placement import Unplaced
+from moorage_solver.pods.standing import gang_of_group, group_of
+
+_SCHEDULED = "PodGroupScheduled"
+
+
+def named_by(draft: Draft, gang: Key) -> PodGroup | None:
+    return draft.view(key, PodGroup) if (key := group_of(gang)) else None
+
+
+def templates(group: PodGroup | None) -> list[Key]:
+    entries = group.spec.resource_claims if group else ()
+    names = filter(None, (each.resource_claim_template_name for each in entries))
+    return [Key("ResourceClaimTemplate", group.metadata.namespace, n) for n in names if group]
+
+
+def claims_of(draft: Draft, group: PodGroup | None) -> dict[PodResourceClaim, Key]:
+    """By the entry with which a pod asks for each. Any that is lacking is made, if it can be."""
+    if group is None:
+        return {}
+    found, statuses = {}, []
+    for entry in group.spec.resource_claims:
+        if name := entry.resource_claim_name:
+            found[replace(entry, source=None)] = Key(
+                "ResourceClaim", group.metadata.namespace, name
+            )
+        elif key := _made(draft, group, entry):
+            found[replace(entry, source=None)] = key
+            statuses.append({"name": entry.name, "resourceClaimName": key.name})
+    known = [each.resource_claim_name for each in group.status.resource_claim_statuses]
+    if statuses and [each["resourceClaimName"] for each in statuses] != known:
+        document = draft.document(_key(group))
+        document["status"]["resourceClaimStatuses"] = statuses
+        draft.put(Updated, _key(group), document)
+    return found
+
+
+def report(draft: Draft, group: PodGroup | None, why: Unplaced | None) -> None:
+    """Whether the group has been placed. Members beyond those that it needs do not undo that."""
+    if group is None or (now := draft.view(_key(group), PodGroup)) is None:
+        return
+    status, reason = ("False", "Unschedulable") if why else ("True", "Scheduled")
+    message = why.explanation if why else "Enough of its pods have been placed."
+    told = condition(now.status.conditions, _SCHEDULED)
+    if told and (told.status, told.message) == (status, message):
+        return
+    if why and draft.state.gangs[gang_of_group(_key(group))].running:
+        return
+    document = draft.document(_key(group))
+    set_condition(document, draft.now, _SCHEDULED, status, reason=reason, message=message)
+    draft.put(Updated, _key(group), document)
+
+
+def _made(draft: Draft, group: PodGroup, entry: PodResourceClaim) -> Key | None:
+    state, meta = draft.state, group.metadata
+    named = {each.name: each.resource_claim_name for each in group.status.resource_claim_statuses}
+    key = Key("ResourceClaim", meta.namespace, named.get(entry.name) or "")
+    if key in state.objects:
+        return key
+    # A dump may hold the claim and not the group's status.
+    for key in sorted(state.dependants.get(meta.uid, ())):
+        if state.objects[key].view.metadata.annotations.get(GROUP_CLAIM_NAME) == entry.name:
+            return key
+    source = Key("ResourceClaimTemplate", meta.namespace, entry.resource_claim_template_name or "")
+    if source not in state.objects:
+        return None
+    template = claims.template_of(draft, source)
+    if "resourceClassName" in template["spec"]:  # each pod is told that a gang cannot have such
+        return None
+    return claims.generate_for_group(draft, group, entry.name, template)
+
+
+def _key(group: PodGroup) -> Key:
+    return Key("PodGroup", group.metadata.namespace, group.metadata.name)

@@ -1,0 +1,41 @@
+"""Manifests run through a cell that lives only in memory."""
+
+from collections.abc import Callable, Iterable
+
+import msgspec
+
+from moorage_ledger.cell import Cell
+from moorage_ledger.state.state import State
+from moorage_objects.refusals import BadManifests
+from moorage_schemas.commands import Action, Command, Configure, Load, Reply, Settings
+from moorage_schemas.events import Deleted, Noticed
+from moorage_schemas.meta import Json, Key
+
+
+def plan(
+    manifests: Iterable[tuple[Key, Json, str]],
+    settings: Settings,
+    time: int,
+    evicted: Callable[[Key, str], None] = lambda key, why: None,
+) -> State:
+    """Load each object, given with its place in the files, and return the state that results.
+
+    `evicted` hears of each pod that is removed on the way, and why. Raises `BadManifests`.
+    """
+    cell = Cell(State())
+    reasons: dict[Key, str] = {}
+
+    def submit(action: Action, place: str) -> None:
+        outcome = cell.submit(Command(f"plan-{cell.state.seq}", "plan", time, action), time)
+        if isinstance(outcome, Reply) and outcome.refusal:
+            raise BadManifests(f"{place}: {outcome.refusal.message}")
+        for event in (event for record in cell.settle(time) for event in record.events):
+            if isinstance(event, Noticed):
+                reasons[event.key] = event.explanation
+            elif isinstance(event, Deleted) and event.key.kind == "Pod":
+                evicted(event.key, reasons.get(event.key, ""))
+
+    submit(Configure(settings), "settings")
+    for key, document, place in manifests:
+        submit(Load(key, msgspec.Raw(msgspec.json.encode(document))), place)
+    return cell.state

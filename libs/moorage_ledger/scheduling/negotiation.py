@@ -1,0 +1,312 @@
+"""Agreeing on a node with the drivers of a pod's driver-managed claims.
+
+The allocator offers nodes in the pod's PodScheduling, drivers strike some out, the allocator
+selects one, and the drivers allocate. Each answer is a write like any other, so it is in the
+ledger and a replay needs no driver. Meanwhile the pod holds no devices and no room, so a slow
+driver delays nobody else. If the node then no longer fits, what was allocated is handed back.
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from moorage_ledger.lifecycle import claims, deletion
+from moorage_ledger.state.draft import Draft
+from moorage_schemas.core import NodeSelector, Pod
+from moorage_schemas.events import ClaimReleased, Updated
+from moorage_schemas.managed import DELAYED, MAX_NODES, PodScheduling, ResourceClass
+from moorage_schemas.meta import Json, Key, Object, milliseconds, timestamp
+from moorage_schemas.resource import Allocation, ResourceClaim, ResourceClaimStatus
+from moorage_solver.categories import Category
+from moorage_solver.pods.node_rules import only, selects
+from moorage_solver.pods.placement import Placement, Unplaced
+
+# With more nodes than one offer holds, they are offered in turn, with a rest after each round.
+_OFFERED_THROUGH = "moorage.dev/offered-through"
+_NEXT_ROUND = "moorage.dev/next-round"
+_REST = 5 * 60 * 1000
+_CATEGORY = Category.DRIVER.value
+
+
+class Managed(NamedTuple):
+    key: Key
+    entry: str  # the pod's name for it
+    claim: ResourceClaim
+    resource_class: ResourceClass | None  # there whenever the claim is not allocated
+
+    @property
+    def driver(self) -> str:
+        return (
+            self.resource_class.driver_name
+            if self.resource_class
+            else self.claim.status.driver_name
+        )
+
+
+def class_key(claim: ResourceClaim) -> Key:
+    return Key("ResourceClass", "", claim.spec.resource_class_name)
+
+
+def scheduling_key(pod: Pod) -> Key:
+    return Key("PodScheduling", pod.metadata.namespace, pod.metadata.name)
+
+
+def obstacle(draft: Draft, claim: ResourceClaim, pod: Pod) -> str | None:
+    """Why no node can help yet, as words that follow the claim's name."""
+    status = claim.status
+    if status.allocation is None:
+        resource_class = draft.view(class_key(claim), ResourceClass)
+        if resource_class is None:
+            return f"needs {class_key(claim)}, which does not exist"
+        if claim.spec.allocation_mode != DELAYED:
+            driver = resource_class.driver_name
+            return f"waits for driver {driver} (unallocated immediate resourceclaim)"
+    elif status.deallocation_requested:
+        return f"waits for driver {status.driver_name} (resourceclaim must be reallocated)"
+    elif not status.allocation.shareable:
+        for other in status.reserved_for:
+            if other.uid != pod.metadata.uid:
+                return f"cannot be shared, and {other.name} has it (resourceclaim in use)"
+    return None
+
+
+def conclude(draft: Draft, pod: Pod) -> None:
+    """The pod waits no more, so no driver should allocate for it."""
+    entry = draft.get(scheduling_key(pod))
+    if entry and _is_controlled_by(entry.view, pod):
+        deletion.delete(draft, entry)
+
+
+def step_back(draft: Draft, pod: Pod, managed: list[Managed]) -> None:
+    """The pod cannot be placed for now, so it keeps nothing, and no driver should allocate."""
+    for each in managed:
+        consumers = [consumer.uid for consumer in each.claim.status.reserved_for]
+        if consumers == [pod.metadata.uid] and each.claim.spec.allocation_mode == DELAYED:
+            _hand_back(draft, each)
+        elif pod.metadata.uid in consumers:
+            claims.release(draft, each.key, {pod.metadata.uid})
+    unselect(draft, pod)
+
+
+def unselect(draft: Draft, pod: Pod) -> None:
+    scheduling = draft.view(key := scheduling_key(pod), PodScheduling)
+    if scheduling and scheduling.spec.selected_node:
+        document = draft.document(key)
+        del document["spec"]["selectedNode"]
+        draft.put(Updated, key, document)
+
+
+class Negotiation:
+    def __init__(
+        self, draft: Draft, pod: Pod, managed: list[Managed], others: list[ResourceClaim]
+    ) -> None:
+        self.until: int | None = None  # when it is worth another look, if nothing else happens
+        self._draft = draft
+        self._pod = pod
+        self._managed = managed
+        self._others = others
+        self._pending = [each for each in managed if each.claim.status.allocation is None]
+        self._key = scheduling_key(pod)
+        self._scheduling = draft.view(self._key, PodScheduling) or PodScheduling()
+        answers = self._scheduling.status.resource_claims if self._is_ours() else ()
+        self._unsuitable = {answer.name: set(answer.unsuitable_nodes) for answer in answers}
+
+    def judge(self) -> Placement | Unplaced:
+        """A placement once all is allocated, or else whom the pod waits for. Changes nothing."""
+        if self._scheduling.metadata.name and not self._is_ours():
+            return _waiting(f"{self._key} belongs to another pod.")
+        selected = self._scheduling.spec.selected_node
+        node = selected if selected and self._suits(selected) else self._best_offered()
+        if node and not self._pending:
+            return self._place_on(node)
+        if node:
+            return self._awaiting(node)
+        return self._awaiting(None) if next(self._open(), None) else self._no_node()
+
+    def advance(self) -> None:
+        """Take the next step for a pod that `judge` did not place."""
+        if self._scheduling.metadata.name and not self._is_ours():
+            return
+        if next(self._open(), None) is None:
+            self._give_up()
+            return
+        for each in self._managed:
+            if each.claim.status.allocation:
+                claims.reserve(self._draft, each.key, [self._pod], "", None)
+        spec, notes = self._scheduling.spec, self._scheduling.metadata.annotations
+        offered, selected = list(spec.potential_nodes), spec.selected_node
+        if not (selected and self._suits(selected)):
+            selected = self._best_offered() or ""
+            if not selected:
+                offered, notes = self._next_offer()
+                selected = next((node for node in self._open() if node in offered), "")
+            if not self._is_informed():
+                selected = ""
+        self._write(
+            {"potentialNodes": offered} | ({"selectedNode": selected} if selected else {}), notes
+        )
+
+    def _is_ours(self) -> bool:
+        return _is_controlled_by(self._scheduling, self._pod)
+
+    def _is_informed(self) -> bool:
+        """With several claims, all must have been judged, or one would be allocated in vain."""
+        return len(self._pending) == 1 or all(e.entry in self._unsuitable for e in self._pending)
+
+    def _fitting(self) -> Iterator[str]:
+        """Best first, by all but the driver-managed claims."""
+        return self._draft.state.placer.nodes_for(self._pod, self._others)
+
+    def _open(self) -> Iterator[str]:
+        return (node for node in self._fitting() if not self._objection(node))
+
+    def _best_offered(self) -> str | None:
+        offered = set(self._scheduling.spec.potential_nodes)
+        return next((node for node in self._open() if node in offered or not self._pending), None)
+
+    def _suits(self, node: str) -> bool:
+        is_known = node in self._draft.state.fleet.nodes
+        return (
+            is_known and not self._objection(node) and isinstance(self._place_on(node), Placement)
+        )
+
+    def _objection(self, node: str) -> tuple[Managed, str] | None:
+        labels = self._draft.state.fleet.nodes[node].labels
+        for each in self._managed:
+            if allocation := each.claim.status.allocation:
+                if not selects(allocation.available_on_nodes, labels):
+                    return each, "resourceclaim not available on the node"
+            elif each.resource_class and not selects(each.resource_class.suitable_nodes, labels):
+                return each, "excluded by resource class node filter"
+            elif node in self._unsuitable.get(each.entry, ()):
+                return each, f"driver {each.driver} finds it unsuitable"
+        return None
+
+    def _place_on(self, node: str) -> Placement | Unplaced:
+        if self._pod.spec.node_name not in ("", node):
+            return _waiting(f"It names another node than {node}.")
+        outcome = self._draft.state.placer.place(
+            self._pod, [_confined_to(only(node)), *self._others]
+        )
+        if isinstance(outcome, Placement):
+            drivers = " and ".join(sorted({each.driver for each in self._managed}))
+            first = f"Placed on {node}, which its claims from {drivers} can reach."
+            return replace(
+                outcome, explanation="\n".join([first, *outcome.explanation.splitlines()[1:]])
+            )
+        return outcome
+
+    def _awaiting(self, node: str | None) -> Unplaced:
+        if node and self._is_informed():
+            lines = [
+                f"Driver {e.driver} is to allocate claim {e.key.name} on {node}."
+                for e in self._pending
+            ]
+            return _waiting("It is waiting for resource driver to allocate resource.", *lines)
+        unheard = [each for each in self._pending if each.entry not in self._unsuitable]
+        lines = [
+            f"Driver {e.driver} is to say which nodes suit claim {e.key.name}."
+            for e in unheard or self._pending
+        ]
+        return _waiting("It is waiting for resource driver to provide information.", *lines)
+
+    def _no_node(self) -> Unplaced:
+        nodes: dict[str, list[str]] = {}
+        for node in self._fitting():
+            if objection := self._objection(node):
+                nodes.setdefault(f"claim {objection[0].key.name}: {objection[1]}", []).append(node)
+        if not nodes:
+            outcome = self._draft.state.placer.place(self._pod, self._others)
+            return outcome if isinstance(outcome, Unplaced) else _waiting("No node fits.")
+        lines = [
+            f"{len(n)} node{'s' * (len(n) > 1)}, such as {min(n)}: {why}."
+            for why, n in sorted(nodes.items())
+        ]
+        return Unplaced(
+            "; ".join(sorted(nodes)), "\n".join(["No node fits.", *lines]), None, _CATEGORY
+        )
+
+    def _give_up(self) -> None:
+        """Hand back what was allocated for this pod, or else an idle claim that strands it."""
+        uid = self._pod.metadata.uid
+        is_holding = any(
+            c.uid == uid for each in self._managed for c in each.claim.status.reserved_for
+        )
+        step_back(self._draft, self._pod, self._managed)
+        if is_holding:
+            return
+        for node in self._fitting():
+            each, _ = self._objection(node) or (None, None)
+            status = each.claim.status if each else ResourceClaimStatus()
+            if (
+                each
+                and status.allocation
+                and not status.reserved_for
+                and each.claim.spec.allocation_mode == DELAYED
+            ):
+                _hand_back(self._draft, each)
+                return
+
+    def _next_offer(self) -> tuple[list[str], dict[str, str]]:
+        """For when no node of the last offer will do: the best nodes first, then all by name."""
+        current, notes = (
+            list(self._scheduling.spec.potential_nodes),
+            self._scheduling.metadata.annotations,
+        )
+        best = list(islice(self._open(), MAX_NODES + 1))
+        if not current or len(best) + len(current) <= MAX_NODES:
+            return sorted({*best[:MAX_NODES], *current}), {}  # a struck node may suit again later
+        if _NEXT_ROUND in notes and (until := _time(notes[_NEXT_ROUND])) > self._draft.time:
+            self.until = until
+            return current, notes
+        after = notes.get(_OFFERED_THROUGH, "")
+        if following := sorted(node for node in self._open() if node > after)[:MAX_NODES]:
+            return following, {_OFFERED_THROUGH: following[-1]}
+        self.until = (self._draft.time + _REST) // 1000 * 1000
+        return current, {_NEXT_ROUND: timestamp(self.until)}
+
+    def _write(self, spec: Json, notes: dict[str, str]) -> None:
+        draft, meta = self._draft, self._pod.metadata
+        if not self._scheduling.metadata.name:
+            metadata = {
+                "name": meta.name,
+                "namespace": meta.namespace,
+                "ownerReferences": [claims.owned_by(self._pod)],
+            }
+            new = {"apiVersion": "resource.k8s.io/v1alpha1", "kind": "PodScheduling"}
+            draft.create(self._key, new | {"metadata": metadata, "spec": spec, "status": {}})
+            return
+        document = draft.document(self._key)
+        if (document["spec"], document["metadata"].pop("annotations", {})) != (spec, notes):
+            document["metadata"] |= {"annotations": notes} if notes else {}
+            draft.put(Updated, self._key, document | {"spec": spec})
+
+
+def _is_controlled_by(scheduling: Object, pod: Pod) -> bool:
+    owners = scheduling.metadata.owner_references
+    return any(owner.controller and owner.uid == pod.metadata.uid for owner in owners)
+
+
+def _hand_back(draft: Draft, managed: Managed) -> None:
+    document = draft.document(managed.key)
+    document["status"].pop("reservedFor", None)
+    document["status"]["deallocationRequested"] = True
+    draft.put(ClaimReleased, managed.key, document)
+
+
+def _confined_to(selector: NodeSelector) -> ResourceClaim:
+    """How the solver is told of a node: as an allocated claim, with no devices, that is there."""
+    return ResourceClaim(status=ResourceClaimStatus(Allocation(node_selector=selector)))
+
+
+def _waiting(*lines: str) -> Unplaced:
+    return Unplaced("\n".join(lines), "\n".join(lines), None, _CATEGORY)
+
+
+def _time(text: str) -> int:
+    try:
+        return milliseconds(text)
+    except ValueError:  # anyone can edit an annotation
+        return 0

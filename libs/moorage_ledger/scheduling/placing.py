@@ -1,0 +1,193 @@
+"""Writes down where pods go, with all of their claims, or why they wait.
+
+A device with binding conditions splits that in two. The claims are allocated and room is kept on
+the nodes, and the pods are placed once the drivers have reported the conditions. If one reports a
+failure, or nothing in time, all is let go and the pods are tried again.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from moorage_ledger.lifecycle import claims, deletion, eviction, qos
+from moorage_ledger.nodes import zones
+from moorage_ledger.scheduling import binding_conditions, negotiation
+from moorage_ledger.scheduling.pod_claims import PodClaims
+from moorage_ledger.state.draft import Draft, Wait, set_condition
+from moorage_schemas.core import NODE_ALLOCATABLE, NodeAllocatableClaimStatus, Pod
+from moorage_schemas.events import PodPlaced, PodWaiting
+from moorage_schemas.meta import Json, Key, Object, condition
+from moorage_schemas.resource import Allocation, ResourceClaim
+from moorage_solver.categories import Category
+from moorage_solver.pods.demand import ALIGNED
+from moorage_solver.pods.extended import EXTENDED_CLAIM
+from moorage_solver.pods.placement import ExtendedClaim, Placement, Unplaced
+from moorage_solver.pods.standing import BINDING, binding_node, node_of, reserved_node
+
+_EXTENDED = "extended-resources"  # in the name of the claim that is made for them
+_MOST_AWAITED = 8  # devices that are named
+
+
+class PendingPod(NamedTuple):
+    """A waiting pod, in the course of one decision."""
+
+    key: Key
+    pod: Pod
+    document: Json  # to edit
+    claims: PodClaims
+
+
+def place(
+    draft: Draft,
+    placements: Sequence[tuple[PendingPod, Placement]],
+    groups: Mapping[Key, Object] | None = None,
+) -> None:
+    """In the order in which the placements were made. `groups` has the PodGroup of a claim."""
+    allocations: dict[Key, Allocation] = {}
+    new: dict[Key, str] = {}  # with the node of its first pod
+    users: dict[Key, list[Object]] = {}
+    for (_, pod, document, pod_claims), placement in placements:
+        fresh = iter(placement.allocations)
+        for key, claim in pod_claims.found.items():
+            if key not in allocations:
+                allocations[key] = claim.status.allocation or next(fresh)
+                users[key] = [groups[key]] if groups and key in groups else []
+                if not claim.status.allocation:
+                    new[key] = placement.node
+            users[key].append(pod)
+        if extended := placement.extended:
+            key = _extended_claim(draft, pod, document, extended)
+            allocations[key], new[key], users[key] = extended.allocation, placement.node, [pod]
+    for key, allocation in allocations.items():
+        claims.reserve(draft, key, users[key], new.get(key, ""), allocation if key in new else None)
+
+    ready = binding_conditions.Readiness()
+    if any(r.binding_conditions for each in allocations.values() for r in each.devices.results):
+        views = filter(None, (draft.view(key, ResourceClaim) for key in allocations))
+        ready = binding_conditions.readiness(views, draft.time)
+    for pending_pod, placement in placements:
+        _seat(draft, pending_pod, placement, ready)
+
+
+def put_waiting(
+    draft: Draft, key: Key, document: Json, reason: str, why: Unplaced, node: str = "", **more: str
+) -> None:
+    """`node` is the one that is nominated for it."""
+    text, status = why.explanation, document["status"]
+    if node:
+        status["nominatedNodeName"] = node
+    elif (pod := draft.view(key, Pod)) and reserved_node(pod):
+        del status["nominatedNodeName"]
+    set_condition(document, draft.now, "PodScheduled", "False", reason=reason, message=text, **more)
+    draft.put(PodWaiting, key, document, cause=why.cause, explanation=text, category=why.category)
+
+
+def resume(draft: Draft, key: Key, pods: Sequence[PendingPod], failure: str = "") -> None:
+    """For a pod, or the pods of a gang, whose devices are allocated and have binding conditions."""
+    found = {key: claim for each in pods for key, claim in each.claims.found.items()}
+    ready = binding_conditions.readiness(found.values(), draft.time)
+    losses = (eviction.lost_device(draft.state, each, draft.time) for each in found.values())
+    failure = failure or ready.failure or next(filter(None, losses), "")
+    held: dict[Key, set[str]] = {}
+    for _, pod, _, pod_claims in pods:
+        own = claims.held_by(draft.state, pod)
+        for claim_key in own:
+            held.setdefault(claim_key, set()).add(pod.metadata.uid)
+        node_info = draft.state.fleet.nodes.get(node := node_of(pod))
+        if not (node_info and node_info.exists):
+            failure = f"node {node} is gone"
+        elif pod_claims.obstacles or not pod_claims.found.keys() <= set(own):
+            failure = "one of its claims has been released"
+    if failure:
+        _let_go(draft, pods, held, failure)
+    elif ready.awaited:
+        draft.wait = Wait(key, tuple(held), ready.deadline)
+    else:
+        for pending_pod in pods:
+            scheduled = condition(pending_pod.pod.status.conditions, "PodScheduled")
+            details = scheduled.message.splitlines()[1:] if scheduled else []
+            node = binding_node(pending_pod.pod)
+            first = f"Placed on {node}, where its devices have met their binding conditions."
+            _bind(draft, pending_pod, node, "\n".join([first, *details]))
+
+
+def awaiting(node: str, ready: binding_conditions.Readiness) -> str:
+    awaited = "; ".join(ready.awaited[:_MOST_AWAITED]) or "its turn"
+    more = f"; and {rest} more" if (rest := len(ready.awaited) - _MOST_AWAITED) > 0 else ""
+    return f"Its devices are allocated on {node}, and it waits for {awaited}{more}."
+
+
+def _seat(
+    draft: Draft, pending_pod: PendingPod, placement: Placement, ready: binding_conditions.Readiness
+) -> None:
+    (key, pod, document, pod_claims), node = pending_pod, placement.node
+    for claim_key in pod_claims.managed:
+        claims.reserve(draft, claim_key, [pod], node, None)
+    if pod_claims.managed:
+        negotiation.conclude(draft, pod)
+    zones.assign(document, placement.numa_zones)
+    qos.assign(document, placement.classes)
+    _charge_node(document, placement.node_allocatable)
+    if placement.aligned:
+        document["metadata"].setdefault("annotations", {})[ALIGNED] = placement.aligned
+    else:
+        document["metadata"].get("annotations", {}).pop(ALIGNED, None)
+    if ready.awaited or ready.failure:
+        text = "\n".join([awaiting(node, ready), *placement.explanation.splitlines()[1:]])
+        why = Unplaced("binding conditions", text, category=Category.BINDING.value)
+        put_waiting(draft, key, document, BINDING, why, node)
+    else:
+        _bind(draft, pending_pod, node, placement.explanation)
+
+
+def _charge_node(pod: Json, statuses: Sequence[NodeAllocatableClaimStatus]) -> None:
+    """Record what the pod's claims take of its node's CPU and memory."""
+    status = pod["status"]
+    status.pop(NODE_ALLOCATABLE, None)
+    if statuses:
+        extended = status.get("extendedResourceClaimStatus", {}).get("resourceClaimName")
+        entries = msgspec.json.decode(msgspec.json.encode(statuses))
+        status[NODE_ALLOCATABLE] = [{"resourceClaimName": extended} | each for each in entries]
+
+
+def _bind(draft: Draft, pending_pod: PendingPod, node: str, explanation: str) -> None:
+    key, document = pending_pod.key, pending_pod.document
+    document["spec"]["nodeName"] = node
+    document["status"].pop("nominatedNodeName", None)
+    aligned = document["metadata"].get("annotations", {}).get(ALIGNED, "")
+    set_condition(document, draft.now, "PodScheduled", "True", message=explanation)
+    draft.put(PodPlaced, key, document, node=node, explanation=explanation, aligned=aligned)
+
+
+def _extended_claim(draft: Draft, pod: Pod, document: Json, extended: ExtendedClaim) -> Key:
+    template = {
+        "metadata": {"annotations": {EXTENDED_CLAIM: "true"}},
+        "spec": {"devices": msgspec.to_builtins(extended.spec)},
+    }
+    key = claims.generate(draft, pod, _EXTENDED, template)
+    document["status"]["extendedResourceClaimStatus"] = {
+        "resourceClaimName": key.name,
+        "requestMappings": msgspec.to_builtins(extended.mappings),
+    }
+    return key
+
+
+def _let_go(
+    draft: Draft, pods: Collection[PendingPod], held: Mapping[Key, set[str]], failure: str
+) -> None:
+    statuses = (each.document["status"].pop("extendedResourceClaimStatus", {}) for each in pods)
+    extended = {each.get("resourceClaimName") for each in statuses}
+    for claim_key, uids in held.items():
+        claims.release(draft, claim_key, uids)
+        if claim_key.name in extended and (entry := draft.get(claim_key)):
+            deletion.delete(draft, entry)
+    text = f"Its devices were released, and it will be tried again: {failure}."
+    why = Unplaced("binding failed", text, category=Category.BINDING.value)
+    for key, _, document, _ in pods:
+        del document["status"]["nominatedNodeName"]
+        zones.assign(document, ())
+        qos.assign(document, None)
+        _charge_node(document, ())
+        document["metadata"].get("annotations", {}).pop(ALIGNED, None)
+        put_waiting(draft, key, document, "Unschedulable", why)

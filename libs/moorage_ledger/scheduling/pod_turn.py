@@ -1,0 +1,137 @@
+"""One pod's turn: its node and all of its claims in one decision, or why it waits."""
+
+from collections.abc import Hashable
+
+import msgspec
+
+from moorage_ledger.scheduling import (
+    binding_conditions,
+    negotiation,
+    nominations,
+    placing,
+    preemption,
+    queue,
+    stranding,
+)
+from moorage_ledger.scheduling.negotiation import Negotiation
+from moorage_ledger.scheduling.placing import PendingPod
+from moorage_ledger.scheduling.pod_claims import PodClaims, resolve_claims
+from moorage_ledger.state.draft import Draft, Wait
+from moorage_schemas.core import Pod
+from moorage_schemas.events import Noticed, Updated
+from moorage_schemas.meta import Key
+from moorage_solver.categories import Category
+from moorage_solver.gangs.gang import Gang, GangConstraints, Member
+from moorage_solver.pods.placement import Placement, Unplaced
+from moorage_solver.pods.standing import binding_node, reserved_node
+
+CREATION_FAILED = "FailedResourceClaimCreation"
+
+
+def schedule(draft: Draft, key: Key, pod: Pod) -> None:
+    pod_claims, document = resolve_claims(draft, pod), draft.document(key)
+    pending_pod, has_new_claims = (
+        PendingPod(key, pod, document, pod_claims),
+        pod_claims.note_in(document),
+    )
+    if binding_node(pod):
+        placing.resume(draft, key, [pending_pod])
+        return
+    outcome = _judge(draft, pod, pod_claims)
+    if isinstance(outcome, Placement):
+        placing.place(draft, [(pending_pod, outcome)])
+        return
+    awaited, alone = (
+        (*pod_claims.found, *pod_claims.obstacles),
+        [Member(key, pod, pod_claims.found)],
+    )
+    is_stranded = bool(outcome.demand and not pod_claims.managed and stranding.confining(alone))
+    if is_stranded and stranding.deallocate(draft, key, alone, GangConstraints()):
+        if has_new_claims:
+            draft.put(Updated, key, document)
+        draft.wait = Wait(until=draft.time)
+        return
+    if outcome.demand and not pod_claims.managed and preemption.may_preempt(draft.state, [pod]):
+        gang = Gang(draft.state.placer, alone, GangConstraints())
+        if preemption.preempt(draft, key, gang, {key: pending_pod}):
+            draft.wait = Wait(key, awaited)
+            return
+    blocked = pod_claims.obstacles or pod.spec.scheduling_gates
+    needs = queue.needs(draft.state, key.namespace, [outcome.demand] if outcome.demand else [])
+    draft.wait = Wait(None if blocked else _line(pod, pod_claims, outcome), awaited, needs=needs)
+    if is_stranded:  # room on any node may help it
+        draft.wait = Wait(key, awaited)
+    if pod_claims.managed:
+        steps = len(draft.events)
+        draft.wait = _negotiate(draft, key, pod, pod_claims)
+        if len(draft.events) > steps:  # the outcome is stale now, so look again at once
+            draft.wait = Wait(until=draft.time)
+            if has_new_claims:
+                draft.put(Updated, key, document)
+            return
+    if outcome.cause != draft.state.causes.get(key):
+        for failure in pod_claims.failures:
+            draft.put(Noticed, key, document, reason=CREATION_FAILED, explanation=failure)
+        reason = "SchedulingGated" if pod.spec.scheduling_gates else "Unschedulable"
+        placing.put_waiting(draft, key, document, reason, outcome)
+    elif has_new_claims:
+        draft.put(Updated, key, document)
+
+
+def why_waiting(draft: Draft, pod: Pod) -> str:
+    """With the numbers as they are now, which may have moved since the cause was recorded."""
+    pod_claims = resolve_claims(draft, pod)
+    if node := binding_node(pod):
+        return placing.awaiting(
+            node, binding_conditions.readiness(pod_claims.found.values(), draft.time)
+        )
+    outcome = _judge(draft, pod, pod_claims)
+    if isinstance(outcome, Placement):
+        return "It fits, and is next in line."
+    return preemption.why_nominated(pod) if reserved_node(pod) else outcome.explanation
+
+
+def _line(pod: Pod, pod_claims: PodClaims, why: Unplaced) -> Hashable:
+    """Pods of one line share their fate. The first has the highest priority, so may evict most."""
+    if why.category == Category.QUOTA or (why.category == Category.HELD and not why.demand):
+        # A smaller pod may get by.
+        asked = pod.spec, pod.metadata.annotations, [c.spec for c in pod_claims.found.values()]
+        return pod.metadata.namespace, why.cause, msgspec.json.encode(asked)
+    return why.demand or why.cause, pod.spec.preemption_policy
+
+
+def _judge(draft: Draft, pod: Pod, pod_claims: PodClaims) -> Placement | Unplaced:
+    if blocked := pod_claims.blocked(pod):
+        return blocked
+    found = list(pod_claims.found.values())
+    if pod_claims.managed:
+        return Negotiation(draft, pod, list(pod_claims.managed.values()), found).judge()
+    outcome = draft.state.placer.place(pod, found)
+    if isinstance(outcome, Placement) and draft.state.fleet.nominations:
+        key = Key("Pod", pod.metadata.namespace, pod.metadata.name)
+        alone = [Member(key, pod, pod_claims.found)]
+        return nominations.objection(draft.state, alone, {key: outcome}) or outcome
+    return outcome
+
+
+def _negotiate(draft: Draft, key: Key, pod: Pod, pod_claims: PodClaims) -> Wait:
+    managed = list(pod_claims.managed.values())
+    classes = (negotiation.class_key(each.claim) for each in managed)
+    awaited = (
+        *pod_claims.found,
+        *pod_claims.obstacles,
+        *pod_claims.managed,
+        *classes,
+        negotiation.scheduling_key(pod),
+    )
+    if pod_claims.obstacles or pod.spec.scheduling_gates:
+        returning = {each.key for each in managed if each.claim.status.deallocation_requested}
+        if pod_claims.obstacles.keys() <= returning:
+            # A rival has given way. If this pod did too, both would start over, perhaps for ever.
+            negotiation.unselect(draft, pod)
+        else:
+            negotiation.step_back(draft, pod, managed)
+        return Wait(None, awaited)
+    talks = Negotiation(draft, pod, managed, list(pod_claims.found.values()))
+    talks.advance()
+    return Wait(key, awaited, talks.until)  # a line of its own: its drivers have a say too

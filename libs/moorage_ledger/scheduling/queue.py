@@ -1,0 +1,126 @@
+"""Waiting pods in lines by their shape, and which lines some freed nodes could help."""
+
+from bisect import bisect_left, insort
+from collections import OrderedDict
+from collections.abc import Collection, Hashable, Iterator
+from typing import NamedTuple
+
+from moorage_ledger.state.state import State
+from moorage_schemas.meta import Key
+from moorage_solver.pods.demand import Demand, without_amounts
+from moorage_solver.pods.requests import Amounts
+
+# A line that cannot be helped may yet wait for another cause by now. A few are asked in turn.
+_RECHECKS_AT_ONCE = 8
+_RECHECK_EVERY = 250  # milliseconds
+
+
+class QueuePosition(NamedTuple):
+    urgency: int  # the priority, negated
+    created: int
+    key: Key
+
+
+class _WaitQueue:
+    __slots__ = ("needs", "positions")
+
+    def __init__(self, needs: tuple[Demand, ...]) -> None:
+        self.needs = needs  # only a node that would hold one of these can help; if none, any
+        self.positions: list[QueuePosition] = []
+
+
+class WaitQueues:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._lines: OrderedDict[Hashable, _WaitQueue] = (
+            OrderedDict()
+        )  # the next to be rechecked first
+        self._open: set[_WaitQueue] = set()  # that have no needs
+        self._by_need: dict[Amounts, dict[Demand, set[_WaitQueue]]] = {}
+        self._by_urgency: dict[int, set[_WaitQueue]] = {}  # of the first in line
+        self._rechecked = 0
+
+    def join(self, name: Hashable, position: QueuePosition, needs: tuple[Demand, ...]) -> None:
+        if line := self._lines.get(name):
+            self._unfile(line)
+            line.needs = needs if needs == line.needs else ()
+        else:
+            line = self._lines[name] = _WaitQueue(needs)
+        insort(line.positions, position)
+        self._file(line)
+
+    def leave(self, name: Hashable, position: QueuePosition) -> list[Key]:
+        """Gives the one behind, if there is one."""
+        self._unfile(line := self._lines[name])
+        del line.positions[at := bisect_left(line.positions, position)]
+        if line.positions:
+            self._file(line)
+        else:
+            del self._lines[name]
+        return [each.key for each in line.positions[at : at + 1]]
+
+    def firsts(self, freed: Collection[str] | None, now: int) -> list[Key]:
+        """Of the lines that are worth a try. `freed` is None if anything may have changed."""
+        if freed is None or self._state.fleet.nominations:
+            return [line.positions[0].key for line in self._lines.values()]
+        lowest = min(self._state.fleet.placed_pods.priorities, default=None)
+        urgent = (s for u, s in self._by_urgency.items() if lowest is not None and -u > lowest)
+        lines = self._open.union(*urgent, self._rechecks(now), *map(self._helped_by, freed))
+        return [line.positions[0].key for line in lines]
+
+    def _helped_by(self, node: str) -> Iterator[_WaitQueue]:
+        if not self._by_need or (node_info := self._state.fleet.nodes.get(node)) is None:
+            return
+        free, holds = dict(node_info.free()), dict[Demand, bool]()
+        for amounts, lines in self._by_need.items():
+            for name, amount in amounts:
+                if free.get(name, amount) < amount:
+                    break
+            else:
+                for devices in lines:
+                    if devices not in holds:
+                        holds[devices] = self._state.placer.might_fit(devices, node)
+                    if holds[devices]:
+                        yield from lines[devices]
+
+    def _rechecks(self, now: int) -> Iterator[_WaitQueue]:
+        self._rechecked = max(self._rechecked, now - _RECHECKS_AT_ONCE * _RECHECK_EVERY)
+        for _ in range(min(len(self._lines), (now - self._rechecked) // _RECHECK_EVERY)):
+            self._rechecked += _RECHECK_EVERY
+            self._lines.move_to_end(name := next(iter(self._lines)))
+            yield self._lines[name]
+
+    def _file(self, line: _WaitQueue) -> None:
+        self._by_urgency.setdefault(line.positions[0].urgency, set()).add(line)
+        for amounts, devices in _parts(line):
+            self._by_need.setdefault(amounts, {}).setdefault(devices, set()).add(line)
+        if not line.needs:
+            self._open.add(line)
+
+    def _unfile(self, line: _WaitQueue) -> None:
+        self._open.discard(line)
+        self._by_urgency[urgency := line.positions[0].urgency].remove(line)
+        if not self._by_urgency[urgency]:
+            del self._by_urgency[urgency]
+        for amounts, devices in _parts(line):
+            lines = self._by_need[amounts]
+            lines[devices].remove(line)
+            if not lines[devices]:
+                del lines[devices]
+            if not lines:
+                del self._by_need[amounts]
+
+
+def needs(state: State, namespace: str, demands: Collection[Demand]) -> tuple[Demand, ...]:
+    """These, unless what is freed elsewhere than on the pod's node could help it too."""
+    fleet = state.fleet
+    is_open = fleet.quotas.limits(namespace) or any(map(fleet.network_candidates, demands))
+    return () if is_open else tuple(demands)
+
+
+def _parts(line: _WaitQueue) -> set[tuple[Amounts, Demand]]:
+    """An extended resource that a node lacks may come from its devices."""
+    return {
+        (tuple(each for each in need.requests if "/" not in each[0]), without_amounts(need))
+        for need in line.needs
+    }

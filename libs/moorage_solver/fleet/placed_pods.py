@@ -1,0 +1,118 @@
+"""The pods that take room on each node, and the sets in which they can be evicted."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from moorage_schemas.core import Pod
+from moorage_schemas.meta import Key
+from moorage_schemas.resource import ResourceClaim
+from moorage_schemas.scheduling import PodGroup
+from moorage_solver.journal import Journal
+from moorage_solver.pods.standing import claim_keys, gang_of, gang_of_group, node_of, priority_of
+
+LEAVING = -(2**63)  # ranks below every priority
+
+
+class EvictionUnit(NamedTuple):
+    """Pods that are evicted together or not at all."""
+
+    key: Key  # a pod's or a gang's
+    pods: dict[Key, Pod]
+    priority: int  # the highest
+    born: str  # the earliest creationTimestamp
+    devices: int  # in its claims
+    is_leaving: bool
+
+
+class PlacedPods:
+    def __init__(self, claims: Mapping[Key, ResourceClaim]) -> None:
+        """`claims` are the allocated ones, as they stand."""
+        self._claims = claims
+        self.pods: dict[Key, Pod] = {}
+        self.on: dict[str, dict[Key, Pod]] = {}
+        self.gangs: dict[Key, dict[Key, Pod]] = {}
+        self.priorities: dict[int, int] = {}  # with the number of pods
+        self.changed: Journal[str | Key] = Journal()  # nodes and gangs; no trial shows here
+        self._loose: set[Key] = set()  # groups whose pods are evicted one by one
+        self._units: dict[Key, EvictionUnit] = {}
+
+    def enter(self, key: Key, pod: Pod, node: str) -> None:
+        self.pods[key] = self.on.setdefault(node, {})[key] = pod
+        priority = priority_of(pod)
+        self.priorities[priority] = self.priorities.get(priority, 0) + 1
+        self.changed.touch(node)
+        if gang := gang_of(pod):
+            self.gangs.setdefault(gang, {})[key] = pod
+            self._regrouped(gang)
+
+    def drop(self, key: Key, node: str) -> None:
+        pod = self.pods.pop(key)
+        del self.on[node][key]
+        if not self.on[node]:
+            del self.on[node]
+        self.priorities[priority := priority_of(pod)] -= 1
+        if not self.priorities[priority]:
+            del self.priorities[priority]
+        self.changed.touch(node)
+        if gang := gang_of(pod):
+            del self.gangs[gang][key]
+            if not self.gangs[gang]:
+                del self.gangs[gang]
+            self._regrouped(gang)
+
+    def reconsider(self, key: Key) -> None:
+        """A claim of this pod has changed, and so perhaps what its eviction would free."""
+        if pod := self.pods.get(key):
+            self.changed.touch(node_of(pod))
+            if gang := gang_of(pod):
+                self._regrouped(gang)
+
+    def describe(self, key: Key, group: PodGroup | None) -> None:
+        self._loose.discard(gang := gang_of_group(key))
+        if group and not group.spec.scheduling_policy.gang:
+            self._loose.update([gang] * (group.spec.disruption_mode != "PodGroup"))
+        self._regrouped(gang)
+
+    def units(self, pods: Iterable[tuple[Key, Pod]]) -> list[EvictionUnit]:
+        """Those that these pods belong to, in the order of their keys."""
+        found = {unit.key: unit for unit in (self._unit(key, pod) for key, pod in pods)}
+        return [found[key] for key in sorted(found)]
+
+    def nodes_since(self, tick: int) -> Iterator[str] | None:
+        """Where something may have changed. None: anywhere."""
+        changed = self.changed.since(tick)
+        return None if changed is None else self._nodes(changed)
+
+    def _nodes(self, changed: list[str | Key]) -> Iterator[str]:
+        for each in changed:
+            if isinstance(each, str):
+                yield each
+            else:
+                yield from map(node_of, self.gangs.get(each, {}).values())
+
+    def _unit(self, key: Key, pod: Pod) -> EvictionUnit:
+        gang = gang_of(pod)
+        if gang is None or gang in self._loose or pod.metadata.deletion_timestamp:
+            return self._new_unit(key, {key: pod})
+        if gang not in self._units:
+            members = sorted(self.gangs[gang].items(), key=lambda item: item[0])
+            pods = {each: p for each, p in members if not p.metadata.deletion_timestamp}
+            self._units[gang] = self._new_unit(gang, pods)
+        return self._units[gang]
+
+    def _new_unit(self, key: Key, pods: dict[Key, Pod]) -> EvictionUnit:
+        views = list(pods.values())
+        claims = {each for pod in views for each in claim_keys(pod) if each in self._claims}
+        allocations = (self._claims[each].status.allocation for each in claims)
+        return EvictionUnit(
+            key,
+            pods,
+            max(map(priority_of, views)),
+            min(each.metadata.creation_timestamp for each in views),
+            sum(len(each.devices.results) for each in allocations if each),
+            bool(views[0].metadata.deletion_timestamp),
+        )
+
+    def _regrouped(self, gang: Key) -> None:
+        self._units.pop(gang, None)
+        (self.changed.touch if gang in self.gangs else self.changed.retire)(gang)

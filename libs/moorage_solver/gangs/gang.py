@@ -1,0 +1,367 @@
+"""Seats several pods at once, all or none, within the smallest domain that fits.
+
+Members are seated one after another, each as the policy would seat it alone, the kind with the
+fewest nodes first. Where they are all alike that is all there is to try. Otherwise other orders
+are tried, then each sort of node for a claim that they share, and for a small gang every
+assignment to nodes. A member's devices are never chosen again for a later member's sake.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import islice, permutations
+from typing import NamedTuple
+
+from moorage_schemas.core import Pod
+from moorage_schemas.meta import Key
+from moorage_solver.categories import Category
+from moorage_solver.fleet.overlay import Claims, Overlay, overlay
+from moorage_solver.placer.placer import Placer
+from moorage_solver.pods.demand import Demand
+from moorage_solver.pods.placement import Placement, Unplaced
+from moorage_solver.pods.standing import priority_of
+from moorage_solver.ranking.capacity import NOBODY, CapacityIndex
+
+_SPARE_TRIES = 2_000  # placements, beyond a few for each member
+_UNDECIDED_TRIES = 250  # what one that ran out of steps counts as
+_MOST_ORDERS = 6
+_MOST_TIERS = 4  # priorities among its members that get a try of their own
+_SMALL_GANG = 24
+MOST_COUNTED = 256  # members on one node
+
+Scope = frozenset[str] | None  # nodes; None is all of them
+Placements = dict[Key, Placement]  # in the order in which shared claims were allocated
+
+
+class Member(NamedTuple):
+    key: Key
+    pod: Pod
+    claims: Claims
+    nodes: Scope = None  # that it may use
+
+
+class GangConstraints(NamedTuple):
+    needed: int = 1  # of these members
+    require: str = ""  # the key of a node label
+    prefer: str = ""
+    beside: tuple[str, ...] = ()  # the nodes of members that are placed already
+
+
+class Domain(NamedTuple):
+    labels: tuple[tuple[str, str], ...]
+    nodes: Scope
+
+
+class GangPlacement(NamedTuple):
+    placements: Placements
+    labels: tuple[tuple[str, str], ...] = ()  # that were asked for, and all its nodes share
+
+
+class MemberShape(NamedTuple):
+    """Members that can stand in for each other."""
+
+    members: list[Member]
+    demand: Demand
+    own: Demand  # without the claims that members share
+
+
+class Gang:
+    """One attempt at seating members, given most urgent first. It ends with the next change."""
+
+    def __init__(
+        self, placer: Placer, members: Sequence[Member], constraints: GangConstraints
+    ) -> None:
+        self.placer, self.fleet, self.constraints = placer, placer.fleet, constraints
+        self.members = members
+        self.blocked: dict[Key, Unplaced] = {}  # members that no node could help
+        self.over_quota: Unplaced | None = None  # once a seating has been cut short by one
+        self.tries = _SPARE_TRIES + 8 * len(members)
+        users = Counter(key for each in members for key in each.claims)
+        self.kept = frozenset(key for key in users if key in self.fleet.claims)
+        self._shared = {key for key, count in users.items() if count > 1} - self.kept
+        self.shapes = self._shapes()
+
+    @property
+    def is_undecided(self) -> bool:
+        return self.tries <= 0
+
+    def tiers(self) -> "Iterator[Gang]":
+        """The most urgent members that would be enough by themselves, then more, then all."""
+        ranks = {priority_of(each.pod) for each in self.members[self.constraints.needed - 1 :]}
+        for rank in sorted(ranks, reverse=True)[:-1][:_MOST_TIERS]:
+            urgent = [each for each in self.members if priority_of(each.pod) >= rank]
+            yield Gang(self.placer, urgent, self.constraints)
+        yield self
+
+    def place(self, within: Scope = None) -> GangPlacement | None:
+        """All members if they fit in one domain, and otherwise as many as are needed."""
+        capacity_indexes = [self.placer.capacity_index(shape.own, NOBODY) for shape in self.shapes]
+        everyone = sum(len(shape.members) for shape in self.shapes)
+        keys = self.constraints.require, self.constraints.prefer
+        counts = {everyone, self.constraints.needed} if any(keys) else {self.constraints.needed}
+        for domains in self._choices(capacity_indexes):
+            for needed in sorted((n for n in counts if n >= self.constraints.needed), reverse=True):
+                for domain in domains:
+                    if not self.may_fit(
+                        capacity_indexes, scope := _both(domain.nodes, within), needed
+                    ):
+                        continue
+                    if placements := self.place_within(scope, needed):
+                        return GangPlacement(placements, domain.labels)
+        return None
+
+    def place_within(self, scope: Scope, needed: int) -> Placements | None:
+        """As the fleet stands, in a trial or not."""
+        with overlay(self.fleet) as what_if:
+            for placements in self._attempts(what_if, scope, needed):
+                if len(placements) >= needed:
+                    return placements
+                what_if.undo_arrivals()
+                if self.is_undecided:
+                    break
+        return None
+
+    def may_fit(self, capacity_indexes: Sequence[CapacityIndex], scope: Scope, needed: int) -> bool:
+        """By counting, which is quick and errs towards yes."""
+        for shape, capacity_index in zip(self.shapes, capacity_indexes, strict=True):
+            wanted = min(needed, len(shape.members))
+            for node in list(capacity_index.open) if scope is None else scope:
+                if wanted <= 0:
+                    break
+                if self.allows(shape, node):
+                    count = min(
+                        wanted, self.most(capacity_index.count(node, min(wanted, MOST_COUNTED)))
+                    )
+                    wanted, needed = wanted - count, needed - count
+        return needed <= 0
+
+    def most(self, counted: int) -> int:
+        return len(self.members) if counted >= MOST_COUNTED else counted
+
+    def allows(self, shape: MemberShape, node: str) -> bool:
+        return (nodes := shape.members[0].nodes) is None or node in nodes
+
+    def domains(self, capacity_indexes: Iterable[CapacityIndex], *keys: str) -> list[Domain]:
+        """Each set of values of these labels, with its nodes that the surveys leave open."""
+        keys = tuple(dict.fromkeys(filter(None, keys)))
+        if not keys:
+            return [Domain((), None)]
+        found: dict[tuple[str | None, ...], set[str]] = {}
+        for node in {node for capacity_index in capacity_indexes for node in capacity_index.open}:
+            found.setdefault(self._values(node, keys), set()).add(node)
+        taken = {self._values(node, keys) for node in self.constraints.beside}
+        taken = {values for values in taken if None not in values} or taken
+        return [
+            Domain(tuple(zip(keys, map(str, values), strict=True)), frozenset(nodes))
+            for values, nodes in sorted(item for item in found.items() if None not in item[0])
+            if taken <= {values}
+        ]
+
+    def nearest(self) -> tuple[int, Domain | None, Member | None, Unplaced | None]:
+        """For an explanation: how many fit in the roomiest domain, and why the next does not."""
+        capacity_indexes = [self.placer.capacity_index(shape.own, NOBODY) for shape in self.shapes]
+        domains = self._by_size(
+            capacity_indexes, self.domains(capacity_indexes, self.constraints.require)
+        )
+        domain = domains[-1] if domains else None
+        scope = domain.nodes if domain else None
+        if domain and domain.labels:  # with its full nodes, since they are the cause
+            [(key, value)] = domain.labels
+            node_infos = self.fleet.nodes.values()
+            scope = frozenset(each.name for each in node_infos if each.labels.get(key) == value)
+        with overlay(self.fleet) as what_if:
+            placements = self._in_turn(what_if, self._hardest_first(scope), scope, {})
+            members = (each for shape in self.shapes for each in shape.members)
+            if (
+                member := next((each for each in members if each.key not in placements), None)
+            ) is None:
+                return len(placements), domain, None, None
+            within = _both(scope, member.nodes)
+            why = self.placer.place(member.pod, what_if.laid_over(member.claims), within=within)
+            return len(placements), domain, member, why if isinstance(why, Unplaced) else None
+
+    def _shapes(self) -> list[MemberShape]:
+        shapes: dict[object, MemberShape] = {}
+        for member in self.members:
+            demand = own = self.placer.demand(member.pod, list(member.claims.values()))
+            if shared := tuple(key for key in member.claims if key in self._shared):
+                unshared = [claim for key, claim in member.claims.items() if key not in shared]
+                own = self.placer.demand(member.pod, unshared)
+            if isinstance(demand, Unplaced):
+                self.blocked[member.key] = demand
+            elif isinstance(own, Demand):
+                shape = shapes.setdefault(
+                    (demand, shared, member.nodes), MemberShape([], demand, own)
+                )
+                shape.members.append(member)
+        return list(shapes.values())
+
+    def _values(self, node: str, keys: tuple[str, ...]) -> tuple[str | None, ...]:
+        node_info = self.fleet.nodes.get(node)
+        return tuple([node_info.labels.get(key) if node_info else None for key in keys])
+
+    def _choices(self, capacity_indexes: Sequence[CapacityIndex]) -> Iterator[list[Domain]]:
+        """What it would like best, and then what it would settle for."""
+        require, prefer = self.constraints.require, self.constraints.prefer
+        if prefer:
+            yield (
+                preferred := self._by_size(
+                    capacity_indexes, self.domains(capacity_indexes, require, prefer)
+                )
+            )
+        required = self._by_size(capacity_indexes, self.domains(capacity_indexes, require))
+        if prefer:
+            yield [
+                each
+                for domain in required
+                for each in self._fewest(capacity_indexes, domain, preferred)
+            ]
+        yield required
+
+    def _by_size(
+        self, capacity_indexes: Sequence[CapacityIndex], domains: list[Domain]
+    ) -> list[Domain]:
+        """By what is free on nodes that would hold a member: devices, CPUs, and then the nodes."""
+        takes_devices = any(shape.demand.subrequests() for shape in self.shapes)
+        sized = []
+        for labels, nodes in domains:
+            if nodes is None:
+                return domains
+            usable = {
+                node: s.open[node] for s in capacity_indexes for node in nodes if s.count(node)
+            }
+            devices = sum(each.spare for each in usable.values()) if takes_devices else 0
+            cpus = sum(dict(each.now.free).get("cpu", 0) for each in usable.values())
+            if usable:
+                sized.append(((devices, cpus, len(usable)), Domain(labels, frozenset(usable))))
+        return [each for _, each in sorted(sized, key=lambda item: item[0])]
+
+    def _fewest(
+        self, capacity_indexes: Sequence[CapacityIndex], outer: Domain, preferred: list[Domain]
+    ) -> Iterator[Domain]:
+        """The fewest preferred domains within `outer` that together may hold everyone."""
+        nodes: frozenset[str] = frozenset()
+        for each in reversed(preferred):
+            if set(outer.labels) <= set(each.labels):
+                nodes |= each.nodes or frozenset()
+                if self.may_fit(capacity_indexes, nodes, len(self.members)):
+                    yield Domain(outer.labels, nodes)
+                    return
+
+    def _attempts(self, what_if: Overlay, scope: Scope, needed: int) -> Iterator[Placements]:
+        shapes = self._hardest_first(scope)
+        for order in islice(permutations(shapes), _MOST_ORDERS):
+            yield self._in_turn(what_if, order, scope, {})
+        if not self._shared and len(shapes) < 2:
+            return
+        sorts = self._sorts_of_node(scope)
+        if first := next((shape.members[0] for shape in shapes if shape.own != shape.demand), None):
+            for nodes in sorts:
+                if placement := self._try(what_if, first, nodes[:1]):
+                    yield self._in_turn(what_if, shapes, scope, {first.key: placement})
+        if len(self.members) <= _SMALL_GANG:
+            queue = [(shape, member) for shape in shapes for member in shape.members]
+            if placements := self._assign(what_if, queue, sorts, {}, needed, (0, 0)):
+                yield self._in_turn(what_if, shapes, scope, placements)
+
+    def _in_turn(
+        self, what_if: Overlay, shapes: Iterable[MemberShape], scope: Scope, placements: Placements
+    ) -> Placements:
+        for shape in shapes:
+            within = _both(scope, shape.members[0].nodes)
+            for member in (each for each in shape.members if each.key not in placements):
+                if (placement := self._try(what_if, member, within)) is None:
+                    break
+                placements[member.key] = placement
+        return placements
+
+    def _assign(
+        self,
+        what_if: Overlay,
+        queue: Sequence[tuple[MemberShape, Member]],
+        sorts: Sequence[Sequence[str]],
+        placements: Placements,
+        needed: int,
+        start: tuple[int, int],
+    ) -> Placements | None:
+        """Members of a kind take nodes in order. Of like nodes only one unused is tried."""
+        if len(placements) >= needed:
+            return placements
+        if len(placements) + len(queue) < needed or self.is_undecided:
+            return None
+        (shape, member), rest = queue[0], queue[1:]
+        used = {each.node for each in placements.values()}
+        for row, nodes in enumerate(sorts):
+            fresh = sum(node in used for node in nodes)
+            for column, node in enumerate(nodes[: fresh + 1]):
+                if (row, column) >= start and (placement := self._try(what_if, member, (node,))):
+                    after = (row, column) if rest and rest[0][0] is shape else (0, 0)
+                    more = placements | {member.key: placement}
+                    if found := self._assign(what_if, rest, sorts, more, needed, after):
+                        return found
+                    what_if.undo_arrivals(len(placements))
+        others = [each for each in rest if each[0] is not shape]
+        return self._assign(what_if, others, sorts, placements, needed, (0, 0))
+
+    def _try(
+        self, what_if: Overlay, member: Member, within: Collection[str] | None
+    ) -> Placement | None:
+        if within is not None and member.nodes is not None and len(within) == 1:
+            within = member.nodes.intersection(within)
+        self.tries -= 1
+        claims = what_if.laid_over(member.claims)
+        outcome = self.placer.place(member.pod, claims, within=within, explains=False)
+        if isinstance(outcome, Placement):
+            what_if.arrive(member.key, member.pod, member.claims, outcome)
+            return outcome
+        if outcome.category == Category.UNDECIDED:
+            self.tries -= _UNDECIDED_TRIES
+        elif outcome.category == Category.QUOTA:
+            self.over_quota = self.over_quota or outcome
+        return None
+
+    def _hardest_first(self, scope: Scope) -> list[MemberShape]:
+        if len(self.shapes) < 2:
+            return self.shapes
+
+        def ease(shape: MemberShape) -> tuple[int, int]:
+            pod_counter = self.placer.pod_counter(shape.demand)
+            pod_counter.class_index.refresh()
+            seen, only = pod_counter.class_index.seen, shape.demand.rules.only_node()
+            within = _both(
+                _both(scope, shape.members[0].nodes), frozenset([only]) if only else None
+            )
+            states = Counter(
+                seen[n].state for n in (seen if within is None else within) if n in seen
+            )
+            rooms = [(nodes, pod_counter.count(state, 2)) for state, nodes in states.items()]
+            return sum(n for n, room in rooms if room), sum(n * room for n, room in rooms)
+
+        return sorted(self.shapes, key=ease)
+
+    def _sorts_of_node(self, scope: Scope) -> list[list[str]]:
+        """Nodes that some member fits on, and that no member can tell apart, go together."""
+        pod_counters = [(shape, self.placer.pod_counter(shape.own)) for shape in self.shapes]
+        class_indexes = {
+            self.placer.pod_counter(shape.demand).class_index: None for shape in self.shapes
+        }
+        named = {shape.demand.rules.only_node() for shape in self.shapes}
+        for class_index in (
+            *class_indexes,
+            *(pod_counter.class_index for _, pod_counter in pod_counters),
+        ):
+            class_index.refresh()
+        sorts: dict[object, list[str]] = {}
+        for node in sorted(next(iter(class_indexes)).class_of if scope is None else scope):
+            fits = tuple(
+                self.allows(shape, node)
+                and pod_counter.count(pod_counter.class_index.seen[node].state, 1)
+                for shape, pod_counter in pod_counters
+            )
+            if any(fits):
+                states = tuple(class_index.seen[node].state for class_index in class_indexes)
+                sorts.setdefault((fits, states, node in named and node), []).append(node)
+        return [nodes[: len(self.members)] for nodes in sorts.values()]
+
+
+def _both(one: Scope, other: Scope) -> Scope:
+    return one if other is None else other if one is None else one & other

@@ -1,0 +1,306 @@
+"""Whom to evict so that a pod or a gang fits.
+
+Victims come from the lowest priorities that will do: a higher one is looked at only if all lower
+ones together are not enough. Of those sets the cheapest has the fewest pods of the highest
+priority, then of the next, and then holds the fewest devices; the youngest go first. No victim
+could be spared. The cheapest set is found for certain if there are few sites and few candidates
+on each; otherwise the most promising are searched.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import NamedTuple
+
+from moorage_solver.fleet.overlay import Overlay, overlay
+from moorage_solver.fleet.placed_pods import LEAVING, EvictionUnit
+from moorage_solver.gangs.gang import MOST_COUNTED, Domain, Gang, Placements, Scope
+from moorage_solver.pods.standing import node_of, priority_of
+from moorage_solver.ranking.capacity import CapacityIndex, Evictable
+
+MOST_VICTIMS = 4_096  # pods in one decision, whose record has a limit
+_MOST_SITES = 16  # nodes for a pod, or domains for a gang, that are compared
+_MOST_FAILED_SITES = 64
+_FEW_UNITS = 12
+_COMPARING_STEPS = 2_000  # over all sites; after them each gets only the first set that is found
+
+_Cost = tuple[list[int], int]  # the victims' priorities, the highest first; and their devices
+
+
+class PreemptionPlan(NamedTuple):
+    victims: list[EvictionUnit]  # with those that are leaving anyway
+    placements: Placements  # once they have gone
+
+
+def preempt(gang: Gang, own: Evictable) -> PreemptionPlan | None:
+    """`own` says what the gang spares and keeps. It evicts only below its lowest priority."""
+    priority = min(priority_of(each.pod) for each in gang.members)
+    lower = sorted(each for each in gang.fleet.placed_pods.priorities if each < priority)
+    own = own._replace(leaving_below=priority)
+    if not (lower and _VictimSearch(gang, own._replace(ceiling=lower[-1])).has_sites()):
+        return None
+    for ceiling in [LEAVING, *lower]:
+        if room := _VictimSearch(gang, own._replace(ceiling=ceiling)).cheapest():
+            return room
+    return None
+
+
+def plan_without(gang: Gang, evictable: Evictable) -> PreemptionPlan | None:
+    """Where the gang would go if such tenants left by themselves, waiting for few of them."""
+    return _VictimSearch(gang, evictable).cheapest()
+
+
+class _VictimSearch:
+    def __init__(self, gang: Gang, evictable: Evictable) -> None:
+        self._gang, self._evictable = gang, evictable
+        self._fleet, self._placer = gang.fleet, gang.placer
+        self._network_devices: list[EvictionUnit] = []  # those that hold network-attached devices
+        if any(self._fleet.network_candidates(shape.demand) for shape in gang.shapes):
+            units = self._fleet.placed_pods.units(self._fleet.network_users().items())
+            self._network_devices = [each for each in units if evictable.allows(each)]
+
+    def has_sites(self) -> bool:
+        return next(self._sites(), None) is not None
+
+    def cheapest(self) -> PreemptionPlan | None:
+        best: tuple[_Cost, PreemptionPlan] | None = None
+        found, failed, steps = 0, 0, iter(range(_COMPARING_STEPS))
+        for scope, units in self._sites():
+            with overlay(self._fleet, self._evictable.kept) as what_if:
+                room = _Candidate(self._gang, what_if, scope, steps).cheapest(
+                    units, best and best[0]
+                )
+            if room is None:
+                failed += best is None
+            elif best is None or _cost(room.victims) < best[0]:
+                best = _cost(room.victims), room
+            found += best is not None
+            if found == _MOST_SITES or failed == _MOST_FAILED_SITES or self._gang.is_undecided:
+                break
+        return best[1] if best else None
+
+    def _sites(self) -> Iterator[tuple[Scope, list[EvictionUnit]]]:
+        """Each with its candidates, the most promising first."""
+        if sum(len(shape.members) for shape in self._gang.shapes) < self._gang.constraints.needed:
+            return
+        if not self._network_devices:
+            yield from self._surveyed()
+            return
+        with overlay(self._fleet, self._evictable.kept) as what_if:
+            for unit in self._network_devices:
+                what_if.depart(unit.pods)
+            sites = list(islice(self._surveyed(), _MOST_FAILED_SITES))
+        for scope, units in sites:
+            yield scope, _distinct(chain(sorted(self._network_devices, key=_cheapness), units))
+
+    def _surveyed(self) -> Iterator[tuple[Scope, list[EvictionUnit]]]:
+        gang, constraints = self._gang, self._gang.constraints
+        own = [self._placer.capacity_index(shape.own, self._evictable) for shape in gang.shapes]
+        whole = [
+            capacity_index
+            if shape.own == shape.demand
+            else self._placer.capacity_index(shape.demand, self._evictable)
+            for shape, capacity_index in zip(gang.shapes, own, strict=True)
+        ]
+        domains = gang.domains(own, constraints.require)
+        if len(gang.members) == 1:
+            allowed = domains[0].nodes if len(domains) == 1 else _union(d.nodes for d in domains)
+            for node in self._promising(own[0], allowed):
+                if gang.allows(gang.shapes[0], node):
+                    yield frozenset([node]), sorted(own[0].open[node].units, key=_cheapness)
+            return
+        if constraints.prefer:  # first, so that they win where the cost is the same
+            preferred = gang.domains(own, constraints.require, constraints.prefer)
+            yield from islice(self._in_domains(preferred, own, whole), _MOST_SITES // 2)
+        yield from self._in_domains(domains, own, whole)
+
+    def _in_domains(
+        self, domains: list[Domain], own: list[CapacityIndex], whole: list[CapacityIndex]
+    ) -> Iterator[tuple[Scope, list[EvictionUnit]]]:
+        sites = []
+        for domain in domains:
+            if self._gang.may_fit(own, domain.nodes, self._gang.constraints.needed):
+                units = self._candidates(dict.fromkeys([*whole, *own]), domain.nodes)
+                if units or self._network_devices:
+                    sites.append((self._estimate(own[0], domain.nodes), domain.nodes, units))
+        for _, scope, units in sorted(sites, key=lambda site: site[0]):
+            yield scope, units
+
+    def _promising(self, capacity_index: CapacityIndex, scope: Scope) -> Iterator[str]:
+        """By turns, a node with the fewest to evict and a node with the most that is free."""
+        node_capacities = [
+            (each.weight, -each.spare, node)
+            for node, each in capacity_index.open.items()
+            if (each.units or self._network_devices) and (scope is None or node in scope)
+        ]
+        orders = sorted(node_capacities), sorted(node_capacities, key=lambda p: (p[1], p[0], p[2]))
+        with_room = ((node for *_, node in order if capacity_index.count(node)) for order in orders)
+        seen = set()
+        for node in chain.from_iterable(zip(*with_room, strict=True)):
+            if node not in seen:
+                seen.add(node)
+                yield node
+
+    def _lightest(self, capacity_index: CapacityIndex, scope: Scope) -> Iterator[str]:
+        nodes = capacity_index.open.keys() if scope is None else capacity_index.open.keys() & scope
+        order = sorted((capacity_index.open[node].weight, node) for node in nodes)
+        return (node for _, node in order if capacity_index.count(node))
+
+    def _estimate(self, capacity_index: CapacityIndex, scope: Scope) -> tuple[int, int]:
+        needed, highest, total = self._gang.constraints.needed, 0, 0
+        for node in self._lightest(capacity_index, scope):
+            weight = capacity_index.open[node].weight
+            highest, total = highest + weight[0], total + weight[1]
+            if (needed := needed - capacity_index.count(node, min(needed, 16))) <= 0:
+                break
+        return highest, total
+
+    def _candidates(
+        self, capacity_indexes: Iterable[CapacityIndex], scope: Scope
+    ) -> list[EvictionUnit]:
+        """Node by node. For each kind, from twice the nodes that would do with one member each."""
+        most = 2 * len(self._gang.members) + _FEW_UNITS
+        node_capacities = (
+            (capacity_index.open[node] for node in self._lightest(capacity_index, scope))
+            for capacity_index in capacity_indexes
+        )
+        taken = (islice((each for each in own if each.units), most) for own in node_capacities)
+        every = chain.from_iterable(taken)
+        return _distinct(unit for each in every for unit in sorted(each.units, key=_cheapness))
+
+
+class _Candidate:
+    """Counting picks the victims. Only if the gang then cannot be seated is each step a seating."""
+
+    def __init__(self, gang: Gang, what_if: Overlay, scope: Scope, steps: Iterator[int]) -> None:
+        self._gang, self._what_if, self._scope, self._steps = gang, what_if, scope, steps
+        self._pod_counters = [gang.placer.pod_counter(shape.own) for shape in gang.shapes]
+        self._rooms: dict[str, list[int]] = {}
+        self._totals = [0] * len(gang.shapes)
+        self._is_local = not any(
+            gang.fleet.network_candidates(shape.demand) for shape in gang.shapes
+        )
+        self._gone: dict[object, EvictionUnit] = {}
+        self._count(gang.fleet.nodes if scope is None else scope)
+
+    def cheapest(
+        self, units: Sequence[EvictionUnit], to_beat: _Cost | None
+    ) -> PreemptionPlan | None:
+        for fits in (self._may_fit, self._fits) if self._is_local else (self._fits,):
+            if (victims := self._fewest(units, fits)) is None:
+                return None
+            if to_beat and _cost(victims) >= to_beat:
+                return None
+            if placements := self._seat():
+                return PreemptionPlan(victims, placements)
+            for unit in victims:
+                self._spare(unit)
+        return None
+
+    def _fewest(
+        self, units: Sequence[EvictionUnit], fits: Callable[[], bool]
+    ) -> list[EvictionUnit] | None:
+        """They are left absent."""
+        count = pods = 0
+        while not fits():
+            if count == len(units) or pods > 2 * MOST_VICTIMS:
+                return None
+            for unit in units[count : (count := min(len(units), max(_FEW_UNITS, 2 * count)))]:
+                self._evict(unit)
+                pods += len(unit.pods)
+        # The dearest are spared first, and of equals those that came last.
+        order = sorted(units[:count], key=_rank)[::-1]
+        if count <= _FEW_UNITS:
+            best = self._cheapest_of(order, [], None, fits)
+            for unit in order if best else ():
+                if best and unit.key not in best[1]:
+                    self._spare(unit)
+        for unit in order:
+            if unit.key in self._gone:
+                self._spare(unit)
+                if not fits():
+                    self._evict(unit)
+        victims = [unit for unit in order if unit.key in self._gone]
+        return victims if sum(len(each.pods) for each in victims) <= MOST_VICTIMS else None
+
+    def _cheapest_of(
+        self,
+        undecided: Sequence[EvictionUnit],
+        victims: list[EvictionUnit],
+        best: tuple[_Cost, set[object]] | None,
+        fits: Callable[[], bool],
+    ) -> tuple[_Cost, set[object]] | None:
+        """With all of both lists absent it fits. They are absent again afterwards."""
+        cost = _cost(victims)
+        if (best and cost >= best[0]) or next(self._steps, None) is None:
+            return best
+        if not undecided:
+            return cost, {each.key for each in victims}
+        unit, rest = undecided[0], undecided[1:]
+        if not unit.is_leaving:
+            self._spare(unit)
+            if fits():
+                best = self._cheapest_of(rest, victims, best, fits)
+            self._evict(unit)
+        return self._cheapest_of(rest, [*victims, unit], best, fits)
+
+    def _evict(self, unit: EvictionUnit) -> None:
+        self._gone[unit.key] = unit
+        self._what_if.depart(unit.pods)
+        self._recount(unit)
+
+    def _spare(self, unit: EvictionUnit) -> None:
+        del self._gone[unit.key]
+        self._what_if.come_back(unit.pods.values())
+        self._recount(unit)
+
+    def _recount(self, unit: EvictionUnit) -> None:
+        nodes = {near for pod in unit.pods.values() for near in self._gang.fleet.near(node_of(pod))}
+        self._count(nodes if self._scope is None else nodes & self._scope)
+
+    def _count(self, nodes: Iterable[str]) -> None:
+        gang = self._gang
+        for node in nodes if self._is_local else ():
+            rooms = [
+                gang.most(pod_counter.count_on(node, min(len(shape.members), MOST_COUNTED)))
+                if gang.allows(shape, node)
+                else 0
+                for shape, pod_counter in zip(gang.shapes, self._pod_counters, strict=True)
+            ]
+            before = self._rooms.get(node) or [0] * len(rooms)
+            self._rooms[node] = rooms
+            self._totals = [t + r - b for t, r, b in zip(self._totals, rooms, before, strict=True)]
+
+    def _may_fit(self) -> bool:
+        pairs = zip(self._gang.shapes, self._totals, strict=True)
+        return (
+            sum(min(len(shape.members), n) for shape, n in pairs) >= self._gang.constraints.needed
+        )
+
+    def _fits(self) -> bool:
+        is_hopeful = not self._gang.is_undecided and (not self._is_local or self._may_fit())
+        return is_hopeful and self._seat() is not None
+
+    def _seat(self) -> Placements | None:
+        return self._gang.place_within(self._scope, self._gang.constraints.needed)
+
+
+def _rank(unit: EvictionUnit) -> tuple[int, int, int]:
+    return (LEAVING, 0, 0) if unit.is_leaving else (unit.priority, len(unit.pods), unit.devices)
+
+
+def _cheapness(unit: EvictionUnit) -> tuple[tuple[int, int, int], list[int]]:
+    return _rank(unit), [-ord(letter) for letter in unit.born]
+
+
+def _cost(victims: Iterable[EvictionUnit]) -> _Cost:
+    evicted = [each for each in victims if not each.is_leaving]
+    priorities = sorted((each.priority for each in evicted for _ in each.pods), reverse=True)
+    return priorities, sum(each.devices for each in evicted)
+
+
+def _distinct(units: Iterable[EvictionUnit]) -> list[EvictionUnit]:
+    return list({unit.key: unit for unit in units}.values())
+
+
+def _union(scopes: Iterable[Scope]) -> frozenset[str]:
+    return frozenset().union(*filter(None, scopes))

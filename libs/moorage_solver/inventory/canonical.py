@@ -1,0 +1,108 @@
+"""Folds the states of a node that differ only in which of like devices are taken into one.
+
+Of eight GPUs on four PCIe roots, 256 sets can be busy, but only 21 kinds of set. Devices nest in
+places, and two places that are built alike can be swapped. So sorting them by how they are used
+gives one state to stand for all. Hardware that does not nest, or has counters or derived
+attributes, is not folded.
+"""
+
+from collections.abc import Hashable
+from functools import lru_cache
+from typing import NamedTuple
+
+from moorage_solver.inventory.device_set import DeviceUsage, Vector
+from moorage_solver.inventory.device_view import DeviceView
+from moorage_solver.masks import bits
+
+_MOST_DEVICES = 256
+
+
+class CanonicalUsage(NamedTuple):
+    usage: DeviceUsage
+    devices: tuple[int, ...] | None  # the real device behind each of its own; None: the same
+
+
+class _Place(NamedTuple):
+    form: int  # equal for places that can be swapped
+    devices: tuple[int, ...]  # in an order that is the same for all of one form
+    parts: "tuple[_Place, ...]"  # by form; none for a single device
+
+
+@lru_cache(maxsize=65536)
+def canonical_usage(device_view: DeviceView, usage: DeviceUsage) -> CanonicalUsage:
+    whole = _nesting(device_view)
+    if whole is None:
+        return CanonicalUsage(usage, None)
+
+    def use(device: int) -> tuple[int, int, Vector]:
+        """The most used sort first, so that an idle node stays as it is."""
+        stock = device_view.own[device]
+        left = () if stock is None else usage.left[stock]
+        return -(usage.busy >> device & 1), -(usage.shared >> device & 1), left
+
+    uses = list(map(use, range(device_view.own_devices)))
+
+    def arranged(place: _Place) -> list[int]:
+        if not place.parts:
+            return list(place.devices)
+        parts = [(part.form, arranged(part)) for part in place.parts]
+        parts.sort(key=lambda part: (part[0], [uses[device] for device in part[1]]))
+        return [device for _, devices in parts for device in devices]
+
+    real = tuple(device for _, device in sorted(zip(whole.devices, arranged(whole), strict=True)))
+    busy = shared = 0
+    left = list(usage.left)
+    for device, source in enumerate(real):
+        busy |= (usage.busy >> source & 1) << device
+        shared |= (usage.shared >> source & 1) << device
+        if (stock := device_view.own[device]) is not None:
+            left[stock] = uses[source][2]
+    folded = DeviceUsage(busy, shared, tuple(left))
+    return CanonicalUsage(usage, None) if folded == usage else CanonicalUsage(folded, real)
+
+
+@lru_cache(maxsize=1024)
+def _nesting(device_view: DeviceView) -> _Place | None:
+    count, topology = device_view.own_devices, device_view.topology
+    if device_view.drawing or device_view.derived:
+        return None
+    if count != len(device_view.traits) or not 1 < count <= _MOST_DEVICES:
+        return None
+    far_apart = {d for i, row in enumerate(topology.distances) for d in row[:i] + row[i + 1 :]}
+    roles: dict[int, set[Hashable]] = {device_view.local: set()}
+    roles |= {1 << device: {_traits(device_view, device)} for device in range(count)}
+    places = {"root": topology.roots, "zone": topology.zones, "package": topology.packages}
+    for family, masks in (*places.items(), *(((a,), m) for a, m in device_view.values.items())):
+        for index, mask in enumerate(masks):
+            is_unique = family == "zone" and len(far_apart) > 1
+            roles.setdefault(mask, set()).add((family, index if is_unique else masks.count(mask)))
+    larger_first = sorted(roles, key=lambda mask: (-mask.bit_count(), mask))
+    if any(one & other not in (0, one, other) for one in roles for other in roles):
+        return None
+    forms: dict[Hashable, int] = {}
+
+    def place(mask: int) -> _Place:
+        parts, rest = [], mask
+        for inner in larger_first:
+            if inner and inner != mask and not inner & ~rest:
+                parts.append(place(inner))
+                rest &= ~inner
+        parts.sort(key=lambda part: (part.form, min(part.devices)))
+        form = forms.setdefault((frozenset(roles[mask]), *(p.form for p in parts)), len(forms))
+        devices = tuple(device for part in parts for device in part.devices)
+        return _Place(form, devices or tuple(bits(mask)), tuple(parts))
+
+    return place(device_view.local)
+
+
+def _traits(device_view: DeviceView, device: int) -> Hashable:
+    stock = device_view.own[device]
+    return (
+        device_view.traits[device],
+        device_view.taints[device],
+        device_view.with_binding_conditions >> device & 1,
+        device_view.undeclared >> device & 1,
+        device_view.node_charges[device],
+        None if stock is None else device_view.stocks[stock],
+        tuple(mask >> device & 1 for mask in device_view.probes.values()),
+    )

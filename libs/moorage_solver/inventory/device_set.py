@@ -1,0 +1,208 @@
+"""Devices in a fixed order, so that a set of them is a mask.
+
+A node has two shelves: its own devices, and the network-attached ones that it reaches, which many
+nodes share. A shelf never changes, so what is worked out from it is kept with it.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import lru_cache
+from operator import le, sub
+from typing import Any, NamedTuple, TypeVar, cast
+
+from moorage_schemas.core import Taint
+from moorage_schemas.meta import Key
+from moorage_schemas.quantity import nanos
+from moorage_schemas.resource import CounterConsumption
+from moorage_solver.devices import DeviceId, Traits, Value
+from moorage_solver.inventory import taints
+from moorage_solver.inventory.pools import Pool, PoolPart, groups_of
+from moorage_solver.masks import by_key, mask_of
+from moorage_solver.pods.node_allocatable import NodeCharge, charges_of
+from moorage_solver.selectors import selection
+from moorage_topology.compute import DRIVER
+
+T = TypeVar("T")
+H = TypeVar("H", bound=Hashable)
+Vector = tuple[int, ...]  # an amount for each column of a stock
+Draw = tuple[int, Vector]  # the index of a stock, and what is taken of it
+
+_MAX_KEPT = 64
+
+
+class Stock(NamedTuple):
+    """Amounts that allocations use up: a shareable device's capacities, or a counter set.
+
+    The devices in use on a counter set must have a compatibility group in common. Each group is
+    one of the last columns. It starts at 0, and every device that is not in the group draws 1, so
+    the groups that are still common are those that are still at 0.
+    """
+
+    columns: tuple[str, ...]
+    totals: Vector
+    groups: int = 0  # how many of the columns are compatibility groups
+
+    def affords(self, draw: Vector, left: Vector) -> bool:
+        """Tell whether a device may draw this much, when so much is left."""
+        if not self.groups:
+            return all(map(le, draw, left))
+        split = len(draw) - self.groups
+        is_compatible = any(map(le, draw[split:], left[split:]))
+        return is_compatible and all(map(le, draw[:split], left[:split]))
+
+    def draw(self, use: CounterConsumption) -> Vector:
+        """Return what a device takes of this counter set."""
+        split, own = len(self.columns) - self.groups, groups_of(use)
+        amounts = {name: max(0, nanos(counter.value)) for name, counter in use.counters.items()}
+        counters = [amounts.get(name, 0) for name in self.columns[:split]]
+        return (*counters, *(int(group not in own) for group in self.columns[split:]))
+
+
+class DeviceUsage(NamedTuple):
+    busy: int = 0  # devices that are held whole
+    shared: int = 0  # devices of which shares are held, so that their counters are drawn already
+    left: tuple[Vector, ...] = ()  # of each stock
+
+
+class Holding:
+    """Who holds one device."""
+
+    __slots__ = ("claims", "consumed", "whole")
+
+    def __init__(self) -> None:
+        self.claims: dict[Key, int] = {}  # with the number of results
+        self.whole = 0  # results that are not shares
+        self.consumed: dict[str, int] = {}
+
+
+class DeviceSetLayout(NamedTuple):
+    """What every demand sees of a shelf."""
+
+    stocks: tuple[Stock, ...]
+    own: tuple[int | None, ...]  # the stock of each shareable device
+    draws: tuple[tuple[Draw, ...], ...]  # what each device takes of counter sets
+    taints: tuple[tuple[Taint, ...], ...]
+    with_binding_conditions: int  # devices with binding conditions
+    faulty: bool  # it leaves out a pool that is incomplete or invalid
+    skipping: int  # devices that only a node which declares DRAOptionalNodeOperations may have
+    node_charges: tuple[tuple[NodeCharge, ...], ...]  # what each takes of the node's CPU and memory
+
+
+class DeviceSet:
+    __slots__ = ("__weakref__", "_kept", "_last", "_sets", "devices", "layout", "ours", "pools")
+
+    def __init__(self, parts: Sequence[PoolPart]) -> None:
+        self.pools = list(dict.fromkeys(part.pool for part in parts))
+        usable = [(b.pool, device) for b in parts if not b.pool.fault for device in b.devices]
+        self.devices = [device for _, device in usable]
+        self.ours = mask_of(device.id.driver == DRIVER for device in self.devices)
+        self._sets: dict[Pool, dict[str, int]] = {}  # the stock of each counter set in use
+        self._kept: dict[Hashable, Any] = {}
+        self._last: tuple[int, DeviceUsage] | None = None
+        stocks: list[Stock] = []
+        own, draws = [], []
+        for pool, device in usable:
+            spec = device.spec
+            own.append(len(stocks) if spec.allow_multiple_allocations else None)
+            if spec.allow_multiple_allocations:
+                stocks.append(_stock({name: nanos(c.value) for name, c in spec.capacity.items()}))
+            taken = []
+            for use in spec.consumes_counters:
+                sets = self._sets.setdefault(pool, {})
+                if use.counter_set not in sets:
+                    sets[use.counter_set] = len(stocks)
+                    stocks.append(_counter_set(pool, use.counter_set))
+                index = sets[use.counter_set]
+                taken.append((index, stocks[index].draw(use)))
+            draws.append(tuple(taken))
+        self.layout = _shared(
+            DeviceSetLayout(
+                tuple(stocks),
+                tuple(own),
+                tuple(draws),
+                tuple(taints.blocking(device.taints) for device in self.devices),
+                mask_of(device.spec.binding_conditions for device in self.devices),
+                any(pool.fault for pool in self.pools),
+                mask_of(device.skipped_operations for device in self.devices),
+                tuple(charges_of(device.spec) for device in self.devices),
+            )
+        )
+
+    def usage(self, holdings: Mapping[DeviceId, Holding]) -> DeviceUsage:
+        version = sum([pool.version for pool in self.pools])
+        if self._last is None or self._last[0] != version:
+            self._last = version, self._usage(holdings)
+        return self._last[1]
+
+    def _usage(self, holdings: Mapping[DeviceId, Holding]) -> DeviceUsage:
+        busy = shared = 0
+        stocks, own = self.layout.stocks, self.layout.own
+        left = [stock.totals for stock in stocks]
+        for index, device in enumerate(self.devices):
+            if (holding := holdings.get(device.id)) is None:
+                continue
+            if holding.whole or (stock := own[index]) is None:
+                busy |= 1 << index
+            else:
+                shared |= 1 << index
+                left[stock] = _less(stocks[stock].columns, left[stock], holding.consumed)
+        for pool, sets in self._sets.items():
+            for device in pool.devices:  # other nodes' devices may draw on the same counters
+                for use in device.spec.consumes_counters if device.id in holdings else ():
+                    if (stock := sets.get(use.counter_set)) is not None:
+                        left[stock] = tuple(map(sub, left[stock], stocks[stock].draw(use)))
+        return DeviceUsage(busy, shared, tuple(left))
+
+    def traits(self, reads: frozenset[str] | None) -> tuple[Traits, ...]:
+        return self.keep(
+            ("traits", reads),
+            lambda: _shared(tuple(_shared(d.traits(reads)) for d in self.devices)),
+        )
+
+    def values(self, attribute: str) -> dict[Value, int]:
+        """The devices that have each value."""
+        return self.keep(attribute, lambda: by_key(d.values(attribute) for d in self.devices))
+
+    def passing(self, selectors: selection.Selectors) -> int:
+        """The devices that pass. One on which a selector fails does not."""
+        traits = self.traits(selection.facts_of(selectors).reads)
+        return _passing(selectors, traits)
+
+    def keep(self, key: Hashable, compute: Callable[[], T]) -> T:
+        if key not in self._kept:
+            if len(self._kept) >= _MAX_KEPT:
+                self._kept.clear()
+            self._kept[key] = compute()
+        kept: T = self._kept[key]
+        return kept
+
+
+@lru_cache(maxsize=4096)
+def _passing(selectors: selection.Selectors, traits: tuple[Traits, ...]) -> int:
+    return mask_of(selection.verdict(selectors, each) is True for each in traits)
+
+
+def _shared(value: H) -> H:
+    """One copy for all nodes that are built alike."""
+    return cast(H, _first_seen(value))
+
+
+@lru_cache(maxsize=8192, typed=True)
+def _first_seen(value: Hashable) -> Hashable:
+    return value
+
+
+def _stock(totals: Mapping[str, int]) -> Stock:
+    columns = tuple(sorted(totals))
+    return Stock(columns, tuple(totals[name] for name in columns))
+
+
+def _counter_set(pool: Pool, name: str) -> Stock:
+    counters, groups = _stock(pool.counters[name]), pool.groups.get(name, set())
+    if len(groups) < 2:  # then all of its devices go together
+        return counters
+    columns, totals = (*counters.columns, *sorted(groups)), counters.totals + (0,) * len(groups)
+    return Stock(columns, totals, len(groups))
+
+
+def _less(columns: tuple[str, ...], left: Vector, taken: Mapping[str, int]) -> Vector:
+    return tuple(have - taken.get(name, 0) for name, have in zip(columns, left, strict=True))

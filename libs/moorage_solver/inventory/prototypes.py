@@ -1,0 +1,52 @@
+"""Lets one shelf stand for all that differ from it only in serial numbers and the like."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from msgspec.json import encode
+
+from moorage_solver.inventory.device_set import DeviceSet, DeviceSetLayout
+from moorage_solver.inventory.locality import place_names
+
+
+class Prototype(NamedTuple):
+    device_set: DeviceSet
+    private: frozenset[str]  # attributes, less their domains, whose values may be another node's
+
+
+def prototype_of(device_set: DeviceSet, aliases: tuple[str, ...]) -> Prototype:
+    return device_set.keep(aliases, lambda: _find(device_set, aliases))
+
+
+def _find(device_set: DeviceSet, aliases: tuple[str, ...]) -> Prototype:
+    texts: dict[str, list[str | None]] = {}
+    for device in device_set.devices:
+        for name, attribute in device.spec.attributes.items():
+            texts.setdefault(name, []).append(attribute.string)
+    places = place_names(aliases)
+    private = {
+        name: None
+        for name, own in texts.items()
+        if None not in own and len(set(own)) == len(own) and _short(name) not in places
+    }
+    outline = [
+        (
+            each.id.driver,
+            {n: None if n in private else value for n, value in each.spec.attributes.items()},
+            each.spec.capacity,
+        )
+        for each in device_set.devices
+    ]
+    first = _first_with(device_set.layout, encode(outline))
+    if not first:
+        first.append(Prototype(device_set, frozenset(map(_short, private))))
+    return first[0]
+
+
+@lru_cache(maxsize=1024)
+def _first_with(form: DeviceSetLayout, outline: bytes) -> list[Prototype]:
+    return []
+
+
+def _short(attribute: str) -> str:
+    return attribute.rpartition("/")[2]

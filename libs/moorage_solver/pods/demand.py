@@ -1,0 +1,284 @@
+"""What a pod asks for. It holds no pod's or claim's name, so pods of one shape share one demand."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from msgspec import Struct
+from msgspec.json import encode
+from msgspec.structs import replace
+
+from moorage_schemas.core import Pod, Toleration
+from moorage_schemas.meta import UNKNOWN_FIELDS, Key
+from moorage_schemas.quantity import nanos
+from moorage_schemas.resource import DeviceClass, ExactRequest, RequestedDevices, ResourceClaim
+from moorage_solver.devices import DeviceId
+from moorage_solver.pods.extended import EXTENDED_CLAIM, IMPLICIT_PREFIX, extended_requests
+from moorage_solver.pods.node_rules import NodeRules
+from moorage_solver.pods.qos import QosRequest, qos_requests
+from moorage_solver.pods.requests import Amounts, is_extended, pod_requests
+from moorage_solver.pods.standing import Nomination
+from moorage_solver.selectors.derived import PUBLISHED, Sources
+from moorage_solver.selectors.selection import Selectors, expressions
+from moorage_solver.spelling import closest
+from moorage_topology.kubelet.needs import PodNeeds
+from moorage_topology.qos import is_qos_annotation, request_of
+
+ALIGN = "moorage.dev/align"
+ALIGNED = "moorage.dev/aligned"
+ALIGN_VALUES = ("prefer", "none", "pcie-root", "numa", "package")
+_MOST_DEMANDS = 4096
+
+
+class Unmeetable(Exception):
+    """No node can help: the fault is in the pod, a claim or a class."""
+
+    def __init__(self, category: str, cause: str, hint: str = "") -> None:
+        super().__init__(cause)
+        self.category, self.cause, self.hint = category, cause, hint
+
+
+class Subrequest(Struct, frozen=True, cache_hash=True):
+    """One way to meet a request."""
+
+    name: str  # as a result will carry it
+    device_class: str
+    selectors: Selectors  # the class's, then the request's
+    count: int | None  # None: all that match
+    capacity: Amounts = ()
+    tolerations: tuple[Toleration, ...] = ()
+    admin: bool = False
+    only: int = -1  # a mask of one node's devices, for a part of a span
+    derived: tuple[tuple[str, str], ...] = ()  # attributes, each with its expression
+    refusal: str = ""  # why it can have no device at all
+
+
+class Constraint(Struct, frozen=True):
+    attribute: str
+    distinct: bool
+    subrequests: frozenset[str]
+    sources: Sources | None = None  # if any of those derives the attribute
+
+
+class ClaimDemand(Struct, frozen=True, cache_hash=True):
+    requests: tuple[tuple[Subrequest, ...], ...]  # each request's alternatives, best first
+    constraints: tuple[Constraint, ...] = ()
+    containers: int = 0  # that use it; left at 0 if no device takes its node's CPU or memory
+
+
+class Demand(Struct, frozen=True, cache_hash=True):
+    claims: tuple[ClaimDemand, ...]  # those not yet allocated, in the pod's order
+    requests: Amounts
+    rules: NodeRules
+    align: str = "prefer"
+    # One more claim: for each of these resources that a node does not offer itself.
+    extended: tuple[tuple[str, Subrequest], ...] = ()
+    anchors: tuple[DeviceId, ...] = ()  # what the pod has already, and is aligned with
+    checks_requests: bool = True  # False where kube-scheduler has
+    needs: PodNeeds = PodNeeds()  # what a kubelet may pin; left empty if no node has an NRT
+    qos: tuple[QosRequest, ...] = ()  # kube-scheduler knows nothing of these
+    # What its devices may take of its pod-level requests; left empty if no device takes any.
+    pod_level: Amounts = ()
+    # Left at their defaults while no node is held.
+    priority: int = 0
+    nominee: Key | None = None  # the pod or its gang, if nodes are held for it
+
+    def passes(self, nomination: Nomination) -> bool:
+        return nomination.nominee == self.nominee or nomination.priority < self.priority
+
+    def subrequests(self) -> list[Subrequest]:
+        own = [
+            subrequest
+            for claim in self.claims
+            for request in claim.requests
+            for subrequest in request
+        ]
+        return own + [subrequest for _, subrequest in self.extended]
+
+
+class Classes:
+    def __init__(self) -> None:
+        self.by_name: dict[str, DeviceClass] = {}
+        self.selectors: dict[str, Selectors] = {}
+        self.by_resource: dict[str, str] = {}  # the class behind each extended resource
+        self.demands: dict[bytes, Demand] = {}  # by all that each was read from
+
+    def replace(self, name: str, new: DeviceClass | None) -> None:
+        self.demands.clear()
+        if new:
+            self.by_name[name], self.selectors[name] = new, expressions(new.spec.selectors)
+        else:
+            del self.by_name[name], self.selectors[name]
+        self.by_resource = {IMPLICIT_PREFIX + name: name for name in self.by_name}
+        # Of two with one resource name the newer wins, and then the first by name.
+        by_name = sorted(self.by_name.items(), reverse=True)
+        for each, known in sorted(by_name, key=lambda item: item[1].metadata.creation_timestamp):
+            if known.spec.extended_resource_name:
+                self.by_resource[known.spec.extended_resource_name] = each
+
+
+def demand_of(
+    pod: Pod,
+    claims: Sequence[ResourceClaim],
+    classes: Classes,
+    *,
+    as_new: bool = False,
+    vetted: bool = False,
+) -> Demand:
+    """Raises `Unmeetable`.
+
+    `as_new` disregards what is allocated. `vetted` leaves out what kube-scheduler has checked.
+    """
+    spec, notes = pod.spec, pod.metadata.annotations
+    # Encoding what a demand is read from is far cheaper than reading it.
+    key = encode(
+        (
+            (spec.containers, spec.init_containers, spec.resources, spec.overhead),
+            vetted or (spec.node_name, spec.node_selector, spec.affinity, spec.tolerations),
+            (spec.qos_resources, pod.status.extended_resource_claim_status),
+            [each for each in notes.items() if each[0] == ALIGN or is_qos_annotation(each[0])],
+            [
+                (
+                    c.spec,
+                    not as_new and c.status.allocation,
+                    EXTENDED_CLAIM in c.metadata.annotations,
+                    c.metadata.annotations.get(UNKNOWN_FIELDS),
+                )
+                for c in claims
+            ],
+        )
+    )
+    if (demand := classes.demands.get(key)) is None:
+        if len(classes.demands) >= _MOST_DEMANDS:
+            classes.demands.clear()
+        demand = classes.demands[key] = _read(pod, claims, classes, as_new=as_new, vetted=vetted)
+    return demand
+
+
+@lru_cache(maxsize=_MOST_DEMANDS)
+def without_amounts(demand: Demand) -> Demand:
+    """With no CPU, memory or the like."""
+    return _first_seen(replace(demand, requests=tuple(r for r in demand.requests if "/" in r[0])))
+
+
+@lru_cache(maxsize=_MOST_DEMANDS)
+def _first_seen(demand: Demand) -> Demand:
+    """Equal demands compare slowly unless they are one object."""
+    return demand
+
+
+def _read(
+    pod: Pod, claims: Sequence[ResourceClaim], classes: Classes, *, as_new: bool, vetted: bool
+) -> Demand:
+    spec = pod.spec
+    align = pod.metadata.annotations.get(ALIGN, "prefer")
+    if align not in ALIGN_VALUES:
+        choices = ", ".join(ALIGN_VALUES)
+        raise Unmeetable("bad-pod", f"the annotation {ALIGN} is {align!r}, not one of {choices}")
+    wishes = request_of(pod)
+    for field, value, cause in wishes.faults[:1]:
+        raise Unmeetable("bad-pod", f"its {field} is {value!r}: {cause}")
+    held = [] if as_new else [c.status.allocation for c in claims if c.status.allocation]
+    allocated = tuple(each.node_selector for each in held if each.node_selector)
+    skips = any(result.skip_node_operations for each in held for result in each.devices.results)
+    rules = NodeRules(allocated=allocated, heeds_taints=False, skips_operations=skips)
+    if not vetted:
+        rules = NodeRules(
+            spec.node_name,
+            tuple(sorted(spec.node_selector.items())),
+            spec.affinity.node_affinity.required_during_scheduling_ignored_during_execution,
+            spec.tolerations,
+            allocated,
+            skips_operations=skips,
+        )
+    pending = tuple(_claim(c, classes) for c in claims if as_new or not c.status.allocation)
+    results = (r for each in held for r in each.devices.results if not r.admin_access)
+    anchors = tuple(DeviceId(r.driver, r.pool, r.device) for r in results)
+    requests = pod_requests(spec)
+    extended: tuple[tuple[str, Subrequest], ...] = ()
+    if any(is_extended(name) for name, _ in requests):
+        requests, extended = _extended(pod, claims, requests, classes)
+    qos = qos_requests(pod, wishes)
+    return Demand(pending, requests, rules, align, extended, anchors, not vetted, qos=qos)
+
+
+def _extended(
+    pod: Pod, claims: Sequence[ResourceClaim], requests: Amounts, classes: Classes
+) -> tuple[Amounts, tuple[tuple[str, Subrequest], ...]]:
+    status = pod.status.extended_resource_claim_status
+    if status and any(EXTENDED_CLAIM in claim.metadata.annotations for claim in claims):
+        served = {mapping.resource_name for mapping in status.request_mappings}
+        return tuple(each for each in requests if each[0] not in served), ()
+    for resource, _ in requests:
+        if resource.startswith(IMPLICIT_PREFIX) and resource not in classes.by_resource:
+            raise _no_class(f"resource {resource}", resource.removeprefix(IMPLICIT_PREFIX), classes)
+    subrequests = []
+    for request in extended_requests(pod.spec, classes.by_resource):
+        name = classes.by_resource[request.resource]
+        refusal = _not_understood(classes.by_name[name])
+        subrequest = Subrequest(
+            request.name, name, classes.selectors[name], request.count, refusal=refusal
+        )
+        subrequests.append((request.resource, subrequest))
+    return requests, tuple(subrequests)
+
+
+def _claim(claim: ResourceClaim, classes: Classes) -> ClaimDemand:
+    # Those of an allocation have gone with it.
+    if fields := ", ".join(path for path in claim.unknown_fields if not path.startswith("status.")):
+        raise Unmeetable("bad-pod", f"one of its claims has {fields}, which Moorage does not know")
+    devices = claim.spec.devices
+    requests = tuple(
+        tuple(
+            _subrequest(name, subrequest, classes)
+            for name, subrequest in request.alternatives.items()
+        )
+        for request in devices.requests
+    )
+    constraints = []
+    for constraint in devices.constraints:
+        scope = set(constraint.requests)
+        subrequests = (subrequest for alternatives in requests for subrequest in alternatives)
+        covered = [
+            a for a in subrequests if not scope or scope & {a.name, a.name.partition("/")[0]}
+        ]
+        attribute = constraint.match_attribute or constraint.distinct_attribute or ""
+        ways = {dict(subrequest.derived).get(attribute, PUBLISHED) for subrequest in covered}
+        sources = Sources(attribute, tuple(sorted(ways))) if ways - {PUBLISHED} else None
+        names = frozenset(subrequest.name for subrequest in covered)
+        constraints.append(Constraint(attribute, not constraint.match_attribute, names, sources))
+    return ClaimDemand(requests, tuple(constraints))
+
+
+def _subrequest(name: str, subrequest: RequestedDevices, classes: Classes) -> Subrequest:
+    selectors = classes.selectors.get(subrequest.device_class_name)
+    if selectors is None:
+        raise _no_class(f"request {name}", subrequest.device_class_name, classes)
+    if subrequest.allocation_mode not in ("", "All", "ExactCount"):
+        mode = f"the allocationMode {subrequest.allocation_mode!r}"
+        raise Unmeetable("bad-pod", f"request {name} has {mode}, which Moorage does not know")
+    amounts = subrequest.capacity.requests if subrequest.capacity else None
+    return Subrequest(
+        name,
+        subrequest.device_class_name,
+        selectors + expressions(subrequest.selectors) if subrequest.selectors else selectors,
+        None if subrequest.allocation_mode == "All" else subrequest.count or 1,
+        tuple(sorted((n, nanos(amount)) for n, amount in amounts.items())) if amounts else (),
+        subrequest.tolerations,
+        isinstance(subrequest, ExactRequest) and bool(subrequest.admin_access),
+        derived=tuple(
+            sorted((each.name, each.expression) for each in subrequest.derived_attributes)
+        ),
+        refusal=_not_understood(classes.by_name[subrequest.device_class_name]),
+    )
+
+
+def _not_understood(device_class: DeviceClass) -> str:
+    if fields := ", ".join(device_class.unknown_fields):
+        return f"DeviceClass {device_class.metadata.name} has {fields}, which Moorage does not know"
+    return ""
+
+
+def _no_class(subject: str, name: str, classes: Classes) -> Unmeetable:
+    near = closest(name, classes.by_name)
+    hint = f"The closest is {near}." if near else ""
+    return Unmeetable("no-class", f"{subject}: there is no DeviceClass {name}", hint)

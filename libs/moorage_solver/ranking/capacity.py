@@ -1,0 +1,186 @@
+"""How many pods of one demand each node would hold, as it is or without some of its tenants.
+
+The count is an upper bound: it leaves out what pods on different nodes take from each other, and a
+search that is not soon decided counts as a fit. A survey is revisited only where the fleet has
+changed, and a node that would hold none is not looked at again until then.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from moorage_schemas.meta import Key
+from moorage_solver.fleet.fleet import Fleet
+from moorage_solver.fleet.overlay import overlay
+from moorage_solver.fleet.placed_pods import LEAVING, EvictionUnit
+from moorage_solver.inventory.device_set import DeviceUsage
+from moorage_solver.pods import qos
+from moorage_solver.ranking.node_classes import NodeClassIndex, NodeState, without_free_amounts
+from moorage_solver.ranking.node_fit import NodeFitter
+from moorage_solver.search.diagnosis import UNDECIDED, Miss
+from moorage_solver.search.search import QUICK_STEPS
+
+
+class Evictable(NamedTuple):
+    """Which tenants may go. By default none."""
+
+    ceiling: int = LEAVING  # the highest priority
+    leaving_below: int = LEAVING  # pods under this priority that are being deleted count as gone
+    born_after: str = ""  # if given, only those created later
+    spared: Key | None = None  # a gang
+    kept: frozenset[Key] = frozenset()  # claims that stay allocated
+
+    def allows(self, unit: EvictionUnit) -> bool:
+        if unit.is_leaving and unit.priority < self.leaving_below:
+            return True
+        is_young = not self.born_after or unit.born > self.born_after
+        return unit.priority <= self.ceiling and is_young and unit.key != self.spared
+
+
+NOBODY = Evictable()
+
+
+class NodeCapacity:
+    """A node with the tenants that may go."""
+
+    __slots__ = ("now", "units", "vacated", "weight")
+
+    def __init__(self, now: NodeState, units: list[EvictionUnit], ceiling: int) -> None:
+        self.now, self.units = now, units
+        self.vacated = None if units else now  # the state without them, once it is asked for
+        sizes = [(each.priority, len(each.pods)) for each in units if not each.is_leaving]
+        self.weight = sum(n for at, n in sizes if at == ceiling), sum(n for _, n in sizes)
+
+    @property
+    def spare(self) -> int:
+        """Devices that are free now, in thousandths."""
+        device_view = self.now.device_view
+        return device_view.spare(device_view.local, self.now.usage)
+
+
+class PodCounter:
+    """Of one demand. What it keeps depends on no node."""
+
+    def __init__(self, fleet: Fleet, class_index: NodeClassIndex, fitter: NodeFitter) -> None:
+        self.class_index, self.demand = class_index, fitter.demand
+        self._fleet, self._fitter = fleet, fitter
+        self._asked = dict(self.demand.requests)
+        self._after = lru_cache(4096)(self._after_one)
+
+    def is_large_enough(self, state: NodeState) -> bool:
+        """False only if it would hold none with all of its pods gone."""
+        if state.zones or state.qos or state.network_devices.devices:
+            return True
+        idle = DeviceUsage(left=tuple([stock.totals for stock in state.device_view.stocks]))
+        return self.count(replace(state, usage=idle, free=state.totals), 1) > 0
+
+    def count(self, state: NodeState, most: int) -> int:
+        # So that nodes which differ in CPU and memory share the count.
+        if state.zones is None and not state.device_view.charging:
+            asked = self._asked
+            most = min([most, *(left // asked[name] for name, left in state.free if name in asked)])
+            state = without_free_amounts(state)
+        network, count = state.network_devices.usage(self._fleet.holdings), 0
+        while count < most and (after := self._after(state, network)):
+            state, count = after, count + 1
+        return count
+
+    def count_on(self, node: str, most: int) -> int:
+        """As the fleet stands, in a trial or not."""
+        node_info = self._fleet.nodes.get(node)
+        if not (node_info and node_info.exists) or self.demand.rules.only_node() not in (
+            None,
+            node,
+        ):
+            return 0
+        return self.count(self.class_index.state_of(node_info), most)
+
+    def _after_one(self, state: NodeState, network: DeviceUsage) -> NodeState | None:
+        verdict = self._fitter.verdict(state, network, QUICK_STEPS)[0]
+        if isinstance(verdict, Miss):
+            return state if verdict is UNDECIDED else None
+        asked = self._asked
+        return replace(
+            state,
+            usage=verdict.option.after,
+            free=tuple([(name, left - asked.get(name, 0)) for name, left in state.free]),
+            qos=qos.less(state.qos, self.demand.qos),
+        )
+
+
+class NodeCapacities:
+    """Of every node, for all demands that look through one lens."""
+
+    def __init__(self, fleet: Fleet, class_index: NodeClassIndex, evictable: Evictable) -> None:
+        self._fleet, self._class_index, self._evictable = fleet, class_index, evictable
+        self._known: dict[str, NodeCapacity] = {}
+        self._tick: int | None = None
+
+    def catch_up(self) -> None:
+        self._class_index.refresh()
+        if (changed := _changed(self._fleet, self._tick)) is None:
+            self._known.clear()
+        for node in changed or ():
+            self._known.pop(node, None)
+        self._tick = self._fleet.placed_pods.changed.tick
+
+    def of(self, node: str) -> NodeCapacity:
+        if (node_capacity := self._known.get(node)) is None:
+            state, ceiling = self._class_index.seen[node].state, self._evictable.ceiling
+            node_capacity = self._known[node] = NodeCapacity(state, self._units(node), ceiling)
+        return node_capacity
+
+    def vacated(self, node: str, node_capacity: NodeCapacity) -> NodeState:
+        """A gang's pods elsewhere make no difference here."""
+        if node_capacity.vacated is None:
+            fleet, units = self._fleet, node_capacity.units
+            near = fleet.in_the_way(node).items()
+            with overlay(fleet, self._evictable.kept) as what_if:
+                what_if.depart({key: pod for key, pod in near if any(key in u.pods for u in units)})
+                node_capacity.vacated = self._class_index.state_of(fleet.nodes[node])
+        return node_capacity.vacated
+
+    def _units(self, node: str) -> list[EvictionUnit]:
+        if self._evictable == NOBODY:
+            return []
+        units = self._fleet.placed_pods.units(self._fleet.in_the_way(node).items())
+        return [each for each in units if self._evictable.allows(each)]
+
+
+class CapacityIndex:
+    def __init__(
+        self, fleet: Fleet, pod_counter: PodCounter, node_capacities: NodeCapacities
+    ) -> None:
+        self.open: dict[str, NodeCapacity] = {}  # nodes that are not known to hold none
+        self._fleet, self._pod_counter, self._node_capacities = fleet, pod_counter, node_capacities
+        self._tick: int | None = None
+
+    def catch_up(self) -> None:
+        seen, only = self._pod_counter.class_index.seen, self._pod_counter.demand.rules.only_node()
+        self._node_capacities.catch_up()
+        if (nodes := {only} if only else _changed(self._fleet, self._tick)) is None:
+            self.open = {}
+        for node in seen if nodes is None else nodes:
+            if node in seen and self._pod_counter.is_large_enough(seen[node].state):
+                self.open[node] = self._node_capacities.of(node)
+            else:
+                self.open.pop(node, None)
+        self._tick = self._fleet.placed_pods.changed.tick
+
+    def count(self, node: str, most: int = 1) -> int:
+        if (node_capacity := self.open.get(node)) is None:
+            return 0
+        if not (
+            count := self._pod_counter.count(
+                self._node_capacities.vacated(node, node_capacity), most
+            )
+        ):
+            del self.open[node]
+        return count
+
+
+def _changed(fleet: Fleet, tick: int | None) -> set[str] | None:
+    """None: all nodes."""
+    changed = None if tick is None else fleet.placed_pods.nodes_since(tick)
+    return None if changed is None else {near for node in changed for near in fleet.near(node)}

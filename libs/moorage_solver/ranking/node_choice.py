@@ -1,0 +1,214 @@
+"""One pod's node: a ranking of groups, met with what each node has free of CPU and memory.
+
+A group's score assumes that there is plenty. The groups are visited best first and their nodes
+are scored as they really are, until no group promises better. In a small fleet all are scored.
+In a large one where CPU or memory is scarce, `pack` may so miss a node that it would like a little
+more. Whether the pod fits, its alternatives and its alignment never depend on that.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, filterfalse, groupby
+from operator import attrgetter
+from typing import NamedTuple
+
+from moorage_solver.categories import Category
+from moorage_solver.ranking.node_classes import NodeClass
+from moorage_solver.ranking.node_fit import Fit, NodeFitter, too_little
+from moorage_solver.ranking.ranking import Ranking
+from moorage_solver.ranking.shortages import Shortages
+from moorage_solver.search.diagnosis import Miss
+from moorage_solver.search.search import Option, Pick
+
+_SMALL_FLEET = 32  # nodes
+_MOST_SCORED = 128  # nodes, after which only groups that tie with the last are visited
+_MOST_LISTED = 128  # nodes that are each scored as they are, when all are asked for
+_FEW = 16  # under one node in so many, it is quicker to look at each
+
+_Members = dict[NodeClass, list[str]]  # each list in the policy's order
+
+
+class Choice(NamedTuple):
+    node: str
+    fit: Fit
+    rivals: int  # nodes that fit, with this one; 0 if no other was allowed, -1 if it was given
+
+
+class Missed(NamedTuple):
+    miss: Miss
+    nodes: int
+    example: str
+
+
+class _NodeFilter(NamedTuple):
+    """The nodes that may be used, by naming those or the others, whichever are fewer."""
+
+    names: set[str]
+    keeps: bool
+
+    def sift(self, names: list[str]) -> list[str]:
+        if self.keeps:
+            return list(filter(self.names.__contains__, names))
+        return list(filterfalse(self.names.__contains__, names)) if self.names else names
+
+
+class NodeChooser:
+    """For one pod, on the fleet as it stands."""
+
+    def __init__(
+        self,
+        ranking: Ranking,
+        fitter: NodeFitter,
+        shortages: Shortages,
+        among: Collection[str] | None,
+    ) -> None:
+        ranking.catch_up()
+        self._ranking, self._class_index, self._fitter = ranking, ranking.class_index, fitter
+        self._shortages, self._among = shortages, among
+        self._short, nodes = shortages.nodes(fitter.demand), self._class_index.class_of
+        if among is None:
+            self._node_filter = _NodeFilter(self._short, keeps=False)
+        elif 2 * len(among) < len(nodes):
+            self._node_filter = _NodeFilter(set(among) - self._short, keeps=True)
+        else:
+            self._node_filter = _NodeFilter(self._short.union(nodes.keys() - among), keeps=False)
+
+    def best(self) -> Choice | None:
+        if self._ranking.is_plain and not self._is_among_few() and (choice := self._best_known()):
+            return choice
+        members = self._members()
+        verdicts = self._ranking.verdicts(members, one_will_do=True)
+        if any(map(_is_broken, verdicts.values())):
+            return None
+        fits = [(node_class, fit) for node_class, fit in verdicts.items() if isinstance(fit, Fit)]
+        fits.sort(key=lambda each: each[1].score)
+        best = self._pick((node_class, fit, members[node_class]) for node_class, fit in fits)
+        return best and Choice(*best, sum(len(members[node_class]) for node_class, _ in fits))
+
+    def missed(self, *, with_short: bool) -> list[Missed]:
+        """Why there is no best. `with_short` adds the nodes that lack CPU or memory."""
+        members = self._members()
+        verdicts = self._ranking.verdicts(members, one_will_do=True).items()
+        missed = [
+            Missed(miss, len(members[node_class]), min(members[node_class]))
+            for node_class, miss in verdicts
+            if isinstance(miss, Miss)
+        ]
+        broken = [each for each in missed if _is_broken(each.miss)]
+        return broken or missed + (self._lacking() if with_short else [])
+
+    def uses_network(self, node: str) -> bool:
+        return self._ranking.uses_network(self._class_index.class_of[node].state.network_devices)
+
+    def verdicts(self, *, one_will_do: bool) -> list[tuple[Fit | Miss, list[str]]]:
+        """On the nodes that have enough CPU and memory. If those are many, plenty is assumed."""
+        members, seen = self._members(), self._class_index.seen
+        verdicts = self._ranking.verdicts(members, one_will_do=one_will_do)
+        is_few = sum(map(len, members.values())) <= _MOST_LISTED
+        judged: list[tuple[Fit | Miss, list[str]]] = []
+        for node_class, verdict in verdicts.items():
+            if is_few and isinstance(verdict, Fit) and not node_class.is_exact:
+                for _, alike in groupby(members[node_class], lambda name: seen[name].state.free):
+                    names = list(alike)
+                    judged.append((self._fitter.rescored(seen[names[0]].state, verdict), names))
+            else:
+                judged.append((verdict, members[node_class]))
+        return judged
+
+    def _is_among_few(self) -> bool:
+        return self._among is not None and len(self._among) * _FEW < len(self._class_index.class_of)
+
+    def _best_known(self) -> Choice | None:
+        """It looks no further down the ranking than it must."""
+        ranking, node_filter = self._ranking, self._node_filter
+
+        def candidates() -> Iterator[tuple[NodeClass, Fit, list[str]]]:
+            for node_class in ranking.fitting():
+                fit, names = ranking.quick[node_class], node_filter.sift(node_class.names)
+                if names and isinstance(fit, Fit):
+                    yield node_class, fit, names
+
+        if (best := self._pick(candidates())) is None:
+            return None
+        fitting = set(ranking.fitting()) if node_filter.names else frozenset()
+        named = sum(
+            map(fitting.__contains__, map(self._class_index.class_of.get, node_filter.names))
+        )
+        return Choice(*best, named if node_filter.keeps else ranking.fitting_nodes() - named)
+
+    def _members(self) -> _Members:
+        class_index = self._class_index
+        if not self._is_among_few():
+            left = (
+                (node_class, self._node_filter.sift(node_class.names))
+                for node_class in class_index.node_classes.values()
+            )
+            return {node_class: names for node_class, names in left if names}
+        members: _Members = {}
+        for name in sorted(
+            class_index.class_of.keys() & self._node_filter.names, key=class_index.order_of
+        ):
+            members.setdefault(class_index.class_of[name], []).append(name)
+        return members
+
+    def _pick(
+        self, candidates: Iterable[tuple[NodeClass, Fit, list[str]]]
+    ) -> tuple[str, Fit] | None:
+        """The candidates come best first."""
+        best: tuple[tuple[int, ...], str, Fit] | None = None
+        scored, last, is_small = 0, None, len(self._class_index.seen) <= _SMALL_FLEET
+        for node_class, promise, names in candidates:
+            is_enough = best and (scored >= _MOST_SCORED or promise.score > best[0])
+            if is_enough and promise.score != last and not is_small:
+                break
+            last = promise.score
+            for name in names if is_small else _strides(names):
+                fit, scored = promise, scored + 1
+                if not node_class.is_exact:
+                    fit = self._fitter.rescored(self._class_index.seen[name].state, promise)
+                if best is None or (fit.score, name) < best[:2]:
+                    best = fit.score, name, fit
+                if not (is_small or self._fitter.is_let_down(promise, fit)):
+                    break
+        return (
+            (best[1], _unfolded(best[2], self._class_index.seen[best[1]].devices)) if best else None
+        )
+
+    def _lacking(self) -> list[Missed]:
+        """Of the nodes that are short. What keeps a pod off a node altogether is said first."""
+        node_classes = self._class_index.class_of
+        untold = self._short if self._among is None else self._short.intersection(self._among)
+        untold, missed = untold.intersection(node_classes), []
+        for node_class in set(map(node_classes.__getitem__, untold)):
+            if miss := self._fitter.barrier(node_class.state):
+                names = untold.intersection(node_class.names)
+                missed.append(Missed(miss, len(names), min(names)))
+                untold -= names
+        for resource, amount, lacking in self._shortages.by_resource(self._fitter.demand):
+            if own := [each for each in lacking if each[1] in untold]:
+                left = own[-1][0]
+                nearest = next(name for has, name in own if has == left)
+                missed.append(Missed(too_little(resource, amount, left), len(own), nearest))
+                untold.difference_update([name for _, name in own])
+        return missed
+
+
+def _unfolded(fit: Fit, devices: tuple[int, ...] | None) -> Fit:
+    """With the node's real devices in its option."""
+    if devices is None:
+        return fit
+    picks = [Pick(p.claim, p.subrequest, devices[p.device], p.charge) for p in fit.option.picks]
+    runs = (sorted(run, key=attrgetter("device")) for _, run in groupby(picks, lambda p: p[:2]))
+    return Fit(fit.score, Option(tuple(chain(*runs)), fit.option.after), fit.found, fit.pinned)
+
+
+def _strides(names: list[str]) -> Iterator[str]:
+    """The first, ever further on, and the last."""
+    at = 0
+    while at < len(names) - 1:
+        yield names[at]
+        at = 2 * at + 1
+    yield names[-1]
+
+
+def _is_broken(verdict: Fit | Miss) -> bool:
+    return isinstance(verdict, Miss) and verdict.category is Category.SELECTOR

@@ -1,0 +1,160 @@
+"""The fleet as one kind of demand sees it. Nodes whose devices look the same form a group."""
+
+from bisect import bisect_left, insort
+from collections import Counter, OrderedDict
+from collections.abc import Callable
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from moorage_schemas.core import Taint
+from moorage_solver.fleet.fleet import Fleet
+from moorage_solver.fleet.node_info import NodeInfo
+from moorage_solver.inventory.canonical import canonical_usage
+from moorage_solver.inventory.device_set import DeviceSet, DeviceUsage
+from moorage_solver.inventory.device_view import DeviceView, Reads, device_view_of
+from moorage_solver.journal import Journal
+from moorage_solver.numa import admission
+from moorage_solver.pods.node_rules import SKIPS_OPERATIONS
+from moorage_solver.pods.qos import Slots
+from moorage_solver.pods.requests import Amounts
+from moorage_solver.pods.standing import Nomination
+
+_SPARE_GROUPS = 512
+
+
+class NodeState(Struct, frozen=True, cache_hash=True, gc=False):
+    """All that a demand can see of a node, but for the use of network-attached devices."""
+
+    device_view: DeviceView
+    usage: DeviceUsage  # of its own devices
+    network_devices: DeviceSet
+    free: Amounts  # a resource that is not listed has no limit, unless it is an extended one
+    totals: Amounts
+    labels: tuple[tuple[str, str], ...]
+    taints: tuple[Taint, ...]
+    zones: admission.Zones | None = None  # if it has an NRT
+    qos: Slots = ()  # what is free in each class
+    nominations: tuple[Nomination, ...] = ()
+
+
+def without_free_amounts(state: NodeState) -> NodeState:
+    """With no limit on CPU, memory and the like."""
+    return replace(state, free=tuple([each for each in state.free if "/" in each[0]]))
+
+
+class NodeClass:
+    """Unless zones matter, its state has none, is folded, and has no limit on CPU and memory."""
+
+    __slots__ = ("is_exact", "names", "state")
+
+    def __init__(self, state: NodeState, is_exact: bool) -> None:
+        self.state = state
+        self.is_exact = is_exact  # whether that is the very state of each of its nodes
+        self.names: list[str] = []  # in the policy's order
+
+
+class NodeView(NamedTuple):
+    """One node."""
+
+    state: NodeState
+    devices: tuple[int, ...] | None  # behind each of its group's; None: the same
+
+
+class NodeClassIndex:
+    def __init__(
+        self,
+        fleet: Fleet,
+        reads: Reads,
+        aliases: tuple[str, ...],
+        order: Callable[[NodeState], tuple[int, ...]],
+        *,
+        folds: bool,
+    ) -> None:
+        self.node_classes: dict[
+            NodeState, NodeClass
+        ] = {}  # with some empty ones, which tend to fill again
+        self.class_of: dict[str, NodeClass] = {}
+        self.seen: dict[str, NodeView] = {}
+        self.changed: Journal[NodeClass] = (
+            Journal()
+        )  # groups that have got a first node, or are gone
+        self._fleet, self._reads, self._aliases = fleet, reads, aliases
+        self._order, self._folds = order, folds
+        self._orders: dict[str, tuple[tuple[int, ...], str]] = {}
+        self.order_of = self._orders.__getitem__
+        self._tick = 0
+        self._empty: OrderedDict[NodeClass, None] = OrderedDict()
+
+    def refresh(self) -> None:
+        """Regroup the nodes that have changed."""
+        fleet = self._fleet
+        if self._tick == fleet.changed.tick:
+            return
+        names = fleet.changed.since(self._tick)
+        for name in [*self.class_of, *fleet.nodes] if names is None else names:
+            node_info = fleet.nodes.get(name)
+            if name in self.seen:
+                self._leave(name)
+            if node_info and node_info.exists:
+                self._join(node_info)
+        self._tick = fleet.changed.tick
+        while len(self._empty) > _SPARE_GROUPS + (len(self.node_classes) - len(self._empty)) // 2:
+            node_class = self._empty.popitem(last=False)[0]
+            del self.node_classes[node_class.state]
+            self.changed.retire(node_class)
+
+    def state_of(self, node_info: NodeInfo) -> NodeState:
+        own, reach = self._fleet.device_sets(node_info)
+        may_skip = SKIPS_OPERATIONS in node_info.labels
+        device_view = device_view_of(
+            own, reach, self._reads, self._aliases, node_info.layout, may_skip
+        )
+        account, usage = (
+            self._fleet.numa_accounts.of(node_info.name),
+            own.usage(self._fleet.holdings),
+        )
+        zones, usage = admission.zones_of(node_info.name, account, own, usage, self._aliases)
+        free, labels, read = node_info.free(), node_info.labels, self._reads.labels
+        if zones and zones.usage.claimed:
+            claimed: Counter[str] = zones.claimed
+            free = tuple([(name, left - claimed[name]) for name, left in free])
+        classes, held = node_info.qos, node_info.qos_held
+        return NodeState(
+            device_view,
+            usage,
+            reach,
+            free,
+            node_info.totals,
+            tuple([(key, labels[key]) for key in read if key in labels]) if read else (),
+            node_info.taints,
+            zones,
+            tuple([(slot, n and n - held.get(slot, 0)) for slot, n in classes]) if classes else (),
+            tuple(sorted(node_info.nominations)) if node_info.nominations else (),
+        )
+
+    def _join(self, node_info: NodeInfo) -> None:
+        name, devices = node_info.name, None
+        common = state = self.state_of(node_info)
+        is_exact = self._reads.zones and bool(node_info.layout or state.device_view.charging)
+        if not is_exact:
+            common = without_free_amounts(replace(state, zones=None) if state.zones else state)
+            if self._folds:
+                usage, devices = canonical_usage(state.device_view, state.usage)
+                common = replace(common, usage=usage) if devices else common
+        if (node_class := self.node_classes.get(common)) is None:
+            node_class = self.node_classes[common] = NodeClass(common, is_exact)
+        if not node_class.names:
+            self._empty.pop(node_class, None)
+            self.changed.touch(node_class)
+        self.class_of[name] = node_class
+        self.seen[name], self._orders[name] = NodeView(state, devices), (self._order(state), name)
+        insort(node_class.names, name, key=self.order_of)
+
+    def _leave(self, name: str) -> None:
+        node_class = self.class_of.pop(name)
+        del node_class.names[bisect_left(node_class.names, self._orders[name], key=self.order_of)]
+        del self.seen[name], self._orders[name]
+        if not node_class.names:
+            self._empty[node_class] = None

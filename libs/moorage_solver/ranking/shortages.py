@@ -1,0 +1,67 @@
+"""Which nodes have too little CPU, memory or the like for a pod, without a look at the others.
+
+Hardly two nodes have the same amounts free, so these are kept out of a lens's groups.
+"""
+
+from bisect import bisect_left, insort
+from collections.abc import Iterator
+from operator import itemgetter
+
+from moorage_solver.fleet.fleet import Fleet
+from moorage_solver.pods.demand import Demand
+
+_NAME = itemgetter(1)
+_Stock = tuple[str, bool]  # a resource, and whether claims hold some of it on the node
+
+
+class Shortages:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._tick = 0
+        self._free: dict[str, list[tuple[_Stock, int]]] = {}  # by node
+        self._sorted: dict[_Stock, list[tuple[int, str]]] = {}  # the least free first
+
+    def nodes(self, demand: Demand) -> set[str]:
+        short: set[str] = set()
+        for _, _, lacking in self.by_resource(demand):
+            short.update(map(_NAME, lacking))
+        return short
+
+    def by_resource(self, demand: Demand) -> Iterator[tuple[str, int, list[tuple[int, str]]]]:
+        """Each request that some nodes cannot meet, with what those have, the least first."""
+        self._refresh()
+        # kube-scheduler has checked all but what claims have taken.
+        sorts = (False, True) if demand.checks_requests else (True,)
+        for resource, amount in demand.requests:
+            for is_claimed in sorts:
+                if (nodes := self._sorted.get((resource, is_claimed))) and nodes[0][0] < amount:
+                    yield resource, amount, nodes[: bisect_left(nodes, (amount,))]
+
+    def _refresh(self) -> None:
+        fleet = self._fleet
+        if self._tick == fleet.changed.tick:
+            return
+        names = fleet.changed.since(self._tick)
+        for name in [*self._free, *fleet.nodes] if names is None else names:
+            before, after = self._free.pop(name, []), self._stocks(name)
+            if after:
+                self._free[name] = after
+            if before != after:
+                for stock, left in before:
+                    del (nodes := self._sorted[stock])[bisect_left(nodes, (left, name))]
+                for stock, left in after:
+                    insort(self._sorted.setdefault(stock, []), (left, name))
+        self._tick = fleet.changed.tick
+
+    def _stocks(self, node: str) -> list[tuple[_Stock, int]]:
+        if (node_info := self._fleet.nodes.get(node)) is None:
+            return []
+        claimed: dict[str, int] = {}
+        if node_info.layout and (numa_usage := self._fleet.numa_accounts.of(node).usage()):
+            for _, name, amount in numa_usage.claimed:
+                claimed[name] = claimed.get(name, 0) + amount
+        return [
+            ((name, name in claimed), left - claimed.get(name, 0))
+            for name, left in node_info.free()
+            if "/" not in name
+        ]

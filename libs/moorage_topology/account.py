@@ -1,0 +1,241 @@
+"""One node's NUMA zones, and who holds what of each. Amounts are in nano-units.
+
+What is free in a zone is its `allocatable`, less three things:
+
+    pods    what the kubelet says each holds, or until it does, what was predicted for it
+    claims  of Moorage's own driver, which the kubelet knows nothing of
+    other   what another exporter reports as used, and no known pod explains
+
+All three are read from stored objects. A stored `available` is a result, and is never read back.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+import msgspec
+from msgspec import Struct, structs
+
+from moorage_schemas.meta import Key
+from moorage_schemas.nrt import REPORTED_USE, NodeResourceTopology, ReportedUse, Zone
+from moorage_schemas.quantity import UNIT, nanos, quantity
+from moorage_topology.compute import Share
+from moorage_topology.cpuset import format_cpuset, parse_cpuset
+from moorage_topology.kubelet.state import Admitted, KubeletState, Taken, ZoneState, kubelet_state
+from moorage_topology.kubelet.usage import PodName, fingerprint
+from moorage_topology.layout import Layout, layout_of
+from moorage_topology.nrt import (
+    FINGERPRINT,
+    FINGERPRINT_METHOD,
+    MEMORY_GROUP,
+    as_attributes,
+    attributes_of,
+    numa_zones,
+)
+from moorage_topology.zones import CPU, is_memory
+
+ByZone = Counter[tuple[int, str]]
+
+
+class NumaUsage(Struct, frozen=True, cache_hash=True):
+    """All that placement needs to know of a node's zones."""
+
+    kubelet: KubeletState  # as the kubelet sees them: without the claims
+    claimed: tuple[Taken, ...]
+    free: tuple[Taken, ...]  # below zero after an unplug
+
+
+class NumaAccount:
+    __slots__ = ("_usage", "claims", "layout", "nrt", "pods", "reported")
+
+    def __init__(self) -> None:
+        self.nrt: NodeResourceTopology | None = None
+        self.layout: Layout | None = None
+        self.reported = ReportedUse()
+        self.pods: dict[PodName, Admitted | None] = {}  # None: it has finished
+        self.claims: dict[Key, list[Share]] = {}
+        self._usage: NumaUsage | None = None
+
+    @property
+    def is_blank(self) -> bool:
+        return not (self.nrt or self.pods or self.claims)
+
+    def describe(self, nrt: NodeResourceTopology | None) -> None:
+        self.nrt, self._usage = nrt, None
+        self.layout = layout_of(nrt) if nrt else None
+        self.reported = reported_use(nrt) if nrt else ReportedUse()
+
+    def enter_pod(self, name: PodName, holds: Admitted | None) -> None:
+        self.pods[name], self._usage = holds, None
+
+    def drop_pod(self, name: PodName) -> None:
+        del self.pods[name]
+        self._usage = None
+
+    def enter_claim(self, key: Key, shares: list[Share]) -> None:
+        """With no shares, it is dropped."""
+        self.claims[key], self._usage = shares, None
+        if not shares:
+            del self.claims[key]
+
+    def holders(self) -> dict[PodName, Admitted]:
+        """The pods that have not finished. Older kubelets list finished ones too."""
+        holders = {name: holds for name, holds in self.pods.items() if holds is not None}
+        for path, shares in self.reported.pods.items():
+            namespace, _, name = path.partition("/")
+            # A pod may be listed before it is admitted, and then its prediction stands.
+            known = self.pods.get((namespace, name), Admitted())
+            if known is not None:
+                holders[namespace, name] = Admitted.of(shares) if shares else known
+        return dict(sorted(holders.items()))
+
+    def extended(self) -> tuple[tuple[str, int], ...]:
+        """The extended resources that the zones have for known pods, in all."""
+        left = _amounts(self.nrt, "allocatable") if self.nrt else Counter()
+        left.subtract(_total([Admitted.of(self.reported.other)]))
+        totals: Counter[str] = Counter()
+        for (_, name), amount in left.items():
+            totals[name] += amount
+        return tuple(sorted((name, max(0, total)) for name, total in totals.items() if "/" in name))
+
+    def claimed_cpus(self) -> frozenset[int]:
+        shares = (share for shares in self.claims.values() for share in shares)
+        return frozenset().union(*(share.request_cpus for share in shares))
+
+    def usage(self) -> NumaUsage | None:
+        if self._usage is None and self.nrt:
+            pinned = [Admitted.of(self.reported.other), *self.holders().values()]
+            claimed, free = self._claimed(), _amounts(self.nrt, "allocatable")
+            free.subtract(claimed)
+            free.subtract(_total(pinned))
+            kubelet = _idle(kubelet_state(self.nrt)).after(*pinned)
+            self._usage = NumaUsage(kubelet, _listed(claimed), _listed(free))
+        return self._usage
+
+    def _claimed(self) -> ByZone:
+        claimed: ByZone = Counter()
+        for share in (share for shares in self.claims.values() for share in shares):
+            amounts = share.amounts
+            if share.request_cpus:  # one that has gone offline is no longer in `allocatable`
+                zone = self.layout.node(share.numa) if self.layout else None
+                amounts = amounts | {CPU: len(share.request_cpus & zone.cpus) * UNIT if zone else 0}
+            claimed.update({(share.numa, name): amount for name, amount in amounts.items()})
+        return claimed
+
+    def describing(self, nrt: NodeResourceTopology) -> "NumaAccount":
+        """These pods and claims under another NRT, to read only."""
+        account = NumaAccount()
+        account.pods, account.claims = self.pods, self.claims
+        account.describe(nrt)
+        return account
+
+    def current(self) -> NodeResourceTopology:
+        """The NRT with `available`, the memory groups and the fingerprint as they are now."""
+        nrt, usage, holders = self.nrt, self.usage(), self.holders()
+        assert nrt is not None
+        assert usage is not None
+        ids = {zone.name: numa for numa, zone in numa_zones(nrt).items()}
+        free = {(numa, name): amount for numa, name, amount in usage.free}
+        groups = {zone.id: zone.memory_group for zone in usage.kubelet.zones}
+        zones = (
+            _current_zone(zone, ids[zone.name], free, groups) if zone.name in ids else zone
+            for zone in nrt.zones
+        )
+        nrt = structs.replace(nrt, zones=tuple(zones))
+        if not (holders or self.reported.fingerprinted):
+            return nrt
+        stated = attributes_of(nrt) | {FINGERPRINT: fingerprint(holders), FINGERPRINT_METHOD: "all"}
+        nrt = structs.replace(nrt, attributes=as_attributes(stated))
+        return with_use(nrt, structs.replace(self.reported, fingerprinted=True))
+
+    def explain(self, report: NodeResourceTopology) -> ReportedUse:
+        """Tell apart, in what another exporter reports as used, known pods from the rest.
+
+        Only a fingerprint proves that the exporter has seen every pod. Without that proof, use that
+        was unexplained before stays so, as far as the report leaves room for it.
+        """
+        holders, stated = self.holders(), attributes_of(report)
+        used = _amounts(report, "allocatable")
+        used.subtract(_amounts(report, "available"))
+        exclusive = [name for name, holds in holders.items() if holds.taken]
+        is_proven = stated.get(FINGERPRINT) in (fingerprint(holders), fingerprint(exclusive))
+        is_proven &= REPORTED_USE not in report.metadata.annotations  # a patch keeps our own
+        before = _total([] if is_proven else [Admitted.of(self.reported.other)])
+        known = _total(holders.values())
+        other = _listed(
+            Counter({at: min(use, max(0, use - known[at], before[at])) for at, use in used.items()})
+        )
+        # Memory in use whose group is not given is taken to be pinned to its one zone.
+        groups = {
+            tuple(sorted(parse_cpuset(attributes_of(zone).get(MEMORY_GROUP, "")) | {numa}))
+            for numa, zone in numa_zones(report).items()
+            if any(each.numa == numa and is_memory(each.resource) and each.amount for each in other)
+        }
+        shares = Admitted(tuple(each for each in other if each.amount), tuple(sorted(groups)))
+        return ReportedUse(self.reported.pods, shares.shares())
+
+
+def reported_use(nrt: NodeResourceTopology) -> ReportedUse:
+    """Raises `ValueError`, which it cannot for a stored object."""
+    try:
+        use = msgspec.json.decode(
+            nrt.metadata.annotations.get(REPORTED_USE, "{}"), type=ReportedUse
+        )
+    except msgspec.DecodeError as error:
+        raise ValueError(str(error)) from None
+    for shares in (use.other, *use.pods.values()):
+        Admitted.of(shares)
+    return use
+
+
+def with_use(nrt: NodeResourceTopology, use: ReportedUse) -> NodeResourceTopology:
+    annotations = nrt.metadata.annotations | {REPORTED_USE: msgspec.json.encode(use).decode()}
+    if use == ReportedUse():
+        del annotations[REPORTED_USE]
+    return structs.replace(nrt, metadata=structs.replace(nrt.metadata, annotations=annotations))
+
+
+def _amounts(nrt: NodeResourceTopology, field: str) -> ByZone:
+    return Counter(
+        {
+            (numa, resource.name): nanos(getattr(resource, field))
+            for numa, zone in numa_zones(nrt).items()
+            for resource in zone.resources
+        }
+    )
+
+
+def _total(holders: Iterable[Admitted]) -> ByZone:
+    total: ByZone = Counter()
+    for numa, name, amount in (each for holds in holders for each in holds.taken):
+        total[numa, name] += amount
+    return total
+
+
+def _listed(amounts: ByZone) -> tuple[Taken, ...]:
+    return tuple(Taken(*at, amount) for at, amount in sorted(amounts.items()))
+
+
+def _idle(state: KubeletState) -> KubeletState:
+    zones = (
+        ZoneState(zone.id, tuple(each._replace(available=each.allocatable) for each in zone.stock))
+        for zone in state.zones
+    )
+    return structs.replace(state, zones=tuple(zones))
+
+
+def _current_zone(
+    zone: Zone, numa: int, free: dict[tuple[int, str], int], groups: Mapping[int, Sequence[int]]
+) -> Zone:
+    resources = (
+        each
+        if (left := max(0, free[numa, each.name])) == nanos(each.available)
+        else structs.replace(each, available=quantity(left))
+        for each in zone.resources
+    )
+    zone = structs.replace(zone, resources=tuple(resources))
+    # One zone alone goes without saying.
+    group = format_cpuset(groups[numa]) if len(groups[numa]) > 1 else ""
+    if group == attributes_of(zone).get(MEMORY_GROUP, ""):
+        return zone
+    attributes = as_attributes(attributes_of(zone) | {MEMORY_GROUP: group})
+    return structs.replace(zone, attributes=attributes)

@@ -1,0 +1,336 @@
+"""The kinds of `resource.k8s.io/v1`."""
+
+from typing import Annotated, Any
+
+from msgspec import field
+
+from moorage_schemas.core import NodeSelector, Taint, Toleration
+from moorage_schemas.loose import CheckedQuantity, loose, read
+from moorage_schemas.meta import Condition, Json, Model, Object, ObjectMeta, Quantity, Timestamp
+
+DELETE_PROTECTION = "resource.kubernetes.io/delete-protection"
+POD_CLAIM_NAME = "resource.kubernetes.io/pod-claim-name"
+ADMIN_ACCESS_LABEL = "resource.kubernetes.io/admin-access"
+MAX_RESULTS = 32
+MAX_CONSUMERS = 256
+
+
+class CelSelector(Model, frozen=True):
+    expression: str = ""
+
+
+class DeviceSelector(Model, frozen=True):
+    cel: CelSelector | None = None
+
+
+class OpaqueConfig(Model, frozen=True):
+    driver: str = ""
+    parameters: Any = None
+
+
+class ClassConfig(Model, frozen=True):
+    opaque: OpaqueConfig | None = None
+
+
+class DeviceClassSpec(Model, frozen=True):
+    selectors: tuple[DeviceSelector, ...] = ()
+    config: tuple[ClassConfig, ...] = ()
+    extended_resource_name: str | None = None
+
+
+class DeviceClass(Object, frozen=True):
+    spec: DeviceClassSpec = DeviceClassSpec()
+
+
+class DeviceAttribute(Model, frozen=True):
+    integer: int | None = field(default=None, name="int")
+    boolean: bool | None = field(default=None, name="bool")
+    string: str | None = None
+    version: str | None = None
+    ints: tuple[int, ...] | None = None
+    bools: tuple[bool, ...] | None = None
+    strings: tuple[str, ...] | None = None
+    versions: tuple[str, ...] | None = None
+
+
+class ValidRange(Model, frozen=True):
+    min: Quantity | None = None
+    max: Quantity | None = None
+    step: Quantity | None = None
+
+
+class RequestPolicy(Model, frozen=True):
+    default: Quantity | None = None
+    valid_values: tuple[Quantity, ...] = ()
+    valid_range: ValidRange | None = None
+
+
+class DeviceCapacity(Model, frozen=True):
+    value: Quantity = "0"
+    request_policy: RequestPolicy | None = None
+
+
+class Counter(Model, frozen=True):
+    value: Quantity = "0"
+
+
+class CounterSet(Model, frozen=True):
+    name: str = ""
+    counters: dict[str, Counter] = {}
+
+
+class CounterConsumption(Model, frozen=True):
+    counter_set: str = ""
+    counters: dict[str, Counter] = {}
+    compatibility_groups: tuple[str, ...] = ()
+
+
+class NodeAllocatableMapping(Model, frozen=True):
+    capacity_key: str | None = None
+    capacity_multiplier: CheckedQuantity | None = None
+    device_multiplier: CheckedQuantity | None = None
+
+
+class NodeAllocatableOverhead(Model, frozen=True):
+    per_pod: CheckedQuantity | None = None
+    per_container: CheckedQuantity | None = None
+
+
+class NodeAllocatableResource(Model, frozen=True):
+    """What a device takes of one of its node's own resources, such as `cpu`."""
+
+    mapping: NodeAllocatableMapping | None = None
+    overhead: NodeAllocatableOverhead | None = None
+
+
+_NodeAllocatable = dict[str, NodeAllocatableResource]
+
+
+class Device(Model, frozen=True):
+    name: str = ""
+    attributes: dict[str, DeviceAttribute] = {}
+    capacity: dict[str, DeviceCapacity] = {}
+    consumes_counters: tuple[CounterConsumption, ...] = ()
+    node_name: str | None = None
+    node_selector: NodeSelector | None = None
+    all_nodes: bool | None = None
+    taints: tuple[Taint, ...] = ()
+    binds_to_node: bool | None = None
+    binding_conditions: tuple[str, ...] = ()
+    binding_failure_conditions: tuple[str, ...] = ()
+    allow_multiple_allocations: bool | None = None
+    node_allocatable_resources: Annotated[Any, loose(_NodeAllocatable)] = None
+
+    @property
+    def node_allocatable(self) -> _NodeAllocatable:
+        """What it takes of its node's own resources, by the resource's name."""
+        return read(self.node_allocatable_resources, _NodeAllocatable, {})
+
+
+class ResourcePool(Model, frozen=True):
+    name: str = ""
+    generation: int = 0
+    resource_slice_count: int = 0
+
+
+class ResourceSliceSpec(Model, frozen=True):
+    driver: str = ""
+    pool: ResourcePool = ResourcePool()
+    node_name: str | None = None
+    node_selector: NodeSelector | None = None
+    all_nodes: bool | None = None
+    per_device_node_selection: bool | None = None
+    devices: tuple[Device, ...] = ()
+    shared_counters: tuple[CounterSet, ...] = ()
+    partition_type_attribute: Annotated[Any, loose(str)] = None  # it does not affect allocation
+    skip_node_operations: Annotated[Any, loose(tuple[str, ...])] = None
+
+    @property
+    def skipped_operations(self) -> tuple[str, ...]:
+        """The calls that a kubelet need not make for its devices."""
+        return read(self.skip_node_operations, tuple[str, ...], ())
+
+
+class ResourceSlice(Object, frozen=True):
+    spec: ResourceSliceSpec = ResourceSliceSpec()
+
+
+class CapacityRequirements(Model, frozen=True):
+    requests: dict[str, Quantity] = {}
+
+
+class DerivedAttribute(Model, frozen=True):
+    name: str = ""
+    expression: str = ""
+
+
+class RequestedDevices(Model, frozen=True):
+    """What an exact request and a subrequest have in common."""
+
+    device_class_name: str = ""
+    selectors: tuple[DeviceSelector, ...] = ()
+    allocation_mode: str = ""
+    count: int = 0
+    tolerations: tuple[Toleration, ...] = ()
+    capacity: CapacityRequirements | None = None
+    derived_attributes: tuple[DerivedAttribute, ...] = ()
+
+
+class ExactRequest(RequestedDevices, frozen=True):
+    admin_access: bool | None = None
+
+
+class DeviceSubRequest(RequestedDevices, frozen=True):
+    name: str = ""
+
+
+class DeviceRequest(Model, frozen=True):
+    name: str = ""
+    exactly: ExactRequest | None = None
+    first_available: tuple[DeviceSubRequest, ...] = ()
+
+    @property
+    def alternatives(self) -> dict[str, RequestedDevices]:
+        """The ways to meet this request, best first, by the name that a result would carry."""
+        if self.exactly:
+            return {self.name: self.exactly}
+        return {f"{self.name}/{sub.name}": sub for sub in self.first_available}
+
+
+class DeviceConstraint(Model, frozen=True):
+    requests: tuple[str, ...] = ()
+    match_attribute: str | None = None
+    distinct_attribute: str | None = None
+
+
+class ClaimConfig(Model, frozen=True):
+    requests: tuple[str, ...] = ()
+    opaque: OpaqueConfig | None = None
+
+
+class DeviceClaim(Model, frozen=True):
+    requests: tuple[DeviceRequest, ...] = ()
+    constraints: tuple[DeviceConstraint, ...] = ()
+    config: tuple[ClaimConfig, ...] = ()
+
+
+class ParametersReference(Model, frozen=True):
+    api_group: str = ""
+    kind: str = ""
+    name: str = ""
+
+
+class ResourceClaimSpec(Model, frozen=True):
+    devices: DeviceClaim = DeviceClaim()
+    # Those of a driver-managed claim, which has no `devices`.
+    resource_class_name: str = ""
+    parameters_ref: ParametersReference | None = None
+    allocation_mode: str = ""
+
+    @property
+    def managed(self) -> bool:
+        return bool(self.allocation_mode)  # which has a default
+
+
+class DeviceResult(Model, frozen=True):
+    request: str = ""
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+    admin_access: bool | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    binding_conditions: tuple[str, ...] = ()
+    binding_failure_conditions: tuple[str, ...] = ()
+    share_id: str | None = field(default=None, name="shareID")
+    consumed_capacity: dict[str, Quantity] = {}
+    skip_node_operations: Annotated[Any, loose(tuple[str, ...])] = None
+
+
+class AllocationConfig(Model, frozen=True):
+    source: str = ""
+    requests: tuple[str, ...] = ()
+    opaque: OpaqueConfig | None = None
+
+
+class DeviceAllocation(Model, frozen=True):
+    results: tuple[DeviceResult, ...] = ()
+    config: tuple[AllocationConfig, ...] = ()
+
+
+class Allocation(Model, frozen=True):
+    devices: DeviceAllocation = DeviceAllocation()
+    node_selector: NodeSelector | None = None
+    allocation_timestamp: Timestamp = ""
+    # Those of a driver-managed claim.
+    resource_handle: str = ""
+    available_on_nodes: NodeSelector | None = None
+    shareable: bool = False
+
+
+class Consumer(Model, frozen=True):
+    api_group: str = ""
+    resource: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class NetworkData(Model, frozen=True):
+    interface_name: str = ""
+    ips: tuple[str, ...] = ()
+    hardware_address: str = ""
+
+
+class DeviceStatus(Model, frozen=True):
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+    share_id: str | None = field(default=None, name="shareID")
+    conditions: tuple[Condition, ...] = ()
+    data: Json | None = None
+    network_data: NetworkData | None = None
+
+
+class ResourceClaimStatus(Model, frozen=True):
+    allocation: Allocation | None = None
+    reserved_for: tuple[Consumer, ...] = ()
+    devices: tuple[DeviceStatus, ...] = ()
+    # Those of a driver-managed claim.
+    driver_name: str = ""
+    deallocation_requested: bool = False
+
+
+class ResourceClaim(Object, frozen=True):
+    spec: ResourceClaimSpec = ResourceClaimSpec()
+    status: ResourceClaimStatus = ResourceClaimStatus()
+
+
+class ResourceClaimTemplateSpec(Model, frozen=True):
+    metadata: ObjectMeta = ObjectMeta()
+    spec: ResourceClaimSpec = ResourceClaimSpec()
+
+
+class ResourceClaimTemplate(Object, frozen=True):
+    spec: ResourceClaimTemplateSpec = ResourceClaimTemplateSpec()
+
+
+class TaintSelector(Model, frozen=True):
+    driver: str | None = None
+    pool: str | None = None
+    device: str | None = None
+    # Only in v1alpha3 up to Kubernetes 1.34.
+    device_class_name: str | None = None
+    selectors: tuple[DeviceSelector, ...] = ()
+
+
+class DeviceTaintRuleSpec(Model, frozen=True):
+    device_selector: TaintSelector | None = None
+    taint: Taint = Taint()
+
+
+class DeviceTaintRuleStatus(Model, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+
+
+class DeviceTaintRule(Object, frozen=True):
+    spec: DeviceTaintRuleSpec = DeviceTaintRuleSpec()
+    status: DeviceTaintRuleStatus = DeviceTaintRuleStatus()

@@ -1,0 +1,64 @@
+"""The kinds of `scheduling.k8s.io`, and what stands in for a PodGroup where there is none."""
+
+from moorage_schemas.core import PodResourceClaim, PodResourceClaimStatus
+from moorage_schemas.meta import Condition, Model, Object, Partial
+
+GROUP = "scheduling.k8s.io"
+
+GANG = "moorage.dev/gang"  # a pod's label
+# Annotations of a pod. The last two, each a node label's key, may be on its PodGroup instead.
+GANG_SIZE = "moorage.dev/gang-size"
+GANG_REQUIRE = "moorage.dev/gang-require"
+GANG_PREFER = "moorage.dev/gang-prefer"
+MAX_GANG = 2048  # pods in one decision, whose record has a limit
+
+GROUP_CLAIM_NAME = "resource.kubernetes.io/podgroup-claim-name"
+NEVER = "Never"  # a preemptionPolicy
+PREEMPT_LOWER = "PreemptLowerPriority"  # the other one, and the default
+# The classes that exist without an object.
+SYSTEM_PRIORITIES = {"system-cluster-critical": 2000000000, "system-node-critical": 2000001000}
+
+
+class PriorityClass(Object, frozen=True):
+    value: int = 0
+    global_default: bool = False
+    description: str = ""
+    preemption_policy: str = ""
+
+
+class GangPolicy(Model, frozen=True):
+    min_count: int = 0
+
+
+class SchedulingPolicy(Model, frozen=True):
+    basic: Partial | None = None
+    gang: GangPolicy | None = None
+
+
+class TopologyConstraint(Model, frozen=True):
+    key: str = ""
+
+
+class SchedulingConstraints(Model, frozen=True):
+    topology: tuple[TopologyConstraint, ...] = ()
+
+
+class PodGroupSpec(Model, frozen=True):
+    pod_group_template_ref: Partial | None = None
+    scheduling_policy: SchedulingPolicy = SchedulingPolicy()
+    scheduling_constraints: SchedulingConstraints = SchedulingConstraints()
+    resource_claims: tuple[PodResourceClaim, ...] = ()
+    disruption_mode: str = ""
+    priority_class_name: str = ""
+    priority: int | None = None
+    preemption_policy: str = ""
+
+
+class PodGroupStatus(Model, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+    resource_claim_statuses: tuple[PodResourceClaimStatus, ...] = ()
+
+
+class PodGroup(Object, frozen=True):
+    spec: PodGroupSpec = PodGroupSpec()
+    status: PodGroupStatus = PodGroupStatus()

@@ -1,0 +1,63 @@
+"""Moves one picture through the ledger, at the cost of what changed on the way."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import anyio
+
+from moorage_claim_api.console.picture import KINDS, Picture
+from moorage_schemas.meta import Key
+from moorage_service.lifecycle import Pacer
+from moorage_store.read_models import ReadModels, Scope
+
+_BATCH = 500
+_NEAR = 2000  # events; a picture this close is always moved, so that pages keep their tiles
+
+
+class Traveller:
+    def __init__(self, models: ReadModels) -> None:
+        self._models = models
+        self._picture: Picture | None = None  # until someone opens the console
+        self._lock = anyio.Lock()
+
+    @asynccontextmanager
+    async def at(self, seq: int, last: int) -> AsyncIterator[Picture]:
+        """A request that is cancelled leaves the picture whole, somewhere on the way."""
+        async with self._lock:
+            pacer = Pacer()
+            picture = self._picture = await self._nearest(seq, last, pacer)
+            while picture.seq != seq:
+                await self._step(picture, seq)
+                await pacer.pace()
+            while picture.draw_one():
+                await pacer.pace()
+            yield picture
+
+    async def _nearest(self, seq: int, last: int, pacer: Pacer) -> Picture:
+        """The picture as it is, an empty one, or a new one of the present."""
+        from_present = last - seq + (self._picture.size() if self._picture else 0)
+        if self._picture and abs(seq - self._picture.seq) <= min(seq, from_present) + _NEAR:
+            return self._picture
+        if seq <= from_present:
+            return Picture()
+        # Only the present is listed: each page of the past costs all the changes since.
+        picture = Picture(last)
+        for kind in KINDS:
+            after = ("", "")
+            while page := await self._models.page(Scope(kind), last, after, _BATCH):
+                for namespace, name, body in page:
+                    picture.put(Key(kind, namespace, name), body)
+                    await pacer.pace()
+                after = page[-1][:2]
+        return picture
+
+    async def _step(self, picture: Picture, towards: int) -> None:
+        reached = max(picture.seq - _BATCH, min(picture.seq + _BATCH, towards))
+        versions = await self._models.changes(min(picture.seq, reached), max(picture.seq, reached))
+        if reached > picture.seq:
+            bodies = {v[1:4]: None if v.event == "deleted" else v.body for v in versions}
+        else:
+            bodies = {v[1:4]: v.previous_body for v in reversed(versions)}
+        for key, body in bodies.items():
+            picture.put(Key(*key), body)
+        picture.seq = reached
