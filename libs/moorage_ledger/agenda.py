@@ -145,7 +145,8 @@ class Agenda:
                 self.room_appeared(cause)
         elif isinstance(old, ResourceClaim):
             allocation = old.status.allocation
-            if allocation and not (isinstance(new, ResourceClaim) and new.status.allocation):
+            is_held = isinstance(new, ResourceClaim) and new.status.allocation
+            if allocation and not (is_held and new and new.unknown_fields == old.unknown_fields):
                 self.room_appeared(cause, named_node(allocation.node_selector))
         elif isinstance(old, ResourceQuota) and isinstance(new, ResourceQuota):
             if old.spec != new.spec:

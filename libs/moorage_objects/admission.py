@@ -8,7 +8,7 @@ from moorage_objects import refusals, unknown_fields, validation, versions
 from moorage_objects.conform import conform
 from moorage_objects.defaults import set_defaults
 from moorage_schemas.commands import FieldError
-from moorage_schemas.kinds import RESOURCE_GROUP, Kind
+from moorage_schemas.kinds import Kind
 from moorage_schemas.meta import Json, Key, Object
 
 MAX_OBJECT_BYTES = 3 * 2**20  # kube-apiserver's limit on a request
@@ -57,9 +57,6 @@ def admit(
         raise refusals.refused(400, "BadRequest", start + ", ".join(map(str, faults)), faults)
 
     set_defaults(kind.name, clean)
-    consequence = unknown_fields.CONSEQUENCES.get(kind.name)
-    if consequence:
-        unknown_fields.mark(clean, map(spelled, found.not_understood))
     metadata = clean["metadata"]
     if kind.namespaced:
         metadata["namespace"] = metadata.get("namespace") or namespace
@@ -71,21 +68,21 @@ def admit(
         raise refusals.too_large(f"{key} is larger than {MAX_OBJECT_BYTES // 2**20} MiB")
     view = msgspec.json.decode(body, type=kind.view)
     problems = validation.problems(kind.name, view, from_file=from_file)
-    is_marked = bool(consequence and view.unknown_fields)
     excused = []
-    if is_marked and (from_server or (from_file and not found.unknown)):
-        # What seems to be missing may have been left out as unknown, now or when it was stored.
-        excused = [problem for problem in problems if not problem.field.startswith("metadata")]
-    elif from_server and (kind.name == "Pod" or kind.group == RESOURCE_GROUP):
-        excused = [problem for problem in problems if problem.reason == "FieldValueNotSupported"]
+    if from_server:
+        is_partial = bool(found.not_understood or view.unknown_fields)
+        excused = unknown_fields.excused(kind.name, problems, is_partial=is_partial)
     if problems := [problem for problem in problems if problem not in excused]:
         raise refusals.invalid(key, as_written(problems))
+    if unknown_fields.mark(kind.name, clean, found.not_understood, excused, spelled):
+        view = msgspec.json.decode(msgspec.json.encode(clean), type=kind.view)
 
     warnings = [] if field_validation == "Ignore" else [*map(str, found.unknown), *found.warnings]
     warnings += map(str, excused)
-    if is_marked:
-        warnings.append(f"Moorage does not know {', '.join(view.unknown_fields)}, so {consequence}")
     warnings += validation.warnings(view)
     if kind.name == "CustomResourceDefinition":
         warnings.append("the schema is kept, but objects are not checked or defaulted by it")
-    return Admitted(key, clean, view, [spelled(warning) for warning in warnings])
+    warnings = [spelled(warning) for warning in warnings]
+    if view.unknown_fields and (consequence := unknown_fields.CONSEQUENCES.get(kind.name)):
+        warnings.append(f"Moorage does not know {', '.join(view.unknown_fields)}, so {consequence}")
+    return Admitted(key, clean, view, warnings)

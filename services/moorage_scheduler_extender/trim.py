@@ -49,7 +49,7 @@ def trim(kind: str, document: Json, version: str = "v1") -> Json:
     clean, findings = conform(cut, known.view)
     if findings.wrong:
         raise Unreadable("; ".join(map(str, findings.wrong[:3])))
-    unknown_fields.mark(clean, findings.not_understood)
+    unknown_fields.mark(kind, clean, findings.not_understood)
     return _without_settled_resize(clean) if kind == "Pod" else clean
 
 

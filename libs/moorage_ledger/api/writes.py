@@ -199,9 +199,11 @@ def _establish(draft: Draft, key: Key, document: Json, stored: Json | None) -> N
 
 def _taints(document: Json) -> list[tuple[tuple[str, ...], Json]]:
     spec = document.get("spec", {})
-    found = [(d["name"], taint) for d in spec.get("devices", ()) for taint in d.get("taints", ())]
+    devices = spec.get("devices", ())
+    found = [(d.get("name", ""), taint) for d in devices for taint in d.get("taints", ())]
     found += [("", spec["taint"])] if "taint" in spec else []
-    return [((device, t["key"], t.get("value", ""), t["effect"]), t) for device, t in found]
+    fields = ("key", "value", "effect")  # an object of a later Kubernetes may lack any
+    return [((device, *(t.get(field, "") for field in fields)), t) for device, t in found]
 
 
 def _keep_placement(old: Json, new: Json) -> None:

@@ -7,7 +7,7 @@ import msgspec
 from moorage_ledger.lifecycle import deletion
 from moorage_ledger.state.draft import Draft
 from moorage_ledger.state.state import State
-from moorage_objects import refusals
+from moorage_objects import refusals, unknown_fields
 from moorage_objects.validation.path import Path
 from moorage_schemas.core import Pod, PodResourceClaim
 from moorage_schemas.events import ClaimAllocated, ClaimReleased, ClaimReserved, Updated
@@ -204,6 +204,9 @@ def put_edited(
             path.forbidden(f"pods of {consumer.name} are using the devices; delete or finish them")
         elif _is_placed_pod(draft.state, consumer):
             path.forbidden(f"pod {consumer.name} is using the devices; delete or finish it instead")
+    if old.status.allocation and new.unknown_fields and not old.unknown_fields:
+        why = "would let the claim's shares count as whole devices"
+        Path(f"metadata.annotations[{UNKNOWN_FIELDS}]", path.problems).forbidden(why)
     if path.problems:
         raise refusals.invalid(key, path.problems)
     if old.status.reserved_for and not kept and not old.spec.managed:
@@ -217,6 +220,7 @@ def put_edited(
 
 def _deallocate(document: Json) -> None:
     document["status"] = {}
+    unknown_fields.forget_status(document)
     metadata = document["metadata"]
     if finalizers := [name for name in metadata.pop("finalizers", ()) if name != DELETE_PROTECTION]:
         metadata["finalizers"] = finalizers

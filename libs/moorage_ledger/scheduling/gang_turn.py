@@ -116,7 +116,7 @@ class _Turn:
             draft.wait.objects if draft.wait else (), groups.templates(self._gang_spec.group)
         )
         demands = [shape.own for shape in gang.shapes]
-        if stranding.confining(gang.members):  # room on any node may help it
+        if stranding.confining(self._state, gang.members):  # room on any node may help it
             demands = []
         needs = queue.needs(self._state, self._key.namespace, demands)
         draft.wait = Wait(self._key, tuple(sorted(awaited)), needs=needs)

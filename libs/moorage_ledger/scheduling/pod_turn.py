@@ -45,7 +45,8 @@ def schedule(draft: Draft, key: Key, pod: Pod) -> None:
         (*pod_claims.found, *pod_claims.obstacles),
         [Member(key, pod, pod_claims.found)],
     )
-    is_stranded = bool(outcome.demand and not pod_claims.managed and stranding.confining(alone))
+    blocked = pod_claims.obstacles or pod.spec.scheduling_gates
+    is_stranded = not (blocked or pod_claims.managed) and stranding.confining(draft.state, alone)
     if is_stranded and stranding.deallocate(draft, key, alone, GangConstraints()):
         if has_new_claims:
             draft.put(Updated, key, document)
@@ -56,7 +57,6 @@ def schedule(draft: Draft, key: Key, pod: Pod) -> None:
         if preemption.preempt(draft, key, gang, {key: pending_pod}):
             draft.wait = Wait(key, awaited)
             return
-    blocked = pod_claims.obstacles or pod.spec.scheduling_gates
     needs = queue.needs(draft.state, key.namespace, [outcome.demand] if outcome.demand else [])
     draft.wait = Wait(None if blocked else _line(pod, pod_claims, outcome), awaited, needs=needs)
     if is_stranded:  # room on any node may help it

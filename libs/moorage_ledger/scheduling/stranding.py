@@ -15,11 +15,11 @@ from moorage_schemas.meta import Key
 from moorage_schemas.resource import ResourceClaimStatus
 from moorage_solver.fleet.overlay import Claims, overlay
 from moorage_solver.gangs.gang import Gang, GangConstraints, Member
-from moorage_solver.pods.standing import confines
 
 
-def confining(members: Sequence[Member]) -> Claims:
+def confining(state: State, members: Sequence[Member]) -> Claims:
     """Return the unused claims that limit these pods to some nodes."""
+    confines = state.fleet.placed_pods.confines
     return {k: claim for m in members for k, claim in m.claims.items() if confines(claim, m.pod)}
 
 
@@ -27,7 +27,7 @@ def deallocate(
     draft: Draft, nominee: Key, members: Sequence[Member], constraints: GangConstraints
 ) -> bool:
     """Free as few claims as let a pod or a gang be placed, and tell whether there were such."""
-    freed = confining(members)
+    freed = confining(draft.state, members)
     if not (freed and _helps(draft.state, nominee, members, constraints, freed)):
         return False
     for key in list(freed):

@@ -8,6 +8,7 @@ from moorage_schemas.meta import Key
 from moorage_schemas.resource import ResourceClaim
 from moorage_schemas.scheduling import PodGroup
 from moorage_solver.journal import Journal
+from moorage_solver.pods.node_rules import named_node
 from moorage_solver.pods.standing import claim_keys, gang_of, gang_of_group, node_of, priority_of
 
 LEAVING = -(2**63)  # ranks below every priority
@@ -77,6 +78,23 @@ class PlacedPods:
         """Those that these pods belong to, in the order of their keys."""
         found = {unit.key: unit for unit in (self._unit(key, pod) for key, pod in pods)}
         return [found[key] for key in sorted(found)]
+
+    def confines(self, claim: ResourceClaim, pod: Pod) -> bool:
+        """Tell whether an allocated claim limits a waiting pod, though no other pod is using it."""
+        allocation, meta = claim.status.allocation, claim.metadata
+        others = (user for user in claim.status.reserved_for if user.uid != pod.metadata.uid)
+        if allocation is None or claim.unknown_fields or any(others):
+            return False
+        skips = any(result.skip_node_operations for result in allocation.devices.results)
+        if not (allocation.node_selector or skips):
+            return False
+        # A hand-written or partial dump may leave a running pod out of `reservedFor`.
+        node = named_node(allocation.node_selector)
+        placed = self.on.get(node, {}) if node else self.pods
+        return not any(
+            key.namespace == meta.namespace and meta.name in other.claim_names
+            for key, other in placed.items()
+        )
 
     def nodes_since(self, tick: int) -> Iterator[str] | None:
         """Where something may have changed. None: anywhere."""

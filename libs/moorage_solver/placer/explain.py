@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
+from moorage_schemas.core import Pod
 from moorage_schemas.quantity import quantity
 from moorage_schemas.resource import Allocation, ResourceClaim
 from moorage_schemas.text import listed, plural
@@ -82,8 +83,12 @@ def why_not(fleet: Fleet, demand: Demand, claims: Sequence[str], causes: Sequenc
     return "\n".join(lines)
 
 
-def confinement(claim: ResourceClaim) -> str:
-    """Say that an unused claim limits its pod to some nodes."""
+def confinements(fleet: Fleet, pod: Pod, claims: Sequence[ResourceClaim]) -> list[str]:
+    """Name the unused claims that limit the pod to some nodes."""
+    return [_confinement(claim) for claim in claims if fleet.placed_pods.confines(claim, pod)]
+
+
+def _confinement(claim: ResourceClaim) -> str:
     node = named_node((claim.status.allocation or Allocation()).node_selector)
     where = f"on {node}" if node else "for some nodes only"
     return (

@@ -31,7 +31,7 @@ from moorage_solver.pods.demand import Demand, Unmeetable, demand_of, without_am
 from moorage_solver.pods.extended import extended_requests
 from moorage_solver.pods.node_rules import selects
 from moorage_solver.pods.placement import ExtendedClaim, Placement, Unplaced
-from moorage_solver.pods.standing import confines, nominee_of, priority_of
+from moorage_solver.pods.standing import nominee_of, priority_of
 from moorage_solver.ranking.capacity import CapacityIndex, Evictable, NodeCapacities, PodCounter
 from moorage_solver.ranking.node_choice import Choice, Missed, NodeChooser
 from moorage_solver.ranking.node_classes import NodeClassIndex, NodeState
@@ -205,7 +205,8 @@ class Placer:
                 demand = node_claims.completed(demand, self.fleet, pod, allowed)
         except Unmeetable as fault:
             explanation = f"{fault.cause[0].upper()}{fault.cause[1:]}. {fault.hint}".rstrip()
-            return Unplaced(fault.cause, explanation, None, fault.category)
+            lines = [explanation, *explain.confinements(self.fleet, pod, claims)]
+            return Unplaced(fault.cause, "\n".join(lines), None, fault.category)
         if self.fleet.numa_accounts.topologies:
             demand = replace(demand, needs=pod_needs(pod.spec))
         if nominations := self.fleet.nominations:
@@ -312,7 +313,7 @@ class Placer:
             return Unplaced("no nodes", "There are no nodes.", demand, Category.NO_NODES.value)
         causes = [self._with_real_numbers(demand, each) for each in explain.by_cause(missed)]
         names = [claim.metadata.name for claim in claims if not claim.status.allocation]
-        confined = [explain.confinement(claim) for claim in claims if confines(claim, pod)]
+        confined = explain.confinements(self.fleet, pod, claims)
         return Unplaced(
             "; ".join(sorted({each.miss.cause for each in causes})),
             "\n".join([explain.why_not(self.fleet, demand, names, causes), *confined]),

@@ -223,8 +223,7 @@ def _extended(
 
 
 def _claim(claim: ResourceClaim, classes: Classes) -> ClaimDemand:
-    # Those of an allocation have gone with it.
-    if fields := ", ".join(path for path in claim.unknown_fields if not path.startswith("status.")):
+    if fields := ", ".join(claim.unknown_fields):
         raise Unmeetable("bad-pod", f"one of its claims has {fields}, which Moorage does not know")
     devices = claim.spec.devices
     requests = tuple(

@@ -126,6 +126,8 @@ def _holds(requirement: NodeSelectorRequirement, value: str | None) -> bool:
             return value is not None
         case "DoesNotExist":
             return value is None
+    if requirement.operator not in COMPARISONS:  # one of a later Kubernetes
+        return False
     numbers = (value or "", *requirement.values)
     if len(numbers) != 2 or not all(re.fullmatch(r"[+-]?[0-9]{1,19}", n) for n in numbers):
         return False

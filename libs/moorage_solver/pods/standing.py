@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
-from moorage_schemas.resource import ResourceClaim
 from moorage_schemas.scheduling import GANG
 
 # Reasons in the condition of a waiting pod that has a nominated node.
@@ -27,16 +26,6 @@ def priority_of(pod: Pod) -> int:
 
 def claim_keys(pod: Pod) -> list[Key]:
     return [Key("ResourceClaim", pod.metadata.namespace, n) for n in dict.fromkeys(pod.claim_names)]
-
-
-def confines(claim: ResourceClaim, pod: Pod) -> bool:
-    """Tell whether the claim limits the pod to some nodes, though no other pod is using it."""
-    allocation, consumers = claim.status.allocation, claim.status.reserved_for
-    if allocation is None or any(each.uid != pod.metadata.uid for each in consumers):
-        return False
-    return bool(allocation.node_selector) or any(
-        r.skip_node_operations for r in allocation.devices.results
-    )
 
 
 def gang_of(pod: Pod) -> Key | None:

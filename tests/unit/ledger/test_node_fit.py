@@ -110,6 +110,22 @@ def test_a_claim_that_another_pod_uses_is_left_alone():
     assert core.node_of("p") is None
 
 
+def test_a_claim_that_a_running_pod_names_is_left_alone_though_it_is_not_reserved():
+    core = with_a_cordoned(allocated("c", "a"))
+    core.load(objects.pod("running", claims=["c"], nodeName="a") | {"status": {"phase": "Running"}})
+    core.create(objects.pod("p", claims=["c"]))
+    assert core.node_of("p") is None
+    assert objects.held(core.all("ResourceClaim")) == [("a", "gpu-0")]
+
+
+def test_a_claim_whose_status_is_not_understood_is_left_alone():
+    claim = allocated("c", "a")
+    claim["metadata"]["annotations"] = {"moorage.dev/unsupported": "status.reservedForGroups"}
+    core = with_a_cordoned(claim)
+    core.create(objects.pod("p", claims=["c"]))
+    assert objects.held(core.all("ResourceClaim")) == [("a", "gpu-0")]
+
+
 def test_a_stranding_claim_is_named_and_kept_until_freeing_it_helps():
     core = with_a_cordoned(allocated("c", "a"))
     core.create(objects.pod("busy", "one-gpu"))

@@ -182,3 +182,83 @@ def test_what_an_earlier_release_stored_unchecked_in_fields_that_are_now_read_st
         core.submit(Load(key, msgspec.Raw(msgspec.json.encode(each))))
     core.create(objects.pod("p", "one-gpu"))
     assert core.node_of("p") == "a"
+
+
+MARK = "moorage.dev/unsupported"
+
+
+def marked(manifest, path="status.x"):
+    manifest["metadata"]["annotations"] = {MARK: path}
+    return manifest
+
+
+def test_a_mark_that_a_user_wrote_gets_the_claim_nothing(tmp_path):
+    outcomes, _ = planned(tmp_path, marked(objects.claim("c")), objects.pod("p", claims=["c"]))
+    assert "has status.x, which Moorage does not know" in outcomes["p"]
+
+
+def test_a_mark_cannot_be_added_to_an_allocated_claim():
+    fleet = objects.device_class(), objects.gpus("a", 1), objects.claim("c")
+    core = Core(*fleet, objects.pod("p", claims=["c"]))
+    with pytest.raises(Refused, match="count as whole devices"):
+        core.update(marked(core.get("ResourceClaim", "c")))
+
+
+def test_a_mark_that_a_user_wrote_excuses_no_mistake(tmp_path):
+    with pytest.raises(BadManifests, match="count"):
+        planned(tmp_path, marked(objects.claim("c", count=-3)))
+
+
+def test_a_claim_whose_fault_was_excused_gets_nothing(tmp_path):
+    claim = stored(objects.claim("c")) | {"status": {"later": 1}}
+    claim["spec"]["devices"]["requests"] = [{"name": "gpu"}]
+    outcomes, _ = planned(tmp_path, claim, objects.pod("p", claims=["c"]))
+    assert "has spec.devices.requests[0]" in outcomes["p"]
+
+
+def test_later_values_and_missing_fields_do_not_stop_a_dump(tmp_path):
+    spec = {"deviceSelector": {"driver": "other.example.com"}, "taint": {"effects": ["NoExecute"]}}
+    rule = objects.manifest("DeviceTaintRule", "r", spec=spec)
+    selectors = [{"cel": {"expression": "device.name == 'x'"}}]
+    unused = objects.manifest("DeviceClass", "new", spec={"selectors": selectors})
+    other = objects.gpus("b", 1)
+    other["spec"]["devices"][0]["nodeAllocatableResources"] = {"x": {"overhead": {"perPod": "1"}}}
+    term = {"matchExpressions": [{"key": "v", "operator": "SemverLt", "values": ["9"]}]}
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    picky = objects.pod("picky", affinity={"nodeAffinity": required})
+    node = objects.node("a")
+    node["metadata"]["labels"] = {"v": "1"}
+    later = map(stored, (rule, unused, other, picky))
+    outcomes, notes = planned(tmp_path, node, *later, objects.pod("p", claims=["c"]))
+    assert outcomes["p"] == "a"
+    assert outcomes["picky"].startswith("No node fits")
+    assert "SemverLt" in notes
+
+
+def test_removing_the_mark_of_an_allocated_share_wakes_those_that_wait():
+    shareable = objects.gpus("a", 1)
+    shareable["spec"]["devices"][0]["allowMultipleAllocations"] = True
+    result = {"request": "gpu", "driver": objects.DRIVER, "pool": "a", "device": "gpu-0"}
+    holder = marked(objects.claim("holder"))
+    holder["status"] = {"allocation": {"devices": {"results": [result | {"shareID": "s"}]}}}
+    core = Core(objects.device_class(), shareable, objects.template())
+    core.load(holder)
+    core.create(objects.pod("p", "one-gpu"))
+    assert core.node_of("p") is None
+    holder = core.get("ResourceClaim", "holder")
+    del holder["metadata"]["annotations"]
+    core.update(holder)
+    assert core.node_of("p") == "a"
+
+
+def test_a_field_whose_name_starts_like_a_harmless_one_is_marked():
+    claim = stored(objects.claim("c")) | {"status": {"reservedForGroups": []}}
+    admitted = admit(claim, KINDS["ResourceClaim"], "v1", "default", from_server=True)
+    assert admitted.view.unknown_fields == ["status.reservedForGroups"]
+
+
+def test_the_note_names_a_field_as_its_version_writes_it():
+    gpus = stored(objects.gpus("a", 1)) | {"apiVersion": "resource.k8s.io/v1beta1"}
+    gpus["spec"]["devices"] = [{"name": "gpu-0", "basic": {"later": 1}}]
+    admitted = admit(gpus, KINDS["ResourceSlice"], "v1beta1", "", from_server=True)
+    assert "does not know spec.devices[0].basic.later," in admitted.warnings[-1]
