@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec import Raw, Struct, field
 
 from moorage_schemas.core import ZoneShare
-from moorage_schemas.meta import Key
+from moorage_schemas.meta import Json, Key
 from moorage_schemas.resource import Allocation
 
 
@@ -169,6 +169,7 @@ class NoteWaiting(Stored, frozen=True, tag="note-waiting.v1"):
     cause: str
     explanation: str
     category: str = ""
+    why: Json | None = None  # the cause from which those were rendered
 
 
 class Seat(Stored, frozen=True):
@@ -200,6 +201,7 @@ class ReleaseRoom(Stored, frozen=True, tag="release-room.v1"):
     key: Key
     why: str
     spared: tuple[str, ...] = ()  # uids of victims that could not be evicted
+    cause: Json | None = None  # from which `why` was rendered
 
 
 # Who may give which.

@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec import Raw
 
 from moorage_schemas.commands import Command, Settings, Stored
-from moorage_schemas.meta import Key
+from moorage_schemas.meta import Json, Key
 
 MAX_RECORD_BYTES = 16 * 2**20
 
@@ -68,6 +68,7 @@ class Noticed(Change, frozen=True, tag="noticed.v1"):
     reason: str
     explanation: str
     warning: bool = True
+    why: Json | None = None  # the cause, where the explanation may name other objects
 
 
 Event = (

@@ -7,6 +7,7 @@ GROUP = "scheduling.k8s.io"
 
 GANG = "moorage.dev/gang"  # a pod's label
 # Annotations of a pod. The last two, each a node label's key, may be on its PodGroup instead.
+GROUP_GANG = "podgroup/"  # starts the name of a PodGroup's gang; no label's value has a slash
 GANG_SIZE = "moorage.dev/gang-size"
 GANG_REQUIRE = "moorage.dev/gang-require"
 GANG_PREFER = "moorage.dev/gang-prefer"
