@@ -10,10 +10,12 @@ from moorage_ledger.cluster import binds, gang_binds, mirroring, reservations
 from moorage_ledger.lifecycle import leases
 from moorage_ledger.nodes import topology
 from moorage_ledger.reconcile import reconcile
-from moorage_ledger.scheduling import gang_turn, placing, pod_turn
+from moorage_ledger.scheduling import waiting
+from moorage_ledger.scheduling.why_waiting import why_waiting
 from moorage_ledger.state.draft import Draft, Wait
 from moorage_ledger.state.state import State
 from moorage_objects import refusals
+from moorage_schemas.causes import cause, conditions, render
 from moorage_schemas.commands import (
     Bind,
     BindGang,
@@ -43,23 +45,26 @@ from moorage_schemas.commands import (
 )
 from moorage_schemas.core import Pod
 from moorage_schemas.events import MAX_RECORD_BYTES, Change, Record
-from moorage_schemas.meta import Key, condition
+from moorage_schemas.meta import Json, Key, condition
 from moorage_schemas.scheduling import MAX_GANG
 from moorage_solver.pods.placement import Unplaced
-from moorage_solver.pods.standing import gang_of
 
 # Raise this with any release that can decide the same input on the same state differently.
+# Wording does not count.
 RULES = 3
 MAX_COMMAND_AGE = 10 * 60 * 1000
 
 
 class Decision(Struct, frozen=True):
+    """What comes of one command."""
+
     outcome: Record | Reply | None  # None: a repeat, which has had its answer
     wait: Wait | None = None
     fault: Exception | None = None  # the bug that kept it from being decided
 
 
 def decide(state: State, command: Command, time: int) -> Decision:
+    """Decide a command on a state, which is left as it is. It never raises."""
     if command.id in state.recent:
         return Decision(None)
     draft = Draft(state, command, max(time, state.time))
@@ -87,26 +92,20 @@ def decide(state: State, command: Command, time: int) -> Decision:
 
 def _refusal(draft: Draft, error: refusals.Refused) -> Record | Reply:
     """Nobody reads the replies to the allocator's own commands, so a pod is told in its status."""
-    command, why = draft.command, f"It cannot be placed: {error}."
+    command, why = draft.command, Unplaced(cause("cannot-be-placed", error=str(error)), category="")
     if isinstance(command.action, Reconcile):
         membership = draft.state.gangs.get(command.action.key)
         for key in sorted(membership.waiting)[:MAX_GANG] if membership else [command.action.key]:
             pod = draft.view(key, Pod)
-            if pod and pod.waiting and draft.state.causes.get(key) != why:
-                placing.put_waiting(
-                    draft,
-                    key,
-                    draft.document(key),
-                    "SchedulerError",
-                    Unplaced(why, why, category=""),
-                )
+            if pod and pod.waiting and waiting.is_news(draft.state, key, why.cause):
+                waiting.record(draft, key, draft.document(key), why, "SchedulerError")
         if draft.events:
             return Record(1, RULES, draft.time, command, tuple(draft.events))
     return Reply(command.id, draft.state.seq, error.refusal)
 
 
 def _check_mode(draft: Draft) -> None:
-    action, in_cluster = draft.command.action, draft.state.settings.mode == "in-cluster"
+    action, in_cluster = draft.command.action, draft.state.in_cluster
     if in_cluster and isinstance(action, Create | Load | Update | Delete):
         why = "this cell mirrors a cluster, and kube-apiserver owns the objects: change them there"
         raise refusals.forbidden(action.key, why)
@@ -131,7 +130,7 @@ def _act(draft: Draft) -> None:
         case Configure():
             writes.configure(draft, action)
         case Explain():
-            draft.answer = msgspec.json.encode({"explanation": _explanation(draft, action.key)})
+            draft.answer = msgspec.json.encode(_explanation(draft, action.key))
         case Observe():
             topology.observe(draft, action)
         case NodeSilent() | NodeHeard():
@@ -162,21 +161,16 @@ def _act(draft: Draft) -> None:
             assert_never(action)
 
 
-def _explanation(draft: Draft, key: Key) -> str:
+def _explanation(draft: Draft, key: Key) -> Json:
+    """Return the answer to `Explain`, with the cause from which claim-api renders it for a team."""
     pod = draft.view(key, Pod)
     if pod is None:
         raise refusals.not_found(key)
-    if pod.waiting and draft.state.settings.mode == "in-cluster":
-        return gang_binds.why_waiting(draft.state, key, pod)
     if pod.waiting:
-        scratch, gang = Draft(draft.state, draft.command, draft.time), gang_of(pod)
-        return (
-            gang_turn.why_waiting(scratch, gang, key)
-            if gang
-            else pod_turn.why_waiting(scratch, pod)
-        )
-    scheduled = condition(pod.status.conditions, "PodScheduled")
-    return scheduled.message if scheduled else ""
+        why = why_waiting(Draft(draft.state, draft.command, draft.time), key, pod)
+        return {"explanation": render(why), conditions.FIELD: why.to_json()}
+    scheduled = condition(pod.status.conditions, waiting.SCHEDULED)
+    return {"explanation": scheduled.message if scheduled else ""}
 
 
 def _answer(draft: Draft) -> Raw:

@@ -11,6 +11,7 @@ All three are read from stored objects. A stored `available` is a result, and is
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import msgspec
 from msgspec import Struct, structs
@@ -20,6 +21,7 @@ from moorage_schemas.nrt import REPORTED_USE, NodeResourceTopology, ReportedUse,
 from moorage_schemas.quantity import UNIT, nanos, quantity
 from moorage_topology.compute import Share
 from moorage_topology.cpuset import format_cpuset, parse_cpuset
+from moorage_topology.kubelet.needs import PodNeeds
 from moorage_topology.kubelet.state import Admitted, KubeletState, Taken, ZoneState, kubelet_state
 from moorage_topology.kubelet.usage import PodName, fingerprint
 from moorage_topology.layout import Layout, layout_of
@@ -45,7 +47,19 @@ class NumaUsage(Struct, frozen=True, cache_hash=True):
 
 
 class NumaAccount:
-    __slots__ = ("_usage", "claims", "layout", "nrt", "pods", "reported")
+    """One node's zones, with the pods and claims that hold parts of them."""
+
+    __slots__ = (
+        "_absent",
+        "_assumed",
+        "_assumed_shares",
+        "_usage",
+        "claims",
+        "layout",
+        "nrt",
+        "pods",
+        "reported",
+    )
 
     def __init__(self) -> None:
         self.nrt: NodeResourceTopology | None = None
@@ -54,31 +68,50 @@ class NumaAccount:
         self.pods: dict[PodName, Admitted | None] = {}  # None: it has finished
         self.claims: dict[Key, list[Share]] = {}
         self._usage: NumaUsage | None = None
+        # What overlays suppose. It lies over the above, which may change meanwhile.
+        self._absent: set[PodName] = set()
+        self._assumed: list[Admitted] = []
+        self._assumed_shares: list[Share] = []
 
     @property
     def is_blank(self) -> bool:
-        return not (self.nrt or self.pods or self.claims)
+        """Whether there is nothing to keep."""
+        return not (self.nrt or self.pods or self.claims or self._assumed or self._assumed_shares)
 
     def describe(self, nrt: NodeResourceTopology | None) -> None:
+        """Take in the node's NodeResourceTopology, or its deletion."""
         self.nrt, self._usage = nrt, None
         self.layout = layout_of(nrt) if nrt else None
         self.reported = reported_use(nrt) if nrt else ReportedUse()
 
     def enter_pod(self, name: PodName, holds: Admitted | None) -> None:
+        """Take in a pod with its predicted zones, or with None if it has finished."""
         self.pods[name], self._usage = holds, None
 
     def drop_pod(self, name: PodName) -> None:
+        """Forget a pod that has gone."""
         del self.pods[name]
         self._usage = None
 
     def enter_claim(self, key: Key, shares: list[Share]) -> None:
-        """With no shares, it is dropped."""
+        """Take in what a claim holds here. With no shares, the claim is forgotten."""
         self.claims[key], self._usage = shares, None
         if not shares:
             del self.claims[key]
 
+    def assume(self, held: Admitted | Share, sign: int) -> None:
+        """Suppose that something more is pinned or claimed, or with -1 stop supposing it."""
+        assumed: list[Any] = self._assumed if isinstance(held, Admitted) else self._assumed_shares
+        (assumed.append if sign > 0 else assumed.remove)(held)
+        self._usage = None
+
+    def set_absent(self, name: PodName, *, is_absent: bool) -> None:
+        """Suppose that a pod has gone, though the kubelet still lists it, or stop supposing it."""
+        (self._absent.add if is_absent else self._absent.discard)(name)
+        self._usage = None
+
     def holders(self) -> dict[PodName, Admitted]:
-        """The pods that have not finished. Older kubelets list finished ones too."""
+        """Return what each unfinished pod holds. Older kubelets list finished ones too."""
         holders = {name: holds for name, holds in self.pods.items() if holds is not None}
         for path, shares in self.reported.pods.items():
             namespace, _, name = path.partition("/")
@@ -86,10 +119,10 @@ class NumaAccount:
             known = self.pods.get((namespace, name), Admitted())
             if known is not None:
                 holders[namespace, name] = Admitted.of(shares) if shares else known
-        return dict(sorted(holders.items()))
+        return {name: holders[name] for name in sorted(holders.keys() - self._absent)}
 
     def extended(self) -> tuple[tuple[str, int], ...]:
-        """The extended resources that the zones have for known pods, in all."""
+        """Return the extended resources that the zones have for known pods, in all."""
         left = _amounts(self.nrt, "allocatable") if self.nrt else Counter()
         left.subtract(_total([Admitted.of(self.reported.other)]))
         totals: Counter[str] = Counter()
@@ -98,12 +131,13 @@ class NumaAccount:
         return tuple(sorted((name, max(0, total)) for name, total in totals.items() if "/" in name))
 
     def claimed_cpus(self) -> frozenset[int]:
-        shares = (share for shares in self.claims.values() for share in shares)
-        return frozenset().union(*(share.request_cpus for share in shares))
+        """Return the CPUs that claims hold."""
+        return frozenset().union(*(share.request_cpus for share in self._shares()))
 
     def usage(self) -> NumaUsage | None:
+        """Return what is taken and free in each zone, or None if the zones are not known."""
         if self._usage is None and self.nrt:
-            pinned = [Admitted.of(self.reported.other), *self.holders().values()]
+            pinned = [Admitted.of(self.reported.other), *self.holders().values(), *self._assumed]
             claimed, free = self._claimed(), _amounts(self.nrt, "allocatable")
             free.subtract(claimed)
             free.subtract(_total(pinned))
@@ -111,9 +145,12 @@ class NumaAccount:
             self._usage = NumaUsage(kubelet, _listed(claimed), _listed(free))
         return self._usage
 
+    def _shares(self) -> list[Share]:
+        return [share for shares in self.claims.values() for share in shares] + self._assumed_shares
+
     def _claimed(self) -> ByZone:
         claimed: ByZone = Counter()
-        for share in (share for shares in self.claims.values() for share in shares):
+        for share in self._shares():
             amounts = share.amounts
             if share.request_cpus:  # one that has gone offline is no longer in `allocatable`
                 zone = self.layout.node(share.numa) if self.layout else None
@@ -122,14 +159,14 @@ class NumaAccount:
         return claimed
 
     def describing(self, nrt: NodeResourceTopology) -> "NumaAccount":
-        """These pods and claims under another NRT, to read only."""
+        """Return an account, to read only, of these pods and claims under another NRT."""
         account = NumaAccount()
         account.pods, account.claims = self.pods, self.claims
         account.describe(nrt)
         return account
 
     def current(self) -> NodeResourceTopology:
-        """The NRT with `available`, the memory groups and the fingerprint as they are now."""
+        """Return the NRT with `available`, the memory groups and the fingerprint as they are now."""
         nrt, usage, holders = self.nrt, self.usage(), self.holders()
         assert nrt is not None
         assert usage is not None
@@ -173,9 +210,44 @@ class NumaAccount:
         shares = Admitted(tuple(each for each in other if each.amount), tuple(sorted(groups)))
         return ReportedUse(self.reported.pods, shares.shares())
 
+    def attribute(self, needs: PodNeeds) -> tuple[Admitted, ReportedUse] | None:
+        """Find a running pod's zones in the use that no pod explains, and return the rest of that.
+
+        An exporter does not say who uses what, so this is a guess: the fullest fit of one zone, or
+        else zone after zone. None if that use is too little to be the pod's.
+        """
+        other = Admitted.of(self.reported.other)
+        left = _total([other])
+        wanted = {name: n for name, n in needs.peak if any(at[1] == name for at in left)}
+        zones = sorted({numa for numa, _ in left}, key=lambda numa: (left[numa, CPU], numa))
+        enough = [
+            numa for numa in zones if all(left[numa, name] >= n for name, n in wanted.items())
+        ]
+        taken: ByZone = Counter()
+        for name, need in wanted.items():
+            for numa in enough[:1] or zones[::-1]:
+                taken[numa, name] = min(need, left[numa, name])
+                need -= taken[numa, name]
+            if need:
+                return None
+        if not taken:
+            return None
+        own, rest = _listed(+taken), _listed(left - taken)
+        groups = other.memory_groups
+        remaining = Admitted(rest, _in_use(groups, rest)).shares()
+        return Admitted(own, _in_use(groups, own)), structs.replace(self.reported, other=remaining)
+
+
+def _in_use(
+    groups: Iterable[tuple[int, ...]], taken: Iterable[Taken]
+) -> tuple[tuple[int, ...], ...]:
+    """Return the memory groups in which some of this is."""
+    zones = {share.numa for share in taken if is_memory(share.resource)}
+    return tuple(group for group in groups if zones.intersection(group))
+
 
 def reported_use(nrt: NodeResourceTopology) -> ReportedUse:
-    """Raises `ValueError`, which it cannot for a stored object."""
+    """Read what was last reported of a node. Raises `ValueError`, but not for a stored object."""
     try:
         use = msgspec.json.decode(
             nrt.metadata.annotations.get(REPORTED_USE, "{}"), type=ReportedUse
@@ -188,6 +260,7 @@ def reported_use(nrt: NodeResourceTopology) -> ReportedUse:
 
 
 def with_use(nrt: NodeResourceTopology, use: ReportedUse) -> NodeResourceTopology:
+    """Return the NRT with this as what was last reported."""
     annotations = nrt.metadata.annotations | {REPORTED_USE: msgspec.json.encode(use).decode()}
     if use == ReportedUse():
         del annotations[REPORTED_USE]

@@ -1,4 +1,4 @@
-"""Enters each stored object in the books of its node."""
+"""Enters each stored object in the NUMA account of its node."""
 
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key, Object
@@ -12,18 +12,18 @@ _BLANK, _NOTHING = NumaAccount(), Admitted()
 
 
 class NumaAccounts:
-    """It keeps pods on every node, since an NRT may come after them."""
+    """Every node's account. Pods are kept on all nodes, since an NRT may come after them."""
 
     def __init__(self) -> None:
         self.topologies = 0
         self._accounts: dict[str, NumaAccount] = {}
 
     def of(self, node: str) -> NumaAccount:
-        """To read only."""
+        """Return a node's account, to read only."""
         return self._accounts.get(node, _BLANK)
 
     def replace(self, key: Key, old: Object | None, new: Object | None) -> set[str]:
-        """Take in one change to one object. Gives the nodes whose books changed."""
+        """Take in one change to one object. Return the nodes whose accounts changed."""
         nodes = set()
         if key.kind == "NodeResourceTopology":
             self._open(key.name).describe(new if isinstance(new, NodeResourceTopology) else None)
@@ -44,12 +44,18 @@ class NumaAccounts:
                 del self._accounts[node]
         return nodes
 
+    def assume(self, node: str, held: Admitted | Share, sign: int) -> None:
+        """Suppose that something more is held on a node, or with -1 stop supposing it."""
+        self._open(node).assume(held, sign)
+        if self._accounts[node].is_blank:
+            del self._accounts[node]
+
     def _open(self, node: str) -> NumaAccount:
         return self._accounts.get(node) or self._accounts.setdefault(node, NumaAccount())
 
 
 def accounted_node(pod: Pod) -> str:
-    """Where it is, or where its zones are kept for it while its devices are made ready."""
+    """Return the pod's node, or where its zones are kept while its devices are made ready."""
     if pod.placed:
         return pod.spec.node_name
     return pod.status.nominated_node_name if pod.status.numa_zones else ""

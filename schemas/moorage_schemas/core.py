@@ -194,6 +194,11 @@ class PodSpec(Partial, frozen=True):
     preemption_policy: str = ""
     qos_resources: tuple[QosChoice, ...] = ()
 
+    def in_start_order(self) -> list[tuple[Container, bool]]:
+        """Return each container, with whether it exits before the next one starts."""
+        initial = [(each, each.restart_policy != "Always") for each in self.init_containers]
+        return initial + [(each, False) for each in self.containers]
+
 
 class PodResourceClaimStatus(Model, frozen=True):
     name: str = ""

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import msgspec
 from aiohttp import web
 
-from moorage_claim_api.access import rights
 from moorage_claim_api.access.users import User
 from moorage_objects import refusals, versions
+from moorage_schemas.causes import conditions
 from moorage_schemas.kinds import Kind
 from moorage_schemas.meta import Key
 
@@ -18,7 +18,7 @@ _PATH = re.compile(
     r"(?:/namespaces/(?P<namespace>[^/]+)(?=/(?!status/?$)[^/]))?"
     r"/(?P<plural>[^/]+)(?:/(?P<name>[^/]+)(?:/(?P<subresource>[^/]+))?)?/?"
 )
-_EXPLAINED_IN = {"Pod": "status", "PodGroup": "status", "Event": "message"}
+_EXPLAINED = ("Pod", "PodGroup", "Event")
 Kinds = Mapping[tuple[str, str, str], Kind]  # by group, version and plural
 
 
@@ -59,15 +59,9 @@ class Call:
         return versions.shows(self.kind, self.version, msgspec.json.decode(body))
 
     def masked(self, body: str) -> str:
-        """As this caller may see it. What its team wrote stays as written."""
-        field = _EXPLAINED_IN.get(self.kind.name)
-        if not field or rights.masked(self.user.namespaces, body) == body:
-            return body
-        parts = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
-        if field in parts:
-            told = rights.masked(self.user.namespaces, str(parts[field], "utf-8"))
-            parts[field] = msgspec.Raw(told)
-        return msgspec.json.encode(parts).decode()
+        """Return an object as this caller may see it. What its team wrote stays as written."""
+        is_explained = self.kind.name in _EXPLAINED
+        return conditions.shown(body, self.user.namespaces) if is_explained else body
 
     def text(self, parameter: str) -> str:
         return self.request.query.get(parameter, "")

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from moorage_schemas.causes import conditions
 from moorage_schemas.core import EVENT_LIFETIME
 from moorage_schemas.kinds import KINDS
 from moorage_schemas.meta import timestamp
@@ -46,7 +47,7 @@ def derive(version: Version) -> Listed | None:
         "involvedObject": {field: value for field, value in involved.items() if value},
         "type": "Warning" if version.warning else "Normal",
         "reason": version.reason,
-        "message": version.message,
+        **conditions.stored_with(version.message or "", version.body),
         "source": {"component": "moorage"},
         "reportingComponent": "moorage",
         "count": 1,

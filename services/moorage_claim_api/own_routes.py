@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+import msgspec
 from aiohttp import web
 
 from moorage_claim_api import responses
@@ -13,6 +14,7 @@ from moorage_claim_api.commander import Commander
 from moorage_claim_api.history import history
 from moorage_claim_api.watches import Watches
 from moorage_objects import refusals
+from moorage_schemas.causes import conditions
 from moorage_schemas.commands import Explain, Renew
 from moorage_schemas.kinds import KINDS
 from moorage_schemas.meta import Key
@@ -44,7 +46,9 @@ class OwnRoutes:
                 outcome = await self._commander.submit(
                     Explain(key), user.name, deadline, dry_run=True
                 )
-                return web.json_response(text=rights.masked(user.namespaces, outcome.body))
+                answer = msgspec.json.decode(outcome.body)
+                told = answer | {"message": answer["explanation"]}
+                return web.json_response({"explanation": conditions.told(told, user.namespaces)})
             case "POST", "lease":
                 rights.check(user, "create", KINDS["Pod"], key, "lease")
                 await self._commander.tell(Renew(key), user.name)

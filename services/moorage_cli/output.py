@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import click
 import msgspec
 
+from moorage_schemas.causes import conditions
 from moorage_schemas.meta import Json
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -40,4 +41,6 @@ def structured(value: object, form: str) -> None:
 
 
 def object_list(bodies: Iterable[bytes]) -> Json:
-    return {"apiVersion": "v1", "kind": "List", "items": [msgspec.Raw(body) for body in bodies]}
+    """Return stored objects as a List, as claim-api would show them."""
+    items = [msgspec.Raw(conditions.shown(body.decode(), None)) for body in bodies]
+    return {"apiVersion": "v1", "kind": "List", "items": items}

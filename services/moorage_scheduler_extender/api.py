@@ -16,6 +16,7 @@ from moorage_client import (
     TooManyRequests,
     Unreachable,
 )
+from moorage_schemas.causes import conditions
 from moorage_schemas.events import Noticed
 from moorage_schemas.kinds import KINDS
 from moorage_schemas.meta import Json, Key, timestamp
@@ -83,12 +84,13 @@ class Api:
         """Leave a Kubernetes Event, if that can be done."""
         namespace, when = key.namespace or "default", timestamp(now())
         about = {"kind": key.kind, "namespace": key.namespace, "name": key.name, "uid": uid}
+        told = {"message": notice.explanation, conditions.FIELD: notice.why}
         event = {
             "metadata": {"generateName": f"{key.name[:50].rstrip('.-')}-", "namespace": namespace},
             "involvedObject": about | {"apiVersion": KINDS[key.kind].api_version()},
             "type": "Warning" if notice.warning else "Normal",
             "reason": notice.reason,
-            "message": notice.explanation,
+            "message": conditions.told(told, [key.namespace]),
             "source": {"component": "moorage"},
             "count": 1,
             "firstTimestamp": when,

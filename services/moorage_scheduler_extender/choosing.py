@@ -4,15 +4,16 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 
-from moorage_ledger.cluster import binds, pending_writes
-from moorage_ledger.scheduling import preemption
+from moorage_ledger.cluster import binds
+from moorage_ledger.scheduling import nominations
 from moorage_ledger.state.state import State
 from moorage_scheduler_extender.features import EXTENDED_RESOURCES, Features
 from moorage_scheduler_extender.holds import Hold, Holds
-from moorage_schemas.core import NODE_ALLOCATABLE, Pod
-from moorage_schemas.meta import Json, Key, Object
+from moorage_schemas.causes import cause, words
+from moorage_schemas.core import Pod
+from moorage_schemas.meta import Json, Key
 from moorage_solver.categories import Category
-from moorage_solver.fleet.overlay import Claims
+from moorage_solver.fleet.overlay import Claims, overlay
 from moorage_solver.gangs.gang import Gang, GangConstraints, GangPlacement, Member
 from moorage_solver.placer.placer import Verdict
 from moorage_solver.pods.placement import Placement, Unplaced
@@ -91,30 +92,30 @@ class Chooser:
                 if placement.extended:
                     asked = (name for name, _ in pod_requests(member.pod.spec))
                     return self._extended_refusal(set(filter(is_extended, asked)))
-                if objection := self._objection(member.pod, placement):
+                if objection := self._unwritable(placement):
                     return objection
-        return None
+        return nominations.objection(self._state, gang.members, seating.placements)
 
-    def _objection(self, pod: Pod, placement: Placement) -> Unplaced | None:
+    def _unwritable(self, placement: Placement) -> Unplaced | None:
         if why := self._features.objection(placement.allocations):
-            return Unplaced(why, why)
+            return Unplaced(words(why))
         if placement.node_allocatable:
-            why = (
-                "Its devices have nodeAllocatableResources, and in a cluster Moorage does not write"
-                f" a pod's status.{NODE_ALLOCATABLE}, without which its node would be overbooked."
-            )
-            return Unplaced(why, why)
-        return (
-            preemption.objection(self._state, pod, placement)
-            if self._state.fleet.nominations
-            else None
-        )
+            return Unplaced(cause("node-allocatable-in-cluster"))
+        return None
 
     def _place(self, pod: Pod, claims: Claims, nodes: Collection[str]) -> Placement | Unplaced:
         if (extended := self._extended(pod)) and not (nodes := self._offering(extended, nodes)):
             return self._extended_refusal(extended)
-        outcome = self._state.placer.place(pod, self.holds.laid_over(claims), nodes)
-        return (isinstance(outcome, Placement) and self._objection(pod, outcome)) or outcome
+        views = self.holds.laid_over(claims)
+        outcome = self._state.placer.place(pod, views, nodes)
+        if isinstance(outcome, Unplaced):
+            return outcome
+        key = Key("Pod", pod.metadata.namespace, pod.metadata.name)
+        alone = [Member(key, pod, dict(zip(claims, views, strict=True)))]
+        objection = self._unwritable(outcome) or nominations.objection(
+            self._state, alone, {key: outcome}
+        )
+        return objection or outcome
 
     def _fitting(self, pod: Pod, nodes: Collection[str]) -> dict[Verdict, list[str]]:
         claims = binds.resolve_claims(self._state, pod)
@@ -137,35 +138,19 @@ class Chooser:
 
     def _extended_refusal(self, resources: set[str]) -> Unplaced:
         classes = self._state.fleet.classes.by_resource
-        why = f"No node that it may use has {', '.join(sorted(resources))} from a device plugin."
-        if backed := min(resources & classes.keys(), default=None):
-            why += (
-                f" {backed} is backed by DeviceClass {classes[backed]}, but in a cluster Moorage"
-                " makes no claims for extended resources: ask through a ResourceClaim."
-            )
-        return Unplaced(why, why, category=Category.RESOURCES.value)
-
-    def _held_by(self, victims: Collection[str]) -> dict[Key, Object]:
-        """The pods, and the claims that nobody else uses."""
-        found: dict[Key, Object] = {}
-        for uid in victims:
-            if entry := self._state.with_uid(uid):
-                found[entry.key] = entry.view
-            for key, claim in pending_writes.reserved(self._state, uid).items():
-                if all(consumer.uid in victims for consumer in claim.status.reserved_for):
-                    found[key] = claim
-        return found
+        backed = min(resources & classes.keys(), default=None)
+        hint = cause("backed-by-class", resource=backed, name=classes[backed]) if backed else None
+        why = cause("no-device-plugin", resources=tuple(sorted(resources)), hint=hint)
+        return Unplaced(why, category=Category.RESOURCES.value)
 
     @contextmanager
     def without(self, victims: Collection[str]) -> Iterator[None]:
-        fleet, objects = self._state.fleet, self._held_by(victims)
-        for key, view in objects.items():
-            fleet.replace(key, view, None)
-        try:
+        """Suppose that the pods with these uids have gone."""
+        placed = self._state.fleet.placed_pods.pods
+        keys = (self._state.by_uid[uid] for uid in victims if uid in self._state.by_uid)
+        with overlay(self._state.fleet) as what_if:
+            what_if.depart({key: placed[key] for key in keys if key in placed})
             yield
-        finally:
-            for key, view in objects.items():
-                fleet.replace(key, None, view)
 
 
 def has_preferences(pod: Json) -> bool:

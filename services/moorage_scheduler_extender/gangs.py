@@ -21,14 +21,17 @@ from moorage_scheduler_extender.offers import Offers
 from moorage_scheduler_extender.rooms import Rooms, pause_after
 from moorage_scheduler_extender.sitting import Sitting
 from moorage_scheduler_extender.waiting import Rank, Waiting
+from moorage_schemas.causes import cause
+from moorage_schemas.causes.rendering import display_name
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
+from moorage_service.clock import now
 from moorage_solver.categories import Category
 from moorage_solver.fleet.placed_pods import EvictionUnit
 from moorage_solver.gangs import explain
 from moorage_solver.gangs.gang import Gang, GangPlacement
 from moorage_solver.pods.placement import Unplaced
-from moorage_solver.pods.standing import display_name, node_of, reserved_node
+from moorage_solver.pods.standing import node_of, reserved_node
 
 _LOOK_SECONDS = 0.25
 _REST = 3  # times as long as a refusal took to work out, before it is worked out again
@@ -146,7 +149,7 @@ class Gangs:
         if isinstance(gang, Unplaced):
             self._refuse(queued, gang)
         elif (seating := self._seating(gang, queued)) is None:
-            if explain.cause(gang) != queued.why.cause:
+            if explain.gist(gang).gist != queued.why.cause.gist:
                 self._refuse(queued, explain.why_not(key, gang))
             self._rooms.want(key, queued.rank, queued.offers.of)
         elif objection := self._chooser.objection_to(gang, seating):
@@ -197,7 +200,7 @@ class Gangs:
 
     def _refuse(self, queued: _Queued, why: Unplaced) -> None:
         """Only kube-scheduler writes the reason into a pod, so those told another must ask."""
-        if why.cause != queued.why.cause:
+        if why.cause.gist != queued.why.cause.gist:
             queued.why = why
             for pod in queued.told.values():
                 self._waiting.touch(pod)
@@ -233,7 +236,9 @@ class Gangs:
         if isinstance(gang, Unplaced) or gang.place():
             return _nowhere if isinstance(gang, Unplaced) else _anywhere
         parts = victims.preemptors(self._state, gang)
-        searches = (victims.search(self._state, key, each, _is_on_one_node) for each in parts)
+        searches = (
+            victims.search(self._state, key, each, now(), _is_on_one_node) for each in parts
+        )
         found = next(filter(None, searches), None)
         if found is None or all(each.is_leaving for each in found.victims):
             return _nowhere
@@ -249,13 +254,12 @@ class Gangs:
 
 
 def _let_go(key: Key, failure: str) -> Unplaced:
-    text = f"The {display_name(key)} has let go, and will be tried again: {failure.rstrip('.')}."
-    return Unplaced(f"gang let go: {failure}", text, category=Category.GANG.value)
+    why = cause("gang-let-go", gang=key, failure=failure.rstrip("."))
+    return Unplaced(why, category=Category.GANG.value)
 
 
 def _gives_way() -> Unplaced:
-    text = "Its gang waits a moment for another, which is bound in part."
-    return Unplaced("gang gives way", text, category=Category.GANG.value)
+    return Unplaced(cause("gang-gives-way"), category=Category.GANG.value)
 
 
 def _is_on_one_node(unit: EvictionUnit) -> bool:

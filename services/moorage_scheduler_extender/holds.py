@@ -1,22 +1,17 @@
 """Devices kept for a pod between filter and bind, so that the next pod does not choose them too.
 
-A hold is a made-up pod and claims in this process's fleet, under keys that no real object has. The
-fold never meets them, and nothing of them is recorded. The pod is of no gang and is no victim.
+A hold is assumed in this process's fleet, as an overlay's arrivals are. Nothing of it is recorded.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from msgspec.structs import replace
-
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
 from moorage_schemas.resource import Allocation, ResourceClaim
 from moorage_solver.fleet.fleet import Fleet
-from moorage_solver.fleet.overlay import Claims, as_allocated, as_placed
+from moorage_solver.fleet.overlay import Claims, as_allocated, as_placed, assume_claim, assume_pod
 from moorage_solver.pods.placement import Placement
-
-_NEVER_A_VICTIM = 2**31  # above every priority
 
 
 @dataclass(frozen=True)
@@ -30,6 +25,7 @@ class Hold:
 class _HeldClaim:
     beneath: ResourceClaim
     view: ResourceClaim
+    first: Key  # the pod in whose name its devices are held
     pods: set[str] = field(default_factory=set)
 
 
@@ -68,15 +64,15 @@ class Holds:
                 continue
             if key not in self._claims:
                 view = as_allocated(claim, chosen(key), pod)
-                self._claims[key] = _HeldClaim(claim, view)
-                self._fleet.replace(_made_up(key), None, view)
+                self._claims[key] = _HeldClaim(
+                    claim, view, first := Key("Pod", meta.namespace, meta.name)
+                )
+                assume_claim(self._fleet, first, view, 1)
             held = self._claims[key]
             held.pods.add(meta.uid)
             assert held.view.status.allocation
             allocations[key] = held.view.status.allocation
-        spec = replace(pod.spec, priority=_NEVER_A_VICTIM, scheduling_group=None)
-        placed = as_placed(replace(pod, metadata=replace(meta, labels={}), spec=spec), placement)
-        self._fleet.replace(_made_up(Key("Pod", meta.namespace, meta.uid)), None, placed)
+        assume_pod(self._fleet, placed := as_placed(pod, placement), 1)
         hold = self._holds[meta.uid] = Hold(placement, placed, allocations)
         return hold
 
@@ -85,7 +81,7 @@ class Holds:
         hold = self._holds.pop(uid, None)
         if hold is None:
             return False
-        self._fleet.replace(_made_up(Key("Pod", hold.pod.metadata.namespace, uid)), hold.pod, None)
+        assume_pod(self._fleet, hold.pod, -1)
         for key in hold.allocations:
             if held := self._claims.get(key):
                 held.pods.discard(uid)
@@ -96,8 +92,4 @@ class Holds:
     def drop_claim(self, key: Key) -> None:
         """For a claim that the ledger has allocated or lost, whoever holds it."""
         if held := self._claims.pop(key, None):
-            self._fleet.replace(_made_up(key), held.view, None)
-
-
-def _made_up(key: Key) -> Key:
-    return key._replace(name=f"{key.name} (held)")
+            assume_claim(self._fleet, held.first, held.view, -1)

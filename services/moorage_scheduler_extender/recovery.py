@@ -13,7 +13,7 @@ from functools import partial
 import anyio
 
 from moorage_client import ClientError, Invalid
-from moorage_ledger.cluster import pending_writes
+from moorage_ledger.lifecycle import pending_writes
 from moorage_objects.refusals import Refused
 from moorage_scheduler_extender import metrics
 from moorage_scheduler_extender.api import retry_api

@@ -12,24 +12,26 @@ from typing import NamedTuple, NoReturn
 import anyio
 from msgspec.structs import replace
 
-from moorage_ledger.cluster import binds, gang_binds, reservations, victims
+from moorage_ledger.cluster import gang_binds, reservations, victims
 from moorage_ledger.scheduling import preemption
+from moorage_ledger.scheduling.waiting import recorded
 from moorage_objects.refusals import Refused
 from moorage_scheduler_extender import metrics, plans
 from moorage_scheduler_extender.evictions import Evictions
 from moorage_scheduler_extender.ledger import Condition, Ledger
 from moorage_scheduler_extender.mirror import MAX_LAG
 from moorage_scheduler_extender.waiting import Rank, Waiting
+from moorage_schemas.causes import Cause, cause, render
+from moorage_schemas.causes.rendering import display_name
 from moorage_schemas.commands import Drain, Preempt, ReleaseRoom, Seat
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
-from moorage_schemas.text import plural
 from moorage_service.clock import now
 from moorage_solver.categories import Category
 from moorage_solver.gangs.gang import Gang, Placements
 from moorage_solver.gangs.preemption import PreemptionPlan
 from moorage_solver.pods.placement import Unplaced
-from moorage_solver.pods.standing import display_name, nominee_of, reserved_node
+from moorage_solver.pods.standing import nominee_of, reserved_node
 
 LONGEST_HOLD = 10 * 60 * 1000  # milliseconds, for victims to leave
 UNUSED_SECONDS = 60.0  # for which room is held that is ready
@@ -57,7 +59,7 @@ class _Story:
 
     failures: int = 0
     rests_until: float = 0
-    obstacle: str = ""  # to its evictions
+    obstacle: Cause | None = None  # to its evictions
     immune: set[Key] = field(default_factory=set)  # pods found so by a search that is not over
     is_recording: bool = False
     evicted: tuple[str, ...] = ()  # the uids of its last victims
@@ -97,7 +99,7 @@ class Rooms:
         self._sitting.add(gang)
         self._wishes.pop(gang, None)
         story = self._story(gang)
-        story.ready_since, story.obstacle = story.ready_since or anyio.current_time(), ""
+        story.ready_since, story.obstacle = story.ready_since or anyio.current_time(), None
 
     def has_risen(self, gang: Key) -> None:
         self._sitting.discard(gang)
@@ -121,11 +123,15 @@ class Rooms:
             else None
         )
         if known and reserved_node(known):
-            cause, text = binds.recorded(self._state, key)
-            return replace(why, cause=cause, explanation=text)
-        if (story := self._stories.get(nominee_of(pod))) and (text := story.obstacle):
-            cause, text = f"{why.cause}; {text}", f"{why.explanation}\n{text}"
-            return replace(why, cause=cause, explanation=text, category=Category.PREEMPTING.value)
+            return replace(why, cause=recorded(self._state, key) or why.cause)
+        if (story := self._stories.get(nominee_of(pod))) and (obstacle := story.obstacle):
+            both = cause(
+                "obstructed",
+                reason=why.cause.gist,
+                obstacle=obstacle,
+                details=(why.cause, obstacle),
+            )
+            return replace(why, cause=both, category=Category.PREEMPTING.value)
         return why
 
     async def run(self) -> NoReturn:
@@ -150,7 +156,9 @@ class Rooms:
         """Evictions that the last extender recorded, and did not live to make."""
         for holder in sorted(self._holders()):
             tenants = self._state.fleet.placed_pods.pods.items()
-            if doomed := {key: pod for key, pod in tenants if reservations.is_doomed(pod, holder)}:
+            if doomed := {
+                key: pod for key, pod in tenants if reservations.is_victim(self._state, key, holder)
+            }:
                 await self._evict(holder, doomed)
 
     async def _consider(self, holder: Key) -> None:
@@ -174,7 +182,7 @@ class Rooms:
             story.obstacle = obstacle
             self._tell(holder)
 
-    async def _preempt(self, holder: Key, wish: _Wish, story: _Story) -> str:
+    async def _preempt(self, holder: Key, wish: _Wish, story: _Story) -> Cause | None:
         """Gives what keeps it from evicting those that are in its way."""
 
         def plan() -> PreemptionPlan | None:
@@ -182,25 +190,25 @@ class Rooms:
             is_called_off = holder in self._sitting or anyio.current_time() < story.rests_until
             if isinstance(gang, Unplaced) or is_called_off:
                 return None
-            return victims.for_devices(self._state, holder, gang, story.immune)
+            return victims.for_devices(self._state, holder, gang, now(), story.immune)
 
         found = await plans.rehearsed(self.evictions, plan, story.immune)
-        if isinstance(found, str):
-            return "" if holder in self._sitting else found
+        if not isinstance(found, PreemptionPlan):
+            return None if holder in self._sitting else found
         if not (doomed := plans.doomed_by(found)) and story.is_out_of_patience:
-            return ""
+            return None
         uids = tuple(pod.metadata.uid for unit in found.victims for pod in unit.pods.values())
         story.is_recording, story.ready_since = True, None
         try:
             await self._ledger.submit(Preempt(holder, self._seats(holder, found.placements), uids))
         except Refused as error:
-            return f"Nobody is evicted for it yet: {error}."
+            return cause("nobody-evicted-yet", reason=str(error))
         finally:
             story.is_recording = False
         self._tell(holder)
         return await self._evict(holder, doomed)
 
-    async def _evict(self, holder: Key, doomed: Mapping[Key, Pod]) -> str:
+    async def _evict(self, holder: Key, doomed: Mapping[Key, Pod]) -> Cause | None:
         """Gives what went wrong."""
         evicted, refused = await self.evictions.carry_out(doomed)
         story = self._story(holder)
@@ -208,11 +216,11 @@ class Rooms:
         story.evicted_at = anyio.current_time()
         metrics.EVICTED.inc(len(evicted))
         if not refused:
-            return ""
-        made_way = f"{len(evicted)} of {plural(len(doomed), 'pod')} made way for it"
-        why = f"{made_way}, but {plans.first_of(refused)}"
+            return None
+        reason = plans.first_of(refused)
+        why = cause("evicted-in-part", evicted=len(evicted), victims=len(doomed), reason=reason)
         metrics.PREEMPTIONS_FAILED.inc()
-        logger.error("%s: %s", display_name(holder), why)
+        logger.error("%s: %s", display_name(holder), render(why))
         spared = sorted(doomed[key].metadata.uid for key in doomed.keys() - evicted)
         await self._release(holder, why, spared)
         return why
@@ -230,7 +238,7 @@ class Rooms:
         gang = gang_binds.ready_members(self._state, holder, lambda pod: nodes)
         if isinstance(gang, Unplaced):
             story.drain_at = None
-            await self._give_up(holder, gang.explanation)
+            await self._give_up(holder, gang.cause)
             return
         if nodes:
             outlook = victims.outlook(self._state, gang, held)
@@ -240,20 +248,20 @@ class Rooms:
         if outlook == "fits":
             story.drain_at = None
             if story.ready_since and time > story.ready_since + UNUSED_SECONDS:
-                await self._give_up(holder, "It did not take the room that was ready for it.")
+                await self._give_up(holder, cause("room-not-taken"))
         elif not nodes:
             await self._drain(holder, gang, story)
         elif outlook == "will not fit":
-            await self._give_up(holder, "It would no longer fit there once its victims have left.")
+            await self._give_up(holder, cause("would-no-longer-fit"))
         elif now() > preemption.nominated_since(self._state, min(held)) + LONGEST_HOLD:
             story.is_out_of_patience = True
-            await self._give_up(holder, "Its victims have not left in time.")
+            await self._give_up(holder, cause("victims-stayed"))
 
     async def _drain(self, holder: Key, gang: Gang, story: _Story) -> None:
         if gang.constraints.needed + self._state.gangs[holder].counted < 2:
             story.drain_at = None
             return
-        anew = Gang(gang.placer, gang.members, gang.constraints)
+        anew = gang.anew()
         _, seats, story.drain_at = preemption.reserve_nodes(self._state, holder, anew, now())
         if seats:
             try:
@@ -262,16 +270,18 @@ class Rooms:
                 logger.warning("%s", error)
             self._tell(holder)
         elif seats is not None:
-            await self._give_up(holder, "Its gang is no longer being overtaken.")
+            await self._give_up(holder, cause("no-longer-starved"))
 
-    async def _give_up(self, holder: Key, why: str) -> None:
+    async def _give_up(self, holder: Key, why: Cause) -> None:
         if self._held(holder):
             self._set_back(self._story(holder))
-            await self._release(holder, f"No node is held for it any more. {why}")
+            await self._release(holder, cause("no-longer-held", reason=why))
 
-    async def _release(self, holder: Key, why: str, spared: Collection[str] = ()) -> None:
+    async def _release(self, holder: Key, why: Cause, spared: Collection[str] = ()) -> None:
         try:
-            await self._ledger.submit(ReleaseRoom(holder, why, tuple(spared)))
+            await self._ledger.submit(
+                ReleaseRoom(holder, render(why), tuple(spared), why.to_json())
+            )
         except Refused as error:  # only if it has expired, and the hold is looked at again
             logger.warning("cannot release the room of %s: %s", display_name(holder), error)
         self._tell(holder)

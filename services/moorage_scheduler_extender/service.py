@@ -28,6 +28,8 @@ from moorage_scheduler_extender.server import serving
 from moorage_scheduler_extender.verbs import Verbs
 from moorage_scheduler_extender.waiting import Waiting
 from moorage_scheduler_extender.write_back import WriteBack
+from moorage_schemas.causes import render
+from moorage_schemas.causes.value import from_json
 from moorage_schemas.events import Noticed, Record
 from moorage_service.lifecycle import first_error
 from moorage_store.errors import Unusable
@@ -117,7 +119,8 @@ class Extender:
         for notice in (event for event in record.events if isinstance(event, Noticed)):
             if notice.reason == DEVICE_CONFLICT:
                 metrics.CONFLICTS.inc()
-                logger.error("%s: %s", notice.key, notice.explanation)
+                why = from_json(notice.why)
+                logger.error("%s: %s", notice.key, render(why) if why else notice.explanation)
             about = notice.key
             if about.kind == "NodeResourceTopology":
                 about = about._replace(kind="Node")

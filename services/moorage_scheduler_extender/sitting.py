@@ -18,6 +18,7 @@ from moorage_scheduler_extender.holds import Hold
 from moorage_scheduler_extender.ledger import Condition, Ledger
 from moorage_scheduler_extender.offers import Offers
 from moorage_scheduler_extender.write_back import Abandoned
+from moorage_schemas.causes import render
 from moorage_schemas.commands import Bind, BindGang
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
@@ -48,7 +49,7 @@ class Sitting:
         self._key, self._terms = key, gang.constraints
         self._ledger, self._state, self._holds = ledger, ledger.state, chooser.holds
         self._chooser = chooser
-        self._remark = explain.why_there(key, gang, seating)
+        self._remarks = explain.why_there(key, gang, seating)
         self._seats: dict[str, _Seat] = {}  # by uid, as are the next two
         self._versions: dict[str, str] = {}  # in the cluster, of those that have been given theirs
         self._calls: dict[str, anyio.CancelScope] = {}
@@ -177,7 +178,7 @@ class Sitting:
     def _bind(self, uid: str) -> Bind:
         member, hold = self._seats[uid]
         allocations = {claim.name: allocation for claim, allocation in hold.allocations.items()}
-        text = f"{hold.placement.explanation}\n{self._remark}".rstrip()
+        text = render(hold.placement.cause.with_details(*self._remarks))
         return Bind(member.key, uid, hold.placement.node, allocations, text)
 
     def _node(self, uid: str) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple, NoReturn
 import anyio
 
 from moorage_client import ClientError
-from moorage_ledger.cluster import pending_writes
+from moorage_ledger.lifecycle import pending_writes
 from moorage_ledger.scheduling import preemption
 from moorage_objects.refusals import Refused
 from moorage_scheduler_extender import asked, wire
@@ -23,6 +23,7 @@ from moorage_scheduler_extender.rooms import Rooms
 from moorage_scheduler_extender.vetting import Vetting
 from moorage_scheduler_extender.waiting import Waiting
 from moorage_scheduler_extender.write_back import WRITE_SECONDS, Abandoned, WriteBack
+from moorage_schemas.causes import render
 from moorage_schemas.commands import Bind
 from moorage_schemas.core import Pod
 from moorage_schemas.events import ClaimAllocated, Deleted, PodPlaced, Record
@@ -253,7 +254,7 @@ class Verbs:
             explanation = hold.placement.explanation
         if isinstance(hold, Unplaced):
             late = f"its devices were held for only {HOLD_SECONDS} s. " * is_late
-            raise Abandoned(late + " ".join(hold.explanation.split()))
+            raise Abandoned(late + " ".join(render(hold.cause, [key.namespace]).split()))
         allocations = {claim.name: allocation for claim, allocation in hold.allocations.items()}
         await self._ledger.submit(Bind(key, uid, node, allocations, explanation))
 

@@ -5,7 +5,8 @@ from itertools import islice
 
 import anyio
 
-from moorage_ledger.cluster import gang_binds, pending_writes, victims
+from moorage_ledger.cluster import gang_binds, victims
+from moorage_ledger.lifecycle import pending_writes
 from moorage_ledger.scheduling import preemption
 from moorage_ledger.state.state import State
 from moorage_scheduler_extender import plans, wire
@@ -14,6 +15,7 @@ from moorage_scheduler_extender.gangs import Gangs
 from moorage_scheduler_extender.rooms import Rooms
 from moorage_scheduler_extender.waiting import Waiting
 from moorage_schemas.core import Pod
+from moorage_service.clock import now
 from moorage_schemas.meta import Key
 from moorage_solver.gangs.preemption import PreemptionPlan
 from moorage_solver.pods.placement import Unplaced
@@ -90,4 +92,4 @@ class Vetting:
         alone = gang_binds.ready_members(self._state, key, lambda _: nodes)
         if isinstance(alone, Unplaced):
             return None
-        return victims.for_devices(self._state, key, alone, immune)
+        return victims.for_devices(self._state, key, alone, now(), immune)

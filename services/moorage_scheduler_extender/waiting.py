@@ -19,13 +19,14 @@ import anyio
 from anyio.abc import TaskGroup
 
 from moorage_client import ClientError
-from moorage_ledger.cluster import binds
+from moorage_ledger.scheduling import waiting
 from moorage_ledger.state.state import view_of
 from moorage_objects.refusals import Refused
 from moorage_scheduler_extender import asked
 from moorage_scheduler_extender.api import Api, is_gone, retry_api
 from moorage_scheduler_extender.choosing import Chooser
 from moorage_scheduler_extender.ledger import Condition, Ledger
+from moorage_schemas.causes import Cause, render, summary
 from moorage_schemas.commands import NoteWaiting
 from moorage_schemas.core import Pod
 from moorage_schemas.events import Change, Deleted, PodPlaced, Record
@@ -56,7 +57,7 @@ class _Waiter:
     pod: Pod
     nodes: frozenset[str]  # that kube-scheduler offered
     why: Unplaced
-    explanation: str  # the first for this cause: a text that moves makes kube-scheduler retry
+    told: Cause  # with its first details: a text that moves makes kube-scheduler retry
     turn_ends: float | None = None  # set once it is touched
 
     @property
@@ -87,19 +88,18 @@ class Waiting:
         """Gives the explanation, which stays the same for as long as the cause does."""
         key, uid = asked.key(pod), pod.metadata.uid
         before = self._waiters.get(uid)
-        cause, explanation = binds.recorded(self._ledger.state, key)
-        if before:
-            cause, explanation = before.why.cause, before.explanation
+        told = before.told if before else waiting.recorded(self._ledger.state, key)
         self.forget(key)
-        if cause != why.cause:
-            explanation = why.explanation
-        waiter = _Waiter(pod, self.shared(frozenset(nodes)), why, explanation)
+        is_news = told is None or told.gist != why.cause.gist
+        if told is None or is_news:
+            told = why.cause
+        waiter = _Waiter(pod, self.shared(frozenset(nodes)), why, told)
         self._waiters[uid], self._uids[key] = waiter, uid
         if gang_of(pod) is None:
             self._lines.setdefault(waiter.line, {})[uid] = waiter
-        if not before or cause != why.cause:
+        if not before or is_news:
             self._tasks.start_soon(self._record, key, uid)
-        return explanation
+        return render(told, [key.namespace])  # the cluster shows it to the pod's team
 
     def forget(self, key: Key) -> None:
         if key in self._uids:
@@ -191,7 +191,8 @@ class Waiting:
         outcome = self._chooser.place(first.pod, first.nodes)
         if not isinstance(outcome, Placement):
             # A pod with no demand waits for one object, and has a new cause once that is there.
-            return [first] if not first.why.demand and outcome.cause != first.why.cause else []
+            is_news = outcome.cause.gist != first.why.cause.gist
+            return [first] if is_news and not first.why.demand else []
         oldest = sorted(line.values(), key=lambda each: self.rank(each.pod))
         fitting = []
         for waiter in oldest[:_MOST_TRIED]:
@@ -214,10 +215,9 @@ class Waiting:
             return
         if not is_mirrored:
             self.forget(key)
-        elif waiter.why.cause != state.causes.get(key):
-            action = NoteWaiting(
-                key, uid, waiter.why.cause, waiter.explanation, waiter.why.category
-            )
+        elif waiting.is_news(state, key, told := waiter.told):
+            category = waiter.why.category
+            action = NoteWaiting(key, uid, summary(told), render(told), category, told.to_json())
             with suppress(Refused):  # only if it has expired, and the next refusal is recorded
                 await self._ledger.submit(action)
 

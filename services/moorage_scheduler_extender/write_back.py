@@ -15,7 +15,10 @@ import msgspec
 
 from moorage_client import Conflict, Invalid, NotFound
 from moorage_ledger.cluster import mirroring, pending_writes
+from moorage_client import Conflict, NotFound
+from moorage_ledger.cluster import mirroring
 from moorage_ledger.cluster.conflicts import conflicts
+from moorage_ledger.lifecycle import pending_writes
 from moorage_ledger.scheduling import binding_conditions
 from moorage_ledger.state.state import State
 from moorage_objects.conform import conform

@@ -2,7 +2,8 @@
 
 import msgspec
 
-from moorage_ledger.cluster import binds, gang_binds, pending_writes, reservations, victims
+from moorage_ledger.cluster import binds, gang_binds, reservations, victims
+from moorage_ledger.lifecycle import pending_writes
 from moorage_ledger.scheduling import preemption
 from moorage_scheduler_extender.trim import key_of, trim
 from moorage_schemas.commands import (

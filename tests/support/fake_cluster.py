@@ -10,7 +10,7 @@ import anyio
 import msgspec
 
 from moorage_client import TooManyRequests
-from moorage_ledger.cluster import pending_writes
+from moorage_ledger.lifecycle import pending_writes
 from moorage_ledger.state.state import State, evolve
 from moorage_scheduler_extender import wire
 from moorage_scheduler_extender.choosing import Chooser

@@ -77,6 +77,8 @@ def load(draft: Draft, action: Load) -> None:
         document.pop("status", None)
     if isinstance(view, ResourceClaim) and view.status.reserved_for and not view.spec.managed:
         claims.protect(document)
+    if isinstance(view, Pod):
+        zones.attribute(draft, view, document)
     _complete(draft, key, document, None)
     draft.create(key, document)
 

@@ -4,22 +4,22 @@ Only claims of the ledger count, so the extender's holds, which are in its fleet
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from moorage_ledger.state.state import State
+from moorage_schemas.causes import Cause, cause
 from moorage_schemas.meta import Key
-from moorage_schemas.quantity import nanos, quantity
+from moorage_schemas.quantity import nanos
 from moorage_schemas.resource import Allocation, DeviceResult
 from moorage_solver.devices import DeviceId, Published
 from moorage_solver.inventory.pools import Pool, groups_of
 
 _Results = dict[DeviceId, list[DeviceResult]]
-_MOST_NAMED = 3
 
 
-def conflicts(state: State, key: Key, allocation: Allocation) -> list[str]:
-    """In words, each device that is given twice and each capacity or counter that is overdrawn."""
-    found: list[str] = []
+def conflicts(state: State, key: Key, allocation: Allocation) -> list[Cause]:
+    """Return each device that is given twice, and each capacity or counter that is overdrawn."""
+    found: list[Cause] = []
     added: dict[Pool, list[Published]] = {}  # devices whose counters nobody else has drawn
     for device_id, ours in _by_device(allocation).items():
         device, holders = state.fleet.published(device_id), _holders(state, key, device_id)
@@ -28,7 +28,7 @@ def conflicts(state: State, key: Key, allocation: Allocation) -> list[str]:
             if device and device.spec.consumes_counters:
                 added.setdefault(state.fleet.pools[device_id[:2]], []).append(device)
         elif not all(result.share_id for result in ours + theirs):
-            found += (f"device {device_id} is also held by {other}" for other in holders)
+            found += (cause("held-twice", device=str(device_id), holder=other) for other in holders)
         elif device:
             found += _overdrawn_shares(device, ours, theirs, list(holders))
     for pool, devices in added.items():
@@ -51,13 +51,13 @@ def _holders(state: State, key: Key, device_id: DeviceId) -> dict[Key, list[Devi
     return {
         other: _by_device(state.fleet.claims[other].status.allocation)[device_id]
         for other in sorted(holding.claims if holding else ())
-        if other != key and other in state.objects
+        if other != key and other in state.fleet.claims
     }
 
 
 def _overdrawn_shares(
     device: Published, ours: list[DeviceResult], theirs: list[DeviceResult], holders: list[Key]
-) -> Iterator[str]:
+) -> Iterator[Cause]:
     def consumed(results: list[DeviceResult]) -> Counter[str]:
         total: Counter[str] = Counter()
         for result in results:
@@ -68,12 +68,19 @@ def _overdrawn_shares(
     for name, capacity in sorted(device.spec.capacity.items()):
         given, has = wanted[name] + taken[name], nanos(capacity.value)
         if wanted[name] and taken[name] and given > has:
-            yield _overdrawn(f"{name} of device {device.id}", given, has, holders)
+            yield cause(
+                "share-overdrawn",
+                name=name,
+                device=str(device.id),
+                given=given,
+                has=has,
+                holders=tuple(holders),
+            )
 
 
 def _overdrawn_counters(
     state: State, key: Key, pool: Pool, devices: list[Published]
-) -> Iterator[str]:
+) -> Iterator[Cause]:
     wanted = sum(map(_draws, devices), Counter())
     held = [(_draws(d), others) for d in pool.devices if (others := _holders(state, key, d.id))]
     for counter, amount in sorted(wanted.items()):
@@ -82,11 +89,18 @@ def _overdrawn_counters(
         has = pool.counters.get(set_name, {}).get(name)
         holders = sorted({other for draws, others in held if draws[counter] for other in others})
         if holders and has is not None and given > has:
-            what = f"{name} of counter set {'/'.join(pool.id)}/{set_name}"
-            yield _overdrawn(what, given, has, holders)
+            path = "/".join((*pool.id, set_name))
+            yield cause(
+                "counter-overdrawn",
+                name=name,
+                counter_set=path,
+                given=given,
+                has=has,
+                holders=tuple(holders),
+            )
 
 
-def _incompatible(state: State, key: Key, pool: Pool, devices: list[Published]) -> Iterator[str]:
+def _incompatible(state: State, key: Key, pool: Pool, devices: list[Published]) -> Iterator[Cause]:
     held = [(each, others) for each in pool.devices if (others := _holders(state, key, each.id))]
     for name in sorted(
         {use.counter_set for each in devices for use in each.spec.consumes_counters}
@@ -95,8 +109,8 @@ def _incompatible(state: State, key: Key, pool: Pool, devices: list[Published]) 
         groups = filter(None, (_groups(each, name) for each in [*devices, *dict(theirs)]))
         if theirs and not set.intersection(*groups):
             holders = sorted({other for _, others in theirs for other in others})
-            what = f"its devices on counter set {'/'.join(pool.id)}/{name}"
-            yield f"{what} share no compatibility group with those of {_named(holders)}"
+            path = "/".join((*pool.id, name))
+            yield cause("no-common-group", counter_set=path, holders=tuple(holders))
 
 
 def _groups(device: Published, counter_set: str) -> set[str]:
@@ -109,13 +123,3 @@ def _draws(device: Published) -> Counter[tuple[str, str]]:
     for use in device.spec.consumes_counters:
         draws.update({(use.counter_set, name): nanos(c.value) for name, c in use.counters.items()})
     return draws
-
-
-def _overdrawn(what: str, given: int, has: int, holders: Sequence[Key]) -> str:
-    amounts = f"{quantity(given)} of {quantity(has)}"
-    return f"{what} is overdrawn, {amounts}, together with {_named(holders)}"
-
-
-def _named(holders: Sequence[Key]) -> str:
-    named, rest = ", ".join(map(str, holders[:_MOST_NAMED])), len(holders) - _MOST_NAMED
-    return f"{named} and {rest} more" if rest > 0 else named

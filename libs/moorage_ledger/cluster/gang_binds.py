@@ -1,14 +1,17 @@
-"""A gang of the cluster: who is there to be seated, and binding them in one decision."""
+"""A gang of the cluster: who is there to be placed, and binding them in one decision."""
 
 from collections import Counter
 from collections.abc import Callable, Collection
 
-from moorage_ledger.cluster import binds, pending_writes
-from moorage_ledger.scheduling import gang_turn
+from moorage_ledger.cluster import binds
+from moorage_ledger.lifecycle import pending_writes
+from moorage_ledger.scheduling import gang_turn, waiting
 from moorage_ledger.state import gang_members
 from moorage_ledger.state.draft import Draft
 from moorage_ledger.state.state import State
 from moorage_objects import refusals
+from moorage_schemas.causes import cause
+from moorage_schemas.causes.rendering import display_name
 from moorage_schemas.commands import BindGang
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
@@ -16,20 +19,20 @@ from moorage_schemas.resource import MAX_CONSUMERS
 from moorage_schemas.scheduling import MAX_GANG
 from moorage_solver.categories import Category
 from moorage_solver.fleet.overlay import overlay
-from moorage_solver.gangs import explain
 from moorage_solver.gangs.gang import Gang, GangConstraints, Member, Scope
 from moorage_solver.pods.placement import Unplaced
-from moorage_solver.pods.standing import claim_keys, display_name, gang_of, reserved_node
+from moorage_solver.pods.standing import claim_keys, gang_of, reserved_node
 
 Offers = Callable[[Pod], Scope]  # the nodes that kube-scheduler would let a pod have
 
 
 def anywhere(pod: Pod) -> Scope:
+    """Offer every node."""
     return None
 
 
 def waiting_of(state: State, nominee: Key) -> dict[Key, Pod]:
-    """The members of a gang that wait, or a pod if it does."""
+    """Return the members of a gang that wait, or a pod if it does."""
     if membership := state.gangs.get(nominee):
         return membership.waiting
     pod = entry.view if (entry := state.objects.get(nominee)) else None
@@ -37,22 +40,24 @@ def waiting_of(state: State, nominee: Key) -> dict[Key, Pod]:
 
 
 def ready_members(state: State, nominee: Key, offers: Offers = anywhere) -> Gang | Unplaced:
-    """The members that could be seated now, if they are enough. A pod is a gang of one."""
-    constraints, waiting = constraints_of(state, nominee), waiting_of(state, nominee)
+    """Return the members that could be placed now, if they are enough. A pod is a gang of one."""
+    constraints, pods = constraints_of(state, nominee), waiting_of(state, nominee)
     if isinstance(constraints, Unplaced):
         return constraints
     members, blocked = [], {}
     users: Counter[Key] = Counter()
-    for key in gang_turn.in_order(state, waiting, waiting)[:MAX_GANG]:
-        pod = waiting[key]
+    for key in gang_turn.in_order(state, pods, pods)[:MAX_GANG]:
+        pod = pods[key]
         claims = binds.resolve_claims(state, pod)
-        if pod.spec.scheduling_gates:
-            blocked[key] = Unplaced("gated", "It has scheduling gates.")
+        if gates := pod.spec.scheduling_gates:
+            blocked[key] = Unplaced(cause("gated", gates=tuple(gate.name for gate in gates)))
         elif not isinstance(claims, Unplaced):
             users.update(claims.keys())
             sizes = ((k, users[k] + len(each.status.reserved_for)) for k, each in claims.items())
             if full := next((k for k, size in sizes if size > MAX_CONSUMERS), None):
-                blocked[key] = Unplaced("shared", f"{full} can serve only {MAX_CONSUMERS} pods.")
+                blocked[key] = Unplaced(
+                    cause("claim-too-shared-in-cluster", claim=str(full), most=MAX_CONSUMERS)
+                )
             else:
                 members.append(Member(key, pod, claims, offers(pod)))
         elif not _is_being_made(state, pod):
@@ -66,7 +71,7 @@ def ready_members(state: State, nominee: Key, offers: Offers = anywhere) -> Gang
 
 
 def constraints_of(state: State, nominee: Key) -> GangConstraints | Unplaced:
-    """Unless the gang is too small, or must first see how an earlier bind ends."""
+    """Return a gang's constraints, unless it is too small or an earlier bind has yet to end."""
     if (membership := state.gangs.get(nominee)) is None:
         return GangConstraints()
     gang_spec = gang_turn.gang_spec_of(state, nominee)
@@ -81,11 +86,12 @@ def constraints_of(state: State, nominee: Key) -> GangConstraints | Unplaced:
 
 
 def being_bound(gang: Key) -> Unplaced:
-    text = f"It waits while other pods of {display_name(gang)} are being bound."
-    return Unplaced("gang is being bound", text, category=Category.BINDING.value)
+    """Say that a member waits for the binds of others."""
+    return Unplaced(cause("gang-being-bound", gang=gang), category=Category.BINDING.value)
 
 
 def bind_gang(draft: Draft, action: BindGang) -> None:
+    """Place enough members of a gang in one decision, or refuse them all."""
     state, key = draft.state, action.key
     if key not in state.gangs:
         raise refusals.refused(404, "NotFound", f"there is no {display_name(key)}")
@@ -104,39 +110,14 @@ def bind_gang(draft: Draft, action: BindGang) -> None:
     checked = []
     with overlay(state.fleet) as what_if:
         for member in action.members:
-            checked.append(seat := binds.check(state, member, what_if))
-            if gang_of(seat.pod) != key:
+            checked.append(bind := binds.check(state, member, what_if))
+            if gang_of(bind.pod) != key:
                 raise _conflict(key, f"{member.key} is not one of its pods")
-            what_if.arrive(member.key, seat.pod, seat.claims, seat.placement)
+            what_if.arrive(member.key, bind.pod, bind.claims, bind.placement)
     for other, pod in state.gangs[key].waiting.items():
         if reserved_node(pod) and other not in named:
-            binds.put_waiting(draft, other, draft.document(other), being_bound(key))
+            waiting.record(draft, other, draft.document(other), being_bound(key))
     binds.place(draft, checked)
-
-
-def why_waiting(state: State, key: Key, pod: Pod) -> str:
-    if reserved_node(pod) or state.categories.get(key) == Category.PREEMPTING:
-        return binds.recorded(state, key)[1]
-    gang = gang_of(pod)
-    return _why_gang_waits(state, gang, key) if gang else binds.why_waiting(state, key, pod)
-
-
-def _why_gang_waits(state: State, gang: Key, key: Key) -> str:
-    """Judged on all nodes, with the numbers as they are now."""
-    membership, found = state.gangs[gang], ready_members(state, gang)
-    gang_spec = gang_turn.gang_spec_of(state, gang)
-    if (
-        not isinstance(gang_spec, Unplaced)
-        and len(membership.waiting) < gang_spec.constraints.needed
-    ):
-        return gang_members.incomplete(
-            gang, gang_spec.size, len(membership.waiting) + membership.counted
-        ).explanation
-    if isinstance(found, Unplaced):
-        return found.explanation
-    if found.place() is None:
-        return explain.why_not(gang, found).explanation
-    return binds.despite_room(state, key, "There is room for its gang now.")
 
 
 def _check_domain(

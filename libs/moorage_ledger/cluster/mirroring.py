@@ -2,9 +2,8 @@
 
 import msgspec
 
-from moorage_ledger.cluster import pending_writes
 from moorage_ledger.cluster.conflicts import conflicts
-from moorage_ledger.lifecycle import qos
+from moorage_ledger.lifecycle import pending_writes, qos
 from moorage_ledger.nodes import agents, zones
 from moorage_ledger.state.draft import Draft
 from moorage_ledger.state.state import Entry, State, view_of
@@ -12,6 +11,7 @@ from moorage_objects import refusals
 from moorage_objects.conform import conform
 from moorage_objects.validation import core
 from moorage_objects.validation.path import Path
+from moorage_schemas.causes import cause, render
 from moorage_schemas.commands import Mirror, Vanish
 from moorage_schemas.core import RESIZE_PENDING, Pod
 from moorage_schemas.events import ClaimAllocated, ClaimReleased, Created, Deleted, Noticed, Updated
@@ -28,6 +28,7 @@ DEVICE_CONFLICT = "DeviceConflict"
 
 
 def mirror(draft: Draft, action: Mirror) -> None:
+    """Store the cluster's version of an object."""
     key, document = action.key, _readable(action)
     uid, old = document["metadata"]["uid"], draft.get(key)
     if agents.is_agents(old):
@@ -57,6 +58,7 @@ def mirror(draft: Draft, action: Mirror) -> None:
 
 
 def vanish(draft: Draft, action: Vanish) -> None:
+    """Remove an object that the cluster no longer has."""
     entry = draft.get(action.key)
     if entry and entry.view.metadata.uid == action.uid and action.key != IDENTITY:
         draft.put(Deleted, action.key, entry.document())
@@ -65,7 +67,7 @@ def vanish(draft: Draft, action: Vanish) -> None:
 
 
 def is_news(state: State, key: Key, body: bytes) -> bool:
-    """Whether mirroring this could change anything."""
+    """Tell whether mirroring this could change anything."""
     old, document = state.objects.get(key), msgspec.json.decode(body)
     if old is None or old.view.metadata.uid != document["metadata"]["uid"]:
         return True
@@ -73,7 +75,7 @@ def is_news(state: State, key: Key, body: bytes) -> bool:
 
 
 def merged(key: Key, old: Entry | None, document: Json) -> Json:
-    """The cluster's version, with what the ledger knows and the cluster does not."""
+    """Return the cluster's version, with what the ledger knows and the cluster does not."""
     if old:
         document["metadata"]["resourceVersion"] = str(old.seq)
     if key.kind == "Pod":
@@ -87,7 +89,7 @@ def merged(key: Key, old: Entry | None, document: Json) -> Json:
 
 
 def same_devices(one: Allocation, other: Allocation) -> bool:
-    """kube-apiserver respells quantities, and drops the fields that its gates do not allow."""
+    """Compare allocations by their devices alone, since kube-apiserver respells the rest."""
     devices = (
         [(each.request, each.driver, each.pool, each.device) for each in allocation.devices.results]
         for allocation in (one, other)
@@ -161,5 +163,8 @@ def _put_claim(draft: Draft, key: Key, old: Entry | None, document: Json) -> Non
     else:
         draft.put(ClaimReleased if before and not after else Updated, key, document)
     if after and is_adopted and (clashes := conflicts(draft.state, key, after)):
-        explanation = f"Another scheduler allocated this claim, but {'; '.join(clashes[:3])}."
-        draft.put(Noticed, key, document, reason=DEVICE_CONFLICT, explanation=explanation)
+        why = cause("allocated-in-conflict", clashes=tuple(clashes[:3]))
+        text = render(why, [key.namespace])  # no condition has this cause for claim-api to render
+        draft.put(
+            Noticed, key, document, reason=DEVICE_CONFLICT, explanation=text, why=why.to_json()
+        )

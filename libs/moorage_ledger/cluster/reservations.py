@@ -6,27 +6,33 @@ A victim's condition `DisruptionTarget` is the decision. The extender makes the 
 from collections.abc import Sequence
 
 from moorage_ledger.cluster import binds, gang_binds, victims
-from moorage_ledger.scheduling import preemption
+from moorage_ledger.lifecycle import eviction
+from moorage_ledger.scheduling import preemption, waiting
 from moorage_ledger.state.draft import Draft, set_condition
 from moorage_ledger.state.state import State
 from moorage_objects import refusals
+from moorage_schemas.causes import Cause, cause, conditions, render, words
+from moorage_schemas.causes.rendering import display_name
+from moorage_schemas.causes.value import from_json
 from moorage_schemas.commands import Drain, Preempt, ReleaseRoom, Seat
 from moorage_schemas.core import Pod
 from moorage_schemas.events import Noticed
 from moorage_schemas.meta import Key, condition
+from moorage_schemas.scheduling import GROUP_GANG
 from moorage_solver.categories import Category
 from moorage_solver.fleet.overlay import overlay
 from moorage_solver.fleet.placed_pods import EvictionUnit
 from moorage_solver.gangs.gang import Member
 from moorage_solver.pods.placement import Unplaced
-from moorage_solver.pods.standing import display_name, priority_of, reserved_node
+from moorage_solver.pods.standing import priority_of, reserved_node
 
 FAILED = "PreemptionFailed"
 _SPARED = "PreemptionCalledOff"
-_TARGET = "DisruptionTarget"
+_TARGET = conditions.DISRUPTION_TARGET
 
 
 def preempt(draft: Draft, action: Preempt) -> None:
+    """Check the victims that the extender chose, mark them, and hold the nodes."""
     state, nominee = draft.state, action.key
     members = _members(state, nominee, action.seats)
     if not preemption.may_preempt(state, [each.pod for each in members]):
@@ -36,13 +42,8 @@ def preempt(draft: Draft, action: Preempt) -> None:
     _check_fit(state, nominee, members, units)
     for unit in units:
         for key, pod in () if unit.is_leaving else unit.pods.items():
-            why, document = (
-                preemption.why_evicted(unit, pod, nominee, priority),
-                draft.document(key),
-            )
-            reason = "PreemptionByScheduler"
-            set_condition(document, draft.now, _TARGET, "True", reason=reason, message=why)
-            draft.put(Noticed, key, document, reason=preemption.PREEMPTED, explanation=why)
+            why = preemption.why_evicted(unit, pod, nominee, priority)
+            eviction.mark(draft, key, why, preemption.BY_SCHEDULER, preemption.PREEMPTED)
     _hold(
         draft,
         nominee,
@@ -51,6 +52,7 @@ def preempt(draft: Draft, action: Preempt) -> None:
 
 
 def drain(draft: Draft, action: Drain) -> None:
+    """Reserve nodes for a starved gang, and evict nobody."""
     nominee = action.key
     if nominee not in draft.state.gangs:
         raise _conflict(nominee, "nodes drain only for a gang")
@@ -63,38 +65,44 @@ def drain(draft: Draft, action: Drain) -> None:
 
 
 def release(draft: Draft, action: ReleaseRoom) -> None:
+    """Open the nodes that are held for a pod or a gang, and spare the victims that still run."""
     state, nominee = draft.state, action.key
     for entry in filter(None, map(state.with_uid, dict.fromkeys(action.spared))):
-        if isinstance(entry.view, Pod) and is_doomed(entry.view, nominee):
-            why, document = f"It stays: {display_name(nominee)} has given up.", entry.document()
-            set_condition(document, draft.now, _TARGET, "False", reason=_SPARED, message=why)
-            draft.put(Noticed, entry.key, document, reason=_SPARED, explanation=why, warning=False)
+        if is_victim(state, entry.key, nominee):
+            why, document = cause("spared", nominee=nominee), entry.document()
+            told = conditions.fields(why)
+            set_condition(document, draft.now, _TARGET, "False", reason=_SPARED, **told)
+            notice = {"explanation": told["message"], "why": why.to_json(), "warning": False}
+            draft.put(Noticed, entry.key, document, reason=_SPARED, **notice)
+    why = from_json(action.cause) or words(action.why)
     held = [key for key, pod in gang_binds.waiting_of(state, nominee).items() if reserved_node(pod)]
     for key in sorted(held):
-        _open(draft, key, action.why)
+        _open(draft, key, why)
     if held and action.spared:
-        first = min(held)
-        draft.put(Noticed, first, draft.document(first), reason=FAILED, explanation=action.why)
+        notice = {"explanation": render(why), "why": why.to_json()}
+        draft.put(Noticed, min(held), draft.document(min(held)), reason=FAILED, **notice)
 
 
-def is_doomed(pod: Pod, nominee: Key) -> bool:
-    """Whether it is to be evicted for this pod or gang, and has not been yet."""
-    target = condition(pod.status.conditions, _TARGET)
-    if target is None or target.status != "True" or pod.metadata.deletion_timestamp:
+def is_victim(state: State, key: Key, nominee: Key) -> bool:
+    """Tell whether a pod is to be evicted for this pod or gang, and has not been yet."""
+    entry = state.objects[key]
+    if not isinstance(pod := entry.view, Pod) or pod.metadata.deletion_timestamp:
         return False
-    return f" for {display_name(nominee)}: " in target.message
+    if condition(pod.status.conditions, _TARGET) is None:  # which spares decoding most pods
+        return False
+    preemptor = conditions.preemptor_of(entry.document())
+    # A released record does not tell a PodGroup's gang from one that a label names.
+    return preemptor in (nominee, nominee._replace(name=nominee.name.removeprefix(GROUP_GANG)))
 
 
 def _members(state: State, nominee: Key, placements: Sequence[Seat]) -> list[Member]:
-    constraints, waiting = (
-        gang_binds.constraints_of(state, nominee),
-        gang_binds.waiting_of(state, nominee),
-    )
+    constraints = gang_binds.constraints_of(state, nominee)
+    pods = gang_binds.waiting_of(state, nominee)
     if isinstance(constraints, Unplaced):
         raise _conflict(nominee, constraints.explanation)
     members = {}
     for seat in placements:
-        pod, node_info = waiting.get(seat.key), state.fleet.nodes.get(seat.node)
+        pod, node_info = pods.get(seat.key), state.fleet.nodes.get(seat.node)
         if pod is None or pod.metadata.uid != seat.uid:
             raise _conflict(nominee, f"{seat.key} does not wait as part of it")
         if not (node_info and node_info.exists):
@@ -117,9 +125,9 @@ def _units(state: State, nominee: Key, uids: Sequence[str], priority: int) -> li
     )
     for unit in units:
         if unit.priority >= priority or unit.key == nominee:
-            raise _conflict(nominee, f"{display_name(unit.key)} is no less urgent")
+            raise _conflict(nominee, "one of its victims is no less urgent")
         if any(pod.metadata.uid not in named for pod in unit.pods.values()):
-            raise _conflict(nominee, f"{display_name(unit.key)} would be evicted in part")
+            raise _conflict(nominee, "a gang would be evicted in part")
     if not units:
         raise _conflict(nominee, "its victims have gone")
     return units
@@ -129,13 +137,15 @@ def _check_fit(
     state: State, nominee: Key, members: Sequence[Member], units: list[EvictionUnit]
 ) -> None:
     kept = frozenset(key for each in members for key in each.claims)
-    with victims.once_deallocated(state, kept), overlay(state.fleet, kept) as what_if:
+    with overlay(state.fleet, kept) as what_if:
+        what_if.deallocate(victims.deserted_claims(state, kept))
         for unit in units:
             what_if.depart(unit.pods)
         for key, pod, claims, nodes in members:
             outcome = state.placer.place(pod, what_if.laid_over(claims), within=nodes)
             if isinstance(outcome, Unplaced):
-                raise _conflict(nominee, f"{key} would not fit even so: {outcome.cause}")
+                why = render(outcome.cause, [key.namespace])
+                raise _conflict(nominee, f"{key} would not fit even so: {why}")
             what_if.arrive(key, pod, claims, outcome)
 
 
@@ -144,12 +154,12 @@ def _hold(draft: Draft, nominee: Key, placements: dict[Key, tuple[str, Unplaced]
         if key in placements:
             preemption.nominate(draft, key, draft.document(key), *placements[key])
         elif reserved_node(pod):
-            _open(draft, key, f"Nodes are held for other pods of {display_name(nominee)}.")
+            _open(draft, key, cause("held-for-others", nominee=nominee))
 
 
-def _open(draft: Draft, key: Key, text: str) -> None:
-    why = Unplaced("room released", text, category=Category.HELD.value)
-    binds.put_waiting(draft, key, draft.document(key), why)
+def _open(draft: Draft, key: Key, reason: Cause) -> None:
+    why = Unplaced(cause("room-released", details=(reason,)), category=Category.HELD.value)
+    waiting.record(draft, key, draft.document(key), why)
 
 
 def _conflict(nominee: Key, why: str) -> refusals.Refused:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from moorage_ledger.lifecycle import deletion
+from moorage_ledger.lifecycle import deletion, pending_writes
 from moorage_ledger.state.draft import Draft
 from moorage_ledger.state.state import State
 from moorage_objects import refusals, unknown_fields
@@ -101,11 +101,16 @@ def reserve(
     A PodGroup comes before its pods, and stands for those that the list has no room for.
     """
     document = draft.document(key)
-    consumers = document["status"].setdefault("reservedFor", [])
+    consumers = document.setdefault("status", {}).setdefault("reservedFor", [])
     known = {consumer.get("uid") for consumer in consumers}
     new = [_consumer(each) for each in users if each.metadata.uid not in known]
+    if draft.state.in_cluster and len(consumers) + len(new) > MAX_CONSUMERS:
+        raise refusals.conflict(key, f"it can serve only {MAX_CONSUMERS} pods")
     consumers += (new := new[: MAX_CONSUMERS - len(consumers)])
-    if "resourceClassName" not in document["spec"]:  # or its driver's finalizer protects it
+    if draft.state.in_cluster:
+        uids = [user.metadata.uid for user in users] if allocation else [c["uid"] for c in new]
+        pending_writes.note_reservation(document, uids, is_allocated=allocation is not None)
+    elif "resourceClassName" not in document["spec"]:  # or its driver's finalizer protects it
         protect(document)
     if allocation:
         stamp = {"allocationTimestamp": draft.now}

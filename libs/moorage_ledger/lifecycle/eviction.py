@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from moorage_ledger.lifecycle import claims, deletion
 from moorage_ledger.state.draft import Draft, Wait, set_condition
 from moorage_ledger.state.state import State
+from moorage_schemas.causes import Cause, cause, conditions
 from moorage_schemas.core import Pod, Taint, Toleration
 from moorage_schemas.events import Noticed
 from moorage_schemas.meta import Key, Object, milliseconds
@@ -31,31 +32,40 @@ def reconcile(draft: Draft, key: Key, pod: Pod) -> None:
     if end > draft.time:
         draft.wait = Wait(until=end)
         return
-    why = f"Evicted: device {device_name} has the NoExecute taint {taint_key}."
+    why = cause(
+        "evicted-by-taint", reason=cause("no-execute-taint", device=device_name, key=taint_key)
+    )
     evict(draft, key, why, "DeletionByDeviceTaintManager", "DeviceTaintManagerEviction")
 
 
-def evict(draft: Draft, key: Key, why: str, reason: str, event_reason: str) -> None:
-    document = draft.document(key)
-    set_condition(document, draft.now, "DisruptionTarget", "True", reason=reason, message=why)
-    draft.put(Noticed, key, document, reason=event_reason, explanation=why)
+def mark(draft: Draft, key: Key, why: Cause, reason: str, event_reason: str) -> None:
+    """Record that a pod is to be evicted, and why, and tell its owner."""
+    document, told = draft.document(key), conditions.fields(why)
+    set_condition(document, draft.now, conditions.DISRUPTION_TARGET, "True", reason=reason, **told)
+    text = told["message"]
+    draft.put(Noticed, key, document, reason=event_reason, explanation=text, why=why.to_json())
+
+
+def evict(draft: Draft, key: Key, why: Cause, reason: str, event_reason: str) -> None:
+    """Mark a pod for eviction, and delete it."""
+    mark(draft, key, why, reason, event_reason)
     if entry := draft.get(key):
         deletion.delete(draft, entry)
 
 
-def lost_device(state: State, claim: ResourceClaim, now: int) -> str:
-    """Why a pod that has not started yet should let go of this claim's devices, if it should."""
+def lost_device(state: State, claim: ResourceClaim, now: int) -> Cause | None:
+    """Return why a pod that has not started yet should let go of this claim's devices, if it should."""
     for device, taint, tolerations in _tainted(state, claim):
         if (end := _tolerated_until(taint, tolerations)) is not None and end <= now:
-            return f"device {device} has the NoExecute taint {taint.key}"
+            return cause("no-execute-taint", device=str(device), key=taint.key)
     for result in claim.status.allocation.devices.results if claim.status.allocation else ():
         if (result.driver, result.pool) not in state.fleet.pools:
-            return f"device {result.device} is no longer published"
-    return ""
+            return cause("device-unpublished", device=result.device)
+    return None
 
 
 def threatened(state: State, key: Key, changed: Object) -> Iterator[Key]:
-    """The pods on tainted devices that this object, as it now is, has a say in."""
+    """Yield the pods on tainted devices that this object, as it now is, has a say in."""
     fleet = state.fleet
     if not fleet.may_evict:
         return

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from moorage_ledger.lifecycle import claims
 from moorage_ledger.state.draft import Draft, set_condition
+from moorage_schemas.causes import cause, conditions, render
 from moorage_schemas.core import PodResourceClaim
 from moorage_schemas.events import Updated
 from moorage_schemas.meta import Key, condition
@@ -46,18 +47,18 @@ def claims_of(draft: Draft, group: PodGroup | None) -> dict[PodResourceClaim, Ke
 
 
 def report(draft: Draft, group: PodGroup | None, why: Unplaced | None) -> None:
-    """Whether the group has been placed. Members beyond those that it needs do not undo that."""
+    """Record whether a PodGroup has been placed. Members beyond those that it needs do not undo that."""
     if group is None or (now := draft.view(_key(group), PodGroup)) is None:
         return
     status, reason = ("False", "Unschedulable") if why else ("True", "Scheduled")
-    message = why.explanation if why else "Enough of its pods have been placed."
+    fields = conditions.fields(why.cause) if why else {"message": render(cause("group-placed"))}
     told = condition(now.status.conditions, _SCHEDULED)
-    if told and (told.status, told.message) == (status, message):
+    if told and (told.status, told.message) == (status, fields["message"]):
         return
     if why and draft.state.gangs[gang_of_group(_key(group))].running:
         return
     document = draft.document(_key(group))
-    set_condition(document, draft.now, _SCHEDULED, status, reason=reason, message=message)
+    set_condition(document, draft.now, _SCHEDULED, status, reason=reason, **fields)
     draft.put(Updated, _key(group), document)
 
 

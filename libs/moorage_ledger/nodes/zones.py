@@ -1,6 +1,6 @@
 """Keeping a NodeResourceTopology's `available` and fingerprint current.
 
-Placement reads the node's books, never these fields, so nothing waits for them to be written.
+Placement reads the node's NUMA account, never these fields, so nothing waits for them to be written.
 """
 
 from collections.abc import Sequence
@@ -16,10 +16,12 @@ from moorage_schemas.resource import ResourceClaim, ResourceSlice
 from moorage_solver.pods.node_rules import named_node
 from moorage_topology.account import reported_use, with_use
 from moorage_topology.accounts import accounted_node
+from moorage_topology.kubelet.needs import pod_needs
 from moorage_topology.nrt import FINGERPRINT, FINGERPRINT_METHOD, MEMORY_GROUP, attributes_of
 
 
 def key_of(node: str) -> Key:
+    """Return the key of a node's NodeResourceTopology."""
     return Key("NodeResourceTopology", "", node)
 
 
@@ -30,8 +32,24 @@ def assign(pod: Json, shares: Sequence[ZoneShare]) -> None:
         pod["status"]["numaZones"] = msgspec.json.decode(msgspec.json.encode(shares))
 
 
+def attribute(draft: Draft, pod: Pod, document: Json) -> None:
+    """Give a running pod of a dump its part of what the exporter reports as used.
+
+    No exporter will follow the dump, so otherwise nothing would be freed when the pod goes.
+    """
+    account, meta = draft.state.numa_accounts.of(pod.spec.node_name), pod.metadata
+    is_known = pod.status.numa_zones or f"{meta.namespace}/{meta.name}" in account.reported.pods
+    if is_known or pod.finished or not (pod.placed and account.nrt):
+        return
+    if found := account.attribute(pod_needs(pod.spec)):
+        assign(document, found[0].shares())
+        topology = draft.document(key := key_of(pod.spec.node_name))
+        set_content(topology, with_use(account.nrt, found[1]))
+        draft.put(Updated, key, topology)
+
+
 def affected(old: Object | None, new: Object | None) -> list[Key]:
-    """The NRTs, if there are such, that this change may have left behind."""
+    """Return the NRTs, if there are such, that this change may have left behind."""
     nodes: set[str | None] = set()
     for view in (old, new):
         if isinstance(view, Pod):
@@ -44,7 +62,7 @@ def affected(old: Object | None, new: Object | None) -> list[Key]:
 
 
 def is_bookkeeping(old: Object | None, new: Object | None) -> bool:
-    """Whether an NRT has only caught up with the books, which can help no waiting pod."""
+    """Tell whether an NRT has only caught up with its account, which can help no waiting pod."""
     if not (isinstance(old, NodeResourceTopology) and isinstance(new, NodeResourceTopology)):
         return False
     return _premises(old) == _premises(new)
@@ -65,6 +83,7 @@ def _premises(nrt: NodeResourceTopology) -> object:
 
 
 def reconcile(draft: Draft, key: Key, nrt: NodeResourceTopology) -> None:
+    """Bring a stored NRT up to date with its node's account."""
     if (current := draft.state.numa_accounts.of(key.name).current()) != nrt:
         document = draft.document(key)
         set_content(document, current)
@@ -90,7 +109,7 @@ def complete(draft: Draft, key: Key, document: Json, *, is_dump: bool) -> None:
 
 
 def set_content(document: Json, nrt: NodeResourceTopology) -> None:
-    """All but the metadata, of which only the reported use."""
+    """Write an NRT into its document. Of the metadata, only the reported use is written."""
     content = msgspec.json.decode(msgspec.json.encode(nrt))
     for field in ("topologyPolicies", "attributes"):
         document.pop(field, None)

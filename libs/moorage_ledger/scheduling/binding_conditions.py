@@ -3,37 +3,48 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from moorage_schemas.causes import Cause, cause
 from moorage_schemas.meta import condition, milliseconds
 from moorage_schemas.resource import DeviceResult, ResourceClaim
 
 TIMEOUT = 10 * 60 * 1000  # from the allocation, as in kube-scheduler
+_MOST_NAMED = 8  # devices
 
 
 class Readiness(NamedTuple):
-    awaited: tuple[str, ...] = ()  # in words
-    failure: str = ""
+    """What some claims' devices have yet to report, or why they never will."""
+
+    awaited: tuple[Cause, ...] = ()
+    failure: Cause | None = None
     deadline: int | None = None
 
 
 def readiness(claims: Iterable[ResourceClaim], now: int) -> Readiness:
-    awaited: list[str] = []
+    """Return how far the devices of these claims have come."""
+    awaited: list[Cause] = []
     deadlines = []
     for claim in claims:
         allocation = claim.status.allocation
         for result in allocation.devices.results if allocation else ():
             if not (allocation and result.binding_conditions):
                 continue
-            device = f"device {result.device} of claim {claim.metadata.name}"
+            device, name = result.device, claim.metadata.name
             if failed := _true(claim, result, result.binding_failure_conditions):
-                return Readiness(failure=f"{device} reports {failed[0]}")
+                return Readiness(
+                    failure=cause("device-reports", device=device, claim=name, condition=failed[0])
+                )
             met = _true(claim, result, result.binding_conditions)
-            if not (unmet := ", ".join(c for c in result.binding_conditions if c not in met)):
+            if not (unmet := tuple(c for c in result.binding_conditions if c not in met)):
                 continue
-            awaited.append(f"{device} to report {unmet}")
+            awaited.append(cause("device-to-report", device=device, claim=name, conditions=unmet))
             if allocation.allocation_timestamp:
                 deadlines.append(milliseconds(allocation.allocation_timestamp) + TIMEOUT)
                 if deadlines[-1] <= now:
-                    return Readiness(failure=f"{device} did not report {unmet} within 10 minutes")
+                    return Readiness(
+                        failure=cause(
+                            "device-timed-out", device=device, claim=name, conditions=unmet
+                        )
+                    )
     return Readiness(tuple(awaited), deadline=min(deadlines, default=None))
 
 
@@ -45,3 +56,11 @@ def _true(claim: ResourceClaim, result: DeviceResult, names: tuple[str, ...]) ->
             found = (condition(status.conditions, name) for name in names)
             return [each.type for each in found if each and each.status == "True"]
     return []
+
+
+def awaiting(node: str, ready: Readiness) -> Cause:
+    """Say what a pod waits for whose devices are allocated."""
+    awaited = ready.awaited[:_MOST_NAMED] or (cause("its-turn"),)
+    if (rest := len(ready.awaited) - _MOST_NAMED) > 0:
+        awaited += (cause("and-more", count=rest),)
+    return cause("awaits-devices", node=node, awaited=awaited)

@@ -1,26 +1,28 @@
 """A gang's turn: enough of its pods are placed in one decision, or none is and all are told why."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from functools import cache, partial
 
 from msgspec.structs import replace
 
 from moorage_ledger.lifecycle import groups
 from moorage_ledger.scheduling import (
-    binding_conditions,
     nominations,
     placing,
     preemption,
     queue,
     stranding,
+    waiting,
 )
 from moorage_ledger.scheduling.placing import PendingPod
 from moorage_ledger.scheduling.pod_claims import resolve_claims
+from moorage_ledger.scheduling.preemption import Held
 from moorage_ledger.state import gang_members
 from moorage_ledger.state.draft import Draft, Wait
 from moorage_ledger.state.gang_members import GangSpec
 from moorage_ledger.state.state import State
+from moorage_schemas.causes import Cause, cause
 from moorage_schemas.core import Pod
 from moorage_schemas.events import Updated
 from moorage_schemas.meta import Key
@@ -30,18 +32,13 @@ from moorage_solver.categories import Category
 from moorage_solver.gangs import explain
 from moorage_solver.gangs.gang import Gang, GangPlacement, Member
 from moorage_solver.pods.placement import Unplaced
-from moorage_solver.pods.standing import (
-    binding_node,
-    display_name,
-    group_of,
-    priority_of,
-    reserved_node,
-)
+from moorage_solver.pods.standing import binding_node, group_of, priority_of
 
 _Why = Callable[[], Unplaced]  # worked out only if some member has yet to hear it
 
 
 def schedule(draft: Draft, key: Key) -> None:
+    """Take the turn of a gang that has waiting members."""
     membership = draft.state.gangs.get(key)
     if membership is None or not membership.waiting:
         return
@@ -59,49 +56,42 @@ def schedule(draft: Draft, key: Key) -> None:
         _Turn(draft, key, gang_spec).take()
 
 
-def why_waiting(draft: Draft, key: Key, pod_key: Key) -> str:
-    """With the numbers as they are now."""
+def judge(draft: Draft, key: Key, pod: Key) -> Unplaced | None:
+    """Return why a member's gang cannot be placed now with no eviction, or None if it can."""
     membership, gang_spec = draft.state.gangs[key], gang_spec_of(draft.state, key)
-    pod = membership.waiting[pod_key]
-    if node := binding_node(pod):
-        found = (
-            resolve_claims(draft, each).found
-            for each in membership.waiting.values()
-            if binding_node(each)
-        )
-        claims = {key: claim for each in found for key, claim in each.items()}
-        return placing.awaiting(node, binding_conditions.readiness(claims.values(), draft.time))
     if isinstance(gang_spec, Unplaced):
-        return gang_spec.explanation
+        return gang_spec
     if len(membership.waiting) < gang_spec.constraints.needed:
-        return gang_members.incomplete(
-            key, gang_spec.size, len(membership.waiting) + membership.counted
-        ).explanation
-    return (
-        preemption.why_nominated(pod)
-        if reserved_node(pod)
-        else _Turn(draft, key, gang_spec).explain(pod_key)
-    )
+        has = len(membership.waiting) + membership.counted
+        return gang_members.incomplete(key, gang_spec.size, has)
+    return _Turn(draft, key, gang_spec).judge(pod)
 
 
 def gang_spec_of(state: State, key: Key) -> GangSpec | Unplaced:
+    """Return what a gang asks for, or why that is not clear."""
     entry = state.objects.get(group) if (group := group_of(key)) else None
     return gang_members.gang_spec(key, state.gangs[key], entry.view if entry else None)
 
 
 def in_order(state: State, keys: Iterable[Key], pods: Mapping[Key, Pod]) -> list[Key]:
+    """Sort members by priority, and then by age."""
     return sorted(keys, key=lambda key: (-priority_of(pods[key]), state.objects[key].created))
 
 
 def lacking(gang: Key, pod: Key, why: Unplaced) -> Unplaced:
-    text = f"The {display_name(gang)} cannot do without pod {pod.name}:\n{why.explanation}"
-    return Unplaced(f"gang lacks {pod.name}: {why.cause}", text, category=Category.GANG.value)
+    """Say that a gang waits because no node could help one of its members."""
+    reason = cause(
+        "gang-lacks", gang=gang, pod=pod.name, reason=why.cause.gist, details=(why.cause,)
+    )
+    return Unplaced(reason, category=Category.GANG.value)
 
 
 class _Turn:
+    """One look at a gang that has enough members."""
+
     def __init__(self, draft: Draft, key: Key, gang_spec: GangSpec) -> None:
         self._draft, self._state, self._key, self._gang_spec = draft, draft.state, key, gang_spec
-        self._shared = groups.claims_of(draft, gang_spec.group)
+        self._shared = {} if self._state.in_cluster else groups.claims_of(draft, gang_spec.group)
         self._pods: dict[Key, PendingPod] = {}
         self._blocked: dict[Key, Unplaced] = {}
         self._unsaved: set[Key] = set()  # whose documents name claims that the ledger's do not
@@ -123,7 +113,6 @@ class _Turn:
         if not self._has_enough():
             self._tell(self._pods, self._lacking)
             return
-        held_for: Collection[Key] = ()
         for tier in gang.tiers():
             if gang_placement := tier.place():
                 self._place_unless_held(gang_placement)
@@ -132,45 +121,48 @@ class _Turn:
                 self._save()
                 draft.wait = Wait(until=draft.time)
                 return
-            if not tier.over_quota and (held_for := self._preempt(tier)):
+            if not tier.over_quota and (held := self._preempt(tier)):
                 break
         else:
-            is_gang = (
-                self._gang_spec.group is None or self._gang_spec.group.spec.scheduling_policy.gang
-            )
-            held_for = self._drain() if is_gang and not gang.over_quota else ()
-        why = partial(explain.why_not, self._key, gang)
-        self._tell(self._pods.keys() - held_for, why, explain.cause(gang))
+            held = self._reserve_nodes()
+        if held:
+            draft.wait = replace(draft.wait, until=held.until)
+        others = self._pods.keys() - (held.members if held else ())
+        self._tell(others, partial(explain.why_not, self._key, gang), explain.gist(gang))
 
-    def explain(self, pod: Key) -> str:
+    def judge(self, pod: Key) -> Unplaced | None:
         if pod in self._blocked or not self._has_enough():
-            return (self._blocked.get(pod) or self._lacking()).explanation
+            return self._blocked.get(pod) or self._lacking()
         if (gang_placement := self._gang.place()) is None:
-            return explain.why_not(self._key, self._gang).explanation
-        held = nominations.objection(self._state, self._gang.members, gang_placement.placements)
-        return held.explanation if held else "Its gang fits, and is next in line."
+            return explain.why_not(self._key, self._gang)
+        return nominations.objection(self._state, self._gang.members, gang_placement.placements)
 
     def _members(self) -> list[Member]:
         """The first of those that wait. The rest have their turn once these are placed."""
-        draft, waiting = self._draft, self._state.gangs[self._key].waiting
+        draft, pods = self._draft, self._state.gangs[self._key].waiting
         members, groups_own = [], set(self._shared.values())
         users: Counter[Key] = Counter()
-        for key in in_order(self._state, waiting, waiting)[:MAX_GANG]:
-            pod, document = waiting[key], draft.document(key)
+        for key in in_order(self._state, pods, pods)[:MAX_GANG]:
+            pod, document = pods[key], draft.document(key)
             pod_claims = resolve_claims(draft, pod, self._shared)
             self._pods[key] = PendingPod(key, pod, document, pod_claims)
-            self._unsaved.update([key] * pod_claims.note_in(document))
+            if pod_claims.note_in(document):
+                self._unsaved.add(key)
             for claim_key in pod_claims.managed:
-                why = "is allocated by its driver, which cannot do so for a whole gang at once"
-                pod_claims.obstacles[claim_key] = f"{claim_key} {why}."
+                why = cause("managed-claim-in-gang", claim=str(claim_key))
+                pod_claims.obstacles[claim_key] = why
             for claim_key, claim in pod_claims.found.items():
-                users[claim_key] += claim_key not in groups_own
-                if (
-                    users[claim_key]
-                    and users[claim_key] + len(claim.status.reserved_for) > MAX_CONSUMERS
-                ):
-                    why = f"can serve {MAX_CONSUMERS} pods, unless it is a PodGroup's"
-                    pod_claims.obstacles[claim_key] = f"{claim_key} {why}."
+                if claim_key in groups_own:
+                    continue
+                users[claim_key] += 1
+                if users[claim_key] + len(claim.status.reserved_for) > MAX_CONSUMERS:
+                    code = (
+                        "claim-too-shared-in-cluster"
+                        if self._state.in_cluster
+                        else "claim-too-shared"
+                    )
+                    why = cause(code, claim=str(claim_key), most=MAX_CONSUMERS)
+                    pod_claims.obstacles[claim_key] = why
             if blocked := pod_claims.blocked(pod):
                 self._blocked[key] = blocked
             else:
@@ -194,10 +186,10 @@ class _Turn:
 
     def _place(self, gang_placement: GangPlacement) -> None:
         draft, group = self._draft, self._gang_spec.group
-        remark = explain.why_there(self._key, self._gang, gang_placement)
+        remarks = explain.why_there(self._key, self._gang, gang_placement)
         placements = [
-            (self._pods[key], replace(seat, explanation=f"{seat.explanation}\n{remark}".rstrip()))
-            for key, seat in gang_placement.placements.items()
+            (self._pods[key], replace(placed, cause=placed.cause.with_details(*remarks)))
+            for key, placed in gang_placement.placements.items()
         ]
         placing.place(
             draft, placements, dict.fromkeys(self._shared.values(), group) if group else None
@@ -207,34 +199,34 @@ class _Turn:
             groups.report(draft, group, None)
         draft.wait = Wait(until=draft.time)  # for those that are left, or that await their devices
 
-    def _preempt(self, gang: Gang) -> Collection[Key]:
-        """Gives the members for which nodes are held."""
+    def _preempt(self, gang: Gang) -> Held | None:
         willing = [each for each in gang.members if each.pod.spec.preemption_policy != NEVER]
         pods = [each.pod for each in willing]
         if len(willing) < gang.constraints.needed or not preemption.may_preempt(self._state, pods):
-            return ()
+            return None
         if len(willing) < len(gang.members):
-            gang = Gang(self._state.placer, willing, gang.constraints)
+            gang = gang.anew(willing)
         return preemption.preempt(self._draft, self._key, gang, self._pods)
 
-    def _drain(self) -> Collection[Key]:
-        draft = self._draft
+    def _reserve_nodes(self) -> Held | None:
+        draft, group = self._draft, self._gang_spec.group
+        if self._gang.over_quota or (group and not group.spec.scheduling_policy.gang):
+            return None
         held, placements, until = preemption.reserve_nodes(
             self._state, self._key, self._gang, draft.time
         )
-        preemption.record_reservation(draft, self._key, placements or {}, self._pods)
-        assert draft.wait
-        draft.wait = replace(draft.wait, until=until)
-        return held
+        for key, placement in (placements or {}).items():
+            why = preemption.why_reserved(self._key, placement.node)
+            preemption.nominate(draft, key, self._pods[key].document, placement.node, why)
+        return Held(held, until)
 
-    def _tell(self, keys: Container[Key], why: _Why, cause: str = "") -> None:
-        draft, why, causes = self._draft, cache(why), self._state.causes
+    def _tell(self, keys: Container[Key], why: _Why, gist: Cause | None = None) -> None:
+        """Tell those members that have not heard it. With `gist`, `why` is called only for them."""
+        draft, why = self._draft, cache(why)
         for key in [each for each in self._pods if each in keys]:
             own = self._blocked.get(key)
-            if (own.cause if own else cause or why().cause) != causes.get(key):
-                _, pod, document, _ = self._pods[key]
-                reason = "SchedulingGated" if pod.spec.scheduling_gates else "Unschedulable"
-                placing.put_waiting(draft, key, document, reason, own or why())
+            if waiting.is_news(self._state, key, own.cause if own else gist or why().cause):
+                waiting.record(draft, key, self._pods[key].document, own or why())
                 groups.report(draft, self._gang_spec.group, why())
         self._save()
 
@@ -245,10 +237,10 @@ class _Turn:
 
 
 def _tell_all(draft: Draft, key: Key, why: Unplaced) -> None:
-    state, waiting = draft.state, draft.state.gangs[key].waiting
-    untold = [each for each in waiting if state.causes.get(each) != why.cause]
-    for each in in_order(state, untold, waiting)[:MAX_GANG]:
-        placing.put_waiting(draft, each, draft.document(each), "Unschedulable", why)
+    state, pods = draft.state, draft.state.gangs[key].waiting
+    untold = [each for each in pods if waiting.is_news(state, each, why.cause)]
+    for each in in_order(state, untold, pods)[:MAX_GANG]:
+        waiting.record(draft, each, draft.document(each), why, "Unschedulable")
     if untold:
         groups.report(draft, groups.named_by(draft, key), why)
     if len(untold) > MAX_GANG:
@@ -256,16 +248,16 @@ def _tell_all(draft: Draft, key: Key, why: Unplaced) -> None:
 
 
 def _resume(draft: Draft, key: Key, gang_spec: GangSpec | Unplaced, pending: list[Key]) -> None:
-    waiting, group = draft.state.gangs[key].waiting, groups.named_by(draft, key)
+    members, group = draft.state.gangs[key].waiting, groups.named_by(draft, key)
     shared = groups.claims_of(draft, group)
     pods = [
         PendingPod(
-            each, waiting[each], draft.document(each), resolve_claims(draft, waiting[each], shared)
+            each, members[each], draft.document(each), resolve_claims(draft, members[each], shared)
         )
-        for each in in_order(draft.state, pending, waiting)
+        for each in in_order(draft.state, pending, members)
     ]
     is_short = isinstance(gang_spec, Unplaced) or len(pods) < gang_spec.constraints.needed
-    placing.resume(draft, key, pods, "its gang is no longer complete" if is_short else "")
+    placing.resume(draft, key, pods, cause("gang-broken-up") if is_short else None)
     if draft.events:
         draft.wait = Wait(until=draft.time)
     if (first := draft.view(pods[0].key, Pod)) and first.placed:

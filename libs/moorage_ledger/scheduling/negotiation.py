@@ -14,13 +14,14 @@ from msgspec.structs import replace
 
 from moorage_ledger.lifecycle import claims, deletion
 from moorage_ledger.state.draft import Draft
-from moorage_schemas.core import NodeSelector, Pod
+from moorage_schemas.causes import Cause, cause
+from moorage_schemas.core import Pod
 from moorage_schemas.events import ClaimReleased, Updated
 from moorage_schemas.managed import DELAYED, MAX_NODES, PodScheduling, ResourceClass
 from moorage_schemas.meta import Json, Key, Object, milliseconds, timestamp
-from moorage_schemas.resource import Allocation, ResourceClaim, ResourceClaimStatus
+from moorage_schemas.resource import ResourceClaim, ResourceClaimStatus
 from moorage_solver.categories import Category
-from moorage_solver.pods.node_rules import only, selects
+from moorage_solver.pods.node_rules import selects
 from moorage_solver.pods.placement import Placement, Unplaced
 
 # With more nodes than one offer holds, they are offered in turn, with a rest after each round.
@@ -31,6 +32,8 @@ _CATEGORY = Category.DRIVER.value
 
 
 class Managed(NamedTuple):
+    """One of a pod's claims that its driver allocates."""
+
     key: Key
     entry: str  # the pod's name for it
     claim: ResourceClaim
@@ -38,6 +41,7 @@ class Managed(NamedTuple):
 
     @property
     def driver(self) -> str:
+        """The name of the driver that has allocated it, or will."""
         return (
             self.resource_class.driver_name
             if self.resource_class
@@ -46,41 +50,42 @@ class Managed(NamedTuple):
 
 
 def class_key(claim: ResourceClaim) -> Key:
+    """Return the ResourceClass of a driver-managed claim."""
     return Key("ResourceClass", "", claim.spec.resource_class_name)
 
 
 def scheduling_key(pod: Pod) -> Key:
+    """Return the PodScheduling through which a pod's drivers are asked."""
     return Key("PodScheduling", pod.metadata.namespace, pod.metadata.name)
 
 
-def obstacle(draft: Draft, claim: ResourceClaim, pod: Pod) -> str | None:
-    """Why no node can help yet, as words that follow the claim's name."""
-    status = claim.status
+def obstacle(draft: Draft, key: Key, claim: ResourceClaim, pod: Pod) -> Cause | None:
+    """Return why no node can help a pod with this driver-managed claim yet, if none can."""
+    status, name = claim.status, str(key)
     if status.allocation is None:
         resource_class = draft.view(class_key(claim), ResourceClass)
         if resource_class is None:
-            return f"needs {class_key(claim)}, which does not exist"
+            return cause("no-resource-class", claim=name, resource_class=str(class_key(claim)))
         if claim.spec.allocation_mode != DELAYED:
-            driver = resource_class.driver_name
-            return f"waits for driver {driver} (unallocated immediate resourceclaim)"
+            return cause("immediate-unallocated", claim=name, driver=resource_class.driver_name)
     elif status.deallocation_requested:
-        return f"waits for driver {status.driver_name} (resourceclaim must be reallocated)"
+        return cause("must-be-reallocated", claim=name, driver=status.driver_name)
     elif not status.allocation.shareable:
         for other in status.reserved_for:
             if other.uid != pod.metadata.uid:
-                return f"cannot be shared, and {other.name} has it (resourceclaim in use)"
+                return cause("claim-in-use", claim=name, user=other.name)
     return None
 
 
 def conclude(draft: Draft, pod: Pod) -> None:
-    """The pod waits no more, so no driver should allocate for it."""
+    """Stop the drivers from allocating for a pod that waits no more."""
     entry = draft.get(scheduling_key(pod))
     if entry and _is_controlled_by(entry.view, pod):
         deletion.delete(draft, entry)
 
 
 def step_back(draft: Draft, pod: Pod, managed: list[Managed]) -> None:
-    """The pod cannot be placed for now, so it keeps nothing, and no driver should allocate."""
+    """Give up all that a pod holds, and stop its drivers, since it cannot be placed for now."""
     for each in managed:
         consumers = [consumer.uid for consumer in each.claim.status.reserved_for]
         if consumers == [pod.metadata.uid] and each.claim.spec.allocation_mode == DELAYED:
@@ -91,6 +96,7 @@ def step_back(draft: Draft, pod: Pod, managed: list[Managed]) -> None:
 
 
 def unselect(draft: Draft, pod: Pod) -> None:
+    """Withdraw the node for which the pod's drivers were to allocate."""
     scheduling = draft.view(key := scheduling_key(pod), PodScheduling)
     if scheduling and scheduling.spec.selected_node:
         document = draft.document(key)
@@ -99,6 +105,8 @@ def unselect(draft: Draft, pod: Pod) -> None:
 
 
 class Negotiation:
+    """One look at where the talks about one pod stand."""
+
     def __init__(
         self, draft: Draft, pod: Pod, managed: list[Managed], others: list[ResourceClaim]
     ) -> None:
@@ -114,9 +122,9 @@ class Negotiation:
         self._unsuitable = {answer.name: set(answer.unsuitable_nodes) for answer in answers}
 
     def judge(self) -> Placement | Unplaced:
-        """A placement once all is allocated, or else whom the pod waits for. Changes nothing."""
+        """Return a placement once all is allocated, or else whom the pod waits for."""
         if self._scheduling.metadata.name and not self._is_ours():
-            return _waiting(f"{self._key} belongs to another pod.")
+            return _waiting(cause("scheduling-taken", scheduling=str(self._key)))
         selected = self._scheduling.spec.selected_node
         node = selected if selected and self._suits(selected) else self._best_offered()
         if node and not self._pending:
@@ -172,61 +180,57 @@ class Negotiation:
             is_known and not self._objection(node) and isinstance(self._place_on(node), Placement)
         )
 
-    def _objection(self, node: str) -> tuple[Managed, str] | None:
+    def _objection(self, node: str) -> tuple[Managed, Cause] | None:
         labels = self._draft.state.fleet.nodes[node].labels
         for each in self._managed:
+            name = each.key.name
             if allocation := each.claim.status.allocation:
                 if not selects(allocation.available_on_nodes, labels):
-                    return each, "resourceclaim not available on the node"
+                    return each, cause("claim-not-on-node", claim=name)
             elif each.resource_class and not selects(each.resource_class.suitable_nodes, labels):
-                return each, "excluded by resource class node filter"
+                return each, cause("class-excludes-node", claim=name)
             elif node in self._unsuitable.get(each.entry, ()):
-                return each, f"driver {each.driver} finds it unsuitable"
+                return each, cause("driver-finds-unsuitable", claim=name, driver=each.driver)
         return None
 
     def _place_on(self, node: str) -> Placement | Unplaced:
         if self._pod.spec.node_name not in ("", node):
-            return _waiting(f"It names another node than {node}.")
-        outcome = self._draft.state.placer.place(
-            self._pod, [_confined_to(only(node)), *self._others]
-        )
-        if isinstance(outcome, Placement):
-            drivers = " and ".join(sorted({each.driver for each in self._managed}))
-            first = f"Placed on {node}, which its claims from {drivers} can reach."
-            return replace(
-                outcome, explanation="\n".join([first, *outcome.explanation.splitlines()[1:]])
-            )
-        return outcome
+            return _waiting(cause("names-another-node", node=node))
+        outcome = self._draft.state.placer.place(self._pod, self._others, within=(node,))
+        if isinstance(outcome, Unplaced):
+            return outcome
+        drivers = tuple(sorted({each.driver for each in self._managed}))
+        why = cause("placed-in-reach", node=node, drivers=drivers, details=outcome.cause.details)
+        return replace(outcome, cause=why)
 
     def _awaiting(self, node: str | None) -> Unplaced:
         if node and self._is_informed():
-            lines = [
-                f"Driver {e.driver} is to allocate claim {e.key.name} on {node}."
-                for e in self._pending
-            ]
-            return _waiting("It is waiting for resource driver to allocate resource.", *lines)
+            steps = tuple(
+                cause("driver-to-allocate", driver=each.driver, claim=each.key.name, node=node)
+                for each in self._pending
+            )
+            return _waiting(cause("awaits-allocation", steps=steps))
         unheard = [each for each in self._pending if each.entry not in self._unsuitable]
-        lines = [
-            f"Driver {e.driver} is to say which nodes suit claim {e.key.name}."
-            for e in unheard or self._pending
-        ]
-        return _waiting("It is waiting for resource driver to provide information.", *lines)
+        steps = tuple(
+            cause("driver-to-judge", driver=each.driver, claim=each.key.name)
+            for each in unheard or self._pending
+        )
+        return _waiting(cause("awaits-information", steps=steps))
 
     def _no_node(self) -> Unplaced:
-        nodes: dict[str, list[str]] = {}
+        nodes: dict[Cause, list[str]] = {}
         for node in self._fitting():
             if objection := self._objection(node):
-                nodes.setdefault(f"claim {objection[0].key.name}: {objection[1]}", []).append(node)
+                nodes.setdefault(objection[1], []).append(node)
         if not nodes:
             outcome = self._draft.state.placer.place(self._pod, self._others)
-            return outcome if isinstance(outcome, Unplaced) else _waiting("No node fits.")
-        lines = [
-            f"{len(n)} node{'s' * (len(n) > 1)}, such as {min(n)}: {why}."
-            for why, n in sorted(nodes.items())
-        ]
-        return Unplaced(
-            "; ".join(sorted(nodes)), "\n".join(["No node fits.", *lines]), None, _CATEGORY
+            return outcome if isinstance(outcome, Unplaced) else _waiting(cause("no-node-fits"))
+        reasons = tuple(sorted(nodes, key=repr))
+        lines = tuple(
+            cause("nodes-such-as", nodes=len(nodes[why]), example=min(nodes[why]), reason=why)
+            for why in reasons
         )
+        return _waiting(cause("no-node-fits", reasons=reasons, details=lines))
 
     def _give_up(self) -> None:
         """Hand back what was allocated for this pod, or else an idle claim that strands it."""
@@ -251,10 +255,8 @@ class Negotiation:
 
     def _next_offer(self) -> tuple[list[str], dict[str, str]]:
         """For when no node of the last offer will do: the best nodes first, then all by name."""
-        current, notes = (
-            list(self._scheduling.spec.potential_nodes),
-            self._scheduling.metadata.annotations,
-        )
+        current = list(self._scheduling.spec.potential_nodes)
+        notes = self._scheduling.metadata.annotations
         best = list(islice(self._open(), MAX_NODES + 1))
         if not current or len(best) + len(current) <= MAX_NODES:
             return sorted({*best[:MAX_NODES], *current}), {}  # a struck node may suit again later
@@ -296,13 +298,8 @@ def _hand_back(draft: Draft, managed: Managed) -> None:
     draft.put(ClaimReleased, managed.key, document)
 
 
-def _confined_to(selector: NodeSelector) -> ResourceClaim:
-    """How the solver is told of a node: as an allocated claim, with no devices, that is there."""
-    return ResourceClaim(status=ResourceClaimStatus(Allocation(node_selector=selector)))
-
-
-def _waiting(*lines: str) -> Unplaced:
-    return Unplaced("\n".join(lines), "\n".join(lines), None, _CATEGORY)
+def _waiting(why: Cause) -> Unplaced:
+    return Unplaced(why, None, _CATEGORY)
 
 
 def _time(text: str) -> int:

@@ -1,8 +1,9 @@
-"""Writes down where pods go, with all of their claims, or why they wait.
+"""The one writer of placements: where pods go, with all of their claims.
 
 A device with binding conditions splits that in two. The claims are allocated and room is kept on
 the nodes, and the pods are placed once the drivers have reported the conditions. If one reports a
-failure, or nothing in time, all is let go and the pods are tried again.
+failure, or nothing in time, all is let go and the pods are tried again. In a cluster the extender
+waits for the conditions, and what it has yet to write there is noted on the objects.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -10,23 +11,23 @@ from typing import NamedTuple
 
 import msgspec
 
-from moorage_ledger.lifecycle import claims, deletion, eviction, qos
+from moorage_ledger.lifecycle import claims, deletion, eviction, pending_writes, qos
 from moorage_ledger.nodes import zones
-from moorage_ledger.scheduling import binding_conditions, negotiation
+from moorage_ledger.scheduling import binding_conditions, negotiation, waiting
 from moorage_ledger.scheduling.pod_claims import PodClaims
 from moorage_ledger.state.draft import Draft, Wait, set_condition
+from moorage_schemas.causes import Cause, cause, render
 from moorage_schemas.core import NODE_ALLOCATABLE, NodeAllocatableClaimStatus, Pod
-from moorage_schemas.events import PodPlaced, PodWaiting
-from moorage_schemas.meta import Json, Key, Object, condition
+from moorage_schemas.events import PodPlaced
+from moorage_schemas.meta import Json, Key, Object
 from moorage_schemas.resource import Allocation, ResourceClaim
 from moorage_solver.categories import Category
 from moorage_solver.pods.demand import ALIGNED
 from moorage_solver.pods.extended import EXTENDED_CLAIM
 from moorage_solver.pods.placement import ExtendedClaim, Placement, Unplaced
-from moorage_solver.pods.standing import BINDING, binding_node, node_of, reserved_node
+from moorage_solver.pods.standing import BINDING, binding_node, node_of
 
 _EXTENDED = "extended-resources"  # in the name of the claim that is made for them
-_MOST_AWAITED = 8  # devices that are named
 
 
 class PendingPod(NamedTuple):
@@ -43,7 +44,10 @@ def place(
     placements: Sequence[tuple[PendingPod, Placement]],
     groups: Mapping[Key, Object] | None = None,
 ) -> None:
-    """In the order in which the placements were made. `groups` has the PodGroup of a claim."""
+    """Write placements, which come in the order in which they were made.
+
+    `groups` has the PodGroup for each claim that is a group's.
+    """
     allocations: dict[Key, Allocation] = {}
     new: dict[Key, str] = {}  # with the node of its first pod
     users: dict[Key, list[Object]] = {}
@@ -63,32 +67,22 @@ def place(
         claims.reserve(draft, key, users[key], new.get(key, ""), allocation if key in new else None)
 
     ready = binding_conditions.Readiness()
-    if any(r.binding_conditions for each in allocations.values() for r in each.devices.results):
+    results = (result for each in allocations.values() for result in each.devices.results)
+    if not draft.state.in_cluster and any(result.binding_conditions for result in results):
         views = filter(None, (draft.view(key, ResourceClaim) for key in allocations))
         ready = binding_conditions.readiness(views, draft.time)
     for pending_pod, placement in placements:
-        _seat(draft, pending_pod, placement, ready)
+        _assign(draft, pending_pod, placement, ready)
 
 
-def put_waiting(
-    draft: Draft, key: Key, document: Json, reason: str, why: Unplaced, node: str = "", **more: str
+def resume(
+    draft: Draft, key: Key, pods: Sequence[PendingPod], failure: Cause | None = None
 ) -> None:
-    """`node` is the one that is nominated for it."""
-    text, status = why.explanation, document["status"]
-    if node:
-        status["nominatedNodeName"] = node
-    elif (pod := draft.view(key, Pod)) and reserved_node(pod):
-        del status["nominatedNodeName"]
-    set_condition(document, draft.now, "PodScheduled", "False", reason=reason, message=text, **more)
-    draft.put(PodWaiting, key, document, cause=why.cause, explanation=text, category=why.category)
-
-
-def resume(draft: Draft, key: Key, pods: Sequence[PendingPod], failure: str = "") -> None:
-    """For a pod, or the pods of a gang, whose devices are allocated and have binding conditions."""
+    """Go on with a pod, or a gang, whose devices are allocated and have binding conditions."""
     found = {key: claim for each in pods for key, claim in each.claims.found.items()}
     ready = binding_conditions.readiness(found.values(), draft.time)
     losses = (eviction.lost_device(draft.state, each, draft.time) for each in found.values())
-    failure = failure or ready.failure or next(filter(None, losses), "")
+    failure = failure or ready.failure or next(filter(None, losses), None)
     held: dict[Key, set[str]] = {}
     for _, pod, _, pod_claims in pods:
         own = claims.held_by(draft.state, pod)
@@ -96,29 +90,32 @@ def resume(draft: Draft, key: Key, pods: Sequence[PendingPod], failure: str = ""
             held.setdefault(claim_key, set()).add(pod.metadata.uid)
         node_info = draft.state.fleet.nodes.get(node := node_of(pod))
         if not (node_info and node_info.exists):
-            failure = f"node {node} is gone"
+            failure = cause("node-gone", node=node)
         elif pod_claims.obstacles or not pod_claims.found.keys() <= set(own):
-            failure = "one of its claims has been released"
+            failure = cause("claim-released")
     if failure:
         _let_go(draft, pods, held, failure)
     elif ready.awaited:
         draft.wait = Wait(key, tuple(held), ready.deadline)
     else:
         for pending_pod in pods:
-            scheduled = condition(pending_pod.pod.status.conditions, "PodScheduled")
-            details = scheduled.message.splitlines()[1:] if scheduled else []
-            node = binding_node(pending_pod.pod)
-            first = f"Placed on {node}, where its devices have met their binding conditions."
-            _bind(draft, pending_pod, node, "\n".join([first, *details]))
+            told, node = (
+                waiting.recorded(draft.state, pending_pod.key),
+                binding_node(pending_pod.pod),
+            )
+            why = cause("placed-when-ready", node=node, details=told.details[1:] if told else ())
+            _bind(draft, pending_pod, node, render(why))
 
 
-def awaiting(node: str, ready: binding_conditions.Readiness) -> str:
-    awaited = "; ".join(ready.awaited[:_MOST_AWAITED]) or "its turn"
-    more = f"; and {rest} more" if (rest := len(ready.awaited) - _MOST_AWAITED) > 0 else ""
-    return f"Its devices are allocated on {node}, and it waits for {awaited}{more}."
+def unassign(pod: Json) -> None:
+    """Take out of a pod all that a placement gave it besides its node and its claims."""
+    zones.assign(pod, ())
+    qos.assign(pod, None)
+    _charge_node(pod, ())
+    pending_writes.annotate(pod, ALIGNED, "")
 
 
-def _seat(
+def _assign(
     draft: Draft, pending_pod: PendingPod, placement: Placement, ready: binding_conditions.Readiness
 ) -> None:
     (key, pod, document, pod_claims), node = pending_pod, placement.node
@@ -129,14 +126,13 @@ def _seat(
     zones.assign(document, placement.numa_zones)
     qos.assign(document, placement.classes)
     _charge_node(document, placement.node_allocatable)
-    if placement.aligned:
-        document["metadata"].setdefault("annotations", {})[ALIGNED] = placement.aligned
-    else:
-        document["metadata"].get("annotations", {}).pop(ALIGNED, None)
+    if draft.state.in_cluster:
+        pending_writes.annotate(document, pending_writes.BINDING, draft.command.id)
+    pending_writes.annotate(document, ALIGNED, placement.aligned)
     if ready.awaited or ready.failure:
-        text = "\n".join([awaiting(node, ready), *placement.explanation.splitlines()[1:]])
-        why = Unplaced("binding conditions", text, category=Category.BINDING.value)
-        put_waiting(draft, key, document, BINDING, why, node)
+        lines = binding_conditions.awaiting(node, ready), *placement.cause.details
+        why = Unplaced(cause("binding-conditions", details=lines), category=Category.BINDING.value)
+        waiting.record(draft, key, document, why, BINDING, node)
     else:
         _bind(draft, pending_pod, node, placement.explanation)
 
@@ -174,7 +170,7 @@ def _extended_claim(draft: Draft, pod: Pod, document: Json, extended: ExtendedCl
 
 
 def _let_go(
-    draft: Draft, pods: Collection[PendingPod], held: Mapping[Key, set[str]], failure: str
+    draft: Draft, pods: Collection[PendingPod], held: Mapping[Key, set[str]], failure: Cause
 ) -> None:
     statuses = (each.document["status"].pop("extendedResourceClaimStatus", {}) for each in pods)
     extended = {each.get("resourceClaimName") for each in statuses}
@@ -182,12 +178,8 @@ def _let_go(
         claims.release(draft, claim_key, uids)
         if claim_key.name in extended and (entry := draft.get(claim_key)):
             deletion.delete(draft, entry)
-    text = f"Its devices were released, and it will be tried again: {failure}."
-    why = Unplaced("binding failed", text, category=Category.BINDING.value)
+    why = Unplaced(cause("binding-failed", details=(failure,)), category=Category.BINDING.value)
     for key, _, document, _ in pods:
         del document["status"]["nominatedNodeName"]
-        zones.assign(document, ())
-        qos.assign(document, None)
-        _charge_node(document, ())
-        document["metadata"].get("annotations", {}).pop(ALIGNED, None)
-        put_waiting(draft, key, document, "Unschedulable", why)
+        unassign(document)
+        waiting.record(draft, key, document, why)

@@ -10,31 +10,36 @@ from moorage_ledger.nodes import lost_hardware
 from moorage_ledger.scheduling import binding_conditions, negotiation
 from moorage_ledger.scheduling.negotiation import Managed
 from moorage_ledger.state.draft import Draft
+from moorage_ledger.state.state import State
 from moorage_objects.validation.names import is_subdomain
 from moorage_schemas import managed
+from moorage_schemas.causes import Cause, cause
 from moorage_schemas.core import Pod, PodResourceClaim
 from moorage_schemas.managed import ResourceClass
 from moorage_schemas.meta import Json, Key
 from moorage_schemas.resource import MAX_CONSUMERS, ResourceClaim
 from moorage_solver.pods.placement import Unplaced
+from moorage_solver.pods.standing import claim_keys
 
 
 class PodClaims(NamedTuple):
+    """What became of each claim that a waiting pod asks for."""
+
     found: dict[Key, ResourceClaim]  # in the pod's order
     generated: dict[str, str]  # claim names, by the pod's name for them
-    obstacles: dict[Key, str]
+    obstacles: dict[Key, Cause]
     managed: dict[Key, Managed]  # those that drivers allocate, which are not among `found`
-    failures: list[str]  # to make a claim
+    failures: list[Cause]  # to make a claim
 
     def blocked(self, pod: Pod) -> Unplaced | None:
-        """Why no node could help."""
+        """Return why no node could help, if none could."""
         obstacles = list(self.obstacles.values())
         if gates := pod.spec.scheduling_gates:
-            obstacles.append(f"It has scheduling gates: {', '.join(gate.name for gate in gates)}.")
-        return Unplaced("\n".join(obstacles), "\n".join(obstacles)) if obstacles else None
+            obstacles.append(cause("gated", gates=tuple(gate.name for gate in gates)))
+        return Unplaced(cause("several", reasons=tuple(obstacles))) if obstacles else None
 
     def note_in(self, document: Json) -> bool:
-        """Name the claims that were made in the pod's status. Tells whether that is news."""
+        """Name the claims that were made in the pod's status. Tell whether that is news."""
         statuses = [{"name": n, "resourceClaimName": claim} for n, claim in self.generated.items()]
         is_news = statuses != document["status"].get("resourceClaimStatuses", [])
         if is_news:
@@ -45,7 +50,12 @@ class PodClaims(NamedTuple):
 def resolve_claims(
     draft: Draft, pod: Pod, shared: Mapping[PodResourceClaim, Key] | None = None
 ) -> PodClaims:
-    """`shared` are its PodGroup's claims, by the entry with which a pod asks for each."""
+    """Find a pod's claims, and standalone make those that come from templates.
+
+    `shared` are its PodGroup's claims, by the entry with which a pod asks for each.
+    """
+    if draft.state.in_cluster:
+        return existing_claims(draft.state, pod)
     pod_claims = PodClaims({}, {}, {}, {}, [])
     for entry in pod.spec.resource_claims:
         groups = shared.get(replace(entry, source=None)) if shared else None
@@ -54,7 +64,7 @@ def resolve_claims(
             name = entry.resource_claim_template_name or ""
             source = Key("ResourceClaimTemplate", pod.metadata.namespace, name)
             if source not in draft.state.objects:
-                pod_claims.obstacles[source] = f"There is no {source}."
+                pod_claims.obstacles[source] = cause("missing", what=str(source))
                 continue
             template = claims.template_of(draft, source)
             if "resourceClassName" in template["spec"] and (
@@ -68,15 +78,17 @@ def resolve_claims(
             pod_claims.generated[entry.name] = key.name
         claim = draft.view(key, ResourceClaim)
         if claim is None:
-            pod_claims.obstacles[key] = f"There is no {key}."
+            pod_claims.obstacles[key] = cause("missing", what=str(key))
             continue
-        obstacle = _obstacle(claim, pod, draft.time, is_groups=groups is not None)
+        obstacle = _obstacle(key, claim, pod, is_groups=groups is not None) or _failed_binding(
+            key, claim, pod, draft.time
+        )
         if claim.spec.managed:
             resource_class = draft.view(negotiation.class_key(claim), ResourceClass)
             pod_claims.managed.setdefault(key, Managed(key, entry.name, claim, resource_class))
-            obstacle = obstacle or negotiation.obstacle(draft, claim, pod)
+            obstacle = obstacle or negotiation.obstacle(draft, key, claim, pod)
         if obstacle:
-            pod_claims.obstacles[key] = f"{key} {obstacle}."
+            pod_claims.obstacles[key] = obstacle
         elif not claim.spec.managed:
             pod_claims.found[key] = claim
     if extended := pod.status.extended_resource_claim_status:
@@ -86,27 +98,53 @@ def resolve_claims(
     return pod_claims
 
 
-def _name_fault(draft: Draft, pod: Pod, name: str) -> str | None:
-    """Why the pod's driver-managed claim cannot be made. Another's claim is never adopted."""
+def existing_claims(state: State, pod: Pod) -> PodClaims:
+    """Find a pod's claims in a cluster, where kube-controller-manager makes them."""
+    pod_claims, namespace = PodClaims({}, {}, {}, {}, []), pod.metadata.namespace
+    made = {status.name for status in pod.status.resource_claim_statuses}
+    for entry in pod.spec.resource_claims:
+        if not entry.resource_claim_name and entry.name not in made:
+            unmade = Key("ResourceClaimTemplate", namespace, entry.name)
+            pod_claims.obstacles[unmade] = cause("claim-not-made", entry=entry.name)
+    for key in claim_keys(pod):
+        stored = state.objects.get(key)
+        if not (stored and isinstance(stored.view, ResourceClaim)):
+            pod_claims.obstacles[key] = cause("missing", what=str(key))
+        elif obstacle := _obstacle(key, stored.view, pod, is_groups=False):
+            pod_claims.obstacles[key] = obstacle
+        else:
+            pod_claims.found[key] = stored.view
+    return pod_claims
+
+
+def _name_fault(draft: Draft, pod: Pod, name: str) -> Cause | None:
+    """Return why a driver-managed claim cannot be made. Another's claim is never adopted."""
     key = claims.managed_key(pod, name)
     if not is_subdomain(key.name):
-        return f"Its claim {name} cannot be made: {key.name} is too long for a name."
-    if draft.get(key):
-        return f"Its claim {name} cannot be made: {key} exists, and was not made for this pod."
-    return None
+        return cause("claim-name-too-long", entry=name, name=key.name)
+    return cause("claim-name-taken", entry=name, claim=str(key)) if draft.get(key) else None
 
 
-def _obstacle(claim: ResourceClaim, pod: Pod, now: int, *, is_groups: bool) -> str | None:
-    consumers = claim.status.reserved_for
-    if any(consumer.uid == pod.metadata.uid for consumer in consumers):
+def _is_reserved_for(claim: ResourceClaim, pod: Pod) -> bool:
+    return any(consumer.uid == pod.metadata.uid for consumer in claim.status.reserved_for)
+
+
+def _obstacle(key: Key, claim: ResourceClaim, pod: Pod, *, is_groups: bool) -> Cause | None:
+    if _is_reserved_for(claim, pod):
         return None
     if claim.metadata.deletion_timestamp:
-        return "is being deleted"
+        return cause("claim-deleted", claim=str(key))
+    consumers = len(claim.status.reserved_for)
     most = managed.MAX_CONSUMERS if claim.spec.managed else MAX_CONSUMERS
-    if len(consumers) >= most and not (is_groups and claims.is_held_by_group(claim, pod)):
-        return f"has {len(consumers)} consumers, which is the most that a claim can have"
+    if consumers >= most and not (is_groups and claims.is_held_by_group(claim, pod)):
+        return cause("claim-full", claim=str(key), consumers=consumers)
     if lost := lost_hardware.marks(claim):
-        return f"has lost hardware: {next(iter(lost.values()))}"
-    if consumers and (failure := binding_conditions.readiness([claim], now).failure):
-        return f"must first be released: {failure}"
+        return cause("claim-lost-hardware", claim=str(key), what=next(iter(lost.values())))
     return None
+
+
+def _failed_binding(key: Key, claim: ResourceClaim, pod: Pod, now: int) -> Cause | None:
+    if not claim.status.reserved_for or _is_reserved_for(claim, pod):
+        return None
+    failure = binding_conditions.readiness([claim], now).failure
+    return failure and cause("claim-must-be-released", claim=str(key), reason=failure)

@@ -1,50 +1,52 @@
-"""One pod's turn: its node and all of its claims in one decision, or why it waits."""
+"""One pod's turn: its node and all of its claims in one decision, or why it waits.
+
+The agenda says whose turn it is. In it, the pod is placed if it fits. If not, it may free an unused
+claim of its own, preempt, or take a step with its drivers, and otherwise it is told why it waits.
+"""
 
 from collections.abc import Hashable
 
 import msgspec
 
 from moorage_ledger.scheduling import (
-    binding_conditions,
     negotiation,
     nominations,
     placing,
     preemption,
     queue,
     stranding,
+    waiting,
 )
 from moorage_ledger.scheduling.negotiation import Negotiation
 from moorage_ledger.scheduling.placing import PendingPod
 from moorage_ledger.scheduling.pod_claims import PodClaims, resolve_claims
 from moorage_ledger.state.draft import Draft, Wait
+from moorage_schemas.causes import render
 from moorage_schemas.core import Pod
 from moorage_schemas.events import Noticed, Updated
 from moorage_schemas.meta import Key
 from moorage_solver.categories import Category
 from moorage_solver.gangs.gang import Gang, GangConstraints, Member
 from moorage_solver.pods.placement import Placement, Unplaced
-from moorage_solver.pods.standing import binding_node, reserved_node
+from moorage_solver.pods.standing import binding_node
 
 CREATION_FAILED = "FailedResourceClaimCreation"
 
 
 def schedule(draft: Draft, key: Key, pod: Pod) -> None:
+    """Take the turn of a waiting pod that is in no gang."""
     pod_claims, document = resolve_claims(draft, pod), draft.document(key)
-    pending_pod, has_new_claims = (
-        PendingPod(key, pod, document, pod_claims),
-        pod_claims.note_in(document),
-    )
+    pending_pod = PendingPod(key, pod, document, pod_claims)
+    has_new_claims = pod_claims.note_in(document)
     if binding_node(pod):
         placing.resume(draft, key, [pending_pod])
         return
-    outcome = _judge(draft, pod, pod_claims)
+    outcome = judge(draft, pod, pod_claims)
     if isinstance(outcome, Placement):
         placing.place(draft, [(pending_pod, outcome)])
         return
-    awaited, alone = (
-        (*pod_claims.found, *pod_claims.obstacles),
-        [Member(key, pod, pod_claims.found)],
-    )
+    awaited = *pod_claims.found, *pod_claims.obstacles
+    alone = [Member(key, pod, pod_claims.found)]
     blocked = pod_claims.obstacles or pod.spec.scheduling_gates
     is_stranded = not (blocked or pod_claims.managed) and stranding.confining(draft.state, alone)
     if is_stranded and stranding.deallocate(draft, key, alone, GangConstraints()):
@@ -54,8 +56,8 @@ def schedule(draft: Draft, key: Key, pod: Pod) -> None:
         return
     if outcome.demand and not pod_claims.managed and preemption.may_preempt(draft.state, [pod]):
         gang = Gang(draft.state.placer, alone, GangConstraints())
-        if preemption.preempt(draft, key, gang, {key: pending_pod}):
-            draft.wait = Wait(key, awaited)
+        if held := preemption.preempt(draft, key, gang, {key: pending_pod}):
+            draft.wait = Wait(key, awaited, held.until)
             return
     needs = queue.needs(draft.state, key.namespace, [outcome.demand] if outcome.demand else [])
     draft.wait = Wait(None if blocked else _line(pod, pod_claims, outcome), awaited, needs=needs)
@@ -69,26 +71,12 @@ def schedule(draft: Draft, key: Key, pod: Pod) -> None:
             if has_new_claims:
                 draft.put(Updated, key, document)
             return
-    if outcome.cause != draft.state.causes.get(key):
+    if waiting.is_news(draft.state, key, outcome.cause):
         for failure in pod_claims.failures:
-            draft.put(Noticed, key, document, reason=CREATION_FAILED, explanation=failure)
-        reason = "SchedulingGated" if pod.spec.scheduling_gates else "Unschedulable"
-        placing.put_waiting(draft, key, document, reason, outcome)
+            draft.put(Noticed, key, document, reason=CREATION_FAILED, explanation=render(failure))
+        waiting.record(draft, key, document, outcome)
     elif has_new_claims:
         draft.put(Updated, key, document)
-
-
-def why_waiting(draft: Draft, pod: Pod) -> str:
-    """With the numbers as they are now, which may have moved since the cause was recorded."""
-    pod_claims = resolve_claims(draft, pod)
-    if node := binding_node(pod):
-        return placing.awaiting(
-            node, binding_conditions.readiness(pod_claims.found.values(), draft.time)
-        )
-    outcome = _judge(draft, pod, pod_claims)
-    if isinstance(outcome, Placement):
-        return "It fits, and is next in line."
-    return preemption.why_nominated(pod) if reserved_node(pod) else outcome.explanation
 
 
 def _line(pod: Pod, pod_claims: PodClaims, why: Unplaced) -> Hashable:
@@ -96,17 +84,21 @@ def _line(pod: Pod, pod_claims: PodClaims, why: Unplaced) -> Hashable:
     if why.category == Category.QUOTA or (why.category == Category.HELD and not why.demand):
         # A smaller pod may get by.
         asked = pod.spec, pod.metadata.annotations, [c.spec for c in pod_claims.found.values()]
-        return pod.metadata.namespace, why.cause, msgspec.json.encode(asked)
-    return why.demand or why.cause, pod.spec.preemption_policy
+        return pod.metadata.namespace, why.cause.gist, msgspec.json.encode(asked)
+    return why.demand or why.cause.gist, pod.spec.preemption_policy
 
 
-def _judge(draft: Draft, pod: Pod, pod_claims: PodClaims) -> Placement | Unplaced:
+def judge(draft: Draft, pod: Pod, pod_claims: PodClaims) -> Placement | Unplaced:
+    """Return where a pod would go now with no eviction, or why nowhere. Nothing is written."""
     if blocked := pod_claims.blocked(pod):
         return blocked
     found = list(pod_claims.found.values())
     if pod_claims.managed:
         return Negotiation(draft, pod, list(pod_claims.managed.values()), found).judge()
-    outcome = draft.state.placer.place(pod, found)
+    # In a cluster it is not known here which nodes kube-scheduler would offer.
+    outcome = draft.state.placer.place(
+        pod, found, draft.state.fleet.nodes if draft.state.in_cluster else None
+    )
     if isinstance(outcome, Placement) and draft.state.fleet.nominations:
         key = Key("Pod", pod.metadata.namespace, pod.metadata.name)
         alone = [Member(key, pod, pod_claims.found)]

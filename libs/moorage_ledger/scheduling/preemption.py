@@ -8,87 +8,124 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from moorage_ledger.lifecycle import eviction
-from moorage_ledger.scheduling import nominations, placing
+from moorage_ledger.scheduling import nominations, waiting
 from moorage_ledger.scheduling.placing import PendingPod
 from moorage_ledger.state.draft import Draft
 from moorage_ledger.state.state import State
+from moorage_schemas.causes import Cause, cause
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Json, Key, condition, milliseconds, timestamp
-from moorage_schemas.resource import ResourceClaim
 from moorage_schemas.scheduling import NEVER
-from moorage_schemas.text import listed
 from moorage_solver.categories import Category
 from moorage_solver.fleet.placed_pods import EvictionUnit
 from moorage_solver.gangs import preemption
-from moorage_solver.gangs.gang import Gang, Member, Placements
+from moorage_solver.gangs.gang import Gang, Placements
 from moorage_solver.gangs.preemption import PreemptionPlan
-from moorage_solver.pods.placement import Placement, Unplaced
-from moorage_solver.pods.standing import RESERVED, display_name, node_of, priority_of, reserved_node
+from moorage_solver.pods.placement import Unplaced
+from moorage_solver.pods.standing import RESERVED, node_of, priority_of, reserved_node
 from moorage_solver.ranking.capacity import Evictable
 
 PREEMPTED = "Preempted"
-_SINCE = "lastProbeTime"  # of a holder's condition: when its node was chosen
+BY_SCHEDULER = "PreemptionByScheduler"
+LONGEST_LEAVING = 10 * 60 * 1000  # for a pod that is being deleted, after its grace period
+_SINCE = "lastProbeTime"  # of a nominated pod's condition: when its node was chosen
+_MOST_NAMED = 4  # victims
+
+
+class Held(NamedTuple):
+    """The members for which nodes are held, and when to look again at the latest."""
+
+    members: list[Key]
+    until: int
 
 
 class Reservation(NamedTuple):
+    """What is to be done about the nodes of a gang that may be starved."""
+
     held: list[Key]  # the members for which nodes are held from now on
     placements: Placements | None  # None: the nodes that are held, if any, stay so
     until: int  # when to look again
 
 
 def may_preempt(state: State, pods: Collection[Pod]) -> bool:
+    """Tell whether these pods are allowed to evict, and any placed pod is less urgent."""
     lowest = min(map(priority_of, pods))
     return any(each < lowest for each in state.fleet.placed_pods.priorities) and all(
         pod.spec.preemption_policy != NEVER for pod in pods
     )
 
 
-def victims_for(state: State, nominee: Key, gang: Gang) -> PreemptionPlan | None:
+def victims_for(
+    state: State, nominee: Key, gang: Gang, time: int, protected: Collection[Key] = ()
+) -> PreemptionPlan | None:
+    """Return whom a pod or a gang should evict, if anybody. The `protected` pods stay."""
     if nominations.fits_beside(state, nominee, gang):
         return None
+    leaving = state.fleet.placed_pods.leaving
+    stuck = (key for key, pod in leaving.items() if _given_up_at(pod, gang, time) <= time)
     spared = nominee if nominee in state.fleet.placed_pods.gangs else None
-    found = preemption.preempt(gang, Evictable(spared=spared, kept=gang.kept))
-    is_in_vain = found and nominations.objection(
-        state, gang.members, found.placements, found.victims
-    )
-    return None if is_in_vain else found
+    staying = frozenset([*protected, *stuck])
+    found = preemption.preempt(gang, Evictable(spared=spared, kept=gang.kept, protected=staying))
+    if found and nominations.objection(state, gang.members, found.placements, found.victims):
+        return None
+    return found
 
 
-def preempt(draft: Draft, nominee: Key, gang: Gang, pods: Mapping[Key, PendingPod]) -> Placements:
-    """Evict what is in the way, and hold the nodes. Gives the seats, or none if nothing helps."""
-    found = victims_for(draft.state, nominee, gang)
+def preempt(draft: Draft, nominee: Key, gang: Gang, pods: Mapping[Key, PendingPod]) -> Held | None:
+    """Evict what is in the way and hold the nodes, or return None if that would not help."""
+    found = victims_for(draft.state, nominee, gang, draft.time)
     if found is None or not found.victims:
-        return {}
+        return None
     priority = min(priority_of(each.pod) for each in gang.members)
     for unit in found.victims:
         for key, pod in () if unit.is_leaving else unit.pods.items():
             why = why_evicted(unit, pod, nominee, priority)
-            eviction.evict(draft, key, why, "PreemptionByScheduler", PREEMPTED)
-    for key, seat in found.placements.items():
-        why_not = awaiting_victims(seat.node, found.victims)
-        if why_not.cause != draft.state.causes.get(key) or _has_new_victims(found):
-            placing.put_waiting(draft, key, pods[key].document, RESERVED, why_not, seat.node)
-    return found.placements
+            eviction.evict(draft, key, why, BY_SCHEDULER, PREEMPTED)
+    has_new_victims = not all(unit.is_leaving for unit in found.victims)
+    for key, placement in found.placements.items():
+        why_not = awaiting_victims(placement.node, found.victims)
+        if has_new_victims or waiting.is_news(draft.state, key, why_not.cause):
+            waiting.record(draft, key, pods[key].document, why_not, RESERVED, placement.node)
+    victims = (pod for unit in found.victims for pod in unit.pods.values())
+    return Held(list(found.placements), min(_given_up_at(v, gang, draft.time) for v in victims))
 
 
-def why_evicted(unit: EvictionUnit, pod: Pod, nominee: Key, priority: int) -> str:
-    together = f", with the rest of {display_name(unit.key)}" if len(unit.pods) > 1 else ""
-    ranks = f"its priority is {priority}, against {priority_of(pod)}"
-    return (
-        f"Evicted from {node_of(pod)}{together}, to make room for {display_name(nominee)}: {ranks}."
+def _given_up_at(victim: Pod, gang: Gang, time: int) -> int:
+    """Return when a preemptor stops counting on a pod to leave, and looks for other victims."""
+    told = (condition(member.pod.status.conditions, waiting.SCHEDULED) for member in gang.members)
+    times = [c.last_transition_time for c in told if c and c.last_transition_time]
+    began = milliseconds(min(times)) if times else time
+    deleted = victim.metadata.deletion_timestamp
+    return max(began, milliseconds(deleted) if deleted else time) + LONGEST_LEAVING
+
+
+def why_evicted(unit: EvictionUnit, pod: Pod, nominee: Key, priority: int) -> Cause:
+    """Say for whom a pod is evicted. Recovery reads the preemptor back from this."""
+    return cause(
+        "preempted",
+        node=node_of(pod),
+        together=cause("with-rest-of", gang=unit.key) if len(unit.pods) > 1 else None,
+        preemptor=nominee,
+        priority=priority,
+        own_priority=priority_of(pod),
     )
 
 
 def awaiting_victims(node: str, victims: Collection[EvictionUnit]) -> Unplaced:
-    names = listed(display_name(each.key) for each in victims)
-    text = f"{node} is held for it, and it waits for {names} to leave."
-    return Unplaced(f"preempting on {node}", text, category=Category.PREEMPTING.value)
+    """Say that a preemptor has a node, and whom it waits for."""
+    keys = [unit.key for unit in victims]
+    named = cause("victims", victims=tuple(keys))
+    if len(keys) > _MOST_NAMED + 1:
+        more = len(keys) - _MOST_NAMED
+        named = cause("victims-and-more", victims=tuple(keys[:_MOST_NAMED]), more=more)
+    why = cause("preempting", node=node, details=(named,))
+    return Unplaced(why, category=Category.PREEMPTING.value)
 
 
 def starved(
     state: State, nominee: Key, gang: Gang, times: Collection[str]
 ) -> PreemptionPlan | None:
-    """Where the gang would fit but for pods that came after one of these times."""
+    """Return where the gang would fit but for pods that came after one of these times."""
     for time in sorted(times, reverse=True):
         evictable = _later_than(state, nominee, gang, time)
         if (found := preemption.plan_without(gang, evictable)) and found.victims:
@@ -103,19 +140,21 @@ def _later_than(state: State, nominee: Key, gang: Gang, time: str) -> Evictable:
 
 
 def _would_do(state: State, nominee: Key, gang: Gang, complete: int) -> bool:
-    """Whether the nodes that are held would still hold the gang, once they have drained."""
+    """Tell whether the nodes that are held would hold the gang, once later pods have left."""
     evictable = _later_than(state, nominee, gang, timestamp(complete))
     nodes = frozenset(filter(None, (reserved_node(each.pod) for each in gang.members)))
-    if any(
-        state.fleet.network_candidates(shape.demand) for shape in gang.shapes
-    ):  # no count covers those
+    if any(state.fleet.network_candidates(shape.demand) for shape in gang.shapes):
+        # No count covers network-attached devices.
         return all(state.fleet.nodes[each].exists for each in nodes)
     capacity_indexes = [state.placer.capacity_index(shape.own, evictable) for shape in gang.shapes]
     return gang.may_fit(capacity_indexes, nodes, gang.constraints.needed)
 
 
 def reserve_nodes(state: State, nominee: Key, gang: Gang, time: int) -> Reservation:
-    """The nodes are chosen anew each time that the wait has doubled, in case a pod stays."""
+    """Decide which nodes to close to later pods, so that a gang is not overtaken for ever.
+
+    The nodes are chosen anew each time that the wait has doubled, in case a pod stays.
+    """
     patience, needed = state.settings.gang_patience * 1000, gang.constraints.needed
     births = sorted(each.pod.metadata.creation_timestamp for each in gang.members)
     complete = milliseconds(births[needed - 1])
@@ -134,51 +173,21 @@ def reserve_nodes(state: State, nominee: Key, gang: Gang, time: int) -> Reservat
 
 
 def why_reserved(nominee: Key, node: str) -> Unplaced:
-    text = (
-        f"{node} is held for it: {display_name(nominee)} would fit but for pods that came after "
-        "it, so no more of those are let onto the nodes that it needs."
-    )
-    return Unplaced(nominations.DRAINING + node, text, category=Category.GANG.value)
-
-
-def record_reservation(
-    draft: Draft, nominee: Key, placements: Placements, pods: Mapping[Key, PendingPod]
-) -> None:
-    for key, seat in placements.items():
-        nominate(draft, key, pods[key].document, seat.node, why_reserved(nominee, seat.node))
+    """Say that a node is held for a starved gang."""
+    return Unplaced(cause("reserved", node=node, nominee=nominee), category=Category.GANG.value)
 
 
 def nominate(draft: Draft, key: Key, document: Json, node: str, why: Unplaced) -> None:
-    placing.put_waiting(draft, key, document, RESERVED, why, node, **{_SINCE: draft.now})
+    """Hold a node for a waiting pod, and note since when."""
+    waiting.record(draft, key, document, why, RESERVED, node, **{_SINCE: draft.now})
 
 
 def reserved_since(state: State, key: Key) -> int | None:
-    """When the node that drains for this pod was chosen."""
-    return (
-        nominated_since(state, key)
-        if state.causes.get(key, "").startswith(nominations.DRAINING)
-        else None
-    )
+    """Return when a node was reserved for this member of a starved gang, if one is."""
+    return nominated_since(state, key) if nominations.is_reservation(state, key) else None
 
 
 def nominated_since(state: State, key: Key) -> int:
-    """For a pod that was given its node by `hold`."""
+    """Return when `nominate` last gave this pod a node."""
     conditions = state.objects[key].document()["status"]["conditions"]
-    return next(milliseconds(each[_SINCE]) for each in conditions if each["type"] == "PodScheduled")
-
-
-def why_nominated(pod: Pod) -> str:
-    scheduled = condition(pod.status.conditions, "PodScheduled")
-    return scheduled.message if scheduled else ""
-
-
-def objection(state: State, pod: Pod, placement: Placement) -> Unplaced | None:
-    """As `holders.objection`, where there are no quotas and the claims are not at hand."""
-    key = Key("Pod", pod.metadata.namespace, pod.metadata.name)
-    names = (f"{key.name} {index}" for index in range(len(placement.allocations)))
-    claims = {Key("ResourceClaim", key.namespace, name): ResourceClaim() for name in names}
-    return nominations.objection(state, [Member(key, pod, claims)], {key: placement})
-
-
-def _has_new_victims(found: PreemptionPlan) -> bool:
-    return not all(each.is_leaving for each in found.victims)
+    return next(milliseconds(c[_SINCE]) for c in conditions if c["type"] == waiting.SCHEDULED)

@@ -28,11 +28,11 @@ def deallocate(
 ) -> bool:
     """Free as few claims as let a pod or a gang be placed, and tell whether there were such."""
     freed = confining(draft.state, members)
-    if not (freed and _helps(draft.state, nominee, members, constraints, freed)):
+    if not (freed and _helps(draft, nominee, members, constraints, freed)):
         return False
     for key in list(freed):
         others = {other: claim for other, claim in freed.items() if other != key}
-        if others and _helps(draft.state, nominee, members, constraints, others):
+        if others and _helps(draft, nominee, members, constraints, others):
             freed = others
     for key, claim in freed.items():
         claims.release(draft, key, {consumer.uid for consumer in claim.status.reserved_for})
@@ -40,12 +40,13 @@ def deallocate(
 
 
 def _helps(
-    state: State,
+    draft: Draft,
     nominee: Key,
     members: Sequence[Member],
     constraints: GangConstraints,
     freed: Claims,
 ) -> bool:
+    state = draft.state
     cleared = {key: replace(claim, status=ResourceClaimStatus()) for key, claim in freed.items()}
     members = [
         each._replace(claims={key: cleared.get(key, claim) for key, claim in each.claims.items()})
@@ -57,5 +58,7 @@ def _helps(
             return True
         may_evict = preemption.may_preempt(state, [each.pod for each in members])
         return may_evict and bool(
-            preemption.victims_for(state, nominee, Gang(state.placer, members, constraints))
+            preemption.victims_for(
+                state, nominee, Gang(state.placer, members, constraints), draft.time
+            )
         )

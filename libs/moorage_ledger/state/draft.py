@@ -26,12 +26,13 @@ class Wait(Struct, frozen=True):
     room_for: Hashable | None = None  # pods with an equal value succeed or fail together
     objects: tuple[Key, ...] = ()
     until: int | None = None
-    needs: tuple[
-        Demand, ...
-    ] = ()  # if given, freed room helps only where it would hold one of these
+    # If given, freed room helps only where it would hold one of these.
+    needs: tuple[Demand, ...] = ()
 
 
 class Draft:
+    """Collects the events of one decision. Reads see them, and the state is left alone."""
+
     def __init__(self, state: State, command: Command, time: int) -> None:
         self.state = state
         self.command = command
@@ -43,13 +44,16 @@ class Draft:
 
     @property
     def now(self) -> str:
+        """The decision's time, as Kubernetes writes one."""
         return timestamp(self.time)
 
     @property
     def next_seq(self) -> int:
+        """The number that the next event gets."""
         return self.state.seq + len(self.events) + 1
 
     def get(self, key: Key) -> Entry | None:
+        """Return an object as it stands after the events so far."""
         entry = self.state.objects.get(key)
         if (change := self._changed.get(key)) is None:
             return entry
@@ -60,14 +64,16 @@ class Draft:
         return Entry(key, body, view_of(key, body), change.seq, created)
 
     def has_changed(self, key: Key) -> bool:
+        """Tell whether this decision has an event for the object."""
         return key in self._changed
 
     def view(self, key: Key, kind: type[T]) -> T | None:
+        """Return an object's typed view, if it exists and has that type."""
         entry = self.get(key)
         return entry.view if entry and isinstance(entry.view, kind) else None
 
     def document(self, key: Key) -> Json:
-        """A copy to edit, of an object that exists."""
+        """Return an object that exists as JSON, to edit."""
         change = self._changed.get(key)
         document: Json = msgspec.json.decode(
             change.object if change else self.state.objects[key].body
@@ -75,6 +81,7 @@ class Draft:
         return document
 
     def put(self, event: type[Change], key: Key, document: Json, **fields: Any) -> None:
+        """Add an event with this new version of an object."""
         seq, before = self.next_seq, self._changed.get(key) or self.state.objects.get(key)
         document["metadata"]["resourceVersion"] = str(seq)
         previous = before.seq if before and not isinstance(before, Deleted) else 0
@@ -118,7 +125,8 @@ class Draft:
         return blake2b(seed.encode(), digest_size=16).digest()
 
 
-def set_condition(document: Json, now: str, name: str, status: str, **fields: str) -> None:
+def set_condition(document: Json, now: str, name: str, status: str, **fields: Any) -> None:
+    """Set a condition in an object's status. Its time changes only with its status."""
     conditions = document.setdefault("status", {}).setdefault("conditions", [])
     new = {"type": name, "status": status, "lastTransitionTime": now, **fields}
     for index, old in enumerate(conditions):

@@ -9,7 +9,6 @@ from moorage_ledger.state.state import Entry, State, replace, view_of
 from moorage_schemas.commands import Settings, Stored
 from moorage_schemas.meta import Key
 from moorage_solver.fleet.workload_mix import SavedWorkloadMix, WorkloadMix
-from moorage_solver.placer.placer import Placer
 
 
 class Head(Stored, frozen=True):
@@ -27,6 +26,8 @@ class Head(Stored, frozen=True):
 
 
 class SavedObject(Stored, frozen=True, array_like=True):
+    """One object in a snapshot."""
+
     key: Key
     seq: int
     created: int
@@ -34,7 +35,7 @@ class SavedObject(Stored, frozen=True, array_like=True):
 
 
 def capture(state: State) -> tuple[Head, list[Entry]]:
-    """Quick, and unaffected by what happens to the state afterwards."""
+    """Return a snapshot's parts, quickly. Later changes to the state do not affect them."""
     causes = tuple((key, cause, state.categories[key]) for key, cause in state.causes.items())
     gone, recent = tuple(sorted(state.gone)), tuple(state.recent)
     summary = state.fleet.workload_mix.saved()
@@ -53,11 +54,12 @@ def capture(state: State) -> tuple[Head, list[Entry]]:
 
 
 def saved(entry: Entry) -> SavedObject:
+    """Return an object as a snapshot stores it."""
     return SavedObject(entry.key, entry.seq, entry.created, Raw(entry.body))
 
 
 def resume(head: Head) -> State:
-    """A state that still lacks its objects. Add each with `restore`."""
+    """Return a state that still lacks its objects. Add each with `restore`."""
     state = State()
     state.seq, state.time, state.settings = head.seq, head.time, head.settings
     state.configured = True
@@ -67,11 +69,11 @@ def resume(head: Head) -> State:
     state.recent = OrderedDict.fromkeys(head.recent)
     state.departed = OrderedDict.fromkeys(head.departed)
     state.fleet.workload_mix = WorkloadMix(head.demand)
-    state.placer = Placer(state.fleet, head.settings)
     return state
 
 
 def restore(state: State, each: SavedObject) -> None:
+    """Add one object of a snapshot to the state."""
     body = bytes(each.object)
     entry = Entry(each.key, body, view_of(each.key, body), each.seq, each.created)
     replace(state, each.key, None, entry)

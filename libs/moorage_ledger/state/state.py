@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from moorage_ledger.state import gang_members, interning
+from moorage_objects import refusals
 from moorage_schemas.commands import Reconcile, Settings
 from moorage_schemas.core import Pod
 from moorage_schemas.custom import CustomObject, CustomResourceDefinition
@@ -20,6 +21,7 @@ from moorage_schemas.scheduling import PriorityClass
 from moorage_solver.fleet.fleet import Fleet
 from moorage_solver.fleet.quotas import Quotas
 from moorage_solver.placer.placer import Placer
+from moorage_solver.ranking.policies import POLICIES
 
 REPEAT_WINDOW = 100_000  # commands
 DEPARTED_WINDOW = 10_000  # objects
@@ -44,15 +46,17 @@ class Entry(Struct, frozen=True, gc=False):
 
     @property
     def body(self) -> bytes:
+        """The object as it is stored."""
         return interning.restore(self.key.kind, self.stored)
 
     def document(self) -> Json:
-        """A copy to edit."""
+        """Return the object as JSON, to edit."""
         document: Json = msgspec.json.decode(self.body)
         return document
 
 
 def view_of(key: Key, body: bytes | msgspec.Raw) -> Object:
+    """Decode a stored object into the type of its kind."""
     return (_VIEWS.get(key.kind) or _custom(key.kind)).decode(body)
 
 
@@ -63,13 +67,15 @@ def _custom(kind: str) -> "msgspec.json.Decoder[CustomObject]":
 
 
 class State:
+    """All of a cell's objects as they stand, with the indexes that decisions read."""
+
     def __init__(self) -> None:
         self.seq = 0
         self.time = 0
         self.configured = False
         self.settings = Settings()
         self.objects: dict[Key, Entry] = {}
-        self.causes: dict[Key, str] = {}  # why each waiting pod waits
+        self.causes: dict[Key, str] = {}  # why each waiting pod waits, in short
         self.categories: dict[Key, str] = {}  # the same in a word, for metrics
         self.gone: set[str] = set()  # uids of deleted objects that something still refers to
         self.recent: OrderedDict[str, None] = OrderedDict()  # ids of commands that took effect
@@ -86,11 +92,27 @@ class State:
         self.fleet = Fleet(Quotas(self._in_namespace))
         self.numa_accounts = self.fleet.numa_accounts
         self.unheard: dict[Key, Object | None] | None = None  # as the fleet last knew them
-        self.placer = Placer(self.fleet)
+        self._placer: tuple[Settings, Placer] | None = None
+
+    @property
+    def in_cluster(self) -> bool:
+        """Whether kube-apiserver owns the objects, and the cell mirrors them."""
+        return self.settings.mode == "in-cluster"
+
+    @property
+    def placer(self) -> Placer:
+        """The placer for today's settings. Only a decision asks, so a fold builds no policy."""
+        if self._placer is None or self._placer[0] is not self.settings:
+            if (policy := self.settings.policy) not in POLICIES:
+                known = ", ".join(POLICIES)
+                why = f"the ledger names the policy {policy}, and this release has only {known}"
+                raise refusals.refused(409, "Conflict", why)
+            self._placer = self.settings, Placer(self.fleet, self.settings)
+        return self._placer[1]
 
     @contextmanager
     def catching_up(self) -> Iterator[None]:
-        """For a long fold. The fleet hears only the net change to pods and claims, at the end."""
+        """Speed up a long fold: the fleet hears only the net change to pods and claims."""
         if self.unheard is None:
             self.unheard = {}
         try:
@@ -101,11 +123,13 @@ class State:
                 self.tell_fleet(key, before, self.objects.get(key))
 
     def tell_fleet(self, key: Key, before: Object | None, new: Entry | None) -> None:
+        """Pass a change on to the fleet, and make the new version small."""
         if new and interning.share(new.view):
             force_setattr(new, "stored", interning.squeeze(key.kind, new.body))
         self.fleet.replace(key, before, new.view if new else None)
 
     def with_uid(self, uid: str) -> Entry | None:
+        """Return the object that has this uid, if it exists."""
         key = self.by_uid.get(uid)
         return self.objects[key] if key else None
 
@@ -120,7 +144,6 @@ def evolve(state: State, record: Record) -> None:
             raise BrokenLedger(f"event {event.seq} follows event {state.seq}")
         if isinstance(event, Configured):
             state.configured, state.settings = True, event.settings
-            state.placer = Placer(state.fleet, event.settings)
         else:
             _change(state, event)
         state.seq = event.seq

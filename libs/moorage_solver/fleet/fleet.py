@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -20,12 +19,13 @@ from moorage_schemas.resource import (
     ResourceSlice,
 )
 from moorage_schemas.scheduling import PodGroup
-from moorage_solver.devices import DeviceId, PoolId, Published, Traits
+from moorage_solver.devices import DeviceId, PoolId, Published
+from moorage_solver.fleet.compute_devices import ComputeDevices
 from moorage_solver.fleet.node_info import NodeInfo
 from moorage_solver.fleet.placed_pods import PlacedPods
 from moorage_solver.fleet.quotas import Quotas
+from moorage_solver.fleet.taint_rules import TaintRules
 from moorage_solver.fleet.workload_mix import WorkloadMix, shape_of
-from moorage_solver.inventory import taints
 from moorage_solver.inventory.device_set import DeviceSet, Holding
 from moorage_solver.inventory.pools import Pool, PoolPart
 from moorage_solver.journal import Journal
@@ -34,18 +34,20 @@ from moorage_solver.pods import qos
 from moorage_solver.pods.demand import Classes, Demand, Unmeetable, demand_of
 from moorage_solver.pods.requests import Amounts, held_requests
 from moorage_solver.pods.standing import Nomination, node_of, nominee_of, priority_of, reserved_node
-from moorage_solver.selectors.selection import Selectors, verdict
 from moorage_topology.accounts import NumaAccounts
-from moorage_topology.compute import DRIVER
 from moorage_topology.qos import agents_offer, overlaid
+
+_Footprint = tuple[str, Amounts, list[tuple[qos.Slot, int]]]  # a node, requests and QoS classes
 
 
 class Fleet:
+    """The nodes, their devices and who holds what, indexed for placement."""
+
     def __init__(self, quotas: Quotas | None = None) -> None:
         self.quotas = quotas or Quotas(lambda namespace: ())  # whoever changes the fleet tells it
         self.nominations: dict[Nomination, int] = {}
         self.overlays = 0  # that are open: what changes meanwhile will be undone
-        self.absent: set[str] = set()  # the uids of the pods that those have taken away
+        self.absent: set[Key] = set()  # the pods and claims that those have taken away
         self.nodes: dict[str, NodeInfo] = {}
         self.classes = Classes()
         self.numa_accounts = NumaAccounts()
@@ -56,30 +58,39 @@ class Fleet:
         self.names: Counter[tuple[str, str]] = Counter()  # what pools publish, for spelling hints
         self.qos_classes: dict[tuple[str, str], int] = {}  # with the nodes that offer each
         self.workload_mix = WorkloadMix()  # the one part that does not follow from the objects
-        self.changed: Journal[str] = Journal()  # machines, by name
+        self.changed: Journal[str] = Journal()  # nodes, by name
         self.network_version = 0  # rises when a network-attached device is taken or freed
         self._slices: dict[PoolId, dict[str, ResourceSlice]] = {}
         self._published: dict[DeviceId, Published] = {}
         self._network: dict[PoolId, list[PoolPart]] = {}
         self._network_devices: DeviceSet | None = None  # all of those devices
         self._reaches: WeakValueDictionary[tuple[PoolPart, ...], DeviceSet] = WeakValueDictionary()
-        self._zone_traits: dict[Traits, int] = {}  # of our own driver's devices
-        self._charging_traits: dict[Traits, int] = {}  # of those that take CPU or memory
-        self._selects_any = lru_cache(1024)(self._any_passes)
+        self._compute = ComputeDevices()
         self._evicting: set[PoolId] = set()  # with a device that has a NoExecute taint
-        self._rules: dict[str, DeviceTaintRule] = {}
+        self._rules = TaintRules(self.classes)
         self._users: dict[PoolId, dict[Key, int]] = {}  # claims with a result there, admin or not
 
     def replace(self, key: Key, old: Object | None, new: Object | None) -> None:
         """Take in one change to one object. Kinds that placement does not read pass by."""
         if handler := _HANDLERS.get(type(new or old)):
             handler(self, key, old, new)
-        nodes, is_described_anew = (
-            self.numa_accounts.replace(key, old, new),
-            key.kind == "NodeResourceTopology",
-        )
+        nodes = self.numa_accounts.replace(key, old, new)
+        is_described_anew = key.kind == "NodeResourceTopology"
         for name in sorted(nodes) if self.numa_accounts.topologies or is_described_anew else ():
-            self._follow_account(name, is_described_anew=is_described_anew)
+            self.follow_account(name, is_described_anew=is_described_anew)
+
+    def count_pod(self, pod: Pod, sign: int) -> None:
+        """For an overlay: add what a pod takes of its node, or with -1 take that away."""
+        self._occupy(_footprint(pod), sign)
+
+    def count_devices(self, holder: Key, claim: ResourceClaim, sign: int) -> None:
+        """For an overlay: add what a claim holds in the name of `holder`, or take that away."""
+        for result in _results(claim):
+            self._hold(holder, result, sign)
+
+    def is_allocated(self, claim: Key) -> bool:
+        """Tell whether a claim holds its devices, under whatever overlay is open."""
+        return claim in self.claims and claim not in self.absent
 
     def note_demand(self, pod: Pod, claims: Sequence[ResourceClaim]) -> None:
         """Count a pod among those that the cell has seen. Call it once for each pod."""
@@ -88,7 +99,7 @@ class Fleet:
                 self.workload_mix.note(shape)
 
     def device_sets(self, node_info: NodeInfo) -> tuple[DeviceSet, DeviceSet]:
-        """The machine's own devices, and the network-attached ones that it reaches."""
+        """Return the node's own devices, and the network-attached ones that it reaches."""
         if node_info.own_devices is None:
             node_info.own_devices = DeviceSet(
                 [b for _, b in sorted(node_info.parts.items()) if b.local]
@@ -102,12 +113,12 @@ class Fleet:
         return node_info.own_devices, node_info.network_devices
 
     def devices_of(self, node_info: NodeInfo) -> list[Published]:
-        """Every device that the machine can use, in the order of the bits of a mask."""
+        """Return every device that the node can use, in the order of the bits of a mask."""
         own, reach = self.device_sets(node_info)
         return own.devices + reach.devices if reach.devices else own.devices
 
     def network_candidates(self, demand: Demand) -> set[DeviceId]:
-        """The network-attached devices that might serve the demand."""
+        """Return the network-attached devices that might serve the demand."""
         if not self._network:
             return set()
         if self._network_devices is None:
@@ -123,10 +134,10 @@ class Fleet:
     def zones_matter(self, demand: Demand) -> bool:
         """Tell whether a kubelet may pin the pod, or its devices may take CPUs or memory."""
         has_zones = bool(self.numa_accounts.topologies)
-        if not (has_zones or self._charging_traits):
+        if not (has_zones or self._compute.charging):
             return False
         selects = (
-            self._selects_any(subrequest.selectors, has_zones)
+            self._compute.any_passes(subrequest.selectors, has_zones)
             for subrequest in demand.subrequests()
         )
         return bool(demand.needs.containers) or any(selects)
@@ -134,64 +145,49 @@ class Fleet:
     @property
     def has_node_charges(self) -> bool:
         """Whether any device takes some of its node's own CPU or memory."""
-        return bool(self._charging_traits)
-
-    def _any_passes(self, selectors: Selectors, with_zones: bool) -> bool:
-        traits = (*self._charging_traits, *(self._zone_traits if with_zones else ()))
-        return any(verdict(selectors, each) is not False for each in traits)
+        return bool(self._compute.charging)
 
     def is_network_attached(self, device: Published) -> bool:
+        """Tell whether taking the device changes what other nodes can have."""
         return (
             device.node_name is None
             or self.pools[device.id.driver, device.id.pool].shares_network_counters
         )
 
     def network_users(self) -> dict[Key, Pod]:
-        """The pods that hold devices of pools with network-attached ones."""
+        """Return the pods that hold devices of pools with network-attached ones."""
         return self._pods_using(self._network)
 
     def in_the_way(self, node: str) -> dict[Key, Pod]:
-        """Its tenants, and those of other nodes whose devices share counters with its own."""
+        """Return the node's pods, and those of others whose devices share counters with its own."""
         return self.placed_pods.on.get(node, {}) | self._pods_using(self._shared_pools(node))
 
     def near(self, node: str) -> set[str]:
-        """The node, and those whose devices share counters with its own."""
+        """Return the node, and those whose devices share counters with its own."""
         pools = map(self.pools.__getitem__, self._shared_pools(node))
         return {node}.union(name for pool in pools for name, _ in pool.parts if name)
 
     def published(self, device_id: DeviceId) -> Published | None:
+        """Return a device as it is published now, if it is."""
         return self._published.get(device_id)
 
     def taints_of(self, device_id: DeviceId) -> tuple[Taint, ...]:
-        """Rules reach even a device that is no longer published."""
+        """Return a device's taints. Rules reach even one that is no longer published."""
         if device := self._published.get(device_id):
             return device.taints
-        return self._ruled(device_id, None)
+        return self._rules.taints_of(device_id, None)
 
     @property
     def may_evict(self) -> bool:
         """Whether any device might have a NoExecute taint."""
-        return bool(self._evicting or self._rules)
+        return bool(self._evicting or self._rules.by_name)
 
     def claims_near(self, changed: Object) -> list[Key]:
-        """The allocated claims whose devices' taints this slice, rule or class has a say in."""
-        pools = (self._users.get(pool, ()) for pool in self._pools_under(changed, self._users))
-        return sorted({key for users in pools for key in users})
-
-    def _pools_under(self, changed: Object | None, pools: Iterable[PoolId]) -> list[PoolId]:
-        match changed:
-            case ResourceSlice(spec=spec):
-                return [(spec.driver, spec.pool.name)]
-            case DeviceTaintRule():
-                return [pool for pool in pools if taints.reaches_pool(changed, pool)]
-            case DeviceClass(metadata=meta):
-                rules = [
-                    rule
-                    for rule in self._rules.values()
-                    if (by := rule.spec.device_selector) and by.device_class_name == meta.name
-                ]
-                return [pool for rule in rules for pool in self._pools_under(rule, pools)]
-        return []
+        """Return the allocated claims whose devices' taints this slice, rule or class has a say in."""
+        pools = (
+            self._users.get(pool, ()) for pool in self._rules.pools_under(changed, self._users)
+        )
+        return sorted({key for users in pools for key in users if key in self.claims})
 
     def _shared_pools(self, node: str) -> list[PoolId]:
         parts = self.nodes[node].parts.values() if node in self.nodes else ()
@@ -201,7 +197,7 @@ class Fleet:
         claims = {key for pool in pools for key in self._users.get(pool, ())}
         keys = (
             Key("Pod", key.namespace, consumer.name)
-            for key in claims
+            for key in claims & self.claims.keys()
             for consumer in self.claims[key].status.reserved_for
         )
         return {key: self.placed_pods.pods[key] for key in keys if key in self.placed_pods.pods}
@@ -230,7 +226,7 @@ class Fleet:
             self._touch(node_info)
 
     def _offer_classes(self, node_info: NodeInfo, agents: QosOffer, nodes: QosOffer) -> bool:
-        """Whether that changed anything."""
+        """Take in the QoS classes that a node offers, and tell whether that changed anything."""
         if node_info.qos_offers == (agents, nodes):
             return False
         before, node_info.qos = node_info.qos, qos.offered(overlaid(agents, nodes))
@@ -240,7 +236,8 @@ class Fleet:
                 _add(self.qos_classes, (slot.resource, slot.name), sign)
         return True
 
-    def _follow_account(self, name: str, *, is_described_anew: bool) -> None:
+    def follow_account(self, name: str, *, is_described_anew: bool = False) -> None:
+        """Note that a node's NUMA account has changed."""
         account = self.numa_accounts.of(name)
         if not (account.nrt or is_described_anew):
             return
@@ -253,32 +250,32 @@ class Fleet:
         self._touch(node_info)
 
     def _replace_pod(self, key: Key, old: Pod | None, new: Pod | None) -> None:
-        before, after = old and _footprint(old), new and _footprint(new)
-        if not self.overlays:
-            if before:
-                self.placed_pods.drop(key, before[0])
-            if new and after:
-                self.placed_pods.enter(key, new, after[0])
-            for pod, sign in ((old, -1), (new, 1)):
-                if pod and pod.status.nominated_node_name:
-                    self._nominate(pod, sign)
-        if before == after:
-            return
-        for footprint, sign in ((before, -1), (after, 1)):
-            if footprint:
-                node_info = self._node_info(footprint[0])
-                for name, amount in footprint[1]:
-                    _add(node_info.requested, name, sign * amount)
-                for slot, count in footprint[2]:
-                    _add(node_info.qos_held, slot, sign * count)
-                self._touch(node_info)
+        before = _footprint(old) if old else None
+        after = _footprint(new) if new else None
+        if before:
+            self.placed_pods.drop(key, before[0])
+        if new and after:
+            self.placed_pods.enter(key, new, after[0])
+        for pod, sign in ((old, -1), (new, 1)):
+            if pod and pod.status.nominated_node_name:
+                self._nominate(pod, sign)
+        if before != after:
+            self._occupy(before, -1)
+            self._occupy(after, 1)
+
+    def _occupy(self, footprint: _Footprint | None, sign: int) -> None:
+        if footprint:
+            node_info = self._node_info(footprint[0])
+            for name, amount in footprint[1]:
+                _add(node_info.requested, name, sign * amount)
+            for slot, count in footprint[2]:
+                _add(node_info.qos_held, slot, sign * count)
+            self._touch(node_info)
 
     def _nominate(self, pod: Pod, sign: int) -> None:
         if node := reserved_node(pod):
-            nomination, node_info = (
-                Nomination(nominee_of(pod), priority_of(pod)),
-                self._node_info(node),
-            )
+            nomination = Nomination(nominee_of(pod), priority_of(pod))
+            node_info = self._node_info(node)
             _add(self.nominations, nomination, sign)
             _add(node_info.nominations, nomination, sign)
             self._touch(node_info)
@@ -299,10 +296,9 @@ class Fleet:
                 self._hold(key, result, -1)
             for result in after:
                 self._hold(key, result, 1)
-        if not self.overlays:
-            for claim in (old, new):
-                for consumer in claim.status.reserved_for if claim else ():
-                    self.placed_pods.reconsider(Key("Pod", key.namespace, consumer.name))
+        for claim in (old, new):
+            for consumer in claim.status.reserved_for if claim else ():
+                self.placed_pods.reconsider(Key("Pod", key.namespace, consumer.name))
 
     def _hold(self, key: Key, result: DeviceResult, sign: int) -> None:
         pool_id = result.driver, result.pool
@@ -334,16 +330,16 @@ class Fleet:
 
     def _replace_class(self, key: Key, old: DeviceClass | None, new: DeviceClass | None) -> None:
         self.classes.replace(key.name, new)
-        self._publish(self._pools_under(new or old, self.pools))
+        self._publish(self._rules.pools_under(new or old, self.pools))
 
     def _replace_rule(
         self, key: Key, old: DeviceTaintRule | None, new: DeviceTaintRule | None
     ) -> None:
-        self._rules.pop(key.name, None)
-        if new:
-            self._rules = dict(sorted({**self._rules, key.name: new}.items()))
+        self._rules.replace(key.name, new)
         if not (old and new and (old.spec, old.unknown_fields) == (new.spec, new.unknown_fields)):
-            self._publish(self._pools_under(old, self.pools) + self._pools_under(new, self.pools))
+            self._publish(
+                self._rules.pools_under(old, self.pools) + self._rules.pools_under(new, self.pools)
+            )
 
     def _replace_slice(
         self, key: Key, old: ResourceSlice | None, new: ResourceSlice | None
@@ -354,15 +350,15 @@ class Fleet:
             del self._slices[old.spec.driver, old.spec.pool.name][key.name]
         if new:
             self._slices.setdefault((new.spec.driver, new.spec.pool.name), {})[key.name] = new
-        self._publish(self._pools_under(old, ()) + self._pools_under(new, ()))
+        self._publish(self._rules.pools_under(old, ()) + self._rules.pools_under(new, ()))
 
     def _publish(self, pools: Iterable[PoolId]) -> None:
         for pool_id in dict.fromkeys(pools):
             network = self._network.pop(pool_id, [])
             touched = self._withdraw(self.pools.pop(pool_id)) if pool_id in self.pools else []
             if slices := [each for _, each in sorted(self._slices[pool_id].items())]:
-                rules = (rule for rule in self._rules.values() if taints.sets_aside(rule, pool_id))
-                touched += self._offer(Pool(slices, self._tainted, rules))
+                rules = self._rules.setting_aside(pool_id)
+                touched += self._offer(Pool(slices, self._rules.applied_to, rules))
             else:
                 del self._slices[pool_id]
             if network := network + self._network.get(pool_id, []):
@@ -377,7 +373,7 @@ class Fleet:
 
     def _withdraw(self, pool: Pool) -> list[NodeInfo]:
         self._evicting.discard(pool.id)
-        self._count_zones(pool, -1)
+        self._compute.count(pool, -1)
         for name in pool.names():
             _add(self.names, name, -1)
         for device in pool.devices:
@@ -390,7 +386,7 @@ class Fleet:
     def _offer(self, pool: Pool) -> list[NodeInfo]:
         self.pools[pool.id] = pool
         self.names.update(pool.names())
-        self._count_zones(pool, 1)
+        self._compute.count(pool, 1)
         if any(taint.effect == "NoExecute" for each in pool.devices for taint in each.taints):
             self._evicting.add(pool.id)
         self._published.update((device.id, device) for device in pool.devices)
@@ -400,23 +396,6 @@ class Fleet:
             if not part.local:
                 self._network.setdefault(pool.id, []).append(part)
         return [self.nodes[name] for name, _ in pool.parts if name]
-
-    def _count_zones(self, pool: Pool, sign: int) -> None:
-        for device in pool.devices:
-            is_charging = device.spec.node_allocatable_resources
-            if is_charging or pool.id[0] == DRIVER:
-                counts = self._charging_traits if is_charging else self._zone_traits
-                _add(counts, device.traits(None), sign)
-                self._selects_any.cache_clear()
-
-    def _tainted(self, device: Published) -> Published:
-        ruled = self._ruled(device.id, device) if self._rules else ()
-        return replace(device, taints=device.taints + ruled) if ruled else device
-
-    def _ruled(self, device_id: DeviceId, device: Published | None) -> tuple[Taint, ...]:
-        classes = self.classes.by_name
-        rules = self._rules.values()
-        return tuple(r.spec.taint for r in rules if taints.reaches(r, device_id, device, classes))
 
 
 _HANDLERS: dict[type, Any] = {
@@ -430,7 +409,7 @@ _HANDLERS: dict[type, Any] = {
 }
 
 
-def _footprint(pod: Pod) -> tuple[str, Amounts, list[tuple[qos.Slot, int]]] | None:
+def _footprint(pod: Pod) -> _Footprint | None:
     node = node_of(pod)
     return (node, held_requests(pod), qos.held_by(pod)) if node else None
 

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from moorage_schemas.causes import cause
 from moorage_schemas.core import NodeAllocatableClaimStatus, Pod
 from moorage_schemas.resource import Allocation, ResourceClaim
+from moorage_solver.categories import Category
 from moorage_solver.devices import DeviceId
 from moorage_solver.fleet.fleet import Fleet
 from moorage_solver.pods.demand import Demand, Unmeetable
@@ -24,16 +26,16 @@ def completed(demand: Demand, fleet: Fleet, pod: Pod, claims: Sequence[ResourceC
         for status in statuses(fleet, pod, [(claim, claim.status.allocation)]):
             users = {each.uid for each in claim.status.reserved_for if each.resource == "pods"}
             if status.mapping and users - {pod.metadata.uid}:
-                what = f"claim {claim.metadata.name} holds {status.mapping[0].name} of its node"
-                raise Unmeetable("blocked", f"{what} for another pod, and cannot be shared")
+                resource = status.mapping[0].name
+                why = cause("claim-not-shareable", claim=claim.metadata.name, resource=resource)
+                raise Unmeetable(why, Category.BLOCKED)
             for name, amount in amounts_of([status]):
                 if name not in spare:
                     requests[name] += amount
                 elif (left := spare[name] - amount) >= 0:
                     spare[name] = left
                 else:
-                    why = f"its pod-level request for {name} does not cover its devices"
-                    raise Unmeetable("bad-pod", why)
+                    raise Unmeetable(cause("pod-level-exceeded", resource=name))
     unallocated = (claim for claim in claims if not claim.status.allocation)
     pending = tuple(
         replace(asked, containers=len(containers_using(pod, claim)))

@@ -26,6 +26,8 @@ class EvictionUnit(NamedTuple):
 
 
 class PlacedPods:
+    """The pods that have a node, by node, by gang and by priority. No overlay shows here."""
+
     def __init__(self, claims: Mapping[Key, ResourceClaim]) -> None:
         """`claims` are the allocated ones, as they stand."""
         self._claims = claims
@@ -33,12 +35,16 @@ class PlacedPods:
         self.on: dict[str, dict[Key, Pod]] = {}
         self.gangs: dict[Key, dict[Key, Pod]] = {}
         self.priorities: dict[int, int] = {}  # with the number of pods
-        self.changed: Journal[str | Key] = Journal()  # nodes and gangs; no trial shows here
+        self.changed: Journal[str | Key] = Journal()  # nodes and gangs
+        self.leaving: dict[Key, Pod] = {}  # those that are being deleted
         self._loose: set[Key] = set()  # groups whose pods are evicted one by one
         self._units: dict[Key, EvictionUnit] = {}
 
     def enter(self, key: Key, pod: Pod, node: str) -> None:
+        """Take in a pod that has come onto a node."""
         self.pods[key] = self.on.setdefault(node, {})[key] = pod
+        if pod.metadata.deletion_timestamp:
+            self.leaving[key] = pod
         priority = priority_of(pod)
         self.priorities[priority] = self.priorities.get(priority, 0) + 1
         self.changed.touch(node)
@@ -47,7 +53,9 @@ class PlacedPods:
             self._regrouped(gang)
 
     def drop(self, key: Key, node: str) -> None:
+        """Forget a pod that has left its node."""
         pod = self.pods.pop(key)
+        self.leaving.pop(key, None)
         del self.on[node][key]
         if not self.on[node]:
             del self.on[node]
@@ -62,20 +70,22 @@ class PlacedPods:
             self._regrouped(gang)
 
     def reconsider(self, key: Key) -> None:
-        """A claim of this pod has changed, and so perhaps what its eviction would free."""
+        """Note that a claim of this pod has changed, and so perhaps what its eviction would free."""
         if pod := self.pods.get(key):
             self.changed.touch(node_of(pod))
             if gang := gang_of(pod):
                 self._regrouped(gang)
 
     def describe(self, key: Key, group: PodGroup | None) -> None:
+        """Take in a PodGroup, which says whether its pods are evicted together."""
         self._loose.discard(gang := gang_of_group(key))
-        if group and not group.spec.scheduling_policy.gang:
-            self._loose.update([gang] * (group.spec.disruption_mode != "PodGroup"))
+        is_basic = group and not group.spec.scheduling_policy.gang
+        if group and is_basic and group.spec.disruption_mode != "PodGroup":
+            self._loose.add(gang)
         self._regrouped(gang)
 
     def units(self, pods: Iterable[tuple[Key, Pod]]) -> list[EvictionUnit]:
-        """Those that these pods belong to, in the order of their keys."""
+        """Return the units that these pods belong to, in the order of their keys."""
         found = {unit.key: unit for unit in (self._unit(key, pod) for key, pod in pods)}
         return [found[key] for key in sorted(found)]
 
@@ -97,7 +107,7 @@ class PlacedPods:
         )
 
     def nodes_since(self, tick: int) -> Iterator[str] | None:
-        """Where something may have changed. None: anywhere."""
+        """Return the nodes where something may have changed, or None for all of them."""
         changed = self.changed.since(tick)
         return None if changed is None else self._nodes(changed)
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from moorage_schemas.causes import Cause, cause, counted
 from moorage_schemas.core import Pod, QosClass
 from moorage_schemas.meta import Key, Object
 from moorage_schemas.quantity import UNIT, nanos
@@ -30,11 +31,6 @@ from moorage_topology.qos import canonical, request_of
 
 Charge = Counter[str | Slot]  # devices by their class's name, and assignments by their QoS class
 _Options = list[RequestedDevices]  # the ways that are left to meet one request, best first
-
-
-class Excess(NamedTuple):
-    cause: str  # stays the same while only the numbers in the explanation move
-    explanation: str
 
 
 class _Limits(NamedTuple):
@@ -60,7 +56,7 @@ class _Account:
             self.held[key] = charge
             self.used.update(charge)
 
-    def excess(self, asked: Charge, *, is_least: bool = False) -> Excess | None:
+    def excess(self, asked: Charge, *, is_least: bool = False) -> Cause | None:
         for name, terms in self.terms.items():
             for item, count in sorted(asked.items(), key=str):
                 if count and (
@@ -71,26 +67,37 @@ class _Account:
 
 
 class Quotas:
+    """Each namespace's ResourceQuotas, and what it holds of devices and QoS classes."""
+
     def __init__(self, contents: Callable[[str], Iterable[tuple[Key, Object]]]) -> None:
         """`contents` gives a namespace's objects as they stand."""
         self._contents = contents
         self._accounts: dict[str, _Account] = {}
 
     def replace(self, key: Key, old: Object | None, new: Object | None) -> None:
-        """Take in one change to one object, real or on trial."""
+        """Take in one change to one object."""
         if key.kind == "ResourceQuota":
             self._replace_quota(key, new)
         elif key.namespace in self._accounts and key.kind in ("Pod", "ResourceClaim"):
             self._account(key.namespace).hold(key, charge_of(new))
 
+    def assume(self, view: Object, sign: int) -> None:
+        """Add what a pod or a claim would hold to its namespace's use, or take it away."""
+        if self.limits(namespace := view.metadata.namespace):
+            used = self._account(namespace).used
+            for item, count in charge_of(view).items():
+                used[item] += sign * count
+
     def limits(self, namespace: str) -> bool:
+        """Tell whether the namespace has a quota."""
         return namespace in self._accounts
 
     def keys_in(self, namespace: str) -> list[Key]:
+        """Return the namespace's quotas."""
         account = self._accounts.get(namespace)
         return [Key("ResourceQuota", namespace, name) for name in account.terms] if account else []
 
-    def narrowed(self, pod: Pod, claims: Sequence[ResourceClaim]) -> list[ResourceClaim] | Excess:
+    def narrowed(self, pod: Pod, claims: Sequence[ResourceClaim]) -> list[ResourceClaim] | Cause:
         """The claims, less the alternatives that the quotas leave no room for."""
         if not self.limits(pod.metadata.namespace):
             return list(claims)
@@ -103,17 +110,15 @@ class Quotas:
         left = iter(options)
         return [claim if claim.status.allocation else _with_only(claim, left) for claim in claims]
 
-    def excess(
-        self, pod: Pod, allocated: Sequence[tuple[DeviceClaim, Allocation]]
-    ) -> Excess | None:
-        """Whether the pod may have its QoS classes and these new allocations."""
+    def excess(self, pod: Pod, allocated: Sequence[tuple[DeviceClaim, Allocation]]) -> Cause | None:
+        """Return why the pod may not have its QoS classes and these allocations, if it may not."""
         if not self.limits(pod.metadata.namespace):
             return None
         asked = sum((_devices_of(*each) for each in allocated), _classes_of(pod))
         return self._account(pod.metadata.namespace).excess(asked)
 
     def status_of(self, quota: ResourceQuota) -> ResourceQuotaStatus:
-        """Of a quota that it has taken in. It shows the limits that are enforced, and no others."""
+        """Return a quota's status, which shows the limits that are enforced and no others."""
         spec, used = _enforced(quota.spec), self._account(quota.metadata.namespace).used
 
         def usage(listed: Iterable[AllowedClasses], per_pod: bool) -> Iterator[AllowedClasses]:
@@ -148,7 +153,7 @@ class Quotas:
 
 
 def charge_of(view: Object | None) -> Charge:
-    """What an object holds."""
+    """Return what a pod or a claim holds that a quota can limit."""
     if isinstance(view, ResourceClaim) and view.status.allocation:
         return _devices_of(view.spec.devices, view.status.allocation)
     if isinstance(view, Pod) and node_of(view):
@@ -197,28 +202,25 @@ def _limits(spec: ResourceQuotaSpec) -> _Limits:
 
 def _excess(
     quota: str, terms: _Limits, item: str | Slot, count: int, used: int, is_least: bool
-) -> Excess | None:
+) -> Cause | None:
     limit = terms.limits.get(item)
     is_restricted = isinstance(item, Slot) and (item.resource, item.per_pod) in terms.restricted
     is_forbidden = is_restricted and item not in terms.limits
     if not is_forbidden and (limit is None or used + count <= limit):
         return None
+    what: str | Cause
     if isinstance(item, str):
         what, unit = item + DEVICES, "device"
     else:
-        what = f"class {item.name} of QoS resource {item.resource}"
+        what = cause("qos-class", name=item.name, resource=item.resource)
         unit = "pod" if item.per_pod else "container"
         if is_forbidden:
             others = (s for s in terms.limits if isinstance(s, Slot))
-            allowed = ", ".join(s.name for s in others if s._replace(name=item.name) == item)
-            cause = f"ResourceQuota {quota} does not allow {what}"
-            return Excess(cause, f"{cause}. It allows {allowed or 'none'}.")
-    subrequests = f"{'at least ' * is_least}{count} {unit}{'s' * (count > 1)}"
-    return Excess(
-        f"exceeds ResourceQuota {quota}: {what}",
-        f"It would exceed ResourceQuota {quota}: {what}. "
-        f"It asks for {subrequests}, and the namespace uses {used} of {limit}.",
-    )
+            allowed = tuple(s.name for s in others if s._replace(name=item.name) == item)
+            return cause("quota-forbids", quota=quota, what=what, allowed=allowed or ("none",))
+    code = "quota-use-at-least" if is_least else "quota-use"
+    use = cause(code, asked=counted(count, unit), used=used, limit=limit)
+    return cause("quota-exceeded", quota=quota, what=what, details=(use,))
 
 
 def _fewest(subrequest: RequestedDevices) -> Charge:
@@ -240,7 +242,7 @@ def _least(options: Iterable[_Options]) -> Charge:
     return total
 
 
-def _narrow(account: _Account, options: list[_Options]) -> Excess | None:
+def _narrow(account: _Account, options: list[_Options]) -> Cause | None:
     """Drop alternatives, in place."""
     is_open = any(
         len(subrequests) > 1 or subrequests[0].allocation_mode == "All"

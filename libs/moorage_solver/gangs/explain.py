@@ -1,63 +1,61 @@
 """Says why a gang waits, or why it went where it did."""
 
+from moorage_schemas.causes import Cause, cause
 from moorage_schemas.meta import Key
-from moorage_schemas.text import plural
 from moorage_solver.categories import Category
 from moorage_solver.gangs.gang import Gang, GangPlacement
 from moorage_solver.pods.placement import Unplaced
-from moorage_solver.pods.standing import display_name
 
 
-def cause(gang: Gang) -> str:
-    """Of a gang that was not seated. It costs nothing, unlike the explanation."""
+def gist(gang: Gang) -> Cause:
+    """Return why a gang was not placed, without the details, which are costly to work out."""
     if gang.over_quota:
-        return f"gang {gang.over_quota.cause}"
-    within = f" within one {gang.constraints.require}" if gang.constraints.require else ""
-    return (
-        f"{'undecided: ' * gang.is_undecided}gang of {gang.constraints.needed} does not fit{within}"
-    )
+        why = gang.over_quota.cause
+        return cause("gang-over-quota", quota=why.get("quota"), what=why.get("what"))
+    code = "gang-undecided" if gang.is_undecided else "gang-does-not-fit"
+    return cause(code, needed=gang.constraints.needed, key=gang.constraints.require)
 
 
 def why_not(key: Key, gang: Gang) -> Unplaced:
-    constraints, reason = gang.constraints, cause(gang)
+    """Say how many members would fit, and why the next would not. Call it after `Gang.place`."""
+    constraints, reason = gang.constraints, gist(gang)
     category = Category.QUOTA if gang.over_quota else Category.GANG
-    lines = ["Undecided: no seating was found, but not all were ruled out."] * gang.is_undecided
-    seated, domain, member, why = gang.nearest()
-    more = "more " * bool(constraints.beside)
-    needs = f"The {display_name(key)} needs room for {plural(constraints.needed, more + 'pod')}"
-    if constraints.require and domain is None:
-        lines.append(f"{needs} within one {constraints.require}, and {_no_domain(gang)}.")
-        why = why if seated == 0 else None
-    elif domain and domain.labels:
-        at = f"{domain.labels[0][1]}, the roomiest, has room for {seated}"
-        lines.append(f"{needs} within one {constraints.require}, and {at}.")
-    else:
-        lines.append(f"{needs}, and there is room for {seated}.")
-    if member and why:
+    lines = [cause("not-ruled-out")] if gang.is_undecided else []
+    fit, domain, member, why = gang.nearest()
+    code = "needs-more-room" if constraints.beside else "needs-room"
+    needs, label = cause(code, gang=key, needed=constraints.needed), constraints.require
+    if label and domain is None:
+        is_known = any(label in node_info.labels for node_info in gang.fleet.nodes.values())
         lines.append(
-            f"{'If those were placed, then for' if seated else 'For'} pod {member.key.name}:"
+            cause("no-domain-has-room" if is_known else "no-such-label", needs=needs, key=label)
         )
-        lines += (f"  {line}" for line in why.explanation.splitlines())
-    return Unplaced(reason, "\n".join(lines), category=category.value)
+        why = why if fit == 0 else None
+    elif domain and domain.labels:
+        name = domain.labels[0][1]
+        lines.append(cause("roomiest-domain", needs=needs, key=label, domain=name, fit=fit))
+    else:
+        lines.append(cause("room-for", needs=needs, fit=fit))
+    for shape in gang.shapes:
+        # The other shapes may supply some of those that are needed.
+        if (pods := constraints.needed - (len(gang.members) - len(shape.members))) > 0:
+            lines += gang.placer.wrong_places(shape.own, pods)
+    if member and why:
+        code = "for-next-member" if fit else "for-member"
+        lines.append(cause(code, pod=member.key.name, details=(why.cause,)))
+    return Unplaced(reason.with_details(*lines), category=category.value)
 
 
-def why_there(key: Key, gang: Gang, gang_placement: GangPlacement) -> str:
+def why_there(key: Key, gang: Gang, gang_placement: GangPlacement) -> tuple[Cause, ...]:
+    """Return what to add to each member's explanation, which is nothing for a plain gang of one."""
     constraints, count = gang.constraints, len(gang_placement.placements)
-    within = " and ".join(f"{label}={value}" for label, value in gang_placement.labels)
-    if count == 1 and not (within or constraints.prefer):
-        return ""
-    together = f"with {plural(count - 1, 'other pod')} of" if count > 1 else "as one of"
-    text = f"It was placed {together} {display_name(key)}"
-    if within:
-        why = "as the rest are" if constraints.beside else "the smallest that fits"
-        text += f", within {within}, {why}"
+    labels = tuple(f"{label}={value}" for label, value in gang_placement.labels)
+    notes = []
+    if labels:
+        notes.append(
+            cause("within-as-rest" if constraints.beside else "within-smallest", labels=labels)
+        )
     if constraints.prefer and constraints.prefer not in dict(gang_placement.labels):
-        text += f". No single {constraints.prefer} had room for them"
-    return f"{text}."
-
-
-def _no_domain(gang: Gang) -> str:
-    label = gang.constraints.require
-    if not any(label in each.labels for each in gang.fleet.nodes.values()):
-        return "no node has that label"
-    return "none has room for any"
+        notes.append(cause("none-preferred", key=constraints.prefer))
+    if count > 1:
+        return (cause("placed-with-gang", others=count - 1, gang=key, notes=tuple(notes)),)
+    return (cause("placed-as-member", gang=key, notes=tuple(notes)),) if notes else ()

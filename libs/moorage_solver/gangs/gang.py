@@ -1,6 +1,6 @@
-"""Seats several pods at once, all or none, within the smallest domain that fits.
+"""Places several pods at once, all or none, within the smallest domain that fits.
 
-Members are seated one after another, each as the policy would seat it alone, the kind with the
+Members are placed one after another, each as the policy would place it alone, the shape with the
 fewest nodes first. Where they are all alike that is all there is to try. Otherwise other orders
 are tried, then each sort of node for a claim that they share, and for a small gang every
 assignment to nodes. A member's devices are never chosen again for a later member's sake.
@@ -15,7 +15,7 @@ from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
 from moorage_solver.categories import Category
 from moorage_solver.fleet.overlay import Claims, Overlay, overlay
-from moorage_solver.placer.placer import Placer
+from moorage_solver.placer.placer import NO_WAIVER, Placer, Waiver
 from moorage_solver.pods.demand import Demand
 from moorage_solver.pods.placement import Placement, Unplaced
 from moorage_solver.pods.standing import priority_of
@@ -33,6 +33,8 @@ Placements = dict[Key, Placement]  # in the order in which shared claims were al
 
 
 class Member(NamedTuple):
+    """A waiting pod with its claims."""
+
     key: Key
     pod: Pod
     claims: Claims
@@ -40,6 +42,8 @@ class Member(NamedTuple):
 
 
 class GangConstraints(NamedTuple):
+    """How many members must be placed together, and within what."""
+
     needed: int = 1  # of these members
     require: str = ""  # the key of a node label
     prefer: str = ""
@@ -47,11 +51,15 @@ class GangConstraints(NamedTuple):
 
 
 class Domain(NamedTuple):
+    """The nodes that share the values of some labels, such as one rack."""
+
     labels: tuple[tuple[str, str], ...]
     nodes: Scope
 
 
 class GangPlacement(NamedTuple):
+    """Where enough members of a gang go."""
+
     placements: Placements
     labels: tuple[tuple[str, str], ...] = ()  # that were asked for, and all its nodes share
 
@@ -65,52 +73,63 @@ class MemberShape(NamedTuple):
 
 
 class Gang:
-    """One attempt at seating members, given most urgent first. It ends with the next change."""
+    """One attempt to place members, which are given most urgent first. A pod is a gang of one.
+
+    It is invalid once the fleet changes, and it has a budget of tries: make a new one with `anew`.
+    """
 
     def __init__(
-        self, placer: Placer, members: Sequence[Member], constraints: GangConstraints
+        self,
+        placer: Placer,
+        members: Sequence[Member],
+        constraints: GangConstraints,
+        waiver: Waiver = NO_WAIVER,
     ) -> None:
         self.placer, self.fleet, self.constraints = placer, placer.fleet, constraints
-        self.members = members
+        self.members, self._waiver = members, waiver
         self.blocked: dict[Key, Unplaced] = {}  # members that no node could help
-        self.over_quota: Unplaced | None = None  # once a seating has been cut short by one
+        self.over_quota: Unplaced | None = None  # once an attempt has been cut short by one
         self.tries = _SPARE_TRIES + 8 * len(members)
         users = Counter(key for each in members for key in each.claims)
-        self.kept = frozenset(key for key in users if key in self.fleet.claims)
+        # The members' own allocated claims, which no eviction frees.
+        self.kept = frozenset(filter(self.fleet.is_allocated, users))
         self._shared = {key for key, count in users.items() if count > 1} - self.kept
         self.shapes = self._shapes()
 
     @property
     def is_undecided(self) -> bool:
+        """Whether the tries ran out, so that a failure proves nothing."""
         return self.tries <= 0
 
+    def anew(self, members: Sequence[Member] | None = None) -> "Gang":
+        """Return a fresh attempt on the same constraints, for these members or for all."""
+        return Gang(self.placer, members or self.members, self.constraints, self._waiver)
+
     def tiers(self) -> "Iterator[Gang]":
-        """The most urgent members that would be enough by themselves, then more, then all."""
+        """Yield the most urgent members that would be enough by themselves, then more, then all."""
         ranks = {priority_of(each.pod) for each in self.members[self.constraints.needed - 1 :]}
         for rank in sorted(ranks, reverse=True)[:-1][:_MOST_TIERS]:
             urgent = [each for each in self.members if priority_of(each.pod) >= rank]
-            yield Gang(self.placer, urgent, self.constraints)
+            yield self.anew(urgent)
         yield self
 
     def place(self, within: Scope = None) -> GangPlacement | None:
-        """All members if they fit in one domain, and otherwise as many as are needed."""
-        capacity_indexes = [self.placer.capacity_index(shape.own, NOBODY) for shape in self.shapes]
+        """Place all members if they fit in one domain, and otherwise as many as are needed."""
+        indexes = [self.placer.capacity_index(shape.own, NOBODY) for shape in self.shapes]
         everyone = sum(len(shape.members) for shape in self.shapes)
         keys = self.constraints.require, self.constraints.prefer
         counts = {everyone, self.constraints.needed} if any(keys) else {self.constraints.needed}
-        for domains in self._choices(capacity_indexes):
+        for domains in self._choices(indexes):
             for needed in sorted((n for n in counts if n >= self.constraints.needed), reverse=True):
                 for domain in domains:
-                    if not self.may_fit(
-                        capacity_indexes, scope := _both(domain.nodes, within), needed
-                    ):
+                    if not self.may_fit(indexes, scope := _both(domain.nodes, within), needed):
                         continue
                     if placements := self.place_within(scope, needed):
                         return GangPlacement(placements, domain.labels)
         return None
 
     def place_within(self, scope: Scope, needed: int) -> Placements | None:
-        """As the fleet stands, in a trial or not."""
+        """Place at least so many members on these nodes, under whatever overlay is open."""
         with overlay(self.fleet) as what_if:
             for placements in self._attempts(what_if, scope, needed):
                 if len(placements) >= needed:
@@ -120,33 +139,33 @@ class Gang:
                     break
         return None
 
-    def may_fit(self, capacity_indexes: Sequence[CapacityIndex], scope: Scope, needed: int) -> bool:
-        """By counting, which is quick and errs towards yes."""
-        for shape, capacity_index in zip(self.shapes, capacity_indexes, strict=True):
+    def may_fit(self, indexes: Sequence[CapacityIndex], scope: Scope, needed: int) -> bool:
+        """Tell by counting whether so many may fit, which is quick and errs towards yes."""
+        for shape, index in zip(self.shapes, indexes, strict=True):
             wanted = min(needed, len(shape.members))
-            for node in list(capacity_index.open) if scope is None else scope:
+            for node in list(index.open) if scope is None else scope:
                 if wanted <= 0:
                     break
                 if self.allows(shape, node):
-                    count = min(
-                        wanted, self.most(capacity_index.count(node, min(wanted, MOST_COUNTED)))
-                    )
+                    count = min(wanted, self.most(index.count(node, min(wanted, MOST_COUNTED))))
                     wanted, needed = wanted - count, needed - count
         return needed <= 0
 
     def most(self, counted: int) -> int:
+        """Return how many members a node may hold, given that counting stops early."""
         return len(self.members) if counted >= MOST_COUNTED else counted
 
     def allows(self, shape: MemberShape, node: str) -> bool:
+        """Tell whether members of that shape may use the node."""
         return (nodes := shape.members[0].nodes) is None or node in nodes
 
-    def domains(self, capacity_indexes: Iterable[CapacityIndex], *keys: str) -> list[Domain]:
-        """Each set of values of these labels, with its nodes that the surveys leave open."""
+    def domains(self, indexes: Iterable[CapacityIndex], *keys: str) -> list[Domain]:
+        """Return each set of values of these labels, with its nodes that may hold a member."""
         keys = tuple(dict.fromkeys(filter(None, keys)))
         if not keys:
             return [Domain((), None)]
         found: dict[tuple[str | None, ...], set[str]] = {}
-        for node in {node for capacity_index in capacity_indexes for node in capacity_index.open}:
+        for node in {node for index in indexes for node in index.open}:
             found.setdefault(self._values(node, keys), set()).add(node)
         taken = {self._values(node, keys) for node in self.constraints.beside}
         taken = {values for values in taken if None not in values} or taken
@@ -157,11 +176,9 @@ class Gang:
         ]
 
     def nearest(self) -> tuple[int, Domain | None, Member | None, Unplaced | None]:
-        """For an explanation: how many fit in the roomiest domain, and why the next does not."""
-        capacity_indexes = [self.placer.capacity_index(shape.own, NOBODY) for shape in self.shapes]
-        domains = self._by_size(
-            capacity_indexes, self.domains(capacity_indexes, self.constraints.require)
-        )
+        """Return how many fit in the roomiest domain, that domain, the next member and why not."""
+        indexes = [self.placer.capacity_index(shape.own, NOBODY) for shape in self.shapes]
+        domains = self._by_size(indexes, self.domains(indexes, self.constraints.require))
         domain = domains[-1] if domains else None
         scope = domain.nodes if domain else None
         if domain and domain.labels:  # with its full nodes, since they are the cause
@@ -171,9 +188,8 @@ class Gang:
         with overlay(self.fleet) as what_if:
             placements = self._in_turn(what_if, self._hardest_first(scope), scope, {})
             members = (each for shape in self.shapes for each in shape.members)
-            if (
-                member := next((each for each in members if each.key not in placements), None)
-            ) is None:
+            member = next((each for each in members if each.key not in placements), None)
+            if member is None:
                 return len(placements), domain, None, None
             within = _both(scope, member.nodes)
             why = self.placer.place(member.pod, what_if.laid_over(member.claims), within=within)
@@ -182,10 +198,12 @@ class Gang:
     def _shapes(self) -> list[MemberShape]:
         shapes: dict[object, MemberShape] = {}
         for member in self.members:
-            demand = own = self.placer.demand(member.pod, list(member.claims.values()))
+            demand = own = self.placer.demand(
+                member.pod, list(member.claims.values()), waiver=self._waiver
+            )
             if shared := tuple(key for key in member.claims if key in self._shared):
                 unshared = [claim for key, claim in member.claims.items() if key not in shared]
-                own = self.placer.demand(member.pod, unshared)
+                own = self.placer.demand(member.pod, unshared, waiver=self._waiver)
             if isinstance(demand, Unplaced):
                 self.blocked[member.key] = demand
             elif isinstance(own, Demand):
@@ -199,36 +217,25 @@ class Gang:
         node_info = self.fleet.nodes.get(node)
         return tuple([node_info.labels.get(key) if node_info else None for key in keys])
 
-    def _choices(self, capacity_indexes: Sequence[CapacityIndex]) -> Iterator[list[Domain]]:
+    def _choices(self, indexes: Sequence[CapacityIndex]) -> Iterator[list[Domain]]:
         """What it would like best, and then what it would settle for."""
         require, prefer = self.constraints.require, self.constraints.prefer
         if prefer:
-            yield (
-                preferred := self._by_size(
-                    capacity_indexes, self.domains(capacity_indexes, require, prefer)
-                )
-            )
-        required = self._by_size(capacity_indexes, self.domains(capacity_indexes, require))
+            preferred = self._by_size(indexes, self.domains(indexes, require, prefer))
+            yield preferred
+        required = self._by_size(indexes, self.domains(indexes, require))
         if prefer:
-            yield [
-                each
-                for domain in required
-                for each in self._fewest(capacity_indexes, domain, preferred)
-            ]
+            yield [each for domain in required for each in self._fewest(indexes, domain, preferred)]
         yield required
 
-    def _by_size(
-        self, capacity_indexes: Sequence[CapacityIndex], domains: list[Domain]
-    ) -> list[Domain]:
+    def _by_size(self, indexes: Sequence[CapacityIndex], domains: list[Domain]) -> list[Domain]:
         """By what is free on nodes that would hold a member: devices, CPUs, and then the nodes."""
         takes_devices = any(shape.demand.subrequests() for shape in self.shapes)
         sized = []
         for labels, nodes in domains:
             if nodes is None:
                 return domains
-            usable = {
-                node: s.open[node] for s in capacity_indexes for node in nodes if s.count(node)
-            }
+            usable = {node: s.open[node] for s in indexes for node in nodes if s.count(node)}
             devices = sum(each.spare for each in usable.values()) if takes_devices else 0
             cpus = sum(dict(each.now.free).get("cpu", 0) for each in usable.values())
             if usable:
@@ -236,14 +243,14 @@ class Gang:
         return [each for _, each in sorted(sized, key=lambda item: item[0])]
 
     def _fewest(
-        self, capacity_indexes: Sequence[CapacityIndex], outer: Domain, preferred: list[Domain]
+        self, indexes: Sequence[CapacityIndex], outer: Domain, preferred: list[Domain]
     ) -> Iterator[Domain]:
         """The fewest preferred domains within `outer` that together may hold everyone."""
         nodes: frozenset[str] = frozenset()
         for each in reversed(preferred):
             if set(outer.labels) <= set(each.labels):
                 nodes |= each.nodes or frozenset()
-                if self.may_fit(capacity_indexes, nodes, len(self.members)):
+                if self.may_fit(indexes, nodes, len(self.members)):
                     yield Domain(outer.labels, nodes)
                     return
 
@@ -283,7 +290,7 @@ class Gang:
         needed: int,
         start: tuple[int, int],
     ) -> Placements | None:
-        """Members of a kind take nodes in order. Of like nodes only one unused is tried."""
+        """Members of a shape take nodes in order. Of like nodes only one unused is tried."""
         if len(placements) >= needed:
             return placements
         if len(placements) + len(queue) < needed or self.is_undecided:
@@ -309,7 +316,9 @@ class Gang:
             within = member.nodes.intersection(within)
         self.tries -= 1
         claims = what_if.laid_over(member.claims)
-        outcome = self.placer.place(member.pod, claims, within=within, explains=False)
+        outcome = self.placer.place(
+            member.pod, claims, within=within, explains=False, waiver=self._waiver
+        )
         if isinstance(outcome, Placement):
             what_if.arrive(member.key, member.pod, member.claims, outcome)
             return outcome

@@ -1,4 +1,4 @@
-"""Whom to evict so that a pod or a gang fits.
+"""Chooses the victims: whom to evict so that a pod or a gang fits.
 
 Victims come from the lowest priorities that will do: a higher one is looked at only if all lower
 ones together are not enough. Of those sets the cheapest has the fewest pods of the highest
@@ -27,36 +27,43 @@ _Cost = tuple[list[int], int]  # the victims' priorities, the highest first; and
 
 
 class PreemptionPlan(NamedTuple):
+    """The pods that must go, and where the preemptor goes then."""
+
     victims: list[EvictionUnit]  # with those that are leaving anyway
     placements: Placements  # once they have gone
 
 
 def preempt(gang: Gang, own: Evictable) -> PreemptionPlan | None:
-    """`own` says what the gang spares and keeps. It evicts only below its lowest priority."""
+    """Return the cheapest victims below the gang's lowest priority, or None if none would help.
+
+    `own` says which pods are protected from it, and which claims it keeps.
+    """
     priority = min(priority_of(each.pod) for each in gang.members)
     lower = sorted(each for each in gang.fleet.placed_pods.priorities if each < priority)
     own = own._replace(leaving_below=priority)
     if not (lower and _VictimSearch(gang, own._replace(ceiling=lower[-1])).has_sites()):
         return None
     for ceiling in [LEAVING, *lower]:
-        if room := _VictimSearch(gang, own._replace(ceiling=ceiling)).cheapest():
-            return room
+        if plan := _VictimSearch(gang, own._replace(ceiling=ceiling)).cheapest():
+            return plan
     return None
 
 
 def plan_without(gang: Gang, evictable: Evictable) -> PreemptionPlan | None:
-    """Where the gang would go if such tenants left by themselves, waiting for few of them."""
+    """Return where the gang would go if such pods left by themselves, waiting for few of them."""
     return _VictimSearch(gang, evictable).cheapest()
 
 
 class _VictimSearch:
+    """Compares sites, given which pods may go."""
+
     def __init__(self, gang: Gang, evictable: Evictable) -> None:
         self._gang, self._evictable = gang, evictable
         self._fleet, self._placer = gang.fleet, gang.placer
-        self._network_devices: list[EvictionUnit] = []  # those that hold network-attached devices
+        self._network_users: list[EvictionUnit] = []  # those that hold network-attached devices
         if any(self._fleet.network_candidates(shape.demand) for shape in gang.shapes):
             units = self._fleet.placed_pods.units(self._fleet.network_users().items())
-            self._network_devices = [each for each in units if evictable.allows(each)]
+            self._network_users = [each for each in units if evictable.allows(each)]
 
     def has_sites(self) -> bool:
         return next(self._sites(), None) is not None
@@ -66,33 +73,33 @@ class _VictimSearch:
         found, failed, steps = 0, 0, iter(range(_COMPARING_STEPS))
         for scope, units in self._sites():
             with overlay(self._fleet, self._evictable.kept) as what_if:
-                room = _Candidate(self._gang, what_if, scope, steps).cheapest(
+                plan = _Candidate(self._gang, what_if, scope, steps).cheapest(
                     units, best and best[0]
                 )
-            if room is None:
+            if plan is None:
                 failed += best is None
-            elif best is None or _cost(room.victims) < best[0]:
-                best = _cost(room.victims), room
+            elif best is None or _cost(plan.victims) < best[0]:
+                best = _cost(plan.victims), plan
             found += best is not None
             if found == _MOST_SITES or failed == _MOST_FAILED_SITES or self._gang.is_undecided:
                 break
         return best[1] if best else None
 
     def _sites(self) -> Iterator[tuple[Scope, list[EvictionUnit]]]:
-        """Each with its candidates, the most promising first."""
+        """Yield nodes or domains with the pods that may go there, the most promising first."""
         if sum(len(shape.members) for shape in self._gang.shapes) < self._gang.constraints.needed:
             return
-        if not self._network_devices:
-            yield from self._surveyed()
+        if not self._network_users:
+            yield from self._counted()
             return
         with overlay(self._fleet, self._evictable.kept) as what_if:
-            for unit in self._network_devices:
+            for unit in self._network_users:
                 what_if.depart(unit.pods)
-            sites = list(islice(self._surveyed(), _MOST_FAILED_SITES))
+            sites = list(islice(self._counted(), _MOST_FAILED_SITES))
         for scope, units in sites:
-            yield scope, _distinct(chain(sorted(self._network_devices, key=_cheapness), units))
+            yield scope, _distinct(chain(sorted(self._network_users, key=_cheapness), units))
 
-    def _surveyed(self) -> Iterator[tuple[Scope, list[EvictionUnit]]]:
+    def _counted(self) -> Iterator[tuple[Scope, list[EvictionUnit]]]:
         gang, constraints = self._gang, self._gang.constraints
         own = [self._placer.capacity_index(shape.own, self._evictable) for shape in gang.shapes]
         whole = [
@@ -120,7 +127,7 @@ class _VictimSearch:
         for domain in domains:
             if self._gang.may_fit(own, domain.nodes, self._gang.constraints.needed):
                 units = self._candidates(dict.fromkeys([*whole, *own]), domain.nodes)
-                if units or self._network_devices:
+                if units or self._network_users:
                     sites.append((self._estimate(own[0], domain.nodes), domain.nodes, units))
         for _, scope, units in sorted(sites, key=lambda site: site[0]):
             yield scope, units
@@ -130,7 +137,7 @@ class _VictimSearch:
         node_capacities = [
             (each.weight, -each.spare, node)
             for node, each in capacity_index.open.items()
-            if (each.units or self._network_devices) and (scope is None or node in scope)
+            if (each.units or self._network_users) and (scope is None or node in scope)
         ]
         orders = sorted(node_capacities), sorted(node_capacities, key=lambda p: (p[1], p[0], p[2]))
         with_room = ((node for *_, node in order if capacity_index.count(node)) for order in orders)
@@ -157,7 +164,7 @@ class _VictimSearch:
     def _candidates(
         self, capacity_indexes: Iterable[CapacityIndex], scope: Scope
     ) -> list[EvictionUnit]:
-        """Node by node. For each kind, from twice the nodes that would do with one member each."""
+        """Node by node. For each shape, take them from twice the nodes that would do with one member each."""
         most = 2 * len(self._gang.members) + _FEW_UNITS
         node_capacities = (
             (capacity_index.open[node] for node in self._lightest(capacity_index, scope))
@@ -169,12 +176,15 @@ class _VictimSearch:
 
 
 class _Candidate:
-    """Counting picks the victims. Only if the gang then cannot be seated is each step a seating."""
+    """One site, a node or a domain, on which victims are tried.
+
+    Counting picks them. Only if the gang then cannot be placed does each step try to place it.
+    """
 
     def __init__(self, gang: Gang, what_if: Overlay, scope: Scope, steps: Iterator[int]) -> None:
         self._gang, self._what_if, self._scope, self._steps = gang, what_if, scope, steps
         self._pod_counters = [gang.placer.pod_counter(shape.own) for shape in gang.shapes]
-        self._rooms: dict[str, list[int]] = {}
+        self._counts: dict[str, list[int]] = {}
         self._totals = [0] * len(gang.shapes)
         self._is_local = not any(
             gang.fleet.network_candidates(shape.demand) for shape in gang.shapes
@@ -190,7 +200,7 @@ class _Candidate:
                 return None
             if to_beat and _cost(victims) >= to_beat:
                 return None
-            if placements := self._seat():
+            if placements := self._place():
                 return PreemptionPlan(victims, placements)
             for unit in victims:
                 self._spare(unit)
@@ -199,7 +209,7 @@ class _Candidate:
     def _fewest(
         self, units: Sequence[EvictionUnit], fits: Callable[[], bool]
     ) -> list[EvictionUnit] | None:
-        """They are left absent."""
+        """Return victims of which none could be spared, and leave them absent."""
         count = pods = 0
         while not fits():
             if count == len(units) or pods > 2 * MOST_VICTIMS:
@@ -250,7 +260,7 @@ class _Candidate:
 
     def _spare(self, unit: EvictionUnit) -> None:
         del self._gone[unit.key]
-        self._what_if.come_back(unit.pods.values())
+        self._what_if.come_back(unit.pods)
         self._recount(unit)
 
     def _recount(self, unit: EvictionUnit) -> None:
@@ -260,15 +270,15 @@ class _Candidate:
     def _count(self, nodes: Iterable[str]) -> None:
         gang = self._gang
         for node in nodes if self._is_local else ():
-            rooms = [
+            counts = [
                 gang.most(pod_counter.count_on(node, min(len(shape.members), MOST_COUNTED)))
                 if gang.allows(shape, node)
                 else 0
                 for shape, pod_counter in zip(gang.shapes, self._pod_counters, strict=True)
             ]
-            before = self._rooms.get(node) or [0] * len(rooms)
-            self._rooms[node] = rooms
-            self._totals = [t + r - b for t, r, b in zip(self._totals, rooms, before, strict=True)]
+            before = self._counts.get(node) or [0] * len(counts)
+            self._counts[node] = counts
+            self._totals = [t + r - b for t, r, b in zip(self._totals, counts, before, strict=True)]
 
     def _may_fit(self) -> bool:
         pairs = zip(self._gang.shapes, self._totals, strict=True)
@@ -278,9 +288,9 @@ class _Candidate:
 
     def _fits(self) -> bool:
         is_hopeful = not self._gang.is_undecided and (not self._is_local or self._may_fit())
-        return is_hopeful and self._seat() is not None
+        return is_hopeful and self._place() is not None
 
-    def _seat(self) -> Placements | None:
+    def _place(self) -> Placements | None:
         return self._gang.place_within(self._scope, self._gang.constraints.needed)
 
 

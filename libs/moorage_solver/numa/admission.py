@@ -11,7 +11,8 @@ from functools import lru_cache
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage_schemas.quantity import UNIT, quantity
+from moorage_schemas.causes import cause, words
+from moorage_schemas.quantity import UNIT
 from moorage_schemas.resource import Allocation
 from moorage_solver.categories import Category
 from moorage_solver.inventory.device_set import DeviceSet, DeviceUsage
@@ -31,11 +32,14 @@ from moorage_topology.zones import CPU, numa_name
 
 
 class Zones(Struct, frozen=True, cache_hash=True):
+    """A node's NUMA zones, as a search sees them."""
+
     usage: NumaUsage
     devices: tuple[tuple[int, int], ...]  # each of our driver's, with its NUMA node
 
     @property
     def claimed(self) -> Counter[str]:
+        """What claims hold of each resource, in all zones together."""
         totals: Counter[str] = Counter()
         for _, name, amount in self.usage.claimed:
             totals[name] += amount
@@ -45,7 +49,7 @@ class Zones(Struct, frozen=True, cache_hash=True):
 def zones_of(
     node: str, account: NumaAccount, own: DeviceSet, usage: DeviceUsage, aliases: tuple[str, ...]
 ) -> tuple[Zones | None, DeviceUsage]:
-    """The node's zones, and the use of its devices as its books know it."""
+    """Return a node's zones, and its devices' usage as its NUMA account corrects that."""
     ours, layout = own.ours, account.layout
     numa_usage = account.usage() if layout else None
     if not (numa_usage and layout):  # then there is no telling which CPUs there are
@@ -55,9 +59,8 @@ def zones_of(
     devices, taken = [], account.claimed_cpus()
     for index, device in enumerate(own.devices if ours or layout.unplugged else ()):
         if not ours >> index & 1:
-            busy |= (
-                bool(layout.unplugged) and address_of(device, aliases) in layout.unplugged
-            ) << index
+            if layout.unplugged and address_of(device, aliases) in layout.unplugged:
+                busy |= 1 << index
             continue
         numa, stock = numa_id(device.id.name), own.layout.own[index]
         zone = None if numa is None else layout.node(numa)
@@ -75,27 +78,27 @@ def zones_of(
 
 @lru_cache(maxsize=8192)
 def predict(needs: PodNeeds, numa_usage: NumaUsage) -> Admitted | Miss:
-    """What the kubelet would pin for the pod."""
+    """Return what the kubelet would pin for the pod, or why the node will not do."""
     kubelet = numa_usage.kubelet
     if kubelet.policy == TopologyPolicy.NONE:  # an estimate, which may as well avoid the claims
         kubelet = kubelet.after(Admitted(numa_usage.claimed))
     outcome = admit(needs, kubelet)
     if isinstance(outcome, Refused):
-        cause, _, detail = outcome.cause.partition(": ")
-        return Miss(Category.ALIGNMENT, cause, detail)
+        detail = words(outcome.detail) if outcome.detail else None
+        return Miss(Category.ALIGNMENT, outcome.cause, detail)
     free = {(numa, name): amount for numa, name, amount in numa_usage.free}
     for numa, name, amount in outcome.taken:
         if amount > (left := max(0, free[numa, name])):
-            cause = f"the kubelet would choose a NUMA zone whose {name} is held by claims"
-            detail = f"needs {quantity(amount)} on {numa_name(numa)}; has {quantity(left)} free"
-            return Miss(Category.RESOURCES, cause, detail, amount - left)
+            why = cause("zone-held-by-claims", resource=name)
+            detail = cause("needs-in-zone", needs=amount, zone=numa_name(numa), free=left)
+            return Miss(Category.RESOURCES, why, detail, amount - left)
     return outcome
 
 
 def beside(
     pinned: Admitted, free: Amounts, zones: Zones, device_view: DeviceView, usage: DeviceUsage
 ) -> DeviceUsage:
-    """What is left for a pod's claims, once its ordinary requests have left the node `free`."""
+    """Return what is left for a pod's claims, once its ordinary requests have left the node `free`."""
     on_node, taken = dict(free), {(numa, name): amount for numa, name, amount in pinned.taken}
     shared, left = usage.shared, list(usage.left)
     for device, numa in zones.devices:
@@ -112,7 +115,7 @@ def beside(
 def after_claims(
     free: Amounts, picks: Iterable[Pick], zones: Zones, device_view: DeviceView
 ) -> Amounts | Miss:
-    """Shares that fit their zones may still be more than the node has left."""
+    """Return what the node has left, since shares that fit their zones may still exceed that."""
     asked: Counter[str] = Counter()
     ours = dict(zones.devices)
     for pick in picks:
@@ -123,13 +126,14 @@ def after_claims(
             asked.update(dict(zip(names, pick.charge, strict=True)))
     for name, left in free:
         if asked[name] > max(0, left):
-            detail = f"its claims need {quantity(asked[name])}; has {quantity(max(0, left))} free"
-            return Miss(Category.RESOURCES, f"not enough {name}", detail, asked[name] - left)
+            why = cause("not-enough", resource=name)
+            detail = cause("claims-need", needs=asked[name], free=max(0, left))
+            return Miss(Category.RESOURCES, why, detail, asked[name] - left)
     return tuple((name, left - asked[name]) for name, left in free)
 
 
 def slack(needs: PodNeeds, pinned: Admitted, zones: Zones | None, free: Amounts) -> int:
-    """How much of the room in the pod's zones it would leave, in thousandths.
+    """Return how much of the room in the pod's zones it would leave, in thousandths.
 
     Where nothing is pinned, the node counts as one zone. `free` is what that would have left.
     """
@@ -143,7 +147,7 @@ def slack(needs: PodNeeds, pinned: Admitted, zones: Zones | None, free: Amounts)
 
 
 def with_cpus(allocations: Sequence[Allocation], account: NumaAccount) -> list[Allocation]:
-    """Each that holds our driver's devices, with its exact CPUs as its last config entry."""
+    """Choose the exact CPUs of allocations from our driver, and add them to their config."""
     if account.layout is None:
         return list(allocations)
     taken, completed = set(account.claimed_cpus()), []

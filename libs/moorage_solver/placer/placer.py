@@ -7,30 +7,24 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from moorage_schemas.causes import Cause, cause
 from moorage_schemas.commands import Settings
-from moorage_schemas.core import ContainerExtendedResourceRequest, NodeAllocatableClaimStatus, Pod
+from moorage_schemas.core import Pod
 from moorage_schemas.resource import (
     Allocation,
-    DeviceClaim,
-    DeviceRequest,
-    ExactRequest,
     ResourceClaim,
 )
 from moorage_solver.categories import Category
 from moorage_solver.fleet import node_claims
 from moorage_solver.fleet.fleet import Fleet
 from moorage_solver.fleet.node_info import NodeInfo
-from moorage_solver.fleet.quotas import Excess
-from moorage_solver.inventory.device_view import Reads, localities
+from moorage_solver.inventory.device_view import Reads
 from moorage_solver.masks import mask_of
-from moorage_solver.numa import admission, split
-from moorage_solver.placer import explain
-from moorage_solver.placer.allocation import allocation
-from moorage_solver.pods import qos
+from moorage_solver.numa import split
+from moorage_solver.placer import completion, why_not
 from moorage_solver.pods.demand import Demand, Unmeetable, demand_of, without_amounts
-from moorage_solver.pods.extended import extended_requests
 from moorage_solver.pods.node_rules import selects
-from moorage_solver.pods.placement import ExtendedClaim, Placement, Unplaced
+from moorage_solver.pods.placement import Placement, Unplaced
 from moorage_solver.pods.standing import nominee_of, priority_of
 from moorage_solver.ranking.capacity import CapacityIndex, Evictable, NodeCapacities, PodCounter
 from moorage_solver.ranking.node_choice import Choice, Missed, NodeChooser
@@ -42,26 +36,41 @@ from moorage_solver.ranking.shortages import Shortages
 from moorage_solver.search import checking
 from moorage_solver.search.diagnosis import UNDECIDED, Miss
 from moorage_solver.search.problem import Order
-from moorage_solver.search.search import FULL_STEPS, QUICK_STEPS, Pick
-from moorage_topology.kubelet.needs import pod_needs
-from moorage_topology.qos import overlaid
+from moorage_solver.search.search import FULL_STEPS, QUICK_STEPS
+from moorage_topology.kubelet.needs import PodNeeds, pod_needs
 
 MAX_CLASS_INDEXES = 16
 MAX_RANKINGS = 512
 MAX_VERDICTS = 200_000  # in all rankings together, at some 400 bytes each
-MAX_SURVEYS = 512  # that of a pod which cannot be helped is all but empty
-MAX_PROSPECTS = 32
+MAX_CAPACITY_INDEXES = 512  # that of a pod which cannot be helped is all but empty
+MAX_NODE_CAPACITIES = 32
+
+_ABOVE_ALL = 2**31  # priorities
+_UNEXPLAINED = cause("no-node-fits")
+
+
+class Waiver(NamedTuple):
+    """What to leave out when asking whether a pod would fit. By default nothing."""
+
+    requests: bool = False  # CPU, memory and all else that kube-scheduler weighs
+    nominations: bool = False  # that some nodes are held for others
+
+
+NO_WAIVER = Waiver()
 
 
 class Verdict(NamedTuple):
-    """On a node that fits. The lowest `rank` is the best, then the lowest `score`."""
+    """How good a node is that fits. The lowest `rank` is the best, then the lowest `score`."""
 
     rank: tuple[int, ...]  # by alternatives, then by alignment
     score: tuple[int, ...]  # the policy's
 
 
 class Placer:
+    """Answers where one pod would go on the fleet as it stands, and never changes the fleet."""
+
     def __init__(self, fleet: Fleet, settings: Settings | None = None) -> None:
+        """Raises `KeyError` if the settings name a policy that this release does not have."""
         self.fleet = fleet
         self._settings = settings or Settings()
         self._weights = fleet.workload_mix.weights
@@ -69,9 +78,9 @@ class Placer:
         self._class_index = lru_cache(MAX_CLASS_INDEXES)(self._new_class_index)
         self._rankings: OrderedDict[tuple[Demand, bool], Ranking] = OrderedDict()  # last used last
         self._shortages = Shortages(fleet)
-        self.pod_counter = lru_cache(MAX_SURVEYS)(self._new_pod_counter)
-        self._capacity_index = lru_cache(MAX_SURVEYS)(self._new_capacity_index)
-        self._node_capacities = lru_cache(MAX_PROSPECTS)(partial(NodeCapacities, fleet))
+        self.pod_counter = lru_cache(MAX_CAPACITY_INDEXES)(self._new_pod_counter)
+        self._capacity_index = lru_cache(MAX_CAPACITY_INDEXES)(self._new_capacity_index)
+        self._node_capacities = lru_cache(MAX_NODE_CAPACITIES)(partial(NodeCapacities, fleet))
 
     def place(
         self,
@@ -81,19 +90,20 @@ class Placer:
         *,
         within: Collection[str] | None = None,
         explains: bool = True,
+        waiver: Waiver = NO_WAIVER,
     ) -> Placement | Unplaced:
-        """Where the pod would go with all of its claims. Changes nothing.
+        """Return where the pod would go with all of its claims, or why there is no such node.
 
         Nodes given as `among` are taken to have passed kube-scheduler's checks of selectors,
         affinity, taints and ordinary requests. Those given as `within` are not.
         """
-        demand = self.demand(pod, claims, vetted=among is not None)
+        demand = self.demand(pod, claims, vetted=among is not None, waiver=waiver)
         if isinstance(demand, Unplaced):
             return demand
         found = self._best(demand, within if among is None else among, explains)
         if isinstance(found, list) and not explains:
             is_undecided = any(each.miss is UNDECIDED for each in found)
-            return Unplaced("", "", demand, Category.UNDECIDED if is_undecided else "")
+            return Unplaced(_UNEXPLAINED, demand, Category.UNDECIDED if is_undecided else "")
         if isinstance(found, list):
             return self._refusal(pod, demand, claims, found)
         placement = self._placement(pod, claims, demand, found)
@@ -102,11 +112,11 @@ class Placer:
             allocated = list(zip(specs, placement.allocations, strict=True))
             allocated += [(made.spec, made.allocation)] if (made := placement.extended) else []
             if excess := self.fleet.quotas.excess(pod, allocated):
-                return _over_quota(excess)
+                return Unplaced(excess, None, Category.QUOTA.value)
         return placement
 
     def might_fit(self, demand: Demand, node: str) -> bool:
-        """False only if the pod is sure not to fit there."""
+        """Tell quickly whether a pod may fit on a node. It errs only towards yes."""
         verdict: Fit | Miss | None = None
         if (only := demand.rules.only_node()) or self.fleet.zones_matter(demand):
             verdict = self._on_node(demand, node, QUICK_STEPS) if only in (None, node) else None
@@ -117,10 +127,9 @@ class Placer:
         return isinstance(verdict, Fit) or verdict is UNDECIDED
 
     def capacity_index(self, demand: Demand, evictable: Evictable) -> CapacityIndex:
-        """Current until the fleet next changes."""
-        if self.fleet.overlays or self.fleet.network_candidates(
-            demand
-        ):  # then none that is kept holds
+        """Return how many such pods each node would hold. It is invalid once the fleet changes."""
+        # One that is kept would not follow an overlay, or the network-attached devices.
+        if self.fleet.overlays or self.fleet.network_candidates(demand):
             pod_counter = self.pod_counter(demand)
             capacity_index = CapacityIndex(
                 self.fleet,
@@ -133,12 +142,13 @@ class Placer:
         return capacity_index
 
     def nodes_for(self, pod: Pod, claims: Sequence[ResourceClaim]) -> Iterator[str]:
-        """Every node on which the pod would fit, the best first."""
+        """Yield every node on which the pod would fit, the best first."""
         demand = self.demand(pod, claims, vetted=False)
         if isinstance(demand, Unplaced):
             return
         if (only := demand.rules.only_node()) is not None:
-            yield from [only] * isinstance(self._on_node(demand, only, FULL_STEPS), Fit)
+            if isinstance(self._on_node(demand, only, FULL_STEPS), Fit):
+                yield only
             return
         chooser = self._chooser(demand, None)
         if chooser.best():
@@ -149,7 +159,7 @@ class Placer:
     def fitting(
         self, pod: Pod, claims: Sequence[ResourceClaim], nodes: Collection[str]
     ) -> dict[Verdict, list[str]]:
-        """Those that fit, of some nodes that have passed kube-scheduler's checks."""
+        """Return which of some nodes fit, given that they have passed kube-scheduler's checks."""
         demand = self.demand(pod, claims, vetted=True)
         if isinstance(demand, Unplaced):
             return {}
@@ -172,7 +182,7 @@ class Placer:
         node: str,
         allocations: Sequence[Allocation],
     ) -> Placement | Unplaced:
-        """Whether these allocations would do on a node that has passed kube-scheduler's checks.
+        """Judge given allocations on a node that has passed kube-scheduler's checks.
 
         They are for the claims that have none, and then for the extended resources, if any.
         The exact CPUs are chosen anew, so store the placement's allocations, not those given.
@@ -182,14 +192,22 @@ class Placer:
             return demand
         outcome = self._checked(demand, node, allocations)
         if isinstance(outcome, Miss):
-            return Unplaced(
-                outcome.cause, f"{node}: {outcome.cause}.", demand, outcome.category.value
-            )
+            why = cause("on-node", node=node, reason=outcome.cause)
+            return Unplaced(why, demand, outcome.category.value)
         return self._placement(pod, claims, demand, Choice(node, outcome, -1), allocations)
 
     def demand(
-        self, pod: Pod, claims: Sequence[ResourceClaim], *, vetted: bool = False
+        self,
+        pod: Pod,
+        claims: Sequence[ResourceClaim],
+        *,
+        vetted: bool = False,
+        waiver: Waiver = NO_WAIVER,
     ) -> Demand | Unplaced:
+        """Return what the pod asks for, or why no node could help it.
+
+        `vetted` leaves out the rules and requests that kube-scheduler has checked.
+        """
         weights = self.fleet.workload_mix.weights
         if weights is not self._weights and self._settings.policy in LEARNING:
             self._weights, self._policy = weights, POLICIES[self._settings.policy](weights)
@@ -197,23 +215,35 @@ class Placer:
             self.pod_counter.cache_clear()
             self._capacity_index.cache_clear()
         allowed = self.fleet.quotas.narrowed(pod, claims)
-        if isinstance(allowed, Excess):
-            return _over_quota(allowed)
+        if isinstance(allowed, Cause):
+            return Unplaced(allowed, None, Category.QUOTA.value)
         try:
             demand = demand_of(pod, allowed, self.fleet.classes, vetted=vetted)
             if self.fleet.has_node_charges:
                 demand = node_claims.completed(demand, self.fleet, pod, allowed)
         except Unmeetable as fault:
-            explanation = f"{fault.cause[0].upper()}{fault.cause[1:]}. {fault.hint}".rstrip()
-            lines = [explanation, *explain.confinements(self.fleet, pod, claims)]
-            return Unplaced(fault.cause, "\n".join(lines), None, fault.category)
+            why = fault.cause.with_details(*why_not.confinements(self.fleet, pod, claims))
+            return Unplaced(why, None, fault.category.value)
         if self.fleet.numa_accounts.topologies:
             demand = replace(demand, needs=pod_needs(pod.spec))
-        if nominations := self.fleet.nominations:
+        if waiver.requests:
+            demand = replace(demand, requests=(), extended=(), needs=PodNeeds(), pod_level=())
+        if waiver.nominations:
+            demand = replace(demand, priority=_ABOVE_ALL)
+        elif nominations := self.fleet.nominations:
             nominee = nominee_of(pod)
             holds = any(nomination.nominee == nominee for nomination in nominations)
             demand = replace(demand, priority=priority_of(pod), nominee=nominee if holds else None)
         return demand
+
+    def wrong_places(self, demand: Demand, pods: int) -> list[Cause]:
+        """Say if the fleet has enough devices free for so many pods, but on too many nodes."""
+        (ranking := self._by_devices(demand)).catch_up()
+        return list(why_not.wrong_places(demand, ranking, pods))
+
+    def _by_devices(self, demand: Demand) -> Ranking:
+        """Return the ranking that the demand would have if it needed no CPU and no memory."""
+        return self._ranking(_devices_only(demand))
 
     def _reads(self, demand: Demand) -> Reads:
         return reads_of(demand, self._policy, zones=self.fleet.zones_matter(demand))
@@ -258,15 +288,14 @@ class Placer:
         self, demand: Demand, among: Collection[str] | None, explains: bool
     ) -> Choice | list[Missed]:
         if (name := demand.rules.only_node()) is not None:
-            if among is not None and name not in among:
-                return [Missed(_ELSEWHERE, len(among), name)]
-            verdict = self._on_node(demand, name, FULL_STEPS)
-            return (
-                Choice(name, verdict, 0) if isinstance(verdict, Fit) else [Missed(verdict, 1, name)]
-            )
+            return self._on_only_node(demand, name, among, explains)
         chooser = self._chooser(demand, among)
         if (found := chooser.best()) is None:
-            return chooser.missed(with_short=explains)
+            missed = chooser.missed()
+            is_broken = any(entry.miss.category is Category.SELECTOR for entry in missed)
+            if explains and not is_broken:
+                missed += chooser.lacking(partial(self._by_devices, demand))
+            return missed
         uses_network = chooser.uses_network(found.node)
         if found.fit.found.settled and not uses_network:
             return found
@@ -274,6 +303,32 @@ class Placer:
         if isinstance(verdict, Fit):
             return found._replace(fit=verdict)
         return [Missed(verdict, 1, found.node)] if uses_network else found
+
+    def _on_only_node(
+        self, demand: Demand, name: str, among: Collection[str] | None, explains: bool
+    ) -> Choice | list[Missed]:
+        is_allowed = among is None or name in among
+        if not (is_allowed or explains):
+            return []
+        verdict = self._on_node(demand, name, FULL_STEPS)
+        if isinstance(verdict, Fit) and is_allowed:
+            return Choice(name, verdict, 0)
+        missed = []
+        if among and not is_allowed:
+            elsewhere = Miss(Category.NODE_RULES, demand.rules.why_only())
+            missed.append(Missed(elsewhere, len(among), name))
+        if isinstance(verdict, Miss):
+            missed.append(self._with_devices_too(demand, verdict, name))
+        return missed or [Missed(Miss(Category.NODE_RULES, cause("not-offered")), 1, name)]
+
+    def _with_devices_too(self, demand: Demand, miss: Miss, node: str) -> Missed:
+        """Add what else a node lacks, if it is short of CPU or memory."""
+        if miss.cause.code == "not-enough":
+            bare = _devices_only(demand)
+            other = self._on_node(bare, node, QUICK_STEPS)
+            if isinstance(other, Miss) and other is not UNDECIDED and other.cause != miss.cause:
+                return Missed(other, 1, node, miss)
+        return Missed(miss, 1, node)
 
     def _view(self, demand: Demand, node_info: NodeInfo) -> tuple[NodeFitter, NodeState]:
         state = self._class_index(self._reads(demand)).state_of(node_info)
@@ -287,16 +342,16 @@ class Placer:
     def _on_node(self, demand: Demand, name: str, steps: int) -> Fit | Miss:
         node_info = self.fleet.nodes.get(name)
         if not (node_info and node_info.exists):
-            return Miss(Category.NO_NODES, f"there is no node {name}")
+            return Miss(Category.NO_NODES, cause("unknown-node", node=name))
         fitter, state = self._view(demand, node_info)
         return fitter.verdict(state, state.network_devices.usage(self.fleet.holdings), steps)[0]
 
     def _checked(self, demand: Demand, node: str, allocations: Sequence[Allocation]) -> Fit | Miss:
         node_info = self.fleet.nodes.get(node)
         if not (node_info and node_info.exists):
-            return _UNKNOWN_NODE
+            return Miss(Category.NO_NODES, cause("unknown-node", node=node))
         if not all(selects(each.node_selector, node_info.labels) for each in allocations):
-            return Miss(Category.BAD_POD, "an allocation's nodeSelector excludes the node")
+            return Miss(Category.BAD_POD, cause("selector-excludes-node"))
         fitter, state = self._view(demand, node_info)
         entry = fitter.enter(state, state.network_devices.usage(self.fleet.holdings))
         if isinstance(entry, Miss):
@@ -310,25 +365,25 @@ class Placer:
         self, pod: Pod, demand: Demand, claims: Sequence[ResourceClaim], missed: list[Missed]
     ) -> Unplaced:
         if not missed:
-            return Unplaced("no nodes", "There are no nodes.", demand, Category.NO_NODES.value)
-        causes = [self._with_real_numbers(demand, each) for each in explain.by_cause(missed)]
-        names = [claim.metadata.name for claim in claims if not claim.status.allocation]
-        confined = explain.confinements(self.fleet, pod, claims)
-        return Unplaced(
-            "; ".join(sorted({each.miss.cause for each in causes})),
-            "\n".join([explain.why_not(self.fleet, demand, names, causes), *confined]),
-            demand,
-            causes[0].miss.category.value,
-        )
+            return Unplaced(cause("no-nodes"), demand, Category.NO_NODES.value)
+        causes = [self._with_real_numbers(demand, entry) for entry in why_not.by_cause(missed)]
+        why = why_not.no_node_fits(self.fleet, demand, why_not.claim_names(pod, claims), causes)
+        notes = list(why_not.confinements(self.fleet, pod, claims))
+        is_busy = any(entry.miss.category is Category.DEVICES_BUSY for entry in causes)
+        if is_busy and not (self.fleet.overlays or demand.rules.only_node()):
+            notes += self.wrong_places(demand, 1)
+        return Unplaced(why.with_details(*notes), demand, causes[0].miss.category.value)
 
     def _with_real_numbers(self, demand: Demand, missed: Missed) -> Missed:
-        """A miss was found on a folded state, or on a stand-in for network-attached devices."""
+        """A miss was found on a class of nodes, whose devices are not numbered as this one's."""
         if not missed.miss.held:
             return missed
+        if missed.shortage:
+            demand = _devices_only(demand)
         real = self._on_node(demand, missed.example, QUICK_STEPS)
-        same = isinstance(real, Miss) and real.cause == missed.miss.cause
-        unnamed = replace(missed.miss, held=0)
-        return missed._replace(miss=real if same and isinstance(real, Miss) else unnamed)
+        if isinstance(real, Miss) and real.cause == missed.miss.cause:
+            return missed._replace(miss=real)
+        return missed._replace(miss=replace(missed.miss, held=0))
 
     def _placement(
         self,
@@ -338,83 +393,16 @@ class Placer:
         choice: Choice,
         given: Sequence[Allocation] = (),
     ) -> Placement:
-        fleet, (node, fit, rivals) = self.fleet, choice
-        node_info, classes = fleet.nodes[node], fleet.classes.by_name
-        devices = fleet.devices_of(node_info)
-        chosen = [(pick, devices[pick.device]) for pick in fit.option.picks]
-        allocations = []
-        for index, claim in enumerate(each for each in claims if not each.status.allocation):
-            own = [each for each in chosen if each[0].claim == index]
-            allocations.append(
-                allocation(claim.spec.devices, claim.metadata.uid, own, node, classes)
-            )
-        made = None
-        if own := [each for each in chosen if each[0].claim == len(allocations)]:
-            made = self._extended_claim(pod, [pick for pick, _ in own])
-            allocations.append(allocation(made[0], pod.metadata.uid, own, node, classes))
-        allocations = admission.with_cpus(
-            given or allocations, account := fleet.numa_accounts.of(node)
-        )
-        remarks = explain.zones(allocations, fit.pinned, account.usage()) if account.nrt else []
-        assigned = qos.assigned(pod, overlaid(*node_info.qos_offers)) if demand.qos else None
-        remarks += explain.classes(assigned) if assigned else ()
-        charged: tuple[NodeAllocatableClaimStatus, ...] = ()
-        if fleet.has_node_charges:
-            fresh = iter(allocations)
-            own_claims = [*claims, ResourceClaim()]  # the last is for extended resources
-            met = [(claim, claim.status.allocation or next(fresh, None)) for claim in own_claims]
-            charged = tuple(node_claims.statuses(fleet, pod, met))
-        extended = made and ExtendedClaim(made[0], allocations.pop(), made[1])
-
-        alignment, places = fit.found.alignment, []
-        if alignment.level:
-            device_set = fleet.device_sets(node_info)[0]
-            every = localities(device_set, self._settings.locality_aliases, node_info.layout)
-            counted = {device.id for pick, device in chosen if not pick.subrequest.admin}
-            counted.update(demand.anchors)
-            places = [
-                every[i] for i, device in enumerate(device_set.devices) if device.id in counted
-            ]
-        explanation = explain.why_there(
-            node, rivals, self._policy.reason, chosen, places, alignment, fit.found.settled
-        )
-        aligned = str(alignment.level) if chosen or demand.anchors else ""
-        return Placement(
-            node,
-            tuple(allocations),
-            "\n".join([explanation, *remarks]),
-            aligned,
-            extended,
-            fit.pinned.shares() if fit.pinned.taken else (),
-            assigned,
-            charged,
+        aliases, reason = self._settings.locality_aliases, self._policy.reason
+        return completion.placement(
+            self.fleet, pod, claims, demand, choice, aliases=aliases, policy=reason, given=given
         )
 
-    def _extended_claim(
-        self, pod: Pod, picks: Sequence[Pick]
-    ) -> tuple[DeviceClaim, tuple[ContainerExtendedResourceRequest, ...]]:
-        subrequests = {pick.subrequest.name: pick.subrequest for pick in picks}
-        requests = (
-            DeviceRequest(
-                name, ExactRequest(subrequest.device_class, (), "ExactCount", subrequest.count or 1)
-            )
-            for name, subrequest in subrequests.items()
-        )
-        mappings = (
-            ContainerExtendedResourceRequest(container, request.resource, request.name)
-            for request in extended_requests(pod.spec, self.fleet.classes.by_resource)
-            if request.name in subrequests
-            for container in request.containers
-        )
-        return DeviceClaim(tuple(requests)), tuple(mappings)
 
-
-_UNKNOWN_NODE = Miss(Category.NO_NODES, "the node is not known")
-_ELSEWHERE = Miss(Category.NODE_RULES, "out of reach of a claim that is already allocated")
-
-
-def _over_quota(excess: Excess) -> Unplaced:
-    return Unplaced(excess.cause, excess.explanation, None, Category.QUOTA.value)
+def _devices_only(demand: Demand) -> Demand:
+    if demand.needs.containers:
+        demand = replace(demand, needs=PodNeeds())
+    return without_amounts(demand)
 
 
 def _verdict(fit: Fit) -> Verdict:

@@ -7,10 +7,12 @@ from msgspec import Struct
 from msgspec.json import encode
 from msgspec.structs import replace
 
+from moorage_schemas.causes import Cause, cause
 from moorage_schemas.core import Pod, Toleration
 from moorage_schemas.meta import UNKNOWN_FIELDS, Key
 from moorage_schemas.quantity import nanos
 from moorage_schemas.resource import DeviceClass, ExactRequest, RequestedDevices, ResourceClaim
+from moorage_solver.categories import Category
 from moorage_solver.devices import DeviceId
 from moorage_solver.pods.extended import EXTENDED_CLAIM, IMPLICIT_PREFIX, extended_requests
 from moorage_solver.pods.node_rules import NodeRules
@@ -32,9 +34,9 @@ _MOST_DEMANDS = 4096
 class Unmeetable(Exception):
     """No node can help: the fault is in the pod, a claim or a class."""
 
-    def __init__(self, category: str, cause: str, hint: str = "") -> None:
-        super().__init__(cause)
-        self.category, self.cause, self.hint = category, cause, hint
+    def __init__(self, why: Cause, category: Category = Category.BAD_POD) -> None:
+        super().__init__(why.code)
+        self.cause, self.category = why, category
 
 
 class Subrequest(Struct, frozen=True, cache_hash=True):
@@ -49,10 +51,12 @@ class Subrequest(Struct, frozen=True, cache_hash=True):
     admin: bool = False
     only: int = -1  # a mask of one node's devices, for a part of a span
     derived: tuple[tuple[str, str], ...] = ()  # attributes, each with its expression
-    refusal: str = ""  # why it can have no device at all
+    refusal: Cause | None = None  # why it can have no device at all
 
 
 class Constraint(Struct, frozen=True):
+    """A claim's `matchAttribute` or `distinctAttribute`, with the subrequests that it covers."""
+
     attribute: str
     distinct: bool
     subrequests: frozenset[str]
@@ -60,12 +64,16 @@ class Constraint(Struct, frozen=True):
 
 
 class ClaimDemand(Struct, frozen=True, cache_hash=True):
+    """What one claim asks for."""
+
     requests: tuple[tuple[Subrequest, ...], ...]  # each request's alternatives, best first
     constraints: tuple[Constraint, ...] = ()
     containers: int = 0  # that use it; left at 0 if no device takes its node's CPU or memory
 
 
 class Demand(Struct, frozen=True, cache_hash=True):
+    """All that placement reads of a pod and its claims. Equal demands get equal answers."""
+
     claims: tuple[ClaimDemand, ...]  # those not yet allocated, in the pod's order
     requests: Amounts
     rules: NodeRules
@@ -83,9 +91,11 @@ class Demand(Struct, frozen=True, cache_hash=True):
     nominee: Key | None = None  # the pod or its gang, if nodes are held for it
 
     def passes(self, nomination: Nomination) -> bool:
+        """Tell whether the pod may use a node that has this nomination."""
         return nomination.nominee == self.nominee or nomination.priority < self.priority
 
     def subrequests(self) -> list[Subrequest]:
+        """Return every alternative of every request, with those for extended resources."""
         own = [
             subrequest
             for claim in self.claims
@@ -96,6 +106,8 @@ class Demand(Struct, frozen=True, cache_hash=True):
 
 
 class Classes:
+    """The DeviceClasses, and the demands that were read under them."""
+
     def __init__(self) -> None:
         self.by_name: dict[str, DeviceClass] = {}
         self.selectors: dict[str, Selectors] = {}
@@ -103,6 +115,7 @@ class Classes:
         self.demands: dict[bytes, Demand] = {}  # by all that each was read from
 
     def replace(self, name: str, new: DeviceClass | None) -> None:
+        """Take in a class that is new, changed or gone."""
         self.demands.clear()
         if new:
             self.by_name[name], self.selectors[name] = new, expressions(new.spec.selectors)
@@ -124,7 +137,7 @@ def demand_of(
     as_new: bool = False,
     vetted: bool = False,
 ) -> Demand:
-    """Raises `Unmeetable`.
+    """Return what the pod asks for. Raises `Unmeetable`.
 
     `as_new` disregards what is allocated. `vetted` leaves out what kube-scheduler has checked.
     """
@@ -156,7 +169,7 @@ def demand_of(
 
 @lru_cache(maxsize=_MOST_DEMANDS)
 def without_amounts(demand: Demand) -> Demand:
-    """With no CPU, memory or the like."""
+    """Return the demand without its CPU, memory and the like."""
     return _first_seen(replace(demand, requests=tuple(r for r in demand.requests if "/" in r[0])))
 
 
@@ -172,11 +185,11 @@ def _read(
     spec = pod.spec
     align = pod.metadata.annotations.get(ALIGN, "prefer")
     if align not in ALIGN_VALUES:
-        choices = ", ".join(ALIGN_VALUES)
-        raise Unmeetable("bad-pod", f"the annotation {ALIGN} is {align!r}, not one of {choices}")
+        why = cause("bad-annotation", name=ALIGN, value=repr(align), choices=ALIGN_VALUES)
+        raise Unmeetable(why)
     wishes = request_of(pod)
-    for field, value, cause in wishes.faults[:1]:
-        raise Unmeetable("bad-pod", f"its {field} is {value!r}: {cause}")
+    for field, value, fault in wishes.faults[:1]:
+        raise Unmeetable(cause("bad-qos-request", field=field, value=repr(value), fault=fault))
     held = [] if as_new else [c.status.allocation for c in claims if c.status.allocation]
     allocated = tuple(each.node_selector for each in held if each.node_selector)
     skips = any(result.skip_node_operations for each in held for result in each.devices.results)
@@ -210,7 +223,10 @@ def _extended(
         return tuple(each for each in requests if each[0] not in served), ()
     for resource, _ in requests:
         if resource.startswith(IMPLICIT_PREFIX) and resource not in classes.by_resource:
-            raise _no_class(f"resource {resource}", resource.removeprefix(IMPLICIT_PREFIX), classes)
+            name = resource.removeprefix(IMPLICIT_PREFIX)
+            hint = _closest_class(name, classes)
+            why = cause("no-class-for-resource", resource=resource, name=name, hint=hint)
+            raise Unmeetable(why, Category.NO_CLASS)
     subrequests = []
     for request in extended_requests(pod.spec, classes.by_resource):
         name = classes.by_resource[request.resource]
@@ -223,8 +239,8 @@ def _extended(
 
 
 def _claim(claim: ResourceClaim, classes: Classes) -> ClaimDemand:
-    if fields := ", ".join(claim.unknown_fields):
-        raise Unmeetable("bad-pod", f"one of its claims has {fields}, which Moorage does not know")
+    if claim.unknown_fields:
+        raise Unmeetable(cause("claim-not-understood", fields=tuple(claim.unknown_fields)))
     devices = claim.spec.devices
     requests = tuple(
         tuple(
@@ -251,10 +267,13 @@ def _claim(claim: ResourceClaim, classes: Classes) -> ClaimDemand:
 def _subrequest(name: str, subrequest: RequestedDevices, classes: Classes) -> Subrequest:
     selectors = classes.selectors.get(subrequest.device_class_name)
     if selectors is None:
-        raise _no_class(f"request {name}", subrequest.device_class_name, classes)
+        missing = subrequest.device_class_name
+        hint = _closest_class(missing, classes)
+        why = cause("no-class-for-request", request=name, name=missing, hint=hint)
+        raise Unmeetable(why, Category.NO_CLASS)
     if subrequest.allocation_mode not in ("", "All", "ExactCount"):
-        mode = f"the allocationMode {subrequest.allocation_mode!r}"
-        raise Unmeetable("bad-pod", f"request {name} has {mode}, which Moorage does not know")
+        mode = repr(subrequest.allocation_mode)
+        raise Unmeetable(cause("mode-not-understood", request=name, mode=mode))
     amounts = subrequest.capacity.requests if subrequest.capacity else None
     return Subrequest(
         name,
@@ -271,13 +290,12 @@ def _subrequest(name: str, subrequest: RequestedDevices, classes: Classes) -> Su
     )
 
 
-def _not_understood(device_class: DeviceClass) -> str:
-    if fields := ", ".join(device_class.unknown_fields):
-        return f"DeviceClass {device_class.metadata.name} has {fields}, which Moorage does not know"
-    return ""
+def _not_understood(device_class: DeviceClass) -> Cause | None:
+    if fields := tuple(device_class.unknown_fields):
+        return cause("class-not-understood", name=device_class.metadata.name, fields=fields)
+    return None
 
 
-def _no_class(subject: str, name: str, classes: Classes) -> Unmeetable:
+def _closest_class(name: str, classes: Classes) -> Cause | None:
     near = closest(name, classes.by_name)
-    hint = f"The closest is {near}." if near else ""
-    return Unmeetable("no-class", f"{subject}: there is no DeviceClass {name}", hint)
+    return cause("closest-class", name=near) if near else None

@@ -19,9 +19,13 @@ class ExtendedRequest(Struct, frozen=True):
 
 
 def extended_requests(spec: PodSpec, resources: Among[str]) -> list[ExtendedRequest]:
-    """An init container has ended before the others start, so it borrows their devices."""
-    containers = list(enumerate(spec.init_containers + spec.containers))
-    brief = {i for i, c in enumerate(spec.init_containers) if c.restart_policy != "Always"}
+    """Return the requests of the claim that serves a pod's extended resources.
+
+    An init container has ended before the others start, so it borrows their devices.
+    """
+    stages = spec.in_start_order()
+    containers = [(index, container) for index, (container, _) in enumerate(stages)]
+    brief = {index for index, (_, exits_first) in enumerate(stages) if exits_first}
     made: list[tuple[int, str, str, int, list[str]]] = []
     for index, container in sorted(containers, key=lambda each: (each[0] in brief, -each[0])):
         for number, (resource, count) in enumerate(_counts(container, resources)):

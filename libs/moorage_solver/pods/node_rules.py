@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from moorage_schemas.causes import Cause, cause
 from moorage_schemas.core import (
     OPTIONAL_NODE_OPERATIONS,
     NodeSelector,
@@ -24,6 +25,8 @@ NOT_READY = Taint("node.kubernetes.io/not-ready", effect="NoSchedule")
 
 
 class NodeRules(Struct, frozen=True):
+    """All that limits a pod to some nodes, whatever is free on them."""
+
     node_name: str = ""
     labels: tuple[tuple[str, str], ...] = ()
     affinity: NodeSelector | None = None
@@ -33,7 +36,7 @@ class NodeRules(Struct, frozen=True):
     skips_operations: bool = False  # whether a claim that is already allocated does
 
     def reads(self) -> frozenset[str]:
-        """The label keys that the verdict depends on."""
+        """Return the keys of the labels that `objection` looks at."""
         keys = {key for key, _ in self.labels}
         if self.skips_operations:
             keys.add(SKIPS_OPERATIONS)
@@ -45,33 +48,42 @@ class NodeRules(Struct, frozen=True):
         return frozenset(keys)
 
     def only_node(self) -> str | None:
-        """The one node that could do, if the rules name it."""
+        """Return the one node that could do, if the rules name it."""
         if self.node_name:
             return self.node_name
         return next(filter(None, map(named_node, (*self.allocated, self.affinity))), None)
 
-    def objection(self, labels: Mapping[str, str], taints: tuple[Taint, ...]) -> str | None:
-        """Why such a node is ruled out, as words that follow "3 nodes: "."""
+    def why_only(self) -> Cause:
+        """Return what rules out every node other than `only_node`."""
+        if self.node_name:
+            return cause("other-node-named")
+        return cause("out-of-reach" if any(map(named_node, self.allocated)) else "node-affinity")
+
+    def objection(self, labels: Mapping[str, str], taints: tuple[Taint, ...]) -> Cause | None:
+        """Return why a node with these labels and taints is ruled out, if it is."""
         # As in Kubernetes, a pod that names its node has only the kubelet's checks to pass.
         # No kubelet would turn it away from a standalone node that is not ready, so we do.
         blocking = ("NoExecute",) if self.node_name else ("NoSchedule", "NoExecute")
         for taint in taints if self.heeds_taints else ():
             blocks = taint.effect in blocking or taint == NOT_READY
             if blocks and not any(tolerates(t, taint) for t in self.tolerations):
-                return "cordoned" if taint.key == CORDON.key else f"untolerated taint {taint.key}"
+                if taint.key == CORDON.key:
+                    return cause("cordoned")
+                return cause("untolerated-taint", key=taint.key)
         for key, value in self.labels:
             if labels.get(key) != value:
-                return f"no label {key}={value}, which the nodeSelector asks for"
+                return cause("lacks-label", key=key, value=value)
         if not selects(self.affinity, labels):
-            return "excluded by the pod's node affinity"
+            return cause("node-affinity")
         if not all(selects(selector, labels) for selector in self.allocated):
-            return "out of reach of a claim that is already allocated"
+            return cause("out-of-reach")
         if self.skips_operations and SKIPS_OPERATIONS not in labels:
-            return f"no {SKIPS_OPERATIONS}, which a claim that is already allocated needs"
+            return cause("lacks-feature", feature=SKIPS_OPERATIONS)
         return None
 
 
 def tolerates(toleration: Toleration, taint: Taint) -> bool:
+    """Tell whether a toleration matches a taint, of a node or of a device."""
     if toleration.effect and toleration.effect != taint.effect:
         return False
     if toleration.key and toleration.key != taint.key:
@@ -93,7 +105,7 @@ def decimal(text: str) -> int | None:
 
 
 def selects(selector: NodeSelector | None, labels: Mapping[str, str]) -> bool:
-    """No selector admits every node; an empty term admits none."""
+    """Tell whether a selector admits a node. None admits all, and an empty term admits none."""
     return selector is None or any(
         (term.match_expressions or term.match_fields)
         and all(_holds(each, labels.get(each.key)) for each in term.match_expressions)
@@ -103,12 +115,13 @@ def selects(selector: NodeSelector | None, labels: Mapping[str, str]) -> bool:
 
 
 def only(node: str) -> NodeSelector:
+    """Return the selector that admits just this node."""
     here = NodeSelectorRequirement("metadata.name", "In", (node,))
     return NodeSelector((NodeSelectorTerm(match_fields=(here,)),))
 
 
 def named_node(selector: NodeSelector | None) -> str | None:
-    """The node that a selector singles out by name."""
+    """Return the node that a selector singles out by name, if it does."""
     if selector and len(selector.node_selector_terms) == 1:
         for requirement in selector.node_selector_terms[0].match_fields:
             if requirement.operator == "In" and len(requirement.values) == 1:

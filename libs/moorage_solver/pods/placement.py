@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from moorage_schemas.causes import Cause, render
 from moorage_schemas.core import (
     ContainerExtendedResourceRequest,
     NodeAllocatableClaimStatus,
@@ -22,9 +23,11 @@ class ExtendedClaim(Struct, frozen=True):
 
 
 class Placement(Struct, frozen=True):
+    """A node for a pod, and all that the pod gets there."""
+
     node: str
     allocations: tuple[Allocation, ...]  # for the claims that had none, in their order
-    explanation: str
+    cause: Cause  # why there; its details hold wherever the pod goes
     aligned: str = ""  # the level reached; empty for a pod with no devices
     extended: ExtendedClaim | None = None
     numa_zones: tuple[ZoneShare, ...] = ()  # what the kubelet will pin
@@ -32,9 +35,20 @@ class Placement(Struct, frozen=True):
     # What its claims take of the node. The claim for extended resources has no name yet.
     node_allocatable: tuple[NodeAllocatableClaimStatus, ...] = ()
 
+    @property
+    def explanation(self) -> str:
+        """The cause in words."""
+        return render(self.cause)
+
 
 class Unplaced(Struct, frozen=True):
-    cause: str  # stays the same while only the numbers in the explanation move
-    explanation: str
+    """Why a pod, or a gang, has to wait."""
+
+    cause: Cause
     demand: Demand | None = None  # None if no change to a node could help
     category: str = Category.BLOCKED.value
+
+    @property
+    def explanation(self) -> str:
+        """The cause in words, for a reader who may see every namespace."""
+        return render(self.cause)

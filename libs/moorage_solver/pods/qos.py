@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from moorage_schemas.causes import Cause, cause
 from moorage_schemas.core import Pod, QosChoice, QosOffer
+from moorage_schemas.peaks import peak
 from moorage_topology.qos import NOTHING, Request, request_of, resources_of
 
 
@@ -27,24 +29,23 @@ class QosRequest(NamedTuple):
 
 
 class Assigned(NamedTuple):
+    """The classes that a placed pod and each of its containers have."""
+
     pod: tuple[QosChoice, ...] = ()
     containers: tuple[tuple[str, tuple[QosChoice, ...]], ...] = ()
 
 
 def qos_requests(pod: Pod, request: Request) -> tuple[QosRequest, ...]:
+    """Return what the pod asks of each QoS resource, with the most containers at any moment."""
     own = {r for classes in request.containers.values() for r, name in classes.items() if name}
     resources = own.union(resource for resource, name in request.pod.items() if name)
     if not resources:
         return ()
-    # An init container has ended before the next starts; a sidecar stays.
-    total: Counter[tuple[str, str]] = Counter()
-    peak = total.copy()
-    for container in pod.spec.init_containers:
-        peak |= (running := total + Counter(request.of(container.name).items()))
-        total = running if container.restart_policy == "Always" else total
-    for container in pod.spec.containers:
-        total.update(request.of(container.name).items())
-    counts = sorted((peak | total).items())
+    stages = (
+        (Counter(request.of(container.name).items()), exits_first)
+        for container, exits_first in pod.spec.in_start_order()
+    )
+    counts = sorted(peak(stages).items())
     return tuple(
         QosRequest(
             resource,
@@ -56,25 +57,24 @@ def qos_requests(pod: Pod, request: Request) -> tuple[QosRequest, ...]:
     )
 
 
-def slots_of(subrequest: QosRequest, *, per_pod: bool) -> list[tuple[Slot, int]]:
-    counts = ([(subrequest.pod, 1)] if subrequest.pod else []) if per_pod else subrequest.containers
-    return [(Slot(subrequest.resource, name, per_pod), count) for name, count in counts]
+def slots_of(asked: QosRequest, *, per_pod: bool) -> list[tuple[Slot, int]]:
+    """Return the assignments that a request takes where its resource is offered at that level."""
+    counts = ([(asked.pod, 1)] if asked.pod else []) if per_pod else asked.containers
+    return [(Slot(asked.resource, name, per_pod), count) for name, count in counts]
 
 
 def held_by(pod: Pod) -> list[tuple[Slot, int]]:
-    """At both levels, so that the count stays right when a node's offer changes."""
+    """Return the pod's assignments at both levels, since a node's offer may change level."""
     if (request := request_of(pod)) is NOTHING:
         return []
-    subrequests = qos_requests(pod, request)
+    requests = qos_requests(pod, request)
     return [
-        each
-        for subrequest in subrequests
-        for at in (True, False)
-        for each in slots_of(subrequest, per_pod=at)
+        each for asked in requests for at in (True, False) for each in slots_of(asked, per_pod=at)
     ]
 
 
 def offered(offer: QosOffer) -> Slots:
+    """Return the capacity of each class in a node's offer. None is no limit."""
     capacities = {
         Slot(name, each.name, per_pod): each.capacity or None
         for name, (resource, per_pod) in resources_of(offer).items()
@@ -83,38 +83,37 @@ def offered(offer: QosOffer) -> Slots:
     return tuple(sorted(capacities.items()))
 
 
-def less(free: Slots, subrequests: tuple[QosRequest, ...]) -> Slots:
-    """What is left of a node's classes once a pod that fits there has its own."""
+def less(free: Slots, requests: tuple[QosRequest, ...]) -> Slots:
+    """Return what is left of a node's classes once a pod that fits there has its own."""
     taken = dict(
-        each
-        for subrequest in subrequests
-        for at in (True, False)
-        for each in slots_of(subrequest, per_pod=at)
+        each for asked in requests for at in (True, False) for each in slots_of(asked, per_pod=at)
     )
     return tuple([(slot, left and left - taken.get(slot, 0)) for slot, left in free])
 
 
-def shortfalls(subrequests: tuple[QosRequest, ...], free: Slots) -> Iterator[tuple[str, str, int]]:
-    """Each as a cause, the node's numbers, and by how much it misses."""
+def shortfalls(
+    requests: tuple[QosRequest, ...], free: Slots
+) -> Iterator[tuple[Cause, Cause | None, int]]:
+    """Yield what a node lacks, each as a cause, the node's numbers, and by how much it misses."""
     left = dict(free)
     levels = {slot.resource: slot.per_pod for slot in left}
-    for subrequest in subrequests:
-        resource = f"QoS resource {subrequest.resource}"
-        if (per_pod := levels.get(subrequest.resource)) is None:
-            yield f"no {resource}", "", 0
+    for request in requests:
+        resource = request.resource
+        if (per_pod := levels.get(resource)) is None:
+            yield cause("no-qos-resource", resource=resource), None, 0
             continue
-        if per_pod and subrequest.by_container:
-            yield f"{resource} is pod-level, so the pod must ask for it, not a container", "", 0
-        for slot, count in slots_of(subrequest, per_pod=per_pod):
+        if per_pod and request.by_container:
+            yield cause("qos-is-pod-level", resource=resource), None, 0
+        for slot, count in slots_of(request, per_pod=per_pod):
             if slot not in left:
-                yield f"no class {slot.name} of {resource}", "", 0
+                yield cause("no-qos-class", name=slot.name, resource=resource), None, 0
             elif (has := left[slot]) is not None and has < count:
-                detail = f"needs {count}; has {max(has, 0)} free"
-                yield f"not enough room in class {slot.name} of {resource}", detail, count - has
+                full = cause("qos-class-full", name=slot.name, resource=resource)
+                yield full, cause("needs-count", needs=count, free=max(has, 0)), count - has
 
 
 def assigned(pod: Pod, offer: QosOffer) -> Assigned:
-    """On a node that fits. Resources are spelt as that node spells them."""
+    """Return the classes that the pod gets on a node that fits, spelt as that node does."""
     request, known = request_of(pod), resources_of(offer)
 
     def choices(classes: dict[str, str], *, per_pod: bool) -> tuple[QosChoice, ...]:

@@ -7,6 +7,7 @@ from msgspec.json import encode
 
 from moorage_schemas.core import RESIZE_PENDING, Container, ContainerStatus, Pod, PodSpec
 from moorage_schemas.meta import condition
+from moorage_schemas.peaks import peak
 from moorage_schemas.quantity import UNIT, nanos
 from moorage_solver.pods.node_allocatable import amounts_of
 
@@ -77,17 +78,8 @@ def is_extended(resource: str) -> bool:
 
 
 def _peak(spec: PodSpec, requests: Callable[[Container], Mapping[str, str]]) -> Counter[str]:
-    """An init container has ended before the next starts, while a sidecar stays."""
-    running: Counter[str] = Counter()
-    peak = running.copy()
-    for container in spec.init_containers:
-        with_it = running + _amounts(requests(container))
-        peak |= with_it
-        if container.restart_policy == "Always":
-            running = with_it
-    for container in spec.containers:
-        running += _amounts(requests(container))
-    return peak | running
+    stages = spec.in_start_order()
+    return peak((_amounts(requests(container)), exits_first) for container, exits_first in stages)
 
 
 def _pod_level(spec: PodSpec) -> Counter[str]:

@@ -1,7 +1,7 @@
-"""How many pods of one demand each node would hold, as it is or without some of its tenants.
+"""How many pods of one demand each node would hold, as it is or without some of its pods.
 
 The count is an upper bound: it leaves out what pods on different nodes take from each other, and a
-search that is not soon decided counts as a fit. A survey is revisited only where the fleet has
+search that is not soon decided counts as a fit. An index is revisited only where the fleet has
 changed, and a node that would hold none is not looked at again until then.
 """
 
@@ -23,15 +23,19 @@ from moorage_solver.search.search import QUICK_STEPS
 
 
 class Evictable(NamedTuple):
-    """Which tenants may go. By default none."""
+    """Which placed pods may go. By default none."""
 
     ceiling: int = LEAVING  # the highest priority
     leaving_below: int = LEAVING  # pods under this priority that are being deleted count as gone
     born_after: str = ""  # if given, only those created later
     spared: Key | None = None  # a gang
     kept: frozenset[Key] = frozenset()  # claims that stay allocated
+    protected: frozenset[Key] = frozenset()  # pods that stay whatever else holds, with their gangs
 
     def allows(self, unit: EvictionUnit) -> bool:
+        """Tell whether these pods may go."""
+        if self.protected and not self.protected.isdisjoint(unit.pods):
+            return False
         if unit.is_leaving and unit.priority < self.leaving_below:
             return True
         is_young = not self.born_after or unit.born > self.born_after
@@ -42,7 +46,7 @@ NOBODY = Evictable()
 
 
 class NodeCapacity:
-    """A node with the tenants that may go."""
+    """A node, with those of its pods that may go."""
 
     __slots__ = ("now", "units", "vacated", "weight")
 
@@ -60,7 +64,7 @@ class NodeCapacity:
 
 
 class PodCounter:
-    """Of one demand. What it keeps depends on no node."""
+    """Counts how many pods of one demand a node state would hold."""
 
     def __init__(self, fleet: Fleet, class_index: NodeClassIndex, fitter: NodeFitter) -> None:
         self.class_index, self.demand = class_index, fitter.demand
@@ -69,13 +73,14 @@ class PodCounter:
         self._after = lru_cache(4096)(self._after_one)
 
     def is_large_enough(self, state: NodeState) -> bool:
-        """False only if it would hold none with all of its pods gone."""
+        """Tell whether the node might hold one with all of its pods gone."""
         if state.zones or state.qos or state.network_devices.devices:
             return True
         idle = DeviceUsage(left=tuple([stock.totals for stock in state.device_view.stocks]))
         return self.count(replace(state, usage=idle, free=state.totals), 1) > 0
 
     def count(self, state: NodeState, most: int) -> int:
+        """Return how many the node state would hold, up to `most`."""
         # So that nodes which differ in CPU and memory share the count.
         if state.zones is None and not state.device_view.charging:
             asked = self._asked
@@ -87,12 +92,10 @@ class PodCounter:
         return count
 
     def count_on(self, node: str, most: int) -> int:
-        """As the fleet stands, in a trial or not."""
+        """Return how many a node would hold now, under whatever overlay is open."""
         node_info = self._fleet.nodes.get(node)
-        if not (node_info and node_info.exists) or self.demand.rules.only_node() not in (
-            None,
-            node,
-        ):
+        is_allowed = self.demand.rules.only_node() in (None, node)
+        if not (node_info and node_info.exists and is_allowed):
             return 0
         return self.count(self.class_index.state_of(node_info), most)
 
@@ -110,7 +113,7 @@ class PodCounter:
 
 
 class NodeCapacities:
-    """Of every node, for all demands that look through one lens."""
+    """Each node's `NodeCapacity`, shared by all demands that have one index of node classes."""
 
     def __init__(self, fleet: Fleet, class_index: NodeClassIndex, evictable: Evictable) -> None:
         self._fleet, self._class_index, self._evictable = fleet, class_index, evictable
@@ -132,7 +135,7 @@ class NodeCapacities:
         return node_capacity
 
     def vacated(self, node: str, node_capacity: NodeCapacity) -> NodeState:
-        """A gang's pods elsewhere make no difference here."""
+        """Return the node's state without the pods that may go."""
         if node_capacity.vacated is None:
             fleet, units = self._fleet, node_capacity.units
             near = fleet.in_the_way(node).items()
@@ -149,6 +152,8 @@ class NodeCapacities:
 
 
 class CapacityIndex:
+    """The nodes that may hold pods of one demand, once the evictable pods have gone."""
+
     def __init__(
         self, fleet: Fleet, pod_counter: PodCounter, node_capacities: NodeCapacities
     ) -> None:
@@ -157,6 +162,7 @@ class CapacityIndex:
         self._tick: int | None = None
 
     def catch_up(self) -> None:
+        """Look again at the nodes that have changed."""
         seen, only = self._pod_counter.class_index.seen, self._pod_counter.demand.rules.only_node()
         self._node_capacities.catch_up()
         if (nodes := {only} if only else _changed(self._fleet, self._tick)) is None:
@@ -169,18 +175,16 @@ class CapacityIndex:
         self._tick = self._fleet.placed_pods.changed.tick
 
     def count(self, node: str, most: int = 1) -> int:
+        """Return how many the node would hold, up to `most`."""
         if (node_capacity := self.open.get(node)) is None:
             return 0
-        if not (
-            count := self._pod_counter.count(
-                self._node_capacities.vacated(node, node_capacity), most
-            )
-        ):
+        count = self._pod_counter.count(self._node_capacities.vacated(node, node_capacity), most)
+        if not count:
             del self.open[node]
         return count
 
 
 def _changed(fleet: Fleet, tick: int | None) -> set[str] | None:
-    """None: all nodes."""
+    """Return the nodes that may have changed since then, or None for all."""
     changed = None if tick is None else fleet.placed_pods.nodes_since(tick)
     return None if changed is None else {near for node in changed for near in fleet.near(node)}

@@ -1,12 +1,12 @@
-"""One pod's node: a ranking of groups, met with what each node has free of CPU and memory.
+"""One pod's node: a ranking of node classes, met with what each node has free of CPU and memory.
 
-A group's score assumes that there is plenty. The groups are visited best first and their nodes
-are scored as they really are, until no group promises better. In a small fleet all are scored.
+A class's score assumes that there is plenty. The classes are visited best first and their nodes
+are scored as they really are, until no class promises better. In a small fleet all are scored.
 In a large one where CPU or memory is scarce, `pack` may so miss a node that it would like a little
 more. Whether the pod fits, its alternatives and its alignment never depend on that.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain, filterfalse, groupby
 from operator import attrgetter
 from typing import NamedTuple
@@ -20,23 +20,30 @@ from moorage_solver.search.diagnosis import Miss
 from moorage_solver.search.search import Option, Pick
 
 _SMALL_FLEET = 32  # nodes
-_MOST_SCORED = 128  # nodes, after which only groups that tie with the last are visited
+_MOST_SCORED = 128  # nodes, after which only classes that tie with the last are visited
 _MOST_LISTED = 128  # nodes that are each scored as they are, when all are asked for
 _FEW = 16  # under one node in so many, it is quicker to look at each
+
+_INCONCLUSIVE = (Category.UNDECIDED, Category.SELECTOR)
 
 _Members = dict[NodeClass, list[str]]  # each list in the policy's order
 
 
 class Choice(NamedTuple):
+    """The best node for a pod."""
+
     node: str
     fit: Fit
     rivals: int  # nodes that fit, with this one; 0 if no other was allowed, -1 if it was given
 
 
 class Missed(NamedTuple):
+    """Some nodes that fail in the same way."""
+
     miss: Miss
     nodes: int
     example: str
+    shortage: Miss | None = None  # of CPU or memory, on nodes that lack the devices too
 
 
 class _NodeFilter(NamedTuple):
@@ -52,7 +59,7 @@ class _NodeFilter(NamedTuple):
 
 
 class NodeChooser:
-    """For one pod, on the fleet as it stands."""
+    """Finds one pod's best node. It is invalid once the fleet changes."""
 
     def __init__(
         self,
@@ -73,6 +80,7 @@ class NodeChooser:
             self._node_filter = _NodeFilter(self._short.union(nodes.keys() - among), keeps=False)
 
     def best(self) -> Choice | None:
+        """Return the best node that fits, or None."""
         if self._ranking.is_plain and not self._is_among_few() and (choice := self._best_known()):
             return choice
         members = self._members()
@@ -84,8 +92,8 @@ class NodeChooser:
         best = self._pick((node_class, fit, members[node_class]) for node_class, fit in fits)
         return best and Choice(*best, sum(len(members[node_class]) for node_class, _ in fits))
 
-    def missed(self, *, with_short: bool) -> list[Missed]:
-        """Why there is no best. `with_short` adds the nodes that lack CPU or memory."""
+    def missed(self) -> list[Missed]:
+        """Return why the nodes that have enough CPU and memory do not fit."""
         members = self._members()
         verdicts = self._ranking.verdicts(members, one_will_do=True).items()
         missed = [
@@ -94,13 +102,14 @@ class NodeChooser:
             if isinstance(miss, Miss)
         ]
         broken = [each for each in missed if _is_broken(each.miss)]
-        return broken or missed + (self._lacking() if with_short else [])
+        return broken or missed
 
     def uses_network(self, node: str) -> bool:
+        """Tell whether the verdict on a node assumed a like set of network-attached devices."""
         return self._ranking.uses_network(self._class_index.class_of[node].state.network_devices)
 
     def verdicts(self, *, one_will_do: bool) -> list[tuple[Fit | Miss, list[str]]]:
-        """On the nodes that have enough CPU and memory. If those are many, plenty is assumed."""
+        """Judge the nodes that have enough CPU and memory. If they are many, plenty is assumed."""
         members, seen = self._members(), self._class_index.seen
         verdicts = self._ranking.verdicts(members, one_will_do=one_will_do)
         is_few = sum(map(len, members.values())) <= _MOST_LISTED
@@ -113,6 +122,35 @@ class NodeChooser:
             else:
                 judged.append((verdict, members[node_class]))
         return judged
+
+    def lacking(self, by_devices: Callable[[], Ranking]) -> list[Missed]:
+        """Return why the nodes that are short of CPU or memory do not fit.
+
+        `by_devices` gives the ranking of the same demand without those. It tells which of the nodes
+        would fail even so, since more CPU would not help there.
+        """
+        untold = self._short if self._among is None else self._short.intersection(self._among)
+        if not (untold := untold.intersection(self._class_index.class_of)):
+            return []
+        (ranking := by_devices()).catch_up()
+        class_of, missed = ranking.class_index.class_of, []
+        for resource, amount, lacking in self._shortages.by_resource(self._fitter.demand):
+            members: _Members = {}
+            free = {name: left for left, name in lacking if name in untold}
+            for name in free:
+                members.setdefault(class_of[name], []).append(name)
+            untold.difference_update(free)
+            for node_class, verdict in ranking.verdicts(members, one_will_do=True).items():
+                names = members[node_class]  # the least free first
+                nearest = next(name for name in names if free[name] == free[names[-1]])
+                shortage = too_little(resource, amount, free[nearest])
+                if barrier := self._fitter.barrier(node_class.state):
+                    missed.append(Missed(barrier, len(names), min(names)))
+                elif isinstance(verdict, Miss) and verdict.category not in _INCONCLUSIVE:
+                    missed.append(Missed(verdict, len(names), nearest, shortage))
+                else:
+                    missed.append(Missed(shortage, len(names), nearest))
+        return missed
 
     def _is_among_few(self) -> bool:
         return self._among is not None and len(self._among) * _FEW < len(self._class_index.class_of)
@@ -172,24 +210,6 @@ class NodeChooser:
         return (
             (best[1], _unfolded(best[2], self._class_index.seen[best[1]].devices)) if best else None
         )
-
-    def _lacking(self) -> list[Missed]:
-        """Of the nodes that are short. What keeps a pod off a node altogether is said first."""
-        node_classes = self._class_index.class_of
-        untold = self._short if self._among is None else self._short.intersection(self._among)
-        untold, missed = untold.intersection(node_classes), []
-        for node_class in set(map(node_classes.__getitem__, untold)):
-            if miss := self._fitter.barrier(node_class.state):
-                names = untold.intersection(node_class.names)
-                missed.append(Missed(miss, len(names), min(names)))
-                untold -= names
-        for resource, amount, lacking in self._shortages.by_resource(self._fitter.demand):
-            if own := [each for each in lacking if each[1] in untold]:
-                left = own[-1][0]
-                nearest = next(name for has, name in own if has == left)
-                missed.append(Missed(too_little(resource, amount, left), len(own), nearest))
-                untold.difference_update([name for _, name in own])
-        return missed
 
 
 def _unfolded(fit: Fit, devices: tuple[int, ...] | None) -> Fit:

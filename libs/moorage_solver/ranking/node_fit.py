@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from moorage_schemas.quantity import quantity
+from moorage_schemas.causes import cause
 from moorage_solver.categories import Category
 from moorage_solver.inventory.device_set import DeviceUsage
 from moorage_solver.inventory.device_view import DeviceView, Reads
@@ -13,7 +13,6 @@ from moorage_solver.numa import admission, split
 from moorage_solver.pods import qos
 from moorage_solver.pods.demand import ClaimDemand, Demand
 from moorage_solver.pods.requests import Amounts, is_extended
-from moorage_solver.pods.standing import display_name
 from moorage_solver.ranking.node_classes import NodeState
 from moorage_solver.ranking.policies import Policy, Score
 from moorage_solver.search.diagnosis import UNDECIDED, Miss
@@ -27,6 +26,8 @@ _FINAL = (Category.SELECTOR, Category.UNDECIDED, Category.POOL)  # no span would
 
 
 class Fit(NamedTuple):
+    """How a pod fits on a node: the devices that it would get, and how good that is."""
+
     score: Score  # the search's rank, then the policy's score
     option: Option
     found: Found
@@ -42,6 +43,8 @@ class NodeRemainder(NamedTuple):
 
 
 class NodeFitter:
+    """Judges one demand on node states: their rules, their resources, and then their devices."""
+
     def __init__(self, demand: Demand, policy: Policy, anchors: int = 0) -> None:
         self.demand = demand
         self._policy = policy
@@ -50,7 +53,10 @@ class NodeFitter:
         self._backed = {resource for resource, _ in demand.extended}
 
     def verdict(self, state: NodeState, network: DeviceUsage, steps: int) -> tuple[Fit | Miss, int]:
-        """With the steps that it took. `afar` is the usage of the network-attached devices."""
+        """Return whether the pod fits, and how many steps it took to find out.
+
+        `network` is the usage of the network-attached devices.
+        """
         entry = self.enter(state, network)
         if isinstance(entry, Miss):
             return entry, 0
@@ -93,16 +99,16 @@ class NodeFitter:
             charged = self._charged(device_view, option)
             for name, allowed in self._allowance(device_view, entry):
                 if charged[name] > (left := max(0, allowed)):
-                    cause = f"not enough {name}"
-                    if name in dict(self.demand.pod_level):
-                        cause = f"the pod-level request for {name} does not cover its devices"
-                    detail = (
-                        f"its devices need {quantity(charged[name])}; has {quantity(left)} free"
+                    is_pod_level = name in dict(self.demand.pod_level)
+                    why = cause(
+                        "pod-level-too-small" if is_pod_level else "not-enough", resource=name
                     )
-                    return Miss(Category.RESOURCES, cause, detail, charged[name] - left)
+                    detail = cause("devices-need", needs=charged[name], free=left)
+                    return Miss(Category.RESOURCES, why, detail, charged[name] - left)
         return None
 
     def enter(self, state: NodeState, network: DeviceUsage) -> NodeRemainder | Miss:
+        """Count all but the pod's claims, and return what that leaves for them."""
         free, zones, device_view = self._admit(state), state.zones, state.device_view
         if isinstance(free, Miss):
             return free
@@ -117,14 +123,13 @@ class NodeFitter:
         )
 
     def fit(self, state: NodeState, entry: NodeRemainder, found: Found) -> Fit | Miss:
+        """Have the policy choose among the options that a search found, and score the result."""
         free, zones, needs = entry.free, state.zones, self.demand.needs
         if state.device_view.charging:
             if shortage := self._shortage(state.device_view, entry, found):
                 return shortage
-            charged, covered = (
-                self._charged(state.device_view, found.options[0]),
-                dict(self.demand.pod_level),
-            )
+            charged = self._charged(state.device_view, found.options[0])
+            covered = dict(self.demand.pod_level)
             free = tuple((n, left if n in covered else left - charged[n]) for n, left in free)
         if zones and zones.devices:
             left = admission.after_claims(free, found.options[0].picks, zones, state.device_view)
@@ -141,7 +146,7 @@ class NodeFitter:
         return Fit(found.rank + score, option, found, entry.pinned)
 
     def rescored(self, state: NodeState, promise: Fit) -> Fit:
-        """For a node that has enough free, and whose group was judged as if it had plenty."""
+        """Score a node as it really is, after its class was judged as if it had plenty free."""
         asked = self._requests
         free = tuple([(name, left - asked.get(name, 0)) for name, left in state.free])
         fit = self.fit(state, NodeRemainder(free, _NOTHING, state.usage), promise.found)
@@ -149,20 +154,20 @@ class NodeFitter:
         return fit
 
     def is_let_down(self, promise: Fit, fit: Fit) -> bool:
-        """Whether another node of the group, with more free, might score better."""
+        """Tell whether another node of the class, with more free, might score better."""
         aims = len(fit.found.rank) + bool(self.demand.needs.containers) + self._policy.weighs_room
         return fit.score[:aims] > promise.score[:aims]
 
     def barrier(self, state: NodeState) -> Miss | None:
-        """What keeps the pod off a node, however much CPU, memory and devices are free there."""
+        """Return what keeps the pod off a node, however much is free there."""
         demand = self.demand
         if objection := demand.rules.objection(dict(state.labels), state.taints):
             return Miss(Category.NODE_RULES, objection)
         for nomination in state.nominations:
             if not demand.passes(nomination):
-                return Miss(Category.HELD, f"held for {display_name(nomination.nominee)}")
-        for cause, detail, gap in qos.shortfalls(demand.qos, state.qos) if demand.qos else ():
-            return Miss(Category.RESOURCES, cause, detail, gap)
+                return Miss(Category.HELD, cause("node-held", nominee=nomination.nominee))
+        for why, detail, gap in qos.shortfalls(demand.qos, state.qos) if demand.qos else ():
+            return Miss(Category.RESOURCES, why, detail, gap)
         return None
 
     def _admit(self, state: NodeState) -> Amounts | Miss:
@@ -179,15 +184,13 @@ class NodeFitter:
                     continue
                 left = free.get(name)
                 if left is None and is_extended(name) and name not in self._backed:
-                    return Miss(
-                        Category.RESOURCES, f"no {name}, by a device plugin or a DeviceClass"
-                    )
+                    return Miss(Category.RESOURCES, cause("no-extended-resource", resource=name))
                 if left is not None and left < amount:
                     return too_little(name, amount, left)
         return tuple([(name, left - requests.get(name, 0)) for name, left in state.free])
 
     def task(self, state: NodeState) -> Task:
-        """An extended resource comes from the node's device plugin if it has one."""
+        """Return what to search for. A device plugin serves an extended resource before a class."""
         task = self._task
         if not self._backed:
             return task
@@ -200,11 +203,13 @@ class NodeFitter:
 
 
 def too_little(resource: str, asked: int, left: int) -> Miss:
-    detail = f"needs {quantity(asked)}; has {quantity(max(left, 0))} free"
-    return Miss(Category.RESOURCES, f"not enough {resource}", detail, asked - left)
+    """Describe a node that has too little of CPU, memory or the like."""
+    detail = cause("needs-amount", needs=asked, free=max(left, 0))
+    return Miss(Category.RESOURCES, cause("not-enough", resource=resource), detail, asked - left)
 
 
 def reads_of(demand: Demand, policy: Policy, *, zones: bool) -> Reads:
+    """Return what a demand can see of nodes. Those that agree on all of it form one class."""
     constraints = [each for claim in demand.claims for each in claim.constraints]
     constrained = {each.attribute for each in constraints if each.sources is None}
     return Reads(

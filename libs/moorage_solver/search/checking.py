@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from moorage_schemas.causes import Cause, cause
 from moorage_schemas.quantity import nanos
 from moorage_schemas.resource import MAX_RESULTS, Allocation, DeviceResult
 from moorage_solver.categories import Category
@@ -12,7 +13,7 @@ from moorage_solver.pods.demand import Subrequest
 from moorage_solver.pods.node_rules import SKIPS_OPERATIONS
 from moorage_solver.search.alignment import REQUIREMENTS, Aligner
 from moorage_solver.search.backtracking import Solver
-from moorage_solver.search.diagnosis import UNDECIDED, Miss
+from moorage_solver.search.diagnosis import UNDECIDED, Miss, of_request
 from moorage_solver.search.eligibility import Eligible, eligible
 from moorage_solver.search.problem import Budget, NodeRequest, OutOfSteps, Problem
 from moorage_solver.search.search import (
@@ -26,8 +27,8 @@ from moorage_solver.search.search import (
 
 
 class _Invalid(Exception):
-    def __init__(self, cause: str, category: Category = Category.BAD_POD) -> None:
-        self.miss = Miss(category, cause)
+    def __init__(self, why: Cause, category: Category = Category.BAD_POD) -> None:
+        self.miss = Miss(category, why)
 
 
 def check(
@@ -37,19 +38,21 @@ def check(
     devices: Sequence[Published],
     allocations: Sequence[Allocation],
 ) -> Found | Miss:
-    """There is an allocation for each of the task's claims."""
+    """Judge allocations that were chosen elsewhere, one for each of the task's claims."""
     budget = Budget(FULL_STEPS)
     index = {device.id: (number, device) for number, device in enumerate(devices)}
     requests: list[NodeRequest] = []
     masks: dict[int, int] = {}
     try:
         if len(allocations) != len(task.claims):
-            raise _Invalid(f"{len(task.claims)} claims need devices, not {len(allocations)}")
+            raise _Invalid(
+                cause("wrong-claim-count", claims=len(task.claims), given=len(allocations))
+            )
         for claim, allocation in enumerate(allocations):
-            for subrequest, results in _by_ask(task.claims[claim].requests, allocation):
+            for subrequest, results in _by_subrequest(task.claims[claim].requests, allocation):
                 if subrequest.count is None and device_view.faulty:
                     raise _Invalid(
-                        f"request {subrequest.name}: a pool cannot be used", Category.POOL
+                        of_request(subrequest.name, cause("pool-unusable")), Category.POOL
                     )
                 found = eligible(subrequest, device_view, usage, budget)
                 masks[len(requests)] = _mask(
@@ -65,16 +68,15 @@ def check(
     except OutOfSteps:
         return UNDECIDED
     if picks is None:
-        cause = "together the devices break a constraint or the alignment, or exceed what is free"
-        return Miss(Category.CONSTRAINT, cause)
+        return Miss(Category.CONSTRAINT, cause("invalid-together"))
     return Found((option_of(problem, picks),), aligner.measure(picks), (), True)
 
 
-def _by_ask(
+def _by_subrequest(
     requests: Sequence[Sequence[Subrequest]], allocation: Allocation
 ) -> list[tuple[Subrequest, list[DeviceResult]]]:
     if len(allocation.devices.results) > MAX_RESULTS:
-        raise _Invalid(f"a claim can hold at most {MAX_RESULTS} devices")
+        raise _Invalid(cause("claim-too-large", most=MAX_RESULTS))
     results: dict[str, list[DeviceResult]] = {}
     for result in allocation.devices.results:
         results.setdefault(result.request, []).append(result)
@@ -83,10 +85,10 @@ def _by_ask(
         used = [subrequest for subrequest in alternatives if subrequest.name in results]
         if len(used) != 1:
             name = alternatives[0].name.partition("/")[0]
-            raise _Invalid(f"request {name} must be met, and in one way only")
+            raise _Invalid(cause("not-met-once", request=name))
         served.append((used[0], results.pop(used[0].name)))
     if results:
-        raise _Invalid(f"there is no request {min(results)}")
+        raise _Invalid(cause("no-such-request", request=min(results)))
     return served
 
 
@@ -98,38 +100,46 @@ def _mask(
     undeclared: int,
 ) -> int:
     if found.error:
-        raise _Invalid(f"request {subrequest.name}: {found.error}", Category.SELECTOR)
+        raise _Invalid(of_request(subrequest.name, found.error), Category.SELECTOR)
     if subrequest.refusal:
-        raise _Invalid(f"request {subrequest.name}: {subrequest.refusal}", Category.NO_CLASS)
+        raise _Invalid(of_request(subrequest.name, subrequest.refusal), Category.NO_CLASS)
     mask = 0
     for result in results:
         device_id = DeviceId(result.driver, result.pool, result.device)
-        subject = f"request {subrequest.name}: {device_id}"
+        name = str(device_id)
         if device_id not in index:
-            raise _Invalid(f"{subject} is not on offer on the node", Category.NO_DEVICES)
+            raise _Invalid(
+                of_request(subrequest.name, cause("device-not-offered", device=name)),
+                Category.NO_DEVICES,
+            )
         number, device = index[device_id]
-        for allowed, words, category in (
-            (found.able, "does not match", Category.NO_DEVICES),
-            (~undeclared, f"needs a node with the {SKIPS_OPERATIONS}", Category.NO_DEVICES),
-            (found.tolerated, "has an untolerated taint", Category.DEVICES_TAINTED),
-            (found.free, "is not free", Category.DEVICES_BUSY),
+        for allowed, why, category in (
+            (found.able, cause("device-does-not-match", device=name), Category.NO_DEVICES),
+            (
+                ~undeclared,
+                cause("device-needs-feature", device=name, feature=SKIPS_OPERATIONS),
+                Category.NO_DEVICES,
+            ),
+            (found.tolerated, cause("device-tainted", device=name), Category.DEVICES_TAINTED),
+            (found.free, cause("device-not-free", device=name), Category.DEVICES_BUSY),
         ):
             if not allowed >> number & 1:
-                raise _Invalid(f"{subject} {words}", category)
+                raise _Invalid(of_request(subrequest.name, why), category)
         charge = found.charges.get(number)
         due = dict(zip(sorted(device.spec.capacity), charge, strict=True)) if charge else {}
         try:
             stated = {name: nanos(amount) for name, amount in result.consumed_capacity.items()}
         except ValueError as error:
-            raise _Invalid(f"{subject}: {error}") from None
+            why = cause("device-error", device=name, error=str(error))
+            raise _Invalid(of_request(subrequest.name, why)) from None
         shared = bool(result.share_id)
         if (stated, shared, bool(result.admin_access)) != (
             due,
             charge is not None,
             subrequest.admin,
         ):
-            raise _Invalid(f"{subject} has the wrong consumedCapacity, shareID or adminAccess")
+            raise _Invalid(of_request(subrequest.name, cause("device-misdescribed", device=name)))
         mask |= 1 << number
     if not len(results) == mask.bit_count() == found.count:
-        raise _Invalid(f"request {subrequest.name} needs exactly {found.count} different devices")
+        raise _Invalid(cause("wrong-device-count", request=subrequest.name, count=found.count))
     return mask

@@ -1,12 +1,12 @@
-"""Why a node's devices do not do, in words that name no node."""
+"""Why a node's devices do not do, as causes that name no node."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage_schemas.quantity import quantity
-from moorage_schemas.text import listed, plural
+from moorage_schemas.causes import Cause, cause, counted
+from moorage_schemas.resource import MAX_RESULTS
 from moorage_solver.categories import Category
 from moorage_solver.inventory import taints
 from moorage_solver.inventory.device_set import DeviceUsage
@@ -21,84 +21,128 @@ from moorage_solver.search.problem import NodeRequest, OutOfSteps, Problem
 
 
 class Miss(Struct, frozen=True):
+    """Why a pod does not fit on a node, or on any that is in the same state."""
+
     category: Category
-    cause: str  # shared by all nodes that fail in the same way; holds none of their numbers
-    detail: str = ""  # this node's numbers
+    cause: Cause  # shared by all nodes that fail in the same way; holds none of their numbers
+    detail: Cause | None = None  # this node's numbers
     gap: int = 0  # lower is nearer, among misses of one cause
     claim: int | None = None  # an index into the demand's claims
     held: int = 0  # devices that would help, were they free
     among: tuple[int, ...] = ()  # the claims, where it takes several to fail
 
 
-UNDECIDED = Miss(Category.UNDECIDED, "undecided: the search ran out of steps")
+UNDECIDED = Miss(Category.UNDECIDED, cause("out-of-steps"))
+
+
+def of_request(name: str, reason: Cause) -> Cause:
+    """Say which request a reason is about."""
+    return cause("of-request", request=name, reason=reason)
+
+
+def too_large(claim: int, count: int, request: str = "") -> Miss:
+    """Describe a claim, or one request of it, that asks for more devices than a claim can hold."""
+    why = cause("claim-too-large", most=MAX_RESULTS)
+    why = of_request(request, why) if request else why
+    return Miss(Category.NO_DEVICES, why, cause("needs", count=count), 0, claim)
 
 
 def short(
     claim: int, subrequest: Subrequest, found: Eligible, device_view: DeviceView, usage: DeviceUsage
 ) -> Miss:
-    """Of an ask that has too few candidates even alone."""
-    need, kind = found.count, f"{subrequest.device_class} devices"
-    needs = f"needs {need}" if subrequest.count else "needs all that match"
+    """Describe a subrequest that has too few candidates even alone."""
+    need, kind = found.count, subrequest.device_class
+    needs = cause("needs", count=need) if subrequest.count else cause("needs-all")
     matching, able, tolerated, free = map(
         int.bit_count, (found.matching, found.able, found.tolerated, found.free)
     )
     least = subrequest.count or 1
-    amounts = ", ".join(f"{name} {quantity(amount)}" for name, amount in subrequest.capacity)
 
-    def miss(category: Category, cause: str, detail: str, has: int, held: int = 0) -> Miss:
-        return Miss(
-            category, f"request {subrequest.name}: {cause}", detail, need - has, claim, held
-        )
+    def miss(category: Category, why: Cause, detail: Cause, has: int, held: int = 0) -> Miss:
+        return Miss(category, of_request(subrequest.name, why), detail, need - has, claim, held)
 
     if matching < least:
+        detail = cause("needs-and-has", needs=needs, has=matching)
         if device_view.faulty:
-            cause = f"too few {kind} match outside a pool that cannot be used"
-            return miss(Category.POOL, cause, f"{needs}; has {matching}", matching)
-        cause = f"{'too few' if matching else 'no'} {kind} match"
-        return miss(Category.NO_DEVICES, cause, f"{needs}; has {matching}", matching)
+            why = cause("too-few-outside-pool", device_class=kind)
+            return miss(Category.POOL, why, detail, matching)
+        why = cause("too-few-match" if matching else "none-match", device_class=kind)
+        return miss(Category.NO_DEVICES, why, detail, matching)
     if able < least:
-        detail = f"{needs} with {amounts or 'their default amounts'}; {able} of {matching} allow it"
-        return miss(
-            Category.NO_DEVICES, f"too few {kind} offer the capacity asked for", detail, able
+        amounts = amounts_of(subrequest.capacity) or (cause("default-amounts", whose="their"),)
+        detail = cause(
+            "capacity-allowed", needs=needs, amounts=amounts, able=able, matching=matching
         )
+        why = cause("too-few-offer-capacity", device_class=kind)
+        return miss(Category.NO_DEVICES, why, detail, able)
     if tolerated < need and (undeclared := (found.able & device_view.undeclared).bit_count()):
-        cause = f"{kind} skip node operations, and the node has no {SKIPS_OPERATIONS}"
-        return miss(
-            Category.NO_DEVICES, cause, f"{needs}; has {able - undeclared} others", tolerated
-        )
+        why = cause("devices-skip-operations", device_class=kind, feature=SKIPS_OPERATIONS)
+        detail = cause("has-others", needs=needs, has=able - undeclared)
+        return miss(Category.NO_DEVICES, why, detail, tolerated)
     if tolerated < need and (tainted := found.able & ~found.tolerated):
         taint = taints.untolerated(device_view.taints[next(bits(tainted))], subrequest.tolerations)
-        detail = f"{needs}; {able - tolerated} of {able} have the taint {taint and taint.key}"
-        return miss(Category.DEVICES_TAINTED, f"{kind} have untolerated taints", detail, tolerated)
+        key = taint.key if taint else ""
+        detail = cause("taint-count", needs=needs, tainted=able - tolerated, able=able, key=key)
+        why = cause("devices-tainted", device_class=kind)
+        return miss(Category.DEVICES_TAINTED, why, detail, tolerated)
+    detail, blocked = _in_use(needs, subrequest, found, device_view, usage)
+    why = cause("too-few-free", device_class=kind)
+    return miss(Category.DEVICES_BUSY, why, detail, free, blocked)
 
-    blocked = found.tolerated & ~found.free
-    detail = f"{needs}; has {free} free of {able}"
-    if shares := blocked & usage.shared:
-        stocks = [device_view.own[device] or 0 for device in bits(shares)]
-        best = max(stocks, key=lambda stock: device_view.measure(stock, usage.left[stock]))
-        left = zip(device_view.stocks[best].columns, usage.left[best], strict=True)
-        room = ", ".join(f"{name} {quantity(max(0, amount))}" for name, amount in left)
-        detail = f"{needs} with {amounts or 'its default amounts'}; has {free} of {able} with that"
-        detail += f" much left, and the next best has {room}"
+
+def amounts_of(amounts: Iterable[tuple[str, int]]) -> tuple[Cause, ...]:
+    """Name some amounts, each after its resource."""
+    return tuple(cause("amount", resource=name, amount=max(0, n)) for name, n in amounts)
+
+
+def _in_use(
+    needs: Cause,
+    subrequest: Subrequest,
+    found: Eligible,
+    device_view: DeviceView,
+    usage: DeviceUsage,
+) -> tuple[Cause, int]:
+    """Return the numbers of a node whose devices are taken, and the devices that are in the way."""
+    blocked, found_notes = found.tolerated & ~found.free, []
+    shares = blocked & usage.shared
     if starved := blocked & device_view.drawing & ~usage.busy & ~usage.shared:
-        detail += f"; {starved.bit_count()} lack shared counters"
-        if _has_groups(device_view, starved):
-            detail += " or share no compatibility group with the devices in use"
+        has_groups = _has_groups(device_view, starved)
+        code = "lack-counters-or-group" if has_groups else "lack-counters"
+        found_notes.append(cause(code, count=starved.bit_count()))
         blocked |= union(users for users in device_view.drawers.values() if users & starved)
     if tainted := (found.able & ~found.tolerated & ~device_view.undeclared).bit_count():
-        detail += f"; {tainted} tainted"
-    return miss(Category.DEVICES_BUSY, f"too few {kind} are free", detail, free, blocked)
+        found_notes.append(cause("also-tainted", count=tainted))
+    free, able, notes = found.free.bit_count(), found.able.bit_count(), tuple(found_notes)
+    if not shares:
+        return cause("free-count", needs=needs, free=free, able=able, notes=notes), blocked
+    stocks = [device_view.own[device] or 0 for device in bits(shares)]
+    best = max(stocks, key=lambda stock: device_view.measure(stock, usage.left[stock]))
+    left = amounts_of(zip(device_view.stocks[best].columns, usage.left[best], strict=True))
+    amounts = amounts_of(subrequest.capacity) or (cause("default-amounts", whose="its"),)
+    detail = cause(
+        "free-shares", needs=needs, amounts=amounts, free=free, able=able, left=left, notes=notes
+    )
+    return detail, blocked
 
 
 def no_alternative(name: str, misses: Sequence[Miss]) -> Miss:
+    """Describe a request from the miss of each of its alternatives."""
     if len(misses) == 1:
         return misses[0]
     nearest = min(misses, key=lambda miss: (list(Category).index(miss.category), miss.gap))
-    each = (f"{miss.cause.removeprefix('request ')} ({miss.detail})" for miss in misses)
+    reasons = tuple(
+        cause(
+            "alternative",
+            request=miss.cause.get("request"),
+            reason=miss.cause.get("reason"),
+            detail=miss.detail,
+        )
+        for miss in misses
+    )
     return replace(
         nearest,
-        cause=f"request {name}: no alternative can be met",
-        detail="; ".join(each),
+        cause=of_request(name, cause("no-alternative")),
+        detail=cause("alternatives", reasons=reasons),
         held=union(miss.held for miss in misses),
     )
 
@@ -106,7 +150,7 @@ def no_alternative(name: str, misses: Sequence[Miss]) -> Miss:
 def conflict(
     problem: Problem, chosen: Sequence[int], wanted: Sequence[int], required: Level | None
 ) -> Miss:
-    """Of wants that fail only together. `wanted` has each one's devices, free or not."""
+    """Describe requests that fail only together. `wanted` has each one's devices, free or not."""
     requests = [problem.requests[index] for index in chosen]
     free = union(request.mask for request in requests)
     held = union(wanted[index] for index in chosen) & ~free | free & problem.usage.shared
@@ -141,41 +185,34 @@ def conflict(
                 requests = others
     except OutOfSteps:
         if rules or required:
-            names = dict.fromkeys(problem.rules[rule].name for rule in rules)
-            limits = [f"the constraints on {listed(names)}"] if names else []
-            limits += [ALIGN] if required else []
-            cause = f"the requests cannot all be met under {' and '.join(limits)}"
-            detail = _totals(problem, requests)
-            return Miss(
-                Category.CONSTRAINT, cause, detail, 0, _claim(requests), held, _among(requests)
-            )
-    gap = (
-        sum(request.count for request in requests)
-        - union(request.mask for request in requests).bit_count()
-    )
-    cause = f"too few devices are free for {_requests(requests)}" + " together" * (
-        len(requests) > 1
-    )
-    detail = _totals(problem, requests)
-    return Miss(Category.DEVICES_BUSY, cause, detail, gap, _claim(requests), held, _among(requests))
+            limits: list[Cause | str] = []
+            if names := tuple(dict.fromkeys(problem.rules[rule].name for rule in rules)):
+                limits.append(cause("constraints-on", attributes=names))
+            if required:
+                limits.append(ALIGN)
+            why, detail = cause("not-all-under", limits=tuple(limits)), _totals(problem, requests)
+            claim, among = _claim(requests), _among(requests)
+            return Miss(Category.CONSTRAINT, why, detail, 0, claim, held, among)
+    need, candidates = _need_and_candidates(requests)
+    code = "too-few-together" if len(requests) > 1 else "too-few-for"
+    why, detail = cause(code, requests=_names(requests)), _totals(problem, requests)
+    gap = need - candidates.bit_count()
+    return Miss(Category.DEVICES_BUSY, why, detail, gap, _claim(requests), held, _among(requests))
 
 
-def _totals(problem: Problem, requests: Sequence[NodeRequest]) -> str:
-    need, free = (
-        sum(request.count for request in requests),
-        union(request.mask for request in requests),
-    )
-    detail = f"needs {need} in all; has {free.bit_count()} free"
+def _need_and_candidates(requests: Sequence[NodeRequest]) -> tuple[int, int]:
+    return sum(request.count for request in requests), union(request.mask for request in requests)
+
+
+def _totals(problem: Problem, requests: Sequence[NodeRequest]) -> Cause:
+    need, free = _need_and_candidates(requests)
+    note = None
     if free & problem.device_view.drawing:
-        groups = (
-            ", or no compatibility group in common"
-            if _has_groups(problem.device_view, free)
-            else ""
-        )
-        return f"{detail}, but too few shared counters for that many{groups}"
-    if free & problem.device_view.shareable:
-        return detail + ", with too little capacity left for that many shares"
-    return detail
+        has_groups = _has_groups(problem.device_view, free)
+        note = cause("too-few-counters-or-groups" if has_groups else "too-few-counters")
+    elif free & problem.device_view.shareable:
+        note = cause("too-little-capacity")
+    return cause("totals", needs=need, free=free.bit_count(), note=note)
 
 
 def _has_groups(device_view: DeviceView, devices: int) -> bool:
@@ -193,21 +230,18 @@ def _unmet(problem: Problem, requests: Sequence[NodeRequest], rule: int, held: i
     if rule not in covered[0].matches:
         if exact:
             values = tuple(map(union, zip(*exact.values(), strict=True)))
-        need, free = (
-            sum(request.count for request in covered),
-            union(request.mask for request in covered),
-        )
+        need, free = _need_and_candidates(covered)
         has = sum(1 for value in values if value & free)
-        cause = f"{_requests(covered)}: too few free devices differ in {attribute}"
-        detail = f"needs {need} different values of {name}; the free devices have {has}"
-        gap = need - has
+        reason = cause("too-few-differ", attribute=attribute)
+        detail, gap = cause("values-needed", needs=need, attribute=name, has=has), need - has
     else:
-        cause = f"{_requests(covered)}: too few free devices agree on {attribute}"
+        reason = cause("too-few-agree", attribute=attribute)
         noun = {"pcieRoot": "PCIe root", "numaNode": "NUMA node"}.get(name, f"{name} value")
         detail, gap = _scattered(covered, values, noun)
     if gap <= 0:
-        detail += ", but not together with the pod's other requests"
-    return Miss(Category.CONSTRAINT, cause, detail, gap, covered[0].claim, held)
+        detail = cause("not-with-other-requests", numbers=detail)
+    why = cause("of-requests", requests=_names(covered), reason=reason)
+    return Miss(Category.CONSTRAINT, why, detail, gap, covered[0].claim, held)
 
 
 def _unaligned(
@@ -221,29 +255,32 @@ def _unaligned(
         for request in requests
         if not request.subrequest.admin and request.mask & device_view.local
     ]
-    cause = f"too few free devices are on one {noun}, as {ALIGN} requires"
-    detail, gap = _scattered(local, widest, noun) if local else ("", 0)
-    if gap <= 0:
-        detail += f"{', but ' * bool(local)}not together with all of the pod's devices"
-    return Miss(Category.ALIGNMENT, cause, detail, gap, None, held)
+    detail, gap = cause("not-with-all-devices"), 0
+    if local:
+        numbers, gap = _scattered(local, widest, noun)
+        detail = numbers if gap > 0 else cause("but", numbers=numbers, reason=detail)
+    return Miss(Category.ALIGNMENT, cause("too-few-aligned", place=noun), detail, gap, None, held)
 
 
 def _scattered(
     requests: Sequence[NodeRequest], places: Sequence[int], noun: str
-) -> tuple[str, int]:
-    """How the wants' candidates lie over the places, and by how many the best place is short."""
+) -> tuple[Cause, int]:
+    """Return how the candidates lie over the places, and by how many the best place is short."""
     has = []
     for request in requests:
-        lies = f"on {plural(sum(1 for place in places if place & request.mask), noun)}"
-        if lacking := (request.mask & ~union(places)).bit_count():
-            lies += f" ({lacking} with none known)"
-        name = f" {request.subrequest.name}" * (len(requests) > 1)
-        has.append(f"{request.mask.bit_count()}{name} free, {lies}")
-    needs = listed(f"{request.count} {request.subrequest.name}" for request in requests)
-    total, free = (
-        sum(request.count for request in requests),
-        union(request.mask for request in requests),
-    )
+        spread = counted(sum(1 for place in places if place & request.mask), noun)
+        lacking = (request.mask & ~union(places)).bit_count()
+        has.append(
+            cause(
+                "free-for-request-on" if len(requests) > 1 else "free-on",
+                count=request.mask.bit_count(),
+                request=request.subrequest.name,
+                places=spread,
+                unknown=cause("with-none-known", count=lacking) if lacking else None,
+            )
+        )
+    needs = tuple(cause("count-of", count=r.count, request=r.subrequest.name) for r in requests)
+    total, free = _need_and_candidates(requests)
     gaps = (
         max(
             sum(max(0, request.count - (request.mask & place).bit_count()) for request in requests),
@@ -253,12 +290,11 @@ def _scattered(
         )
         for place in places
     )
-    return f"needs {needs} on one {noun}; has {listed(has)}", min(gaps, default=total)
+    return cause("scattered", needs=needs, place=noun, has=tuple(has)), min(gaps, default=total)
 
 
-def _requests(requests: Sequence[NodeRequest]) -> str:
-    names = list(dict.fromkeys(request.subrequest.name for request in requests))
-    return f"request{'s' * (len(names) > 1)} {listed(names)}"
+def _names(requests: Sequence[NodeRequest]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(request.subrequest.name for request in requests))
 
 
 def _claim(requests: Sequence[NodeRequest]) -> int | None:

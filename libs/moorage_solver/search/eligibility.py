@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from moorage_schemas.causes import Cause, cause, words
 from moorage_solver.devices import BadCapacity, Traits
 from moorage_solver.inventory import taints
 from moorage_solver.inventory.device_set import DeviceUsage, Vector
@@ -29,7 +30,7 @@ class Eligible(Struct, frozen=True):
     free: int = 0
     count: int = 0  # how many the ask needs
     charges: Mapping[int, Vector] = {}
-    error: str = ""  # that ends the pod's attempt, on a device that the ask had to consider
+    error: Cause | None = None  # that ends the pod's attempt, on a device that was considered
 
 
 def eligible(
@@ -41,11 +42,11 @@ def eligible(
     if isinstance(matching, str) and subrequest.count and not subrequest.admin:
         matching = _matching(subrequest.selectors, device_view, usage.busy)
     if isinstance(matching, str):
-        return Eligible(error=f"a selector fails: {matching}")
+        return Eligible(error=cause("selector-fails", error=str(matching)))
     able, charges, bad = capable(subrequest.capacity, device_view)
     considered = matching if subrequest.admin or not subrequest.count else matching & ~usage.busy
     if error := _first_error(bad.items(), considered):
-        return Eligible(error=error)
+        return Eligible(error=words(error))
     able &= matching & subrequest.only
     tolerated = able & ~device_view.undeclared
     for device in bits(tolerated & device_view.tainted):
@@ -65,7 +66,8 @@ def eligible(
         for expression, errors in zip(sources.expressions, found.errors, strict=True):
             is_its_own = (sources.attribute, expression) in subrequest.derived
             if is_its_own and (error := _first_error(errors, free)):
-                return Eligible(error=f"the derived attribute {sources.attribute} fails: {error}")
+                why = cause("derived-attribute-fails", attribute=sources.attribute, error=error)
+                return Eligible(error=why)
     return Eligible(
         matching, able, tolerated, free, subrequest.count or max(1, able.bit_count()), charges
     )

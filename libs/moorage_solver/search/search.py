@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from moorage_schemas.causes import cause
 from moorage_schemas.resource import MAX_RESULTS
 from moorage_solver.categories import Category
 from moorage_solver.inventory.device_set import DeviceUsage, Vector
@@ -20,7 +21,7 @@ from moorage_solver.pods.requests import Amounts
 from moorage_solver.search import diagnosis, side_conditions
 from moorage_solver.search.alignment import REQUIREMENTS, Aligner, Alignment
 from moorage_solver.search.backtracking import Solver
-from moorage_solver.search.diagnosis import UNDECIDED, Miss
+from moorage_solver.search.diagnosis import UNDECIDED, Miss, of_request
 from moorage_solver.search.eligibility import Eligible, eligible
 from moorage_solver.search.matching import match
 from moorage_solver.search.problem import (
@@ -225,23 +226,20 @@ class _Search:
         shortfalls = []
         for rank, subrequest in enumerate(alternatives):
             if subrequest.refusal:
-                cause = f"request {subrequest.name}: {subrequest.refusal}"
-                raise _Ended(Miss(Category.NO_CLASS, cause, claim=claim))
+                why = of_request(subrequest.name, subrequest.refusal)
+                raise _Ended(Miss(Category.NO_CLASS, why, claim=claim))
             if subrequest.count is None and device_view.faulty:
-                cause = f"request {subrequest.name} is for all devices, and a pool cannot be used"
-                raise _Ended(Miss(Category.POOL, cause, claim=claim))
+                why = cause("all-with-faulty-pool", request=subrequest.name)
+                raise _Ended(Miss(Category.POOL, why, claim=claim))
             found = eligible(subrequest, device_view, usage, self._budget)
             if found.error:
-                cause = f"request {subrequest.name}: {found.error}"
-                broken = Miss(Category.SELECTOR, cause, claim=claim)
+                why = of_request(subrequest.name, found.error)
+                broken = Miss(Category.SELECTOR, why, claim=claim)
                 if not choices:
                     raise _Ended(broken)
                 return _Alternatives(claim, choices, broken)
             if found.count > MAX_RESULTS:
-                cause = f"request {subrequest.name}: a claim can hold at most {MAX_RESULTS} devices"
-                shortfalls.append(
-                    Miss(Category.NO_DEVICES, cause, f"needs {found.count}", 0, claim)
-                )
+                shortfalls.append(diagnosis.too_large(claim, found.count, subrequest.name))
             elif found.free.bit_count() < found.count:
                 shortfalls.append(diagnosis.short(claim, subrequest, found, device_view, usage))
             else:
@@ -423,7 +421,6 @@ class _Search:
         ]
         if (claim := self._overfull(modest)) is not None:
             need = sum(requests[index].count for index in modest if requests[index].claim == claim)
-            cause = f"a claim can hold at most {MAX_RESULTS} devices"
-            return Miss(Category.NO_DEVICES, cause, f"needs {need}", 0, claim)
+            return diagnosis.too_large(claim, need)
         self._budget.limit = self._budget.spent + _EXPLAINING_STEPS
         return diagnosis.conflict(self._problem, modest, self._wanted, self._required)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from moorage_schemas.causes import Cause, cause
 from moorage_schemas.quantity import UNIT, quantity
 from moorage_topology.kubelet import _hints
 from moorage_topology.kubelet._hints import Demand, Row, mask_of, members
@@ -22,7 +23,10 @@ _ZONES_SHOWN = 4
 
 
 class Refused(Struct, frozen=True):
-    cause: str
+    """Why the kubelet would turn a pod away."""
+
+    cause: Cause
+    detail: str = ""  # which container lacks what
 
 
 class _Refusal(Exception):
@@ -39,6 +43,7 @@ class _Hint(Struct, frozen=True):
 
 
 def admit(needs: PodNeeds, state: KubeletState) -> Admitted | Refused:
+    """Return what the kubelet would pin for a pod, or why it would refuse it."""
     if not (needs.containers and state.zones):
         return Admitted()
     kubelet = _Kubelet(state)
@@ -48,16 +53,16 @@ def admit(needs: PodNeeds, state: KubeletState) -> Admitted | Refused:
             who = f"container {container.name}"
             kubelet.allocate(who, container, whole_pod or kubelet.align(who, container.amounts))
     except _Refusal as refusal:
-        return Refused(f"the kubelet's {state.policy} policy would refuse it: {refusal}")
+        return Refused(cause("kubelet-policy", policy=str(state.policy)), str(refusal))
     except _NotWholeCores as refusal:
-        return Refused(f"the kubelet's full-pcpus-only option would refuse it: {refusal}")
+        return Refused(cause("kubelet-whole-cores"), str(refusal))
     except _hints.TooManySets:
-        return Refused(f"too many sets of its {len(state.zones)} NUMA zones to predict the kubelet")
+        return Refused(cause("too-many-zones", zones=len(state.zones)))
     return kubelet.result()
 
 
 class _Kubelet:
-    """The managers' books while one pod is admitted."""
+    """The state of the kubelet's managers while one pod is admitted."""
 
     def __init__(self, state: KubeletState) -> None:
         self.policy = state.policy
@@ -200,14 +205,14 @@ class _Kubelet:
             )
         # One resource that fails alone says more than all of them together.
         blamed = next(([d] for d in demands if not _hints.lowest([d], widths[0])), demands)
-        cause = f"{who} needs {_asked(blamed)} in {_zones(widths[0])}"
+        text = f"{who} needs {_asked(blamed)} in {_zones(widths[0])}"
         if pinned := {n for demand in blamed for n in members(demand.required)}:
-            cause += f", with an init container's share on {self.names(mask_of(pinned))}"
+            text += f", with an init container's share on {self.names(mask_of(pinned))}"
         everywhere = (1 << len(self.ids)) - 1
         ungrouped = [Demand(d.rows, everywhere, d.required) for d in blamed]
         if _hints.lowest(ungrouped, widths[0]):
-            return f"{cause}, but {self.memory_in_use()}"
-        return f"{cause}; free: {self.free_by_zone(blamed)}"
+            return f"{text}, but {self.memory_in_use()}"
+        return f"{text}; free: {self.free_by_zone(blamed)}"
 
     def shortage(self, who: str, demand: Demand) -> str:
         free = " and ".join(_number(row.resource, sum(row.free)) for row in demand.rows)

@@ -4,6 +4,7 @@ from collections import Counter
 
 from msgspec import Struct
 
+from moorage_schemas import peaks
 from moorage_schemas.core import Container, PodSpec
 from moorage_schemas.quantity import UNIT, nanos
 from moorage_topology.zones import CPU, MEMORY, is_memory
@@ -24,26 +25,21 @@ class PodNeeds(Struct, frozen=True, cache_hash=True):
 
     @property
     def peak(self) -> Amounts:
-        running: Counter[str] = Counter()
-        peak: Counter[str] = Counter()
-        for container in self.containers:
-            now = running + Counter(dict(container.amounts))
-            peak |= now
-            if not container.exits_first:
-                running = now
-        return tuple(sorted(peak.items()))
+        """The most that is pinned at any moment of the pod's life."""
+        stages = ((Counter(dict(each.amounts)), each.exits_first) for each in self.containers)
+        return tuple(sorted(peaks.peak(stages).items()))
 
 
 def pod_needs(spec: PodSpec) -> PodNeeds:
+    """Return what the kubelet's managers would pin for each of the pod's containers."""
     # The CPU and memory managers pass over a pod that has pod-level resources.
     exclusive = not (spec.resources.requests or spec.resources.limits) and all(
         map(_is_guaranteed, (*spec.init_containers, *spec.containers))
     )
-    containers = [
-        ContainerNeeds(c.name, _pinned(c, exclusive), exits_first=c.restart_policy != "Always")
-        for c in spec.init_containers
-    ]
-    containers += [ContainerNeeds(c.name, _pinned(c, exclusive)) for c in spec.containers]
+    containers = (
+        ContainerNeeds(container.name, _pinned(container, exclusive), exits_first)
+        for container, exits_first in spec.in_start_order()
+    )
     return PodNeeds(tuple(container for container in containers if container.amounts))
 
 

@@ -11,6 +11,6 @@ any object that may be another team's. Put numbers that move under the term `det
 """
 
 from moorage_schemas.causes.rendering import render, summary
-from moorage_schemas.causes.value import Cause, cause, words
+from moorage_schemas.causes.value import Cause, cause, counted, words
 
-__all__ = ["Cause", "cause", "render", "summary", "words"]
+__all__ = ["Cause", "cause", "counted", "render", "summary", "words"]

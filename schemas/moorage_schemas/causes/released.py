@@ -25,8 +25,7 @@ def why_waiting(summary: str, message: str) -> Cause:
     """Return the cause of a pod's wait, as far as any decision depends on it."""
     if summary.startswith(_RESERVED):
         return cause("reserved-earlier", node=summary.removeprefix(_RESERVED), text=message)
-    first, *rest = message.splitlines() or [""]
-    return words(first).with_details(*map(words, rest))
+    return cause("said-earlier", summary=summary, details=tuple(map(words, message.splitlines())))
 
 
 def preemptor(message: str) -> Key | None:

@@ -67,10 +67,10 @@ def _written(term: Term, form: str, readers: Readers) -> str:
     match term:
         case None:
             return ""
+        case int() if form == "quantity":
+            return quantity(term)
         case int():
-            return (
-                quantity(term) if form == "quantity" else plural(term, form) if form else f"{term}"
-            )
+            return plural(term, form) if form else str(term)
         case str():
             text = term
         case Cause():

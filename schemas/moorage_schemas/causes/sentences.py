@@ -6,9 +6,13 @@ Reword freely: no decision depends on it. Codes and the names of terms are store
 SENTENCES = {
     # Pieces that fit anywhere.
     "words": "{text}",
+    "said-earlier": "{details:lines}",
     "sentence": "{reason:capital}.",
     "several": "{reasons:lines}",
-    "all-of": "{reasons:ands}",
+    "and-also": "{reason}, and also {other}",
+    "of-resource": "{resource}: {reason}",
+    "one": "{count} {noun}",
+    "many": "{count} {noun}s",
     "amount": "{resource} {amount:quantity}",
     "of-request": "request {request}: {reason}",
     "of-requests": "{requests:request}: {reason}",
@@ -24,6 +28,7 @@ SENTENCES = {
     "lacks-label": "no label {key}={value}, which the nodeSelector asks for",
     "node-affinity": "excluded by the pod's node affinity",
     "other-node-named": "not the node that the pod names",
+    "not-offered": "not among the nodes that it may use",
     "out-of-reach": "out of reach of a claim that is already allocated",
     "lacks-feature": "no {feature}, which a claim that is already allocated needs",
     "node-held": "held for {nominee}",
@@ -173,6 +178,7 @@ SENTENCES = {
     "quota-exceeded": "It would exceed ResourceQuota {quota}: {what}. {details:spaces}",
     "qos-class": "class {name} of QoS resource {resource}",
     "quota-use": "It asks for {asked}, and the namespace uses {used} of {limit}.",
+    "quota-use-at-least": "It asks for at least {asked}, and the namespace uses {used} of {limit}.",
     "gated": "It has scheduling gates: {gates:commas}.",
     "missing": "There is no {what}.",
     "claim-not-made": "Its claim {entry} has yet to be made from its template.",
@@ -222,6 +228,7 @@ SENTENCES = {
     "no-execute-taint": "device {device} has the NoExecute taint {key}",
     "preempting": "{node} is held for it, and it waits for {details:run} to leave.",
     "victims": "{victims}",
+    "victims-and-more": "{victims:commas} and {more} more",
     "reserved": (
         "{node} is held for it: {nominee} would fit but for pods that came after it, so no more "
         "of those are let onto the nodes that it needs."
@@ -352,6 +359,7 @@ SUMMARIES = {
     "gang-over-quota": "gang exceeds ResourceQuota {quota}",
     "preempting": "preempting on {node}",
     "reserved": "draining {node}",
+    "said-earlier": "{summary}",
     "room-released": "room released",
     "obstructed": "{obstacle}",
     "binding-conditions": "binding conditions",

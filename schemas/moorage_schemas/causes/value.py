@@ -31,7 +31,7 @@ class Cause(Struct, frozen=True, cache_hash=True):
     @property
     def gist(self) -> "Cause":
         """The cause without its details. A pod is told anew only when this changes."""
-        return Cause(self.code, tuple(item for item in self.terms if item[0] != DETAILS))
+        return Cause(self.code, tuple(sorted(item for item in self.terms if item[0] != DETAILS)))
 
     def with_details(self, *more: "Cause") -> "Cause":
         """Return the same cause with these details after its own."""
@@ -50,6 +50,11 @@ def cause(code: str, /, **terms: Term) -> Cause:
 def words(text: str) -> Cause:
     """Wrap a sentence that came from elsewhere, such as an API server or an earlier release."""
     return cause("words", text=text)
+
+
+def counted(count: int, noun: str) -> Cause:
+    """Make a number with its noun, for where the noun is not known until then."""
+    return cause("one" if count == 1 else "many", count=count, noun=noun)
 
 
 def from_json(value: Any) -> Cause | None:

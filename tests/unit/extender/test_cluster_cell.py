@@ -6,7 +6,8 @@ import random
 import msgspec
 import pytest
 
-from moorage_ledger.cluster import mirroring, pending_writes
+from moorage_ledger.cluster import mirroring
+from moorage_ledger.lifecycle import pending_writes
 from moorage_objects.refusals import Refused
 from moorage_scheduler_extender.trim import Unreadable, key_of, trim
 from moorage_schemas.commands import Bind, Explain, Mirror, NodeSilent, NoteWaiting, Unbind, Vanish

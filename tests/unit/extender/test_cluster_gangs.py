@@ -4,7 +4,7 @@ import anyio
 import msgspec
 import pytest
 
-from moorage_ledger.cluster import pending_writes
+from moorage_ledger.lifecycle import pending_writes
 from moorage_objects.refusals import Refused
 from moorage_scheduler_extender import rooms, sitting
 from moorage_scheduler_extender.write_back import Abandoned

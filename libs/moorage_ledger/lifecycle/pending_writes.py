@@ -13,37 +13,47 @@ CONSUMERS = PREFIX + "consumers"  # on a claim: uids of pods, with commas betwee
 
 
 def attempt(pod: Object) -> str:
-    """The command whose Binding is owed, or ""."""
+    """Return the id of the command whose Binding is yet to be written, or ""."""
     return pod.metadata.annotations.get(BINDING, "")
 
 
 def consumers(claim: Object) -> list[str]:
+    """Return the uids of the pods whose reservation of this claim is yet to be written."""
     uids = claim.metadata.annotations.get(CONSUMERS)
     return uids.split(",") if uids else []
 
 
 def pods_awaiting_write(view: Object) -> list[str]:
-    """The uids of the pods for which something of this object is owed."""
+    """Return the uids of the pods for which something of this object is yet to be written."""
     if isinstance(view, Pod):
         return [view.metadata.uid] if attempt(view) else []
     return consumers(view) if isinstance(view, ResourceClaim) else []
 
 
 def reserved(state: State, uid: str) -> dict[Key, ResourceClaim]:
-    """The claims that are reserved for a pod, whether that is still owed or not."""
+    """Return the claims that are reserved for a pod, whether the cluster shows that or not."""
     views = ((key, state.objects[key].view) for key in sorted(state.reservations.get(uid, ())))
     return {key: view for key, view in views if isinstance(view, ResourceClaim)}
 
 
 def is_pending(state: State, uid: str) -> bool:
+    """Tell whether anything is yet to be written for this pod."""
     pod = state.with_uid(uid)
     claims = reserved(state, uid).values()
     return bool(pod and attempt(pod.view)) or any(uid in consumers(claim) for claim in claims)
 
 
 def annotate(document: Json, name: str, value: str) -> None:
-    """An empty value removes the annotation, and leaves no empty mapping behind."""
+    """Set an annotation. An empty value removes it, and leaves no empty mapping behind."""
     annotations = document["metadata"].pop("annotations", {})
     annotations.pop(name, None)
     if annotations := annotations | ({name: value} if value else {}):
         document["metadata"]["annotations"] = annotations
+
+
+def note_reservation(claim: Json, uids: list[str], *, is_allocated: bool) -> None:
+    """Note that these consumers of a claim, and perhaps its allocation, are yet to be written."""
+    earlier = claim["metadata"].get("annotations", {}).get(CONSUMERS, "").split(",")
+    annotate(claim, CONSUMERS, ",".join(dict.fromkeys(filter(None, [*earlier, *uids]))))
+    if is_allocated:
+        annotate(claim, ALLOCATION, "true")
