@@ -37,6 +37,8 @@ _INVENTORY = (
 
 
 class Agenda:
+    """The queue of objects to reconcile. It is only advice: no decision reads it."""
+
     def __init__(self, state: State) -> None:
         """Everything is due at first: the last leader may have stopped halfway."""
         self._state = state
@@ -53,6 +55,7 @@ class Agenda:
 
     @property
     def next_timer(self) -> int | None:
+        """The time at which the first waiting object is due, if any has a timer."""
         while self._timers:
             time, key = self._timers[0]
             if key in self._waits and self._waits[key][0].until == time:
@@ -62,10 +65,11 @@ class Agenda:
 
     @property
     def depth(self) -> int:
+        """How many objects are due now."""
         return len(self._chores) + len(self._due_pods)
 
     def pop(self, now: int) -> tuple[Key, str] | None:
-        """The next object to reconcile, and the id of the command that made it due."""
+        """Return the next object to reconcile, and the id of the command that made it due."""
         while self._timers and (time := self.next_timer) is not None and time <= now:
             self.add([heappop(self._timers)[1]], "")
         if self._chores:
@@ -80,6 +84,7 @@ class Agenda:
         return None
 
     def add(self, keys: Iterable[Key], cause: str) -> None:
+        """Make these objects due. `cause` is the id of the command that led to it."""
         for key in keys:
             if (entry := self._state.objects.get(key)) is None:
                 if key.kind == "Gang":
@@ -98,6 +103,7 @@ class Agenda:
             heappush(self._pods, position)
 
     def room_appeared(self, cause: str, node: str | None = None) -> None:
+        """Note that waiting pods may fit now, on this node or with None anywhere."""
         self._room = cause
         if node and self._freed is not None:
             self._freed |= self._state.fleet.near(node)

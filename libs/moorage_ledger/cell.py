@@ -10,16 +10,19 @@ ALLOCATOR = "system:allocator"
 
 
 class Cell:
+    """What `plan` and the allocator drive: commands go in, and records come out."""
+
     def __init__(self, state: State) -> None:
         self.state = state
         self.agenda = Agenda(state)
 
     def follow_up(self, command_id: str, time: int) -> Command | None:
-        """The next thing that earlier decisions or the time call for."""
+        """Return the next command that earlier decisions or the time call for, if any."""
         due = self.agenda.pop(time)
         return Command(command_id, ALLOCATOR, time, Reconcile(due[0]), due[1]) if due else None
 
     def apply(self, command: Command, decision: Decision) -> None:
+        """Fold a decision into the state, and tell the agenda what it changed."""
         if isinstance(record := decision.outcome, Record):
             objects, cause = self.state.objects, command.cause or command.id
             last = {

@@ -13,14 +13,15 @@ from moorage_solver.pods.standing import gang_of
 
 
 def reconcile(draft: Draft, key: Key) -> None:
+    """Do what is due for one object. For a waiting pod or a gang, that is its turn."""
     entry = draft.get(key)
-    view, is_in_cluster = entry and entry.view, draft.state.settings.mode == "in-cluster"
+    view = entry.view if entry else None
     if isinstance(view, NodeResourceTopology):
         lost_hardware.reconcile(draft, key.name)
         zones.reconcile(draft, key, view)
-        if is_in_cluster:
+        if draft.state.in_cluster:
             agents.forget_if_gone(draft, key.name)
-    if is_in_cluster:
+    if draft.state.in_cluster:
         return  # the cluster's controllers do all that follows, and the extender places the pods
     if key.kind == "Gang":
         gang_turn.schedule(draft, key)

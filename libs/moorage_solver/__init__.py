@@ -1,32 +1,18 @@
 """Chooses a node and devices for a pod, or says why there are none. Pure and deterministic.
 
-What exists (the only mutable part)
-    fleet, pools, shelf, devices, taints    nodes, devices, and who holds them
-    machine, tenants, quotas                one node; its pods; what namespaces hold
-    summary                                 the kinds of pod seen so far
-What is asked
-    demand, requests, extended, node_rules  a pod, stripped of its names
-    selection, derived, cel                 selectors and derived attributes
-    node_allocatable, node_claims           devices that take a node's CPU or memory
-What a demand can see
-    lens, hardware, locality, network       equal nodes fall into one group
-    models, folding                         serial numbers do not count, nor which twin is taken
-Devices on one node state
-    search                                  alternatives, then alignment
-    eligibility, problem, exact             the search that leaves nothing out
-    matching, bounds, symmetry              what keeps it short
-    side_conditions, alignment, misses, checking
-    zoning, spanning                        NUMA zones: the kubelet, and our own driver
-Among nodes
-    placer                                  the way in
-    ranking, judge, policies, room          each demand's verdict on each group
-    choosing, shortages                     the best node, given its CPUs and memory
-    placement, allocation, explain, usage   what comes out
-Several pods at once
-    trial                                   the fleet with pods added or taken away, then undone
-    survey                                  how many each node would hold
-    gang, preemption                        seats for all or none; whom to evict
+The solver answers questions and changes nothing. When they are asked, and what is written down
+afterwards, is up to `moorage_ledger.scheduling`. Each package imports only those listed after it.
 
-A search sees only a lens's projection of a node, never the node itself. That is why its result can
-be shared by every node of a group, and why no cache can change an answer.
+    gangs      several pods at once, all or none; whom to evict
+    placer     the way in for one pod: `Placer.place`
+    ranking    the best node, by judging each class of like nodes once
+    numa       NUMA zones: what the kubelet would pin, and Moorage's own CPUs and memory
+    search     the best devices on one node, by a search that leaves nothing out
+    fleet      what exists and who holds it, which is the only mutable part; overlays
+    inventory  published devices as the search sees them, and where each one is
+    pods       what a pod asks for, and the answer that it gets
+    selectors  CEL selectors and derived attributes
+
+A search sees only the state that the nodes of one class have in common, never a node itself. That
+is why they can share its result, and why no cache can change an answer.
 """

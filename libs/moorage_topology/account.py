@@ -166,7 +166,7 @@ class NumaAccount:
         return account
 
     def current(self) -> NodeResourceTopology:
-        """Return the NRT with `available`, the memory groups and the fingerprint as they are now."""
+        """Return the NRT with `available`, its memory groups and its fingerprint up to date."""
         nrt, usage, holders = self.nrt, self.usage(), self.holders()
         assert nrt is not None
         assert usage is not None

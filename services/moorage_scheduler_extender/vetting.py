@@ -15,8 +15,8 @@ from moorage_scheduler_extender.gangs import Gangs
 from moorage_scheduler_extender.rooms import Rooms
 from moorage_scheduler_extender.waiting import Waiting
 from moorage_schemas.core import Pod
-from moorage_service.clock import now
 from moorage_schemas.meta import Key
+from moorage_service.clock import now
 from moorage_solver.gangs.preemption import PreemptionPlan
 from moorage_solver.pods.placement import Unplaced
 from moorage_solver.pods.standing import gang_of, nominee_of

@@ -14,8 +14,6 @@ import anyio
 import msgspec
 
 from moorage_client import Conflict, Invalid, NotFound
-from moorage_ledger.cluster import mirroring, pending_writes
-from moorage_client import Conflict, NotFound
 from moorage_ledger.cluster import mirroring
 from moorage_ledger.cluster.conflicts import conflicts
 from moorage_ledger.lifecycle import pending_writes

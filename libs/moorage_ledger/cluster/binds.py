@@ -87,7 +87,7 @@ def place(draft: Draft, binds: Sequence[Checked]) -> None:
 
 
 def unbind(draft: Draft, action: Unbind) -> None:
-    """Take back what is unwritten. What reached the cluster is free once the mirror sees it cleared."""
+    """Take back what is unwritten. The rest is free once the mirror sees it cleared."""
     pod = draft.state.with_uid(action.uid)
     attempt = pending_writes.attempt(pod.view) if pod else ""
     if attempt and attempt != action.attempt:

@@ -1,0 +1,11 @@
+"""What becomes of objects, as Kubernetes' controllers would have it.
+
+claims          making, reserving and releasing ResourceClaims
+groups          a PodGroup's claims and its condition
+deletion        finalizers and garbage collection
+eviction        marking and deleting a pod, and NoExecute taints on devices
+quotas          a ResourceQuota's status
+qos             the QoS classes in a pod's status
+leases          pods whose holder has gone silent
+pending_writes  what was decided here, and a mirrored cluster does not show yet
+"""

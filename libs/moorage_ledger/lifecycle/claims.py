@@ -27,7 +27,7 @@ from moorage_solver.pods.standing import claim_keys, gang_of_group, node_of
 
 
 def claim_of(state: State, pod: Pod, entry: PodResourceClaim) -> Key | None:
-    """The claim behind an entry of the pod's `resourceClaims`. None: it has yet to be made."""
+    """Return the claim behind an entry of the pod's `resourceClaims`, once it is made."""
     namespace = pod.metadata.namespace
     if entry.resource_claim_name:
         return Key("ResourceClaim", namespace, entry.resource_claim_name)
@@ -46,11 +46,12 @@ def claim_of(state: State, pod: Pod, entry: PodResourceClaim) -> Key | None:
 
 
 def managed_key(pod: Object, name: str) -> Key:
-    """A driver-managed claim that is made from a template has a fixed name."""
+    """Return the fixed name of a driver-managed claim that is made from a template."""
     return Key("ResourceClaim", pod.metadata.namespace, f"{pod.metadata.name}-{name}")
 
 
 def owned_by(owner: Object) -> Json:
+    """Return the owner reference that makes this object the controller of another."""
     meta = owner.metadata
     named = {"apiVersion": owner.api_version, "kind": owner.kind, "name": meta.name}
     return named | {"uid": meta.uid, "controller": True, "blockOwnerDeletion": True}
@@ -75,6 +76,7 @@ def generate(draft: Draft, pod: Pod, name: str, template: Json) -> Key:
 
 
 def generate_for_group(draft: Draft, group: PodGroup, name: str, template: Json) -> Key:
+    """Make a PodGroup's claim from a template, and return its key."""
     metadata = template.get("metadata", {})
     metadata.setdefault("annotations", {})[GROUP_CLAIM_NAME] = name
     return _create(draft, template["spec"], metadata, group, name)
@@ -128,13 +130,14 @@ def _consumer(user: Object) -> Json:
 
 
 def is_held_by_group(claim: ResourceClaim, pod: Pod) -> bool:
+    """Tell whether the claim is reserved for the pod's PodGroup."""
     group = pod.spec.scheduling_group
     named = ((each.resource, each.name) for each in claim.status.reserved_for)
     return group is not None and ("podgroups", group.pod_group_name) in named
 
 
 def held_by(state: State, pod: Pod) -> list[Key]:
-    """The claims that are reserved for a pod, by its own name or by its group's."""
+    """Return the claims that are reserved for a pod, by its own name or by its group's."""
     held = state.reservations.get(pod.metadata.uid, set())
     if pod.spec.scheduling_group and node_of(pod):
         allocated = ((key, state.fleet.claims.get(key)) for key in claim_keys(pod))
@@ -143,7 +146,7 @@ def held_by(state: State, pod: Pod) -> list[Key]:
 
 
 def users_of(state: State, claim: ResourceClaim) -> Iterator[Key]:
-    """The pods for which it is reserved, by their own name or by their group's."""
+    """Yield the pods for which a claim is reserved, by their own name or by their group's."""
     for consumer in claim.status.reserved_for:
         if consumer.resource == "podgroups":
             yield from _members_using(state, claim, consumer)
@@ -160,13 +163,14 @@ def _members_using(state: State, claim: ResourceClaim, group: Consumer) -> Itera
 
 
 def protect(document: Json) -> None:
+    """Give a claim the finalizer that keeps it while its devices are in use."""
     finalizers = document["metadata"].setdefault("finalizers", [])
     if DELETE_PROTECTION not in finalizers:
         finalizers.append(DELETE_PROTECTION)
 
 
 def is_in_use(state: State, claim: ResourceClaim) -> bool:
-    """Whether a pod of this cell holds devices through it."""
+    """Tell whether a pod of this cell holds devices through the claim."""
     return not claim.spec.managed and any(users_of(state, claim))
 
 

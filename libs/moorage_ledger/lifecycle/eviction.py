@@ -54,7 +54,7 @@ def evict(draft: Draft, key: Key, why: Cause, reason: str, event_reason: str) ->
 
 
 def lost_device(state: State, claim: ResourceClaim, now: int) -> Cause | None:
-    """Return why a pod that has not started yet should let go of this claim's devices, if it should."""
+    """Return why a pod that has not started should let go of this claim's devices, if so."""
     for device, taint, tolerations in _tainted(state, claim):
         if (end := _tolerated_until(taint, tolerations)) is not None and end <= now:
             return cause("no-execute-taint", device=str(device), key=taint.key)

@@ -16,17 +16,19 @@ _SCHEDULED = "PodGroupScheduled"
 
 
 def named_by(draft: Draft, gang: Key) -> PodGroup | None:
+    """Return the PodGroup that defines a gang, if one does and it exists."""
     return draft.view(key, PodGroup) if (key := group_of(gang)) else None
 
 
 def templates(group: PodGroup | None) -> list[Key]:
+    """Return the templates from which a PodGroup's claims are made."""
     entries = group.spec.resource_claims if group else ()
     names = filter(None, (each.resource_claim_template_name for each in entries))
     return [Key("ResourceClaimTemplate", group.metadata.namespace, n) for n in names if group]
 
 
 def claims_of(draft: Draft, group: PodGroup | None) -> dict[PodResourceClaim, Key]:
-    """By the entry with which a pod asks for each. Any that is lacking is made, if it can be."""
+    """Return a PodGroup's claims by their entries, and make those that are lacking."""
     if group is None:
         return {}
     found, statuses = {}, []
@@ -47,7 +49,7 @@ def claims_of(draft: Draft, group: PodGroup | None) -> dict[PodResourceClaim, Ke
 
 
 def report(draft: Draft, group: PodGroup | None, why: Unplaced | None) -> None:
-    """Record whether a PodGroup has been placed. Members beyond those that it needs do not undo that."""
+    """Record whether a PodGroup has been placed. Spare members that wait do not undo that."""
     if group is None or (now := draft.view(_key(group), PodGroup)) is None:
         return
     status, reason = ("False", "Unschedulable") if why else ("True", "Scheduled")

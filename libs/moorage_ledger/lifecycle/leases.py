@@ -8,6 +8,7 @@ from moorage_schemas.events import Noticed
 
 
 def expire(draft: Draft, action: LeaseExpired) -> None:
+    """End a pod whose holder has stopped renewing its lease."""
     key, pod = action.key, draft.view(action.key, Pod)
     if not (pod and pod.metadata.uid == action.uid and pod.lease_seconds):
         return

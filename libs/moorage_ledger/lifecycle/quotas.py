@@ -13,6 +13,7 @@ from moorage_solver.fleet.quotas import charge_of
 
 
 def reconcile(draft: Draft, key: Key, quota: ResourceQuota) -> None:
+    """Bring a quota's status up to date."""
     status = draft.state.fleet.quotas.status_of(quota)
     if status != quota.status:
         fields = {name: value for name, value in msgspec.to_builtins(status).items() if value}
@@ -20,6 +21,6 @@ def reconcile(draft: Draft, key: Key, quota: ResourceQuota) -> None:
 
 
 def affected(state: State, key: Key, old: Object | None, new: Object | None) -> Iterable[Key]:
-    """The quotas whose status a change to another object may have outdated."""
+    """Return the quotas whose status a change to another object may have outdated."""
     quotas = state.fleet.quotas.keys_in(key.namespace)
     return quotas if quotas and charge_of(old) != charge_of(new) else ()

@@ -1,6 +1,6 @@
 """Keeping a NodeResourceTopology's `available` and fingerprint current.
 
-Placement reads the node's NUMA account, never these fields, so nothing waits for them to be written.
+Placement reads the node's NUMA account, never these fields, so nothing waits for them.
 """
 
 from collections.abc import Sequence

@@ -6,9 +6,11 @@ import msgspec
 
 from moorage_ledger.decide import RULES, decide
 from moorage_ledger.replay.invariants import Invariants
+from moorage_ledger.replay.substance import substance
 from moorage_ledger.state.state import BrokenLedger, State, evolve
 from moorage_schemas.commands import Reply
-from moorage_schemas.events import Record
+from moorage_schemas.events import Change, Record
+from moorage_solver.ranking.policies import POLICIES
 
 _MAX_DIFF_LINES = 200
 
@@ -18,11 +20,14 @@ class Difference(Exception):
 
 
 class Verifier:
+    """Follows a ledger record by record, and stops at the first that cannot be right."""
+
     def __init__(self, state: State) -> None:
         self.decisions = 0
-        self.by_other_rules = 0  # made by another release, and decided differently by this one
+        self.by_other_rules = 0  # made by an earlier release, and decided differently by this one
         self.first_by_other_rules = ""
         self._state = state
+        self._newest_rules = 1
         self._invariants = Invariants(state)
 
     def step(self, record: Record) -> None:
@@ -33,15 +38,28 @@ class Verifier:
         if record.time < state.time:
             raise Difference(f"{_heading(record)}: it is dated before the one that it follows")
         if difference := self._difference(record):
+            if (policy := state.settings.policy) not in POLICIES:
+                why = f"the ledger names the policy {policy}, which this release does not have"
+                raise Difference(f"{_heading(record)} cannot be made again: {why}")
             if record.rules == RULES:
                 raise Difference(f"{_heading(record)} comes out differently:\n{difference}")
+            # Only a release from before an upgrade may have decided otherwise.
+            if not self._newest_rules <= record.rules < RULES:
+                rules = f"it claims rules {record.rules}, after rules {self._newest_rules}"
+                why = f"{rules}, and this release has {RULES}"
+                raise Difference(f"{_heading(record)} comes out differently; {why}:\n{difference}")
             self.by_other_rules += 1
             rules = f"was made under rules {record.rules}, and this release has {RULES}"
             self.first_by_other_rules = self.first_by_other_rules or f"{_heading(record)} {rules}"
+        self._newest_rules = max(self._newest_rules, record.rules)
         try:
             evolve(state, record)
         except (BrokenLedger, msgspec.ValidationError) as error:
             raise Difference(f"{_heading(record)}: {error}") from None
+        for key in {event.key for event in record.events if isinstance(event, Change)}:
+            entry = state.objects.get(key)
+            if entry and entry.view.metadata.resource_version != str(entry.seq):
+                raise Difference(f"{_heading(record)}: the resourceVersion of {key} is not its seq")
         for broken in self._invariants.broken_by(record):
             raise Difference(f"{_heading(record)} breaks an invariant: {broken}")
         self.decisions += 1
@@ -57,14 +75,19 @@ class Verifier:
             again = f"cannot be decided: {error!r}"
         else:
             if isinstance(outcome, Reply):
-                again = f"refused: {outcome.refusal.message}" if outcome.refusal else "no change"
+                again = f"refused: {outcome.refusal.message}" if outcome.refusal else ()
             else:
                 again = outcome.events if outcome else "a repeat of an earlier command"
-        sides = [msgspec.json.encode(side) for side in (record.events, again)]
+        if msgspec.json.encode(again) == msgspec.json.encode(record.events):
+            return ""
+        sides = [
+            substance(self._state, side) if isinstance(side, tuple) else side
+            for side in (record.events, again)
+        ]
         if sides[0] == sides[1]:
             return ""
-        sorted_sides = (msgspec.json.encode(msgspec.json.decode(s), order="sorted") for s in sides)
-        recorded, rerun = (msgspec.json.format(side).decode().splitlines() for side in sorted_sides)
+        texts = (msgspec.json.encode(side or "no change", order="sorted") for side in sides)
+        recorded, rerun = (msgspec.json.format(text).decode().splitlines() for text in texts)
         lines = list(unified_diff(recorded, rerun, "recorded", "rerun", n=6, lineterm=""))
         return "\n".join(lines[:_MAX_DIFF_LINES] + ["..."] * (len(lines) > _MAX_DIFF_LINES))
 

@@ -1,0 +1,19 @@
+"""What happens in a waiting pod's turn. `moorage_ledger.agenda` says whose turn it is.
+
+    pod_turn            one pod: place it, or else preempt, or else say why it waits
+    gang_turn           the same for a gang, all or none
+    pod_claims          finds or makes the pod's claims first
+    placing             the one writer of placements
+    binding_conditions  what drivers must report before a pod is placed
+    stranding           frees an unused claim that keeps its pod from running
+    preemption          who may evict, and what is recorded; reserves nodes for a starved gang
+    nominations         what others owe to a pod or a gang for which nodes are held
+    negotiation         agrees on a node with drivers that allocate their own claims
+    waiting             records why a pod waits
+    why_waiting         judges a waiting pod anew, for `moorage explain`
+    queue               the lines in which the agenda keeps waiting pods
+
+Where a pod goes is asked of `moorage_solver.placer`, and the victims are chosen by
+`moorage_solver.gangs.preemption`. In a cluster the extender chooses the moment, and `cluster`
+checks its commands.
+"""

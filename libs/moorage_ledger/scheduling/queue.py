@@ -16,6 +16,8 @@ _RECHECK_EVERY = 250  # milliseconds
 
 
 class QueuePosition(NamedTuple):
+    """The order of turns: the lowest comes first."""
+
     urgency: int  # the priority, negated
     created: int
     key: Key
@@ -30,17 +32,19 @@ class _WaitQueue:
 
 
 class WaitQueues:
+    """Every line of pods that share their fate, indexed by what could help each line."""
+
     def __init__(self, state: State) -> None:
         self._state = state
-        self._lines: OrderedDict[Hashable, _WaitQueue] = (
-            OrderedDict()
-        )  # the next to be rechecked first
+        # The next to be rechecked comes first.
+        self._lines: OrderedDict[Hashable, _WaitQueue] = OrderedDict()
         self._open: set[_WaitQueue] = set()  # that have no needs
         self._by_need: dict[Amounts, dict[Demand, set[_WaitQueue]]] = {}
         self._by_urgency: dict[int, set[_WaitQueue]] = {}  # of the first in line
         self._rechecked = 0
 
     def join(self, name: Hashable, position: QueuePosition, needs: tuple[Demand, ...]) -> None:
+        """Put a pod or a gang into the line of that name."""
         if line := self._lines.get(name):
             self._unfile(line)
             line.needs = needs if needs == line.needs else ()
@@ -50,7 +54,7 @@ class WaitQueues:
         self._file(line)
 
     def leave(self, name: Hashable, position: QueuePosition) -> list[Key]:
-        """Gives the one behind, if there is one."""
+        """Take a pod or a gang out of its line, and return the one behind it, if any."""
         self._unfile(line := self._lines[name])
         del line.positions[at := bisect_left(line.positions, position)]
         if line.positions:
@@ -60,7 +64,10 @@ class WaitQueues:
         return [each.key for each in line.positions[at : at + 1]]
 
     def firsts(self, freed: Collection[str] | None, now: int) -> list[Key]:
-        """Of the lines that are worth a try. `freed` is None if anything may have changed."""
+        """Return the first of each line that is worth a try, given the nodes `freed`.
+
+        None says that anything may have changed.
+        """
         if freed is None or self._state.fleet.nominations:
             return [line.positions[0].key for line in self._lines.values()]
         lowest = min(self._state.fleet.placed_pods.priorities, default=None)
@@ -112,7 +119,7 @@ class WaitQueues:
 
 
 def needs(state: State, namespace: str, demands: Collection[Demand]) -> tuple[Demand, ...]:
-    """These, unless what is freed elsewhere than on the pod's node could help it too."""
+    """Return these demands, or none if what is freed on other nodes could help them too."""
     fleet = state.fleet
     is_open = fleet.quotas.limits(namespace) or any(map(fleet.network_candidates, demands))
     return () if is_open else tuple(demands)

@@ -1,0 +1,8 @@
+"""What the ledger adds up to.
+
+state         the objects, their indexes, and `evolve`, which applies a record
+draft         a decision while it is being made
+gang_members  who belongs to each gang, and what the gang asks for
+snapshot      the state as plain data
+interning     keeps a large state small
+"""

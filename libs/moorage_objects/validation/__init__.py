@@ -9,6 +9,7 @@ from moorage_objects.validation import (
     core,
     definitions,
     managed,
+    own_names,
     quotas,
     scheduling,
     slices,
@@ -50,6 +51,7 @@ def problems(kind: str, view: Object, *, from_file: bool = False) -> list[FieldE
 
 def warnings(view: Object) -> Iterator[str]:
     """What a valid object asks for, and will not get."""
+    yield from own_names.misspelt(view.metadata)
     if isinstance(view, Pod) and view.waiting:
         for field in core.ignored_by_placement(view.spec):
             yield f"{field} is not supported: the node is chosen without it"

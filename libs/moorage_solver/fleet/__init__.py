@@ -1,0 +1,13 @@
+"""What exists and who holds it. The ledger's `evolve` keeps it current, and nothing here judges.
+
+fleet            the whole, and the one place where a changed object comes in
+node_info        one node
+placed_pods      the pods on nodes, and the units in which they can be evicted
+quotas           what each namespace holds, and may hold
+taint_rules      DeviceTaintRules
+compute_devices  which sorts of device take CPUs or memory
+node_claims      what a pod's claims add to its requests
+workload_mix     the shapes of pod seen so far, from which `pack` learns
+usage            free and used devices, for people
+overlay          the fleet as it would be: the one way to ask "what if?"
+"""

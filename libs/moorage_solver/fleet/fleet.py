@@ -80,11 +80,11 @@ class Fleet:
             self.follow_account(name, is_described_anew=is_described_anew)
 
     def count_pod(self, pod: Pod, sign: int) -> None:
-        """For an overlay: add what a pod takes of its node, or with -1 take that away."""
+        """Add what a pod of an overlay takes of its node, or with -1 take that away."""
         self._occupy(_footprint(pod), sign)
 
     def count_devices(self, holder: Key, claim: ResourceClaim, sign: int) -> None:
-        """For an overlay: add what a claim holds in the name of `holder`, or take that away."""
+        """Add what an overlay's claim holds, in the name of `holder`, or take it away."""
         for result in _results(claim):
             self._hold(holder, result, sign)
 
@@ -183,7 +183,7 @@ class Fleet:
         return bool(self._evicting or self._rules.by_name)
 
     def claims_near(self, changed: Object) -> list[Key]:
-        """Return the allocated claims whose devices' taints this slice, rule or class has a say in."""
+        """Return the allocated claims whose devices' taints a slice, rule or class may change."""
         pools = (
             self._users.get(pool, ()) for pool in self._rules.pools_under(changed, self._users)
         )

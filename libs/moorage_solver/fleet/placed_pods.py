@@ -70,7 +70,7 @@ class PlacedPods:
             self._regrouped(gang)
 
     def reconsider(self, key: Key) -> None:
-        """Note that a claim of this pod has changed, and so perhaps what its eviction would free."""
+        """Note that a claim of this pod has changed, and so what its eviction would free."""
         if pod := self.pods.get(key):
             self.changed.touch(node_of(pod))
             if gang := gang_of(pod):

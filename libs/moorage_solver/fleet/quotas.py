@@ -98,7 +98,7 @@ class Quotas:
         return [Key("ResourceQuota", namespace, name) for name in account.terms] if account else []
 
     def narrowed(self, pod: Pod, claims: Sequence[ResourceClaim]) -> list[ResourceClaim] | Cause:
-        """The claims, less the alternatives that the quotas leave no room for."""
+        """Return the claims, less the alternatives that the quotas leave no room for."""
         if not self.limits(pod.metadata.namespace):
             return list(claims)
         account = self._account(pod.metadata.namespace)

@@ -164,7 +164,7 @@ class _VictimSearch:
     def _candidates(
         self, capacity_indexes: Iterable[CapacityIndex], scope: Scope
     ) -> list[EvictionUnit]:
-        """Node by node. For each shape, take them from twice the nodes that would do with one member each."""
+        """Return the pods of the lightest nodes, about two nodes for each member."""
         most = 2 * len(self._gang.members) + _FEW_UNITS
         node_capacities = (
             (capacity_index.open[node] for node in self._lightest(capacity_index, scope))

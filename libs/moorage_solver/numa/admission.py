@@ -98,7 +98,7 @@ def predict(needs: PodNeeds, numa_usage: NumaUsage) -> Admitted | Miss:
 def beside(
     pinned: Admitted, free: Amounts, zones: Zones, device_view: DeviceView, usage: DeviceUsage
 ) -> DeviceUsage:
-    """Return what is left for a pod's claims, once its ordinary requests have left the node `free`."""
+    """Return what is left for a pod's claims, once its requests have left the node `free`."""
     on_node, taken = dict(free), {(numa, name): amount for numa, name, amount in pinned.taken}
     shared, left = usage.shared, list(usage.left)
     for device, numa in zones.devices:

@@ -1,0 +1,8 @@
+"""Where one pod goes. Start at `Placer.place`.
+
+placer      reads the pod's demand, asks the ranking for the best node, and keeps the caches
+completion  makes a whole `Placement` of the chosen node and devices
+allocation  writes one claim's `status.allocation`
+why_there   explains a placement
+why_not     explains why no node fits
+"""

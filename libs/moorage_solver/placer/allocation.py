@@ -25,6 +25,7 @@ def allocation(
     node: str,
     classes: Mapping[str, DeviceClass],
 ) -> Allocation:
+    """Write the devices that were picked for one claim as its `status.allocation`."""
     results = tuple([_result(uid, pick, device) for pick, device in chosen])
     config = _config(
         claim, {pick.subrequest.name: pick.subrequest.device_class for pick, _ in chosen}, classes

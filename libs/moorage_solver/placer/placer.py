@@ -239,7 +239,7 @@ class Placer:
     def wrong_places(self, demand: Demand, pods: int) -> list[Cause]:
         """Say if the fleet has enough devices free for so many pods, but on too many nodes."""
         (ranking := self._by_devices(demand)).catch_up()
-        return list(why_not.wrong_places(demand, ranking, pods))
+        return list(why_not.wrong_places(self.fleet, demand, ranking, pods))
 
     def _by_devices(self, demand: Demand) -> Ranking:
         """Return the ranking that the demand would have if it needed no CPU and no memory."""

@@ -91,7 +91,7 @@ def confinements(fleet: Fleet, pod: Pod, claims: Sequence[ResourceClaim]) -> Ite
             yield cause(code, claim=claim.metadata.name, node=node)
 
 
-def wrong_places(demand: Demand, ranking: Ranking, pods: int) -> Iterator[Cause]:
+def wrong_places(fleet: Fleet, demand: Demand, ranking: Ranking, pods: int) -> Iterator[Cause]:
     """Say if enough devices are free for so many pods, though too few of them are together."""
     requests = (request for claim in demand.claims for request in claim.requests)
     certain = [request[0] for request in requests if len(request) == 1]
@@ -103,7 +103,7 @@ def wrong_places(demand: Demand, ranking: Ranking, pods: int) -> Iterator[Cause]
             state, nodes = node_class.state, len(node_class.names)
             if nodes and not ranking.fitter.barrier(state):
                 view = state.device_view
-                usage = view.joined(state.usage, state.network_devices.usage({}))
+                usage = view.joined(state.usage, state.network_devices.usage(fleet.holdings))
                 found = eligible(subrequest, view, usage, Budget(FULL_STEPS)).free
                 if found & (view.shareable | view.drawing | ~view.local):
                     return  # such devices cannot be added up

@@ -12,6 +12,8 @@ EXTENDED_CLAIM = "resource.kubernetes.io/extended-resource-claim"  # an annotati
 
 
 class ExtendedRequest(Struct, frozen=True):
+    """One request of the claim that is made for a pod's extended resources."""
+
     name: str
     resource: str
     count: int

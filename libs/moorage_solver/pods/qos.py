@@ -11,6 +11,8 @@ from moorage_topology.qos import NOTHING, Request, request_of, resources_of
 
 
 class Slot(NamedTuple):
+    """A class of a QoS resource, counted by pods or by containers."""
+
     resource: str
     name: str  # the class's
     per_pod: bool

@@ -121,6 +121,7 @@ class NodeCapacities:
         self._tick: int | None = None
 
     def catch_up(self) -> None:
+        """Forget the nodes that have changed."""
         self._class_index.refresh()
         if (changed := _changed(self._fleet, self._tick)) is None:
             self._known.clear()
@@ -129,6 +130,7 @@ class NodeCapacities:
         self._tick = self._fleet.placed_pods.changed.tick
 
     def of(self, node: str) -> NodeCapacity:
+        """Return a node with those of its pods that may go."""
         if (node_capacity := self._known.get(node)) is None:
             state, ceiling = self._class_index.seen[node].state, self._evictable.ceiling
             node_capacity = self._known[node] = NodeCapacity(state, self._units(node), ceiling)

@@ -36,6 +36,7 @@ class Eligible(Struct, frozen=True):
 def eligible(
     subrequest: Subrequest, device_view: DeviceView, usage: DeviceUsage, budget: Budget
 ) -> Eligible:
+    """Return which of a node's devices could serve a subrequest, and which are free."""
     cost = selection.facts_of(subrequest.selectors).cost
     budget.spend(4 + (cost > selection.CHEAP) * len(device_view.by_traits) * cost // _COST_PER_STEP)
     matching = _matching(subrequest.selectors, device_view, 0)

@@ -43,6 +43,8 @@ _MOST_OPTIONS = 16
 
 
 class Task(Struct, frozen=True, cache_hash=True):
+    """What one search is to find: devices for these claims, aligned and ordered so."""
+
     claims: tuple[ClaimDemand, ...]
     align: str
     order: Order
@@ -51,6 +53,8 @@ class Task(Struct, frozen=True, cache_hash=True):
 
 
 class Pick(NamedTuple):
+    """One device for one subrequest."""
+
     claim: int  # an index into the task's claims
     subrequest: Subrequest
     device: int  # an index into the node's devices
@@ -58,11 +62,15 @@ class Pick(NamedTuple):
 
 
 class Option(NamedTuple):
+    """One way to meet all the claims, with the node's usage afterwards."""
+
     picks: tuple[Pick, ...]
     after: DeviceUsage  # of the node's own devices
 
 
 class Found(Struct, frozen=True):
+    """The best options of a search, among which the policy chooses."""
+
     options: tuple[Option, ...]  # all of one rank; the first is the best by the task's order
     alignment: Alignment
     rank: tuple[int, ...]  # among nodes; lower is better
@@ -70,6 +78,8 @@ class Found(Struct, frozen=True):
 
 
 class Result(NamedTuple):
+    """What a search came to, and the steps that it took."""
+
     outcome: Found | Miss
     steps: int
 
@@ -90,6 +100,7 @@ class _Ended(Exception):
 
 @lru_cache(maxsize=32768)
 def search(task: Task, device_view: DeviceView, usage: DeviceUsage, steps: int) -> Result:
+    """Find the best devices for a task on one node state, within so many steps."""
     budget = Budget(steps)
     outcome: Found | Miss
     try:
@@ -102,6 +113,7 @@ def search(task: Task, device_view: DeviceView, usage: DeviceUsage, steps: int) 
 
 
 def option_of(problem: Problem, picks: Picks) -> Option:
+    """Turn the solution of a problem into an option."""
     device_view, (busy, shared, before) = problem.device_view, problem.usage
     left, chosen = list(before), []
     for index, device in sorted(
@@ -148,6 +160,7 @@ def rules_of(
 def node_request_of(
     claims: Sequence[ClaimDemand], claim: int, subrequest: Subrequest, found: Eligible
 ) -> NodeRequest:
+    """Bind a subrequest to the devices that are eligible for it on one node."""
     before = sum(len(each.constraints) for each in claims[:claim])
     rules = [
         (i, c)

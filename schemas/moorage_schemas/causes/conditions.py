@@ -42,7 +42,7 @@ def preemptor_of(pod: Json) -> Key | None:
 def stored_with(message: str, body: str | bytes) -> Json:
     """Return a message of this object with its cause, as a condition or an Event holds them."""
     has_cause = FIELD in body if isinstance(body, str) else FIELD.encode() in body
-    for condition in _conditions(msgspec.json.decode(body)) if has_cause else ():
+    for condition in all_of(msgspec.json.decode(body)) if has_cause else ():
         if condition.get("message") == message and FIELD in condition:
             return {"message": message, FIELD: condition[FIELD]}
     return {"message": message}
@@ -52,7 +52,7 @@ def told(holder: Json, readers: Readers) -> str:
     """Return the message of a condition or an Event as these readers may see it."""
     message = str(holder.get("message", ""))
     if readers is not None and (why := from_json(holder.get(FIELD))):
-        with suppress(KeyError, IndexError):  # a later release wrote it, or a user did
+        with suppress(KeyError, ValueError):  # a later release wrote it, or a user did
             return render(why, readers)
     return released.masked(message, readers)
 
@@ -63,18 +63,19 @@ def shown(body: str, readers: Readers) -> str:
         return body
     parts = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
     own = {n: msgspec.json.decode(parts.pop(n)) for n in ("status", "message", FIELD) if n in parts}
-    for holder in (own, *_conditions(own)):
+    for holder in (own, *all_of(own)):
         if isinstance(holder.get("message"), str):
             holder["message"] = told(holder, readers)
         holder.pop(FIELD, None)
     return msgspec.json.encode(parts | own).decode()
 
 
-def _conditions(document: Json) -> list[Json]:
+def all_of(document: Json) -> list[Json]:
+    """Return an object's conditions, whatever shape its status has."""
     status: Any = document.get("status")
     found = status.get("conditions") if isinstance(status, dict) else None
     return [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []
 
 
 def _named(document: Json, name: str) -> Json:
-    return next((item for item in _conditions(document) if item.get("type") == name), {})
+    return next((item for item in all_of(document) if item.get("type") == name), {})

@@ -7,7 +7,6 @@ A sentence names its terms in braces, and what follows a colon says how to write
     {names:claim}     names after their noun: "claims a and b"
     {free:quantity}   nano-units as Kubernetes writes them: "16Gi"
     {parts:commas}    several, joined as `_JOINTS` says
-    {reason:capital}  with its first letter in upper case
 
 A term that is absent is written as nothing. Details that the sentence does not mention follow it,
 each on a line of its own.
@@ -72,15 +71,14 @@ def _written(term: Term, form: str, readers: Readers) -> str:
         case int():
             return plural(term, form) if form else str(term)
         case str():
-            text = term
+            return term
         case Cause():
-            text = render(term, readers)
+            return render(term, readers)
         case Key():
             is_seen = readers is None or term.namespace in readers
-            text = display_name(term) if is_seen else ANOTHER_TEAM
+            return display_name(term) if is_seen else ANOTHER_TEAM
         case _:
             return _joined([_written(item, "", readers) for item in term], form)
-    return text[:1].upper() + text[1:] if form == "capital" else text
 
 
 def _joined(texts: list[str], form: str) -> str:

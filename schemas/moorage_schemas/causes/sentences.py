@@ -7,7 +7,6 @@ SENTENCES = {
     # Pieces that fit anywhere.
     "words": "{text}",
     "said-earlier": "{details:lines}",
-    "sentence": "{reason:capital}.",
     "several": "{reasons:lines}",
     "and-also": "{reason}, and also {other}",
     "of-resource": "{resource}: {reason}",

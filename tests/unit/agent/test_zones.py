@@ -217,3 +217,42 @@ def test_the_openshift_example(cpus, hugepages, zones):
         core.load(each)
     core.create(guaranteed("job", cpus, **{"hugepages-1Gi": f"{hugepages}Gi"}))
     assert (zones_of(core, "job"), bool(core.node_of("job"))) == (zones, bool(zones))
+
+
+def pinned(name, cpus, priority, **spec):
+    pod = guaranteed(name, cpus)
+    pod["spec"] |= {"priority": priority, **spec}
+    return pod
+
+
+def test_a_pinned_pod_that_the_kubelet_lists_is_evicted_for_an_urgent_one(tmp_path):
+    host = Sysfs(tmp_path, packages=2)
+    core = Core()
+    core.submit(observation(host, policy="single-numa-node"))
+    core.create(pinned("low", 3, 1))
+    core.create(pinned("middling", 3, 5))
+    cpus = {0: [0, 1, 4], 1: [2, 3, 6]}
+    listed = {
+        ("default", n): Holding(frozenset(cpus[zones_of(core, n)[0]])) for n in ("low", "middling")
+    }
+    kubelet = KubeletReport(Holding(frozenset(range(8))), listed)
+    core.submit(observation(host, policy="single-numa-node", kubelet=kubelet))
+    zone = zones_of(core, "low")
+    core.create(pinned("urgent", 3, 10))
+    assert (core.get("Pod", "low"), core.node_of("middling")) == (None, "host")
+    assert "host is held for it" in core.why("urgent")
+    del listed["default", "low"]
+    core.submit(observation(host, policy="single-numa-node", kubelet=kubelet))
+    assert (zones_of(core, "urgent"), core.node_of("middling")) == (zone, "host")
+
+
+@pytest.mark.parametrize(("frees", "evicted"), [((3, 3), ["low"]), ((0, 0), [])])
+def test_a_dumps_running_pods_are_given_the_use_that_the_exporter_reports(frees, evicted):
+    core = Core(node("a", cpu="32"))
+    core.load(exported("a", "single-numa-node", *((8, free) for free in frees)))
+    for name, priority in (("middling", 5), ("low", 1)):
+        core.load(pinned(name, 5, priority, nodeName="a") | {"status": {"phase": "Running"}})
+    assert available(core.get(NRT, "a")) == [str(free) for free in frees]
+    core.create(pinned("urgent", 6, 10))
+    assert [name for name in ("middling", "low") if not core.get("Pod", name)] == evicted
+    assert bool(core.node_of("urgent")) == bool(evicted)

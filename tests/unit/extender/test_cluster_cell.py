@@ -158,7 +158,7 @@ def test_a_device_that_is_allocated_twice_is_noticed_once(core):
     core.mirror(allocated("c", "gpu-0"))
     notice = core.mirror(allocated("d", "gpu-0")).events[-1]
     assert isinstance(notice, Noticed)
-    assert "gpu-0 is also held by ResourceClaim default/c" in notice.explanation
+    assert "gpu-0 is also held by claim default/c" in notice.explanation
     assert not isinstance(core.mirror(allocated("d", "gpu-0", "q")).events[-1], Noticed)
 
 

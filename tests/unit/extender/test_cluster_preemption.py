@@ -22,7 +22,7 @@ def preempt(core, node, *names):
 
 def chosen(core, holder=HIGH, nodes=None):
     gang = gang_binds.ready_members(core.state, holder, lambda pod: nodes and frozenset(nodes))
-    found = victims.for_devices(core.state, holder, gang)
+    found = victims.for_devices(core.state, holder, gang, core.state.time)
     return found and sorted(key.name for unit in found.victims for key in unit.pods)
 
 
@@ -39,10 +39,10 @@ def core(monkeypatch):
 @pytest.mark.parametrize(
     ("high", "names", "why"),
     [
-        ({"priority": 2}, ["low", "mid"], "pod default/mid is no less urgent"),
+        ({"priority": 2}, ["low", "mid"], "one of its victims is no less urgent"),
         ({"priority": 5, "preemptionPolicy": "Never"}, ["low"], "it may evict nobody"),
         ({"priority": 5}, ["mid"], "would not fit even so"),
-        ({"priority": 5}, ["low", "g-0"], "gang default/g would be evicted in part"),
+        ({"priority": 5}, ["low", "g-0"], "a gang would be evicted in part"),
     ],
 )
 def test_the_allocator_records_no_preemption_that_breaks_a_promise(core, high, names, why):

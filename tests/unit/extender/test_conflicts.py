@@ -3,8 +3,8 @@
 import pytest
 
 from moorage_ledger.cluster.conflicts import conflicts
-from moorage_scheduler_extender.holds import _made_up
 from moorage_schemas.events import Noticed
+from moorage_solver.fleet.overlay import assume_claim
 from tests.support import objects
 from tests.unit.extender.test_cluster_cell import Mirrored, allocated
 
@@ -44,7 +44,7 @@ def test_shares_conflict_only_once_they_are_more_than_the_device_has():
     assert notice(core, share("b", memory="3Gi")) is None
     assert notice(core, share("c", memory="1Gi")) == (
         "Another scheduler allocated this claim, but memory of device gpu.example.com/n/gpu-0 is "
-        "overdrawn, 9Gi of 8Gi, together with ResourceClaim default/a, ResourceClaim default/b."
+        "overdrawn, 9Gi of 8Gi, together with claim default/a and claim default/b."
     )
     assert notice(core, share("d", memory="0", cores="10")) is None  # it adds nothing to that
 
@@ -76,5 +76,5 @@ def test_a_claim_conflicts_neither_with_itself_nor_with_a_hold():
     core.mirror(share("a", memory="8Gi"))
     key = core.key("ResourceClaim", "a")
     claim = core.state.objects[key].view
-    core.state.fleet.replace(_made_up(key), None, claim)
+    assume_claim(core.state.fleet, core.key("Pod", "p"), claim, 1)
     assert conflicts(core.state, key, claim.status.allocation) == []

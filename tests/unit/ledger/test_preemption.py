@@ -81,13 +81,28 @@ def test_the_room_is_held_while_victims_linger_and_no_more_are_evicted():
     core.create(pod("other", "gpus-8", priority=1))
     core.create(pod("thief", "gpus-1"))
     core.create(pod("urgent", "gpus-8", priority=10))
-    core.wait(600)
+    core.wait(599)
     assert sorted(evicted(core)) == ["quick", "slow"]
     assert "a0 is held for it" in core.why("urgent")
     assert "held for pod default/urgent" in core.why("thief")
     let_go(core, "slow")
     assert (core.node_of("urgent"), core.node_of("thief")) == ("a0", None)
     assert "nominatedNodeName" not in core.get("Pod", "urgent")["status"]
+
+
+@pytest.mark.parametrize("is_evicted", [True, False])
+def test_after_ten_minutes_a_pod_that_never_leaves_is_no_longer_waited_for(is_evicted):
+    core = fleet(2)
+    core.create(lingering(pod("stuck", "gpus-8", nodeName="a0")))
+    core.create(pod("other", "gpus-8", priority=1))
+    if not is_evicted:
+        core.delete("Pod", "stuck")
+    core.create(pod("urgent", "gpus-8", priority=10))
+    core.wait(599)
+    assert "other" not in evicted(core)
+    core.wait(1)
+    assert "other" in evicted(core)
+    assert core.node_of("urgent") == "a1"
 
 
 def test_held_room_opens_when_its_holder_goes():

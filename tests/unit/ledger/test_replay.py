@@ -8,6 +8,7 @@ import pytest
 import zstandard
 
 from moorage_ledger.decide import RULES
+from moorage_schemas.causes.sentences import SENTENCES
 from moorage_schemas.events import PodPlaced
 from tests.support import ledgers, objects
 from tests.support.core import Core
@@ -53,13 +54,42 @@ def test_verify_stops_at_an_altered_decision_and_shows_both_sides(core, tmp_path
     assert sides == ['-"device":"gpu-1",', '+"device":"gpu-0",']
 
 
-def test_another_releases_decision_passes_only_if_it_keeps_the_invariants(core, tmp_path):
-    file = ledgers.write(tmp_path / "ledger", altered(core, b'"gpu-0"', b'"gpu-1"', rules=0))
+def under_rules(records, rules):
+    decoded = [r if isinstance(r, bytes) else msgspec.json.encode(r) for r in records]
+    return [msgspec.json.encode(json.loads(record) | {"rules": rules}) for record in decoded]
+
+
+def test_an_earlier_releases_decision_passes_only_if_it_keeps_the_invariants(core, tmp_path):
+    file = ledgers.write(tmp_path / "ledger", under_rules(altered(core, b'"gpu-0"', b'"gpu-1"'), 1))
     assert "1 do not, and were made by another release" in moorage(
         "replay", "--file", file, "--verify"
     )
-    ledgers.write(file, altered(core, b'"gpu-0"', b'"gpu-9"', rules=0))
+    ledgers.write(file, under_rules(altered(core, b'"gpu-0"', b'"gpu-9"'), 1))
     assert "no slice publishes it" in moorage("replay", "--file", file, "--verify", status=1)
+
+
+@pytest.mark.parametrize("rules", [0, RULES - 1, RULES + 1])
+def test_a_decision_that_is_altered_together_with_its_rules_fails(core, rules, tmp_path):
+    file = ledgers.write(tmp_path / "ledger", altered(core, b'"gpu-0"', b'"gpu-1"', rules=rules))
+    assert f"it claims rules {rules}" in moorage("replay", "--file", file, "--verify", status=1)
+
+
+def test_a_release_that_only_rewords_verifies_every_decision(core, tmp_path, monkeypatch):
+    file = ledgers.write(tmp_path / "ledger", core.records)
+    for code, sentence in SENTENCES.items():
+        monkeypatch.setitem(SENTENCES, code, f"Now hear this: {sentence}")
+    assert "do not" not in moorage("replay", "--file", file, "--verify")
+
+
+def test_a_ledger_that_names_an_unknown_policy_opens(core, tmp_path):
+    first, *rest = map(msgspec.json.encode, core.records)
+    renamed = first.replace(b'"policy":"spread"', b'"policy":"from-a-later-release"')
+    assert renamed != first
+    file = ledgers.write(tmp_path / "ledger", [renamed, *rest])
+    assert "gpu-0" in moorage("replay", "--file", file, "-o", "json")
+    assert "names the policy from-a-later-release" in moorage(
+        "replay", "--file", file, "--verify", status=1
+    )
 
 
 def test_another_policy_is_compared_with_the_recorded_one(core, tmp_path):

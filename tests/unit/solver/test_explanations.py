@@ -1,3 +1,4 @@
+from moorage_schemas.causes import summary
 from moorage_solver.fleet.usage import left_out, usage
 from tests.support.core import Core
 from tests.support.objects import claim as claim_manifest
@@ -23,6 +24,8 @@ def test_causes_are_counted_with_the_nearest_miss_and_its_holders():
         "1 node: claim big, request gpu: too few gpu devices match.",
         "  c: needs 3; has 2.",
         "1 node: cordoned.",
+        "The fleet has 5 gpu devices free, which would be enough, but in the wrong places: "
+        "no node has 3 free.",
     ]
 
 
@@ -39,7 +42,7 @@ def test_a_failed_constraint_or_requirement_gives_the_numbers():
 def test_only_the_requests_that_clash_are_named():
     world = World().node("n", [device(f"d{i}", id=i) for i in range(6)])
     outcome = world.ask(claim(a=ask(2, "a.id < 3"), fine=ask(1), b=ask(2, "a.id < 3")))
-    assert outcome.cause == "too few devices are free for requests a and b together"
+    assert summary(outcome.cause) == "too few devices are free for requests a and b together"
     assert "needs 4 in all; has 3 free" in outcome.explanation
 
 
@@ -110,7 +113,7 @@ def test_the_cause_stays_while_numbers_and_holders_move():
     for name in ("d1", "d2", "d3"):
         world.hold("c", name)
     after = world.ask(claim(r=ask(4)))
-    assert after.cause == before.cause
+    assert after.cause.gist == before.cause.gist
     assert after.explanation != before.explanation
 
 

@@ -253,7 +253,7 @@ def test_given_allocations_are_checked_against_the_node_as_it_is_now():
     def verdict(*results, node="a"):
         given = replace(good, devices=replace(good.devices, results=results))
         outcome = world.placer.check(pod, claims, node, [given])
-        return "valid" if isinstance(outcome, Placement) else outcome.cause
+        return "valid" if isinstance(outcome, Placement) else outcome.explanation
 
     assert verdict(replace(first, device="g2"), replace(second, device="g3"), share) == "valid"
     assert "break a constraint" in verdict(first, replace(second, device="g3"), share)
@@ -266,7 +266,7 @@ def test_given_allocations_are_checked_against_the_node_as_it_is_now():
     )
     assert "nodeSelector excludes" in verdict(first, second, share, node="b")
     world.hold("a", "g0")
-    assert verdict(first, second, share) == f"request g: {DRIVER}/a/g0 is not free"
+    assert verdict(first, second, share) == f"a: request g: {DRIVER}/a/g0 is not free."
 
 
 def test_counters_may_span_nodes_and_sit_in_a_slice_of_their_own():

@@ -6,6 +6,7 @@ import msgspec
 import pytest
 import yaml
 
+from moorage_schemas.causes import render
 from moorage_schemas.core import PodSpec
 from moorage_schemas.nrt import NodeResourceTopology
 from moorage_schemas.quantity import UNIT, quantity
@@ -63,13 +64,14 @@ def taken(result, resource="cpu"):
 
 def cause(result):
     assert isinstance(result, Refused), result
-    return result.cause.partition("refuse it: ")[2]
+    return result.detail
 
 
 def test_a_pod_that_fits_the_totals_but_no_one_zone_is_refused():
     state = node(SINGLE, {"cpu": (8, 3)}, {"cpu": (8, 2)})
-    assert admit(pod(container(4)), state).cause == (
-        "the kubelet's single-numa-node policy would refuse it: "
+    refused = admit(pod(container(4)), state)
+    assert render(refused.cause) == "the kubelet's single-numa-node policy would refuse it"
+    assert refused.detail == (
         "container app needs 4 cpu in one NUMA zone; free: node-0 has 3; node-1 has 2"
     )
 
@@ -107,7 +109,7 @@ def test_a_search_that_runs_out_of_steps_refuses():
     zones = [{"cpu": (1000, n), GPU: (1000, 1000 - n)} for n in sizes]
     zones = [{name: (size, free // 50 + 980) for name, (size, free) in z.items()} for z in zones]
     result = admit(pod(container(16830, **{GPU: 16830})), node("restricted", *zones))
-    assert "too many sets of its 34 NUMA zones" in result.cause
+    assert "too many sets of its 34 NUMA zones" in render(result.cause)
 
 
 def test_restricted_spans_zones_only_if_every_resource_does():

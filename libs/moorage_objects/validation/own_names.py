@@ -1,0 +1,38 @@
+"""Notices labels and annotations under `moorage.dev/` that Moorage does not read."""
+
+from collections.abc import Iterator
+
+from moorage_schemas.meta import ObjectMeta
+from moorage_solver.spelling import closest
+
+_DOMAIN = "moorage.dev/"
+_LABELS = ("gang",)
+_ANNOTATIONS = ("align", "gang-size", "gang-require", "gang-prefer", "lease-seconds")
+_SET_BY_MOORAGE = (
+    "agent-status",
+    "aligned",
+    "allocating",
+    "digest",
+    "next-round",
+    "offered-through",
+    "owed-allocation",
+    "owed-binding",
+    "owed-consumers",
+    "reported-use",
+    "retry",
+    "unsupported",
+)
+
+
+def misspelt(metadata: ObjectMeta) -> Iterator[str]:
+    """Yield a warning for each such name, with what was probably meant."""
+    for what, given, known in (
+        ("label", metadata.labels, _LABELS),
+        ("annotation", metadata.annotations, _ANNOTATIONS + _SET_BY_MOORAGE),
+    ):
+        for name in given:
+            domain, _, short = name.partition("/")
+            if f"{domain}/" == _DOMAIN and short not in known:
+                meant = closest(short, _LABELS + _ANNOTATIONS)
+                kind = "label" if meant in _LABELS else "annotation"
+                yield f"the {what} {name} has no effect; did you mean the {kind} {_DOMAIN}{meant}?"
