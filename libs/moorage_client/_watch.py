@@ -18,6 +18,7 @@ from moorage_client._errors import (
 )
 from moorage_client._resource import Object
 from moorage_client._transport import Query, Transport
+from moorage_service.backoff import NEVER, Backoff
 
 FIRST_PAUSE = 0.1
 LONGEST_PAUSE = 5.0
@@ -85,7 +86,7 @@ async def list_then_watch(
     version: str | None = None  # None: a listing is due
     limit: int | None = page_size
     has_listed = interrupted = False
-    pause = FIRST_PAUSE
+    backoff = Backoff(FIRST_PAUSE, LONGEST_PAUSE, deadline=NEVER, jitter=0.25)
     while True:
         started = anyio.current_time()
         try:
@@ -113,13 +114,13 @@ async def list_then_watch(
                     yield Resumed()
                 async for line in lines:
                     event, version = _read_event(line)
-                    pause = FIRST_PAUSE
+                    backoff.reset()
                     if event:
                         yield event
             if anyio.current_time() - started >= 1:
-                pause = FIRST_PAUSE
+                backoff.reset()
                 continue
-            wait = pause  # a server that hangs up at once must not be hammered
+            at_least = 0.0  # a server that hangs up at once gets the usual pause
         except ClientError as error:
             if _needs_listing(error):
                 if version is None:
@@ -130,9 +131,8 @@ async def list_then_watch(
                 raise
             interrupted = True
             yield Interrupted(error)
-            wait = max(pause, (isinstance(error, ApiError) and error.retry_after) or 0)
-        await anyio.sleep(wait * random.uniform(1, 1.25))
-        pause = min(pause * 2, LONGEST_PAUSE)
+            at_least = (error.retry_after or 0) if isinstance(error, ApiError) else 0
+        await backoff.pause(at_least)
 
 
 def _read_event(line: Any) -> tuple[Changed | Deleted | None, str]:

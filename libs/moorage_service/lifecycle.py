@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import anyio
 
+from moorage_service.backoff import NEVER, Backoff
 from moorage_store.errors import Unavailable
 
 T = TypeVar("T")
@@ -55,8 +56,12 @@ def first_error(error: BaseException) -> BaseException:
 
 
 async def retry_store(what: str, attempt: Callable[[], Awaitable[T]]) -> T:
-    """Try until a store that is unavailable is back. `what` follows "cannot"."""
-    pause, warned_at = _FIRST_PAUSE, -float("inf")
+    """Repeat an attempt for as long as a store is unavailable, and return its result.
+
+    `what` completes the warning "cannot …".
+    """
+    backoff = Backoff(_FIRST_PAUSE, _LONGEST_PAUSE, deadline=NEVER)
+    warned_at = -float("inf")
     while True:
         started = anyio.current_time()
         try:
@@ -65,9 +70,9 @@ async def retry_store(what: str, attempt: Callable[[], Awaitable[T]]) -> T:
             if anyio.current_time() - warned_at > _REPEAT_WARNING_SECONDS:
                 log.warning("cannot %s, and will keep trying: %s", what, first_error(group))
                 warned_at = anyio.current_time()
-        lasted = anyio.current_time() - started > _LONGEST_PAUSE
-        pause = _FIRST_PAUSE if lasted else min(2 * pause, _LONGEST_PAUSE)
-        await anyio.sleep(pause)
+        if anyio.current_time() - started > _LONGEST_PAUSE:
+            backoff.reset()  # it worked for a while, so this is a new outage
+        await backoff.pause()
 
 
 class Pacer:
