@@ -6,8 +6,7 @@ told. A body is compressed against the first of its kind that this process has s
 
 import threading
 from collections.abc import Callable, Iterable
-from functools import lru_cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import zstandard
 from msgspec import Struct
@@ -15,14 +14,15 @@ from msgspec.json import encode
 from msgspec.structs import force_setattr
 
 from moorage_schemas.core import Pod
+from moorage_schemas.interning import Interner
 from moorage_schemas.meta import Object
 from moorage_schemas.resource import ResourceClaim, ResourceSlice
 
 T = TypeVar("T")
 
-_MOST_PARTS = 16_384
 _LARGEST_PART = 4_096  # bytes
-_parts: dict[tuple[type, bytes], Any] = {}
+_parts = Interner(16_384)
+_words = Interner(4_096)  # apart, since names and uids come and go faster than parts
 _samples: dict[str, zstandard.ZstdCompressionDict] = {}  # by kind
 
 
@@ -84,27 +84,19 @@ def share(view: Object) -> bool:
     return True
 
 
-def _share_words(holders: Iterable[Struct], *fields: str) -> None:
-    for nominee in holders:
+def _share_words(structs: Iterable[Struct], *fields: str) -> None:
+    for struct in structs:
         for field in fields:
-            force_setattr(nominee, field, _word(getattr(nominee, field)))
+            force_setattr(struct, field, _words.intern(getattr(struct, field)))
 
 
-def _share_parts(nominee: Struct, *fields: str) -> None:
+def _share_parts(struct: Struct, *fields: str) -> None:
     for field in fields:
-        force_setattr(nominee, field, _shared(getattr(nominee, field)))
-
-
-@lru_cache(maxsize=4096)
-def _word(text: str) -> str:
-    return text
+        force_setattr(struct, field, _shared(getattr(struct, field)))
 
 
 def _shared(part: T) -> T:
-    key = type(part), encode(part)
-    if len(key[1]) > _LARGEST_PART:
+    encoded = encode(part)
+    if len(encoded) > _LARGEST_PART:
         return part
-    if len(_parts) >= _MOST_PARTS:
-        _parts.clear()
-    known: T = _parts.setdefault(key, part)
-    return known
+    return _parts.intern_by((type(part), encoded), part)

@@ -7,9 +7,10 @@ nodes share. A shelf never changes, so what is worked out from it is kept with i
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache
 from operator import le, sub
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar
 
 from moorage_schemas.core import Taint
+from moorage_schemas.interning import Interner
 from moorage_schemas.meta import Key
 from moorage_schemas.quantity import nanos
 from moorage_schemas.resource import CounterConsumption
@@ -22,11 +23,11 @@ from moorage_solver.selectors import selection
 from moorage_topology.compute import DRIVER
 
 T = TypeVar("T")
-H = TypeVar("H", bound=Hashable)
 Vector = tuple[int, ...]  # an amount for each column of a stock
 Draw = tuple[int, Vector]  # the index of a stock, and what is taken of it
 
 _MAX_KEPT = 64
+_intern = Interner(8192).intern  # so that nodes which are built alike share one copy
 
 
 class Stock(NamedTuple):
@@ -114,7 +115,7 @@ class DeviceSet:
                 index = sets[use.counter_set]
                 taken.append((index, stocks[index].draw(use)))
             draws.append(tuple(taken))
-        self.layout = _shared(
+        self.layout = _intern(
             DeviceSetLayout(
                 tuple(stocks),
                 tuple(own),
@@ -155,7 +156,7 @@ class DeviceSet:
     def traits(self, reads: frozenset[str] | None) -> tuple[Traits, ...]:
         return self.keep(
             ("traits", reads),
-            lambda: _shared(tuple(_shared(d.traits(reads)) for d in self.devices)),
+            lambda: _intern(tuple(_intern(d.traits(reads)) for d in self.devices)),
         )
 
     def values(self, attribute: str) -> dict[Value, int]:
@@ -169,8 +170,9 @@ class DeviceSet:
 
     def keep(self, key: Hashable, compute: Callable[[], T]) -> T:
         if key not in self._kept:
-            if len(self._kept) >= _MAX_KEPT:
-                self._kept.clear()
+            # Every node has one of these caches, so it is a bare dict that drops its oldest entry.
+            while len(self._kept) >= _MAX_KEPT:
+                del self._kept[next(iter(self._kept))]
             self._kept[key] = compute()
         kept: T = self._kept[key]
         return kept
@@ -179,16 +181,6 @@ class DeviceSet:
 @lru_cache(maxsize=4096)
 def _passing(selectors: selection.Selectors, traits: tuple[Traits, ...]) -> int:
     return mask_of(selection.verdict(selectors, each) is True for each in traits)
-
-
-def _shared(value: H) -> H:
-    """One copy for all nodes that are built alike."""
-    return cast(H, _first_seen(value))
-
-
-@lru_cache(maxsize=8192, typed=True)
-def _first_seen(value: Hashable) -> Hashable:
-    return value
 
 
 def _stock(totals: Mapping[str, int]) -> Stock:

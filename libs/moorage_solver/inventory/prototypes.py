@@ -1,12 +1,14 @@
 """Lets one shelf stand for all that differ from it only in serial numbers and the like."""
 
-from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec.json import encode
 
-from moorage_solver.inventory.device_set import DeviceSet, DeviceSetLayout
+from moorage_schemas.interning import Interner
+from moorage_solver.inventory.device_set import DeviceSet
 from moorage_solver.inventory.locality import place_names
+
+_prototypes = Interner(1024)
 
 
 class Prototype(NamedTuple):
@@ -37,15 +39,8 @@ def _find(device_set: DeviceSet, aliases: tuple[str, ...]) -> Prototype:
         )
         for each in device_set.devices
     ]
-    first = _first_with(device_set.layout, encode(outline))
-    if not first:
-        first.append(Prototype(device_set, frozenset(map(_short, private))))
-    return first[0]
-
-
-@lru_cache(maxsize=1024)
-def _first_with(form: DeviceSetLayout, outline: bytes) -> list[Prototype]:
-    return []
+    candidate = Prototype(device_set, frozenset(map(_short, private)))
+    return _prototypes.intern_by((device_set.layout, encode(outline)), candidate)
 
 
 def _short(attribute: str) -> str:
