@@ -1,6 +1,5 @@
 """YAML and JSON, as people save them, to plain values."""
 
-import codecs
 import json
 import re
 from collections.abc import Iterator
@@ -13,12 +12,6 @@ MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 2_000_000  # in one file, so that a few lines cannot unfold into gigabytes
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 # Plain scalars are read as kubectl reads them: `no` is false and `0644` is octal, while dates and
 # PCI addresses, which PyYAML would take for times, stay text.
 _WORDS: dict[str, bool | None] = {
@@ -56,16 +49,14 @@ def documents(data: bytes) -> Iterator[tuple[int, Any]]:
 
 
 def _decode(data: bytes) -> str:
-    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8")
-    if encoding == "utf-8" and data[:2].count(0) == 1:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise Unreadable(f"line {line}: not {encoding.upper()} text; save it as UTF-8") from None
-    # `cat` leaves each file's byte order mark at the start of a line, and DOS tools end with ^Z.
-    return text.removeprefix("\ufeff").replace("\n\ufeff", "\n").rstrip("\x1a")
+        line = error.object.count(b"\n", 0, error.start) + 1
+        encoding = error.encoding.upper()
+        raise Unreadable(f"line {line}: not {encoding} text; save it as UTF-8") from None
+    # `cat` leaves each file's byte order mark at the start of a line.
+    return text.replace("\n\ufeff", "\n")
 
 
 def _json_documents(text: str) -> Iterator[tuple[int, Any]]:

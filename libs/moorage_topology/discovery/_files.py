@@ -41,7 +41,7 @@ class Files:
         except OSError:
             return None
         # Some kernels end a file with NUL.
-        return data.decode("utf-8-sig", "replace").strip("\0 \t\r\n")
+        return data.decode(errors="replace").strip("\0 \t\r\n")
 
     def parsed(self, path: str, parse: Callable[[str], T]) -> T | None:
         text = self.text(path)

@@ -102,7 +102,7 @@ def test_a_copy_without_links_or_with_windows_line_ends_reads_the_same(host, tmp
     host.add_pci("0000:3d:00.0", numa=1, root="pci0000:3a")
     copy = shutil.copytree(host, tmp_path / "copy")
     for path in filter(lambda path: path.is_file(), copy.rglob("*")):
-        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+        path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
     assert discover(copy) == discover(host)
     shutil.rmtree(copy / PCI)
     assert discover(copy) == discover(host)
