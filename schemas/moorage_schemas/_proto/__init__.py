@@ -1,1 +1,1 @@
-"""Wire formats. Each *_pb2 module is generated from the .proto file beside it."""
+"""Protobuf messages. Each *_pb2 module is generated from the .proto file beside it."""
