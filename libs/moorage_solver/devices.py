@@ -18,6 +18,8 @@ _MAX_INT64 = 2**63 - 1
 
 
 class DeviceId(NamedTuple):
+    """The name of a device, which is unique in a cell."""
+
     driver: str
     pool: str
     name: str
@@ -31,6 +33,8 @@ class BadCapacity(Exception):
 
 
 class Capacity(Struct, frozen=True):
+    """One capacity of a device, such as its memory, in nano-units."""
+
     name: str  # qualified
     written: str  # a request must spell it so
     value: int
@@ -73,7 +77,7 @@ class Traits(Struct, frozen=True, cache_hash=True):
 
 
 class Published(Struct, frozen=True, eq=False):
-    """One device of a pool's newest generation."""
+    """A device as the newest generation of its pool publishes it."""
 
     id: DeviceId
     spec: Device
@@ -84,13 +88,14 @@ class Published(Struct, frozen=True, eq=False):
 
     @classmethod
     def of(cls, device: Device, in_slice: ResourceSliceSpec) -> "Published":
+        """Return a device of a slice, with the nodes that reach it filled in."""
         where = device if in_slice.per_device_node_selection else in_slice
         device_id = DeviceId(in_slice.driver, in_slice.pool.name, device.name)
         nodes = where.node_name or None, where.node_selector
         return cls(device_id, device, *nodes, device.taints, in_slice.skipped_operations)
 
     def traits(self, reads: frozenset[str] | None) -> Traits:
-        """Its traits for selectors that read only the attributes with these names."""
+        """Return what selectors see that read only these attributes. None reads all."""
         driver, spec = self.id.driver, self.spec
         attributes, domains = {}, set()
         for written, attribute in spec.attributes.items():
@@ -98,20 +103,20 @@ class Published(Struct, frozen=True, eq=False):
             domains.add(domain or driver)
             if reads is None or name in reads:
                 attributes[f"{domain or driver}/{name}"] = _value(attribute)
-        capacity = (
-            Capacity(self.qualified(name), name, nanos(each.value), each.request_policy)
-            for name, each in sorted(spec.capacity.items())
+        capacities = (
+            Capacity(self.qualified(name), name, nanos(capacity.value), capacity.request_policy)
+            for name, capacity in sorted(spec.capacity.items())
         )
         return Traits(
             driver,
             tuple(sorted(attributes.items())),
             tuple(sorted(domains)),
-            tuple(capacity),
+            tuple(capacities),
             bool(spec.allow_multiple_allocations),
         )
 
     def values(self, qualified: str) -> tuple[Value, ...]:
-        """An attribute as constraints see it: a scalar is a list of one."""
+        """Return an attribute as constraints see it: a scalar is a list of one."""
         attributes = self.spec.attributes
         found = attributes.get(qualified)
         if found is None:
@@ -120,23 +125,27 @@ class Published(Struct, frozen=True, eq=False):
         return () if found is None else members(found)
 
     def qualified(self, name: str) -> str:
+        """Return the name with a domain, which is the driver's if it has none."""
         return name if "/" in name else f"{self.id.driver}/{name}"
 
 
 def members(attribute: DeviceAttribute) -> tuple[Value, ...]:
+    """Return the values of an attribute that is a list, or the one value of a scalar."""
     kind, content = _value(attribute)
-    each: Iterable[Scalar] = content if isinstance(content, tuple) else (content,)
-    return tuple((kind, member) for member in each)
+    scalars: Iterable[Scalar] = content if isinstance(content, tuple) else (content,)
+    return tuple((kind, member) for member in scalars)
 
 
-def _value(a: DeviceAttribute) -> Value:
-    if a.string is not None:
-        return "string", a.string
-    if a.integer is not None:
-        return "int", a.integer
-    if a.boolean is not None:
-        return "bool", a.boolean
-    if a.version is not None:
-        return "version", a.version
-    lists = (("int", a.ints), ("bool", a.bools), ("version", a.versions))
-    return next(((kind, each) for kind, each in lists if each), ("string", a.strings or ()))
+def _value(attribute: DeviceAttribute) -> Value:
+    if attribute.string is not None:
+        return "string", attribute.string
+    if attribute.integer is not None:
+        return "int", attribute.integer
+    if attribute.boolean is not None:
+        return "bool", attribute.boolean
+    if attribute.version is not None:
+        return "version", attribute.version
+    lists = (("int", attribute.ints), ("bool", attribute.bools), ("version", attribute.versions))
+    return next(
+        ((kind, values) for kind, values in lists if values), ("string", attribute.strings or ())
+    )

@@ -7,6 +7,7 @@ K = TypeVar("K", bound=Hashable)
 
 
 def bits(mask: int) -> Iterator[int]:
+    """Yield the index of each device in a mask, the lowest first."""
     while mask:
         lowest = mask & -mask
         yield lowest.bit_length() - 1
@@ -14,6 +15,7 @@ def bits(mask: int) -> Iterator[int]:
 
 
 def union(masks: Iterable[int]) -> int:
+    """Return the devices that are in any of the masks."""
     whole = 0
     for mask in masks:
         whole |= mask
@@ -21,11 +23,12 @@ def union(masks: Iterable[int]) -> int:
 
 
 def mask_of(flags: Iterable[object]) -> int:
+    """Return the mask that has a bit for each flag that is true."""
     return sum(1 << index for index, flag in enumerate(flags) if flag)
 
 
 def by_key(keys: Iterable[Iterable[K]]) -> dict[K, int]:
-    """From each device's keys to each key's devices, in order of first appearance."""
+    """Turn each device's keys into each key's devices, in order of first appearance."""
     masks: dict[K, int] = {}
     for index, own in enumerate(keys):
         for key in own:
@@ -34,7 +37,7 @@ def by_key(keys: Iterable[Iterable[K]]) -> dict[K, int]:
 
 
 def merged(masks: Iterable[int]) -> list[int]:
-    """The masks with all that overlap joined into one."""
+    """Return the masks, with all that overlap joined into one."""
     parts: list[int] = []
     seen = 0
     for mask in filter(None, masks):
@@ -47,7 +50,7 @@ def merged(masks: Iterable[int]) -> list[int]:
 
 
 def first(mask: int, count: int, tiers: Iterable[int]) -> int:
-    """Up to `count` devices of the mask, from the earliest tiers."""
+    """Return up to `count` devices of the mask, taken from the earliest tiers."""
     taken = 0
     for tier in tiers:
         rest = mask & tier

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 
 def closest(name: str, known: Iterable[str]) -> str | None:
-    """Of qualified names, the part after the domain counts most."""
+    """Return the known name most like this one. The part after a domain counts most."""
     from difflib import SequenceMatcher
 
     def likeness(one: str, other: str) -> int:
@@ -12,8 +12,7 @@ def closest(name: str, known: Iterable[str]) -> str | None:
         return 2000 * sum(block.size for block in blocks) // max(1, len(one) + len(other))
 
     def score(other: str) -> int:
-        return 3 * likeness(name.rpartition("/")[2], other.rpartition("/")[2]) + likeness(
-            name, other
-        )
+        without_domains = likeness(name.rpartition("/")[2], other.rpartition("/")[2])
+        return 3 * without_domains + likeness(name, other)
 
     return max(sorted(known), key=score, default=None)

@@ -13,7 +13,11 @@ from moorage_topology.layout import Layout
 
 
 class NodeInfo:
-    """A node: one with a Node object, one that a slice or NRT implies, or a name that has pods."""
+    """What the fleet knows of one node: its labels, its devices and what its pods request.
+
+    The node may have a Node object, be implied by a slice or a NodeResourceTopology, or be only a
+    name that pods are bound to.
+    """
 
     __slots__ = (
         "_free",
@@ -39,11 +43,10 @@ class NodeInfo:
         self.parts: dict[PoolId, PoolPart] = {}  # those that name it
         self.requested: dict[str, int] = {}
         self.layout: Layout | None = None
-        self.own_devices: DeviceSet | None = (
-            None  # its own devices; None until `Fleet.shelves` is asked
-        )
-        self.network_devices: DeviceSet | None = None  # network-attached ones
-        self.described = False
+        # Both are None until `Fleet.device_sets` makes them.
+        self.own_devices: DeviceSet | None = None
+        self.network_devices: DeviceSet | None = None
+        self.described = False  # whether it has a Node object
         self.labels = _implied_labels(name)
         self.taints: tuple[Taint, ...] = ()
         self.allocatable: Amounts = ()
@@ -55,7 +58,7 @@ class NodeInfo:
         self._free: Amounts | None = None
 
     def describe(self, node: Node | None) -> bool:
-        """Whether that changed anything."""
+        """Take in the Node object, or its absence. Return whether that changed anything."""
         before = self.described, self.labels, self.taints, self.allocatable
         self.described = node is not None
         self.labels = _implied_labels(self.name)
@@ -65,7 +68,10 @@ class NodeInfo:
             if node.status.declares(OPTIONAL_NODE_OPERATIONS):
                 self.labels[SKIPS_OPERATIONS] = ""
             self.taints = tuple(Taint(t.key, t.value, t.effect) for t in node.spec.taints)
-            self.taints += (CORDON,) * node.spec.unschedulable + (NOT_READY,) * (not node.ready)
+            if node.spec.unschedulable:
+                self.taints += (CORDON,)
+            if not node.ready:
+                self.taints += (NOT_READY,)
             offered = node.status.allocatable or node.status.capacity
             amounts = sorted((name, nanos(amount)) for name, amount in offered.items())
             # A device plugin that has left leaves a zero behind.
@@ -76,26 +82,30 @@ class NodeInfo:
 
     @property
     def totals(self) -> Amounts:
+        """Return the node's ordinary resources, such as CPU and memory."""
         return self.allocatable if self.described else self.zoned
 
     def free(self) -> Amounts:
-        """Less the pods' ordinary requests."""
+        """Return the node's ordinary resources, less what its pods request."""
         if self._free is None:
             taken = self.requested
             self._free = tuple([(name, total - taken.get(name, 0)) for name, total in self.totals])
         return self._free
 
     def touch(self) -> None:
+        """Drop the cached `free`. Call it after a change to the totals or the requests."""
         self._free = None
 
     def reaches(self, part: PoolPart) -> bool:
+        """Tell whether pods on this node can use these devices."""
         return part.node_name in (None, self.name) and selects(part.node_selector, self.labels)
 
     @property
     def exists(self) -> bool:
+        """Tell whether this is a node that takes pods, and not only a name that pods have."""
         return self.described or bool(self.parts) or self.layout is not None
 
 
 def _implied_labels(name: str) -> dict[str, str]:
-    """A node that has no Node object is given the benefit of the doubt."""
+    """Return the labels of a node without a Node object, which gets the benefit of the doubt."""
     return {"kubernetes.io/hostname": name, NAME: name, SKIPS_OPERATIONS: ""}

@@ -10,6 +10,8 @@ from moorage_solver.masks import bits
 
 
 class ClassUsage(Struct, frozen=True):
+    """The devices of one class on one node, counted."""
+
     device_class: str
     node: str  # empty for network-attached devices
     total: int
@@ -18,7 +20,7 @@ class ClassUsage(Struct, frozen=True):
 
 
 def usage(fleet: Fleet) -> list[ClassUsage]:
-    """A row for each class and node that has devices of it, sorted by both."""
+    """Return a row for each class and each node that has devices of it, sorted by both."""
     total: Counter[tuple[str, str]] = Counter()
     used, free = total.copy(), total.copy()
     for pool in fleet.pools.values():
@@ -32,12 +34,13 @@ def usage(fleet: Fleet) -> list[ClassUsage]:
                     used[row] += 1
                 elif not device_set.layout.taints[index]:
                     stocks, draws = device_set.layout.stocks, device_set.layout.draws[index]
-                    free[row] += all(stocks[at].affords(draw, left[at]) for at, draw in draws)
+                    if all(stocks[at].affords(draw, left[at]) for at, draw in draws):
+                        free[row] += 1
     return [ClassUsage(*row, count, used[row], free[row]) for row, count in sorted(total.items())]
 
 
 def left_out(fleet: Fleet) -> list[str]:
-    """The pools whose devices `usage` does not count, each with the reason."""
+    """Return a line for each pool whose devices `usage` does not count, with the reason."""
     return [
         f"pool {'/'.join(pool_id)} {pool.fault}"
         for pool_id, pool in sorted(fleet.pools.items())

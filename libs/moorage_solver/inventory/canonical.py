@@ -2,8 +2,8 @@
 
 Of eight GPUs on four PCIe roots, 256 sets can be busy, but only 21 kinds of set. Devices nest in
 places, and two places that are built alike can be swapped. So sorting them by how they are used
-gives one state to stand for all. Hardware that does not nest, or has counters or derived
-attributes, is not folded.
+gives one state to stand for all. Devices that do not nest, or have counters or derived attributes,
+are not folded.
 """
 
 from collections.abc import Hashable
@@ -18,6 +18,8 @@ _MOST_DEVICES = 256
 
 
 class CanonicalUsage(NamedTuple):
+    """The usage that stands for all like ones, and the way back to the real devices."""
+
     usage: DeviceUsage
     devices: tuple[int, ...] | None  # the real device behind each of its own; None: the same
 
@@ -30,12 +32,13 @@ class _Place(NamedTuple):
 
 @lru_cache(maxsize=65536)
 def canonical_usage(device_view: DeviceView, usage: DeviceUsage) -> CanonicalUsage:
+    """Return the one usage that stands for all that mirror this one."""
     whole = _nesting(device_view)
     if whole is None:
         return CanonicalUsage(usage, None)
 
     def use(device: int) -> tuple[int, int, Vector]:
-        """The most used sort first, so that an idle node stays as it is."""
+        """Return a key that sorts the most used first, so that an idle node stays as it is."""
         stock = device_view.own[device]
         left = () if stock is None else usage.left[stock]
         return -(usage.busy >> device & 1), -(usage.shared >> device & 1), left
@@ -63,6 +66,7 @@ def canonical_usage(device_view: DeviceView, usage: DeviceUsage) -> CanonicalUsa
 
 @lru_cache(maxsize=1024)
 def _nesting(device_view: DeviceView) -> _Place | None:
+    """Return the node as a tree of places, or None if it cannot be folded."""
     count, topology = device_view.own_devices, device_view.topology
     if device_view.drawing or device_view.derived:
         return None

@@ -1,7 +1,7 @@
 """Devices in a fixed order, so that a set of them is a mask.
 
-A node has two shelves: its own devices, and the network-attached ones that it reaches, which many
-nodes share. A shelf never changes, so what is worked out from it is kept with it.
+A node has two device sets: its own devices, and the network-attached ones that it reaches, which
+many nodes share. A device set never changes, so what is worked out from it is kept with it.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -59,13 +59,15 @@ class Stock(NamedTuple):
 
 
 class DeviceUsage(NamedTuple):
+    """What claims have taken of a device set."""
+
     busy: int = 0  # devices that are held whole
     shared: int = 0  # devices of which shares are held, so that their counters are drawn already
     left: tuple[Vector, ...] = ()  # of each stock
 
 
 class Holding:
-    """Who holds one device."""
+    """The claims that hold one device, and how much of it they consume."""
 
     __slots__ = ("claims", "consumed", "whole")
 
@@ -76,7 +78,7 @@ class Holding:
 
 
 class DeviceSetLayout(NamedTuple):
-    """What every demand sees of a shelf."""
+    """What every demand sees of a device set, whichever attributes it reads."""
 
     stocks: tuple[Stock, ...]
     own: tuple[int | None, ...]  # the stock of each shareable device
@@ -89,11 +91,15 @@ class DeviceSetLayout(NamedTuple):
 
 
 class DeviceSet:
+    """The devices of some pools, numbered. Those of a pool with a fault are left out."""
+
     __slots__ = ("__weakref__", "_kept", "_last", "_sets", "devices", "layout", "ours", "pools")
 
     def __init__(self, parts: Sequence[PoolPart]) -> None:
         self.pools = list(dict.fromkeys(part.pool for part in parts))
-        usable = [(b.pool, device) for b in parts if not b.pool.fault for device in b.devices]
+        usable = [
+            (part.pool, device) for part in parts if not part.pool.fault for device in part.devices
+        ]
         self.devices = [device for _, device in usable]
         self.ours = mask_of(device.id.driver == DRIVER for device in self.devices)
         self._sets: dict[Pool, dict[str, int]] = {}  # the stock of each counter set in use
@@ -129,6 +135,7 @@ class DeviceSet:
         )
 
     def usage(self, holdings: Mapping[DeviceId, Holding]) -> DeviceUsage:
+        """Return what is taken of these devices, given who holds each device of the fleet."""
         version = sum([pool.version for pool in self.pools])
         if self._last is None or self._last[0] != version:
             self._last = version, self._usage(holdings)
@@ -148,27 +155,31 @@ class DeviceSet:
                 left[stock] = _less(stocks[stock].columns, left[stock], holding.consumed)
         for pool, sets in self._sets.items():
             for device in pool.devices:  # other nodes' devices may draw on the same counters
-                for use in device.spec.consumes_counters if device.id in holdings else ():
+                if device.id not in holdings:
+                    continue
+                for use in device.spec.consumes_counters:
                     if (stock := sets.get(use.counter_set)) is not None:
                         left[stock] = tuple(map(sub, left[stock], stocks[stock].draw(use)))
         return DeviceUsage(busy, shared, tuple(left))
 
     def traits(self, reads: frozenset[str] | None) -> tuple[Traits, ...]:
+        """Return what selectors that read these attributes see of each device."""
         return self.keep(
             ("traits", reads),
             lambda: _intern(tuple(_intern(d.traits(reads)) for d in self.devices)),
         )
 
     def values(self, attribute: str) -> dict[Value, int]:
-        """The devices that have each value."""
+        """Return each value of an attribute, with the devices that have it."""
         return self.keep(attribute, lambda: by_key(d.values(attribute) for d in self.devices))
 
     def passing(self, selectors: selection.Selectors) -> int:
-        """The devices that pass. One on which a selector fails does not."""
+        """Return the devices that pass the selectors. One on which they fail does not."""
         traits = self.traits(selection.facts_of(selectors).reads)
         return _passing(selectors, traits)
 
     def keep(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Return the result of `compute`, which is cached with this device set under a key."""
         if key not in self._kept:
             # Every node has one of these caches, so it is a bare dict that drops its oldest entry.
             while len(self._kept) >= _MAX_KEPT:
@@ -180,7 +191,7 @@ class DeviceSet:
 
 @lru_cache(maxsize=4096)
 def _passing(selectors: selection.Selectors, traits: tuple[Traits, ...]) -> int:
-    return mask_of(selection.verdict(selectors, each) is True for each in traits)
+    return mask_of(selection.verdict(selectors, device) is True for device in traits)
 
 
 def _stock(totals: Mapping[str, int]) -> Stock:

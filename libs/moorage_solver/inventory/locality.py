@@ -3,6 +3,8 @@
 Drivers name these differently, and few give all three. So each device's own word is read through
 aliases, filled in from the node's PCI tree where that is known, and then from its neighbours: a GPU
 with only a root is on the NUMA node that a NIC on that root reports.
+
+The docstring of search/alignment.py lists all that a new level of locality touches.
 """
 
 import re
@@ -36,6 +38,8 @@ Places = tuple[Place, ...]  # a device may be as near to several as to one
 
 
 class Locality(NamedTuple):
+    """The places that one device is in. The fields are in the order of alignment's levels."""
+
     roots: Places = ()
     numa: Places = ()
     packages: Places = ()
@@ -50,14 +54,14 @@ class Topology(Struct, frozen=True, cache_hash=True):
     distances: tuple[tuple[int, ...], ...] = ()  # between zones; empty if all are equal
 
     def distance(self, zones: Sequence[int]) -> int:
-        """Summed over all ordered pairs."""
+        """Return the distance between these zones, summed over all ordered pairs."""
         if not self.distances:
             return _DISTANCE * len(zones) * (len(zones) - 1)
         return sum(self.distances[one][other] for one in zones for other in zones if one != other)
 
 
 def check_aliases(aliases: Iterable[str]) -> None:
-    """Each is `LEVEL=ATTRIBUTE`. Raises `ValueError`."""
+    """Raise `ValueError` unless each alias has the form `LEVEL=ATTRIBUTE`."""
     for alias in aliases:
         level, _, attribute = alias.partition("=")
         if level not in _ALIASES or not _ATTRIBUTE.fullmatch(attribute):
@@ -75,43 +79,55 @@ def _levels(aliases: tuple[str, ...]) -> dict[str, str]:
 
 @lru_cache(maxsize=16)
 def place_names(aliases: tuple[str, ...]) -> frozenset[str]:
-    """The attributes that may say where a device is, less their domains."""
+    """Return the attributes that may say where a device is, less their domains."""
     return frozenset(name.rpartition("/")[2] for name in _levels(aliases))
 
 
 def locate(
     devices: Sequence[Published], aliases: tuple[str, ...], layout: "Layout | None"
 ) -> list[Locality]:
+    """Return where each device of a node sits, as far as anyone says or implies it."""
     said = [_own_word(device, _levels(aliases), layout) for device in devices]
     buses = [bus for _, bus in said]
     known = [locality for locality, _ in said]
     if any(buses):
         known = _by_bus(known, buses)
-    numa_of = _agreed((root, each.numa) for each in known for root in each.roots)
-    known = [e if e.numa else e._replace(numa=_through(numa_of, e.roots)) for e in known]
-    package_of = _agreed((numa, each.packages) for each in known for numa in each.numa[:1])
+    numa_of = _agreed((root, locality.numa) for locality in known for root in locality.roots)
+    known = [
+        locality if locality.numa else locality._replace(numa=_through(numa_of, locality.roots))
+        for locality in known
+    ]
+    package_of = _agreed(
+        (numa, locality.packages) for locality in known for numa in locality.numa[:1]
+    )
     for node in layout.numa if layout else ():
         if node.package is not None:
             package_of[node.id] = (node.package,)
-    return [e if e.packages else e._replace(packages=_through(package_of, e.numa)) for e in known]
+    return [
+        locality
+        if locality.packages
+        else locality._replace(packages=_through(package_of, locality.numa))
+        for locality in known
+    ]
 
 
 def topology_of(localities: Sequence[Locality], layout: "Layout | None") -> Topology:
-    roots = by_key(each.roots for each in localities).values()
-    numa = by_key(each.numa for each in localities)
+    """Return the devices in each place, given where each device is."""
+    roots = by_key(locality.roots for locality in localities).values()
+    numa = by_key(locality.numa for locality in localities)
     zoned = union(numa.values())
     zones = (*numa.values(), *(root for root in roots if not root & zoned))
     distances: tuple[tuple[int, ...], ...] = ()
     if layout and any(node.distances for node in layout.numa):
-        ids = [each if isinstance(each, int) else -1 for each in numa]
+        ids = [place if isinstance(place, int) else -1 for place in numa]
         ids += [-1] * (len(zones) - len(ids))
         distances = tuple(tuple(layout.distance(a, b) or _DISTANCE for b in ids) for a in ids)
-    packages = by_key(each.packages for each in localities).values()
+    packages = by_key(locality.packages for locality in localities).values()
     return Topology(tuple(roots), zones, tuple(packages), distances)
 
 
 def address_of(device: Published, aliases: tuple[str, ...]) -> str | None:
-    """Its PCI address, if its driver gives one."""
+    """Return a device's PCI address, if its driver gives one."""
     return _address(_said(device, _levels(aliases)))
 
 
@@ -132,7 +148,7 @@ def _address(said: dict[str, Places]) -> str | None:
 def _own_word(
     device: Published, levels: dict[str, str], layout: "Layout | None"
 ) -> tuple[Locality, str]:
-    """What the device and the PCI tree say, and the device's PCI bus."""
+    """Return where the device and the PCI tree say that it is, and its PCI bus."""
     said = _said(device, levels)
     roots, numa = said.get("pcie-root", ()), said.get("numa", ())
     address = _address(said)
@@ -147,30 +163,34 @@ def _own_word(
 
 
 def _place(value: object) -> Place | None:
-    """None for the ways to say "unknown"."""
+    """Return the place that a value names, or None if it is a way to say "unknown"."""
     if isinstance(value, str):
-        numbered = _NUMBERED.fullmatch(value) if value != "-1" else None
-        return int(numbered[1]) if numbered else value if value not in ("", "-1") else None
+        if value in ("", "-1"):
+            return None
+        numbered = _NUMBERED.fullmatch(value)
+        return int(numbered[1]) if numbered else value
     return value if type(value) is int and value >= 0 else None
 
 
 def _by_bus(known: list[Locality], buses: list[str]) -> list[Locality]:
-    """Devices on one bus are on one root, which is named after its first bus."""
-    roots = {root for each in known for root in each.roots}
-    root_of = _agreed((bus, each.roots) for bus, each in zip(buses, known, strict=True) if bus)
+    """Fill in missing roots: devices on one bus share a root, named after its first bus."""
+    roots = {root for locality in known for root in locality.roots}
+    root_of = _agreed(
+        (bus, locality.roots) for bus, locality in zip(buses, known, strict=True) if bus
+    )
     for bus, devices in Counter(filter(None, buses)).items():
         if bus in roots or devices > 1:
             root_of.setdefault(bus, (bus,))
     return [
-        each if each.roots else each._replace(roots=root_of.get(bus, ()))
-        for bus, each in zip(buses, known, strict=True)
+        locality if locality.roots else locality._replace(roots=root_of.get(bus, ()))
+        for bus, locality in zip(buses, known, strict=True)
     ]
 
 
-def _agreed(claims: Iterable[tuple[Place, Places]]) -> dict[Place, Places]:
-    """What lies above each place. Nothing, where devices disagree."""
+def _agreed(statements: Iterable[tuple[Place, Places]]) -> dict[Place, Places]:
+    """Return what lies above each place, which is nothing where devices disagree."""
     above: dict[Place, Places] = {}
-    for place, outer in claims:
+    for place, outer in statements:
         if outer:
             above[place] = tuple(each for each in above.get(place, outer) if each in outer)
     return above

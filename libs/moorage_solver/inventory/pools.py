@@ -20,6 +20,8 @@ Where = tuple[str | None, NodeSelector | None]  # a node's name or a selector; n
 
 
 class Pool:
+    """The devices that one driver publishes under one pool name. A change makes a new one."""
+
     __slots__ = (
         "counters",
         "devices",
@@ -38,16 +40,20 @@ class Pool:
         taint: Callable[[Published], Published],
         rules: Iterable[DeviceTaintRule],
     ) -> None:
-        """The slices come in the order of their names. The rules are those that may reach it."""
-        newest = max(each.spec.pool.generation for each in slices)
-        slices = [each for each in slices if each.spec.pool.generation == newest]
-        specs = [each.spec for each in slices]
+        """Take the slices in the order of their names, and the taint rules that may apply."""
+        newest = max(part.spec.pool.generation for part in slices)
+        slices = [part for part in slices if part.spec.pool.generation == newest]
+        specs = [part.spec for part in slices]
         self.id: PoolId = specs[0].driver, specs[0].pool.name
-        self.devices = [taint(Published.of(each, spec)) for spec in specs for each in spec.devices]
+        self.devices = [
+            taint(Published.of(device, spec)) for spec in specs for device in spec.devices
+        ]
         self.counters = {
-            each.name: {name: nanos(counter.value) for name, counter in each.counters.items()}
+            counter_set.name: {
+                name: nanos(counter.value) for name, counter in counter_set.counters.items()
+            }
             for spec in specs
-            for each in spec.shared_counters
+            for counter_set in spec.shared_counters
         }
         self.groups: dict[str, set[str]] = {}  # the compatibility groups on each counter set
         for use in (use for device in self.devices for use in device.spec.consumes_counters):
@@ -70,13 +76,14 @@ class Pool:
         )
 
     def as_parts(self) -> list["PoolPart"]:
+        """Return the pool's devices, grouped by the nodes that reach them."""
         return [PoolPart(self, *where, tuple(devices)) for where, devices in self.parts.items()]
 
     def names(self) -> set[tuple[str, str]]:
-        """All that a selector could mention and find here."""
+        """Return all that a selector could mention and find here, each as a field and a name."""
         found = {("driver", self.id[0])}
         for field in ("attributes", "capacity"):
-            written = {name for each in self.devices for name in getattr(each.spec, field)}
+            written = {name for device in self.devices for name in getattr(device.spec, field)}
             found.update((field, n if "/" in n else f"{self.id[0]}/{n}") for n in written)
         return found
 
@@ -86,7 +93,9 @@ class Pool:
             return f"is incomplete: it has {len(specs)} of {expected} slices"
         if name := _repeated(device.id.name for device in self.devices):
             return f"is invalid: it has two devices named {name}"
-        if name := _repeated(each.name for spec in specs for each in spec.shared_counters):
+        if name := _repeated(
+            counter_set.name for spec in specs for counter_set in spec.shared_counters
+        ):
             return f"is invalid: it has two counter sets named {name}"
         for device in self.devices:
             for use in device.spec.consumes_counters:
@@ -106,6 +115,7 @@ class PoolPart(Struct, frozen=True, eq=False):
 
     @property
     def local(self) -> bool:
+        """Tell whether these count as one node's own devices, and not as network-attached."""
         return self.node_name is not None and not self.pool.shares_network_counters
 
 

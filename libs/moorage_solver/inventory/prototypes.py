@@ -1,4 +1,4 @@
-"""Lets one shelf stand for all that differ from it only in serial numbers and the like."""
+"""Lets one device set stand for all that differ from it only in serial numbers and the like."""
 
 from typing import NamedTuple
 
@@ -12,11 +12,14 @@ _prototypes = Interner(1024)
 
 
 class Prototype(NamedTuple):
+    """The first device set of its build, which stands in for the later ones."""
+
     device_set: DeviceSet
     private: frozenset[str]  # attributes, less their domains, whose values may be another node's
 
 
 def prototype_of(device_set: DeviceSet, aliases: tuple[str, ...]) -> Prototype:
+    """Return the prototype of all device sets that are built like this one."""
     return device_set.keep(aliases, lambda: _find(device_set, aliases))
 
 
@@ -33,11 +36,11 @@ def _find(device_set: DeviceSet, aliases: tuple[str, ...]) -> Prototype:
     }
     outline = [
         (
-            each.id.driver,
-            {n: None if n in private else value for n, value in each.spec.attributes.items()},
-            each.spec.capacity,
+            device.id.driver,
+            {n: None if n in private else value for n, value in device.spec.attributes.items()},
+            device.spec.capacity,
         )
-        for each in device_set.devices
+        for device in device_set.devices
     ]
     candidate = Prototype(device_set, frozenset(map(_short, private)))
     return _prototypes.intern_by((device_set.layout, encode(outline)), candidate)

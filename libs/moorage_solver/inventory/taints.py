@@ -12,7 +12,10 @@ _BLOCKING = ("NoSchedule", "NoExecute")
 
 
 def reaches_pool(rule: DeviceTaintRule, pool: PoolId) -> bool:
-    """A rule with no selector reaches nothing, and one with an empty selector everything."""
+    """Tell whether a taint rule may apply to some device of a pool.
+
+    A rule with no selector applies to nothing, and one with an empty selector to everything.
+    """
     if (chosen := rule.spec.device_selector) is None:
         return bool(rule.unknown_fields)  # which might be another way to select
     return chosen.driver in (None, pool[0]) and chosen.pool in (None, pool[1])
@@ -31,6 +34,7 @@ def reaches(
     device: Published | None,
     classes: Mapping[str, DeviceClass],
 ) -> bool:
+    """Tell whether a taint rule applies to a device, which is None if no slice has it."""
     chosen = rule.spec.device_selector
     if rule.unknown_fields:  # nobody is evicted on a guess
         return False
@@ -49,9 +53,13 @@ def reaches(
 
 
 def blocking(taints: Iterable[Taint]) -> tuple[Taint, ...]:
-    """Those that matter to allocation, without the times that would set equal devices apart."""
+    """Return the taints that matter to allocation, less times that set like devices apart."""
     return tuple(Taint(t.key, t.value, t.effect) for t in taints if t.effect in _BLOCKING)
 
 
 def untolerated(taints: Iterable[Taint], tolerations: tuple[Toleration, ...]) -> Taint | None:
-    return next((t for t in taints if not any(tolerates(each, t) for each in tolerations)), None)
+    """Return the first of the taints that no toleration covers, if there is one."""
+    for taint in taints:
+        if not any(tolerates(toleration, taint) for toleration in tolerations):
+            return taint
+    return None

@@ -24,7 +24,7 @@ from moorage_topology.compute import DRIVER
 
 _MOST_STARTS = 8  # zones to grow a span from
 
-_Room = dict[int, dict[str, int]]  # what each zone's device has left
+_Free = dict[int, dict[str, int]]  # what each zone's device has left
 
 
 class _Split(NamedTuple):
@@ -35,24 +35,25 @@ class _Split(NamedTuple):
 def spanned(
     task: Task, device_view: DeviceView, usage: DeviceUsage, steps: int
 ) -> tuple[Found | None, int]:
-    """The tightest way to meet the task with spans, if there is any, and the steps that it took."""
+    """Return the tightest way to meet the task across zones, or None, and the steps spent."""
     zones = _zones(device_view) & ~usage.busy
     if zones.bit_count() < 2:
         return None, 0
-    room = {
+    free = {
         device: dict(zip(device_view.stocks[stock].columns, usage.left[stock], strict=True))
         for device in bits(zones)
         if (stock := device_view.own[device]) is not None
     }
-    roomiest = sorted(room, key=lambda device: [-left for left in room[device].values()])
-    splits = (_split(task, device_view, usage, room, start) for start in roomiest[:_MOST_STARTS])
+    emptiest = sorted(free, key=lambda device: [-left for left in free[device].values()])
+    splits = (_split(task, device_view, usage, free, start) for start in emptiest[:_MOST_STARTS])
     best, spent = None, 0
     for split in dict.fromkeys(filter(None, splits)):
         found, took = search(split.task, device_view, usage, steps)
         if isinstance(found, Found):
             found = replace(found, rank=tuple(_rank(split, found.rank)))
             best = found if best is None or found.rank < best.rank else best
-        if (spent := spent + took) > steps:
+        spent += took
+        if spent > steps:
             break
     return best, spent
 
@@ -60,7 +61,10 @@ def spanned(
 def as_given(
     task: Task, device_view: DeviceView, allocations: Sequence[Allocation]
 ) -> tuple[Task, list[Allocation]]:
-    """For checking: each span whose parts add up becomes a request for each of its results."""
+    """Return the task and its allocations in a form that the ordinary check can judge.
+
+    A request that was spread over zones, and whose parts add up, becomes a request for each part.
+    """
     claims, renamed = list(task.claims), list(allocations)
     for index, (claim, allocation) in enumerate(zip(claims, allocations, strict=False)):
         results, requests, constraints = list(allocation.devices.results), [], claim.constraints
@@ -83,10 +87,10 @@ def as_given(
                     (replace(subrequest, name=name, capacity=tuple(sorted(part.items()))),)
                 )
             constraints = tuple(
-                replace(each, subrequests=each.subrequests.union(names))
-                if subrequest.name in each.subrequests
-                else each
-                for each in constraints
+                replace(constraint, subrequests=constraint.subrequests.union(names))
+                if subrequest.name in constraint.subrequests
+                else constraint
+                for constraint in constraints
             )
         claims[index] = replace(claim, requests=tuple(requests), constraints=constraints)
         devices_given = replace(allocation.devices, results=tuple(results))
@@ -102,7 +106,7 @@ def _consumed(capacity: Mapping[str, str]) -> Counter[str]:
 
 
 def _zones(device_view: DeviceView) -> int:
-    return mask_of(each.driver == DRIVER and each.shareable for each in device_view.traits)
+    return mask_of(traits.driver == DRIVER and traits.shareable for traits in device_view.traits)
 
 
 def _is_divisible(subrequest: Subrequest) -> bool:
@@ -120,21 +124,28 @@ def _need(subrequest: Subrequest, device_view: DeviceView) -> Counter[str]:
 
 
 def _steps(device_view: DeviceView) -> dict[str, int]:
-    """The size of a CPU or a page, which is the least that a zone gives of it."""
+    """Return the size of a CPU or a page, which is the least that a zone gives of each."""
     zones = (device_view.traits[device] for device in bits(_zones(device_view)))
-    return {each.written: each.charge(1) or 1 for traits in zones for each in traits.capacity}
+    return {
+        capacity.written: capacity.charge(1) or 1
+        for traits in zones
+        for capacity in traits.capacity
+    }
 
 
 def _split(
-    task: Task, device_view: DeviceView, usage: DeviceUsage, room: _Room, start: int
+    task: Task, device_view: DeviceView, usage: DeviceUsage, free: _Free, start: int
 ) -> _Split | None:
-    """Requests are taken in order. One that a zone can still hold is left to the search."""
-    room = {device: left.copy() for device, left in room.items()}
+    """Return the task with those requests in parts that no zone can hold, or None if none is.
+
+    Requests are taken in order. One that a zone can still hold is left to the search.
+    """
+    free = {device: left.copy() for device, left in free.items()}
     claims, ranks = [], []
     for claim in task.claims:
         requests: list[tuple[Subrequest, ...]] = []
         for alternatives in claim.requests:
-            rank, parts = _parts(alternatives, device_view, usage, room, start)
+            rank, parts = _parts(alternatives, device_view, usage, free, start)
             requests += [(part,) for part in parts] or [alternatives]
             ranks.append((rank, len(parts) or 1))
         claims.append(replace(claim, requests=tuple(requests)))
@@ -147,10 +158,10 @@ def _parts(
     alternatives: Sequence[Subrequest],
     device_view: DeviceView,
     usage: DeviceUsage,
-    room: _Room,
+    free: _Free,
     start: int,
 ) -> tuple[int | None, list[Subrequest]]:
-    """The alternative to span and its parts, if one must be. What it needs is taken from `room`."""
+    """Return which alternative must be split, and its parts. Take what it needs from `free`."""
     spans = []
     for rank, subrequest in enumerate(alternatives):
         if not _is_divisible(subrequest):
@@ -158,18 +169,18 @@ def _parts(
         allowed = eligible(
             replace(subrequest, capacity=()), device_view, usage, Budget(1 << 62)
         ).free
-        need, zones = _need(subrequest, device_view), [zone for zone in room if allowed >> zone & 1]
-        whole = [z for z in zones if all(room[z].get(n, 0) >= a for n, a in need.items())]
+        need, zones = _need(subrequest, device_view), [zone for zone in free if allowed >> zone & 1]
+        whole = [z for z in zones if all(free[z].get(n, 0) >= a for n, a in need.items())]
         if whole:
-            _take(room[min(whole, key=lambda zone: [room[zone][name] for name in need])], need)
+            _take(free[min(whole, key=lambda zone: [free[zone][name] for name in need])], need)
             return None, []
-        if shares := _grow(need, {zone: room[zone] for zone in zones}, start, device_view):
+        if shares := _grow(need, {zone: free[zone] for zone in zones}, start, device_view):
             spans.append((rank, subrequest, shares))
     if not spans:
         return None, []
     rank, subrequest, shares = spans[0]
     for zone, share in shares.items():
-        _take(room[zone], share)
+        _take(free[zone], share)
     return rank, [
         replace(subrequest, capacity=tuple(sorted(share.items())), only=1 << zone)
         for zone, share in sorted(shares.items())
@@ -177,14 +188,14 @@ def _parts(
 
 
 def _grow(
-    need: Counter[str], room: _Room, start: int, device_view: DeviceView
+    need: Counter[str], free: _Free, start: int, device_view: DeviceView
 ) -> dict[int, Counter[str]] | None:
     """Keep adding the zone that gives the most of what is missing, and of those the nearest."""
     steps, missing = _steps(device_view), need.copy()
     shares: dict[int, Counter[str]] = {}
 
     def share_of(zone: int) -> Counter[str]:
-        has = {name: left - left % steps[name] for name, left in room[zone].items()}
+        has = {name: left - left % steps[name] for name, left in free[zone].items()}
         return missing & Counter(has)
 
     def merit(zone: int) -> tuple[bool, int, int]:
@@ -192,7 +203,7 @@ def _grow(
         return zone != start, -gives, _distance(device_view, [*shares, zone])
 
     while missing:
-        useful = [zone for zone in room if zone not in shares and share_of(zone)]
+        useful = [zone for zone in free if zone not in shares and share_of(zone)]
         if not useful:
             return None
         zone = min(useful, key=merit)
@@ -203,7 +214,7 @@ def _grow(
 
 def _distance(device_view: DeviceView, devices: Sequence[int]) -> int:
     places = device_view.topology.zones
-    used = [n for n, place in enumerate(places) if any(place >> each & 1 for each in devices)]
+    used = [n for n, place in enumerate(places) if any(place >> device & 1 for device in devices)]
     return device_view.topology.distance(used)
 
 
@@ -213,7 +224,7 @@ def _take(left: dict[str, int], amounts: Mapping[str, int]) -> None:
 
 
 def _rank(split: _Split, rank: Sequence[int]) -> Iterator[int]:
-    """As the task itself would have it, so that nodes compare."""
+    """Yield a split task's rank as the task itself would have it, so that nodes compare."""
     index = 0
     for chosen, parts in split.ranks:
         yield rank[index] if chosen is None else chosen

@@ -1,4 +1,4 @@
-"""What a node's free room is worth to the kinds of pod that the cell has seen.
+"""What a node's free capacity is worth to the kinds of pod that the cell has seen.
 
 To a shape of which `k` more pods would fit, a node is worth nothing if `k` is 0, and otherwise its
 spare devices of that sort plus what those `k` pods would use. A shape with several devices counts
@@ -28,7 +28,7 @@ _COSTLIEST = 10 * selection.CHEAP  # of another pod's selectors that are run for
 
 
 class _ShapeFit(NamedTuple):
-    """Of one shape's devices, on one node."""
+    """How the devices of one shape fit one node."""
 
     pods: tuple[int, int, int]  # on the node, within its zones, within its roots
     size: int  # of one pod, in thousandths of a device
@@ -36,7 +36,7 @@ class _ShapeFit(NamedTuple):
 
 
 class _Counted(NamedTuple):
-    """By one node's devices and its size. The lists have an entry for each row."""
+    """How all shapes fit a node, by its devices and its size. Lists have an entry per row."""
 
     pods: list[int]
     sizes: list[int]
@@ -46,6 +46,8 @@ class _Counted(NamedTuple):
 
 
 class Fragmentation:
+    """Values a node's free capacity for one mix of pod shapes."""
+
     def __init__(self, weights: Weights) -> None:
         weights = tuple(
             (shape, weight)
@@ -61,7 +63,7 @@ class Fragmentation:
             for span in range(3 if shape.size > 1 else 1)
         ]
         self._resources = sorted({name for shape, _ in weights for name, _ in shape.requests})
-        self._asked = {
+        self._requested = {
             name: [dict(shape.requests).get(name, 0) for shape, _, _ in self._rows]
             for name in self._resources
         }
@@ -70,7 +72,7 @@ class Fragmentation:
         self._extended = dict.fromkeys(filter(is_extended, self._resources), 0)
         devices = (Shape(shape.needs, shape.matching, ()) for shape, _, _ in self._rows)
         numbers: dict[Shape, int] = {}
-        self._sorts = [numbers.setdefault(each, len(numbers)) for each in devices]  # by row
+        self._sorts = [numbers.setdefault(shape, len(numbers)) for shape in devices]  # by row
         self._shapes = list(numbers)
         self._spans = [
             3 * sort + span for sort, (_, _, span) in zip(self._sorts, self._rows, strict=True)
@@ -81,6 +83,7 @@ class Fragmentation:
     def usable_capacity(
         self, device_view: DeviceView, usage: DeviceUsage, free: Amounts, totals: Amounts
     ) -> int:
+        """Return what a node in this state is worth to all the shapes, by their weights."""
         counted = self._by_devices(device_view, canonical_usage(device_view, usage).usage, totals)
         pods, plenty = counted.pods, counted.plenty
         for name, left in (self._extended | dict(free)).items() if self._extended else free:
@@ -92,7 +95,10 @@ class Fragmentation:
 
     def _count_by_resource(self, name: str, free: int) -> list[int]:
         free = max(0, free // MILLI)
-        return [min(_MANY, free // asked) if asked else _MANY for asked in self._asked[name]]
+        return [
+            min(_MANY, free // requested) if requested else _MANY
+            for requested in self._requested[name]
+        ]
 
     def _count_by_devices(
         self, device_view: DeviceView, usage: DeviceUsage, totals: Amounts
@@ -100,11 +106,14 @@ class Fragmentation:
         fits = [_fit(shape, device_view, usage) for shape in self._shapes]
         pods = list(map([k for fit in fits for k in fit.pods].__getitem__, self._spans))
         for name, total in totals:
-            if name in self._asked:
+            if name in self._requested:
                 pods = _least(pods, self._by_resource(name, total))
         sizes = list(map(mul, self._weights, map([f.size for f in fits].__getitem__, self._sorts)))
         spares = list(map(mul, self._once, map([f.spare for f in fits].__getitem__, self._sorts)))
-        plenty = {name: MILLI * max(map(mul, pods, asked)) for name, asked in self._asked.items()}
+        plenty = {
+            name: MILLI * max(map(mul, pods, requested))
+            for name, requested in self._requested.items()
+        }
         usable_capacity = sum(map(mul, pods, sizes)) + sum(compress(spares, pods))
         return _Counted(pods, sizes, spares, plenty, usable_capacity)
 
@@ -156,7 +165,7 @@ def _spare(device_view: DeviceView, devices: int, usage: DeviceUsage) -> int:
 
 @lru_cache(maxsize=256)
 def _takes(need: DeviceCount, device_view: DeviceView, usage: DeviceUsage) -> list[tuple[int, int]]:
-    """The devices that could serve the need together, with how many times each."""
+    """Return the devices that could serve the need together, with how many times each."""
     devices, _ = _offers(need, device_view)
     charges = capable(_amounts(need.capacity), device_view).charges
     left, takes = list(usage.left), []
@@ -178,7 +187,7 @@ def _takes(need: DeviceCount, device_view: DeviceView, usage: DeviceUsage) -> li
 
 @lru_cache(maxsize=4096)
 def _offers(need: DeviceCount, device_view: DeviceView) -> tuple[list[int], int]:
-    """The devices that suit a need, the thriftiest first, and what one take uses of that one."""
+    """Return the devices that suit a need, thriftiest first, and what one take uses of that."""
     able, charges, _ = capable(_amounts(need.capacity), device_view)
     sizes, costs = {}, {}
     for device in bits(able & _usable(need, device_view)):
@@ -197,7 +206,7 @@ def _usable(need: DeviceCount, device_view: DeviceView) -> int:
 
 def _times(left: Vector, charge: Vector) -> int:
     pairs = zip(left, charge, strict=True)
-    return min([have // each for have, each in pairs if each], default=_MANY)
+    return min([have // taken for have, taken in pairs if taken], default=_MANY)
 
 
 @lru_cache(maxsize=1024)

@@ -11,20 +11,20 @@ from operator import ge
 from moorage_solver.devices import BadCapacity, Traits
 from moorage_solver.inventory.device_set import DeviceSet, DeviceUsage, Vector
 from moorage_solver.inventory.device_view import Reads
-from moorage_solver.masks import bits, by_key, first, mask_of
+from moorage_solver.masks import bits, by_key, first
 from moorage_solver.pods.demand import Demand
 from moorage_solver.search.eligibility import charge_of
 from moorage_solver.selectors import selection
 
 
 class NetworkUsageClass:
-    def __init__(self, demand: Demand, reach: DeviceSet, reads: Reads) -> None:
-        subrequests, form, traits = (
-            demand.subrequests(),
-            reach.layout,
-            reach.traits(reads.attributes),
-        )
-        self._reach = reach
+    """Maps the usage of network-attached devices to one that a demand cannot tell from it."""
+
+    def __init__(self, demand: Demand, network_devices: DeviceSet, reads: Reads) -> None:
+        subrequests = demand.subrequests()
+        layout = network_devices.layout
+        traits = network_devices.traits(reads.attributes)
+        self._network_devices = network_devices
         self._most = sum(subrequest.count or 0 for subrequest in subrequests)
         self._exact = bool(reads.derived) or any(
             subrequest.count is None
@@ -32,20 +32,22 @@ class NetworkUsageClass:
             for subrequest in subrequests
         )
         self._idle = DeviceUsage(
-            (1 << len(traits)) - 1, 0, tuple(each.totals for each in form.stocks)
+            (1 << len(traits)) - 1, 0, tuple(stock.totals for stock in layout.stocks)
         )
         relevant = {
             kind: self._exact
-            or any(selection.verdict(a.selectors, kind) is not False for a in subrequests)
+            or any(
+                selection.verdict(subrequest.selectors, kind) is not False
+                for subrequest in subrequests
+            )
             for kind in dict.fromkeys(traits)
         }
         self.matters = any(relevant.values())
         # Counters tie devices together, so no such device can stand in for another.
-        self._exact |= bool(
-            mask_of(relevant[t] and d for t, d in zip(traits, form.draws, strict=True))
-        )
+        if any(relevant[kind] and draws for kind, draws in zip(traits, layout.draws, strict=True)):
+            self._exact = True
         sorts = by_key(
-            [_sort(reach, index, kind, reads)] if relevant[kind] else []
+            [_sort(network_devices, index, kind, reads)] if relevant[kind] else []
             for index, kind in enumerate(traits)
         )
         self._sorts: list[tuple[int, Vector | None]] = []  # with the most that it could take of one
@@ -63,15 +65,17 @@ class NetworkUsageClass:
             self._sorts.append((devices, most if kind.shareable else None))
 
     def of(self, usage: DeviceUsage) -> DeviceUsage:
+        """Return the usage that stands in for this real one."""
         if self._exact and self.matters:
             return usage
         busy, shared, left = self._idle.busy, 0, list(self._idle.left)
-        own = self._reach.layout.own
+        own = self._network_devices.layout.own
         for devices, most in self._sorts:
             ample = devices & ~usage.busy
-            for device in bits(ample & usage.shared) if most is not None else ():
-                if not all(map(ge, usage.left[own[device] or 0], most or ())):
-                    ample ^= 1 << device
+            if most is not None:
+                for device in bits(ample & usage.shared):
+                    if not all(map(ge, usage.left[own[device] or 0], most)):
+                        ample ^= 1 << device
             if most is None or ample.bit_count() >= self._most:
                 busy &= ~first(devices, min(self._most, ample.bit_count()), (-1,))
                 continue
@@ -83,9 +87,9 @@ class NetworkUsageClass:
         return DeviceUsage(busy, shared, tuple(left))
 
 
-def _sort(reach: DeviceSet, device: int, traits: Traits, reads: Reads) -> Hashable:
-    """Equal for devices that can stand in for each other."""
-    form = reach.layout
-    flags = form.with_binding_conditions >> device & 1, form.skipping >> device & 1
-    values = tuple(map(reach.devices[device].values, reads.constrained))
-    return traits, form.taints[device], form.node_charges[device], flags, values
+def _sort(network_devices: DeviceSet, device: int, traits: Traits, reads: Reads) -> Hashable:
+    """Return a key that is equal for devices that can stand in for each other."""
+    layout = network_devices.layout
+    flags = layout.with_binding_conditions >> device & 1, layout.skipping >> device & 1
+    values = tuple(map(network_devices.devices[device].values, reads.constrained))
+    return traits, layout.taints[device], layout.node_charges[device], flags, values

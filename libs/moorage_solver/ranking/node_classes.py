@@ -1,4 +1,8 @@
-"""The fleet as one kind of demand sees it. Nodes whose devices look the same form a group."""
+"""The fleet as one kind of demand sees it. Nodes whose devices look the same form a class.
+
+A search sees only a class's state, never a node itself. That is why one verdict serves every node
+of the class.
+"""
 
 from bisect import bisect_left, insort
 from collections import Counter, OrderedDict
@@ -21,7 +25,7 @@ from moorage_solver.pods.qos import Slots
 from moorage_solver.pods.requests import Amounts
 from moorage_solver.pods.standing import Nomination
 
-_SPARE_GROUPS = 512
+_SPARE_GROUPS = 512  # empty classes that may always be kept
 
 
 class NodeState(Struct, frozen=True, cache_hash=True, gc=False):
@@ -40,12 +44,16 @@ class NodeState(Struct, frozen=True, cache_hash=True, gc=False):
 
 
 def without_free_amounts(state: NodeState) -> NodeState:
-    """With no limit on CPU, memory and the like."""
-    return replace(state, free=tuple([each for each in state.free if "/" in each[0]]))
+    """Return the state with no limit on CPU, memory and the like."""
+    return replace(state, free=tuple([amount for amount in state.free if "/" in amount[0]]))
 
 
 class NodeClass:
-    """Unless zones matter, its state has none, is folded, and has no limit on CPU and memory."""
+    """The nodes that one demand cannot tell apart, and the state that stands for them.
+
+    Unless NUMA zones matter to the demand, that state has none, has a canonical usage, and has no
+    limit on CPU and memory.
+    """
 
     __slots__ = ("is_exact", "names", "state")
 
@@ -56,13 +64,15 @@ class NodeClass:
 
 
 class NodeView(NamedTuple):
-    """One node."""
+    """The real state of one node, and how its devices map to those of its class."""
 
     state: NodeState
-    devices: tuple[int, ...] | None  # behind each of its group's; None: the same
+    devices: tuple[int, ...] | None  # behind each of its class's; None: the same
 
 
 class NodeClassIndex:
+    """Sorts the fleet's nodes into classes, for all demands that read the same things."""
+
     def __init__(
         self,
         fleet: Fleet,
@@ -72,14 +82,11 @@ class NodeClassIndex:
         *,
         folds: bool,
     ) -> None:
-        self.node_classes: dict[
-            NodeState, NodeClass
-        ] = {}  # with some empty ones, which tend to fill again
+        # Some empty classes are kept, since they tend to fill again.
+        self.node_classes: dict[NodeState, NodeClass] = {}
         self.class_of: dict[str, NodeClass] = {}
         self.seen: dict[str, NodeView] = {}
-        self.changed: Journal[NodeClass] = (
-            Journal()
-        )  # groups that have got a first node, or are gone
+        self.changed: Journal[NodeClass] = Journal()  # those that got a first node, or are gone
         self._fleet, self._reads, self._aliases = fleet, reads, aliases
         self._order, self._folds = order, folds
         self._orders: dict[str, tuple[tuple[int, ...], str]] = {}
@@ -88,7 +95,7 @@ class NodeClassIndex:
         self._empty: OrderedDict[NodeClass, None] = OrderedDict()
 
     def refresh(self) -> None:
-        """Regroup the nodes that have changed."""
+        """Move each node that has changed to the class where it now belongs."""
         fleet = self._fleet
         if self._tick == fleet.changed.tick:
             return
@@ -106,15 +113,14 @@ class NodeClassIndex:
             self.changed.retire(node_class)
 
     def state_of(self, node_info: NodeInfo) -> NodeState:
-        own, reach = self._fleet.device_sets(node_info)
+        """Return what these demands see of a node as it is now."""
+        own, network_devices = self._fleet.device_sets(node_info)
         may_skip = SKIPS_OPERATIONS in node_info.labels
         device_view = device_view_of(
-            own, reach, self._reads, self._aliases, node_info.layout, may_skip
+            own, network_devices, self._reads, self._aliases, node_info.layout, may_skip
         )
-        account, usage = (
-            self._fleet.numa_accounts.of(node_info.name),
-            own.usage(self._fleet.holdings),
-        )
+        account = self._fleet.numa_accounts.of(node_info.name)
+        usage = own.usage(self._fleet.holdings)
         zones, usage = admission.zones_of(node_info.name, account, own, usage, self._aliases)
         free, labels, read = node_info.free(), node_info.labels, self._reads.labels
         if zones and zones.usage.claimed:
@@ -124,7 +130,7 @@ class NodeClassIndex:
         return NodeState(
             device_view,
             usage,
-            reach,
+            network_devices,
             free,
             node_info.totals,
             tuple([(key, labels[key]) for key in read if key in labels]) if read else (),
@@ -149,7 +155,8 @@ class NodeClassIndex:
             self._empty.pop(node_class, None)
             self.changed.touch(node_class)
         self.class_of[name] = node_class
-        self.seen[name], self._orders[name] = NodeView(state, devices), (self._order(state), name)
+        self.seen[name] = NodeView(state, devices)
+        self._orders[name] = self._order(state), name
         insort(node_class.names, name, key=self.order_of)
 
     def _leave(self, name: str) -> None:

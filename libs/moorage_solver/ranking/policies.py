@@ -16,6 +16,8 @@ Score = tuple[int, ...]  # lower is better
 
 
 class Policy(Protocol):
+    """Scores the nodes that fit a pod. Lower scores are better."""
+
     order: Order  # in which a search offers devices
     reason: str  # completes "Of the nodes that would do as well, it …"
     # What it reads of a node besides what the pod does.
@@ -24,12 +26,15 @@ class Policy(Protocol):
     weighs_room: bool  # whether the first of its score can grow as CPU and memory run short
 
     def among_equals(self, state: NodeState) -> Score:
-        """Orders the nodes whose devices are alike."""
+        """Return the score that orders nodes whose devices are alike."""
 
     def choose(
         self, state: NodeState, free: Amounts, options: Sequence[Option]
     ) -> tuple[Score, Option]:
-        """`free` is what the node would have left of its ordinary resources."""
+        """Return a node's score, and the best of the equally valid ways to place the pod on it.
+
+        `free` is what the node would then have left of its ordinary resources.
+        """
 
 
 class _Blind:
@@ -41,28 +46,36 @@ class _Blind:
 
 
 class FirstFit(_Blind):
+    """Takes the first node by name, and its first devices."""
+
     order = Order.LISTED
     reason = "comes first by name"
 
     def among_equals(self, state: NodeState) -> Score:
+        """Return no score, so that names decide."""
         return ()
 
     def choose(
         self, state: NodeState, free: Amounts, options: Sequence[Option]
     ) -> tuple[Score, Option]:
+        """Return no score, and the first option."""
         return (), options[0]
 
 
 class Spread(_Blind):
+    """Takes the node that would be the least used."""
+
     order = Order.EMPTIEST
     reason = "is the least used"
 
     def among_equals(self, state: NodeState) -> Score:
+        """Put the node whose CPU and memory are the least used first."""
         return _use(state.free, state.totals)
 
     def choose(
         self, state: NodeState, free: Amounts, options: Sequence[Option]
     ) -> tuple[Score, Option]:
+        """Score a node by how much of its devices, then of its CPU and memory, would be used."""
         device_view, option = state.device_view, options[0]
         devices = 0
         if option.picks and device_view.local:
@@ -75,6 +88,8 @@ class Spread(_Blind):
 
 
 class Pack:
+    """Takes the node that loses the least capacity which the usual pods could use."""
+
     order = Order.FULLEST
     reason = "keeps the most room usable for the kinds of pod seen so far"
     weighs_room = True
@@ -86,16 +101,15 @@ class Pack:
 
     @staticmethod
     def among_equals(state: NodeState) -> Score:
+        """Put the node with the least CPU and memory free first."""
         return _left(state.free)
 
     def choose(
         self, state: NodeState, free: Amounts, options: Sequence[Option]
     ) -> tuple[Score, Option]:
-        device_view, totals, usable_capacity = (
-            state.device_view,
-            state.totals,
-            self._fragmentation.usable_capacity,
-        )
+        """Take the option that keeps the most usable capacity, and score a node by the loss."""
+        device_view, totals = state.device_view, state.totals
+        usable_capacity = self._fragmentation.usable_capacity
         best, kept = options[0], -1
         for option in options:
             if (value := usable_capacity(device_view, option.after, free, totals)) > kept:

@@ -1,6 +1,6 @@
-"""The verdict of one demand on every group of nodes, whatever CPU and memory its pods ask for.
+"""The verdict of one demand on every class of nodes, whatever CPU and memory its pods ask for.
 
-Every group gets a quick search. Those that it leaves undecided get a full one only if no node fits,
+Every class gets a quick search. Those that it leaves undecided get a full one only if no node fits,
 the emptiest first, until one fits or a common allowance is spent. If many are undecided, the rest
 are not looked at. All of that depends on the fleet as it stands, never on what was asked before.
 """
@@ -20,22 +20,26 @@ from moorage_solver.ranking.policies import Score
 from moorage_solver.search.diagnosis import UNDECIDED, Miss
 from moorage_solver.search.search import FULL_STEPS, QUICK_STEPS
 
-MOST_UNDECIDED = 32  # groups
+MOST_UNDECIDED = 32  # classes
 
 _NO_USAGE = DeviceUsage()
 
 
-class _Reach:
-    """The groups that reach one shelf of network-attached devices."""
+class _NetworkUse:
+    """The classes that reach one set of network-attached devices, and the usage of that set."""
 
     __slots__ = ("node_classes", "real", "usage", "usage_class")
 
     def __init__(self, usage_class: NetworkUsageClass, real: DeviceUsage) -> None:
-        self.usage_class, self.real, self.usage = usage_class, real, usage_class.of(real)
+        self.usage_class = usage_class
+        self.real = real
+        self.usage = usage_class.of(real)  # the stand-in on which verdicts were given
         self.node_classes: dict[NodeClass, None] = {}
 
 
 class Ranking:
+    """Keeps one demand's verdict on each node class, with the classes that fit in order."""
+
     def __init__(
         self, fleet: Fleet, class_index: NodeClassIndex, reads: Reads, fitter: NodeFitter
     ) -> None:
@@ -50,13 +54,14 @@ class Ranking:
         self._pending: dict[NodeClass, None] = {}
         self._undecided: set[NodeClass] = set()
         self._broken: set[NodeClass] = set()  # a selector fails there
-        self._reaches: dict[DeviceSet, _Reach] = {}
-        # The groups that fit, the best first, in three columns.
+        self._network_uses: dict[DeviceSet, _NetworkUse] = {}
+        # The classes that fit, the best first, in three columns.
         self._scores: list[Score] = []
         self._fitting: list[NodeClass] = []
         self._names: list[list[str]] = []
 
     def catch_up(self) -> None:
+        """Bring the verdicts up to date with the fleet. Call it before reading them."""
         class_index = self.class_index
         class_index.refresh()
         changed = class_index.changed.since(self._tick)
@@ -79,24 +84,29 @@ class Ranking:
 
     @property
     def is_plain(self) -> bool:
-        """Whether every node has had a quick search, and no selector has failed on one."""
+        """Tell whether every node has had a quick search, and no selector has failed on one."""
         return not (self._is_crowded() or any(node_class.names for node_class in self._broken))
 
     def fitting(self) -> Iterator[NodeClass]:
-        """By the quick searches, the best first."""
+        """Return the classes that have nodes and fit by a quick search, the best first."""
         return compress(self._fitting, self._names)
 
     def fitting_nodes(self) -> int:
+        """Return the number of nodes that fit by a quick search."""
         return sum(map(len, self._names))
 
     def verdicts(
         self, members: Mapping[NodeClass, list[str]], *, one_will_do: bool
     ) -> dict[NodeClass, Fit | Miss]:
+        """Return a verdict on each of these classes, with full searches where quick ones fail.
+
+        With `one_will_do`, no more full searches are run once some class fits.
+        """
+
         def emptiest_first(node_class: NodeClass) -> tuple[int, str]:
             device_view = node_class.state.device_view
-            return -device_view.spare(device_view.local, node_class.state.usage), members[
-                node_class
-            ][0]
+            spare = device_view.spare(device_view.local, node_class.state.usage)
+            return -spare, members[node_class][0]
 
         verdicts: dict[NodeClass, Fit | Miss] = dict.fromkeys(members, UNDECIDED)
         hard = []
@@ -118,29 +128,37 @@ class Ranking:
             verdicts[node_class], spent = self.fitter.verdict(
                 state, self._network_devices(node_class), FULL_STEPS
             )
-            allowance -= spent * (devices not in searched)
-            searched.add(devices)
+            if devices not in searched:  # a repeat is answered from the search's cache
+                allowance -= spent
+                searched.add(devices)
             if one_will_do and isinstance(verdicts[node_class], Fit):
                 break
         return verdicts
 
-    def uses_network(self, reach: DeviceSet) -> bool:
-        """Whether verdicts on nodes with this reach were given on a stand-in."""
-        return reach in self._reaches and self._reaches[reach].usage_class.matters
+    def uses_network(self, device_set: DeviceSet) -> bool:
+        """Tell whether verdicts on nodes that reach these devices rest on a stand-in usage."""
+        return (
+            device_set in self._network_uses and self._network_uses[device_set].usage_class.matters
+        )
 
     def _is_crowded(self) -> bool:
         hard = self._undecided
-        return len(hard) >= MOST_UNDECIDED and sum(1 for g in hard if g.names) >= MOST_UNDECIDED
+        return (
+            len(hard) >= MOST_UNDECIDED
+            and sum(1 for node_class in hard if node_class.names) >= MOST_UNDECIDED
+        )
 
     def _follow_network(self) -> None:
-        for device_set, reach in self._reaches.items():
-            if (
-                reach.usage_class.matters
-                and (real := device_set.usage(self._fleet.holdings)) != reach.real
-            ):
-                reach.real, before = real, reach.usage
-                reach.usage = reach.usage_class.of(real)
-                for node_class in reach.node_classes if reach.usage != before else ():
+        for device_set, use in self._network_uses.items():
+            if not use.usage_class.matters:
+                continue
+            real = device_set.usage(self._fleet.holdings)
+            if real == use.real:
+                continue
+            use.real = real
+            if (stand_in := use.usage_class.of(real)) != use.usage:
+                use.usage = stand_in
+                for node_class in use.node_classes:
                     self._unfile(node_class)
                     self._pending[node_class] = None
 
@@ -148,11 +166,13 @@ class Ranking:
         device_set = node_class.state.network_devices
         if not device_set.devices:
             return _NO_USAGE
-        if device_set not in self._reaches:
+        if device_set not in self._network_uses:
             usage_class = NetworkUsageClass(self.fitter.demand, device_set, self._reads)
-            self._reaches[device_set] = _Reach(usage_class, device_set.usage(self._fleet.holdings))
-        self._reaches[device_set].node_classes[node_class] = None
-        return self._reaches[device_set].usage
+            self._network_uses[device_set] = _NetworkUse(
+                usage_class, device_set.usage(self._fleet.holdings)
+            )
+        self._network_uses[device_set].node_classes[node_class] = None
+        return self._network_uses[device_set].usage
 
     def _judged(self, node_class: NodeClass) -> Fit | Miss:
         self._pending.pop(node_class, None)
@@ -180,7 +200,7 @@ class Ranking:
     def _forget(self, node_class: NodeClass) -> None:
         self._unfile(node_class)
         self._pending.pop(node_class, None)
-        if reach := self._reaches.get(node_class.state.network_devices):
-            reach.node_classes.pop(node_class, None)
-            if not reach.node_classes:
-                del self._reaches[node_class.state.network_devices]
+        if use := self._network_uses.get(node_class.state.network_devices):
+            use.node_classes.pop(node_class, None)
+            if not use.node_classes:
+                del self._network_uses[node_class.state.network_devices]

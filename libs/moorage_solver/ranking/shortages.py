@@ -1,6 +1,6 @@
 """Which nodes have too little CPU, memory or the like for a pod, without a look at the others.
 
-Hardly two nodes have the same amounts free, so these are kept out of a lens's groups.
+Hardly two nodes have the same amounts free, so these are kept out of the node classes.
 """
 
 from bisect import bisect_left, insort
@@ -11,24 +11,27 @@ from moorage_solver.fleet.fleet import Fleet
 from moorage_solver.pods.demand import Demand
 
 _NAME = itemgetter(1)
-_Stock = tuple[str, bool]  # a resource, and whether claims hold some of it on the node
+_Column = tuple[str, bool]  # a resource, and whether claims hold some of it on the node
 
 
 class Shortages:
+    """Keeps the fleet's nodes sorted by how much they have free of each ordinary resource."""
+
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._tick = 0
-        self._free: dict[str, list[tuple[_Stock, int]]] = {}  # by node
-        self._sorted: dict[_Stock, list[tuple[int, str]]] = {}  # the least free first
+        self._free: dict[str, list[tuple[_Column, int]]] = {}  # by node
+        self._sorted: dict[_Column, list[tuple[int, str]]] = {}  # the least free first
 
     def nodes(self, demand: Demand) -> set[str]:
+        """Return the nodes that have too little of some resource for the demand."""
         short: set[str] = set()
         for _, _, lacking in self.by_resource(demand):
             short.update(map(_NAME, lacking))
         return short
 
     def by_resource(self, demand: Demand) -> Iterator[tuple[str, int, list[tuple[int, str]]]]:
-        """Each request that some nodes cannot meet, with what those have, the least first."""
+        """Yield each resource and amount that some nodes lack, with what they have, least first."""
         self._refresh()
         # kube-scheduler has checked all but what claims have taken.
         sorts = (False, True) if demand.checks_requests else (True,)
@@ -43,17 +46,17 @@ class Shortages:
             return
         names = fleet.changed.since(self._tick)
         for name in [*self._free, *fleet.nodes] if names is None else names:
-            before, after = self._free.pop(name, []), self._stocks(name)
+            before, after = self._free.pop(name, []), self._free_on(name)
             if after:
                 self._free[name] = after
             if before != after:
-                for stock, left in before:
-                    del (nodes := self._sorted[stock])[bisect_left(nodes, (left, name))]
-                for stock, left in after:
-                    insort(self._sorted.setdefault(stock, []), (left, name))
+                for column, left in before:
+                    del (nodes := self._sorted[column])[bisect_left(nodes, (left, name))]
+                for column, left in after:
+                    insort(self._sorted.setdefault(column, []), (left, name))
         self._tick = fleet.changed.tick
 
-    def _stocks(self, node: str) -> list[tuple[_Stock, int]]:
+    def _free_on(self, node: str) -> list[tuple[_Column, int]]:
         if (node_info := self._fleet.nodes.get(node)) is None:
             return []
         claimed: dict[str, int] = {}

@@ -2,6 +2,25 @@
 
 A level is tried by confining all candidates to one place of that level and solving again, so the
 search itself knows nothing of locality. Admin access and network-attached devices take no part.
+
+A new level, say an NVLink island between PCIe root and NUMA node, touches these files:
+    inventory/locality.py     `_ALIASES`, a field in both `Locality` and `Topology`, and the
+                              functions that fill them: `_own_word`, `locate` and `topology_of`
+    search/alignment.py       `Level`, `REQUIREMENTS`, `PLACE_NAMES` and `_rungs`. `Aligner.tighten`
+                              and `_rungs` treat the PCIe root as the tightest level
+    inventory/canonical.py    `_nesting`, or nodes that differ at that level would count as equal
+    pods/demand.py            `ALIGN_VALUES`, the values that a pod's annotation may have
+    placer/explain.py         it finds a level's field in `Locality` by position, so keep both in
+                              one order
+    moorage_cli               the choices of `--align` in commands/run.py, and the help of
+                              `--locality-alias` in inputs.py
+    docs                      allocation.md and run.md
+
+Three places read only NUMA zones and PCIe roots, and need the level only if it should weigh there
+too: `Alignment` here, `Problem.tiers` in search/problem.py, and ranking/fragmentation.py.
+moorage_topology changes only if the level comes from sysfs and not from a driver's attribute. The
+ledger stores a level by its name, and old ledgers decide differently if their devices already have
+an attribute that the new level reads.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,7 +37,7 @@ _MOST_PLACES = 64  # in a set whose size is still worth lessening
 
 
 class Level(IntEnum):
-    """Tightest first."""
+    """The smallest kind of place that holds all of a pod's devices. Lower is tighter."""
 
     SINGLE_DEVICE = 0
     PCIE_ROOT = 1
@@ -36,21 +55,21 @@ PLACE_NAMES = {Level.PCIE_ROOT: "PCIe root", Level.NUMA: "NUMA node", Level.PACK
 
 
 class Alignment(NamedTuple):
-    """Lower is tighter."""
+    """How close together some devices are. Of two alignments, the lower is the tighter."""
 
     level: Level = Level.SINGLE_DEVICE
-    zones: int = 0
-    distance: int = 0
-    roots: int = 0
+    zones: int = 0  # how many the devices span
+    distance: int = 0  # between those zones
+    roots: int = 0  # how many the devices span
 
 
 def measure(device_view: DeviceView, picked: Sequence[int]) -> Alignment:
-    """Of these masks of devices, one for each request."""
+    """Return the alignment of some devices, given as one mask for each request."""
     if sum((mask & device_view.local).bit_count() for mask in picked) < 2:
         return Alignment()
     topology, devices = device_view.topology, union(picked) & device_view.local
     rungs = _rungs(device_view, None)
-    level = next(level for level, places in rungs if any(not devices & ~each for each in places))
+    level = next(level for level, places in rungs if any(not devices & ~place for place in places))
     zones = _cover(topology.zones, devices)
     return Alignment(
         level, len(zones), topology.distance(zones), len(_cover(topology.roots, devices))
@@ -58,14 +77,16 @@ def measure(device_view: DeviceView, picked: Sequence[int]) -> Alignment:
 
 
 def places_of(device_view: DeviceView, required: Level) -> list[int]:
-    """The places of which a pod that requires this level must keep to one, tightest first."""
+    """Return the places that a pod may keep to if it requires this level, tightest first."""
     rungs = _rungs(device_view, required)
     return list(
-        dict.fromkeys(each for level, places in rungs if level <= required for each in places)
+        dict.fromkeys(place for level, places in rungs if level <= required for place in places)
     )
 
 
 class Aligner:
+    """Looks for the tightest allocation by solving one problem within ever larger places."""
+
     def __init__(self, solver: Solver, required: Level | None, anchors: int) -> None:
         self._solver = solver
         self._problem = solver.problem
@@ -76,7 +97,7 @@ class Aligner:
         self.alignment = Alignment()
 
     def satisfy(self, masks: Mapping[int, int]) -> Picks | None:
-        """Any allocation that meets the requirement."""
+        """Return any allocation that is as tight as the pod requires, or None."""
         picks = self._solver.solve(masks)
         if picks is None or self._required is None or self.meets(picks):
             return picks
@@ -86,15 +107,18 @@ class Aligner:
         return self._with_one_local(masks)
 
     def meets(self, picks: Picks) -> bool:
+        """Tell whether an allocation is as tight as the pod requires."""
         if self._required is None or self.measure(picks).level == Level.SINGLE_DEVICE:
             return True
         devices = union(self._counted(picks)) & self._device_view.local
         return any(not devices & ~place for place in places_of(self._device_view, self._required))
 
     def measure(self, picks: Picks) -> Alignment:
+        """Return the alignment of an allocation, with the devices that the pod has already."""
         return measure(self._device_view, self._counted(picks))
 
     def offer(self, picks: Picks) -> None:
+        """Add an allocation to `best`, unless a tighter one is known."""
         alignment = self.measure(picks)
         if not self.best or alignment < self.alignment:
             self.best, self.alignment = [picks], alignment
@@ -125,7 +149,8 @@ class Aligner:
                 place = self._fewest(masks, place, picks, zones=True)
                 if level > Level.PCIE_ROOT:
                     self._fewest(masks, place, self._within(masks, place) or picks, zones=False)
-                if (found := found + 1) == _MOST_OPTIONS and level == Level.PCIE_ROOT:
+                found += 1
+                if found == _MOST_OPTIONS and level == Level.PCIE_ROOT:
                     break
             if found:
                 return
@@ -147,7 +172,7 @@ class Aligner:
         return self._solver.solve(confined)
 
     def _with_one_local(self, masks: Mapping[int, int]) -> Picks | None:
-        """A lone device is aligned wherever it is, so the rest might come from the network."""
+        """Try to serve all but one device from the network: a lone device is always aligned."""
         local, requests = self._device_view.local, self._problem.requests
         if not union(masks.values()) & ~local or self._anchors.bit_count() > 1:
             return None
@@ -155,12 +180,12 @@ class Aligner:
             w: mask if requests[w].subrequest.admin else mask & ~local for w, mask in masks.items()
         }
         tries = [network]
-        for request, mask in masks.items() if not self._anchors else ():
-            tries += (
-                network | {request: network[request] | 1 << device} for device in bits(mask & local)
-            )
+        if not self._anchors:
+            for request, mask in masks.items():
+                for device in bits(mask & local):
+                    tries.append(network | {request: network[request] | 1 << device})
         return next(
-            (picks for each in tries if (picks := self._solver.solve(each)) is not None), None
+            (picks for attempt in tries if (picks := self._solver.solve(attempt)) is not None), None
         )
 
     def _fewest(self, masks: Mapping[int, int], place: int, picks: Picks, *, zones: bool) -> int:
@@ -183,16 +208,18 @@ class Aligner:
             needs[union(needs)] = sum(needs.values())
         candidates = union(needs) & place
         parts = problem.in_order(every, candidates & ~self._anchors)
-        parts += (each for each in every if each & self._anchors and each not in parts)
+        parts += (part for part in every if part & self._anchors and part not in parts)
         outside = ~union(every)
         best = place & (outside | union(every[index] for index in used))
         nearest = topology.distance(used) if weighs else 0
-        for size in range(1, min(len(used) + weighs, _MOST_PLACES)):
+        # As many zones as are in use can still be an improvement, if they are nearer to each other.
+        too_many = len(used) + 1 if weighs else len(used)
+        for size in range(1, min(too_many, _MOST_PLACES)):
             found = False
             for chosen in self._subsets(parts, size, outside, needs):
                 problem.budget.spend(size * size // 4 if weighs else 1)
                 distance = (
-                    topology.distance([every.index(each) for each in chosen]) if weighs else 0
+                    topology.distance([every.index(part) for part in chosen]) if weighs else 0
                 )
                 if (found or size == len(used)) and distance >= nearest:
                     continue
@@ -209,7 +236,7 @@ class Aligner:
     def _subsets(
         self, parts: Sequence[int], size: int, taken: int, needs: Mapping[int, int]
     ) -> Iterator[tuple[int, ...]]:
-        """Those sets of so many parts that hold enough candidates for each need."""
+        """Yield the sets of so many parts that hold enough candidates for each need."""
         for start in range(len(parts) - size + 1):
             self._problem.budget.spend(len(needs) * (2 + (len(parts) - start) // 6))
             for mask, count in needs.items():
@@ -224,12 +251,15 @@ class Aligner:
 
 
 def _rungs(device_view: DeviceView, required: Level | None) -> list[tuple[Level, Sequence[int]]]:
+    """Return each level with its places, as masks of devices, tightest first."""
     topology = device_view.topology
     roots: Sequence[int] = topology.roots
     if required and required > Level.PCIE_ROOT:
         # A virtual machine may hang the devices of several NUMA nodes on one root.
         wider = topology.zones + (topology.packages if required == Level.PACKAGE else ())
-        roots = list(dict.fromkeys(root & each for root in roots for each in wider if root & each))
+        roots = list(
+            dict.fromkeys(root & outer for root in roots for outer in wider if root & outer)
+        )
     located = union((*topology.roots, *topology.zones, *topology.packages))
     return [
         (Level.PCIE_ROOT, roots),
@@ -241,7 +271,7 @@ def _rungs(device_view: DeviceView, required: Level | None) -> list[tuple[Level,
 
 
 def _cover(places: Sequence[int], devices: int) -> list[int]:
-    """The indices of few places that hold the devices: the fewest, unless places overlap."""
+    """Return the indices of few places that hold the devices: the fewest, unless they overlap."""
     used: list[int] = []
     while True:
         held = [(place & devices).bit_count() for place in places]

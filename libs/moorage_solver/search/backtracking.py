@@ -1,9 +1,9 @@
-"""Devices for a set of wants, if there are any: the search that leaves nothing out.
+"""Finds devices for a set of requests, if there are any: the search that leaves nothing out.
 
 Each `matchAttribute` is given a value in turn. What then remains is often a bipartite matching,
 which needs no backtracking. Only counters, shares, `distinctAttribute` and admin access are settled
-device by device. At every step bounds cut off dead ends, independent wants are split apart, and a
-choice that failed rules out all that mirror it.
+device by device. At every step bounds cut off dead ends, independent requests are split apart, and
+a choice that failed rules out all that mirror it.
 
 The steps are generators that yield the steps they depend on, as a pod can ask for more devices than
 Python allows nested calls.
@@ -23,6 +23,8 @@ _Step = Generator[Any, Picks | None, Picks | None]
 
 
 class Solver:
+    """Solves one problem as often as it is asked, each time with other candidates."""
+
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self._bounds = Bounds(problem)
@@ -30,7 +32,7 @@ class Solver:
         self._filled: dict[Hashable, Picks | None] = {}
 
     def solve(self, masks: Mapping[int, int]) -> Picks | None:
-        """Return devices for these wants from these candidates, or None. Raises `OutOfSteps`."""
+        """Return devices for each request from its candidates, or None. Raises `OutOfSteps`."""
         if not self._has_side_conditions:
             return self._solve_relaxed(masks)
         return side_conditions.solve(self.problem, masks, self._solve_relaxed)
@@ -54,6 +56,7 @@ class Solver:
         return result
 
     def _settle(self, state: SearchState, symmetry: Symmetry) -> _Step:
+        """Take what is forced, then solve each independent part of the rest."""
         if not self._narrow(state):
             return None
         picks = self._take_forced(state) if state.open else []
@@ -70,6 +73,7 @@ class Solver:
         return picks
 
     def _choose_value(self, state: SearchState, symmetry: Symmetry) -> _Step:
+        """Try each value for the most urgent `matchAttribute` that has none yet."""
         problem, requests = self.problem, self.problem.requests
         if symmetry.has_failed(state) or not self._bounds.allow(state):
             return None
@@ -105,7 +109,7 @@ class Solver:
                 failed |= mirrors
                 # What this rule cannot have, its twins cannot either.
                 problem.budget.spend(len(values) // 4 + len(twins) // 2)
-                alive = union(each for each in values if each & candidates not in failed)
+                alive = union(devices for devices in values if devices & candidates not in failed)
                 for request in twins:
                     rest.masks[request] &= alive
         symmetry.fail(state)
@@ -123,7 +127,7 @@ class Solver:
     def _twin_rules(
         self, state: SearchState, covered: dict[int, list[int]], rule: int
     ) -> list[int]:
-        """The wants of the other rules that could trade places with this one."""
+        """Return the requests of the other rules that could trade places with this rule."""
         problem, requests = self.problem, self.problem.requests
 
         def outline(rule: int) -> Hashable:
@@ -140,11 +144,14 @@ class Solver:
         problem.budget.spend(2 * len(state.masks))
         own = outline(rule)
         return [
-            w for each in covered if each != rule and outline(each) == own for w in covered[each]
+            w
+            for other in covered
+            if other != rule and outline(other) == own
+            for w in covered[other]
         ]
 
     def _fill(self, state: SearchState) -> _Step:
-        """For wants that no open rule covers."""
+        """Find devices for requests that no open rule covers."""
         if self._is_plain(state):
             return self._match(state)
         key = (*state.counts.items(), *state.masks.values(), *self._stocks(state))
@@ -160,7 +167,7 @@ class Solver:
         return [state.shared, *state.left]
 
     def _greedy(self, state: SearchState) -> Picks | None:
-        """Most problems are easy, and need no bounds."""
+        """Take the best device each time, and never go back. Most problems need no more."""
         problem, picks = self.problem, []
         while state.counts:
             request = self._next_request(state)
@@ -172,6 +179,7 @@ class Solver:
         return picks
 
     def _choose_device(self, state: SearchState, symmetry: Symmetry) -> _Step:
+        """Try each candidate for the most urgent request."""
         problem, requests = self.problem, self.problem.requests
         if not _enough(state):
             return None
@@ -204,7 +212,7 @@ class Solver:
         return None
 
     def _next_request(self, state: SearchState) -> int:
-        """One with no choice, else the largest, else the one with the least choice."""
+        """Return a request with no choice, else the largest, else that with least choice."""
         sizes, requests, stocked = self.problem.sizes, self.problem.requests, self.problem.stocked
         self.problem.budget.spend(1 + len(state.masks) // 2)
 
@@ -222,19 +230,22 @@ class Solver:
         problem, device_view = self.problem, self.problem.device_view
         devices = [device for tier in problem.tiers for device in bits(tier & state.masks[request])]
         problem.budget.spend(len(devices) + len(problem.tiers) // 4)
-        rooms: dict[int, int] = {}
+        left_in: dict[int, int] = {}
 
-        def room(device: int) -> int:
+        def left_around(device: int) -> int:
             for stock, _ in problem.costs(request, device, state.shared):
-                if stock not in rooms:
+                if stock not in left_in:
                     problem.budget.spend(2 + len(state.left[stock]) // 4)
-                    rooms[stock] = device_view.measure(stock, state.left[stock])
-                return rooms[stock]
+                    left_in[stock] = device_view.measure(stock, state.left[stock])
+                return left_in[stock]
             return 0
 
-        return sorted(devices, key=room) if state.masks[request] & problem.stocked else devices
+        return (
+            sorted(devices, key=left_around) if state.masks[request] & problem.stocked else devices
+        )
 
     def _is_plain(self, state: SearchState) -> bool:
+        """Tell whether a bipartite matching is all that the state needs."""
         requests, stocked = self.problem.requests, self.problem.stocked
         return not any(
             mask & stocked or requests[request].distincts or requests[request].subrequest.admin
@@ -250,7 +261,7 @@ class Solver:
         return None if held is None else list(zip(state.masks, held, strict=True))
 
     def _narrow(self, state: SearchState) -> bool:
-        """Drop the values under which a rule's wants would be short of candidates."""
+        """Drop the values under which a rule's requests would be short of candidates."""
         problem, masks = self.problem, state.masks
         problem.budget.spend(10 + len(masks))
         covered: dict[int, list[int]] = {rule: [] for rule in state.open}
@@ -272,7 +283,7 @@ class Solver:
         return _enough(state)
 
     def _take_forced(self, state: SearchState) -> Picks:
-        """Serve each settled want whose candidates are all the same to everyone."""
+        """Serve each settled request whose candidates are all the same to everyone."""
         problem, requests = self.problem, self.problem.requests
         if problem.has_admin:
             return []
@@ -288,7 +299,7 @@ class Solver:
             if requests[request].distincts or mask.bit_count() < count:
                 continue
             attributes = {problem.rules[rule].attribute for rule in rules}
-            others = [v for each in attributes for v in problem.values[each]]
+            others = [v for attribute in attributes for v in problem.values[attribute]]
             problem.budget.spend(2 + (len(others) + len(state.masks)) // 4)
             if all(other & mask in (0, mask) for other in (*state.masks.values(), *others)):
                 taken = first(mask, count, problem.tiers)
@@ -299,25 +310,26 @@ class Solver:
         return picks
 
     def _parts(self, state: SearchState) -> list[SearchState]:
-        """Sets of wants that share no candidate, counter set or rule."""
+        """Split the state into sets of requests that share no candidate, counter set or rule."""
         problem, device_view = self.problem, self.problem.device_view
         if len(state.masks) < 2:
             return [state] if state.masks else []
         problem.budget.spend(3 * len(state.masks))
-        reaches = {}
+        footprints = {}
         for request, mask in state.masks.items():
             if mask & device_view.drawing:
                 problem.budget.spend(len(device_view.drawers) // 8)
                 mask |= union(users for users in device_view.drawers.values() if users & mask)
             rules = (*problem.requests[request].distincts, *problem.requests[request].matches)
             live = (r for r in rules if r in state.open or r in problem.requests[request].distincts)
-            reaches[request] = mask | union(1 << len(device_view.traits) + rule for rule in live)
-        parts = merged(reaches.values())
+            footprints[request] = mask | union(1 << len(device_view.traits) + rule for rule in live)
+        parts = merged(footprints.values())
         if len(parts) == 1:
             return [state]
-        problem.budget.spend(len(parts) * (4 + len(reaches) // 8))
+        problem.budget.spend(len(parts) * (4 + len(footprints) // 8))
         members = (
-            [request for request, reach in reaches.items() if reach & part] for part in parts
+            [request for request, footprint in footprints.items() if footprint & part]
+            for part in parts
         )
         return [problem.part(state, requests) for requests in members]
 

@@ -23,7 +23,7 @@ _Item = tuple[int, int]  # a size, and how many there are of it
 
 
 class _Use(NamedTuple):
-    """What a want takes of one stock, by the least and the most of its candidates there."""
+    """What a request takes of one stock, by the least and the most of its candidates there."""
 
     least: dict[str, int]  # by dimension; only those above zero
     most: dict[str, int]
@@ -32,13 +32,16 @@ class _Use(NamedTuple):
 
 
 class Bounds:
+    """Spots dead ends in the search for one problem, and caches what it works out for that."""
+
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self._uses: dict[tuple[int, int, int], tuple[dict[int, _Use], int]] = {}
         self._use: dict[tuple[int, int, int], _Use] = {}
-        self._room: dict[tuple[int, Vector, int], dict[str, int]] = {}
+        self._left_by_dimension: dict[tuple[int, Vector, int], dict[str, int]] = {}
 
     def allow(self, state: SearchState) -> bool:
+        """Tell whether the state may have a solution. Only a no is certain."""
         problem = self._problem
         candidates = union(state.masks.values())
         if not (self._devices_suffice(state) and self._values_suffice(state)):
@@ -50,23 +53,24 @@ class Bounds:
         return len(state.open) < 2 or self._matches_fit(state)
 
     def _exclusive(self, state: SearchState, request: int) -> tuple[int, int]:
-        """How many exclusive devices the want needs at the least, and its candidates for those."""
+        """Return the fewest exclusive devices that a request needs, and its candidates for them."""
         mask, shareable = state.masks[request], self._problem.device_view.shareable
         return max(0, state.counts[request] - (mask & shareable).bit_count()), mask & ~shareable
 
     def _devices_suffice(self, state: SearchState) -> bool:
+        """Tell whether every request can have exclusive devices of its own."""
         problem, requests = self._problem, self._problem.requests
         admins = sorted(
-            {requests[each].claim for each in state.masks if requests[each].subrequest.admin}
+            {requests[index].claim for index in state.masks if requests[index].subrequest.admin}
         )
         for claim in (-1, *admins):
             needs: dict[int, int] = {}
-            for each in state.masks:
-                request = requests[each]
+            for index in state.masks:
+                request = requests[index]
                 if request.claim == claim or (
                     request.claim > claim and not request.subrequest.admin
                 ):
-                    count, mask = self._exclusive(state, each)
+                    count, mask = self._exclusive(state, index)
                     needs[mask] = needs.get(mask, 0) + count
             problem.budget.spend(len(state.masks))
             if match(list(needs.values()), list(needs), problem.budget) is None:
@@ -74,7 +78,7 @@ class Bounds:
         return True
 
     def _values_suffice(self, state: SearchState) -> bool:
-        """distinctAttribute is a matching of wants to values, and of values to devices."""
+        """Tell whether `distinctAttribute` can match requests to values, and values to devices."""
         problem, requests, budget = self._problem, self._problem.requests, self._problem.budget
         covered: dict[int, list[int]] = {}
         for request in state.masks:
@@ -120,7 +124,7 @@ class Bounds:
         return spare >= 0 and match([*takers.values()], [*takers], budget, spare=spare) is not None
 
     def _matches_fit(self, state: SearchState) -> bool:
-        """The devices under each matchAttribute are one item, and each value is a bin."""
+        """Tell whether each open `matchAttribute`, as one item, fits the values as bins."""
         problem = self._problem
         groups: dict[str, dict[int, list[tuple[int, int]]]] = {}
         for request in state.masks:
@@ -143,7 +147,10 @@ class Bounds:
         return True
 
     def _stocks_suffice(self, state: SearchState, layer: int) -> bool:
-        """Each device counts against one stock: its capacity, or else its n-th counter set."""
+        """Tell whether the stocks could hold all requests.
+
+        Each device counts against one stock: its capacity, or else its counter set number `layer`.
+        """
         problem = self._problem
         rows: dict[tuple[int, int], list[int]] = {}
         for request, mask in state.masks.items():
@@ -156,17 +163,21 @@ class Bounds:
                 continue
             fits = {}
             for stock, use in uses.items():
-                room = self._room_in(stock, state.left[stock], use.columns)
-                # Each of the wants may have a share of a device, but only one a whole device.
+                left = self._left_in(stock, state.left[stock], use.columns)
+                # Each request may have a share of a device, but only one a whole device.
                 most = use.devices * (1 if stock in problem.device_view.drawers else len(alike))
-                fits[stock] = min([most, *(room[d] // size for d, size in use.least.items())])
+                fits[stock] = min([most, *(left[d] // size for d, size in use.least.items())])
                 problem.budget.spend(2 + len(use.least) // 2)
             if sum(fits.values()) < needed:
                 return False
             for dimension in next(iter(uses.values())).least:
                 if size := min(use.least.get(dimension, 0) for use in uses.values()):
                     items.setdefault(dimension, []).append((size, needed, uses, fits))
-        return all(self._dimension_fits(state, *each) for each in items.items() if len(each[1]) > 1)
+        return all(
+            self._dimension_fits(state, dimension, sized)
+            for dimension, sized in items.items()
+            if len(sized) > 1
+        )
 
     def _dimension_fits(
         self,
@@ -174,7 +185,7 @@ class Bounds:
         dimension: str,
         rows: list[tuple[int, int, dict[int, _Use], dict[int, int]]],
     ) -> bool:
-        """The largest items must fit the stocks that they can reach, then those with the next."""
+        """Tell whether the largest items fit the stocks within their reach, then the next too."""
         rows.sort(key=lambda row: -row[0])
         items: list[_Item] = []
         columns: dict[int, int] = {}
@@ -188,7 +199,7 @@ class Bounds:
                     wanted.get(stock, 0) + min(needed, fits[stock]) * use.most[dimension]
                 )
             bins = [
-                min(most, self._room_in(stock, state.left[stock], columns[stock])[dimension])
+                min(most, self._left_in(stock, state.left[stock], columns[stock])[dimension])
                 for stock, most in wanted.items()
             ]
             if not self._packs(items, bins, exactly=len(items) == len(rows)):
@@ -196,28 +207,33 @@ class Bounds:
         return True
 
     def _packs(self, items: Sequence[_Item], bins: Sequence[int], *, exactly: bool) -> bool:
-        """The items come largest first. `exactly` counts a bin as the most that they add up to."""
+        """Tell whether the items, which come largest first, might fit the bins.
+
+        With `exactly`, a bin counts only as the most that some of the items add up to within it.
+        """
         self._problem.budget.spend(2 + (len(items) + len(bins)) // 3)
         smallest = items[-1][0]
-        if sum(size // smallest * n for size, n in items) > sum(each // smallest for each in bins):
+        if sum(size // smallest * n for size, n in items) > sum(
+            bin_size // smallest for bin_size in bins
+        ):
             return False
         unit = gcd(*(size for size, _ in items))
-        rooms = [each // unit for each in bins if each >= smallest]
-        if exactly and len(items) > 1 and (largest := max(rooms)) <= _LARGEST_SUM:
+        capacities = [bin_size // unit for bin_size in bins if bin_size >= smallest]
+        if exactly and len(items) > 1 and (largest := max(capacities)) <= _LARGEST_SUM:
             sums = 1
             for size, count in items:
                 for _ in range(min(count, largest * unit // size)):
                     sums |= sums << size // unit
                 sums &= (2 << largest) - 1
-            self._problem.budget.spend(len(items) * (1 + largest // 2048) + len(rooms) // 2)
-            rooms = [(sums & (2 << room) - 1).bit_length() - 1 for room in rooms]
-        return sum(size * count for size, count in items) <= sum(rooms) * unit
+            self._problem.budget.spend(len(items) * (1 + largest // 2048) + len(capacities) // 2)
+            capacities = [(sums & (2 << most) - 1).bit_length() - 1 for most in capacities]
+        return sum(size * count for size, count in items) <= sum(capacities) * unit
 
     def _uses_of(self, request: int, mask: int, layer: int) -> tuple[dict[int, _Use], int]:
-        """By stock, and the number of candidates that count against none."""
+        """Return a request's use of each stock, and how many candidates count against none."""
         problem, device_view = self._problem, self._problem.device_view
-        kind = problem.cost_classes[request]
-        if (kind, mask, layer) not in self._uses:
+        cost_class = problem.cost_classes[request]
+        if (cost_class, mask, layer) not in self._uses:
             homes: dict[int, int] = {}
             if not problem.requests[request].subrequest.admin:
                 homes = {s: mask & users for s, users in _homes(device_view, layer) if mask & users}
@@ -225,8 +241,8 @@ class Bounds:
                 homes[device_view.own[device] or 0] = 1 << device
             problem.budget.spend(4 + len(homes))
             uses = {s: self._use_of(request, s, devices, layer) for s, devices in homes.items()}
-            self._uses[kind, mask, layer] = uses, (mask & ~union(homes.values())).bit_count()
-        return self._uses[kind, mask, layer]
+            self._uses[cost_class, mask, layer] = uses, (mask & ~union(homes.values())).bit_count()
+        return self._uses[cost_class, mask, layer]
 
     def _use_of(self, request: int, stock: int, devices: int, layer: int) -> _Use:
         problem = self._problem
@@ -237,29 +253,33 @@ class Bounds:
             self._use[key] = _use(problem.device_view.stocks[stock], costs)
         return self._use[key]
 
-    def _room_in(self, stock: int, left: Vector, columns: int) -> dict[str, int]:
+    def _left_in(self, stock: int, left: Vector, columns: int) -> dict[str, int]:
         key = stock, left, columns
-        if key not in self._room:
+        if key not in self._left_by_dimension:
             self._problem.budget.spend(2 + len(left) // 2)
-            reachable = tuple(max(0, have) * (columns >> i & 1) for i, have in enumerate(left))
-            self._room[key] = _by_dimension(self._problem.device_view.stocks[stock], reachable)
-        return self._room[key]
+            reachable = tuple(
+                max(0, have) if columns >> column & 1 else 0 for column, have in enumerate(left)
+            )
+            self._left_by_dimension[key] = _by_dimension(
+                self._problem.device_view.stocks[stock], reachable
+            )
+        return self._left_by_dimension[key]
 
 
 @lru_cache(maxsize=4096)
 def _use(stock: Stock, costs: tuple[Vector, ...]) -> _Use:
-    each = [_by_dimension(stock, cost) for cost in costs]
-    least = {dimension: min(cost[dimension] for cost in each) for dimension in each[0]}
+    summed = [_by_dimension(stock, cost) for cost in costs]
+    least = {dimension: min(cost[dimension] for cost in summed) for dimension in summed[0]}
     return _Use(
         {dimension: size for dimension, size in least.items() if size},
-        {dimension: max(cost[dimension] for cost in each) for dimension in least},
+        {dimension: max(cost[dimension] for cost in summed) for dimension in least},
         mask_of(map(any, zip(*costs, strict=True))),
         len(costs),
     )
 
 
 def _by_dimension(stock: Stock, amounts: Vector) -> dict[str, int]:
-    """Numbered columns are summed: a partition needs two memory slices, whichever they are."""
+    """Sum up numbered columns: a partition needs two memory slices, whichever they are."""
     sums: dict[str, int] = {}
     counted = stock.columns[: len(stock.columns) - stock.groups]  # groups are not used up
     for name, amount in zip(counted, amounts, strict=False):
@@ -270,7 +290,7 @@ def _by_dimension(stock: Stock, amounts: Vector) -> dict[str, int]:
 
 @lru_cache(maxsize=256)
 def _homes(device_view: DeviceView, layer: int) -> list[tuple[int, int]]:
-    """The exclusive devices whose n-th counter set each one is."""
+    """Return each counter set, with the exclusive devices that have it as number `layer`."""
     homes = by_key(
         [stock for stock, _ in draws[layer : layer + 1] if own is None]
         for own, draws in zip(device_view.own, device_view.draws, strict=True)
@@ -280,7 +300,7 @@ def _homes(device_view: DeviceView, layer: int) -> list[tuple[int, int]]:
 
 @lru_cache(maxsize=1024)
 def _disjoint(values: tuple[int, ...]) -> list[int]:
-    """A device with several values stands under the commonest."""
+    """Return the values without overlap: a device with several stands under the commonest."""
     seen, parts = 0, []
     for value in sorted(values, key=lambda value: -value.bit_count()):
         parts.append(value & ~seen)

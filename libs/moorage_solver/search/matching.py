@@ -13,7 +13,7 @@ def match(
     tiers: Sequence[int] = (-1,),
     spare: int = 0,
 ) -> list[int] | None:
-    """What each taker gets, or None if more than `spare` needs must go unmet."""
+    """Return the mask that each taker gets, or None if more than `spare` needs go unmet."""
     held: list[int] = []
     free = -1
     budget.spend(2 * len(counts) + sum(counts) // 4)
@@ -21,7 +21,7 @@ def match(
         held.append(first(mask & free, count, tiers))
         free &= ~held[taker]
         for missing in range(count - held[taker].bit_count(), 0, -1):
-            if not (gained := _make_room(taker, masks, held, free, budget, tiers)):
+            if not (gained := _augment(taker, masks, held, free, budget, tiers)):
                 if (spare := spare - missing) < 0:
                     return None
                 break
@@ -29,7 +29,7 @@ def match(
     return held
 
 
-def _make_room(
+def _augment(
     taker: int,
     masks: Sequence[int],
     held: list[int],

@@ -1,4 +1,8 @@
-"""What a search works on: wants with their candidates, and what taking a device does to them."""
+"""What a search works on: requests with their candidates, and what taking a device does to them.
+
+Requests, devices and stocks are named by their indices. A rule is a claim's `matchAttribute` or
+`distinctAttribute` constraint, named by its index in `Problem.rules`.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
@@ -14,15 +18,15 @@ from moorage_solver.masks import bits, union
 from moorage_solver.pods.demand import Subrequest
 from moorage_solver.pods.requests import Amounts
 
-Picks = list[tuple[int, int]]  # a want, and devices for it
+Picks = list[tuple[int, int]]  # the index of a request, and a mask of devices for it
 
 
 class OutOfSteps(Exception):
-    pass
+    """A search has spent its budget before it found an answer."""
 
 
 class Budget:
-    """A step is about a microsecond of work, but is counted, never timed."""
+    """Limits the work of a search. A step is about a microsecond, but is never timed."""
 
     __slots__ = ("limit", "spent")
 
@@ -30,12 +34,13 @@ class Budget:
         self.limit, self.spent = limit, 0
 
     def spend(self, steps: int) -> None:
+        """Count these steps. Raises `OutOfSteps` once the limit is passed."""
         self.spent += steps
         if self.spent > self.limit:
             raise OutOfSteps
 
     def at_most(self, steps: int) -> "_Allowance":
-        """A `with` block that is left, with no error, once it has spent so many steps."""
+        """Return a `with` block that is left, with no error, once it has spent so many steps."""
         return _Allowance(self, steps)
 
 
@@ -52,7 +57,7 @@ class _Allowance:
 
 
 class Order(Enum):
-    """Which of equally valid devices to try first."""
+    """Says which of equally valid devices to try first."""
 
     FULLEST = 1  # those whose surroundings have the least to spare
     EMPTIEST = -1
@@ -60,7 +65,7 @@ class Order(Enum):
 
 
 class NodeRequest(Struct, frozen=True, eq=False):
-    """An ask, on one node."""
+    """A subrequest of a claim, with the devices of one node that could serve it."""
 
     claim: int
     subrequest: Subrequest
@@ -74,12 +79,12 @@ class NodeRequest(Struct, frozen=True, eq=False):
 
     @property
     def rules(self) -> tuple[int, ...]:
-        """The indices of all the rules that cover it."""
+        """Return the indices of all the rules that cover the request."""
         return (*self.matches, *self.distincts, *self.deferred)
 
 
 class NodeConstraint(NamedTuple):
-    """A constraint, on one node."""
+    """A claim's constraint, with one node's devices grouped by its attribute."""
 
     attribute: str  # the same for rules with the same values; made up if it is derived
     values: tuple[int, ...]  # the devices with each value
@@ -89,7 +94,7 @@ class NodeConstraint(NamedTuple):
 
 
 class SearchState:
-    """What is still to be chosen. Wants that are met drop out."""
+    """What is still to be chosen at one point of a search. Requests that are met drop out."""
 
     __slots__ = ("counts", "left", "masks", "open", "shared")
 
@@ -101,17 +106,20 @@ class SearchState:
         shared: int,
         open_rules: tuple[int, ...],
     ) -> None:
-        self.counts = counts
-        self.masks = masks
-        self.left = list(left)
-        self.shared = shared
+        self.counts = counts  # how many more devices each request needs
+        self.masks = masks  # each request's candidates
+        self.left = list(left)  # of each stock
+        self.shared = shared  # devices of which a share is taken
         self.open = open_rules  # matchAttribute rules that have no value yet
 
     def copy(self) -> "SearchState":
+        """Return a state that can be changed without changing this one."""
         return SearchState(self.counts.copy(), self.masks.copy(), self.left, self.shared, self.open)
 
 
 class Problem:
+    """All that stays fixed while one pod's requests are searched for on one node."""
+
     def __init__(
         self,
         device_view: DeviceView,
@@ -135,7 +143,7 @@ class Problem:
         self._too_dear: dict[Draw, int] = {}
 
     def state(self, masks: Mapping[int, int]) -> SearchState:
-        """Where a search for these wants starts."""
+        """Return the state in which a search starts, given each request's candidates."""
         requests, usage = self.requests, self.usage
         rules = sorted({rule for request in masks for rule in requests[request].matches})
         counts = {request: requests[request].count for request in masks}
@@ -146,6 +154,7 @@ class Problem:
         return state
 
     def part(self, state: SearchState, requests: Sequence[int]) -> SearchState:
+        """Return a state that has only these of the requests."""
         rules = {rule for request in requests for rule in self.requests[request].matches}
         return SearchState(
             {request: state.counts[request] for request in requests},
@@ -157,18 +166,25 @@ class Problem:
 
     @cached_property
     def cost_classes(self) -> list[int]:
-        """Wants of one kind pay the same for any device, and stand in the same wants' way."""
+        """Return a number for each request, which is equal for requests that cost alike.
+
+        Those pay the same for any device, and stand in the way of the same other requests.
+        """
         seen: dict[object, int] = {}
         self.budget.spend(sum(1 + len(request.charges) // 8 for request in self.requests))
         keys = (
-            (w.subrequest.admin, self.has_admin and w.claim, tuple(w.charges.items()))
-            for w in self.requests
+            (
+                request.subrequest.admin,
+                self.has_admin and request.claim,
+                tuple(request.charges.items()),
+            )
+            for request in self.requests
         )
         return [seen.setdefault(key, len(seen)) for key in keys]
 
     @cached_property
     def sizes(self) -> list[int]:
-        """Roughly how much of a stock each want takes with one device."""
+        """Return roughly how much of a stock each request takes with one device."""
         sizes = []
         for index, request in enumerate(self.requests):
             costs = self.costs(index, next(bits(request.mask & self.stocked), -1), 0)
@@ -177,7 +193,7 @@ class Problem:
 
     @cached_property
     def tiers(self) -> list[int]:
-        """All candidates, in sets of equal merit, the best first."""
+        """Return all candidates in sets of equal merit, the best first."""
         device_view, usage = self.device_view, self.usage
         candidates = union(request.mask for request in self.requests)
         # Devices with binding conditions come last, as they keep the pod waiting.
@@ -192,7 +208,9 @@ class Problem:
             if self.order is Order.LISTED or not places:
                 continue
             self.budget.spend(len(places) * (2 + len(merits) // 4))
-            spare = [(device_view.spare(each, usage), each) for each in places if each & candidates]
+            spare = [
+                (device_view.spare(place, usage), place) for place in places if place & candidates
+            ]
             spare.append((1 << 62, -1))
             finer: dict[tuple[int, ...], int] = {}
             for merit, cell in merits.items():
@@ -205,7 +223,10 @@ class Problem:
         return [cell for _, cell in sorted(merits.items())]
 
     def in_order(self, places: Iterable[int], candidates: int) -> list[int]:
-        """Those that hold candidates, by their best one, with less to spare breaking ties."""
+        """Return the places that have candidates, ordered by their best one.
+
+        The number of candidates breaks ties, in the direction that `order` gives.
+        """
         tiers = self.tiers
 
         def merit(place: int) -> tuple[int, int]:
@@ -216,7 +237,10 @@ class Problem:
         return sorted((place for place in places if place & candidates), key=merit)
 
     def costs(self, request: int, device: int, shared: int) -> tuple[Draw, ...]:
-        """A shareable device draws its counters once; admin access draws none."""
+        """Return what a request takes of each stock if it gets this device.
+
+        A shareable device draws its counters only once, and admin access draws none.
+        """
         if device < 0:
             return ()
         device_view, own = self.device_view, self.device_view.own[device]
@@ -225,7 +249,7 @@ class Problem:
         return draws if own is None else ((own, self.requests[request].charges[device]), *draws)
 
     def excludes(self, one: int, other: int) -> bool:
-        """Whether two wants cannot have the same exclusive device.
+        """Tell whether two requests cannot have the same exclusive device.
 
         Admin access may take what an earlier claim took, but not the other way round.
         """
@@ -234,18 +258,15 @@ class Problem:
         return first.claim == second.claim or not later.subrequest.admin
 
     def take(self, state: SearchState, request: int, device: int) -> None:
-        device_view, requests, masks, bit = (
-            self.device_view,
-            self.requests,
-            state.masks,
-            1 << device,
-        )
+        """Give a device to a request, and drop from the state all that this rules out."""
+        requests, masks = self.requests, state.masks
+        bit = 1 << device
         self.budget.spend(3 + len(masks) // 4)
         state.counts[request] -= 1
         masks[request] &= ~bit
         if not state.counts[request]:
             del state.counts[request], masks[request]
-        own = device_view.own[device]
+        own = self.device_view.own[device]
         if own is None:
             for other in masks:
                 if not self.has_admin or self.excludes(request, other):
@@ -281,10 +302,10 @@ class Problem:
 
 
 def unaffordable(device_view: DeviceView, stock: int, left: Vector) -> int:
-    """The devices that would overdraw a counter set, or do not go with those that use it."""
+    """Return the devices that would overdraw a counter set, or do not go with its users."""
     return union(
         1 << device
         for device in bits(device_view.drawers[stock])
-        for each, draw in device_view.draws[device]
-        if each == stock and not device_view.stocks[stock].affords(draw, left)
+        for drawn, draw in device_view.draws[device]
+        if drawn == stock and not device_view.stocks[stock].affords(draw, left)
     )

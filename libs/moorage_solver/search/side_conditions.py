@@ -13,8 +13,8 @@ from moorage_solver.search.matching import match
 from moorage_solver.search.problem import Picks, Problem
 from moorage_solver.selectors.derived import PUBLISHED
 
-_Masks = Mapping[int, int]  # each want's candidates
-_Taken = list[tuple[int, int]]  # a want and one device
+_Masks = Mapping[int, int]  # each request's candidates
+_Taken = list[tuple[int, int]]  # a request and one device
 
 
 def apply_to(problem: Problem) -> bool:
@@ -33,10 +33,10 @@ def solve(
         if (candidates := next(untried, None)) is None:
             path.pop()
             if parent is not None:
-                failed = [each for each in failed if not _is_within(each, parent)] + [parent]
+                failed = [known for known in failed if not _is_within(known, parent)] + [parent]
             continue
         problem.budget.spend(1 + len(failed))
-        if any(_is_within(candidates, each) for each in failed):
+        if any(_is_within(candidates, known) for known in failed):
             continue
         if (picks := relaxed(candidates)) is None:
             failed.append(candidates)
@@ -73,7 +73,9 @@ def _for_rule(problem: Problem, masks: _Masks, taken: _Taken, index: int) -> lis
         return None
     count = len(next(iter(values.values())))
     problem.budget.spend(4 + len(taken) * (1 + count // 4))
-    has = {(w, d): mask_of(each >> d & 1 for each in values[w]) for w, d in taken if w in values}
+    has = {
+        (w, d): mask_of(devices >> d & 1 for devices in values[w]) for w, d in taken if w in values
+    }
     if not all(has.values()):
         return [
             {**masks, **{request: masks[request] & union(values[request]) for request in values}}
@@ -86,7 +88,9 @@ def _for_rule(problem: Problem, masks: _Masks, taken: _Taken, index: int) -> lis
             for value in range(count)
         ]
     problem.budget.spend(len(has) ** 2 // 8)
-    offered = [mask_of(masks[request] & each for each in own) for request, own in values.items()]
+    offered = [
+        mask_of(masks[request] & devices for devices in own) for request, own in values.items()
+    ]
     if match([requests[request].count for request in values], offered, problem.budget) is None:
         return []
     for one, other in combinations(has, 2):
@@ -102,10 +106,8 @@ def _for_resource(
     problem: Problem, masks: _Masks, taken: _Taken, resource: str, allowed: int
 ) -> list[_Masks] | None:
     def cost(request: int, device: int) -> int:
-        consumed, containers = (
-            problem.requests[request].charges.get(device),
-            problem.requests[request].containers,
-        )
+        consumed = problem.requests[request].charges.get(device)
+        containers = problem.requests[request].containers
         charges = problem.device_view.node_charges[device]
         return sum(c.amount(consumed, containers) for c in charges if c.resource == resource)
 
@@ -118,7 +120,7 @@ def _for_resource(
     }
     least = sum(sum(own[: problem.requests[request].count]) for request, own in costs.items())
     if not (problem.has_admin or union(masks.values()) & problem.device_view.shareable):
-        # No device then serves two wants, so they cannot all have the cheapest.
+        # No device then serves two requests, so they cannot all have the cheapest.
         by_device = (
             min(cost(request, device) for request, mask in masks.items() if mask >> device & 1)
             for device in bits(union(masks.values()))

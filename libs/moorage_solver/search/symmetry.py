@@ -23,7 +23,10 @@ class _Block:
 
 
 class Symmetry:
-    """Of one state and all that follow from it. It costs nothing until a choice has failed."""
+    """Remembers the failures below one state, so that their mirror images are not tried.
+
+    It costs nothing until a choice has failed.
+    """
 
     def __init__(self, problem: Problem, root: SearchState) -> None:
         self._problem = problem
@@ -33,13 +36,15 @@ class Symmetry:
         self._numbers: dict[Hashable, int] = {}
 
     def has_failed(self, state: SearchState) -> bool:
+        """Tell whether this state, or a mirror image of it, is known to have no solution."""
         return bool(self._failed) and self._key(state) in self._failed
 
     def fail(self, state: SearchState) -> None:
+        """Note that this state has no solution."""
         self._failed.add(self._key(state))
 
     def like_device(self, state: SearchState, request: int, device: int) -> int:
-        """The want's candidates that this one could be swapped with."""
+        """Return those of a request's candidates that this device could be swapped with."""
         masks = list(dict.fromkeys(state.masks.values()))
         twins = self._twins(state, 1 << device)
         peers = union(block.mask for block in twins) & state.masks[request]
@@ -51,7 +56,7 @@ class Symmetry:
         return union(1 << peer for peer in bits(peers) if self._labels[peer] == label)
 
     def like_value(self, state: SearchState, value: int) -> set[int]:
-        """The candidates of each value that this one could be swapped with."""
+        """Return the candidates of each value that this value could be swapped with."""
         candidates = union(state.masks.values())
         value &= candidates
         twins = self._twins(state, value)

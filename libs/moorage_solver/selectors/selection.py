@@ -12,7 +12,7 @@ CHEAP = 1000  # a cost up to which running them is not worth counting
 
 
 class SelectorFacts(NamedTuple):
-    """What it takes to run some selectors."""
+    """What some selectors read of a device, and what it costs to run them."""
 
     reads: frozenset[str] | None  # attributes, less their domains; None: all
     cost: int
@@ -21,6 +21,7 @@ class SelectorFacts(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def facts_of(selectors: Selectors) -> SelectorFacts:
+    """Return what the selectors read and cost. One that does not compile adds nothing."""
     compiled = []
     for expression in selectors:
         from moorage_solver.selectors import cel
@@ -30,24 +31,25 @@ def facts_of(selectors: Selectors) -> SelectorFacts:
         except cel.SelectorError:
             continue  # it fails on any device, and that is when it is reported
     return SelectorFacts(
-        joint_reads(each.reads for each in compiled),
-        sum(each.cost for each in compiled),
-        tuple(mention for each in compiled for mention in each.mentions),
+        joint_reads(selector.reads for selector in compiled),
+        sum(selector.cost for selector in compiled),
+        tuple(mention for selector in compiled for mention in selector.mentions),
     )
 
 
 def joint_reads(reads: Iterable[frozenset[str] | None]) -> frozenset[str] | None:
+    """Return the union of sets of attributes, where None stands for all attributes."""
     whole: frozenset[str] = frozenset()
-    for each in reads:
-        if each is None:
+    for names in reads:
+        if names is None:
             return None
-        whole |= each
+        whole |= names
     return whole
 
 
 @lru_cache(maxsize=65536)
 def verdict(selectors: Selectors, device: Traits) -> bool | str:
-    """Whether the device passes, or the error."""
+    """Return whether the device passes all selectors, or the text of the error."""
     if not selectors:
         return True
     from moorage_solver.selectors import cel
@@ -59,9 +61,10 @@ def verdict(selectors: Selectors, device: Traits) -> bool | str:
 
 
 def passes(selectors: Selectors, device: Published) -> bool:
-    """For those who only count or match devices: to them an error is a no."""
+    """Tell whether the device passes all selectors. An error counts as a no."""
     return verdict(selectors, device.traits(facts_of(selectors).reads)) is True
 
 
 def expressions(selectors: Iterable[DeviceSelector]) -> Selectors:
+    """Return the CEL expressions of a class's or a request's selectors."""
     return tuple(selector.cel.expression for selector in selectors if selector.cel)

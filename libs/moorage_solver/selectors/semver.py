@@ -12,11 +12,12 @@ _WIDTH = 19
 
 
 def is_semver(text: str) -> bool:
+    """Tell whether the text is a semantic version."""
     return _VERSION.fullmatch(text) is not None
 
 
 def sort_key(text: str) -> bytes:
-    """Printable bytes that sort as the versions do. Build metadata does not count."""
+    """Return printable bytes that sort as the versions do, apart from build metadata."""
     match = _VERSION.fullmatch(text)
     if not match:
         raise ValueError(f"{text!r} is not a semantic version such as 1.2.3")
@@ -39,12 +40,12 @@ def spelled(key: bytes) -> str:
 
 
 def component(key: bytes, index: int) -> int:
-    """The major (0), minor (1) or patch (2) number of a sort key."""
+    """Return the major (0), minor (1) or patch (2) number of a sort key."""
     return int(key[index * _WIDTH : (index + 1) * _WIDTH])
 
 
 def normalized(text: str) -> str:
-    """Without a leading `v` or leading zeros, and with a minor and a patch number."""
+    """Return a version with no leading `v` or zeros, and with a minor and a patch number."""
     parts = text.removeprefix("v").split(".", 2)
     parts = [re.sub(r"^0+(?=[0-9])", "", part) for part in parts]
     return ".".join(parts + ["0"] * (3 - len(parts)))

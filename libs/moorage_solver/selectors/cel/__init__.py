@@ -1,7 +1,13 @@
-"""Device selectors and derived attributes. The only module that knows the CEL library.
+"""Compiles and runs selectors and derived attributes. Only this package knows the CEL library.
 
-A selector is checked in one environment, which has Kubernetes' types, and is run in another, as a
-rewritten tree over plain values.
+An expression is checked in one environment, which has Kubernetes' types, and is run in another, as
+a rewritten tree over plain values.
+
+In reading order, after this module:
+    _tree       the syntax tree
+    _reading    learns what an expression reads of a device, and rewrites it
+    _cost       the most that an expression can cost
+    _functions  the functions that Kubernetes adds to CEL
 """
 
 import re
@@ -145,7 +151,7 @@ def _attribute_value(result: Any, device: Traits) -> Value:
 
 
 def _spelled_version(key: bytes, device: Traits) -> str:
-    """Constraints compare build metadata, which a key lacks, so the device's spelling is sought."""
+    """Return a version as the device spells it: constraints compare what a key leaves out."""
     for _, (kind, content) in device.attributes:
         for text in content if isinstance(content, tuple) else (content,):
             if kind == "version" and semver.sort_key(str(text)) == key:
@@ -168,7 +174,7 @@ def _by_domain(items: Iterable[tuple[str, Any]], domains: tuple[str, ...]) -> di
 def _value(value: Value) -> Any:
     kind, content = value
     if isinstance(content, tuple):
-        return [_value((kind, each)) for each in content]
+        return [_value((kind, member)) for member in content]
     return _functions.version(str(content)) if kind == "version" else content
 
 
@@ -234,7 +240,10 @@ def _runner() -> Any:
 
 @cache
 def _checker(typed_fields: bool) -> Any:
-    """Without typed fields there are fewer checks, but `has(device.driver)` is a bool."""
+    """Return the environment that checks types.
+
+    Without typed fields there are fewer checks, but `has(device.driver)` is a bool.
+    """
     t, f = cel.Type, _functions.Function
     types = _types() | {name: t.AbstractType(name) for name in _functions.OWN_TYPES}
     variables = {"device": t.Map(t.STRING, t.DYN)}
@@ -250,5 +259,7 @@ def _checker(typed_fields: bool) -> Any:
     unrun = [f(name, pair, "bool", bool) for name in _ORDERINGS for pair in numbers]
     unrun.append(f(".includes", "dyn dyn", "bool", bool))
     unrun += (f(f".{name}", "list dyn", "int", int) for name in _LIST_SEARCHES)
-    run = (each for each in _functions.functions() if each.name[1:] not in _LIST_SEARCHES)
+    run = (
+        function for function in _functions.functions() if function.name[1:] not in _LIST_SEARCHES
+    )
     return _environment([*run, *unrun], types, variables)

@@ -68,7 +68,7 @@ _DEVICE = _Size(4, 2048, _DOMAINS)
 
 
 def worst_cost(expr: Expr, python_functions: frozenset[str]) -> int:
-    """Anything above `MAX_COST` may be cut short."""
+    """Return the most that an expression can cost. Above `MAX_COST` it may be cut short."""
     return _Estimate(python_functions).of(expr, {"device": _DEVICE, ".device": _DEVICE})[0]
 
 
@@ -100,7 +100,9 @@ class _Estimate(NamedTuple):
             case Call(function, arguments):
                 cost, sizes = self._all(arguments, scope)
                 own, size = _call(expr, sizes)
-                return cost + own + _PYTHON_CALL * (function in self.python_functions), size
+                if function in self.python_functions:
+                    own += _PYTHON_CALL
+                return cost + own, size
             case Loop():
                 return self._loop(expr, scope)
 
@@ -109,16 +111,17 @@ class _Estimate(NamedTuple):
         return sum(cost for cost, _ in estimates), [size for _, size in estimates]
 
     def _loop(self, loop: Loop, scope: Mapping[str, _Size]) -> tuple[int, _Size]:
-        cost, (over, pod_claims) = self._all((loop.over, loop.start), scope)
+        cost, (over, accumulated) = self._all((loop.over, loop.start), scope)
         if over.length:
             key = _NAME if over in (_DOMAINS, _DOMAINS.item) else over.element
             names = {loop.variable: key, loop.second_variable: over.element}
-            inside = {**scope, loop.accumulator: pod_claims, **names}
-            each, (_, added) = self._all((loop.condition, loop.step), inside)
-            # transformMap copies its result at each turn.
-            cost += over.length * (each + over.length * isinstance(loop.start, MapOf))
-            pod_claims = _Size(over.length * added.length, over.length * added.weight, added.item)
-        last, size = self.of(loop.result, {**scope, loop.accumulator: pod_claims})
+            inside = {**scope, loop.accumulator: accumulated, **names}
+            per_turn, (_, added) = self._all((loop.condition, loop.step), inside)
+            if isinstance(loop.start, MapOf):  # transformMap copies its result at each turn
+                per_turn += over.length
+            cost += over.length * per_turn
+            accumulated = _Size(over.length * added.length, over.length * added.weight, added.item)
+        last, size = self.of(loop.result, {**scope, loop.accumulator: accumulated})
         return cost + last, size
 
 
@@ -127,7 +130,7 @@ def _collection(length: int, sizes: list[_Size]) -> _Size:
 
 
 def _call(call: Call, sizes: list[_Size]) -> tuple[int, _Size]:
-    """The cost of a call, less that of its arguments, and the size of its result."""
+    """Return the cost of a call, less that of its arguments, and the size of its result."""
     function = call.function
     match call:
         case Call(_, (Name("sets" | "lists" | "strings" | "optional" as library), *_), True) if (
@@ -170,7 +173,9 @@ def _call(call: Call, sizes: list[_Size]) -> tuple[int, _Size]:
         case "flatten", [nested, *_]:
             size = _Size(max(nested.weight, 64 * nested.length), nested.weight, _deepest(nested))
         case "cel.@mapInsert", [_, *entry]:
-            size = _either([_collection(1, entry), *entry[: len(entry) == 1]])
+            size = _collection(1, entry)
+            if len(entry) == 1:  # a whole map is merged in
+                size = _either([size, *entry])
         case "distinct" | "sort" | "@sortByAssociatedKeys", [items, *_]:
             return 1 + items.length * weight, items
         case "sets.contains" | "sets.equivalent" | "sets.intersects", [one, other]:
@@ -195,12 +200,15 @@ def _deepest(size: _Size) -> _Size:
 
 
 def _regex(pattern: Expr) -> int:
-    """A pattern is compiled at each call. Counted repeats and Unicode classes make that slow."""
+    """Return the cost of compiling a pattern, which happens at each call.
+
+    Counted repeats and Unicode classes make that slow.
+    """
     if not (isinstance(pattern, Constant) and isinstance(pattern.value, str)):
         return 2_000
     counts = re.findall(r"([0-9]{1,4}),?\}", pattern.value)
     repeats = 1
-    for each in counts:
-        repeats = min(repeats * max(1, int(each)), 1000 * len(counts))
+    for count in counts:
+        repeats = min(repeats * max(1, int(count)), 1000 * len(counts))
     classes = len(re.findall(r"\\[pP]", pattern.value))
     return 20 + repeats * (1 + len(pattern.value) // 4 + 2_000 * classes)

@@ -22,6 +22,8 @@ MISSING = ("url", "isURL", "format", "unwrap", "unwrapOpt")
 
 
 class Function(NamedTuple):
+    """One overload of a function, with its Python implementation."""
+
     name: str  # a leading dot makes it a method of its first parameter
     parameters: str  # type names, between spaces
     returns: str
@@ -29,10 +31,12 @@ class Function(NamedTuple):
 
 
 def quantity(amount: int) -> bytes:
+    """Return so many nano-units as a CEL value."""
     return b"Q%d" % amount
 
 
 def version(text: str) -> bytes:
+    """Return a semantic version as a CEL value. Raises `ValueError`."""
     return b"V" + semver.sort_key(text)
 
 
@@ -128,8 +132,10 @@ def _index(subject: str, sought: str, start: int, *, last: bool) -> int:
 
 
 def _misused(value: bytes) -> bool:
-    hint = ': a version compares only with another, such as semver("1.0.0")'
-    raise ValueError("no such overload" + hint * (value[:1] == b"V"))
+    if value[:1] == b"V":
+        hint = 'a version compares only with another, such as semver("1.0.0")'
+        raise ValueError(f"no such overload: {hint}")
+    raise ValueError("no such overload")
 
 
 def _merge(entries: dict[Any, Any], more: dict[Any, Any]) -> dict[Any, Any]:
@@ -216,6 +222,7 @@ def _global_unicast(value: bytes) -> bool:
 
 
 def functions() -> Iterator[Function]:
+    """Yield every overload that is added to the CEL library's own."""
     f = Function
     yield f("quantity", "string", "Quantity", lambda text: quantity(nanos(text)))
     yield f("isQuantity", "string", "bool", _succeeds(nanos))

@@ -42,6 +42,8 @@ _DEVICE = _Part("device")
 
 
 class Reading:
+    """What one expression reads of a device, and the expression rewritten so that it runs."""
+
     def __init__(self, expr: Expr) -> None:
         self.attributes: set[str] = set()  # names less their domains
         self.reads_all = False
@@ -50,7 +52,7 @@ class Reading:
         self.rewritten = self._value(expr, {"device": _DEVICE})
 
     def _value(self, expr: Expr, scope: _Scope) -> Expr:
-        """An expression that is used whole, so that all it holds counts as read."""
+        """Rewrite an expression that is used whole, so that all it holds counts as read."""
         rewritten, part = self._follow(expr, scope)
         self._use(part)
         return rewritten
@@ -110,8 +112,8 @@ class Reading:
                 return same, one if one == other else _Part(one.depth, one.field)
             case "_==_", (Select(Name("device"), "driver"), Constant(value=str(driver))), _:
                 self.mentions["driver", driver] = None
-        for each in parts:
-            self._use(each)
+        for argument_part in parts:
+            self._use(argument_part)
         return _runnable(same), None
 
     def _loop(self, loop: Loop, scope: _Scope) -> tuple[Expr, _Part | None]:
@@ -181,7 +183,10 @@ def _may_be_attribute(expr: Expr) -> bool:
 
 
 def _not_own_type(expr: Expr) -> Expr:
-    """An error for a version, which is bytes here. In Kubernetes `version == "1.0.0"` is one."""
+    """Wrap an expression so that it fails if it is a version, which is bytes here.
+
+    In Kubernetes too, `version == "1.0.0"` is an error.
+    """
     value = Name("@value")
     is_own = Call("_==_", (Call("type", (value,)), Call("type", (NO_BYTES,))))
     return _bind(value.name, expr, Call("_?_:_", (is_own, Call("@misused", (value,)), value)))
