@@ -52,7 +52,7 @@ class _Assignment(Struct, frozen=True, rename="camel"):
 
 
 class Share(NamedTuple):
-    """One result of this driver."""
+    """What one result of an allocation takes of one NUMA zone."""
 
     result: DeviceResult
     numa: int
@@ -61,13 +61,15 @@ class Share(NamedTuple):
 
 
 class Cpuset(NamedTuple):
+    """The CPUs and NUMA nodes to which a process is to be pinned."""
+
     cpus: Cpus = frozenset()
     numa: frozenset[int] = frozenset()  # every NUMA node that gives anything
     memory_numa: frozenset[int] = frozenset()  # those that give memory or hugepages
 
 
 def cpuset_of(allocation: Allocation, request: str | None = None) -> Cpuset:
-    """The CPUs and NUMA nodes of a claim, or of one of its requests."""
+    """Return the CPUs and NUMA nodes of a claim, or of one of its requests."""
     shares = [
         share
         for share in shares_of(allocation)
@@ -81,7 +83,7 @@ def cpuset_of(allocation: Allocation, request: str | None = None) -> Cpuset:
 
 
 def shares_of(allocation: Allocation) -> list[Share]:
-    """Admin access holds nothing, and is left out."""
+    """Return an allocation's shares of NUMA zones. Admin access holds none."""
     results = [r for r in allocation.devices.results if r.driver == DRIVER and not r.admin_access]
     config = allocation.devices.config
     cpus = (assigned_cpus(config[-1]) if results and config else None) or {}
@@ -93,14 +95,14 @@ def shares_of(allocation: Allocation) -> list[Share]:
 
 
 def assignment(cpus: Mapping[str, Cpus]) -> AllocationConfig:
-    """The entry that names each request's CPUs. It must be the allocation's last."""
+    """Return the config entry that names each request's CPUs. It must come last."""
     lists = {request: format_cpuset(ids) for request, ids in cpus.items() if ids}
     parameters = _Assignment("compute.moorage.dev/v1", "CpuAssignment", lists)
     return AllocationConfig(_SOURCE, (), OpaqueConfig(DRIVER, msgspec.to_builtins(parameters)))
 
 
 def assigned_cpus(entry: AllocationConfig) -> dict[str, Cpus] | None:
-    """None for any entry but an `assignment`."""
+    """Return each request's CPUs from an entry made by `assignment`, or None for another."""
     if not (entry.source == _SOURCE and entry.opaque and entry.opaque.driver == DRIVER):
         return None
     try:
@@ -116,22 +118,24 @@ def _amounts(result: DeviceResult) -> dict[str, int]:
 
 
 def capacity_name(resource: str) -> str:
-    """A capacity's name must be a C identifier, which `hugepages-2Mi` is not."""
+    """Return a resource's name as a C identifier, as a device's capacity needs it."""
     return resource.replace("-", "_")
 
 
 def resource_name(capacity: str) -> str:
+    """Return the name by which a Node knows one of this driver's capacities."""
     return capacity.rpartition("/")[2].replace("_", "-")
 
 
 def slice_name(node: str, index: int) -> str:
+    """Return the name of one of a node's slices, shortened with a hash if need be."""
     if len(node) > 200:
         node = f"{node[:180].rstrip('.-')}-{blake2b(node.encode(), digest_size=8).hexdigest()}"
     return f"{node}-{DRIVER}-{index}"
 
 
 def slices_of(machine: Machine, node: str) -> Iterator[ResourceSlice]:
-    """The pool is named after the node. Its generation is the ledger's to count."""
+    """Yield the slices of a node's pool, whose generation the ledger fills in later."""
     devices = tuple(device for zone in machine.numa if (device := _device(zone)).capacity)
     starts = range(0, max(1, len(devices)), _DEVICES_PER_SLICE)
     for index, start in enumerate(starts):
@@ -143,6 +147,7 @@ def slices_of(machine: Machine, node: str) -> Iterator[ResourceSlice]:
 
 
 def device_classes() -> list[Json]:
+    """Return the DeviceClasses through which claims ask for CPUs and for memory."""
     has = f'device.driver == "{DRIVER}" && device.attributes["{DRIVER}"].'
     return [
         {
@@ -176,7 +181,7 @@ def _device(zone: Numa) -> Device:
 
 
 def _step(resource: str) -> int | None:
-    """One CPU, byte or page. None for what this driver does not give out."""
+    """Return one CPU, byte or page, or None for what this driver does not give out."""
     try:
         return UNIT if resource in (CPU, MEMORY) else nanos(resource.split(HUGEPAGES, 1)[1])
     except (IndexError, ValueError):
@@ -184,6 +189,6 @@ def _step(resource: str) -> int | None:
 
 
 def _capacity(amount: int, step: int) -> DeviceCapacity:
-    """Without a default of 0, a request that names only CPUs would take all the memory too."""
+    # Without a default of 0, a request that names only CPUs would take all the memory too.
     policy = RequestPolicy("0", valid_range=ValidRange("0", step=quantity(step)))
     return DeviceCapacity(quantity(amount), policy)

@@ -11,7 +11,7 @@ _MASK = re.compile(r"[0-9a-fA-F]{1,2048}(?:,[0-9a-fA-F]{8}){0,255}")
 
 
 def parse_cpuset(text: str) -> frozenset[int]:
-    """The ids in a list such as `0-3,8`."""
+    """Return the ids in a list such as `0-3,8`. Raises `ValueError`."""
     ids: set[int] = set()
     for part in filter(None, (part.strip() for part in text.split(","))):
         match = _RANGE.fullmatch(part)
@@ -27,7 +27,7 @@ def parse_cpuset(text: str) -> frozenset[int]:
 
 
 def parse_mask(text: str) -> frozenset[int]:
-    """The ids in a hexadecimal mask such as `00000000,0000ff00`."""
+    """Return the ids in a mask such as `00000000,0000ff00`. Raises `ValueError`."""
     if not _MASK.fullmatch(text):
         raise ValueError(f"{text[:60]!r} is not a mask such as 00000000,0000ff00")
     bits = f"{int(text.replace(',', ''), 16):b}"[::-1]
@@ -35,7 +35,7 @@ def parse_mask(text: str) -> frozenset[int]:
 
 
 def format_cpuset(ids: Iterable[int]) -> str:
-    """The list as the kernel would print it."""
+    """Return the ids as the kernel would list them, such as `0-3,8`."""
     parts = []
     for _, run in groupby(enumerate(sorted(set(ids))), lambda pair: pair[1] - pair[0]):
         first, *rest = (member for _, member in run)

@@ -23,11 +23,15 @@ from moorage_topology.zones import CPU_IDS, ZoneType
 
 
 class Locality(NamedTuple):
+    """The PCIe root and the NUMA node of a PCI device, where they are known."""
+
     root: str | None = None
     numa: int | None = None
 
 
 class NumaLayout(Struct, frozen=True):
+    """One NUMA node: its package, its distances, and how its CPUs are grouped."""
+
     id: int
     package: int | None = None
     distances: tuple[tuple[int, int], ...] = ()  # (the other node, how far it is)
@@ -37,19 +41,23 @@ class NumaLayout(Struct, frozen=True):
 
 
 class Layout(Struct, frozen=True, cache_hash=True, dict=True):
+    """The NUMA nodes and PCI devices of a node, without anything that changes with use."""
+
     numa: tuple[NumaLayout, ...] = ()
     devices: tuple[tuple[str, Locality], ...] = ()
     roots: tuple[tuple[str, int | None], ...] = ()
     unplugged: frozenset[str] = frozenset()  # PCI addresses that the agent has seen go
 
     def node(self, numa: int) -> NumaLayout | None:
+        """Return the NUMA node with this id, if the machine has it."""
         return self._nodes.get(numa)
 
     def distance(self, source: int, target: int) -> int | None:
+        """Return the firmware's distance between two NUMA nodes, if it is known."""
         return self._distances.get((source, target))
 
     def locate(self, address: str | None = None, root: str | None = None) -> Locality:
-        """Where a device is, from whichever of its PCI address and root its driver gives."""
+        """Return where a device is, from whichever of PCI address and root its driver gives."""
         found = self._devices.get(pci_address(address or "") or "")
         if found:
             return Locality(found.root or root, found.numa)
@@ -73,7 +81,7 @@ class Layout(Struct, frozen=True, cache_hash=True, dict=True):
 
 
 def layout_of(nrt: NodeResourceTopology) -> Layout:
-    """Of an object that has no `problems`. Other exporters give only nodes and distances."""
+    """Return the layout of a valid object. Other exporters give only nodes and distances."""
     nodes = numa_zones(nrt)
     ids = {zone.name: numa for numa, zone in nodes.items()}
     roots = [zone for zone in nrt.zones if zone.type == ZoneType.PCIE_ROOT]
@@ -90,8 +98,8 @@ def layout_of(nrt: NodeResourceTopology) -> Layout:
     )
 
 
-def _addresses(holder: NodeResourceTopology | Zone, attribute: str = PCI_DEVICES) -> list[str]:
-    listed = attributes_of(holder).get(attribute, "").split(",")
+def _addresses(owner: NodeResourceTopology | Zone, attribute: str = PCI_DEVICES) -> list[str]:
+    listed = attributes_of(owner).get(attribute, "").split(",")
     return list(filter(None, map(pci_address, listed)))
 
 

@@ -25,7 +25,7 @@ _RESOURCE_NAME = re.compile(r"([a-z0-9.-]{1,253}/)?[A-Za-z0-9][A-Za-z0-9_.-]{0,6
 
 
 class UnusableTree(ValueError):
-    """Its text is the reason, fit for a node's condition."""
+    """A zone tree cannot be read. The text says why, in words fit for a node's condition."""
 
 
 class Supply(Struct, frozen=True):
@@ -38,11 +38,14 @@ class Supply(Struct, frozen=True):
 
     @property
     def offered(self) -> dict[str, int]:
+        """Return the amount of each resource that workloads may have."""
         cut = {CPU: len(self.offered_cpus), MEMORY: self.offered_memory}
         return {name: cut.get(name, whole) for name, whole in self.capacity.items() if name != SWAP}
 
 
 class Numa(Struct, frozen=True):
+    """One NUMA node, with its distances to all nodes by their ids."""
+
     id: int
     package: int | None
     distances: dict[int, int]
@@ -50,12 +53,16 @@ class Numa(Struct, frozen=True):
 
 
 class PciDevice(Struct, frozen=True):
+    """One PCI device, with its PCIe root and its NUMA node where they are known."""
+
     address: str
     root: str | None
     numa: int | None
 
 
 class Machine(Struct, frozen=True):
+    """The hardware of one machine, as a sound zone tree describes it."""
+
     ids: dict[str, str]  # those of machine-id, boot-id and system-uuid that the tree has
     supply: Supply
     numa: tuple[Numa, ...]
@@ -67,7 +74,7 @@ class Machine(Struct, frozen=True):
 
 
 def machine_of(tree: Tree) -> Machine:
-    """Raises UnusableTree."""
+    """Return the machine that a zone tree describes. Raises `UnusableTree`."""
     index = _Index(tree.zones)
     cpus = frozenset().union(*(index.cpus[zone.name] for zone in index.children[""]))
     if not cpus:
@@ -96,7 +103,7 @@ def machine_of(tree: Tree) -> Machine:
 
 
 def number_in(name: str) -> int | None:
-    """The id at the end of a name such as `node-3`."""
+    """Return the id at the end of a name such as `node-3`, if there is one."""
     match = re.search(r"(?<![0-9])[0-9]{1,9}\Z", name)
     return int(match[0]) if match else None
 
@@ -161,7 +168,7 @@ class _Index:
         return [zone for zone in self.zones.values() if _type(zone) == kind]
 
     def partition(self, kind: ZoneType) -> tuple[frozenset[int], ...]:
-        """The CPUs of each zone of a type. Of caches within caches, the outermost count."""
+        """Return the CPUs of each zone of a type. Of nested caches, the outermost count."""
         owners: dict[int, str] = {}
         groups = []
         for zone in self.of_type(kind):

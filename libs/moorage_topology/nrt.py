@@ -40,6 +40,8 @@ FINGERPRINT_METHOD = "nodeTopologyPodsFingerprintMethod"
 
 
 class TopologyPolicy(StrEnum):
+    """The policies of the kubelet's Topology Manager."""
+
     NONE = "none"
     BEST_EFFORT = "best-effort"
     RESTRICTED = "restricted"
@@ -47,6 +49,8 @@ class TopologyPolicy(StrEnum):
 
 
 class Scope(StrEnum):
+    """Says whether the Topology Manager aligns each container, or the pod as a whole."""
+
     CONTAINER = "container"
     POD = "pod"
 
@@ -85,7 +89,10 @@ def nrt_of(
     scope: Scope = Scope.CONTAINER,
     attributes: Iterable[tuple[str, str]] = (),
 ) -> NodeResourceTopology:
-    """`capacity` is physical and `allocatable` is the offer, all of which is still available."""
+    """Return the NodeResourceTopology of an idle machine.
+
+    Its `capacity` is physical, and its `allocatable` is the offer, all of which is available.
+    """
     settings = {POLICY: policy.value, SCOPE: scope.value, **dict(attributes)}
     if settings.get(FULL_PCPUS_ONLY) == "true" and machine.cores:
         # The kubelet divides too, so cores of unequal size may give 1.
@@ -142,39 +149,41 @@ def _numa_zone(machine: Machine, node: Numa) -> Zone:
 
 
 def as_attributes(values: Mapping[str, str]) -> tuple[Attribute, ...]:
-    """An attribute needs a value, so empty ones are left out."""
+    """Return the values as attributes. Empty ones are left out, as each needs a value."""
     return tuple(Attribute(name, value) for name, value in values.items() if value)
 
 
-def attributes_of(holder: NodeResourceTopology | Zone) -> dict[str, str]:
-    return {attribute.name: attribute.value for attribute in holder.attributes}
+def attributes_of(owner: NodeResourceTopology | Zone) -> dict[str, str]:
+    """Return the attributes of a NodeResourceTopology or of one zone, by name."""
+    return {attribute.name: attribute.value for attribute in owner.attributes}
 
 
 def numa_id(name: str) -> int | None:
+    """Return the id in the name of a NUMA zone, or None for any other name."""
     match = _NUMA_NAME.fullmatch(name)
     return int(match[1]) if match else None
 
 
 def numa_zones(nrt: NodeResourceTopology) -> dict[int, Zone]:
-    """By id, in order."""
+    """Return the NUMA zones by their ids, in ascending order."""
     found = {numa_id(zone.name): zone for zone in nrt.zones if zone.type == NUMA_TYPE}
     return {numa: found[numa] for numa in sorted(numa for numa in found if numa is not None)}
 
 
 def cpu_sets(text: str) -> tuple[frozenset[int], ...]:
-    """The sets in an attribute such as `0,16;1,17`."""
+    """Return the sets of CPUs in an attribute such as `0,16;1,17`."""
     return tuple(sorted(filter(None, map(parse_cpuset, text.split(";"))), key=min))
 
 
 def policy_of(nrt: NodeResourceTopology) -> tuple[TopologyPolicy, Scope]:
-    """Of an object that has no `problems`."""
+    """Return the Topology Manager's policy and scope, from an object without `problems`."""
     policy, scope = _OLD_POLICIES[next(iter(nrt.topology_policies), "None")]
     stated = attributes_of(nrt)
     return TopologyPolicy(stated.get(POLICY, policy)), Scope(stated.get(SCOPE, scope))
 
 
 def problems(nrt: NodeResourceTopology) -> Iterator[tuple[str, str]]:
-    """Each field that keeps the object from being read, with the cause."""
+    """Yield each field that keeps the object from being read, with the cause."""
     for n, old in enumerate(nrt.topology_policies[:1]):
         if old not in _OLD_POLICIES:
             yield f"topologyPolicies[{n}]", f"{old!r} is not a policy such as RestrictedPodLevel"
@@ -248,7 +257,7 @@ def _check_attribute(attribute: Attribute, offered: set[int]) -> None:
 
 
 def convert(nrt: Json, version: str) -> Json:
-    """The object in another version. v1alpha1 has no attributes, only `topologyPolicies`.
+    """Return the object in another version. v1alpha1 has `topologyPolicies` for attributes.
 
     It takes objects that are not yet validated, and leaves what it cannot read as it is.
     """

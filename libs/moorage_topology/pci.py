@@ -7,15 +7,18 @@ _ROOT = re.compile(r"pci[0-9a-f]{4,8}:[0-9a-f]{2}")
 
 
 def pci_address(text: str) -> str | None:
-    """The address as sysfs spells it. NVML pads the domain to 8 digits, and lspci drops it."""
+    """Return the address as sysfs spells it, or None if the text is no address.
+
+    NVML pads the domain to 8 digits, and lspci drops it.
+    """
     match = _ADDRESS.fullmatch(text.strip().lower())
     return f"{int(match[1] or '0', 16):04x}:{match[2]}" if match else None
 
 
 def pcie_root(device_path: str) -> str | None:
-    """The root in a device's sysfs path, as `resource.kubernetes.io/pcieRoot` spells it.
+    """Return the root in a sysfs path, as `resource.kubernetes.io/pcieRoot` spells it.
 
-    Kubernetes takes the first folder under /sys/devices and gives up if that is not a root. We
-    look further, since Hyper-V and device-tree machines nest their roots under other buses.
+    Kubernetes takes the first folder under /sys/devices and gives up if that is not a root. We look
+    further, since Hyper-V and device-tree machines nest their roots under other buses.
     """
     return next(filter(_ROOT.fullmatch, device_path.split("/")), None)

@@ -27,7 +27,10 @@ class _Cache(Struct):
 def pick_cpus(
     count: int, free: Set[int], cores: Iterable[Cpus], caches: Iterable[Cpus]
 ) -> Cpus | None:
-    """`count` of the free CPUs, or None if there are too few. A CPU in no core is its own core."""
+    """Return `count` of the free CPUs, or None if there are too few.
+
+    A CPU that is in none of the cores counts as a core of its own.
+    """
     if count > len(free):
         return None
     chosen = _choose_caches(count, _free_caches(free, cores, caches))
@@ -47,7 +50,7 @@ def pick_cpus(
 
 
 def _free_caches(free: Set[int], cores: Iterable[Cpus], caches: Iterable[Cpus]) -> list[_Cache]:
-    """In the order of their lowest free CPU, as are the cores of each."""
+    """Return the free CPUs by cache and core, both in the order of their lowest free CPU."""
     core_of = {cpu: core for core in cores for cpu in core}
     cache_of = {cpu: cache for cache in caches for cpu in cache}
     found: dict[Cpus | None, _Cache] = {}

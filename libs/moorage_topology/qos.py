@@ -32,24 +32,28 @@ Classes = dict[str, str]  # by resource. An empty class is the system's default
 
 
 class Fault(NamedTuple):
+    """A field that breaks a rule for QoS classes, and why."""
+
     field: str
     value: str | int
     cause: str
 
 
 class Request(NamedTuple):
+    """The QoS classes that a pod asks for, for itself and for each container."""
+
     pod: Classes
     containers: dict[str, Classes]  # what each asks for itself
     faults: tuple[Fault, ...] = ()
 
     def of(self, container: str) -> Classes:
-        """With the pod's classes as its defaults."""
+        """Return a container's classes, with those of the pod as defaults."""
         classes = self.pod | self.containers.get(container, {})
         return {resource: name for resource, name in classes.items() if name}
 
 
 class Wish(NamedTuple):
-    """One field or annotation."""
+    """One field or annotation that asks for a QoS class."""
 
     field: str
     container: str | None
@@ -61,14 +65,18 @@ NOTHING = Request({}, {})
 
 
 def canonical(resource: str) -> str:
+    """Return the full name of a QoS resource, such as `k8s.io/rdt` for `rdt`."""
     return _ALIASES.get(resource, resource)
 
 
 def request_of(pod: Pod) -> Request:
-    """Of wishes that contradict each other the first counts, and the other is a fault."""
+    """Return the classes that a pod asks for.
+
+    Of two fields that contradict each other the first counts, and the other is a fault.
+    """
     if not (_may_have_wishes(pod) and (wishes := list(stated_classes(pod)))):
         return NOTHING
-    names = {each.name for each in pod.spec.init_containers + pod.spec.containers}
+    names = {container.name for container in pod.spec.init_containers + pod.spec.containers}
     request = Request({}, {})
     faults: list[Fault] = []
     first: dict[tuple[str | None, str], Wish] = {}
@@ -90,7 +98,7 @@ def request_of(pod: Pod) -> Request:
 
 
 def _may_have_wishes(pod: Pod) -> bool:
-    """Most pods have none, and this is asked several times for each."""
+    """Tell quickly whether a pod may name a class. Most do not, and this is asked often."""
     spec = pod.spec
     for container in spec.containers + spec.init_containers:
         if container.resources.qos_resources:
@@ -100,26 +108,28 @@ def _may_have_wishes(pod: Pod) -> bool:
 
 @lru_cache(maxsize=1024)
 def is_qos_annotation(annotation: str) -> bool:
+    """Tell whether an annotation with this key asks for a QoS class."""
     return bool(_RUNTIME.fullmatch(annotation) or _OURS.fullmatch(annotation))
 
 
 def stated_classes(pod: Pod) -> Iterator[Wish]:
+    """Yield each of a pod's fields and annotations that asks for a class, fields first."""
     spec = pod.spec
-    for index, each in enumerate(spec.qos_resources):
-        yield Wish(f"spec.qosResources[{index}]", None, canonical(each.name), each.class_name)
+    for index, choice in enumerate(spec.qos_resources):
+        yield Wish(f"spec.qosResources[{index}]", None, canonical(choice.name), choice.class_name)
     for kind, containers in (
         ("initContainers", spec.init_containers),
         ("containers", spec.containers),
     ):
         for number, container in enumerate(containers):
-            for index, each in enumerate(container.resources.qos_resources):
+            for index, choice in enumerate(container.resources.qos_resources):
                 field = f"spec.{kind}[{number}].resources.qosResources[{index}]"
-                yield Wish(field, container.name, canonical(each.name), each.class_name)
+                yield Wish(field, container.name, canonical(choice.name), choice.class_name)
     yield from _annotated(pod.metadata.annotations)
 
 
 def is_runtimes(annotation: str) -> bool:
-    """Whether containerd and CRI-O act on it by themselves."""
+    """Tell whether containerd and CRI-O act on this annotation by themselves."""
     return _RUNTIME.fullmatch(annotation) is not None
 
 
@@ -128,7 +138,8 @@ def _annotated(annotations: Mapping[str, str]) -> Iterator[Wish]:
         if found := _RUNTIME.fullmatch(key):
             resource, scope = canonical(found[1]), found[2]
             container = scope.removeprefix("container.") if scope.startswith("container.") else None
-            resource *= container is not None or scope == "pod"
+            if container is None and scope != "pod":
+                resource = ""  # which `request_of` reports as a fault
         elif found := _OURS.fullmatch(key):
             resource = canonical(f"{found[1]}/{found[2]}" if found[1] else found[2])
             container = found[3]
@@ -138,6 +149,7 @@ def _annotated(annotations: Mapping[str, str]) -> Iterator[Wish]:
 
 
 def offer_faults(offer: QosOffer) -> Iterator[Fault]:
+    """Yield all that is wrong with a node's offer of QoS classes."""
     seen: set[str] = set()
     for level, resources in (
         ("containerQoSResources", offer.container_resources),
@@ -153,10 +165,10 @@ def offer_faults(offer: QosOffer) -> Iterator[Fault]:
             if len(classes) > MAX_CLASSES:
                 yield Fault(f"{at}.classes", len(classes), f"must have at most {MAX_CLASSES} items")
             names: set[str] = set()
-            for number, each in enumerate(classes[:MAX_CLASSES]):
-                yield from _name_faults(place := f"{at}.classes[{number}]", each.name, names)
-                if each.capacity < 0:
-                    yield Fault(f"{place}.capacity", each.capacity, "must not be negative")
+            for number, qos_class in enumerate(classes[:MAX_CLASSES]):
+                yield from _name_faults(place := f"{at}.classes[{number}]", qos_class.name, names)
+                if qos_class.capacity < 0:
+                    yield Fault(f"{place}.capacity", qos_class.capacity, "must not be negative")
 
 
 def _name_faults(at: str, name: str, seen: set[str]) -> Iterator[Fault]:
@@ -169,21 +181,32 @@ def _name_faults(at: str, name: str, seen: set[str]) -> Iterator[Fault]:
 
 
 def resources_of(offer: QosOffer) -> dict[str, tuple[QosResource, bool]]:
-    """By canonical name, each with whether it is assigned to whole pods."""
+    """Return the offered resources by canonical name, each with whether it is pod-level."""
     levels = (offer.pod_resources, True), (offer.container_resources, False)
-    return {canonical(each.name): (each, is_pods) for listed, is_pods in levels for each in listed}
+    return {
+        canonical(resource.name): (resource, is_pods)
+        for listed, is_pods in levels
+        for resource in listed
+    }
 
 
 def without(offer: QosOffer, other: QosOffer) -> QosOffer:
-    """Less the resources that the other has."""
+    """Return the offer, less the resources that the other offer has."""
     names = resources_of(other)
     return QosOffer(
-        tuple(each for each in offer.pod_resources if canonical(each.name) not in names),
-        tuple(each for each in offer.container_resources if canonical(each.name) not in names),
+        tuple(
+            resource for resource in offer.pod_resources if canonical(resource.name) not in names
+        ),
+        tuple(
+            resource
+            for resource in offer.container_resources
+            if canonical(resource.name) not in names
+        ),
     )
 
 
 def overlaid(under: QosOffer, over: QosOffer) -> QosOffer:
+    """Return two offers as one. Where both have a resource, `over` prevails."""
     rest = without(under, over)
     return QosOffer(
         rest.pod_resources + over.pod_resources, rest.container_resources + over.container_resources
@@ -191,8 +214,11 @@ def overlaid(under: QosOffer, over: QosOffer) -> QosOffer:
 
 
 def agents_offer(nrt: NodeResourceTopology | None) -> QosOffer:
+    """Return the offer that a node's agent has put in its NodeResourceTopology."""
     attributes = nrt.attributes if nrt else ()
-    return _decoded(next((each.value for each in attributes if each.name == ATTRIBUTE), "{}"))
+    return _decoded(
+        next((attribute.value for attribute in attributes if attribute.name == ATTRIBUTE), "{}")
+    )
 
 
 @lru_cache(maxsize=256)

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 
 class ZoneType(StrEnum):
-    """Where two zones hold the same CPUs, the type listed first is the parent."""
+    """The kinds of zone. Of two that hold the same CPUs, the one listed first is the parent."""
 
     MACHINE = "Machine"
     PACKAGE = "Package"
@@ -38,16 +38,22 @@ HUGEPAGES = "hugepages-"
 
 
 class Cost(Struct, frozen=True):
+    """The distance from a zone to the zone with this name."""
+
     name: str
     value: int
 
 
 class Resource(Struct, frozen=True):
+    """How much of a resource a zone physically has."""
+
     name: str
     capacity: str
 
 
 class Zone(Struct, frozen=True):
+    """One part of a machine, such as a package, a NUMA node or a PCI device."""
+
     name: str
     type: str
     parent: str = ""
@@ -57,13 +63,16 @@ class Zone(Struct, frozen=True):
 
 
 class Tree(Struct, frozen=True):
+    """All zones of one machine."""
+
     zones: tuple[Zone, ...]
 
 
 def numa_name(numa: int) -> str:
+    """Return the name of a NUMA node's zone, such as `node-0`."""
     return f"node-{numa}"
 
 
 def is_memory(resource: str) -> bool:
-    """Whether it is ordinary memory or hugepages of some size."""
+    """Tell whether a resource is ordinary memory, or hugepages of some size."""
     return resource == MEMORY or resource.startswith(HUGEPAGES)

@@ -34,6 +34,7 @@ _MODIFIED = (
 
 
 def configure(draft: Draft, action: Configure) -> None:
+    """Record the cell's settings. A cell cannot change its mode."""
     state = draft.state
     if state.configured and state.settings.mode != action.settings.mode:
         modes = f"this cell is {state.settings.mode}, and cannot become {action.settings.mode}"
@@ -45,6 +46,7 @@ def configure(draft: Draft, action: Configure) -> None:
 
 
 def create(draft: Draft, action: Create) -> None:
+    """Store a new object as the API server would, without a status of the client's making."""
     key, document = action.key, msgspec.json.decode(action.object)
     view = view_of(key, action.object)
     if view.metadata.resource_version:
@@ -62,6 +64,7 @@ def create(draft: Draft, action: Create) -> None:
 
 
 def load(draft: Draft, action: Load) -> None:
+    """Store an object from a file, with its status. Most kinds replace one that exists."""
     key, document = action.key, msgspec.json.decode(action.object)
     view = view_of(key, action.object)
     if old := draft.get(key):
@@ -84,6 +87,7 @@ def load(draft: Draft, action: Load) -> None:
 
 
 def update(draft: Draft, action: Update) -> None:
+    """Replace an object or its status, if the uid and version that were given still hold."""
     given = view_of(action.key, action.object).metadata
     old = _current(draft, action.key, given.uid, given.resource_version)
     document, stored = msgspec.json.decode(action.object), old.document()
@@ -97,6 +101,7 @@ def update(draft: Draft, action: Update) -> None:
 
 
 def delete(draft: Draft, action: Delete) -> None:
+    """Delete an object, if the uid and version that were given still hold."""
     entry = _current(draft, action.key, action.uid, action.resource_version)
     if entry.key == DEFAULT_NAMESPACE:
         raise refusals.forbidden(entry.key, "this namespace may not be deleted")
@@ -141,7 +146,7 @@ def _replace(draft: Draft, old: Entry, document: Json) -> None:
 
 
 def _complete(draft: Draft, key: Key, document: Json, stored: Json | None) -> None:
-    """The parts of an object that are the server's to fill in."""
+    """Fill in the parts of an object that are the server's."""
     if _kind(draft, key).has_status:
         document.setdefault("status", {})
     match key.kind:
@@ -209,7 +214,7 @@ def _taints(document: Json) -> list[tuple[tuple[str, ...], Json]]:
 
 
 def _keep_placement(old: Json, new: Json) -> None:
-    """A status write cannot undo or forge what the allocator decided."""
+    """Keep a write to a pod's status from undoing or forging what the allocator decided."""
     for field in (
         "resourceClaimStatuses",
         "extendedResourceClaimStatus",
@@ -223,16 +228,16 @@ def _keep_placement(old: Json, new: Json) -> None:
     qos.keep(old, new)
     # No spec is resized here, and to call a resize infeasible would hide the pod's requests.
     for name in (RESIZE_PENDING, "PodScheduled"):
-        decided = [each for each in old.get("conditions", ()) if each.get("type") == name]
+        decided = [entry for entry in old.get("conditions", ()) if entry.get("type") == name]
         given = new.get("conditions", [])
-        if [each for each in given if each.get("type") == name] != decided:
-            new["conditions"] = [each for each in given if each.get("type") != name] + decided
+        if [entry for entry in given if entry.get("type") == name] != decided:
+            new["conditions"] = [entry for entry in given if entry.get("type") != name] + decided
     if new.get("phase", "Pending") == "Pending" and "phase" in old:
         new["phase"] = old["phase"]
 
 
 def _namespace(draft: Draft, key: Key) -> Entry:
-    """The namespace in which the object is to be created."""
+    """Return the namespace of an object that is to be created, if it takes new objects."""
     name = Key("Namespace", "", key.namespace)
     namespace = draft.get(name)
     if namespace is None:

@@ -12,6 +12,7 @@ from moorage_topology import compute
 
 
 def is_agents(entry: Entry | None) -> bool:
+    """Tell whether an object is one that a node's agent keeps."""
     view = entry.view if entry else None
     if isinstance(view, ResourceSlice):
         return view.spec.driver == compute.DRIVER
@@ -19,7 +20,7 @@ def is_agents(entry: Entry | None) -> bool:
 
 
 def objects_of(state: State, node: str) -> list[Key]:
-    """Its topology and its slices, or nothing if it has no agent."""
+    """Return the keys of a node's topology and slices, or none if it has no agent."""
     if not is_agents(state.objects.get(zones.key_of(node))):
         return []
     slices: list[Key] = []
@@ -29,7 +30,7 @@ def objects_of(state: State, node: str) -> list[Key]:
 
 
 def forget_if_gone(draft: Draft, node: str) -> None:
-    """A machine has left for good once its Node is deleted and its agent is silent."""
+    """Delete an agent's objects once it is silent and its Node has been deleted."""
     agent = agent_status(draft.view(zones.key_of(node), NodeResourceTopology))
     if agent and agent.silent and not draft.get(Key("Node", "", node)):
         for key in objects_of(draft.state, node):

@@ -25,22 +25,23 @@ _Identity = tuple[str, str, str, str | None]
 
 
 def marks(claim: ResourceClaim) -> dict[_Identity, str]:
-    """What is said to be missing, by result."""
-    found = ((each, condition(each.conditions, UNPLUGGED)) for each in claim.status.devices)
+    """Return what a claim's status says is missing, for each of its results."""
+    found = ((device, condition(device.conditions, UNPLUGGED)) for device in claim.status.devices)
     return {
-        (each.driver, each.pool, each.device, each.share_id): mark.message
-        for each, mark in found
+        (device.driver, device.pool, device.device, device.share_id): mark.message
+        for device, mark in found
         if mark and mark.status == "True"
     }
 
 
 def reconcile(draft: Draft, node: str) -> None:
+    """Bring the marks on a node's claims and pods in line with the hardware that it has."""
     state = draft.state
     account = state.numa_accounts.of(node)
     pods = {
         key: pod
-        for name, holds in sorted(account.pods.items(), key=lambda item: item[0])
-        if holds is not None and (pod := draft.view(key := Key("Pod", *name), Pod))
+        for name, shares in sorted(account.pods.items(), key=lambda item: item[0])
+        if shares is not None and (pod := draft.view(key := Key("Pod", *name), Pod))
     }
     held = {key: claims.held_by(state, pod) for key, pod in pods.items()}
     losses = {}
@@ -94,7 +95,7 @@ def _lost(account: NumaAccount, share: Share) -> Iterator[str]:
 
 
 def _mark(draft: Draft, key: Key, missing: dict[_Identity, str], summary: str) -> None:
-    """The entries are their drivers', so only our own condition is touched."""
+    """Write what is missing to a claim. Its entries are its drivers', but for our condition."""
     document = draft.document(key)
     entries = {
         (each.get("driver"), each.get("pool"), each.get("device"), each.get("shareID")): each

@@ -36,8 +36,8 @@ MISSED_HEARTBEATS = 4
 _MAX_PROBLEM = 1000  # characters
 
 
-class _Seen(NamedTuple):
-    """Hardware that has passed validation."""
+class _Report(NamedTuple):
+    """What an agent says of its hardware, once that has passed validation."""
 
     source: str
     node: Json
@@ -52,14 +52,16 @@ class _Notice(NamedTuple):
 
 
 def agent_status(view: Object | None) -> AgentStatus | None:
-    """None for an object that no agent keeps."""
+    """Return the status of the agent that keeps this object, or None if no agent does."""
     is_topology = isinstance(view, NodeResourceTopology)
     text = view.metadata.annotations.get(AGENT_STATUS) if view and is_topology else None
     return msgspec.json.decode(text, type=AgentStatus) if text else None
 
 
 def observe(draft: Draft, action: Observe) -> None:
-    name, seen, problem = action.node, None, action.problem
+    """Bring a node's objects in line with its agent's report. Raises `Refused`."""
+    name, problem = action.node, action.problem
+    report = None
     if not is_subdomain(name):
         raise refusals.bad_request(f"{name[:80]!r} is not the name of a node")
     if not 0.05 <= action.heartbeat_seconds <= 3600:
@@ -68,27 +70,28 @@ def observe(draft: Draft, action: Observe) -> None:
         raise refusals.bad_request("an observation needs hardware or a problem")
     if action.hardware and not problem:
         try:
-            seen = _validated(name, action.hardware)
+            report = _validated(name, action.hardware)
         except refusals.Refused as error:
             # No agent reads replies, and its last good word may no longer be true.
             problem = f"the agent's observation is not valid: {error}"
     old = agent_status(draft.view(zones.key_of(name), NodeResourceTopology))
     known = old or AgentStatus()
-    boot_id = seen and seen.node["status"].get("nodeInfo", {}).get("bootID")
+    boot_id = report and report.node["status"].get("nodeInfo", {}).get("bootID")
     status = AgentStatus(
         action.heartbeat_seconds,
         problem=problem[:_MAX_PROBLEM],
-        source=seen.source if seen else known.source,
+        source=report.source if report else known.source,
         boot_id=boot_id if isinstance(boot_id, str) and boot_id else known.boot_id,
     )
     if _is_standalone(draft):
         for document in compute.device_classes():
             if not draft.get(key := Key("DeviceClass", "", document["metadata"]["name"])):
                 draft.create(key, document)
-    _publish(draft, name, old, status, seen)
+    _publish(draft, name, old, status, report)
 
 
 def set_silent(draft: Draft, name: str, *, silent: bool) -> None:
+    """Record that a node's agent has fallen silent, or has been heard again."""
     old = agent_status(draft.view(zones.key_of(name), NodeResourceTopology))
     is_deleted = _is_standalone(draft) and not draft.get(Key("Node", "", name))
     if old and old.silent != silent and not is_deleted:
@@ -99,7 +102,7 @@ def _is_standalone(draft: Draft) -> bool:
     return draft.state.settings.mode == "standalone"
 
 
-def _validated(node: str, hardware: Hardware) -> _Seen:
+def _validated(node: str, hardware: Hardware) -> _Report:
     def checked(kind: str, raw: Raw, name: str) -> Admitted:
         document = msgspec.json.decode(raw)
         if not isinstance(document, dict):
@@ -113,7 +116,7 @@ def _validated(node: str, hardware: Hardware) -> _Seen:
         checked("ResourceSlice", raw, compute.slice_name(node, index)).document
         for index, raw in enumerate(hardware.slices)
     ]
-    for spec in (each["spec"] for each in slices):
+    for spec in (document["spec"] for document in slices):
         pool = spec["driver"], spec.get("nodeName"), spec["pool"]["name"]
         if (*pool, spec["pool"]["resourceSliceCount"]) != (compute.DRIVER, node, node, len(slices)):
             raise refusals.bad_request(f"its slices must be the whole pool {compute.DRIVER}/{node}")
@@ -131,33 +134,34 @@ def _validated(node: str, hardware: Hardware) -> _Seen:
         topology = structs.replace(topology, attributes=as_attributes(attributes))
     if not isinstance(document.setdefault("status", {}).get("nodeInfo", {}), dict):
         raise refusals.bad_request("its nodeInfo is not an object")
-    return _Seen(hardware.source[:_MAX_PROBLEM], document, topology, slices)
+    return _Report(hardware.source[:_MAX_PROBLEM], document, topology, slices)
 
 
 def _publish(
-    draft: Draft, name: str, old: AgentStatus | None, status: AgentStatus, seen: _Seen | None
+    draft: Draft, name: str, old: AgentStatus | None, status: AgentStatus, report: _Report | None
 ) -> None:
     notices, owners = _notices(old, status), None
-    if seen and (caveat := options_of(seen.topology).caveat):
+    if report and (caveat := options_of(report.topology).caveat):
         before = draft.view(zones.key_of(name), NodeResourceTopology)
         if not (before and options_of(before).caveat == caveat):
             notices.append(_Notice("UnpredictedPolicyOptions", caveat))
     if _is_standalone(draft):
-        node = _put(draft, key := Key("Node", "", name), _node(draft, key, status, seen), notices)
+        node = _put(draft, key := Key("Node", "", name), _node(draft, key, status, report), notices)
         owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node["metadata"]["uid"]}
-        notices, owners = [], [owner | {"controller": True}]
+        owners = [owner | {"controller": True}]
+        notices = []  # they have been recorded on the Node
     key = zones.key_of(name)
     topology = _stored(draft, key)
-    if seen:
-        is_same_source = bool(old and old.source == seen.source)
-        zones.set_content(topology, _topology(draft, key, seen.topology, is_same_source))
+    if report:
+        is_same_source = bool(old and old.source == report.source)
+        zones.set_content(topology, _topology(draft, key, report.topology, is_same_source))
     metadata = topology["metadata"]
     metadata.setdefault("annotations", {})[AGENT_STATUS] = msgspec.json.encode(status).decode()
     if owners:
         metadata["ownerReferences"] = owners
     topology.setdefault("zones", [])
     _put(draft, key, topology, notices)
-    _slices(draft, name, seen, owners, is_tainted=not owners and _readiness(status).warning)
+    _slices(draft, name, report, owners, is_tainted=not owners and _readiness(status).warning)
 
 
 def _readiness(status: AgentStatus) -> _Notice:
@@ -175,22 +179,25 @@ def _notices(old: AgentStatus | None, new: AgentStatus) -> list[_Notice]:
         notices.append(_Notice("Rebooted", f"the node has rebooted; its boot id is {new.boot_id}"))
     readiness = _readiness(new)
     if readiness != _readiness(old or AgentStatus()):
-        notices.append(readiness._replace(reason=f"Node{'Not' * readiness.warning}Ready"))
+        reason = "NodeNotReady" if readiness.warning else "NodeReady"
+        notices.append(readiness._replace(reason=reason))
     return notices
 
 
-def _node(draft: Draft, key: Key, agent: AgentStatus, seen: _Seen | None) -> Json:
-    """Labels, taints, cordons and resources that others have set stay as they are."""
+def _node(draft: Draft, key: Key, agent: AgentStatus, report: _Report | None) -> Json:
+    """Return the Node as it should be. Labels, taints and resources that others set stay."""
     document = _stored(draft, key)
     document.setdefault("spec", {})
     reason, text, is_unready = _readiness(agent)
     set_condition(document, draft.now, "Ready", str(not is_unready), reason=reason, message=text)
-    if seen is None:
+    if report is None:
         return document
-    metadata, status, given = document["metadata"], document["status"], seen.node["status"]
-    metadata["labels"] = seen.node["metadata"].get("labels", {}) | metadata.get("labels", {})
+    metadata, status, given = document["metadata"], document["status"], report.node["status"]
+    metadata["labels"] = report.node["metadata"].get("labels", {}) | metadata.get("labels", {})
     before = draft.view(zones.key_of(key.name), NodeResourceTopology)
-    zoned = {each.name for zone in (before.zones if before else ()) for each in zone.resources}
+    zoned = {
+        resource.name for zone in (before.zones if before else ()) for resource in zone.resources
+    }
     for field in ("capacity", "allocatable"):
         stored = status.get("capacity", {}) | status.get(field, {})
         others = {n: v for n, v in stored.items() if not (n == CPU or is_memory(n) or n in zoned)}
@@ -198,7 +205,7 @@ def _node(draft: Draft, key: Key, agent: AgentStatus, seen: _Seen | None) -> Jso
     status["nodeInfo"] = given.get("nodeInfo", {})
     offer = msgspec.convert(status.pop("qosResources", {}), QosOffer)
     offer = qos.without(offer, qos.agents_offer(before))
-    if (offer := qos.overlaid(offer, qos.agents_offer(seen.topology))) != QosOffer():
+    if (offer := qos.overlaid(offer, qos.agents_offer(report.topology))) != QosOffer():
         status["qosResources"] = msgspec.json.decode(msgspec.json.encode(offer))
     return document
 
@@ -206,7 +213,10 @@ def _node(draft: Draft, key: Key, agent: AgentStatus, seen: _Seen | None) -> Jso
 def _topology(
     draft: Draft, key: Key, given: NodeResourceTopology, is_same_source: bool
 ) -> NodeResourceTopology:
-    """With the PCI devices that have gone. One that the tree never had is merely not located."""
+    """Return the reported topology, with a list of the PCI devices that have gone.
+
+    A device that the tree never had is merely not located.
+    """
     before = layout_of(draft.view(key, NodeResourceTopology) or given)
     known = before.unplugged.union(dict(before.devices) if is_same_source else ())
     gone = ",".join(sorted(known.difference(dict(layout_of(given).devices))))
@@ -216,7 +226,7 @@ def _topology(
 
 
 def _slices(
-    draft: Draft, node: str, seen: _Seen | None, owners: list[Json] | None, *, is_tainted: bool
+    draft: Draft, node: str, report: _Report | None, owners: list[Json] | None, *, is_tainted: bool
 ) -> None:
     def key_of(index: int) -> Key:
         return Key("ResourceSlice", "", compute.slice_name(node, index))
@@ -239,11 +249,13 @@ def _slices(
         ]
         return spec | {"pool": spec["pool"] | {"generation": generation}, "devices": devices}
 
-    wanted = [each["spec"] for each in seen.slices] if seen else stored
-    generation += [completed(spec, generation) for spec in wanted] != stored
+    wanted = [each["spec"] for each in report.slices] if report else stored
+    if [completed(spec, generation) for spec in wanted] != stored:
+        generation += 1
     for index, spec in enumerate(wanted):
         document = _stored(draft, key_of(index)) | {"spec": completed(spec, generation)}
-        document["metadata"] |= {"ownerReferences": owners} if owners else {}
+        if owners:
+            document["metadata"]["ownerReferences"] = owners
         _put(draft, key_of(index), document)
     for index in range(len(wanted), len(stored)):
         if entry := draft.get(key_of(index)):

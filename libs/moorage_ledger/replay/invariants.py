@@ -18,7 +18,10 @@ _Device = tuple[str, str, str]
 
 
 class Invariants:
-    """Allocations that were adopted from elsewhere count as held, but are not judged."""
+    """Checks that no device is overbooked, and that no pod is placed without its claims.
+
+    Allocations that were adopted from elsewhere count as held, but are not judged.
+    """
 
     def __init__(self, state: State) -> None:
         self._state = state
@@ -29,7 +32,7 @@ class Invariants:
             self._note(key)
 
     def broken_by(self, record: Record) -> Iterator[str]:
-        """Call it for each record, once that is applied."""
+        """Yield what a record has broken. Call this for every record, once it is applied."""
         changes = [event for event in record.events if isinstance(event, Change)]
         for change in changes:
             self._note(change.key)
@@ -93,9 +96,11 @@ class Invariants:
         views = (self._state.objects[key].view for key in sorted(keys))
         specs = [view.spec for view in views if isinstance(view, ResourceSlice)]
         for spec in sorted(specs, key=lambda spec: -spec.pool.generation):
-            for each in spec.devices:
-                if (spec.driver, spec.pool.name, each.name) == device:
-                    return {kind: nanos(amount.value) for kind, amount in each.capacity.items()}
+            for published in spec.devices:
+                if (spec.driver, spec.pool.name, published.name) == device:
+                    return {
+                        kind: nanos(amount.value) for kind, amount in published.capacity.items()
+                    }
         return None
 
     def _unserved(self, pod: Pod) -> Iterator[str]:
@@ -105,8 +110,8 @@ class Invariants:
             entry = self._state.objects.get(Key("ResourceClaim", meta.namespace, name))
             status = entry.view.status if entry and isinstance(entry.view, ResourceClaim) else None
             is_reserved = status and any(
-                each.uid == meta.uid or (each.resource, each.name) == group
-                for each in status.reserved_for
+                consumer.uid == meta.uid or (consumer.resource, consumer.name) == group
+                for consumer in status.reserved_for
             )
             if not (status and status.allocation and is_reserved):
                 yield f"pod {meta.namespace}/{meta.name} is placed without its claim {name}"

@@ -15,19 +15,21 @@ _COMMANDS = ("command", "args")
 _NAMED_VALUES = ("env", "httpHeaders")
 
 
-def _mapping(nominee: dict[str, Any], name: str) -> dict[str, Any]:
-    """A custom kind may be named like a built-in one, and have anything in its fields."""
-    value = nominee.get(name)
+def _mapping(fields: dict[str, Any], name: str) -> dict[str, Any]:
+    """Return a field if it is a mapping. A custom kind may have anything under such a name."""
+    value = fields.get(name)
     return value if isinstance(value, dict) else {}
 
 
 class Redactor:
+    """Replaces the private texts in objects with keyed hashes."""
+
     def __init__(self, key: bytes) -> None:
-        """Throw the key away afterwards, or short texts could be guessed."""
+        """Take the key of the hashes. Throw it away afterwards, or short texts could be guessed."""
         self._key = key
 
     def redacted(self, encoded: bytes) -> bytes:
-        """Takes any JSON that has objects in it, such as a record."""
+        """Return any JSON that has objects in it, such as a record, with those redacted."""
         return msgspec.json.encode(self._walk(msgspec.json.decode(encoded)))
 
     def _walk(self, value: Any) -> Any:
@@ -65,9 +67,9 @@ class Redactor:
                 else:
                     self._hide_in_pod(item)
 
-    def _hide(self, nominee: Any, name: str) -> None:
-        if isinstance(nominee, dict) and name in nominee:
-            nominee[name] = self._hashed(nominee[name])
+    def _hide(self, fields: Any, name: str) -> None:
+        if isinstance(fields, dict) and name in fields:
+            fields[name] = self._hashed(fields[name])
 
     def _hashed(self, value: Any) -> Any:
         if value in ("", None):

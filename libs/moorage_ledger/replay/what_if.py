@@ -26,6 +26,8 @@ _IRRELEVANT = ("Namespace", "ConfigMap", "Event", "PodScheduling")
 
 
 class Outcome(Struct, rename="camel"):
+    """How the pods of a ledger fared under one policy."""
+
     policy: str
     placed: int
     never_placed: int  # left while waiting, or waiting at the end
@@ -55,14 +57,16 @@ class _Tally:
         self._time = max(self._time, time)
 
     def count(self, record: Record) -> None:
-        """Call it once the record is applied."""
+        """Add a record to the figures, once it has been applied to the state."""
         self.advance(record.time)
         for event in record.events:
             if isinstance(event, PodPlaced):
                 waited = record.time - self._waiting.pop(event.key, record.time)
-                self._placed, self._waited = self._placed + 1, self._waited + waited
+                self._placed += 1
+                self._waited += waited
                 self._longest = max(self._longest, waited)
-                self._aligned.update(filter(None, [event.aligned]))
+                if event.aligned:
+                    self._aligned[event.aligned] += 1
             if isinstance(event, Change):
                 self._note(event.key, record.time)
         self._idle = 0
@@ -92,7 +96,8 @@ class _Tally:
         self._waiting_for_devices.discard(key)
         if pod and pod.waiting:
             self._waiting.setdefault(key, time)
-            self._waiting_for_devices.update([key] * bool(pod.spec.resource_claims))
+            if pod.spec.resource_claims:
+                self._waiting_for_devices.add(key)
         elif self._waiting.pop(key, None) is not None and not (pod and pod.placed):
             self._left_waiting += 1
         if pod and pod.placed and not pod.finished:
@@ -102,21 +107,23 @@ class _Tally:
 
 
 class WhatIf:
+    """Feeds the arrivals and departures of a ledger to a second cell with another policy."""
+
     def __init__(self, recorded: State, start: State, policy: str) -> None:
-        """Both states are where the records begin, and both are moved on."""
+        """Take two separate states from where the records begin. Both will be changed."""
         self._recorded, self._recorded_tally = recorded, _Tally(recorded)
         self._cell, self._tally = Cell(start), _Tally(start)
         self._policy = policy
         self._time = start.time
         self._names: dict[str, Key] = {}  # by uid, for pods that could not have their own name
-        self._runs: dict[
-            Key, int
-        ] = {}  # of pods that have ended in the ledger and yet to start here
+        # How long each pod ran that has ended in the ledger and is yet to start here.
+        self._runs: dict[Key, int] = {}
         self._ends: list[tuple[int, Key]] = []
         self._unused: set[Key] = set()  # claims deleted in the ledger, that a pod here still needs
         self._configure()
 
     def step(self, record: Record) -> None:
+        """Apply the ledger's next record, and repeat its demand in the second cell."""
         self._advance(record.time)
         changes = {event.key: event for event in record.events if isinstance(event, Change)}
         before = {key: self._recorded.objects.get(key) for key in changes}
@@ -138,7 +145,7 @@ class WhatIf:
                 self._submit(Load(key, _raw(_plain(new))) if new else Delete(key))
 
     def outcomes(self) -> tuple[Outcome, Outcome]:
-        """As recorded, and as it would have been, at the time of the last record."""
+        """Return the outcome so far as it was recorded, and as it would have been."""
         self._tally.advance(self._time)
         return self._recorded_tally.outcome(), self._tally.outcome()
 
@@ -177,12 +184,12 @@ class WhatIf:
         if new and is_new and isinstance(new.view, ResourceClaim):
             self._unused.discard(key)
             self._submit(Load(key, _raw(_plain(new))))
-            owners = (state.by_uid.get(each.uid) for each in new.view.metadata.owner_references)
+            owners = (state.by_uid.get(owner.uid) for owner in new.view.metadata.owner_references)
             self._cell.agenda.add(filter(None, owners), "")
             self._settle()
         elif new is None and (entry := state.objects.get(key)):
-            goes_with_its_pod = POD_CLAIM_NAME in entry.view.metadata.annotations
-            self._unused.update([key] * (not goes_with_its_pod))
+            if POD_CLAIM_NAME not in entry.view.metadata.annotations:  # else it goes with its pod
+                self._unused.add(key)
             self._advance(self._time)
 
     def _follow_driver(self, allocated: Entry) -> None:
@@ -247,7 +254,7 @@ def _same(old: Entry, new: Entry) -> bool:
 
 
 def _plain(entry: Entry) -> Json:
-    """With nothing that would hold its deletion back, since those who would let go are not here."""
+    """Return an object without its finalizers, since those who would lift them are not here."""
     document = entry.document()
     for field in ("finalizers", "deletionTimestamp"):
         document["metadata"].pop(field, None)

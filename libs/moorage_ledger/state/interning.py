@@ -41,6 +41,7 @@ _codecs = _Codecs()
 
 
 def squeeze(kind: str, body: bytes) -> bytes:
+    """Return an object's JSON compressed, in a form that only this process can `restore`."""
     if kind not in _samples:
         sample = zstandard.ZstdCompressionDict(body[:_LARGEST_PART], zstandard.DICT_TYPE_RAWCONTENT)
         sample.precompute_compress(level=1)
@@ -50,20 +51,24 @@ def squeeze(kind: str, body: bytes) -> bytes:
 
 
 def restore(kind: str, stored: bytes) -> bytes:
-    """Gives JSON as it is."""
+    """Return the JSON of a stored object, whether it was compressed or not."""
     if not stored.startswith(zstandard.FRAME_HEADER):
         return stored
     return (_codecs.of.get(kind) or _codecs.made(kind))[1](stored)
 
 
 def share(view: Object) -> bool:
-    """Only for what is numerous and likely to last. Tells whether the object is such."""
+    """Make a view share its parts with earlier ones, and return whether it did.
+
+    That is worth the time only for what is numerous and likely to last: slices, allocated claims,
+    and pods that have been looked at.
+    """
     meta = view.metadata
     if isinstance(view, ResourceSlice):
         for device in view.spec.devices:
             _share_words([device], "name")
             _share_parts(device, "capacity")
-            device.attributes.update({n: _shared(each) for n, each in device.attributes.items()})
+            device.attributes.update({n: _shared(value) for n, value in device.attributes.items()})
         return True
     if isinstance(view, Pod) and view.status.conditions:
         _share_words(view.status.conditions, "type", "status", "last_transition_time", "message")

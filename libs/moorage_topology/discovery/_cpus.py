@@ -18,6 +18,8 @@ Cpus = frozenset[int]
 
 
 class Group(Struct, frozen=True):
+    """A set of CPUs that is to become a zone, such as a core or a package."""
+
     type: ZoneType
     name: str
     cpus: Cpus
@@ -32,6 +34,7 @@ class _Cache(Struct, frozen=True):
 
 
 def online_cpus(files: Files) -> Cpus:
+    """Return the CPUs that are online, by the best source that the machine has."""
     present = frozenset(cpu for cpu in files.numbered(CPU_DIR, "cpu") if cpu <= MAX_ID)
     listed = files.parsed(f"{CPU_DIR}/online", parse_cpuset)
     if not listed:
@@ -49,6 +52,7 @@ def _cpus_in_cpuinfo(files: Files) -> Cpus:
 
 
 def cpu_groups(files: Files, online: Cpus) -> list[Group]:
+    """Return the packages, dies, clusters, cache groups and cores of these CPUs."""
     # `core_id` can repeat within a package, so only the sibling lists say what a core is.
     cores, alone = _partition(files, online, _siblings(files, "thread_siblings", "core_cpus"))
     if alone:
@@ -90,7 +94,7 @@ def _siblings(files: Files, *stems: str) -> Callable[[int], Cpus | None]:
 def _partition(
     files: Files, online: Cpus, siblings: Callable[[int], Cpus | None]
 ) -> tuple[list[Cpus], Cpus]:
-    """Disjoint groups, and the CPUs that no group names. One member speaks for each group."""
+    """Return disjoint groups, and the CPUs in none. One member speaks for each group."""
     groups = []
     left = set(online)
     for cpu in sorted(online):
@@ -135,7 +139,7 @@ def _caches(files: Files, cpu: int) -> Iterator[_Cache]:
 
 
 def _cache_groups(files: Files, online: Cpus, caches: dict[Cpus, list[_Cache]]) -> list[Group]:
-    """The CPUs behind each L3 cache or, on a machine that has none, each shared L2."""
+    """Return the CPUs behind each L3 cache or, on a machine that has none, each shared L2."""
     level = 3 if any(c.level == 3 for found in caches.values() for c in found) else 2
     last = {
         cpu: cache
@@ -165,7 +169,7 @@ def _cache_groups(files: Files, online: Cpus, caches: dict[Cpus, list[_Cache]]) 
 
 
 def _core_types(files: Files, cores: list[Cpus]) -> dict[Cpus, str]:
-    """Empty unless the machine has both kinds of core."""
+    """Return each core's type, or nothing unless there are both fast and slow cores."""
     slow = [
         core
         for pmu in ("cpu_atom", "cpu_lowpower")

@@ -16,6 +16,8 @@ _HUGEPAGE_FOLDER = re.compile(r"hugepages-([1-9][0-9]{0,11})kB")
 
 
 class Node(Struct, frozen=True):
+    """One NUMA node as sysfs describes it."""
+
     id: int
     cpus: Cpus
     memory: dict[str, int]  # bytes of each kind; a kind that is not known is left out
@@ -23,12 +25,14 @@ class Node(Struct, frozen=True):
 
 
 def online_nodes(files: Files) -> list[int]:
+    """Return the ids of the NUMA nodes that are online."""
     present = files.numbered(NODE_DIR, "node")
     online = files.parsed(f"{NODE_DIR}/online", parse_cpuset) or frozenset()
     return [node for node in present if node in online] or present
 
 
 def numa_nodes(files: Files, online: Cpus) -> list[Node]:
+    """Return the machine's NUMA nodes. A machine that shows none counts as one."""
     ids = online_nodes(files)
     if not ids:
         files.warn("no NUMA nodes, so the machine counts as one", NODE_DIR)
@@ -77,15 +81,18 @@ def _distances(files: Files, node: int, ids: list[int]) -> dict[int, int]:
 
 
 def node_memory(files: Files, node: int) -> dict[str, int]:
+    """Return the bytes of memory, and of each size of hugepages, on one NUMA node."""
     folder = f"{NODE_DIR}/node{node}"
     return _memory(files, f"{folder}/meminfo", f"{folder}/hugepages")
 
 
 def machine_memory(files: Files) -> dict[str, int]:
+    """Return the bytes of memory, and of each size of hugepages, on the whole machine."""
     return _memory(files, "proc/meminfo", "sys/kernel/mm/hugepages")
 
 
 def swap(files: Files) -> int | None:
+    """Return the bytes of swap space, if that is known."""
     return _meminfo(files, "proc/meminfo", "SwapTotal")
 
 

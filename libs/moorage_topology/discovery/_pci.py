@@ -24,6 +24,8 @@ _KINDS = {
 
 
 class Device(Struct, frozen=True):
+    """One PCI device as sysfs describes it."""
+
     address: str
     root: str | None
     numa: int | None
@@ -31,10 +33,12 @@ class Device(Struct, frozen=True):
 
     @property
     def is_plumbing(self) -> bool:
+        """Tell whether the device is a bridge, which no workload would ask for."""
         return self.attributes.get("class") in _PLUMBING
 
 
 def pci_devices(files: Files, nodes: list[Node], cpus: frozenset[int]) -> list[Device]:
+    """Return all of the machine's PCI devices, in the order of their addresses."""
     links = {name: files.link(f"{PCI_DIR}/{name}") for name in _addresses(files, PCI_DIR)}
     # A copy that lost its links still shows the roots in the device hierarchy.
     folders = {} if links and all(links.values()) else dict(_hierarchy(files))

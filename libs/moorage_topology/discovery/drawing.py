@@ -22,6 +22,7 @@ _CORE_CACHES = {"l1d-cache": "L1d", "l1i-cache": "L1i", "l2-cache": "L2"}
 
 
 def draw(tree: Tree) -> str:
+    """Return a zone tree as indented lines of text."""
     children: dict[str, list[Zone]] = {}
     for zone in sorted(tree.zones, key=_first_cpu):
         children.setdefault(zone.parent, []).append(zone)

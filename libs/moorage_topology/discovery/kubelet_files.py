@@ -58,7 +58,7 @@ class KubeletConfig(Struct, frozen=True):
 
     @property
     def tells_options(self) -> bool:
-        """Whether the options are known at all, be it only that none is on."""
+        """Tell whether the policy options are known at all, be it only that none is on."""
         return bool(self.paths) or (self.cpu_options, self.topology_options) != (None, None)
 
     def read(self) -> Managers:

@@ -11,13 +11,18 @@ from moorage_topology.zones import MEMORY, OFFERED_CPU_IDS, OFFERED_MEMORY, Tree
 
 
 class Reservation(Struct, frozen=True):
+    """The CPUs and memory that the operator keeps back from workloads."""
+
     cpus: frozenset[int] = frozenset()
     memory: int | dict[int, int] = 0  # bytes of the machine, or of each NUMA node
     cpuset: frozenset[int] | None = None  # if given, no other CPU is offered
 
 
 def parse_reserved_memory(text: str) -> int | dict[int, int]:
-    """`2Gi` of the machine, or `0=1Gi,1=512Mi` of each NUMA node."""
+    """Return the bytes in `2Gi`, or each NUMA node's bytes in `0=1Gi,1=512Mi`.
+
+    Raises `ValueError`.
+    """
     if "=" not in text:
         return _size(text)
     sizes = {}
@@ -33,11 +38,11 @@ def _size(text: str) -> int:
     size, fraction = divmod(nanos(text.strip()), UNIT)
     if size < 0 or (fraction and text.strip().endswith("m")):
         raise ValueError(f"{text!r} is not a size such as 512Mi")
-    return size + bool(fraction)
+    return size + 1 if fraction else size
 
 
 def reserve(machine: Machine, reservation: Reservation) -> Machine:
-    """The machine with a smaller offer. Its capacity stays as it is."""
+    """Return the machine with a smaller offer. Its capacity stays as it is."""
     allowed = machine.supply.offered_cpus - reservation.cpus
     if reservation.cpuset is not None:
         allowed &= reservation.cpuset
@@ -68,7 +73,7 @@ def _shares(machine: Machine, memory: int | dict[int, int]) -> dict[int, int]:
 
 
 def misfits(machine: Machine, reservation: Reservation) -> Iterator[str]:
-    """Warnings about a reservation that does not suit the machine, as after an unplug."""
+    """Yield warnings about a reservation that does not suit the machine, as after an unplug."""
     for what, cpus in ("reserved", reservation.cpus), ("in the cpuset", reservation.cpuset):
         if absent := (cpus or frozenset()) - machine.supply.cpus:
             yield f"CPUs {format_cpuset(absent)} are {what} but not online"
@@ -86,7 +91,7 @@ def misfits(machine: Machine, reservation: Reservation) -> Iterator[str]:
 
 
 def with_offer(tree: Tree, machine: Machine) -> Tree:
-    """The tree with the offer as attributes of the machine and its NUMA nodes."""
+    """Return the tree with the offer as attributes of the machine and its NUMA nodes."""
     nodes: dict[int | None, Supply] = {node.id: node.supply for node in machine.numa}
 
     def annotate(zone: Zone) -> Zone:

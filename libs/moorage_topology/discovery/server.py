@@ -81,7 +81,7 @@ async def serve(
 
 @contextmanager
 def _bound(path: Path) -> Iterator[socket.socket]:
-    """Takes the place of a dead server's socket, but not of a live one or of any other file."""
+    """Bind a socket. It replaces a dead server's, but not a live one's or any other file."""
     if path.is_socket():
         with socket.socket(socket.AF_UNIX) as probe:
             probe.settimeout(1)

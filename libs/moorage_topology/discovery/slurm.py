@@ -8,7 +8,7 @@ _MIB = 1 << 20
 
 
 def slurm_line(machine: Machine, name: str) -> tuple[str, str | None]:
-    """The line, and a warning if the machine is not the even grid that Slurm takes it for."""
+    """Return a machine's line, and a warning if it is not the even grid that Slurm assumes."""
     supply = machine.supply
     sockets = [[core for core in machine.cores if core <= cpus] for cpus in machine.packages]
     shapes = {(len(cores), len(core)) for cores in sockets for core in cores}

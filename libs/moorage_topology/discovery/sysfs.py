@@ -51,11 +51,14 @@ class NoSysfs(Exception):
 
 
 class Discovery(Struct, frozen=True):
+    """A machine's zone tree, with warnings about what could not be read."""
+
     tree: Tree
     warnings: tuple[str, ...]
 
 
 def discover(root: Root = "/") -> Discovery:
+    """Read the machine whose sys and proc are under this root. Raises `NoSysfs`."""
     files = Files(root)
     cpus = online_cpus(files)
     if not cpus:
@@ -89,22 +92,23 @@ def discover(root: Root = "/") -> Discovery:
 
 
 def online(root: Root = "/") -> frozenset[int]:
-    """The CPUs. None at all means that there is no sysfs."""
+    """Return the CPUs that are online. None at all means that there is no sysfs."""
     return online_cpus(Files(root))
 
 
 def identity(root: Root = "/") -> dict[str, str]:
-    """Those of the machine id, boot id and system UUID that can be read."""
+    """Return those of the machine id, boot id and system UUID that can be read."""
     return _identity(Files(root))
 
 
 def host_name(root: Root = "/") -> str | None:
+    """Return the machine's host name, if it can be read."""
     files = Files(root)
     return files.text("proc/sys/kernel/hostname") or files.text("etc/hostname")
 
 
 def probe(root: Root = "/") -> object:
-    """A value that differs after a hot plug or a reboot. It reads a few files a NUMA node."""
+    """Return a value that differs after a hot plug or a reboot, from only a few files."""
     files = Files(root)
     return (
         files.text(f"{CPU_DIR}/online") or online_cpus(files),
@@ -126,13 +130,19 @@ class Watcher:
         self._polls_left = 0
 
     def poll(self) -> Discovery | None:
-        """The machine, at the first call and whenever it has changed. May raise NoSysfs."""
+        """Return the machine at the first call and after each change, or else None.
+
+        Raises `NoSysfs`.
+        """
         probed = probe(self._root)
         changed = probed != self._probed
         if not changed and self._polls_left > 0:
             self._polls_left -= 1
             return None
-        last, self._last, self._polls_left = self._last, None, 0  # stays so if discovery fails
+        last = self._last
+        # If discovery fails, the next poll tries again and reports whatever it finds.
+        self._last = None
+        self._polls_left = 0
         self._last = discover(self._root)
         self._probed = probed
         # A hot plug changes its files one by one, so the next poll reads them all again.
@@ -176,7 +186,7 @@ def _resources(cpus: Cpus, memory: dict[str, int]) -> tuple[Resource, ...]:
 
 
 def _nest(groups: list[Group]) -> dict[str, str]:
-    """Each group's parent is the smallest that holds it: an L3 may be above a node or below it."""
+    """Return each group's parent, the smallest that holds it. An L3 may be above a NUMA node."""
     order = list(ZoneType)
     around: dict[int, list[Group]] = {}
     parents = {}
@@ -189,15 +199,15 @@ def _nest(groups: list[Group]) -> dict[str, str]:
 
 
 def _parents_without_cpus(nodes: list[_numa.Node], groups: list[Group]) -> dict[str, str]:
-    """A node of memory alone belongs to the package that its nearest CPUs are in, if to any."""
+    """Give each NUMA node without CPUs to the package of its nearest CPUs, or the machine."""
     packages = [group for group in groups if group.type == ZoneType.PACKAGE]
     parents = {}
     for node in (node for node in nodes if not node.cpus):
         others = [(node.distances.get(other.id, 0), other.cpus) for other in nodes if other.cpus]
         least = min(distance for distance, _ in others)
         near = frozenset().union(*(cpus for distance, cpus in others if distance == least))
-        holders = (package.name for package in packages if near <= package.cpus)
-        parents[numa_name(node.id)] = next(holders, _MACHINE)
+        around = (package.name for package in packages if near <= package.cpus)
+        parents[numa_name(node.id)] = next(around, _MACHINE)
     return parents
 
 

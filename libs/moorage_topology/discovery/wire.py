@@ -7,6 +7,7 @@ WATCH_TOPOLOGY = "/moorage.discovery.v1.ResourceDiscovery/WatchTopology"
 
 
 def to_message(tree: Tree) -> pb.WatchTopologyResponse:
+    """Return a zone tree as the message that a discovery service sends."""
     message = pb.WatchTopologyResponse()
     for zone in tree.zones:
         added = message.resource_topology.zones.add(
@@ -20,6 +21,7 @@ def to_message(tree: Tree) -> pb.WatchTopologyResponse:
 
 
 def from_message(message: pb.WatchTopologyResponse) -> Tree:
+    """Return the zone tree in a discovery service's message."""
     zones = (
         Zone(
             zone.name,

@@ -30,20 +30,25 @@ class TooManySets(Exception):
 
 
 def members(mask: int) -> list[int]:
+    """Return the positions of the NUMA nodes in a set."""
     return [node for node in range(mask.bit_length()) if mask >> node & 1]
 
 
 def mask_of(nodes: Iterable[int]) -> int:
+    """Return the set of the NUMA nodes at these positions."""
     return sum(1 << node for node in nodes)
 
 
 class Row(Struct, frozen=True):
+    """How much of one resource is needed, and how much of it each NUMA node has."""
+
     resource: str
     need: int
     free: Sequence[int]
     whole: Sequence[int]  # what each node has when nothing runs
 
     def free_in(self, mask: int) -> int:
+        """Return how much is free in a set of nodes."""
         return sum(self.free[node] for node in members(mask))
 
 
@@ -57,25 +62,27 @@ class Demand(Struct, frozen=True):
     groups: Mapping[int, Mapping[str, int]] = {}
 
     def allows(self, mask: int) -> bool:
+        """Tell whether the manager may use this set of nodes, whatever is free in it."""
         return mask & self.required == self.required and (
             mask in self.groups or not mask & ~self.open
         )
 
     def fits(self, mask: int) -> bool:
+        """Tell whether the manager may use this set of nodes, and would find enough in it."""
         left = self.groups.get(mask, {})
         return self.allows(mask) and all(
             row.free_in(mask) + left.get(row.resource, 0) >= row.need for row in self.rows
         )
 
     def preferred_width(self) -> int | None:
-        """The fewest nodes that would do on an empty machine."""
+        """Return the fewest nodes that would do on an empty machine."""
         rows = tuple(Row(row.resource, row.need, row.whole, row.whole) for row in self.rows)
         mask = narrowest(Demand(rows, (1 << len(rows[0].whole)) - 1))
         return mask and mask.bit_count()
 
 
 def lowest(demands: Sequence[Demand], width: int, including: int = 0) -> int | None:
-    """The lowest set of `width` nodes that serves every demand."""
+    """Return the lowest set of `width` nodes that serves every demand, or None."""
     open_nodes, required = -1, including
     for demand in demands:
         open_nodes &= demand.open
@@ -99,7 +106,7 @@ def lowest(demands: Sequence[Demand], width: int, including: int = 0) -> int | N
 
 
 def narrowest(demand: Demand, including: int = 0) -> int | None:
-    """The lowest of the smallest sets that serve the demand."""
+    """Return the lowest of the smallest sets that serve the demand, or None."""
     if not demand.fits(demand.open) and not any(map(demand.fits, demand.groups)):
         return None
     widths = range(1, len(demand.rows[0].free) + 1)
@@ -114,7 +121,7 @@ class _Search:
         self._failed: set[tuple[int, int, tuple[int, ...]]] = set()
 
     def lowest(self, below: int, count: int, needs: tuple[int, ...]) -> int | None:
-        """`count` of the first `below` nodes. The lowest mask has the lowest highest node."""
+        """Return the lowest set of `count` of the first `below` nodes that covers the needs."""
         if count > below or not self._could_cover(below, count, needs):
             return None
         if not count:
@@ -139,7 +146,7 @@ class _Search:
 
 
 def preferred(demands: Sequence[Demand], distances: Distances = ()) -> int | None:
-    """The best preferred merge, if there is one."""
+    """Return the best preferred merge of the demands' hints, if there is one."""
     width, *others = {demand.preferred_width() for demand in demands}
     mask = lowest(demands, width) if width and not others else None
     return _closest(demands, mask, distances) if mask and distances else mask
@@ -167,13 +174,13 @@ def _closest(demands: Sequence[Demand], found: int, distances: Distances) -> int
 
 
 def _distance(mask: int, distances: Distances) -> int:
-    """The kubelet takes the average over all pairs, which orders sets of one size alike."""
+    """Return the sum over all pairs, which orders sets of one size as the kubelet's mean does."""
     nodes = members(mask) if distances else ()
     return sum(distances[one][other] for one in nodes for other in nodes)
 
 
 def not_preferred(demands: Sequence[Demand], distances: Distances = ()) -> int:
-    """The best of the other merges: as wide as the widest demand, or as near below as can be."""
+    """Return the best other merge: as wide as the widest demand, or as near below as can be."""
     count = len(demands[0].rows[0].free)
     everywhere = (1 << count) - 1
     widest = max((narrowest(demand) or 0 for demand in demands), key=int.bit_count)

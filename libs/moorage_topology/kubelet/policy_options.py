@@ -50,7 +50,7 @@ class PolicyOptions(Struct, frozen=True):
 
     @property
     def caveat(self) -> str:
-        """The clause that names the options that are not predicted, or nothing."""
+        """Return a clause that names the options that are not predicted, or "" if none is on."""
         if not self.unpredicted:
             return ""
         names = ", ".join(self.unpredicted[:_MAX_NAMED])
@@ -103,7 +103,10 @@ def _count(attributes: Mapping[str, str], name: str) -> int | None:
 
 
 def _threads_per_core(zones: Mapping[int, Zone]) -> int:
-    """Other exporters do not list cores. Nobody turns the option on for cores of one thread."""
+    """Return the threads of a core, or two for an exporter that lists no cores.
+
+    Nobody turns `full-pcpus-only` on for cores of one thread.
+    """
     listed = (attributes_of(zone).get(CORES, "") for zone in zones.values())
     cores = [core for text in listed for core in cpu_sets(text)]
     return sum(map(len, cores)) // len(cores) if cores else _USUAL_THREADS
@@ -116,7 +119,9 @@ def _reserved_siblings(zone: Zone, threads: int) -> int:
     if CORES in has and CPU_IDS in has:
         offered = parse_cpuset(has[CPU_IDS])
         return sum(len(core & offered) for core in cpu_sets(has[CORES]) if not core <= offered)
-    allocatable = sum(nanos(each.allocatable) for each in zone.resources if each.name == CPU)
+    allocatable = sum(
+        nanos(resource.allocatable) for resource in zone.resources if resource.name == CPU
+    )
     return allocatable // UNIT % threads  # the fewest that there can be
 
 

@@ -25,6 +25,8 @@ from moorage_topology.zones import CPU, is_memory
 
 
 class ZoneAmounts(NamedTuple):
+    """How much one NUMA zone has of one resource."""
+
     resource: str
     capacity: int
     allocatable: int
@@ -32,6 +34,8 @@ class ZoneAmounts(NamedTuple):
 
 
 class Taken(NamedTuple):
+    """An amount of one resource that a pod holds in one NUMA zone."""
+
     numa: int
     resource: str
     amount: int
@@ -45,6 +49,7 @@ class Admitted(Struct, frozen=True):
 
     @classmethod
     def of(cls, shares: Sequence[ZoneShare]) -> "Admitted":
+        """Return what a pod holds, from the form in which its status stores that."""
         taken = (
             Taken(share.numa_node, name, nanos(amount))
             for share in shares
@@ -54,19 +59,25 @@ class Admitted(Struct, frozen=True):
         return cls(tuple(sorted(taken)), tuple(sorted(groups)))
 
     def shares(self) -> tuple[ZoneShare, ...]:
-        """As it is stored."""
+        """Return what the pod holds, in the form in which its status stores that."""
         groups = {numa: group for group in self.memory_groups for numa in group}
         return tuple(
             ZoneShare(
                 numa,
-                {each.resource: quantity(each.amount) for each in self.taken if each.numa == numa},
+                {
+                    taken.resource: quantity(taken.amount)
+                    for taken in self.taken
+                    if taken.numa == numa
+                },
                 groups.get(numa, ()),
             )
-            for numa in sorted({each.numa for each in self.taken}.union(groups))
+            for numa in sorted({taken.numa for taken in self.taken}.union(groups))
         )
 
 
 class ZoneState(Struct, frozen=True):
+    """The resources that the kubelet pins in one NUMA zone."""
+
     id: int
     stock: tuple[ZoneAmounts, ...]
     # The nodes, this one among them, over which pinned memory here is spread. Empty if none is.
@@ -74,13 +85,15 @@ class ZoneState(Struct, frozen=True):
 
 
 class KubeletState(Struct, frozen=True, cache_hash=True):
+    """All that the kubelet's admission of a pod depends on."""
+
     policy: TopologyPolicy = TopologyPolicy.NONE
     scope: Scope = Scope.CONTAINER
     zones: tuple[ZoneState, ...] = ()  # in the order of their ids
     options: PolicyOptions = PolicyOptions()
 
     def after(self, *pods: Admitted) -> "KubeletState":
-        """The state with these pods on the node too."""
+        """Return the state with these pods on the node too."""
         taken: Counter[tuple[int, str]] = Counter()
         for pod in pods:
             for numa, resource, amount in pod.taken:
@@ -101,12 +114,18 @@ class KubeletState(Struct, frozen=True, cache_hash=True):
 
 
 def kubelet_state(nrt: NodeResourceTopology) -> KubeletState:
-    """Of an object that has no `problems`. What its zones list is pinned, unless it says not."""
+    """Return the state that a valid NodeResourceTopology describes.
+
+    What its zones list counts as pinned, unless it says that the resource's manager is off.
+    """
     settings = {name: value.lower() for name, value in attributes_of(nrt).items()}
 
     def is_pinned(resource: str) -> bool:
-        manager = CPU_MANAGER if resource == CPU else MEMORY_MANAGER if is_memory(resource) else ""
-        return not manager or settings.get(manager) != "none"
+        if resource == CPU:
+            return settings.get(CPU_MANAGER) != "none"
+        if is_memory(resource):
+            return settings.get(MEMORY_MANAGER) != "none"
+        return True
 
     zones = []
     for numa, zone in numa_zones(nrt).items():

@@ -27,12 +27,16 @@ ByZone = dict[int, Counter[str]]
 
 
 class Device(NamedTuple):
+    """A device of a device plugin, with the NUMA nodes that it is near."""
+
     resource: str
     id: str
     numa: tuple[int, ...]
 
 
 class Memory(NamedTuple):
+    """A block of memory or hugepages, in bytes, with the NUMA nodes that it lies on."""
+
     resource: str
     size: int
     numa: tuple[int, ...]
@@ -47,11 +51,15 @@ class Holding(Struct, frozen=True):
 
 
 class KubeletReport(Struct, frozen=True):
+    """One answer of the PodResources API: what can be given out, and what each pod holds."""
+
     allocatable: Holding  # has no CPUs or memory unless their managers are static
     pods: dict[PodName, Holding]
 
 
 class Usage(Struct, frozen=True):
+    """A kubelet's report, broken down by NUMA zone."""
+
     allocatable: ByZone
     devices: dict[str, int]  # on the whole node, with those that are in no zone
     pods: dict[PodName, Admitted]
@@ -62,22 +70,25 @@ class Usage(Struct, frozen=True):
 
 
 def fingerprint(pods: Iterable[PodName]) -> str:
-    """The digest by which the upstream scheduler plugin knows which pods an NRT accounts for."""
+    """Return the digest by which the upstream plugin knows which pods an NRT accounts for."""
     digest = xxhash.xxh64_intdigest
     hashes = sorted(digest(name.encode(), digest(namespace.encode())) for namespace, name in pods)
     return f"pfp0v001{digest(b''.join(one.to_bytes(8, 'little') for one in hashes)):016x}"
 
 
 def zone_usage(machine: Machine, report: KubeletReport) -> Usage:
-    """Pod by pod, for only the ledger knows which have finished: old kubelets list those too."""
+    """Return a kubelet's report by NUMA zone.
+
+    Pods are kept apart, since old kubelets list finished ones too, and only the ledger knows which.
+    """
     allocatable = _by_zone(machine, report.allocatable, {})
-    room = {numa: amounts.copy() for numa, amounts in allocatable.items()}
+    free = {numa: amounts.copy() for numa, amounts in allocatable.items()}
     pods = {}
     # Memory that spans zones gets what the pods within one zone have left.
     for name in sorted(report.pods, key=lambda name: (_widest(report.pods[name]), name)):
-        held = _by_zone(machine, report.pods[name], room)
+        held = _by_zone(machine, report.pods[name], free)
         for numa, amounts in held.items():
-            room[numa] -= amounts
+            free[numa] -= amounts
         taken = (Taken(n, r, size * UNIT) for n in held for r, size in held[n].items() if size)
         groups = {block.numa for block in report.pods[name].memory if block.numa}
         pods[name] = Admitted(tuple(sorted(taken)), tuple(sorted(groups)))
@@ -88,7 +99,9 @@ def zone_usage(machine: Machine, report: KubeletReport) -> Usage:
         if numa not in allocatable
     }
     pins = bool(report.allocatable.cpus), bool(report.allocatable.memory)
-    devices = dict(sorted(Counter(each.resource for each in report.allocatable.devices).items()))
+    devices = dict(
+        sorted(Counter(device.resource for device in report.allocatable.devices).items())
+    )
     cpus = report.allocatable.cpus
     halves = frozenset().union(*(core & cpus for core in machine.cores if not core <= cpus))
     siblings = {node.id: len(halves & node.supply.offered_cpus) for node in machine.numa}
@@ -101,7 +114,7 @@ def _widest(holding: Holding) -> int:
     return max((len(block.numa) for block in holding.memory), default=0)
 
 
-def _by_zone(machine: Machine, holding: Holding, room: ByZone) -> ByZone:
+def _by_zone(machine: Machine, holding: Holding, free: ByZone) -> ByZone:
     zones: ByZone = {
         node.id: Counter({CPU: len(holding.cpus & node.supply.offered_cpus)})
         for node in machine.numa
@@ -113,7 +126,7 @@ def _by_zone(machine: Machine, holding: Holding, room: ByZone) -> ByZone:
     for resource, size, nodes in sorted(holding.memory, key=lambda block: len(block.numa)):
         known = sorted(zones.keys() & nodes)
         for numa in known:
-            space = max(0, room.get(numa, Counter())[resource] - zones[numa][resource])
+            space = max(0, free.get(numa, Counter())[resource] - zones[numa][resource])
             share = size if numa == known[-1] else min(size, space)
             zones[numa][resource] += share
             size -= share
@@ -121,7 +134,7 @@ def _by_zone(machine: Machine, holding: Holding, room: ByZone) -> ByZone:
 
 
 def with_limits(nrt: NodeResourceTopology, usage: Usage) -> NodeResourceTopology:
-    """An NRT from `nrt_of`, with the kubelet's managers, its devices and its limits."""
+    """Return an NRT from `nrt_of` with the kubelet's managers, devices and limits added."""
     ids = {zone.name: numa for numa, zone in numa_zones(nrt).items()}
     settings = {
         CPU_MANAGER: "static" if usage.pins_cpus else "none",
