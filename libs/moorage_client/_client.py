@@ -1,3 +1,5 @@
+"""The client itself, with a method for each of the API's verbs."""
+
 import builtins
 import os
 from collections.abc import AsyncGenerator, Mapping
@@ -43,7 +45,7 @@ class Client:
         timeout: float = 30,
         user_agent: str = "moorage",
     ) -> Self:
-        """A client with the pod's service account, whatever kubeconfig is about."""
+        """Return a client that uses the pod's service account, and ignores any kubeconfig."""
         client = cls.__new__(cls)
         client._configure(_kubeconfig.in_cluster(Path(service_account)), timeout, user_agent)
         return client
@@ -54,11 +56,12 @@ class Client:
 
     @property
     def server(self) -> str:
+        """Return the server's URL."""
         return self._transport.server
 
     @property
     def namespace(self) -> str:
-        """The context's namespace, or the pod's."""
+        """Return the namespace of the kubeconfig's context, or that of the pod."""
         return self._namespace
 
     def __repr__(self) -> str:
@@ -79,6 +82,7 @@ class Client:
         namespace: str | None = None,
         subresource: str | None = None,
     ) -> Object:
+        """Return one object, or one of its subresources. Raises `NotFound`."""
         return await self._object("GET", object_path(resource, namespace, name, subresource))
 
     async def list(
@@ -90,7 +94,7 @@ class Client:
         field_selector: str | None = None,
         page_size: int = 500,
     ) -> builtins.list[Object]:
-        """Every matching object at one moment, fetched in pages."""
+        """Return every matching object as of one moment, fetched in pages."""
         path = collection_path(resource, namespace)
         selectors = _selectors(label_selector, field_selector)
 
@@ -129,7 +133,10 @@ class Client:
         subresource: str | None = None,
         dry_run: bool = False,
     ) -> Object:
-        """With `subresource`, posts the body (a Binding, an Eviction) to the object it names."""
+        """Create an object, and return it as it was stored.
+
+        With `subresource`, post the body (a Binding, an Eviction) to the object that it names.
+        """
         metadata = body.get("metadata") or {}
         namespace = namespace or metadata.get("namespace")
         if subresource:
@@ -163,6 +170,7 @@ class Client:
         subresource: str | None = None,
         dry_run: bool = False,
     ) -> Object:
+        """Apply a patch to an object, and return the result."""
         path = object_path(resource, namespace, name, subresource)
         return await self._object("PATCH", path, patch, dry_run, _PATCH_TYPES[kind])
 
@@ -178,7 +186,10 @@ class Client:
         propagation: Literal["Background", "Foreground", "Orphan"] | None = None,
         dry_run: bool = False,
     ) -> Object:
-        """Gives the object or a `Status`. `uid` and `resource_version` are preconditions."""
+        """Delete an object, and return it or a `Status`.
+
+        `uid` and `resource_version` are preconditions.
+        """
         options = _without_none(
             apiVersion="v1",
             kind="DeleteOptions",
@@ -191,7 +202,7 @@ class Client:
         return await self._object("DELETE", path, options, dry_run)
 
     async def serves(self, resource: Resource) -> bool:
-        """Whether the server has this resource in this version."""
+        """Tell whether the server has this resource in this version."""
         try:
             found = await self._object("GET", version_path(resource))
         except NotFound:
@@ -209,9 +220,10 @@ class Client:
         accept: str = "application/json",
         timeout: float | None = None,
     ) -> Any:
-        """Any other route. A body goes as JSON unless it is bytes. Gives JSON decoded, or text.
+        """Call any other route, and return the answer as decoded JSON, or as text.
 
-        If `accept` names another type, an answer that is not JSON comes as bytes.
+        A body is sent as JSON unless it is bytes. If `accept` names another type, an answer that is
+        not JSON is returned as bytes.
         """
         return await self._transport.call(
             method, path, query or {}, body, content_type, timeout, accept

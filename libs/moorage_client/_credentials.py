@@ -38,6 +38,8 @@ class _ExecCredential(Struct, frozen=True):
 
 
 class Credentials:
+    """The secrets with which one user proves who they are, renewed as they expire."""
+
     def __init__(self, cluster: Cluster, user: User) -> None:
         if user.auth_provider or user.username:
             what = "auth-provider" if user.auth_provider else "a username and password"
@@ -55,6 +57,7 @@ class Credentials:
 
     @property
     def headers(self) -> list[tuple[str, str]]:
+        """Return the headers that authenticate a request, and those that impersonate."""
         user = self._user
         headers = [
             ("Authorization", self._token and f"Bearer {self._token}"),
@@ -67,6 +70,7 @@ class Credentials:
         return [(name, value) for name, value in headers if value]
 
     async def refresh(self) -> None:
+        """Fetch the secrets again if they are due."""
         if time.time() < self._fresh_until:
             return
         async with self._lock:
@@ -82,7 +86,7 @@ class Credentials:
                 self._fresh_until = time.time() + REREAD_SECONDS
 
     def reject(self, generation: int) -> None:
-        """The server refused these. Many requests may say so; one renewal serves them all."""
+        """Note that the server refused these secrets. One renewal serves all who say so."""
         if generation == self.generation:
             self._fresh_until = -math.inf
 

@@ -1,3 +1,5 @@
+"""The client's exceptions, and how a server's answer becomes one."""
+
 from contextlib import suppress
 
 import msgspec
@@ -37,15 +39,15 @@ class Invalid(ApiError):
 
 
 class Unauthorized(ApiError):
-    """401."""
+    """The server does not know who is calling (401)."""
 
 
 class Forbidden(ApiError):
-    """403."""
+    """The caller may not do that (403)."""
 
 
 class NotFound(ApiError):
-    """404."""
+    """There is no such object or resource (404)."""
 
 
 class Conflict(ApiError):
@@ -53,11 +55,11 @@ class Conflict(ApiError):
 
 
 class AlreadyExists(Conflict):
-    """409: the name is taken."""
+    """The name is taken (409)."""
 
 
 class Gone(ApiError):
-    """410: the resource version is too old."""
+    """The resource version is too old (410)."""
 
 
 class TooManyRequests(ApiError):
@@ -77,12 +79,14 @@ _BY_CODE: dict[int, type[ApiError]] = {
 
 
 def from_status(status: Object) -> ApiError:
+    """Return the exception that stands for a `Status` object."""
     if status.get("reason") == "AlreadyExists":
         return AlreadyExists(status)
     return _BY_CODE.get(status.get("code", 500), ApiError)(status)
 
 
 def from_response(code: int, body: bytes, retry_after: str) -> ApiError:
+    """Return the exception that stands for a failed response, be its body a `Status` or not."""
     status: Object = {}
     with suppress(msgspec.DecodeError):
         status = msgspec.json.decode(body, type=Object)

@@ -22,6 +22,8 @@ class _Entry(Struct, frozen=True, rename="kebab"):
 
 
 class Cluster(_Entry, frozen=True):
+    """A kubeconfig's entry for a server."""
+
     server: str = ""
     certificate_authority: str = ""
     certificate_authority_data: str = ""
@@ -37,6 +39,8 @@ class Variable(_Entry, frozen=True):
 
 
 class Exec(_Entry, frozen=True, rename="camel"):
+    """A kubeconfig's entry for a program that fetches credentials."""
+
     command: str
     api_version: str
     args: list[str] = []
@@ -47,6 +51,8 @@ class Exec(_Entry, frozen=True, rename="camel"):
 
 
 class User(_Entry, frozen=True):
+    """A kubeconfig's entry for a user."""
+
     token: str = ""
     token_file: str = field(default="", name="tokenFile")
     client_certificate: str = ""
@@ -83,12 +89,15 @@ class _File(_Entry, frozen=True):
 
 
 class Config(Struct, frozen=True):
+    """The server, the user and the namespace of one context."""
+
     cluster: Cluster
     user: User
     namespace: str
 
 
 def load(source: Source, context: str | None) -> Config:
+    """Return a context of the given kubeconfig, or of the one that kubectl would use."""
     if isinstance(source, Mapping):
         return _choose([(_parse(source, "the kubeconfig"), Path.cwd())], context, "the kubeconfig")
     if source:
@@ -109,6 +118,7 @@ def load(source: Source, context: str | None) -> Config:
 
 
 def in_cluster(folder: Path) -> Config:
+    """Return the configuration of a pod whose service account is mounted in this folder."""
     host, port = (os.environ.get(f"KUBERNETES_SERVICE_{part}") for part in ("HOST", "PORT"))
     if not host or not port:
         raise ConfigError("not in a cluster: KUBERNETES_SERVICE_HOST or _PORT is unset")
@@ -121,6 +131,7 @@ def in_cluster(folder: Path) -> Config:
 
 
 def read_bytes(path: str | Path, what: str) -> bytes:
+    """Return a file's content. Raises `ConfigError`, which calls the file `what`."""
     try:
         return Path(path).read_bytes()
     except OSError as error:
@@ -148,7 +159,7 @@ def _parse(document: object, name: str) -> _File:
 
 
 def _without_nulls(value: object) -> object:
-    """kubectl writes `null` for what is absent."""
+    """Return a value without the `null`s that kubectl writes for what is absent."""
     if isinstance(value, Mapping):
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value
@@ -181,6 +192,6 @@ _E = TypeVar("_E", bound=_Entry)
 
 
 def _anchored(entry: _E, folder: Path, *fields: str) -> _E:
-    """A relative path starts at the folder of the file that holds it."""
+    """Return the entry with its relative paths starting at its own file's folder."""
     paths = {name: str(folder / path) for name in fields if (path := getattr(entry, name))}
     return msgspec.structs.replace(entry, **paths)

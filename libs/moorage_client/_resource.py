@@ -1,3 +1,5 @@
+"""Resources, and the URL paths of their objects."""
+
 from typing import Any
 from urllib.parse import quote
 
@@ -14,11 +16,13 @@ class Resource(Struct, frozen=True):
 
 
 def version_path(resource: Resource) -> str:
+    """Return the path of a resource's group and version, such as `/api/v1`."""
     group, _, version = resource.api_version.rpartition("/")
     return f"/apis/{_segment(group)}/{_segment(version)}" if group else f"/api/{_segment(version)}"
 
 
 def collection_path(resource: Resource, namespace: str | None) -> str:
+    """Return the path of a resource's objects, in one namespace or in all."""
     scope = f"/namespaces/{_segment(namespace)}" if namespace else ""
     return f"{version_path(resource)}{scope}/{_segment(resource.plural)}"
 
@@ -26,6 +30,7 @@ def collection_path(resource: Resource, namespace: str | None) -> str:
 def object_path(
     resource: Resource, namespace: str | None, name: str, subresource: str | None = None
 ) -> str:
+    """Return the path of one object, or of one of its subresources."""
     path = f"{collection_path(resource, namespace)}/{_segment(name)}"
     return f"{path}/{_segment(subresource)}" if subresource else path
 

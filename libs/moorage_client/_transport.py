@@ -22,6 +22,8 @@ Query = Mapping[str, str | int | None]
 
 
 class Transport:
+    """Sends HTTP requests to one server, as one user."""
+
     def __init__(self, config: Config, timeout: float, user_agent: str) -> None:
         self.server = _checked_url(config.cluster.server)
         self.timeout = timeout
@@ -31,6 +33,7 @@ class Transport:
         self._session: aiohttp.ClientSession | None = None
 
     def open(self) -> None:
+        """Start the pool of connections. This needs a running event loop."""
         self._session = aiohttp.ClientSession(
             # No limit, or open watches could starve the requests that they cause.
             connector=aiohttp.TCPConnector(limit=0),
@@ -39,6 +42,7 @@ class Transport:
         )
 
     async def close(self) -> None:
+        """Close all connections, even while the caller is being cancelled."""
         session, self._session = self._session, None
         if session:
             with anyio.move_on_after(5, shield=True):
@@ -54,7 +58,7 @@ class Transport:
         timeout: float | None = None,
         accept: str = JSON,
     ) -> Any:
-        """The answer: decoded if it is JSON, as bytes if another type was asked for, else text."""
+        """Return the answer to a request: JSON decoded, bytes if `accept` is not JSON, or text."""
         data = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
         with self._deadline(self.timeout if timeout is None else timeout):
             async with await self._send(
@@ -66,13 +70,14 @@ class Transport:
         return self._decode(answer) if answer else None
 
     async def open_stream(self, path: str, query: Query) -> aiohttp.ClientResponse:
+        """Start a GET, and return the response before its body has arrived."""
         with self._deadline(self.timeout):
             return await self._send("GET", path, query, None, "", JSON)
 
     async def lines(
         self, response: aiohttp.ClientResponse, silence: float
     ) -> AsyncGenerator[Any, None]:
-        """Each line's JSON. aiohttp's own line reader stops far short of a large object."""
+        """Yield each line's JSON. aiohttp's own line reader stops far short of a large object."""
         partial = bytearray()
         while True:
             with self._deadline(silence):

@@ -63,7 +63,7 @@ WatchEvent = Changed | Deleted | Listed | Interrupted | Resumed
 async def pages(
     transport: Transport, path: str, selectors: Query, page_size: int | None
 ) -> AsyncGenerator[tuple[list[Object], str], None]:
-    """Each page's objects, with the listing's resource version."""
+    """Yield the objects of each page of a list, with the list's resource version."""
     token = None
     while True:
         query = {**selectors, "limit": page_size, "continue": token}
@@ -83,6 +83,7 @@ async def pages(
 async def list_then_watch(
     transport: Transport, path: str, selectors: Query, page_size: int
 ) -> AsyncGenerator[WatchEvent, None]:
+    """Yield all objects and then their changes, reconnecting and listing again as needed."""
     version: str | None = None  # None: a listing is due
     limit: int | None = page_size
     has_listed = interrupted = False

@@ -17,6 +17,8 @@ UnknownFields = Literal["Strict", "Warn", "Ignore"]
 
 
 class Admitted(NamedTuple):
+    """An object that has passed every check which needs no state."""
+
     key: Key
     document: Json  # in the stored version, with defaults
     view: Object

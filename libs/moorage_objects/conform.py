@@ -35,11 +35,13 @@ class Findings:
     not_understood: list[str] = field(default_factory=list)  # paths: unknown, or not supported
 
     def expected(self, path: str, what: str, value: Any) -> None:
+        """Note that the value at a path is not of the type that belongs there."""
         got = _described(value)
         hint = "; put it in quotes" if what == "a string" and isinstance(value, int | float) else ""
         self.fault(path, f"expected {what}, not {got}{hint}")
 
     def fault(self, path: str, message: str) -> None:
+        """Note what is wrong at a path, unless many faults are listed already."""
         if len(self.wrong) < _MAX_LISTED:
             self.wrong.append(FieldError(path, "FieldValueTypeInvalid", message))
 
@@ -48,11 +50,13 @@ _Copy = Callable[[Any, str, Findings], Any]
 
 
 def conform(document: Json, model: type[Model]) -> tuple[Json, Findings]:
+    """Return a clean copy of a document, and all in it that does not fit the model."""
     findings = Findings()
     return _copier_of(model)(document, "", findings), findings
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """Return a clause that suggests the known name closest to a word, or "" if none is close."""
     from difflib import get_close_matches
 
     by_lower = {name.lower(): name for name in known}

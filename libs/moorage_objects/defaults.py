@@ -6,6 +6,7 @@ from moorage_schemas.scheduling import PREEMPT_LOWER
 
 
 def set_defaults(kind: str, document: Json) -> None:
+    """Fill in a document's defaults in place, and drop the metadata that is not kept."""
     metadata = document.setdefault("metadata", {})
     # Server-side apply is not served, and the ledger would keep these for ever.
     metadata.pop("managedFields", None)

@@ -33,7 +33,7 @@ class Unreadable(Exception):
 
 
 def documents(data: bytes) -> Iterator[tuple[int, Any]]:
-    """Each document that is not empty, with the line on which it starts."""
+    """Return each document that is not empty, with its first line. Raises `Unreadable`."""
     if len(data) > MAX_FILE_BYTES:
         raise Unreadable(f"larger than {MAX_FILE_BYTES // 2**20} MiB")
     text = _decode(data)

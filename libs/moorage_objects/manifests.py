@@ -28,18 +28,22 @@ _MAX_LIST_NESTING = 8
 
 
 class Manifest(NamedTuple):
+    """One checked object from a file. `place` says where it stood, for messages."""
+
     key: Key
     document: Json
     place: str
 
 
 class Manifests(NamedTuple):
+    """All objects from some files, with notes for the user."""
+
     objects: list[Manifest]  # the pods that are yet to be placed come last, in file order
     notes: list[str]
 
 
 def read_manifests(paths: Sequence[str], namespace: str = "default") -> Manifests:
-    """A path is a file, a folder or `-`. Raises `BadManifests`."""
+    """Read files, folders or `-` for standard input. Raises `BadManifests`."""
     reader = _Reader(namespace)
     for path in paths:
         reader.read_path(path)
@@ -106,7 +110,7 @@ class _Reader:
         return Manifests(settled + submitted, self._notes)
 
     def _absent_classes(self) -> Iterator[str]:
-        """Notes on the classes that are named and not defined. The cell of `up` may have them."""
+        """Yield a note for each class that is named and not defined. The cell may have it."""
         noted = set(SYSTEM_PRIORITIES)
         for admitted, place in self._read.values():
             view = admitted.view
@@ -214,7 +218,7 @@ class _Reader:
         self._read[key] = admitted, place
 
     def _expanded(self) -> Iterator[tuple[Manifest, bool]]:
-        """Each object, and whether it is a pod that is yet to be placed."""
+        """Yield each object, with whether it is a pod that is yet to be placed."""
         owned: dict[str, list[Pod]] = {}
         taken: dict[str, set[str]] = {}
         for key, (admitted, _) in self._read.items():
@@ -233,7 +237,7 @@ class _Reader:
 
 
 def _is_misspelt(group: str, name: str) -> bool:
-    """Whether an unknown kind is a slip, and not one that Moorage has no use for."""
+    """Tell whether an unknown kind is a slip, and not one that Moorage has no use for."""
     ours = {kind.name.lower() for kind in KINDS.values() if kind.group == group}
     word = name.lower()
     is_close = any(word[:i] + word[i + 1 :] in ours for i in range(min(len(word), 64) + 1))

@@ -16,7 +16,7 @@ _UNQUOTED = "a field is unknown: check the spelling, the space after each colon,
 
 
 def settings(content: bytes, form: type[T]) -> T:
-    """Raises `ValueError`."""
+    """Return a file's one document as a `form`. Raises `ValueError`, which quotes no value."""
     try:
         values = [value for _, value in documents(content)] or [{}]
         if len(values) > 1:

@@ -38,11 +38,12 @@ _MISPLACED = "\0"  # marks a field of the stored layout that the version does no
 
 
 def is_managed(kind: Kind, version: str) -> bool:
-    """Whether this is the view that has the driver-managed claims, or templates, and no others."""
+    """Tell whether this version of a kind shows only driver-managed claims or templates."""
     return kind.name in _CLAIM_SPECS and version in managed.VERSIONS
 
 
 def shows(kind: Kind, version: str, document: Json) -> bool:
+    """Tell whether a stored object is visible in this version of its kind."""
     if not is_managed(kind, version):
         return True
     for field in _CLAIM_SPECS[kind.name]:
@@ -51,13 +52,14 @@ def shows(kind: Kind, version: str, document: Json) -> bool:
 
 
 def has_own_layout(kind: Kind, version: str) -> bool:
+    """Tell whether this version puts fields in other places than the stored one does."""
     if kind.name == "PodGroup":
         return version != kind.versions[0]
     return version == "v1beta1" and kind.name in _LISTS
 
 
 def to_stored(document: Json, kind: Kind, version: str, *, is_new: bool = False) -> Json:
-    """Takes a document that has not been checked yet, and leaves its faults for the check.
+    """Return a document in the stored version. Its faults are left for the check to find.
 
     Later versions show driver-managed claims as they are, but cannot make a new one.
     """
@@ -83,6 +85,7 @@ def to_stored(document: Json, kind: Kind, version: str, *, is_new: bool = False)
 
 
 def from_stored(document: Json, kind: Kind, version: str) -> Json:
+    """Return a stored document in one of the served versions."""
     document = document | {"apiVersion": kind.api_version(version), "kind": kind.name_in(version)}
     if is_managed(kind, version) and version == "v1alpha2":
         return _at(document, ("status",), _list_handle)
@@ -98,7 +101,7 @@ def from_stored(document: Json, kind: Kind, version: str) -> Json:
 
 
 def as_written(text: str, kind: Kind, version: str) -> str:
-    """Text about a stored object, with its field paths as that version spells them."""
+    """Return text about a stored object, with its field paths as this version spells them."""
     if not has_own_layout(kind, version):
         return text.replace(_MISPLACED, "")
     if kind.name == "ResourceSlice":

@@ -34,11 +34,14 @@ class _Status(Partial, frozen=True):
 
 
 class Workload(Object, frozen=True):
+    """A Deployment, StatefulSet or Job, as far as it says which pods there will be."""
+
     spec: _Spec = _Spec()
     status: _Status = _Status()
 
     @classmethod
     def read(cls, document: Json, namespace: str) -> "Workload":
+        """Return the workload in a document. Raises `Refused`."""
         clean, found = conform(document, cls)
         is_from_server = bool((clean.get("metadata") or {}).get("uid"))
         if faults := found.wrong + ([] if is_from_server else found.unknown):
@@ -57,7 +60,7 @@ class Workload(Object, frozen=True):
         return workload
 
     def pod(self) -> Json:
-        """One of its pods, named like the workload itself."""
+        """Return one of the workload's pods, named like the workload itself."""
         template, meta = self.spec.template or {}, self.metadata
         given = template.get("metadata")
         given = given if isinstance(given, dict) else {}
@@ -66,7 +69,7 @@ class Workload(Object, frozen=True):
         return template | {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
 
     def missing_pods(self, present: Sequence[Pod], taken: set[str]) -> Iterator[str]:
-        """Names for the pods that it would start, given those of its namespace."""
+        """Return names for the pods that the workload would start, given those that exist."""
         running = sum(self._owns(pod) and not pod.finished for pod in present)
         names = (f"{self.metadata.name}-{index}" for index in count(self.spec.ordinals.start))
         return islice(

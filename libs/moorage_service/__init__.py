@@ -1,1 +1,13 @@
-"""What every service needs: logging, a clock, retrying, and shutdown."""
+"""What every service needs in order to run.
+
+In reading order:
+    lifecycle   runs until a signal arrives, and rides out a store's outage
+    backoff     the pauses of a retry loop
+    clock       the time as the ledger counts it
+    logs        logs on stderr
+    monitoring  /metrics, /livez and /readyz
+    workqueue   the metrics of a work queue
+    follower    keeps a copy of the ledger's state
+    snapshots   saves and loads that state, so that restarts are short
+    recording   a ledger to read from start to end, in a log or in a file
+"""

@@ -23,7 +23,7 @@ class Follower:
     """It may be cancelled at any point, and goes on from there."""
 
     def __init__(self, log: Log, folded: Callable[[Record], None] | None = None) -> None:
-        """`folded` is called with each record, before any other task sees its effect."""
+        """Take a log, and a function to call with each record before other tasks see its effect."""
         self.state = State()  # replaced once, by `resume`
         self.mark: Mark | None = None  # a leader that applies its own records moves it too
         self.snapshot_seq: int | None = None
@@ -42,11 +42,13 @@ class Follower:
                 self.snapshot_seq = self.state.seq
 
     async def catch_up(self) -> None:
+        """Read the ledger up to its present end."""
         await self.resume()
         async with self._log.reader("ledger", self._position) as reader:
             await self._catch_up(reader)
 
     async def follow(self) -> None:
+        """Read the ledger, and go on reading what is added until cancelled."""
         await self.resume()
         async with self._log.reader("ledger", self._position) as reader:
             await self._catch_up(reader)

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def run(main: Callable[[], Awaitable[object]]) -> None:
-    """Until it returns, or SIGTERM or SIGINT arrives. Raises the first error, not a group."""
+    """Run `main` until it returns, or until SIGTERM or SIGINT. Raises the first error alone."""
 
     async def until_signalled() -> None:
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
@@ -44,12 +44,13 @@ def run(main: Callable[[], Awaitable[object]]) -> None:
 
 
 def tune_collector() -> None:
-    """The state is large and long-lived, and by default full collections would keep walking it."""
+    """Make full collections rare, since each would walk the large and long-lived state."""
     # The middle generation stays small, since all work stands still while it is walked.
     gc.set_threshold(20_000, 3, 250)
 
 
 def first_error(error: BaseException) -> BaseException:
+    """Return the first error in an exception group, however deeply it is nested."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error
@@ -83,6 +84,7 @@ class Pacer:
         self._next = time.monotonic() + seconds
 
     async def pace(self) -> None:
+        """Let other tasks run, if this one has had its slice of time."""
         if time.monotonic() > self._next:
             await anyio.lowlevel.checkpoint()
             self._next = time.monotonic() + self._seconds

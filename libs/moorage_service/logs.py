@@ -31,7 +31,7 @@ class _Formatter(logging.Formatter):
 
 
 def _without_the_request(record: logging.LogRecord) -> bool:
-    """The HTTP parser's errors quote the line at fault, which may hold a token."""
+    """Drop the text of an HTTP parser's error: the line that it quotes may hold a token."""
     error = record.exc_info[1] if record.exc_info else None
     if type(error).__module__ == "aiohttp.http_exceptions":
         record.msg, record.args = f"{record.getMessage()}: {type(error).__name__}", ()
@@ -40,6 +40,7 @@ def _without_the_request(record: logging.LogRecord) -> bool:
 
 
 def configure(level: str) -> None:
+    """Send the process's logs of this level and above to stderr."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(as_json=not sys.stderr.isatty()))
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)

@@ -15,7 +15,7 @@ _SHUTDOWN_SECONDS = 0.5
 async def monitoring(
     listener: socket.socket, problem: Callable[[], str | None]
 ) -> AsyncIterator[None]:
-    """`problem` says why the service is not ready, if it is not."""
+    """Serve metrics and health. `problem` says why the service is not ready, if it is not."""
 
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})

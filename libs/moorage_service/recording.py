@@ -25,24 +25,30 @@ Progress = Callable[[float], None]  # takes the part that is done
 
 
 class Recording(Protocol):
+    """A ledger that can be read from some state onwards."""
+
     async def start(self, by: Moment) -> State:
-        """The latest state that is at hand and no later than the moment, or else the earliest."""
+        """Return the latest state at hand that is no later than the moment, else the earliest."""
 
     def records(self, progress: Progress) -> AsyncGenerator[Record, None]:
-        """Those after the state that `start` last gave."""
+        """Yield the records that follow the state which `start` last returned."""
 
 
 class LogRecording:
+    """A recording that reads a cell's log."""
+
     def __init__(self, log: Log) -> None:
         self._log = log
         self._position = 0
 
     async def start(self, by: Moment) -> State:
+        """Return the latest snapshot that is no later than the moment, or an empty state."""
         loaded = await snapshots.load(self._log, seq=by.seq, time=by.time) if by.seq else None
         self._position = loaded.mark.position + 1 if loaded else 0
         return loaded.state if loaded else State()
 
     async def records(self, progress: Progress) -> AsyncGenerator[Record, None]:
+        """Yield the records from where `start` left off to the log's present end."""
         async with self._log.reader("ledger", self._position) as reader:
             span, pacer = max(1, await reader.end() - self._position), Pacer()
             async for messages in catch_up(reader):
@@ -53,6 +59,8 @@ class LogRecording:
 
 
 class FileRecording:
+    """A recording that reads a file which `moorage export` wrote."""
+
     def __init__(self, file: io.BufferedReader, name: str) -> None:
         self.header = archive.Header(archive.FORMAT)
         self._file = file
@@ -60,6 +68,7 @@ class FileRecording:
         self._lines: Iterator[archive.Line] = iter(())
 
     async def start(self, by: Moment) -> State:
+        """Return the state with which the file begins, whatever the moment."""
         self._file.seek(0)
         self._lines = lines = archive.read(self._file, self._name)
         self.header, state = archive.header(next(lines)), State()
@@ -74,6 +83,7 @@ class FileRecording:
         return state
 
     async def records(self, progress: Progress) -> AsyncGenerator[Record, None]:
+        """Yield the records that follow that state in the file."""
         here, pacer = self._file.tell(), Pacer()
         size = self._file.seek(0, io.SEEK_END)
         self._file.seek(here)
@@ -88,7 +98,7 @@ class FileRecording:
 
 
 def part_before(at: Moment, record: Record) -> Record | None:
-    """The record, cut after the moment's seq if that falls inside it."""
+    """Return the part of a record that is no later than a moment, or None if no part is."""
     if record.time > at.time or record.events[0].seq > at.seq:
         return None
     if record.last_seq <= at.seq:
@@ -98,6 +108,7 @@ def part_before(at: Moment, record: Record) -> Record | None:
 
 
 def fold(state: State, record: Record) -> None:
+    """Apply a record to the state. Raises `Unusable` if it does not follow from that state."""
     try:
         evolve(state, record)
     except (BrokenLedger, msgspec.ValidationError, KeyError) as error:

@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 class Mark(Struct, frozen=True):
-    """The last record that a state holds."""
+    """Names the last record that a state holds, by its place in the log and its command."""
 
     position: int
     command: str
@@ -41,6 +41,7 @@ class Loaded(NamedTuple):
 
 
 async def save(log: Log, mark: Mark, head: snapshot.Head, entries: Sequence[Entry]) -> None:
+    """Write a snapshot to the log, without holding up other tasks for long."""
     compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
     parts = [await run_sync(compress, msgspec.json.encode(_First(mark, head, len(entries))))]
     lines, pacer = bytearray(), Pacer(_SLICE_SECONDS)
@@ -54,7 +55,7 @@ async def save(log: Log, mark: Mark, head: snapshot.Head, entries: Sequence[Entr
 
 
 async def load(log: Log, *, seq: float = float("inf"), time: float = float("inf")) -> Loaded | None:
-    """The newest sound snapshot of this ledger that is no later than the seq and the time."""
+    """Return the newest sound snapshot that is no later than the seq and the time, or None."""
     for age in range(2):
         try:
             if not (parts := await log.snapshot(age)):

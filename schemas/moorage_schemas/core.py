@@ -6,6 +6,7 @@ from msgspec import field
 
 from moorage_schemas.loose import CheckedQuantity, loose, read
 from moorage_schemas.meta import Condition, Model, Object, Partial, Quantity, Timestamp, condition
+from moorage_schemas.volumes import Volume
 
 EVENT_LIFETIME = 60 * 60 * 1000  # milliseconds
 LEASE_SECONDS = "moorage.dev/lease-seconds"  # a pod with this annotation ends unless it is renewed
@@ -17,22 +18,28 @@ OPTIONAL_NODE_OPERATIONS = "DRAOptionalNodeOperations"  # a feature that a node 
 
 
 class NodeSelectorRequirement(Model, frozen=True):
+    """A test of one of a node's labels or fields."""
+
     key: str = ""
     operator: str = ""
     values: tuple[str, ...] = ()
 
 
 class NodeSelectorTerm(Model, frozen=True):
+    """A set of requirements that a node must all meet."""
+
     match_expressions: tuple[NodeSelectorRequirement, ...] = ()
     match_fields: tuple[NodeSelectorRequirement, ...] = ()
 
 
 class NodeSelector(Model, frozen=True):
+    """Selects the nodes that meet any one of its terms."""
+
     node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
 
 
 class Taint(Model, frozen=True):
-    """On a node or on a device."""
+    """A mark on a node or a device that keeps off all who do not tolerate it."""
 
     key: str = ""
     value: str = ""
@@ -41,6 +48,8 @@ class Taint(Model, frozen=True):
 
 
 class Toleration(Model, frozen=True):
+    """Lets a pod or a request ignore the taints that it matches."""
+
     key: str = ""
     operator: str = ""
     value: str = ""
@@ -61,22 +70,30 @@ class QosChoice(Model, frozen=True):
 
 
 class QosClass(Model, frozen=True):
+    """One class of a QoS resource, such as a share of the cache."""
+
     name: str = ""
     capacity: int = 0  # assignments at one time; 0 has no limit
 
 
 class QosResource(Model, frozen=True):
+    """A QoS resource that a node offers, with its classes."""
+
     name: str = ""
     mutable: bool = False
     classes: tuple[QosClass, ...] = ()
 
 
 class QosOffer(Model, frozen=True):
+    """The QoS resources of a node, by whether pods or containers are assigned to them."""
+
     pod_resources: tuple[QosResource, ...] = field(default=(), name="podQoSResources")
     container_resources: tuple[QosResource, ...] = field(default=(), name="containerQoSResources")
 
 
 class Resources(Partial, frozen=True):
+    """The resources that a container or a whole pod asks for."""
+
     carried: ClassVar[frozenset[str]] = frozenset()
 
     requests: dict[str, Quantity] = {}
@@ -91,6 +108,8 @@ class ContainerPort(Partial, frozen=True):
 
 
 class Container(Partial, frozen=True):
+    """A container of a pod, as far as placement reads it."""
+
     carried: ClassVar[frozenset[str]] = frozenset(
         """args command env envFrom imagePullPolicy lifecycle livenessProbe readinessProbe
         resizePolicy restartPolicyRules securityContext startupProbe stdin stdinOnce
@@ -125,28 +144,6 @@ class SpreadConstraint(Partial, frozen=True):
     when_unsatisfiable: str = ""
 
 
-class VolumeResources(Partial, frozen=True):
-    claims: tuple[Partial, ...] = ()
-
-
-class VolumeClaimSpec(Partial, frozen=True):
-    resources: VolumeResources = VolumeResources()
-
-
-class VolumeClaimTemplate(Partial, frozen=True):
-    spec: VolumeClaimSpec = VolumeClaimSpec()
-
-
-class EphemeralVolume(Partial, frozen=True):
-    volume_claim_template: VolumeClaimTemplate = VolumeClaimTemplate()
-
-
-class Volume(Partial, frozen=True):
-    name: str = ""
-    persistent_volume_claim: Partial | None = None
-    ephemeral: EphemeralVolume | None = None
-
-
 class SchedulingGate(Model, frozen=True):
     name: str = ""
 
@@ -156,16 +153,22 @@ class SchedulingGroup(Partial, frozen=True):
 
 
 class ClaimSource(Model, frozen=True):
+    """Names a claim, or the template from which to make one."""
+
     resource_claim_name: str | None = None
     resource_claim_template_name: str | None = None
 
 
 class PodResourceClaim(ClaimSource, frozen=True):
+    """One entry of a pod's or a PodGroup's `resourceClaims`."""
+
     name: str = ""
     source: ClaimSource | None = None  # the older form, whose fields are copied beside it
 
 
 class PodSpec(Partial, frozen=True):
+    """The spec of a pod, as far as placement reads it."""
+
     carried: ClassVar[frozenset[str]] = frozenset(
         """activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy
         enableServiceLinks ephemeralContainers evictionResponders hostAliases hostIPC hostNetwork
@@ -201,11 +204,15 @@ class PodSpec(Partial, frozen=True):
 
 
 class PodResourceClaimStatus(Model, frozen=True):
+    """Names the claim that was made for one entry of `resourceClaims`."""
+
     name: str = ""
     resource_claim_name: str | None = None
 
 
 class ContainerExtendedResourceRequest(Model, frozen=True):
+    """Names the request of a claim that serves a container's extended resource."""
+
     container_name: str = ""
     resource_name: str = ""
     request_name: str = ""
@@ -225,11 +232,15 @@ class ZoneShare(Model, frozen=True):
 
 
 class MappedResource(Model, frozen=True):
+    """An amount of a node's own resource that a claim's devices stand for."""
+
     name: str = ""
     quantity: CheckedQuantity = "0"
 
 
 class OverheadResource(Model, frozen=True):
+    """An amount of a node's own resource that a claim's devices cost on top."""
+
     name: str = ""
     per_pod: CheckedQuantity | None = None
     per_container: CheckedQuantity | None = None
@@ -260,16 +271,18 @@ class ResizeStatus(Partial, frozen=True):
 
     @property
     def allocated(self) -> dict[str, str] | None:
-        """The requests that the kubelet has admitted, if it has said."""
+        """Return the requests that the kubelet has admitted, if it has said."""
         return read(self.allocated_resources, _Quantities, {}) or None
 
     @property
     def actual(self) -> dict[str, str] | None:
-        """The requests that the kubelet has applied, if it has said."""
+        """Return the requests that the kubelet has applied, if it has said."""
         return read(self.resources, _ActualResources, _ActualResources()).requests or None
 
 
 class ContainerStatus(ResizeStatus, frozen=True):
+    """The resources and QoS classes that one container has been given."""
+
     name: str = ""
     qos_resources: tuple[QosChoice, ...] = ()
 
@@ -288,21 +301,27 @@ class PodStatus(ResizeStatus, frozen=True):
 
     @property
     def node_allocatable_claims(self) -> _ClaimStatuses:
-        """What its claims take of its node's CPU and memory."""
+        """Return what the pod's claims take of its node's CPU and memory."""
         return read(self.node_allocatable_resource_claim_statuses, _ClaimStatuses, ())
 
 
 class Pod(Object, frozen=True):
+    """A Kubernetes Pod."""
+
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
 
     @property
     def finished(self) -> bool:
+        """Tell whether the pod has succeeded or failed."""
         return self.status.phase in ("Succeeded", "Failed")
 
     @property
     def placed(self) -> bool:
-        """A `nodeName` alone is a wish: the pod is placed once its claims are met there too."""
+        """Tell whether the pod has been placed on a node.
+
+        A `nodeName` alone only asks for that node: the pod's claims must be met there too.
+        """
         if not self.spec.node_name:
             return False
         scheduled = condition(self.status.conditions, "PodScheduled")
@@ -312,16 +331,18 @@ class Pod(Object, frozen=True):
 
     @property
     def waiting(self) -> bool:
+        """Tell whether the pod still needs a node."""
         return not (self.placed or self.finished or self.metadata.deletion_timestamp)
 
     @property
     def lease_seconds(self) -> int | None:
+        """Return how long the pod may go without renewing its lease, or None if it has none."""
         text = self.metadata.annotations.get(LEASE_SECONDS, "")
         return (int(text) or None) if text.isdecimal() and len(text) <= 6 else None
 
     @property
     def claim_names(self) -> list[str]:
-        """Those that it names, and those that have been made for it."""
+        """Return the claims that the pod names, and those that have been made for it."""
         status = self.status
         names = [each.resource_claim_name for each in self.spec.resource_claims]
         names += (each.resource_claim_name for each in status.resource_claim_statuses)
@@ -331,7 +352,7 @@ class Pod(Object, frozen=True):
 
     @property
     def standing(self) -> str:
-        """One word for tables. Never `Running`: Moorage starts no containers."""
+        """Return one word for tables. It is never `Running`: Moorage starts no containers."""
         if self.metadata.deletion_timestamp:
             return "Terminating"
         if self.finished:
@@ -357,11 +378,14 @@ class NodeStatus(Partial, frozen=True):
 
 
 class Node(Object, frozen=True):
+    """A Kubernetes Node."""
+
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
 
     @property
     def ready(self) -> bool:
+        """Tell whether the node is ready, which one without a Ready condition is taken to be."""
         ready = condition(self.status.conditions, "Ready")
         return ready is None or ready.status == "True"
 
@@ -376,11 +400,15 @@ class NamespaceStatus(Model, frozen=True):
 
 
 class Namespace(Object, frozen=True):
+    """A Kubernetes Namespace."""
+
     spec: NamespaceSpec = NamespaceSpec()
     status: NamespaceStatus = NamespaceStatus()
 
 
 class ConfigMap(Object, frozen=True):
+    """A Kubernetes ConfigMap, in which a driver may find its parameters."""
+
     data: dict[str, str] = {}
     binary_data: dict[str, str] = {}
     immutable: bool | None = None

@@ -4,7 +4,7 @@ from moorage_schemas.meta import Condition, Json, Model, Object, Partial
 
 
 class CustomObject(Object, Partial, frozen=True):
-    """All but its metadata is stored as it came."""
+    """An object of a custom kind. All but its metadata is stored as it came."""
 
 
 class DefinedNames(Model, frozen=True):
@@ -28,6 +28,8 @@ class DefinedVersion(Partial, frozen=True):
 
 
 class Conversion(Partial, frozen=True):
+    """Says how a custom kind's objects are converted between its versions."""
+
     strategy: str = "None"
 
 
@@ -44,10 +46,12 @@ class DefinitionStatus(Partial, frozen=True):
 
 
 class CustomResourceDefinition(Object, frozen=True):
+    """Defines a custom kind."""
+
     spec: DefinitionSpec = DefinitionSpec()
     status: DefinitionStatus = DefinitionStatus()
 
     @property
     def defines(self) -> str:
-        """The kind, as keys spell it."""
+        """Return the kind that this defines, as keys spell it."""
         return f"{self.spec.names.kind}.{self.spec.group}"

@@ -10,6 +10,8 @@ _RESOURCE_VERSIONS = ("v1", "v1beta2", "v1beta1")
 
 
 class Kind(Struct, frozen=True):
+    """One kind of object: its names, its versions, and the struct that it is read as."""
+
     name: str  # as keys spell it; a custom kind's is KIND.GROUP
     plural: str
     view: type[Object]
@@ -20,14 +22,17 @@ class Kind(Struct, frozen=True):
     short_names: tuple[str, ...] = ()
 
     def api_version(self, version: str = "") -> str:
+        """Return the `apiVersion` of a version, by default the stored one."""
         version = version or self.versions[0]
         return f"{self.group}/{version}" if self.group else version
 
     def name_in(self, version: str = "") -> str:
+        """Return the `kind` that objects have in a version."""
         renamed = (self.name, version) == ("PodScheduling", "v1alpha2")
         return "PodSchedulingContext" if renamed else self.name.partition(".")[0]
 
     def plural_in(self, version: str) -> str:
+        """Return the plural that URLs have in a version."""
         return (
             "podschedulingcontexts"
             if self.name_in(version) == "PodSchedulingContext"
@@ -36,7 +41,7 @@ class Kind(Struct, frozen=True):
 
     @property
     def resource(self) -> str:
-        """As error messages name it: `resourceclaims.resource.k8s.io`."""
+        """Return the kind as error messages name it: `resourceclaims.resource.k8s.io`."""
         return f"{self.plural}.{self.group}" if self.group else self.plural
 
 
@@ -147,10 +152,12 @@ KINDS = {
 
 
 def is_custom(kind: str) -> bool:
+    """Tell whether the kind of a key is one that a CustomResourceDefinition added."""
     return "." in kind
 
 
 def defined_by(definition: custom.CustomResourceDefinition) -> Kind:
+    """Return the kind that a CustomResourceDefinition adds."""
     spec = definition.spec
     served = sorted((each for each in spec.versions if each.served), key=lambda v: not v.storage)
     return Kind(

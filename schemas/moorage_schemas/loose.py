@@ -32,7 +32,7 @@ def read(value: Any, form: type[T], default: T) -> T:
 
 
 def _with_numbers_as_text(value: Any) -> Any:
-    """People write `cpu: 6` for a quantity, and no such field holds any other number."""
+    """Return a value with its numbers as text, since people write `cpu: 6` for a quantity."""
     if isinstance(value, dict):
         return {name: _with_numbers_as_text(item) for name, item in value.items()}
     if isinstance(value, list | tuple):

@@ -20,6 +20,8 @@ class ClassParametersReference(ParametersReference, frozen=True):
 
 
 class ResourceClass(Object, frozen=True):
+    """Names the driver that allocates the claims of this class."""
+
     driver_name: str = ""
     parameters_ref: ClassParametersReference | None = None
     suitable_nodes: NodeSelector | None = None
@@ -40,5 +42,7 @@ class PodSchedulingStatus(Model, frozen=True):
 
 
 class PodScheduling(Object, frozen=True):
+    """Holds the negotiation with drivers over the node of the pod that has its name."""
+
     spec: PodSchedulingSpec = PodSchedulingSpec()
     status: PodSchedulingStatus = PodSchedulingStatus()

@@ -30,6 +30,7 @@ class Key(NamedTuple):
 
     @property
     def path(self) -> str:
+        """Return `namespace/name`, or only the name of an object without a namespace."""
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
 
@@ -55,6 +56,8 @@ class Partial(Model, frozen=True):
 
 
 class OwnerReference(Model, frozen=True):
+    """Names an object that owns this one."""
+
     api_version: str = ""
     kind: str = ""
     name: str = ""
@@ -64,6 +67,8 @@ class OwnerReference(Model, frozen=True):
 
 
 class ObjectMeta(Model, frozen=True):
+    """The `metadata` of an object."""
+
     name: str = ""
     generate_name: str = ""
     namespace: str = ""
@@ -82,18 +87,22 @@ class ObjectMeta(Model, frozen=True):
 
 
 class Object(Model, frozen=True):
+    """The base of every kind's view: the fields that all objects have."""
+
     api_version: str = ""
     kind: str = ""
     metadata: ObjectMeta = ObjectMeta()
 
     @property
     def unknown_fields(self) -> list[str]:
-        """The paths of its fields that come from a later Kubernetes, or that were misspelt."""
+        """Return the paths of the fields that come from a later Kubernetes, or were misspelt."""
         paths = self.metadata.annotations.get(UNKNOWN_FIELDS)
         return paths.split(", ") if paths else []
 
 
 class Condition(Partial, frozen=True):
+    """One entry of a status's `conditions`."""
+
     type: str = ""
     status: str = ""
     reason: str = ""
@@ -102,6 +111,7 @@ class Condition(Partial, frozen=True):
 
 
 def condition(conditions: tuple[Condition, ...], name: str) -> Condition | None:
+    """Return the condition of this type, if there is one."""
     for found in conditions:
         if found.type == name:
             return found
@@ -109,7 +119,7 @@ def condition(conditions: tuple[Condition, ...], name: str) -> Condition | None:
 
 
 def timestamp(time: int) -> str:
-    """A ledger time, in milliseconds since 1970, as Kubernetes writes it."""
+    """Return a ledger time, in milliseconds since 1970, as Kubernetes writes it."""
     return _spelled(time // 1000)
 
 
@@ -119,7 +129,7 @@ def _spelled(seconds: int) -> str:
 
 
 def milliseconds(text: str) -> int:
-    """The ledger time of an RFC 3339 timestamp."""
+    """Return the ledger time of an RFC 3339 timestamp. Raises `ValueError`."""
     moment = datetime.fromisoformat(text)
     if moment.tzinfo is None:
         raise ValueError(f"{text!r} has no time zone")

@@ -11,16 +11,22 @@ AGENT_STATUS = "moorage.dev/agent-status"
 
 
 class Attribute(Model, frozen=True):
+    """A named value on a zone, or on the whole node."""
+
     name: str = ""
     value: str = ""
 
 
 class Cost(Model, frozen=True):
+    """The distance from a zone to the zone with this name."""
+
     name: str = ""
     value: int = 0
 
 
 class ZoneResource(Model, frozen=True):
+    """How much a zone has of one resource."""
+
     name: str = ""
     capacity: Quantity = ""
     allocatable: Quantity = ""
@@ -28,6 +34,8 @@ class ZoneResource(Model, frozen=True):
 
 
 class Zone(Model, frozen=True):
+    """One part of a node, such as a NUMA node or a PCIe root."""
+
     name: str = ""
     type: str = ""
     parent: str = ""
@@ -37,6 +45,8 @@ class Zone(Model, frozen=True):
 
 
 class NodeResourceTopology(Object, frozen=True):
+    """The zones of the node that has this name, and the settings of its kubelet."""
+
     topology_policies: tuple[str, ...] = ()  # deprecated: attributes override it
     attributes: tuple[Attribute, ...] = ()
     zones: tuple[Zone, ...] = ()
@@ -51,6 +61,8 @@ class ReportedUse(Model, frozen=True):
 
 
 class AgentStatus(Model, frozen=True):
+    """What is known of a node's agent. It is kept in an annotation of the node's topology."""
+
     heartbeat_seconds: float = 0
     silent: bool = False
     problem: str = ""

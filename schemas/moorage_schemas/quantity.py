@@ -21,7 +21,10 @@ _QUANTITY = re.compile(PATTERN)
 
 @lru_cache(maxsize=8192)
 def nanos(quantity: str) -> int:
-    """The value of a quantity such as `1500m`, `1.5Gi` or `2e3`, rounded away from zero."""
+    """Return a quantity such as `1500m`, `1.5Gi` or `2e3` in nano-units.
+
+    It is rounded away from zero. Raises `ValueError`.
+    """
     match = _QUANTITY.fullmatch(quantity)
     if not match:
         raise ValueError(f"{quantity!r} is not a quantity such as 2, 500m or 1.5Gi")
@@ -38,7 +41,7 @@ def nanos(quantity: str) -> int:
 
 @lru_cache(maxsize=8192)
 def quantity(amount: int) -> str:
-    """The shortest exact spelling of so many nano-units."""
+    """Return the shortest exact spelling of so many nano-units."""
     if amount == 0:
         return "0"
     steps = [(1000 ** (power + 3), suffix) for suffix, power in _DECIMAL.items()]

@@ -10,16 +10,22 @@ DEVICES = ".deviceclass.resource.k8s.io/devices"  # after a class's name, as a k
 
 
 class AllowedClasses(Model, frozen=True):
+    """The classes of one QoS resource that a namespace may use."""
+
     name: str = ""  # a QoS resource's
     classes: tuple[QosClass, ...] = ()
 
 
 class QosQuota(Model, frozen=True):
+    """The QoS classes that a namespace's pods and containers may use."""
+
     pod: tuple[AllowedClasses, ...] = ()
     container: tuple[AllowedClasses, ...] = ()
 
 
 class ResourceQuotaSpec(Model, frozen=True):
+    """The limits that a quota sets."""
+
     hard: dict[str, Quantity] = {}
     scopes: tuple[str, ...] = ()
     scope_selector: Json | None = None
@@ -27,11 +33,16 @@ class ResourceQuotaSpec(Model, frozen=True):
 
     @property
     def scoped(self) -> bool:
-        """Such a quota limits nothing here. In Kubernetes too, no claim is in any scope."""
+        """Tell whether the quota has scopes, and so limits nothing here.
+
+        In Kubernetes too, no claim is in any scope.
+        """
         return bool(self.scopes or (self.scope_selector or {}).get("matchExpressions"))
 
 
 class Use(NamedTuple):
+    """One limit of a quota and how much of it is used, as a row for people."""
+
     resource: str  # `devices`, or a QoS resource's name
     class_name: str
     unit: str  # what is counted
@@ -40,12 +51,15 @@ class Use(NamedTuple):
 
 
 class ResourceQuotaStatus(Model, frozen=True):
+    """The limits that are enforced, and how much of each is used."""
+
     hard: dict[str, Quantity] = {}
     used: dict[str, Quantity] = {}
     qos_resources: QosQuota = QosQuota()
     qos_resources_usage: QosQuota = QosQuota()  # each `capacity` is the number in use
 
     def uses(self) -> list[Use]:
+        """Return a row for each class of devices and each QoS class that the quota covers."""
         found = []
         for name in sorted(name for name in self.hard if name.endswith(DEVICES)):
             used, limit = (nanos(each.get(name, "0")) // UNIT for each in (self.used, self.hard))
@@ -65,5 +79,7 @@ class ResourceQuotaStatus(Model, frozen=True):
 
 
 class ResourceQuota(Object, frozen=True):
+    """Limits what one namespace may hold."""
+
     spec: ResourceQuotaSpec = ResourceQuotaSpec()
     status: ResourceQuotaStatus = ResourceQuotaStatus()

@@ -20,10 +20,14 @@ class CelSelector(Model, frozen=True):
 
 
 class DeviceSelector(Model, frozen=True):
+    """A CEL expression that a device must pass."""
+
     cel: CelSelector | None = None
 
 
 class OpaqueConfig(Model, frozen=True):
+    """Parameters for one driver, which only that driver understands."""
+
     driver: str = ""
     parameters: Any = None
 
@@ -39,10 +43,14 @@ class DeviceClassSpec(Model, frozen=True):
 
 
 class DeviceClass(Object, frozen=True):
+    """A named sort of device, which requests refer to."""
+
     spec: DeviceClassSpec = DeviceClassSpec()
 
 
 class DeviceAttribute(Model, frozen=True):
+    """The value of a device's attribute. Exactly one field is set."""
+
     integer: int | None = field(default=None, name="int")
     boolean: bool | None = field(default=None, name="bool")
     string: str | None = None
@@ -54,23 +62,31 @@ class DeviceAttribute(Model, frozen=True):
 
 
 class ValidRange(Model, frozen=True):
+    """The bounds and the step of the amounts that a request may take of a capacity."""
+
     min: Quantity | None = None
     max: Quantity | None = None
     step: Quantity | None = None
 
 
 class RequestPolicy(Model, frozen=True):
+    """Says which amounts a request may take of a shareable device's capacity."""
+
     default: Quantity | None = None
     valid_values: tuple[Quantity, ...] = ()
     valid_range: ValidRange | None = None
 
 
 class DeviceCapacity(Model, frozen=True):
+    """How much a device has of something, such as memory."""
+
     value: Quantity = "0"
     request_policy: RequestPolicy | None = None
 
 
 class Counter(Model, frozen=True):
+    """An amount in a counter set, which the partitions of a device share."""
+
     value: Quantity = "0"
 
 
@@ -80,6 +96,8 @@ class CounterSet(Model, frozen=True):
 
 
 class CounterConsumption(Model, frozen=True):
+    """What a device takes of one counter set while it is allocated."""
+
     counter_set: str = ""
     counters: dict[str, Counter] = {}
     compatibility_groups: tuple[str, ...] = ()
@@ -107,6 +125,8 @@ _NodeAllocatable = dict[str, NodeAllocatableResource]
 
 
 class Device(Model, frozen=True):
+    """One device, as a driver publishes it in a slice."""
+
     name: str = ""
     attributes: dict[str, DeviceAttribute] = {}
     capacity: dict[str, DeviceCapacity] = {}
@@ -123,17 +143,21 @@ class Device(Model, frozen=True):
 
     @property
     def node_allocatable(self) -> _NodeAllocatable:
-        """What it takes of its node's own resources, by the resource's name."""
+        """Return what the device takes of its node's own resources, by the resource's name."""
         return read(self.node_allocatable_resources, _NodeAllocatable, {})
 
 
 class ResourcePool(Model, frozen=True):
+    """Names the pool that a slice is part of, and says when that pool is complete."""
+
     name: str = ""
     generation: int = 0
     resource_slice_count: int = 0
 
 
 class ResourceSliceSpec(Model, frozen=True):
+    """Some devices or counter sets of one pool, and the nodes that reach them."""
+
     driver: str = ""
     pool: ResourcePool = ResourcePool()
     node_name: str | None = None
@@ -147,11 +171,13 @@ class ResourceSliceSpec(Model, frozen=True):
 
     @property
     def skipped_operations(self) -> tuple[str, ...]:
-        """The calls that a kubelet need not make for its devices."""
+        """Return the calls that a kubelet need not make for the slice's devices."""
         return read(self.skip_node_operations, tuple[str, ...], ())
 
 
 class ResourceSlice(Object, frozen=True):
+    """The object in which a driver publishes devices."""
+
     spec: ResourceSliceSpec = ResourceSliceSpec()
 
 
@@ -177,6 +203,8 @@ class RequestedDevices(Model, frozen=True):
 
 
 class ExactRequest(RequestedDevices, frozen=True):
+    """A request for devices that has no alternatives."""
+
     admin_access: bool | None = None
 
 
@@ -185,19 +213,23 @@ class DeviceSubRequest(RequestedDevices, frozen=True):
 
 
 class DeviceRequest(Model, frozen=True):
+    """One named request of a claim: an exact one, or a list of alternatives."""
+
     name: str = ""
     exactly: ExactRequest | None = None
     first_available: tuple[DeviceSubRequest, ...] = ()
 
     @property
     def alternatives(self) -> dict[str, RequestedDevices]:
-        """The ways to meet this request, best first, by the name that a result would carry."""
+        """Return the ways to meet this request, best first, by the name that a result carries."""
         if self.exactly:
             return {self.name: self.exactly}
         return {f"{self.name}/{sub.name}": sub for sub in self.first_available}
 
 
 class DeviceConstraint(Model, frozen=True):
+    """Requires the devices of some requests to agree, or to differ, in an attribute."""
+
     requests: tuple[str, ...] = ()
     match_attribute: str | None = None
     distinct_attribute: str | None = None
@@ -209,18 +241,24 @@ class ClaimConfig(Model, frozen=True):
 
 
 class DeviceClaim(Model, frozen=True):
+    """The requests of a claim, with their constraints and configuration."""
+
     requests: tuple[DeviceRequest, ...] = ()
     constraints: tuple[DeviceConstraint, ...] = ()
     config: tuple[ClaimConfig, ...] = ()
 
 
 class ParametersReference(Model, frozen=True):
+    """Names the object that holds the parameters of a driver-managed claim."""
+
     api_group: str = ""
     kind: str = ""
     name: str = ""
 
 
 class ResourceClaimSpec(Model, frozen=True):
+    """What a claim asks for."""
+
     devices: DeviceClaim = DeviceClaim()
     # Those of a driver-managed claim, which has no `devices`.
     resource_class_name: str = ""
@@ -229,10 +267,13 @@ class ResourceClaimSpec(Model, frozen=True):
 
     @property
     def managed(self) -> bool:
+        """Tell whether a driver's own controller allocates the claim, and not Moorage."""
         return bool(self.allocation_mode)  # which has a default
 
 
 class DeviceResult(Model, frozen=True):
+    """One device, or one share of a device, that was allocated to a request."""
+
     request: str = ""
     driver: str = ""
     pool: str = ""
@@ -247,17 +288,23 @@ class DeviceResult(Model, frozen=True):
 
 
 class AllocationConfig(Model, frozen=True):
+    """Configuration from a class or a claim, copied into the allocation for the driver."""
+
     source: str = ""
     requests: tuple[str, ...] = ()
     opaque: OpaqueConfig | None = None
 
 
 class DeviceAllocation(Model, frozen=True):
+    """The devices that a claim has been given, and their configuration."""
+
     results: tuple[DeviceResult, ...] = ()
     config: tuple[AllocationConfig, ...] = ()
 
 
 class Allocation(Model, frozen=True):
+    """What a claim has been given, and the nodes from which that can be used."""
+
     devices: DeviceAllocation = DeviceAllocation()
     node_selector: NodeSelector | None = None
     allocation_timestamp: Timestamp = ""
@@ -268,6 +315,8 @@ class Allocation(Model, frozen=True):
 
 
 class Consumer(Model, frozen=True):
+    """A pod or another object for which a claim is reserved."""
+
     api_group: str = ""
     resource: str = ""
     name: str = ""
@@ -291,6 +340,8 @@ class DeviceStatus(Model, frozen=True):
 
 
 class ResourceClaimStatus(Model, frozen=True):
+    """A claim's allocation, and those who use it."""
+
     allocation: Allocation | None = None
     reserved_for: tuple[Consumer, ...] = ()
     devices: tuple[DeviceStatus, ...] = ()
@@ -300,6 +351,8 @@ class ResourceClaimStatus(Model, frozen=True):
 
 
 class ResourceClaim(Object, frozen=True):
+    """A request for devices, and once it is met the record of which it holds."""
+
     spec: ResourceClaimSpec = ResourceClaimSpec()
     status: ResourceClaimStatus = ResourceClaimStatus()
 
@@ -310,6 +363,8 @@ class ResourceClaimTemplateSpec(Model, frozen=True):
 
 
 class ResourceClaimTemplate(Object, frozen=True):
+    """A spec from which a claim is made for each pod or PodGroup that names it."""
+
     spec: ResourceClaimTemplateSpec = ResourceClaimTemplateSpec()
 
 
@@ -332,5 +387,7 @@ class DeviceTaintRuleStatus(Model, frozen=True):
 
 
 class DeviceTaintRule(Object, frozen=True):
+    """Taints the devices that it selects, without their driver's help."""
+
     spec: DeviceTaintRuleSpec = DeviceTaintRuleSpec()
     status: DeviceTaintRuleStatus = DeviceTaintRuleStatus()

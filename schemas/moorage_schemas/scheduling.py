@@ -21,6 +21,8 @@ SYSTEM_PRIORITIES = {"system-cluster-critical": 2000000000, "system-node-critica
 
 
 class PriorityClass(Object, frozen=True):
+    """A named priority, with whether its pods may preempt others."""
+
     value: int = 0
     global_default: bool = False
     description: str = ""
@@ -45,6 +47,8 @@ class SchedulingConstraints(Model, frozen=True):
 
 
 class PodGroupSpec(Model, frozen=True):
+    """Says how the pods of a group are scheduled, and which claims they share."""
+
     pod_group_template_ref: Partial | None = None
     scheduling_policy: SchedulingPolicy = SchedulingPolicy()
     scheduling_constraints: SchedulingConstraints = SchedulingConstraints()
@@ -61,5 +65,7 @@ class PodGroupStatus(Model, frozen=True):
 
 
 class PodGroup(Object, frozen=True):
+    """A group of pods, which is a gang if its policy says so."""
+
     spec: PodGroupSpec = PodGroupSpec()
     status: PodGroupStatus = PodGroupStatus()

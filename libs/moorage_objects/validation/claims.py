@@ -26,10 +26,12 @@ _MAX_DERIVED_COST = 1_000_000  # of all the derived attributes of a claim
 
 
 def claim(claim: ResourceClaim, path: Path) -> None:
+    """Check a ResourceClaim."""
     _spec(claim.spec, path / "spec")
 
 
 def template(template: ResourceClaimTemplate, path: Path) -> None:
+    """Check a ResourceClaimTemplate."""
     meta, at = template.spec.metadata, path / "spec" / "metadata"
     common.labels_and_annotations(meta, at)
     for field in sorted(msgspec.to_builtins(meta).keys() - {"labels", "annotations"}):
@@ -38,6 +40,7 @@ def template(template: ResourceClaimTemplate, path: Path) -> None:
 
 
 def device_class(device_class: DeviceClass, path: Path) -> None:
+    """Check a DeviceClass."""
     spec, path = device_class.spec, path / "spec"
     selectors(spec.selectors, path / "selectors")
     for entry, at in (path / "config").each(spec.config, _MAX_ITEMS):
@@ -51,6 +54,7 @@ def device_class(device_class: DeviceClass, path: Path) -> None:
 
 
 def selectors(selectors: tuple[DeviceSelector, ...], path: Path) -> None:
+    """Check that each of a list of device selectors has an expression that compiles."""
     for selector, at in path.each(selectors, _MAX_ITEMS):
         if selector.cel is None:
             (at / "cel").required()
@@ -59,7 +63,7 @@ def selectors(selectors: tuple[DeviceSelector, ...], path: Path) -> None:
 
 
 def admin_requests(spec: ResourceClaimSpec, path: Path) -> list[Path]:
-    """Where a claim's spec asks for admin access."""
+    """Return the path of each request in a claim's spec that asks for admin access."""
     return [
         at / "exactly" / "adminAccess"
         for request, at in (path / "devices" / "requests").each(spec.devices.requests)

@@ -21,6 +21,7 @@ _STANDARD_FINALIZERS = ("kubernetes", "orphan", "foregroundDeletion")
 
 
 def metadata(meta: ObjectMeta, path: Path, kind: str, *, from_file: bool) -> None:
+    """Check the metadata of an object of this kind."""
     check_name = names.dns_label if kind == "Namespace" else names.dns_subdomain
     if meta.generate_name:
         check_name(re.sub("-$", "a", meta.generate_name), path / "generateName")
@@ -49,6 +50,7 @@ def metadata(meta: ObjectMeta, path: Path, kind: str, *, from_file: bool) -> Non
 
 
 def labels_and_annotations(meta: ObjectMeta, path: Path) -> None:
+    """Check the form of labels and annotations, and the size of the annotations."""
     names.labels(meta.labels, path / "labels")
     for key in meta.annotations:
         names.qualified_name(key.lower(), path / "annotations")
@@ -57,6 +59,7 @@ def labels_and_annotations(meta: ObjectMeta, path: Path) -> None:
 
 
 def amounts(amounts: dict[str, str], path: Path) -> None:
+    """Check that resources have valid names, and amounts that are not negative."""
     for name, amount in amounts.items():
         names.qualified_name(name, path[name])
         if nanos(amount) < 0:
@@ -66,6 +69,7 @@ def amounts(amounts: dict[str, str], path: Path) -> None:
 def claim_entries(
     entries: tuple[PodResourceClaim, ...], path: Path, limit: int | None = None
 ) -> None:
+    """Check the `resourceClaims` of a pod or a PodGroup."""
     for entry, at in path.each(entries, limit, unique="name"):
         names.dns_label(entry.name, at / "name")
         sources = {
@@ -82,6 +86,7 @@ def claim_entries(
 
 
 def node_selector(selector: NodeSelector, path: Path) -> None:
+    """Check a node selector and each of its terms."""
     path /= "nodeSelectorTerms"
     if not selector.node_selector_terms:
         path.required("must have at least one node selector term")
@@ -121,6 +126,7 @@ def _field_requirement(requirement: NodeSelectorRequirement, path: Path) -> None
 
 
 def taint(taint: Taint, path: Path, effects: tuple[str, ...]) -> None:
+    """Check a taint, whose effect must be one of those given."""
     names.qualified_name(taint.key, path / "key")
     names.label_value(taint.value, path / "value")
     if taint.effect:

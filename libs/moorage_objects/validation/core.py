@@ -16,6 +16,7 @@ _MAX_CONFIG_MAP_BYTES = 2**20
 
 
 def pod(pod: Pod, path: Path) -> None:
+    """Check a Pod, in the fields that placement reads."""
     if (lease := pod.metadata.annotations.get(LEASE_SECONDS)) is not None and not pod.lease_seconds:
         at = (path / "metadata" / "annotations")[LEASE_SECONDS]
         at.invalid(lease, "must be a whole number of seconds, from 1 to 999999")
@@ -47,7 +48,7 @@ def pod(pod: Pod, path: Path) -> None:
 
 
 def ignored_by_placement(spec: PodSpec) -> list[str]:
-    """The fields that kube-scheduler would honour and Moorage's own choice of node does not."""
+    """Return the pod's fields that kube-scheduler would honour and Moorage alone does not."""
     affinity = spec.affinity
     preferred = affinity.node_affinity.preferred_during_scheduling_ignored_during_execution
     containers = (*spec.init_containers, *spec.containers)
@@ -65,6 +66,7 @@ def ignored_by_placement(spec: PodSpec) -> list[str]:
 
 
 def node(node: Node, path: Path) -> None:
+    """Check a Node's taints, resources and QoS classes."""
     taints = path / "spec" / "taints"
     for taint, at in taints.each(node.spec.taints, unique=lambda each: (each.key, each.effect)):
         common.taint(taint, at, _NODE_EFFECTS)
@@ -74,6 +76,7 @@ def node(node: Node, path: Path) -> None:
 
 
 def topology(topology: NodeResourceTopology, path: Path) -> None:
+    """Check that a NodeResourceTopology can be read."""
     for field, cause in nrt.problems(topology):
         (path / field).invalid("<value omitted>", cause)
     try:
@@ -83,6 +86,7 @@ def topology(topology: NodeResourceTopology, path: Path) -> None:
 
 
 def config_map(config_map: ConfigMap, path: Path) -> None:
+    """Check a ConfigMap's keys and size."""
     size = sum(len(value.encode()) for value in config_map.data.values())
     for field, entries in (("data", config_map.data), ("binaryData", config_map.binary_data)):
         for key in entries:

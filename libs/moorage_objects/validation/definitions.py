@@ -11,6 +11,7 @@ _MAX_VERSIONS = 16
 
 
 def definition(definition: CustomResourceDefinition, path: Path) -> None:
+    """Check that a CustomResourceDefinition is valid, and one that Moorage can serve."""
     spec, at = definition.spec, path / "spec"
     names.dns_subdomain(spec.group, at / "group")
     if "." not in spec.group:

@@ -21,6 +21,7 @@ from moorage_schemas.resource import (
 
 
 def resource_class(resource_class: ResourceClass, path: Path) -> None:
+    """Check a ResourceClass."""
     names.driver_name(resource_class.driver_name, path / "driverName")
     if reference := resource_class.parameters_ref:
         _parameters(reference, path / "parametersRef")
@@ -31,6 +32,7 @@ def resource_class(resource_class: ResourceClass, path: Path) -> None:
 
 
 def claim_spec(spec: ResourceClaimSpec, path: Path) -> None:
+    """Check the spec of a driver-managed claim."""
     if spec.resource_class_name:
         names.dns_subdomain(spec.resource_class_name, path / "resourceClassName")
     else:
@@ -43,6 +45,7 @@ def claim_spec(spec: ResourceClaimSpec, path: Path) -> None:
 
 
 def pod_scheduling(scheduling: PodScheduling, path: Path) -> None:
+    """Check a PodScheduling."""
     if scheduling.spec.selected_node:
         names.dns_subdomain(scheduling.spec.selected_node, path / "spec" / "selectedNode")
     _nodes(scheduling.spec.potential_nodes, path / "spec" / "potentialNodes")
@@ -52,6 +55,7 @@ def pod_scheduling(scheduling: PodScheduling, path: Path) -> None:
 
 
 def claim_status(old: ResourceClaim, new: ResourceClaim, path: Path) -> None:
+    """Check a change to the status of a driver-managed claim."""
     before, after = old.status, new.status
     if after.driver_name:
         names.driver_name(after.driver_name, path / "driverName")

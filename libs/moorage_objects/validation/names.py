@@ -13,6 +13,7 @@ _ENDS = "and must start and end with a letter or digit"
 
 
 def dns_label(name: str, path: Path) -> None:
+    """Check that a name is a lowercase RFC 1123 label, as a namespace's must be."""
     if len(name) > 63:
         path.invalid(name, "must be no more than 63 characters")
     elif not _DNS_LABEL.fullmatch(name):
@@ -20,6 +21,7 @@ def dns_label(name: str, path: Path) -> None:
 
 
 def dns_subdomain(name: str, path: Path) -> None:
+    """Check that a name is a lowercase RFC 1123 subdomain, as most objects' must be."""
     if len(name) > 253:
         path.invalid(name, "must be no more than 253 characters")
     elif not _SUBDOMAIN.fullmatch(name):
@@ -28,11 +30,12 @@ def dns_subdomain(name: str, path: Path) -> None:
 
 
 def is_subdomain(name: str) -> bool:
+    """Tell whether a name is a lowercase RFC 1123 subdomain."""
     return len(name) <= 253 and _SUBDOMAIN.fullmatch(name) is not None
 
 
 def qualified_name(name: str, path: Path) -> None:
-    """A label's key, for one: an optional domain and `/`, then a word."""
+    """Check that a name has the form of a label's key: an optional domain and `/`, a word."""
     prefix, slash, word = name.rpartition("/")
     if slash and not is_subdomain(prefix):
         path.invalid(name, "the part before '/' must be a lowercase RFC 1123 subdomain")
@@ -43,6 +46,7 @@ def qualified_name(name: str, path: Path) -> None:
 
 
 def label_value(value: str, path: Path) -> None:
+    """Check that a text can be the value of a label."""
     if len(value) > 63:
         path.invalid(value, "must be no more than 63 characters")
     elif value and not _WORD.fullmatch(value):
@@ -50,12 +54,14 @@ def label_value(value: str, path: Path) -> None:
 
 
 def labels(pairs: dict[str, str], path: Path) -> None:
+    """Check each key and value of some labels."""
     for key, value in pairs.items():
         qualified_name(key, path)
         label_value(value, path)
 
 
 def driver_name(name: str, path: Path) -> None:
+    """Check that a driver's name is a subdomain of at most 63 characters, in either case."""
     if not name:
         path.required()
     elif path.short_enough(name, 63):
@@ -63,6 +69,7 @@ def driver_name(name: str, path: Path) -> None:
 
 
 def pool_name(name: str, path: Path) -> None:
+    """Check that a pool's name consists of subdomains with `/` between them."""
     if not name:
         path.required()
     elif path.short_enough(name, 253):
@@ -71,6 +78,7 @@ def pool_name(name: str, path: Path) -> None:
 
 
 def attribute_name(name: str, path: Path, *, needs_domain: bool = False) -> None:
+    """Check the name of a device's attribute or capacity, which may have a domain."""
     domain, slash, identifier = name.rpartition("/")
     if "/" in domain:
         path.invalid(name, "must have at most one '/'")

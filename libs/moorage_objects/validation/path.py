@@ -26,21 +26,27 @@ class Path:
         return Path(f"{self.text}[{key}]", self.problems)
 
     def required(self, detail: str = "") -> None:
+        """Report that this field is missing."""
         self._report("Required", "Required value", detail)
 
     def invalid(self, value: object, detail: str) -> None:
+        """Report that this field has a value that it may not have."""
         self._report("Invalid", f"Invalid value: {_shown(value)}", detail)
 
     def forbidden(self, detail: str) -> None:
+        """Report that this field may not be set, or may not be changed."""
         self._report("Forbidden", "Forbidden", detail)
 
     def duplicate(self, value: object) -> None:
+        """Report that this value has appeared before in its list."""
         self._report("Duplicate", f"Duplicate value: {_shown(value)}")
 
     def not_found(self, value: object, detail: str) -> None:
+        """Report that this value names something that does not exist."""
         self._report("NotFound", f"Not found: {_shown(value)}", detail)
 
     def one_of(self, value: str, supported: Collection[str]) -> None:
+        """Report the value unless it is among the supported ones."""
         if value not in supported:
             listed = ", ".join(_shown(each) for each in sorted(supported) if each)
             self._report(
@@ -48,12 +54,14 @@ class Path:
             )
 
     def short_enough(self, text: str | bytes, limit: int) -> bool:
+        """Tell whether a text has at most so many bytes, and report it if not."""
         if fits := len(text.encode() if isinstance(text, str) else text) <= limit:
             return fits
         self._report("TooLong", "Too long", f"may not be more than {limit} bytes")
         return False
 
     def few_enough(self, items: Sized, limit: int) -> bool:
+        """Tell whether there are at most so many items, and report it if not."""
         if len(items) > limit:
             self._report("TooMany", f"Too many: {len(items)}", f"must have at most {limit} items")
         return len(items) <= limit
@@ -64,7 +72,10 @@ class Path:
         limit: int | None = None,
         unique: str | Callable[[T], Hashable] | None = None,
     ) -> Iterator[tuple[T, "Path"]]:
-        """The items with their paths. `unique` is a field's name, or a key for the whole item."""
+        """Yield each item of a list with its path, and report too many items or duplicates.
+
+        `unique` is the name of a field that must differ between items, or a key for the whole item.
+        """
         if limit is not None and not self.few_enough(items, limit):
             items = items[: 2 * limit]  # it is refused already, so bound the work
         seen: set[Hashable] = set()

@@ -7,6 +7,7 @@ from moorage_topology import qos
 
 
 def pod(pod: Pod, path: Path) -> None:
+    """Check the fields and annotations in which a pod asks for QoS classes."""
     spec = pod.spec
     if spec.resources.qos_resources:
         (path / "spec.resources.qosResources").forbidden("a pod's belong in spec.qosResources")
@@ -24,5 +25,6 @@ def pod(pod: Pod, path: Path) -> None:
 
 
 def offer(offer: QosOffer, path: Path) -> None:
+    """Check the QoS classes that a node offers."""
     for field, value, cause in qos.offer_faults(offer):
         (path / field).invalid(value, cause)

@@ -10,6 +10,7 @@ from moorage_topology.qos import MAX_CLASSES, MAX_RESOURCES, canonical
 
 
 def quota(quota: ResourceQuota, path: Path) -> None:
+    """Check a ResourceQuota."""
     spec, path = quota.spec, path / "spec"
     common.amounts(spec.hard, path / "hard")
     for name, most in spec.hard.items():
@@ -27,6 +28,7 @@ def quota(quota: ResourceQuota, path: Path) -> None:
 
 
 def not_enforced(quota: ResourceQuota) -> Iterator[str]:
+    """Yield warnings about the limits of a quota that Moorage does not enforce."""
     spec = quota.spec
     if spec.scoped:
         field = "scopes" if spec.scopes else "scopeSelector"

@@ -25,6 +25,7 @@ _MAX_GROUP_CLAIMS = 4
 
 
 def priority_class(view: PriorityClass, path: Path) -> None:
+    """Check a PriorityClass."""
     name = view.metadata.name or view.metadata.generate_name
     if name.startswith("system-"):
         if SYSTEM_PRIORITIES.get(name) != view.value or view.global_default:
@@ -42,6 +43,7 @@ def priority_class(view: PriorityClass, path: Path) -> None:
 
 
 def pod_group(group: PodGroup, path: Path) -> None:
+    """Check a PodGroup."""
     annotations, annotated = group.metadata.annotations, path / "metadata" / "annotations"
     _domains(annotations, annotated)
     if GANG_SIZE in annotations:
@@ -66,6 +68,7 @@ def pod_group(group: PodGroup, path: Path) -> None:
 
 
 def pod(pod: Pod, path: Path) -> None:
+    """Check what a pod says of its priority and its gang."""
     _priority(pod.spec, path / "spec")
     annotations, annotated = pod.metadata.annotations, path / "metadata" / "annotations"
     gang, group = pod.metadata.labels.get(GANG), pod.spec.scheduling_group
@@ -93,6 +96,7 @@ def pod(pod: Pod, path: Path) -> None:
 
 
 def not_honoured(view: Pod | PodGroup) -> Iterator[str]:
+    """Yield warnings about those settings of a gang that have no effect."""
     if isinstance(view, Pod):
         if view.spec.scheduling_group and GANG_SIZE in view.metadata.annotations:
             yield f"the annotation {GANG_SIZE} has no effect: the PodGroup's minCount counts"

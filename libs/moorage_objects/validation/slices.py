@@ -33,6 +33,7 @@ _NODE_ALLOCATABLE = re.compile(r"cpu|memory|hugepages-.+")
 
 
 def resource_slice(resource_slice: ResourceSlice, path: Path) -> None:
+    """Check a ResourceSlice and each of its devices."""
     spec, path = resource_slice.spec, path / "spec"
     names.driver_name(spec.driver, path / "driver")
     names.pool_name(spec.pool.name, path / "pool" / "name")
@@ -40,11 +41,11 @@ def resource_slice(resource_slice: ResourceSlice, path: Path) -> None:
         (path / "pool" / "resourceSliceCount").invalid(count, "must be greater than zero")
     if spec.pool.generation < 0:
         (path / "pool" / "generation").invalid(spec.pool.generation, "must not be negative")
-    _reach(spec, path)
+    _node_selection(spec, path)
     for device, at in (path / "devices").each(spec.devices, _MAX_DEVICES, unique="name"):
         _device(device, at)
         if spec.per_device_node_selection:
-            _reach(device, at)
+            _node_selection(device, at)
         elif (device.node_name, device.node_selector, device.all_nodes) != (None, None, None):
             fields = "`nodeName`, `nodeSelector` and `allNodes`"
             at.invalid(None, f"{fields} can only be set if `perDeviceNodeSelection` is true")
@@ -65,6 +66,7 @@ def _skipped_operations(skipped: tuple[str, ...], path: Path) -> None:
 
 
 def taint_rule(rule: DeviceTaintRule, path: Path) -> None:
+    """Check a DeviceTaintRule."""
     path /= "spec"
     common.taint(rule.spec.taint, path / "taint", claims.DEVICE_EFFECTS)
     if (selector := rule.spec.device_selector) is None:
@@ -81,8 +83,8 @@ def taint_rule(rule: DeviceTaintRule, path: Path) -> None:
     claims.selectors(selector.selectors, path / "selectors")
 
 
-def _reach(owner: ResourceSliceSpec | Device, path: Path) -> None:
-    """Exactly one field says which nodes reach the devices."""
+def _node_selection(owner: ResourceSliceSpec | Device, path: Path) -> None:
+    """Check that exactly one field says which nodes reach the devices."""
     fields: dict[str, object] = {
         "nodeName": owner.node_name,
         "nodeSelector": owner.node_selector,
@@ -169,7 +171,7 @@ def _node_allocatable(
 
 
 def _attribute(attribute: DeviceAttribute, path: Path) -> int:
-    """Gives the number of values."""
+    """Check a device's attribute, and return the number of its values."""
     given: dict[str, object] = msgspec.to_builtins(attribute)
     if not given:
         path.required("exactly one value must be specified")

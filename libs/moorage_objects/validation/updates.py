@@ -29,7 +29,10 @@ _PHASES = ("", "Pending", "Running", "Succeeded", "Failed", "Unknown")
 
 
 def update_problems(old: Object, new: Object, old_spec: Json, new_spec: Json) -> list[FieldError]:
-    """The specs are given whole as well, since a pod's view leaves fields out."""
+    """Return all that an update changes and may not.
+
+    The specs are given whole as well, since a pod's view leaves fields out.
+    """
     path = Path()
     added = set(new.metadata.finalizers) - set(old.metadata.finalizers)
     if added and old.metadata.deletion_timestamp:
@@ -104,7 +107,7 @@ def _fixed_part(spec: Json) -> Json:
 
 
 def _pruned(value: object) -> Any:
-    """Without empty fields, which typed clients add and drop on a round trip."""
+    """Return a value without empty fields, which typed clients add and drop on a round trip."""
     if isinstance(value, dict):
         items = ((name, _pruned(item)) for name, item in value.items())
         return {name: item for name, item in items if item not in ({}, [], "", None)}
