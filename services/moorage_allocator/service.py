@@ -18,10 +18,12 @@ logger = logging.getLogger(__name__)
 
 
 class Allocator:
+    """One replica of the allocator, which stands by until it is elected to lead."""
+
     def __init__(
         self, log: Log, settings: Callable[[Settings], Settings], snapshot_every: int = EVERY
     ) -> None:
-        """`settings` gives those that the cell should have, from those that it has."""
+        """Take the log, and a function from the cell's settings to those it should have."""
         self._has_led = anyio.Event()
         self._log = log
         self._snapshot_every = snapshot_every
@@ -30,16 +32,17 @@ class Allocator:
         self._poison: set[object] = set()
 
     async def run(self) -> None:
+        """Stand by and lead in turn, until cancelled."""
         await retry_store("prepare the log", self._log.prepare)
         while True:
             await retry_store("lead", self._serve_a_term)
 
     def problem(self) -> str | None:
-        """A standby is ready too, once it could take over at once."""
+        """Return why it is not ready, or None. A standby is ready once it could take over."""
         return None if self._follower.has_caught_up else "it has not read the ledger to its end yet"
 
     async def leading(self) -> int:
-        """Waits for its first term, and gives the seq that the ledger has reached."""
+        """Wait for the first term as leader, and return the seq that the ledger has reached."""
         await self._has_led.wait()
         return self._follower.state.seq
 

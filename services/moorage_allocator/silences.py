@@ -24,6 +24,8 @@ class _Watch(NamedTuple):
 
 
 class Silences:
+    """Tracks when each agent and lease holder was last heard."""
+
     def __init__(self, state: State) -> None:
         self._state = state
         self._watches: dict[Key, _Watch] = {}
@@ -35,6 +37,7 @@ class Silences:
 
     @property
     def is_watching(self) -> bool:
+        """Tell whether anyone could fall silent, so that `tick` must be called."""
         return bool(self._watches)
 
     def changed(self, key: Key) -> None:
@@ -64,7 +67,11 @@ class Silences:
         return NodeHeard(key.name) if key in self._silent else None
 
     def tick(self, now: float, *, caught_up: bool) -> list[NodeSilent | LeaseExpired]:
-        """`caught_up`: the log has just answered, and all it held at the last tick is taken."""
+        """Move the clock on, and return a command for each who has been silent too long.
+
+        `caught_up` says that the log has just answered, and that all it held at the last tick is
+        taken.
+        """
         last, self._ticked_at = self._ticked_at, now
         if last is None or not caught_up:
             return []
@@ -73,7 +80,7 @@ class Silences:
         return list(self._overdue(certain))
 
     def forgive(self) -> None:
-        """After an outage of the log, everyone needs time to connect again."""
+        """Count everyone as just heard: after an outage of the log, all need time to connect."""
         self._ticked_at = None
         for key in self._watches:
             self.heard(key)

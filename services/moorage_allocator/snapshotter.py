@@ -18,6 +18,8 @@ logger = logging.getLogger(__name__)
 
 
 class Snapshotter:
+    """Decides when a snapshot is due, and writes it in a task of its own."""
+
     def __init__(self, log: Log, follower: Follower, tasks: TaskGroup, every: int) -> None:
         self._log = log
         self._follower = follower

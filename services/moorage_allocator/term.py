@@ -52,10 +52,12 @@ logger = logging.getLogger(__name__)
 
 
 class PoisonedState(Exception):
-    """Applying a decision failed halfway."""
+    """Applying a decision failed halfway, so the state in memory cannot be trusted."""
 
 
 class Term:
+    """Decides and commits commands for as long as this replica is the leader."""
+
     def __init__(
         self,
         log: Log,
@@ -81,6 +83,7 @@ class Term:
         self._replied: OrderedDict[str, None] = OrderedDict()
 
     async def start(self, settings: Settings) -> None:
+        """Learn which commands were answered already, and record the cell's settings."""
         async with self._log.reader("replies", None) as reader:
             start = max(0, reader.position - REPEAT_WINDOW)
         async with self._log.reader("replies", start) as reader:
@@ -93,6 +96,7 @@ class Term:
         await self._commit()
 
     async def serve(self) -> NoReturn:
+        """Take inputs and commit their decisions, until cancelled or no longer the leader."""
         has_more = True
         while True:
             inputs = await self._writer.poll(0 if has_more else self._idle_seconds())

@@ -1,1 +1,16 @@
-"""claim-api: a cell's Kubernetes API. It turns writes into commands and owns the read models."""
+"""claim-api: a cell's Kubernetes API. It turns writes into commands and owns the read models.
+
+In the order in which a request meets them:
+    service, credentials         start the parts, and serve them over TLS
+    routes, call                 from a request to its handler
+    access, fairness             who is calling, what they may do, and when it is their turn
+    catalog, discovery, openapi  the kinds that are served, and the documents that say so
+    bodies, patches, strategic   read what is sent
+    writes, commander            turn a write into a command, and wait for its outcome
+    projecting, feed             fill the read models from the ledger, and follow them
+    reading, lists, watches      get, list and watch
+    selectors, derived_events    label and field selectors; Events made from the ledger
+    responses, tables            what is sent back
+    own_routes, history          the routes under /moorage/v1
+    console                      a read-only page for browsers
+"""

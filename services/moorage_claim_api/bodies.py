@@ -17,7 +17,7 @@ _OPTION_KINDS = ("DeleteOptions", "Eviction")
 
 
 async def read_value(request: web.Request) -> Any:
-    """None for an empty body."""
+    """Return a request's decoded body, or None if it is empty. Raises `Refused`."""
     try:
         data = await request.read()
     except web.HTTPRequestEntityTooLarge:
@@ -36,6 +36,7 @@ async def read_value(request: web.Request) -> Any:
 
 
 async def read_object(request: web.Request) -> Json:
+    """Return a request's decoded body, which must be an object. Raises `Refused`."""
     value = await read_value(request)
     if not isinstance(value, dict):
         raise refusals.bad_request("the body must be an object")
@@ -43,6 +44,7 @@ async def read_object(request: web.Request) -> Json:
 
 
 def unsupported_media_type(message: str) -> refusals.Refused:
+    """Return the refusal of a body in a format that is not read (415)."""
     return refusals.refused(415, "UnsupportedMediaType", message)
 
 

@@ -15,6 +15,8 @@ from moorage_store.errors import Unavailable
 
 
 class Served:
+    """The kinds that are served, given one set of CustomResourceDefinitions."""
+
     def __init__(self, definitions: tuple[str, ...] = ()) -> None:
         self.definitions = definitions
         views = (msgspec.json.decode(body, type=CustomResourceDefinition) for body in definitions)
@@ -27,14 +29,18 @@ class Served:
 
     @cached_property
     def discovery(self) -> dict[str, Json]:
+        """Return the discovery documents of these kinds, by URL path."""
         return discovery.documents(self._kinds)
 
     @cached_property
     def openapi(self) -> dict[str, Json]:
+        """Return the OpenAPI documents of these kinds, by URL path."""
         return openapi.documents(self._kinds)
 
 
 class Catalog:
+    """Keeps track of which kinds are served, as definitions come and go."""
+
     def __init__(self, reading: Reading) -> None:
         self.built_in = self._served = Served()
         self._reading = reading
@@ -48,7 +54,10 @@ class Catalog:
         return self._served
 
     async def latest_known(self) -> Served:
-        """For discovery, without which kubectl would not get as far as the real error."""
+        """Return the served kinds, as they were last known if the read models are down.
+
+        Without discovery, kubectl would not get as far as the real error.
+        """
         with suppress(Unavailable):
             await self.current()
         return self._served

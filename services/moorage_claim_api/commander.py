@@ -22,6 +22,8 @@ logger = logging.getLogger(__name__)
 
 
 class Outcome(NamedTuple):
+    """What a command that succeeded has done to its object."""
+
     body: str  # the object as the command left it
     deleted: bool = False
 
@@ -33,6 +35,8 @@ class _Pending:
 
 
 class Commander:
+    """Sends commands to the allocator, and matches them with their outcomes."""
+
     def __init__(self, log: Log, feed: Feed) -> None:
         self.listening = anyio.Event()
         self._log = log
@@ -42,6 +46,7 @@ class Commander:
         feed.on_version = lambda version: self._answer(version.command_id, version)
 
     async def listen(self) -> NoReturn:
+        """Follow the allocator's replies, and hand each to whoever waits for it."""
         async with self._log.reader("replies", self._position) as reader:
             self.listening.set()
             while True:
@@ -57,7 +62,10 @@ class Commander:
     async def submit(
         self, action: Action, sender: str, deadline: float, *, dry_run: bool = False
     ) -> Outcome:
-        """Raises `Refused`, `Unavailable`, or `OutcomeUnknown` at the deadline."""
+        """Send a command, and return its outcome once that can be read.
+
+        Raises `Refused`, `Unavailable`, or `OutcomeUnknown` at the deadline.
+        """
         self._feed.floor()
         command = Command(uuid.uuid4().hex, sender, now(), action, dry_run=dry_run)
         self._pending[command.id] = pending = _Pending()
@@ -82,7 +90,7 @@ class Commander:
         raise failure(f"command {command.id} was not answered in time: {why}")
 
     async def tell(self, action: Action, sender: str) -> None:
-        """For an action that gets no answer."""
+        """Send a command that gets no answer."""
         command = Command(uuid.uuid4().hex, sender, now(), action)
         await self._log.send("commands", msgspec.json.encode(command))
 

@@ -18,6 +18,8 @@ _LIFETIME = timedelta(days=3650)
 
 @dataclass(frozen=True)
 class Credentials:
+    """The files of claim-api's certificate, and the admin's token."""
+
     certificate: Path
     key: Path
     authority: Path
@@ -25,7 +27,7 @@ class Credentials:
 
     @classmethod
     def kept_in(cls, folder: Path) -> "Credentials":
-        """Whatever of tls.crt, tls.key, ca.crt and token is there already is used."""
+        """Return the credentials in a folder, after making those that are missing."""
         certificate, key, token = folder / "tls.crt", folder / "tls.key", folder / "token"
         authority = folder / "ca.crt"
         if not (certificate.exists() and token.exists()):
@@ -41,6 +43,7 @@ class Credentials:
         return cls(certificate, key, authority if authority.exists() else certificate, admin_token)
 
     def server_context(self) -> ssl.SSLContext:
+        """Return the TLS context, which takes client certificates if client-ca.crt exists."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(self.certificate, self.key)
         if (clients := self.certificate.with_name("client-ca.crt")).exists():
@@ -49,6 +52,7 @@ class Credentials:
         return context
 
     def kubeconfig(self, server: str) -> bytes:
+        """Return a kubeconfig that reaches this server as the admin."""
         authority = base64.b64encode(self.authority.read_bytes()).decode()
         cluster = {"server": server, "certificate-authority-data": authority}
         return msgspec.yaml.encode(
@@ -66,7 +70,7 @@ class Credentials:
 
 
 def write_private(path: Path, data: bytes) -> None:
-    """For its owner only, and never seen half written."""
+    """Write a file that only its owner can read, and that is never seen half written."""
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     partial.touch(0o600)
     partial.write_bytes(data)

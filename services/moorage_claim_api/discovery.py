@@ -13,7 +13,7 @@ _KUBERNETES = (1, 34)  # the release whose conventions are followed
 
 
 def by_version(kinds: Iterable[Kind]) -> dict[str, list[tuple[Kind, str]]]:
-    """Kinds and their versions by the path of their group version, such as `api/v1`."""
+    """Return kinds and their versions by the path of their group version, such as `api/v1`."""
     served: dict[str, list[tuple[Kind, str]]] = {}
     for kind in kinds:
         for version in kind.versions:
@@ -23,7 +23,7 @@ def by_version(kinds: Iterable[Kind]) -> dict[str, list[tuple[Kind, str]]]:
 
 
 def documents(kinds: Iterable[Kind]) -> dict[str, Json]:
-    """By URL path."""
+    """Return the discovery documents for these kinds, by URL path."""
     found = {"/version": _version(), "/api": {"kind": "APIVersions", "versions": ["v1"]}}
     found["/api"]["serverAddressByClientCIDRs"] = []
     groups: dict[str, Json] = {}
@@ -43,6 +43,7 @@ def documents(kinds: Iterable[Kind]) -> dict[str, Json]:
 
 
 def verbs(kind: Kind) -> list[str]:
+    """Return the verbs that are served for a kind."""
     return [verb for verb in _VERBS if (kind.name, verb) != ("Namespace", "deletecollection")]
 
 

@@ -21,6 +21,8 @@ _LAG = Gauge("moorage_projection_lag_seconds", "From the last decision to its be
 
 
 class Subscription:
+    """The changes that one watch has yet to send."""
+
     def __init__(self) -> None:
         self.versions: deque[Version] = deque()
         self.overflowed = False
@@ -28,6 +30,8 @@ class Subscription:
 
 
 class Feed:
+    """Reads each change to the read models once, and hands it to all who subscribe."""
+
     def __init__(self, log: Log, models: ReadModels) -> None:
         self.seq = 0  # all up to here has been handed to every subscriber
         self.problem: str | None = "claim-api is starting"
@@ -38,6 +42,7 @@ class Feed:
         self._subscriptions: dict[tuple[str, str], set[Subscription]] = {}  # by kind and node
 
     async def follow(self) -> NoReturn:
+        """Keep reading changes until cancelled. Raises `Unavailable` if a store fails."""
         try:
             async with self._models.database.listener() as written:
                 # Tables that are being rebuilt must not be served: they would show the past.
@@ -56,18 +61,19 @@ class Feed:
             raise
 
     def floor(self) -> int:
-        """The least that a read begun now must find projected. Raises `Unavailable`."""
+        """Return the least seq that a read begun now must find. Raises `Unavailable`."""
         if self.problem:
             raise Unavailable(self.problem)
         return self.seq
 
     async def reach(self, seq: int) -> None:
+        """Wait until the read models hold everything up to this seq."""
         while self.seq < seq or self.problem:
             await self._moved.wait()
 
     @contextmanager
     def subscribe(self, scope: Scope) -> Iterator[Subscription]:
-        """To what comes after `seq`. Only the scope's kind and node narrow it."""
+        """Collect the changes after `seq`. Only the scope's kind and node narrow them."""
         topic, subscription = (scope.kind, scope.node), Subscription()
         self._subscriptions.setdefault(topic, set()).add(subscription)
         try:

@@ -18,10 +18,12 @@ from moorage_solver.pods.node_rules import named_node
 
 
 async def get(call: Call, reading: Reading) -> web.Response:
+    """Answer a request for one object."""
     return responses.json_response(responses.one(call, await stored(call, reading)))
 
 
 async def stored(call: Call, reading: Reading) -> str:
+    """Return the JSON of the object that a call names, as its user may see it."""
     body = await reading.get(call.key)
     if not call.shows(body) or (
         call.user.role == "node" and not await _is_its(call, reading, body)
@@ -46,6 +48,7 @@ async def _is_its(call: Call, reading: Reading, body: str) -> bool:
 
 
 async def list_objects(call: Call, reading: Reading) -> web.Response:
+    """Answer a request for a list, or for one page of it."""
     selection, limit = selection_of(call), call.number("limit")
     start = await _start(call, reading)
     bodies: list[str] = []
@@ -62,6 +65,7 @@ async def list_objects(call: Call, reading: Reading) -> web.Response:
 
 
 def selection_of(call: Call) -> Selection:
+    """Return the selection that a call's URL and selectors describe."""
     fields = call.text("fieldSelector")
     if call.name:
         fields += f",metadata.name={call.name}"
@@ -69,6 +73,7 @@ def selection_of(call: Call) -> Selection:
 
 
 def not_yet(wanted: int, seq: int) -> refusals.Refused:
+    """Return the refusal of a resource version that the cell has not reached."""
     return refusals.refused(504, "Timeout", f"Too large resource version: {wanted}, current: {seq}")
 
 

@@ -30,7 +30,7 @@ _DELETE_PARAMETERS = {
 
 
 def documents(kinds: Iterable[Kind]) -> dict[str, Json]:
-    """By URL path."""
+    """Return the OpenAPI documents for these kinds, by URL path."""
     served = discovery.by_version(kinds)
     index = {path: {"serverRelativeURL": f"/openapi/v3/{path}"} for path in served}
     found = {f"/openapi/v3/{path}": _document(path, own) for path, own in served.items()}

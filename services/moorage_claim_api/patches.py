@@ -17,6 +17,7 @@ _MAX_COPIES = 100
 
 
 def patched(original: Json, patch: Any, media_type: str) -> Json:
+    """Return an object with a patch of this media type applied. Raises `Refused`."""
     if media_type == JSON_PATCH:
         result = _json_patch(original, patch)
     elif not isinstance(patch, dict):

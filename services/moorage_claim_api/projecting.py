@@ -11,6 +11,7 @@ _WAIT = 1.0  # well within the time after which the lock lapses
 
 
 async def project(log: Log, database: Database) -> NoReturn:
+    """Keep writing the ledger's records to the read models, from where they left off."""
     await database.migrate()
     async with database.session() as session:
         projector = Projector(session)

@@ -24,15 +24,19 @@ class Cursor(NamedTuple):
 
 
 class Reading:
+    """Reads objects, and raises `Unavailable` where the answer would be out of date."""
+
     def __init__(self, models: ReadModels, feed: Feed) -> None:
         self._models = models
         self._feed = feed
 
     async def seq(self) -> int:
+        """Return the seq that the read models have reached."""
         floor = self._feed.floor()
         return _not_behind(await self._models.seq(), floor)
 
     async def get(self, key: Key) -> str:
+        """Return an object's JSON. Raises `Refused` if there is no such object."""
         floor = self._feed.floor()
         seq, body = await self._models.get(key)
         _not_behind(seq, floor)
@@ -46,7 +50,7 @@ class Reading:
     async def scan(
         self, selection: Selection, start: Cursor
     ) -> AsyncGenerator[tuple[Cursor, str], None]:
-        """Each selected object, with the cursor that resumes after it."""
+        """Yield each selected object, with the cursor that resumes after it."""
         at, after = start.at, (start.namespace, start.name)
         while not start.notice:
             page = await self._models.page(selection.scope, at, after, _CHUNK)

@@ -16,6 +16,7 @@ _MAX_WARNINGS = 10
 
 
 def json_response(value: object, status: int = 200, warnings: Iterable[str] = ()) -> web.Response:
+    """Return a JSON response, with the warnings in headers that kubectl shows."""
     body = msgspec.json.encode(value)
     response = web.Response(body=body, status=status, content_type="application/json")
     for warning in list(warnings)[:_MAX_WARNINGS]:
@@ -26,6 +27,7 @@ def json_response(value: object, status: int = 200, warnings: Iterable[str] = ()
 
 
 def too_many_requests(retry_after: int) -> web.Response:
+    """Return the 429 that tells a client to try again after so many seconds."""
     refusal = Refusal(429, "TooManyRequests", "Too many requests, please try again later.")
     response = json_response(
         failure(refusal) | {"details": {"retryAfterSeconds": retry_after}}, 429
@@ -35,6 +37,7 @@ def too_many_requests(retry_after: int) -> web.Response:
 
 
 def in_version(call: Call, body: str) -> object:
+    """Return a stored object in the call's version, as its user may see it."""
     body = call.masked(body)
     if call.version == call.kind.versions[0] and not is_custom(call.kind.name):
         return msgspec.Raw(body)
@@ -42,7 +45,7 @@ def in_version(call: Call, body: str) -> object:
 
 
 def one(call: Call, body: str) -> object:
-    """An object that was read, as a table if that is what the client takes."""
+    """Return an object that was read, as a table if that is what the client takes."""
     if not _wants_table(call):
         return in_version(call, body)
     version = msgspec.json.decode(body)["metadata"]["resourceVersion"]
@@ -50,6 +53,7 @@ def one(call: Call, body: str) -> object:
 
 
 def many(call: Call, bodies: Sequence[str], metadata: Json) -> Json:
+    """Return objects as a list, or as a table if that is what the client takes."""
     if _wants_table(call):
         include = call.choice("includeObject", "Metadata", "Object", "None")
         rows = [(call.masked(body), _row_object(call, body, include)) for body in bodies]
@@ -63,6 +67,7 @@ def many(call: Call, bodies: Sequence[str], metadata: Json) -> Json:
 
 
 def failure(refusal: Refusal, call: Call | None = None) -> Json:
+    """Return a refusal as a `Status` object."""
     details: Json = {}
     if call and refusal.code in (403, 404, 409, 422):
         quoted = refusal.message.split('"')
@@ -82,6 +87,7 @@ def failure(refusal: Refusal, call: Call | None = None) -> Json:
 
 
 def status(outcome: str, code: int, details: Json) -> Json:
+    """Return a `Status` object, without the details that are empty."""
     details = {field: value for field, value in details.items() if value}
     envelope = {"apiVersion": "v1", "kind": "Status", "metadata": {}}
     return envelope | {"status": outcome, "code": code, "details": details}

@@ -42,6 +42,8 @@ logger = logging.getLogger(__name__)
 
 
 class Routes:
+    """Takes every request, and passes it to the handler for its path and verb."""
+
     def __init__(
         self, commander: Commander, watches: Watches, users: Users, gate: Gate, timeout: float
     ) -> None:
@@ -56,6 +58,7 @@ class Routes:
         self._timeout = timeout
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
+        """Answer one request. Failures are answered as `Status` objects."""
         if request.path in ("/livez", "/healthz", "/readyz"):
             problem = self._watches.feed.problem if request.path == "/readyz" else None
             return web.Response(

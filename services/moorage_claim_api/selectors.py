@@ -68,6 +68,7 @@ class Selection:
         )
 
     def admits(self, namespace: str, body: str) -> bool:
+        """Tell whether a stored object is among those selected."""
         if (self._namespace and namespace != self._namespace) or not self._shows(body):
             return False
         if not (self._labels or self._fields):

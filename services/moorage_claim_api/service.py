@@ -27,12 +27,16 @@ _SHUTDOWN_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class Limits:
+    """The bounds on requests and watches that an operator can set."""
+
     request_seconds: float = 10
     watch_window: int = 100_000
     seats: int = 32
 
 
 class ClaimApi:
+    """One replica of claim-api, with all its parts wired together."""
+
     def __init__(
         self, log: Log, database: Database, credentials: Credentials, users: Users, limits: Limits
     ) -> None:
@@ -47,7 +51,7 @@ class ClaimApi:
         self._routes = Routes(self.commander, watches, users, self._gate, limits.request_seconds)
 
     async def run(self, listener: socket.socket) -> None:
-        """Answers from the start, with 503 until the stores are reached and the tables current."""
+        """Serve until cancelled. It answers 503 until the stores are reached and read."""
         app = web.Application(client_max_size=MAX_OBJECT_BYTES)
         app.router.add_route("*", r"/{path:[\s\S]*}", self._routes.handle)
         runner = web.AppRunner(
@@ -73,4 +77,5 @@ class ClaimApi:
                 await runner.cleanup()
 
     async def ready(self, seq: int = 0) -> None:
+        """Wait until requests are served, and see everything up to this seq."""
         await self.feed.reach(seq)

@@ -35,6 +35,7 @@ _MERGE_KEYS = {
 
 
 def strategic_merge(original: Json, patch: Json, parent: str = "") -> Json:
+    """Return an object with a strategic merge patch applied."""
     match patch.get("$patch"):
         case "replace":
             original = {}

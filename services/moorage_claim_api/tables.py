@@ -24,7 +24,7 @@ class Column(NamedTuple):
 
 
 def age(since: str) -> str:
-    """As kubectl writes it: two units while the second one matters."""
+    """Return the time since a timestamp as kubectl writes it, such as `3m20s`."""
     if not since:
         return "<unknown>"
     seconds = max(0, now() - milliseconds(since)) // 1000
@@ -174,7 +174,7 @@ _MANAGED_COLUMNS: dict[str, Sequence[Column]] = {
 
 
 def table(kind: Kind, version: str, rows: Sequence[tuple[str, object]]) -> Json:
-    """Each row is an object's body, and what is to be sent of it beside the cells."""
+    """Return a `Table`. Each row is an object's JSON, and what to send beside its cells."""
     known = _MANAGED_COLUMNS if versions.is_managed(kind, version) else _COLUMNS
     columns = known.get(kind.name, (_NAME, _AGE))
     decoder = msgspec.json.Decoder(kind.view)

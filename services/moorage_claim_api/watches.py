@@ -23,8 +23,10 @@ _WRITE_DEADLINE = 30  # for a client that has stopped reading
 
 
 class Watches:
+    """Serves watches, and limits how many each user has open."""
+
     def __init__(self, models: ReadModels, feed: Feed, reading: Reading, window: int) -> None:
-        """`window` is how many events back a watch may start."""
+        """Take the sources of changes, and how many events back a watch may start."""
         self.models = models
         self.feed = feed
         self.reading = reading
@@ -34,7 +36,10 @@ class Watches:
     async def serve(
         self, call: Call, seq: int, caught_up: Callable[[], None] | None
     ) -> web.StreamResponse:
-        """`seq` is the present. `caught_up` is called when all before it has been sent."""
+        """Stream the changes that a call asks for.
+
+        `seq` is the present, and `caught_up` is called once everything before it has been sent.
+        """
         name = call.user.name
         if self._open[name] >= MAX_WATCHES and call.user.role != "admin":
             return responses.too_many_requests(_BOOKMARK_SECONDS)

@@ -35,11 +35,14 @@ class _DeleteOptions(Struct, rename="camel"):
 
 
 class Writes:
+    """Checks each write, and sends it to the allocator as a command."""
+
     def __init__(self, commander: Commander, reading: Reading) -> None:
         self._commander = commander
         self._reading = reading
 
     async def create(self, call: Call) -> web.Response:
+        """Answer a request to create an object."""
         admitted = _admit(call, await bodies.read_object(call.request))
         outcome = await self._submit(call, Create(admitted.key, _raw(admitted)))
         return responses.json_response(
@@ -47,9 +50,11 @@ class Writes:
         )
 
     async def update(self, call: Call) -> web.Response:
+        """Answer a request to replace an object or its status."""
         return await self._replace(call, await bodies.read_object(call.request))
 
     async def patch(self, call: Call) -> web.Response:
+        """Answer a request to patch an object or its status."""
         media_type = call.request.content_type
         if media_type.startswith("application/apply-patch"):
             raise bodies.unsupported_media_type("server-side apply is not served: apply without it")
@@ -79,6 +84,7 @@ class Writes:
                     raise
 
     async def delete(self, call: Call) -> web.Response:
+        """Answer a request to delete an object."""
         if versions.is_managed(call.kind, call.version):
             await lists.stored(call, self._reading)
         outcome = await self._delete(
@@ -91,12 +97,13 @@ class Writes:
         return responses.json_response(responses.in_version(call, outcome.body))
 
     async def evict(self, call: Call) -> web.Response:
-        """There are no disruption budgets here, so it is a deletion."""
+        """Answer an eviction by deleting the pod, since there are no disruption budgets here."""
         eviction = await bodies.read_object(call.request)
         await self._delete(call, call.key, _delete_options(call, eviction.get("deleteOptions")))
         return responses.json_response(responses.status("Success", 201, {}), 201)
 
     async def delete_collection(self, call: Call) -> web.Response:
+        """Answer a request to delete all objects that match its selectors."""
         options = _delete_options(call, await bodies.read_value(call.request))
         found = self._reading.scan(lists.selection_of(call), Cursor(await self._reading.seq()))
         keys = [Key(call.kind.name, at.namespace, at.name) async for at, _ in found if at.name]

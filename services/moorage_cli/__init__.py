@@ -1,1 +1,16 @@
-"""The `moorage` command: the only place that wires services together."""
+"""The `moorage` command: the only place that wires services together.
+
+In reading order:
+    main, commands             find a command by its name; one module for each
+    options, exits, output     flags, exit statuses and printing, which all commands share
+    inputs, stores, sources    flags for files and settings, for the stores, for a ledger to read
+    machines, enforcing        flags for a node's hardware, and for how its agent enforces claims
+    monitoring                 flags for metrics and health
+    moments, targets           the values SEQ|TIME and KIND/NAME
+    serving, together          run claim-api, or all services in one process
+    clusters, connecting       work beside a cluster, or talk to claim-api
+    placements                 prints pods with their nodes and devices
+    recorded_console           the console over a recording
+    running                    `moorage run`
+    example_driver             a whole driver on the kit's public API
+"""

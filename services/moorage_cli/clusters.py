@@ -23,11 +23,15 @@ PROFILE = "moorage"
 
 
 def in_mode(mode: Mode, change: SettingsChange) -> SettingsChange:
+    """Return a change of settings that also sets the cell's mode."""
     return lambda settings: replace(change(settings), mode=mode)
 
 
 def client_of(kubeconfig: Path | None) -> "Client":
-    """Never a kubeconfig that happens to lie about: the extender writes to what it reaches."""
+    """Return a client for the given kubeconfig, or else for the pod's service account.
+
+    It never takes a kubeconfig that happens to lie about: the extender writes to what it reaches.
+    """
     from moorage_client import Client, ConfigError
 
     agent = "moorage-scheduler-extender"
@@ -41,6 +45,7 @@ def client_of(kubeconfig: Path | None) -> "Client":
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """Return a socket that listens on this address. Raises `BadInput`."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family)
@@ -51,6 +56,7 @@ def listen(host: str, port: int) -> socket.socket:
 def write_scheduler_config(
     path: Path, listener: socket.socket, profiles: tuple[str, ...], kubeconfig: Path | None
 ) -> None:
+    """Write the configuration that makes kube-scheduler call the extender on this socket."""
     from moorage_claim_api.credentials import write_private
     from moorage_scheduler_extender.scheduler_config import scheduler_config
 
@@ -64,13 +70,16 @@ def write_scheduler_config(
 
 
 class Trial(NamedTuple):
-    """The cluster of `up --cluster`."""
+    """The cluster that `up --cluster` works beside."""
 
     kubeconfig: Path
     config: Path  # for kube-scheduler
 
     def has_node(self, name: str) -> bool:
-        """Also the first contact: someone who is watching should not wait for ever."""
+        """Tell whether the cluster has this node.
+
+        This is also the first contact, so it fails where a service would keep trying.
+        """
         from moorage_cli.connecting import resource, with_client
         from moorage_client import NotFound
 

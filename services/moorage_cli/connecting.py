@@ -23,6 +23,8 @@ namespace_option = option("-n", "--namespace", help="By default, that of the kub
 
 
 def with_client(kubeconfig: str | None, work: Callable[[Client], Awaitable[T]]) -> T:
+    """Run some work with a client, and turn the client's errors into exit statuses."""
+
     async def main() -> T:
         async with Client(kubeconfig) as client:
             return await work(client)
@@ -36,10 +38,11 @@ def with_client(kubeconfig: str | None, work: Callable[[Client], Awaitable[T]]) 
 
 
 def resource(kind: str) -> Resource:
+    """Return the client's resource for a built-in kind."""
     return Resource(KINDS[kind].api_version(), KINDS[kind].plural)
 
 
 async def views(client: Client, view: type[V], namespace: str | None = None) -> list[V]:
-    """All objects of the kind that this struct is a view of."""
+    """Return all objects of the kind that this struct is a view of."""
     kind = next(kind for kind in KINDS.values() if kind.view is view)
     return msgspec.convert(await client.list(resource(kind.name), namespace=namespace), list[view])  # type: ignore[valid-type]

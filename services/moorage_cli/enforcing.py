@@ -26,6 +26,8 @@ _Command = Callable[..., None]
 
 
 class NodeFlags(NamedTuple):
+    """The values of the flags that `node_options` adds."""
+
     kubelet_dir: Path | None
     nri_socket: Path
     cdi_dir: Path | None
@@ -34,6 +36,7 @@ class NodeFlags(NamedTuple):
     def enforcer(
         self, settings: AgentSettings, kubeconfig: Path | Mapping[str, Any], state_dir: Path
     ) -> "Enforcer":
+        """Return what prepares claims on this node, for a kubelet or without one."""
         from moorage_client import Client
         from moorage_node_agent.enforcement import KubeletEnforcer, StandaloneEnforcer
 
@@ -53,7 +56,7 @@ class NodeFlags(NamedTuple):
 
 
 def node_options(command: _Command) -> _Command:
-    """Gives the command `node`."""
+    """Add the flags for enforcement to a command, which gets them as `node`."""
 
     @option(
         "--kubelet-dir",
@@ -87,7 +90,7 @@ def node_options(command: _Command) -> _Command:
 
 @contextmanager
 def refusals() -> Iterator[None]:
-    """What keeps an agent from preparing claims at all, as bad input."""
+    """Turn whatever keeps an agent from preparing any claim into `BadInput`."""
     from moorage_client import ClientError
     from moorage_driver import CheckpointError
 

@@ -28,6 +28,8 @@ def parse_parameters(found: Object | None) -> dict[str, str]:
 
 @dataclass
 class ExampleDriver:
+    """A driver that allocates nothing real, and passes a claim's parameters to its pod."""
+
     name: str
     node: str  # where this process runs, and where immediate claims go
     network_attached: bool
@@ -36,6 +38,7 @@ class ExampleDriver:
     held: dict[str, Allocation] = field(default_factory=dict)  # by the claim's uid
 
     def controller(self, client: Client) -> Controller:
+        """Return the half of the driver that allocates claims."""
         return Controller(
             self.name,
             client,
@@ -48,6 +51,7 @@ class ExampleDriver:
         )
 
     def node_plugin(self, client: Client, state_dir: str, cdi_dir: str) -> NodePlugin:
+        """Return the half of the driver that prepares claims on a node."""
         return NodePlugin(
             self.name,
             client,
@@ -58,6 +62,7 @@ class ExampleDriver:
         )
 
     async def allocate(self, request: Request, node: str | None) -> Allocation:
+        """Allocate a claim on a node, or on this driver's own if none was chosen."""
         node = node or self.node
         if not self._has_room([request], node):
             raise DriverError(f"all {self.limit} are in use")
@@ -70,11 +75,13 @@ class ExampleDriver:
         return self.held.setdefault(request.uid, new)
 
     async def deallocate(self, uid: str) -> None:
+        """Free what the claim with this uid holds, if anything."""
         self.held.pop(uid, None)
 
     async def unsuitable_nodes(
         self, requests: Sequence[Request], nodes: Sequence[str]
     ) -> list[str]:
+        """Return those of the nodes that could not serve all these requests."""
         return [node for node in nodes if not self._has_room(requests, node)]
 
     def _has_room(self, requests: Sequence[Request], node: str) -> bool:
@@ -88,8 +95,9 @@ class ExampleDriver:
 
 
 async def prepare(claim: Claim) -> Prepared:
+    """Return the environment variables that the claim's containers get."""
     return Prepared(edits=Edits(env=json.loads(claim.resource_handle)["EnvVars"]))
 
 
 async def unprepare(claim: Claim, prepared: Prepared | None) -> None:
-    """The kit removes the CDI spec, and there is nothing else."""
+    """Do nothing: the kit removes the CDI spec, and there is nothing else to undo."""

@@ -21,10 +21,13 @@ _Command = Callable[..., None]
 
 
 class Files(NamedTuple):
+    """The manifests that a command was given, and the namespace for objects that name none."""
+
     paths: tuple[str, ...]
     namespace: str
 
     def read(self) -> list[Manifest]:
+        """Return the files' objects, and print notes on them. Raises `BadInput`."""
         try:
             read = read_manifests(self.paths, self.namespace)
         except BadManifests as error:
@@ -35,7 +38,10 @@ class Files(NamedTuple):
 
 
 def file_options(command: _Command) -> _Command:
-    """Gives the command `files`. Paths after the last -f are taken too, for shell patterns."""
+    """Add `-f` and `-n` to a command, which gets them as `files`.
+
+    Paths after the last `-f` are taken too, for shell patterns.
+    """
 
     @option("-f", "--filename", multiple=True, metavar="PATH", help="A file, a folder or -.")
     @click.argument("more", nargs=-1, metavar="[PATH]...")
@@ -52,7 +58,10 @@ def file_options(command: _Command) -> _Command:
 
 
 def settings_options(command: _Command) -> _Command:
-    """Gives the command `settings`, which changes only those that the flags name."""
+    """Add the flags for a cell's settings to a command, which gets them as `settings`.
+
+    That is a function, which changes only the settings that the flags name.
+    """
 
     @option(
         "--policy",

@@ -26,6 +26,8 @@ node_name_option = option("--node-name", metavar="NAME", help="By default, the h
 
 
 class MachineFlags(NamedTuple):
+    """The values of the flags that `machine_options` adds."""
+
     root: Path
     name: str | None
     reservation: Reservation
@@ -33,7 +35,7 @@ class MachineFlags(NamedTuple):
 
 
 def machine_options(command: _Command) -> _Command:
-    """Gives the command `machine`."""
+    """Add the flags that describe a machine to a command, which gets them as `machine`."""
 
     @option(
         "--root",
@@ -112,6 +114,7 @@ def machine_options(command: _Command) -> _Command:
 
 
 def host(given: str | None, root: Path) -> str:
+    """Return the given host name, or else the machine's own. Raises `BadInput`."""
     name = given or host_name(root) or socket.gethostname()
     if not _HOST_NAME.fullmatch(name):
         raise BadInput(f"{name[:80]!r} is not a host name: give another with --node-name")
@@ -119,7 +122,7 @@ def host(given: str | None, root: Path) -> str:
 
 
 def node_name(given: str | None, root: Path = Path("/")) -> str:
-    """The host's name, as Kubernetes allows it."""
+    """Return the host's name in a form that Kubernetes allows. Raises `BadInput`."""
     name = host(given, root).lower().replace("_", "-")
     if re.search(r"\.[.-]|-\.", name):
         raise BadInput(f"{name[:80]!r} cannot name a node: give another with --node-name")

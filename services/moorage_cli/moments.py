@@ -12,11 +12,14 @@ _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class MomentType(click.ParamType[Moment]):
+    """A flag's value that names a moment of the ledger: a seq, a time, or a time ago."""
+
     name = "SEQ|TIME"
 
     def convert(
         self, value: str, param: click.Parameter | None, ctx: click.Context | None
     ) -> Moment:
+        """Return the moment that the text names."""
         if re.fullmatch("[0-9]{1,18}", value):
             return Moment(seq=int(value))
         if ago := re.fullmatch("-?([0-9]{1,9})([smhd])", value):
@@ -31,7 +34,7 @@ class MomentType(click.ParamType[Moment]):
 
 
 def as_parameter(at: Moment | None) -> str | None:
-    """As claim-api takes it."""
+    """Return a moment as claim-api's query parameters spell it."""
     if at is None:
         return None
     return (

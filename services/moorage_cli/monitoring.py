@@ -15,12 +15,14 @@ _Command = Callable[..., None]
 
 
 class Monitor(NamedTuple):
+    """The address on which a service offers its metrics and health."""
+
     host: str
     port: int | None
 
     @asynccontextmanager
     async def serving(self, problem: Callable[[], str | None]) -> AsyncIterator[None]:
-        """`problem` says why the service is not ready, if it is not."""
+        """Serve them, if a port was given. `problem` says why the service is not ready."""
         if self.port is None:
             yield
             return
@@ -37,7 +39,7 @@ class Monitor(NamedTuple):
 
 
 def monitor_options(command: _Command) -> _Command:
-    """Gives the command `monitor`."""
+    """Add the flags for metrics to a command, which gets them as `monitor`."""
 
     @option(
         "--metrics-port",

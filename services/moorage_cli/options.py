@@ -9,7 +9,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def option(*names: str, **settings: Any) -> Callable[[F], F]:
-    """`click.option`, with the variable named after the long flag."""
+    """Return a `click.option` that also reads a variable named after its long flag."""
     flag = next(name for name in names if name.startswith("--")).partition("/")[0]
     variable = "MOORAGE_" + flag[2:].upper().replace("-", "_")
     shown: dict[str, Any] = {"show_envvar": True, "show_default": True}

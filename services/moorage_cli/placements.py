@@ -13,7 +13,7 @@ _MAX_NAMED = 3
 
 
 def show_placements(pods: Sequence[Pod], claims: Iterable[ResourceClaim]) -> None:
-    """A table, and then why each pod waits. Pods that wait for one reason are told together."""
+    """Print a table of pods, and then why they wait, once for all with the same reason."""
     held: dict[str, list[DeviceResult]] = {}
     for claim in claims:
         if allocation := claim.status.allocation:
@@ -37,6 +37,7 @@ def show_placements(pods: Sequence[Pod], claims: Iterable[ResourceClaim]) -> Non
 
 
 def devices(results: Sequence[DeviceResult]) -> str:
+    """Return the devices of some results as one line, grouped by driver."""
     by_driver = groupby(results, lambda result: result.driver)
     return (
         "; ".join(f"{driver}: {', '.join(map(_device, own))}" for driver, own in by_driver) or "-"

@@ -19,6 +19,7 @@ from moorage_store.sqlite import EmbeddedFile
 
 
 async def serve(recording: Recording, at: Moment, port: int) -> None:
+    """Serve the console for a recording on loopback, until cancelled."""
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:

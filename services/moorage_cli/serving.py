@@ -32,17 +32,20 @@ port_option = option(
 
 @dataclass(frozen=True)
 class Serving:
+    """A claim-api that is running, and the means to reach it."""
+
     api: ClaimApi
     url: str
     credentials: Credentials
     kubeconfig: Path
 
     def announce(self) -> None:
-        """Scripts wait for the kubeconfig, so it appears only when all is ready."""
+        """Write the kubeconfig. Scripts wait for it, so call this only when all is ready."""
         write_private(self.kubeconfig, self.credentials.kubeconfig(self.url))
 
 
 def make_folder(data: Path) -> None:
+    """Make the data folder, for its owner only. Raises `BadInput`."""
     try:
         data.mkdir(0o700, parents=True, exist_ok=True)
     except OSError as error:
@@ -53,6 +56,7 @@ def make_folder(data: Path) -> None:
 async def claim_api(
     log: Log, database: Database, data: Path, host: str, port: int, limits: Limits
 ) -> AsyncIterator[Serving]:
+    """Run claim-api on this address for as long as the block lasts."""
     try:
         credentials = Credentials.kept_in(data)
         credentials.server_context()

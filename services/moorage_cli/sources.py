@@ -28,7 +28,10 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 def only_one(**given: Any) -> list[Any]:
-    """These flags' values, of which one is set. One that was typed outranks the variables."""
+    """Return the values of flags of which exactly one must be set.
+
+    A flag that was typed outranks those that come from variables.
+    """
     source = click.get_current_context().get_parameter_source
     typed = {name for name in given if source(name) is click.core.ParameterSource.COMMANDLINE}
     values = [value if name in typed or not typed else None for name, value in given.items()]
@@ -41,6 +44,7 @@ def only_one(**given: Any) -> list[Any]:
 async def open_log(
     data: Path | None, kafka: str | None, cell: str, access: Access
 ) -> AsyncIterator[Log]:
+    """Open the log in a data folder, or else the cell's log in Kafka."""
     if data:
         async with EmbeddedFile(data / stores.EMBEDDED_FILE, access) as file:
             yield file.log
@@ -57,6 +61,7 @@ async def open_log(
 async def open_recording(
     data: Path | None, kafka: str | None, file: Path | None, cell: str
 ) -> AsyncIterator[Recording]:
+    """Open the ledger in an exported file, a data folder or Kafka, for reading."""
     if file is None:
         async with open_log(data, kafka, cell, "read") as log:
             yield LogRecording(log)
@@ -72,6 +77,7 @@ async def open_recording(
 
 
 def check_start(state: State, at: Moment) -> None:
+    """Raise `BadInput` if a recording starts after the moment that was asked for."""
     if at.seq < state.seq or at.time < state.time:
         raise BadInput(f"the file starts later, at seq {state.seq} ({timestamp(state.time)})")
 

@@ -43,6 +43,7 @@ log_level_option = option(
 
 
 def kafka_option(*, required: bool) -> Callable[[F], F]:
+    """Return a decorator that adds `--kafka` and `--kafka-config` to a command."""
     check = _matching(rf"{_SERVER}(?:,{_SERVER})*", "HOST:PORT, with commas between several")
     brokers = option(
         "--kafka", metavar="ADDR", required=required, callback=check, help="Kafka's brokers."
@@ -58,6 +59,7 @@ def kafka_option(*, required: bool) -> Callable[[F], F]:
 
 
 def postgres_option(*, required: bool) -> Callable[[F], F]:
+    """Return a decorator that adds `--postgres` to a command."""
     check = _matching(
         r"postgres(?:ql)?://[^\[\]]*(?:\[[0-9a-fA-F:]+\][^\[\]]*)?",
         "postgresql://USER@HOST/DATABASE",
@@ -69,6 +71,7 @@ def postgres_option(*, required: bool) -> Callable[[F], F]:
 
 @asynccontextmanager
 async def kafka_log(servers: str, cell: str) -> AsyncIterator[Log]:
+    """Open a cell's log in Kafka, with the settings of `--kafka-config`."""
     from moorage_store.kafka import Connection, KafkaLog, client_settings
 
     file = click.get_current_context().meta.get(_KAFKA_CONFIG)
@@ -80,7 +83,7 @@ async def kafka_log(servers: str, cell: str) -> AsyncIterator[Log]:
 async def open_stores(
     data: Path, kafka: str | None, postgres: str | None, cell: str
 ) -> AsyncIterator[tuple[Log, Database]]:
-    """Kafka and Postgres, or without them the file in the data folder."""
+    """Open Kafka and Postgres, or without them the file in the data folder."""
     if kafka and postgres:
         from moorage_store.postgres import Postgres
 
@@ -96,7 +99,7 @@ async def open_stores(
 
 
 def run(main: Callable[[], Awaitable[object]], log_level: str) -> None:
-    """Until it ends or a signal arrives, with the stores' failures as exit statuses."""
+    """Run a service until it ends or is signalled. A store's failure sets the exit status."""
     logs.configure(log_level)
     try:
         lifecycle.run(main)

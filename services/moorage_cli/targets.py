@@ -19,6 +19,7 @@ class Target(click.ParamType[Key]):
         self._kinds = kinds
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> Key:
+        """Return the key of the object that the text names."""
         word, _, name = value.partition("/")
         if DEVICE in self._kinds and word.lower() in ("device", "devices") and name:
             return Key(DEVICE, "", name)

@@ -35,7 +35,7 @@ _LOAD_SECONDS = 120
 async def services(
     log: Log, database: Database, data: Path, port: int, settings: Callable[[Settings], Settings]
 ) -> AsyncIterator[serving.Serving]:
-    """Enters when both are ready."""
+    """Run the allocator and claim-api. The block is entered once both are ready."""
     allocator = Allocator(log, settings)
     async with (
         serving.claim_api(log, database, data, "127.0.0.1", port, Limits()) as served,
@@ -51,7 +51,7 @@ async def services(
 async def agent(
     log: Log, database: Database, settings: AgentSettings | None, enforcer: "Enforcer | None"
 ) -> AsyncIterator[None]:
-    """Enters when its node can be read."""
+    """Run a node's agent, if it has settings. The block is entered once its node can be read."""
     async with anyio.create_task_group() as tasks:
         if settings:
             local = Agent(log, settings, enforcer)
@@ -67,7 +67,7 @@ async def agent(
 
 
 async def load(commander: Commander, manifests: Sequence[Manifest]) -> None:
-    """In their order, without waiting for each answer before sending the next."""
+    """Load the objects in their order, without waiting for each answer before the next."""
     kept = 0
 
     async def load_one(manifest: Manifest) -> None:

@@ -46,6 +46,7 @@ class IssuerKeys:
         self._fetching: asyncio.Task[None] | None = None
 
     async def find(self, key_id: str) -> jwt.PyJWK | None:
+        """Return the signing key with this id, or None. The keys are fetched again when due."""
         is_known = key_id in self._keys
         age = time.monotonic() - self._asked_at
         if is_due := age > (_REFRESH_SECONDS if is_known else _SECONDS_BETWEEN_FETCHES):

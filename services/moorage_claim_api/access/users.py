@@ -22,12 +22,15 @@ logger = logging.getLogger(__name__)
 
 
 class User(Struct, frozen=True):
+    """A caller whose identity has been checked."""
+
     name: str
     role: Role
     namespaces: frozenset[str] | None = None  # those that a tenant has; None: all
 
     @property
     def node(self) -> str:
+        """Return the name of the node that a user with the role `node` speaks for."""
         return self.name.removeprefix(_NODE_PREFIX)
 
 
@@ -60,8 +63,10 @@ class _File(_Strict):
 
 
 class Users:
+    """Knows the admin's token, and the users that the access file lists."""
+
     def __init__(self, admin_token: str, file: Path) -> None:
-        """Raises `ValueError` if the file is there and cannot be used."""
+        """Read the access file. Raises `ValueError` if it is there and cannot be used."""
         self._admin_token = admin_token
         self._file = file
         self._looked_at = time.monotonic()
@@ -70,6 +75,7 @@ class Users:
         self._load(self._content())
 
     async def with_token(self, token: str) -> User | None:
+        """Return the user whose bearer token this is, or None."""
         self._refresh()
         if user := self._by_digest.get(_digest(token)):
             return user
@@ -77,7 +83,7 @@ class Users:
         return User(_NODE_PREFIX + node, "node") if node else None
 
     def with_certificate(self, certificate: dict[str, Any]) -> User | None:
-        """Of one that TLS has verified."""
+        """Return the user named by a client certificate that TLS has verified, or None."""
         self._refresh()
         subject = [pair for part in certificate.get("subject", ()) for pair in part]
         name = dict(subject).get("commonName", "")

@@ -29,6 +29,8 @@ _REJECTED = Counter("apiserver_flowcontrol_rejected_requests", "429s", [*_LABELS
 
 
 class Gate:
+    """Shares a fixed number of seats among the priority levels."""
+
     def __init__(self, seats: int) -> None:
         total = sum(shares for _, shares, _ in _LEVELS.values())
         self._seats = seats
@@ -40,7 +42,10 @@ class Gate:
             _export(level)
 
     async def enter(self, user: User, seconds: float) -> Seat | None:
-        """Waits for a quarter of the request's time at most. Raises `Rejected`."""
+        """Return a seat for a user's request, or None if that user needs none.
+
+        It waits for at most a quarter of the request's time, and then raises `Rejected`.
+        """
         if (level := self._levels.get(user.role)) is None:
             return None
         try:
@@ -51,6 +56,7 @@ class Gate:
             raise
 
     async def keep_adjusting(self) -> NoReturn:
+        """Lend idle seats to busy levels, once in every period."""
         levels = list(self._levels.values())
         while True:
             await anyio.sleep(PERIOD)

@@ -14,13 +14,15 @@ _LONGEST_RETRY = 32
 
 
 class Rejected(Exception):
+    """A request got no seat, and should be sent again after so many seconds."""
+
     def __init__(self, reason: str, retry_after: int) -> None:
         self.reason, self.retry_after = reason, retry_after
 
 
 @lru_cache(maxsize=8192)
 def hand_of(level: str, flow: str) -> tuple[int, ...]:
-    """The queues that a flow may use. Two flows seldom have all of theirs in common."""
+    """Return the queues that a flow may use. Two flows seldom have all of theirs in common."""
     value = int.from_bytes(hashlib.sha256(f"{level}\0{flow}".encode()).digest()[:8], "little")
     left = list(range(QUEUES))
     hand = []
@@ -38,6 +40,8 @@ class _Queue:
 
 
 class Seat:
+    """One request's place in a queue and, once it is granted, its right to run."""
+
     def __init__(self, level: "Level", queue: _Queue, flow: str) -> None:
         self.queue = queue
         self.flow = flow
@@ -46,13 +50,15 @@ class Seat:
         self._level: Level | None = level
 
     def release(self) -> None:
-        """Only the first call counts."""
+        """Give up the seat, or the place in the queue. Only the first call counts."""
         if self._level:
             self._level.leave(self)
             self._level = None
 
 
 class Level:
+    """Hands one priority level's seats to the requests that wait, fairly among flows."""
+
     def __init__(self, name: str, share: Share) -> None:
         self.name = name
         self.share = share
@@ -66,10 +72,10 @@ class Level:
         self._retry_after, self._drops, self._counted_since = 1, 0, 0.0
 
     async def enter(self, flow: str, patience: float) -> Seat:
-        """Raises `Rejected`."""
+        """Wait up to `patience` seconds for a seat, and return it. Raises `Rejected`."""
         hand, self._turn = hand_of(self.name, flow), (self._turn + 1) % HAND
         dealt = (self._queues[index] for index in hand[self._turn :] + hand[: self._turn])
-        queue = min(dealt, key=lambda each: len(each.waiting) + each.running)
+        queue = min(dealt, key=lambda queue: len(queue.waiting) + queue.running)
         if len(queue.waiting) >= QUEUE_LENGTH:
             raise self._rejection("queue-full")
         if not (queue.waiting or queue.running):
@@ -92,13 +98,16 @@ class Level:
         return seat
 
     def dispatch(self) -> None:
+        """Grant free seats to the queues that have been served the least."""
         # Half at most for one flow, so that another need not wait for its slow requests to end.
         most = max(1, self.share.limit // 2)
         while self.running < self.share.limit or not self.running:
-            ready = [each for each in self._backlogged if self._held[each.waiting[0].flow] < most]
+            ready = [
+                queue for queue in self._backlogged if self._held[queue.waiting[0].flow] < most
+            ]
             if not ready:
                 return
-            queue = min(ready, key=lambda each: each.served)
+            queue = min(ready, key=lambda queue: queue.served)
             self._progress = max(self._progress, queue.served)
             seat = queue.waiting[0]
             self._dequeue(seat)
@@ -110,6 +119,7 @@ class Level:
             seat.granted.set()
 
     def leave(self, seat: Seat) -> None:
+        """Take back a seat, or take its request out of the queue."""
         time = anyio.current_time()
         self.demand.change(time, -1)
         if seat.granted.is_set():

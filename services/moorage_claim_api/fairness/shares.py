@@ -14,6 +14,8 @@ def _rounded(value: float) -> int:
 
 @dataclass
 class Share:
+    """One priority level's part of all seats, and its recent demand."""
+
     nominal: int
     least: int  # what it never lends
     limit: int
@@ -22,13 +24,14 @@ class Share:
 
     @classmethod
     def of(cls, seats: int, shares: int, all_shares: int, lendable_percent: int) -> "Share":
+        """Return a level's part of the seats, of which it may lend so many per cent."""
         nominal = math.ceil(seats * shares / all_shares)
         lendable = _rounded(nominal * lendable_percent / 100)
         return cls(nominal, nominal - lendable, nominal - lendable // 2)
 
 
 class Demand:
-    """Seats in use and queued, weighted by time."""
+    """Measures the seats that are in use or waited for, weighted by time."""
 
     def __init__(self, time: float) -> None:
         self.seats = self._peak = 0
@@ -36,6 +39,7 @@ class Demand:
         self._sum = self._squares = 0.0
 
     def change(self, time: float, by: int) -> None:
+        """Note that the number of seats in demand has risen or fallen."""
         elapsed, self._changed = time - self._changed, time
         self._sum += self.seats * elapsed
         self._squares += self.seats**2 * elapsed
@@ -43,6 +47,7 @@ class Demand:
         self._peak = max(self._peak, self.seats)
 
     def end_period(self, time: float, share: Share) -> None:
+        """Write this period's peak and smoothed demand to the share, and start the next."""
         self.change(time, 0)
         span = max(time - self._began, 1e-9)
         mean = self._sum / span
@@ -53,7 +58,7 @@ class Demand:
 
 
 def adjust(shares: Sequence[Share], seats: int) -> None:
-    """Each gets what it used of its own, and the rest goes by smoothed demand."""
+    """Set each level's limit: what it used of its own seats, and the rest by demand."""
     floors = [max(share.least, min(share.nominal, share.peak)) for share in shares]
     if all(floor == share.nominal for floor, share in zip(floors, shares, strict=True)):
         for share in shares:

@@ -1,1 +1,1 @@
-"""One module for each command."""
+"""One module for each command, with a function of the same name whose docstring is its help."""

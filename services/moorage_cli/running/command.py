@@ -27,7 +27,10 @@ def hold_signals() -> set[signal.Signals]:
 
 
 def receive_signals(held: set[signal.Signals], handle: Callable[[int, bool], None]) -> None:
-    """`handle` is also told whether the terminal sent it, and so to the command as well."""
+    """Call `handle` with each of these signals that arrives.
+
+    It is also told whether the terminal sent the signal, and so sent it to the command as well.
+    """
     loop = asyncio.get_running_loop()
 
     def receive() -> None:
@@ -41,6 +44,8 @@ def receive_signals(held: set[signal.Signals], handle: Callable[[int, bool], Non
 
 
 class Command:
+    """A command that runs under a guard process, pinned to its CPUs and NUMA nodes."""
+
     def __init__(self, words: Sequence[str], cpuset: Cpuset, env: Mapping[str, str]) -> None:
         theirs, ours = os.pipe()
         os.set_inheritable(theirs, True)
@@ -56,15 +61,17 @@ class Command:
             os.close(theirs)
 
     def send(self, number: int) -> None:
+        """Pass a signal on to the command, unless it has ended."""
         with contextlib.suppress(BrokenPipeError, ValueError):  # it has ended
             self._control.write(bytes([number]))
 
     async def wait(self) -> int:
-        """Its status as a shell would give it, once nothing of it is left."""
+        """Wait until nothing of the command is left, and return its status as a shell would."""
         code = await anyio.to_thread.run_sync(self._guard.wait, abandon_on_cancel=True)
         return code if code >= 0 else 128 - code
 
     async def stop(self, grace: float) -> int:
+        """Ask the command to end, kill it after the grace period, and return its status."""
         with anyio.CancelScope(shield=True):
             self.send(guard.STOP_ALL)
             with anyio.move_on_after(grace):

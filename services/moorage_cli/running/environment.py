@@ -31,12 +31,13 @@ class _Spec(Struct, frozen=True, rename="camel"):
 
 
 def joint_cpuset(claims: Sequence[ResourceClaim]) -> Cpuset:
-    each = [cpuset_of(claim.status.allocation) for claim in claims if claim.status.allocation]
-    return Cpuset(*(frozenset().union(*sets) for sets in zip(*each, strict=True)))
+    """Return the CPUs and NUMA nodes of all these claims together."""
+    cpusets = [cpuset_of(claim.status.allocation) for claim in claims if claim.status.allocation]
+    return Cpuset(*(frozenset().union(*sets) for sets in zip(*cpusets, strict=True)))
 
 
 async def variables(claims: Sequence[ResourceClaim], cdi: Path, patience: float) -> dict[str, str]:
-    """Ours, and those in the CDI specs that the devices' drivers write when they prepare."""
+    """Return Moorage's variables for these claims, and those in their drivers' CDI specs."""
     cpuset = joint_cpuset(claims)
     found: dict[str, str] = {}
     results = [

@@ -27,6 +27,8 @@ _RELEASE_SECONDS = 10
 
 
 class Ask(NamedTuple):
+    """What `moorage run` requests for its command."""
+
     node: str
     program: str
     capacity: Mapping[str, str]  # of Moorage's own driver
@@ -36,6 +38,8 @@ class Ask(NamedTuple):
 
 
 class Lease:
+    """Holds resources for a local command, through a pod that it keeps renewing."""
+
     def __init__(self, client: Client, namespace: str, ask: Ask) -> None:
         self.name = f"run-{secrets.token_hex(5)}"
         self._client = client
@@ -46,6 +50,7 @@ class Lease:
 
     @asynccontextmanager
     async def held(self) -> AsyncIterator[None]:
+        """Create the pod and its claim, keep them alive within the block, and then delete them."""
         await self._check()
         try:
             if self._ask.capacity:  # before the pod, which would be told that it is missing
@@ -62,7 +67,10 @@ class Lease:
             await self._release()
 
     async def placed(self, wait: float) -> list[ResourceClaim] | None:
-        """Its claims, once they are allocated. None if it is ended, or still waits after `wait`."""
+        """Wait until the pod is placed, and return its claims.
+
+        Return None if the pod is ended, or still waits after `wait` seconds.
+        """
         said = ""
         with anyio.CancelScope() as waiting:
             while (pod := self._live()) and not pod.placed:
@@ -79,10 +87,11 @@ class Lease:
 
     @property
     def is_live(self) -> bool:
+        """Tell whether the pod still exists and has not been ended."""
         return self._live() is not None
 
     async def ended(self) -> None:
-        """Until someone deletes or finishes the pod. Meanwhile it tells of unplugged hardware."""
+        """Wait until someone deletes or finishes the pod, and tell of lost hardware meanwhile."""
         said = ""
         while pod := self._live():
             if (told := condition(pod.status.conditions, UNPLUGGED)) and told.message != said:
