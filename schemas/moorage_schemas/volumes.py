@@ -1,6 +1,5 @@
 """The volumes of a pod, in the few fields that Moorage reads."""
 
-
 from moorage_schemas.meta import Partial
 
 
