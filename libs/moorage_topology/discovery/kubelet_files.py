@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -17,6 +18,7 @@ from moorage_topology.nrt import (
     TopologyPolicy,
 )
 
+_Choice = TypeVar("_Choice", TopologyPolicy, Scope)
 _Options = dict[str, str | bool | int | None]
 
 
@@ -64,13 +66,10 @@ class KubeletConfig(Struct, frozen=True):
     def read(self) -> Managers:
         """Return the settings as the files have them now. Raises `UnreadableConfig`."""
         config = self._merged()
-        try:
-            policy = self.policy or TopologyPolicy(
-                config.topology_manager_policy or TopologyPolicy.NONE
-            )
-            scope = self.scope or Scope(config.topology_manager_scope or Scope.CONTAINER)
-        except ValueError as error:
-            raise UnreadableConfig(f"in the kubelet's configuration, {error}") from None
+        policy = self.policy or _choice(
+            config.topology_manager_policy, TopologyPolicy.NONE, "Policy"
+        )
+        scope = self.scope or _choice(config.topology_manager_scope, Scope.CONTAINER, "Scope")
         attributes = {
             CPU_MANAGER: config.cpu_manager_policy or "",
             MEMORY_MANAGER: config.memory_manager_policy or "",
@@ -101,6 +100,14 @@ class KubeletConfig(Struct, frozen=True):
                 yield from sorted(file for file in path.rglob("*.conf") if not file.is_dir())
             else:
                 yield path
+
+
+def _choice(text: str | None, default: _Choice, what: str) -> _Choice:
+    try:
+        return type(default)(text or default)
+    except ValueError:
+        problem = f"{text!r} is not a valid {what}"
+        raise UnreadableConfig(f"in the kubelet's configuration, {problem}") from None
 
 
 def _fields(file: Path) -> dict[str, object]:
