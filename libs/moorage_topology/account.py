@@ -111,13 +111,14 @@ class NumaAccount:
         self._usage = None
 
     def holders(self) -> dict[PodName, Admitted]:
-        """Return what each unfinished pod holds. Older kubelets list finished ones too."""
+        """Return what each unfinished pod holds. The kubelet lists ended ones for a while."""
         holders = {name: holds for name, holds in self.pods.items() if holds is not None}
         for path, shares in self.reported.pods.items():
             namespace, _, name = path.partition("/")
             # A pod may be listed before it is admitted, and then its prediction stands.
             known = self.pods.get((namespace, name), Admitted())
-            if known is not None:
+            has_gone = (namespace, name) not in self.pods and path in self.reported.known
+            if known is not None and not has_gone:
                 holders[namespace, name] = Admitted.of(shares) if shares else known
         return {name: holders[name] for name in sorted(holders.keys() - self._absent)}
 
@@ -163,6 +164,8 @@ class NumaAccount:
         account = NumaAccount()
         account.pods, account.claims = self.pods, self.claims
         account.describe(nrt)
+        known = (*account.reported.known, *self.reported.known)
+        account.reported = structs.replace(account.reported, known=known)
         return account
 
     def current(self) -> NodeResourceTopology:
@@ -182,7 +185,9 @@ class NumaAccount:
             return nrt
         stated = attributes_of(nrt) | {FINGERPRINT: fingerprint(holders), FINGERPRINT_METHOD: "all"}
         nrt = structs.replace(nrt, attributes=as_attributes(stated))
-        return with_use(nrt, structs.replace(self.reported, fingerprinted=True))
+        seen = {*self.reported.known, *map("/".join, self.pods)}
+        known = tuple(sorted(seen.intersection(self.reported.pods)))
+        return with_use(nrt, structs.replace(self.reported, fingerprinted=True, known=known))
 
     def explain(self, report: NodeResourceTopology) -> ReportedUse:
         """Tell apart, in what another exporter reports as used, known pods from the rest.

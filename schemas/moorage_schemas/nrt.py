@@ -58,6 +58,7 @@ class ReportedUse(Model, frozen=True):
     pods: dict[str, tuple[ZoneShare, ...]] = {}  # that the kubelet lists, by NAMESPACE/NAME
     other: tuple[ZoneShare, ...] = ()  # what another exporter counts, and no known pod explains
     fingerprinted: bool = False  # whether the fingerprint is Moorage's, and not that exporter's
+    known: tuple[str, ...] = ()  # those of `pods` that the ledger has had, so can see the end of
 
 
 class AgentStatus(Model, frozen=True):

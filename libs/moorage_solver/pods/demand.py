@@ -162,7 +162,7 @@ def demand_of(
     )
     if (demand := classes.demands.get(key)) is None:
         if len(classes.demands) >= _MOST_DEMANDS:
-            classes.demands.clear()
+            del classes.demands[next(iter(classes.demands))]  # the oldest
         demand = classes.demands[key] = _read(pod, claims, classes, as_new=as_new, vetted=vetted)
     return demand
 

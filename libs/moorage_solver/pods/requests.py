@@ -22,7 +22,7 @@ def pod_requests(spec: PodSpec) -> Amounts:
     asked = spec.containers, spec.init_containers, spec.resources, spec.overhead
     if (found := _known.get(key := encode(asked))) is None:  # far cheaper than adding them up
         if len(_known) >= _MOST_KNOWN:
-            _known.clear()
+            del _known[next(iter(_known))]  # the oldest
         containers = _peak(spec, _requests_of)
         found = _known[key] = _of_whole_pod(spec, containers, _pod_level(spec))
     return found

@@ -10,7 +10,7 @@ A new level, say an NVLink island between PCIe root and NUMA node, touches these
                               and `_rungs` treat the PCIe root as the tightest level
     inventory/canonical.py    `_nesting`, or nodes that differ at that level would count as equal
     pods/demand.py            `ALIGN_VALUES`, the values that a pod's annotation may have
-    placer/explain.py         it finds a level's field in `Locality` by position, so keep both in
+    placer/why_there.py       it finds a level's field in `Locality` by position, so keep both in
                               one order
     moorage_cli               the choices of `--align` in commands/run.py, and the help of
                               `--locality-alias` in inputs.py

@@ -240,9 +240,8 @@ def test_a_pinned_pod_that_the_kubelet_lists_is_evicted_for_an_urgent_one(tmp_pa
     zone = zones_of(core, "low")
     core.create(pinned("urgent", 3, 10))
     assert (core.get("Pod", "low"), core.node_of("middling")) == (None, "host")
-    assert "host is held for it" in core.why("urgent")
-    del listed["default", "low"]
-    core.submit(observation(host, policy="single-numa-node", kubelet=kubelet))
+    core.submit(observation(host, policy="single-numa-node", kubelet=kubelet))  # which lags
+    assert available(core.get(NRT, "host")) == ["1", "1"]
     assert (zones_of(core, "urgent"), core.node_of("middling")) == (zone, "host")
 
 
