@@ -24,6 +24,7 @@ from moorage_scheduler_extender import claim_protobuf
 from moorage_scheduler_extender.api import RETRY, Api, retry_api
 from moorage_scheduler_extender.mirror import ClusterMirror
 from moorage_scheduler_extender.required_plugins import must_be_pinned, requiring_agent
+from moorage_schemas.causes import render
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Json, Key
 from moorage_schemas.resource import DELETE_PROTECTION, Allocation, ResourceClaim
@@ -76,7 +77,7 @@ class WriteBack:
                 raise Abandoned(f"{key} has been released")
             readiness = binding_conditions.readiness([live], now())
             if readiness.failure:
-                raise Abandoned(readiness.failure)
+                raise Abandoned(render(readiness.failure))
             if not readiness.awaited:
                 return
             with anyio.move_on_after(_LOOK_AGAIN_SECONDS):
@@ -183,7 +184,7 @@ class WriteBack:
         if uid not in pending_writes.consumers(claim):
             raise Abandoned(f"{key} has been released")  # and the ledger is about to free it
         if not written and (clashes := conflicts(self._state, key, wanted)):
-            raise Abandoned(f"another scheduler came first: {clashes[0]}")
+            raise Abandoned(f"another scheduler came first: {render(clashes[0], [key.namespace])}")
         ours = next(each for each in claim.status.reserved_for if each.uid == uid)
         allocation = status.get("allocation") or msgspec.to_builtins(wanted)
         consumers = [*consumers, msgspec.to_builtins(ours)]
