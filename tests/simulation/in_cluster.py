@@ -6,6 +6,7 @@ from moorage_ledger.cluster import binds, gang_binds, reservations, victims
 from moorage_ledger.lifecycle import pending_writes
 from moorage_ledger.scheduling import preemption
 from moorage_scheduler_extender.trim import key_of, trim
+from moorage_schemas.causes import summary
 from moorage_schemas.commands import (
     Bind,
     BindGang,
@@ -108,19 +109,24 @@ class InCluster(World):
             self.ask_about(self.arrives(objects.pod))
             gang = gang_binds.ready_members(self.core.state, holder)
         if gang and (
-            seats := preemption.reserve_nodes(self.core.state, holder, gang, self.core.time).seats
+            seats := preemption.reserve_nodes(
+                self.core.state, holder, gang, self.core.time
+            ).placements
         ):
             self.core.submit(Drain(holder, _seats(seats)))
 
     @move(10)
     def room_is_made(self):
         holder, gang = self.waiting(lambda pod: not reserved_node(pod))
-        if not (gang and (found := victims.for_devices(self.core.state, holder, gang))):
+        if not (
+            gang and (found := victims.for_devices(self.core.state, holder, gang, self.core.time))
+        ):
             return
         uids = tuple(pod.metadata.uid for unit in found.victims for pod in unit.pods.values())
         self.core.submit(Preempt(holder, _seats(found.placements), uids))
-        pods = self.core.state.fleet.placed_pods.pods.items()
-        doomed = sorted(key.name for key, pod in pods if reservations.is_doomed(pod, holder))
+        state = self.core.state
+        pods = state.fleet.placed_pods.pods
+        doomed = sorted(key.name for key in pods if reservations.is_victim(state, key, holder))
         spared = doomed[-1:] * (self.random.random() < 0.3)
         for name in doomed[: len(doomed) - len(spared)]:
             self._manifests[name]["metadata"]["deletionTimestamp"] = timestamp(self.core.time)
@@ -150,7 +156,9 @@ class InCluster(World):
             allocations = dict(zip([entry.key.name], outcome.allocations, strict=False))
             self.core.submit(Bind(entry.key, uid, outcome.node, allocations))
         else:
-            self.core.submit(NoteWaiting(entry.key, uid, outcome.cause, outcome.explanation))
+            self.core.submit(
+                NoteWaiting(entry.key, uid, summary(outcome.cause), outcome.explanation)
+            )
 
     @move(30)
     def a_write_back_ends(self):
