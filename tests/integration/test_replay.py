@@ -147,7 +147,7 @@ def test_a_ledger_moves_between_the_embedded_file_and_kafka(cell, tmp_path, kafk
 
 
 def test_rebuild_mends_the_read_models_while_writes_and_a_watch_go_on(cell):
-    path, stop = "/api/v1/namespaces/busy/configmaps", threading.Event()
+    path, stop, answers = "/api/v1/namespaces/busy/configmaps", threading.Event(), []
     cell.http("POST", "/api/v1/namespaces", objects.manifest("Namespace", "busy"))
     damage = "DELETE FROM latest_versions WHERE name = 'train-b'"
     if cell.kafka:
@@ -158,7 +158,6 @@ def test_rebuild_mends_the_read_models_while_writes_and_a_watch_go_on(cell):
     assert cell.http("GET", f"{PODS}/train-b").status == 404
 
     def write():
-        answers = []
         while not stop.wait(0.02) and len(answers) < 1000:
             name = f"m{len(answers)}"
             answers.append(
@@ -167,17 +166,17 @@ def test_rebuild_mends_the_read_models_while_writes_and_a_watch_go_on(cell):
                     cell.http("GET", f"{path}/{name}").status,
                 )
             )
-        return answers
 
     with cell.open("GET", f"{path}?watch=1") as watch, ThreadPoolExecutor(1) as pool:
         writing = pool.submit(write)
         try:
+            until(lambda: answers or writing.done(), "the first write")
             moorage(
                 "rebuild", *source(cell), *(["--postgres", cell.postgres] if cell.kafka else [])
             )
         finally:
             stop.set()
-        answers = writing.result()
+        writing.result()
         assert set(answers) == {(201, 200)}
         assert (
             cell.http("POST", path, objects.manifest("ConfigMap", f"m{len(answers)}")).status == 201
