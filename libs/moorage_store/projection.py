@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 import msgspec
 from msgspec import Struct
 
+from moorage_ledger.facts import facts
+from moorage_schemas.core import NodeSelector
 from moorage_schemas.events import (
     Change,
     Configured,
@@ -20,8 +22,8 @@ from moorage_schemas.events import (
     PodWaiting,
     Record,
 )
+from moorage_schemas.facts import ConsumerReleased, ConsumerReserved, DevicesAllocated, DevicesFreed
 from moorage_schemas.meta import Key
-from moorage_schemas.resource import ResourceClaimStatus
 from moorage_solver.pods.node_rules import named_node
 from moorage_store import columns
 from moorage_store.database import Row, Statement
@@ -82,13 +84,21 @@ class _Header(_Bare):
     spec: _Place = msgspec.field(default_factory=_Place)
 
 
-class _Claim(Struct):
-    status: ResourceClaimStatus = ResourceClaimStatus()
+class _Allocation(Struct, rename="camel"):
+    node_selector: NodeSelector | None = None
+
+
+class _ClaimStatus(Struct):
+    allocation: _Allocation | None = None
+
+
+class _ClaimHeader(_Bare):
+    status: _ClaimStatus = msgspec.field(default_factory=_ClaimStatus)
 
 
 _BARE = msgspec.json.Decoder(_Bare)
 _HEADERS = msgspec.json.Decoder(_Header)
-_CLAIMS = msgspec.json.Decoder(_Claim)
+_CLAIM_HEADERS = msgspec.json.Decoder(_ClaimHeader)
 
 
 def earlier_claims(records: Sequence[Record]) -> list[int]:
@@ -101,7 +111,7 @@ def earlier_claims(records: Sequence[Record]) -> list[int]:
 def project(records: Sequence[Record], earlier: dict[int, str]) -> list[Statement]:
     order = (_VERSION, _LATEST, _REMOVE, _ALLOCATE, _RESERVE, _DEALLOCATE, _UNRESERVE)
     rows: dict[Statement, list[Row]] = {each: [] for each in order}
-    statuses = {seq: _CLAIMS.decode(body).status for seq, body in earlier.items()}
+    claims = dict(earlier)
     latest: dict[Key, Row | None] = {}
     for record in records:
         for event in record.events:
@@ -109,18 +119,14 @@ def project(records: Sequence[Record], earlier: dict[int, str]) -> list[Statemen
                 body = msgspec.json.encode(event.settings).decode()
                 rows[_VERSION].append((event.seq, 0, *SETTINGS, "", "", *_how(event, record), body))
                 continue
-            header, key = _header(event.object), columns.key(event.key)
-            uid, node = columns.name(header.metadata.uid), header.spec.node_name or ""
+            key, body = columns.key(event.key), str(event.object, "utf-8")
+            uid, node = map(columns.name, _uid_and_node(event))
             if key.kind == "ResourceClaim":
-                before = statuses.get(event.previous, ResourceClaimStatus())
-                after = _CLAIMS.decode(event.object).status
-                node = (after.allocation and named_node(after.allocation.node_selector)) or ""
-                statuses[event.seq] = after = (
-                    ResourceClaimStatus() if isinstance(event, Deleted) else after
-                )
-                for statement, row in _holdings(event, record.time, uid, node, before, after):
+                claims[event.seq] = body
+                for statement, row in _holdings(
+                    claims.get(event.previous), event, key, record.time
+                ):
                     rows[statement].append(row)
-            node, body = columns.name(node), str(event.object, "utf-8")
             rows[_VERSION].append(
                 (event.seq, event.previous, *key, uid, node, *_how(event, record), body)
             )
@@ -130,11 +136,17 @@ def project(records: Sequence[Record], earlier: dict[int, str]) -> list[Statemen
     return [statement._replace(rows=own) for statement, own in rows.items() if own]
 
 
-def _header(body: msgspec.Raw) -> _Header:
+def _uid_and_node(event: Change) -> tuple[str, str]:
+    if event.key.kind == "ResourceClaim":
+        claim = _CLAIM_HEADERS.decode(event.object)
+        allocation = claim.status.allocation
+        node = named_node(allocation.node_selector) if allocation else None
+        return claim.metadata.uid, node or ""
     try:
-        return _HEADERS.decode(body)
+        header = _HEADERS.decode(event.object)
     except msgspec.ValidationError:  # a custom object's spec may be anything
-        return _Header(_BARE.decode(body).metadata)
+        return _BARE.decode(event.object).metadata.uid, ""
+    return header.metadata.uid, header.spec.node_name or ""
 
 
 def _how(event: Event, record: Record) -> Row:
@@ -159,28 +171,24 @@ def _how(event: Event, record: Record) -> Row:
 
 
 def _holdings(
-    event: Change,
-    time: int,
-    uid: str,
-    node: str,
-    before: ResourceClaimStatus,
-    after: ResourceClaimStatus,
+    before: str | None, event: Change, key: Key, time: int
 ) -> Iterator[tuple[Statement, Row]]:
-    claim, when = (*columns.key(event.key)[1:], uid), (event.seq, time)
-    if before.allocation and before.allocation != after.allocation:
-        yield _DEALLOCATE, (uid, *when)
-    if after.allocation and before.allocation != after.allocation:
-        for result in after.allocation.devices.results:
-            device = map(columns.name, (result.driver, result.pool, result.device, node))
-            consumed = result.consumed_capacity and msgspec.json.encode(result.consumed_capacity)
-            share = result.share_id and columns.name(result.share_id)
-            use = (columns.name(result.request), bool(result.admin_access), share)
-            yield _ALLOCATE, (*device, *claim, *use, consumed.decode() if consumed else None, *when)
-    had, has = ({each.uid for each in status.reserved_for} for status in (before, after))
-    for consumer in before.reserved_for:
-        if consumer.uid not in has:
-            yield _UNRESERVE, (uid, *when, columns.name(consumer.uid))
-    for consumer in after.reserved_for:
-        if consumer.uid not in had:
-            who = map(columns.name, (consumer.resource, consumer.name, consumer.uid))
-            yield _RESERVE, (*claim, *who, *when)
+    """Yield the rows of `allocations` and `reservations` that a claim's event opens or closes."""
+    when = event.seq, time
+    for fact in facts(before, event):
+        if isinstance(fact, DevicesAllocated):
+            claim = columns.name(fact.node), key.namespace, key.name, columns.name(fact.claim.uid)
+            for device in fact.devices:
+                names = map(columns.name, (device.driver, device.pool, device.device))
+                share = device.share_id and columns.name(device.share_id)
+                amounts = device.consumed_capacity
+                consumed = msgspec.json.encode(amounts).decode() if amounts else None
+                use = columns.name(device.request), device.admin_access, share, consumed
+                yield _ALLOCATE, (*names, *claim, *use, *when)
+        elif isinstance(fact, DevicesFreed):
+            yield _DEALLOCATE, (columns.name(fact.claim.uid), *when)
+        elif isinstance(fact, ConsumerReserved):
+            who = fact.claim.uid, fact.resource, fact.consumer.name, fact.consumer.uid
+            yield _RESERVE, (key.namespace, key.name, *map(columns.name, who), *when)
+        elif isinstance(fact, ConsumerReleased):
+            yield _UNRESERVE, (columns.name(fact.claim.uid), *when, columns.name(fact.consumer.uid))

@@ -5,23 +5,32 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import msgspec
-from msgspec import Struct, structs
+from msgspec import Struct
 
-from moorage_claim_api.access import rights
+from moorage_ledger.facts import facts_between
 from moorage_objects import refusals
+from moorage_schemas.causes import conditions
+from moorage_schemas.facts import ConsumerReleased, ConsumerReserved, DevicesAllocated, DevicesFreed
 from moorage_schemas.kinds import KINDS
 from moorage_schemas.meta import Json, Key, milliseconds, timestamp
-from moorage_schemas.resource import ResourceClaim, ResourceClaimStatus
+from moorage_schemas.resource import ResourceClaim
 from moorage_store.history import History
 from moorage_store.read_models import Version
 
 DEFAULT_LIMIT = 200
 MAX_LIMIT = 2000
 _MAX_FIELDS = 6
-_BOOKKEEPING = ("resourceVersion", "generation", "kubectl.kubernetes.io/last-applied-configuration")
+_BOOKKEEPING = (
+    "resourceVersion",
+    "generation",
+    "kubectl.kubernetes.io/last-applied-configuration",
+    conditions.FIELD,
+)
 
 
 class Step(Struct, rename="camel", omit_defaults=True):
+    """One event of an object's history, as the route gives it, with the step that caused it."""
+
     seq: int
     time: str
     sender: str
@@ -37,7 +46,11 @@ class Step(Struct, rename="camel", omit_defaults=True):
 async def history(
     past: History, query: Mapping[str, str], last: int, namespaces: Collection[str] | None
 ) -> Json:
-    """`last` is the seq that the read models have reached. `namespaces` are the caller's."""
+    """Answer a query for one object's history. Raises `Refused` for a query that is not valid.
+
+    `last` is the seq that the read models have reached, and `namespaces` are those that the caller
+    may see, or None for all.
+    """
     kind, namespace, name = (query.get(each, "") for each in ("kind", "namespace", "name"))
     if kind != "Device" and kind not in KINDS:
         raise refusals.bad_request(f"kind must be Device or one of {', '.join(KINDS)}")
@@ -53,24 +66,21 @@ async def history(
             versions += await past.placements_on(name, through, limit + 1)
         found = [(version, "") for version in versions]
     found.sort(key=lambda each: each[0].seq)
-    steps = [await _step(past, version, summary) for version, summary in found[-limit:]]
-    seen = [each for step in steps if (each := _seen(step, namespaces))]
-    return {"seq": through, "steps": seen, "hasEarlier": len(found) > limit}
+    steps = [
+        await _step(past, version, namespaces, summary)
+        for version, summary in found[-limit:]
+        if _is_seen(version, namespaces)
+    ]
+    return {"seq": through, "steps": steps, "hasEarlier": len(found) > limit}
 
 
-def _seen(step: Step | None, namespaces: Collection[str] | None) -> Step | None:
-    """Nothing of a step that is another team's, and nothing of such a cause."""
-    if step is None or namespaces is None:
-        return step
-    owner = step.name if step.kind == "Namespace" else step.namespace
-    if owner and owner not in namespaces:
-        return None
-    explanation = rights.masked(namespaces, step.explanation)
-    return structs.replace(step, explanation=explanation, cause=_seen(step.cause, namespaces))
+def _is_seen(version: Version, namespaces: Collection[str] | None) -> bool:
+    owner = version.name if version.kind == "Namespace" else version.namespace
+    return namespaces is None or not owner or owner in namespaces
 
 
 async def seq_at(past: History, at: str, last: int) -> int:
-    """Of a seq, an RFC 3339 time, or nothing for now."""
+    """Return the seq that `at` names: it is a seq, an RFC 3339 time, or empty for the present."""
     if re.fullmatch("[0-9]{1,18}", at):
         if int(at) > last:
             raise refusals.bad_request(f"the ledger ends at seq {last}")
@@ -102,9 +112,17 @@ async def _of_device(
 
 
 async def _step(
-    past: History, version: Version, summary: str = "", *, is_cause: bool = False
+    past: History,
+    version: Version,
+    namespaces: Collection[str] | None,
+    summary: str = "",
+    *,
+    is_cause: bool = False,
 ) -> Step:
     origin = await past.origin(version.cause) if version.cause and not is_cause else None
+    if origin and not _is_seen(origin, namespaces):
+        origin = None
+    message = conditions.stored_with(version.message, version.body) if version.message else {}
     return Step(
         version.seq,
         timestamp(version.time),
@@ -114,43 +132,54 @@ async def _step(
         version.namespace,
         version.name,
         summary or await _summary(past, version),
-        version.message or "",
-        await _step(past, origin, is_cause=True) if origin else None,
+        conditions.told(message, namespaces),
+        await _step(past, origin, namespaces, is_cause=True) if origin else None,
     )
 
 
 async def _summary(past: History, version: Version) -> str:
-    before = version.previous_body or "{}"
+    key = Key(version.kind, version.namespace, version.name)
     match version.event:
+        case "created" | "deleted":
+            return version.event
         case "pod-placed":
-            pod = Key(version.kind, version.namespace, version.name)
-            devices = _short(await past.devices_given(pod, version.uid))
-            return f"placed on {version.node}" + f" with {devices}" * bool(devices)
+            devices = _short(await past.devices_given(key, version.uid))
+            return f"placed on {version.node}" + (f" with {devices}" if devices else "")
         case "pod-waiting":
             return "waits"
-        case "claim-allocated":
-            allocation = _status(version.body).allocation
-            results = allocation.devices.results if allocation else ()
-            devices = _short([f"{each.driver}/{each.pool}/{each.device}" for each in results])
-            return f"allocated {devices}".strip() + _for(_consumers(version.body))
-        case "claim-reserved":
-            return "reserved" + _for(_consumers(version.body) - _consumers(before))
-        case "claim-released":
-            left = ", ".join(sorted(_consumers(before) - _consumers(version.body)))
-            is_free = _status(version.body).allocation is None
-            return f"released by {left or 'nobody'}" + "; its devices are free" * is_free
         case "noticed":
             return version.reason or ""
-        case "updated":
-            fields = list(
-                _changed(msgspec.json.decode(before), msgspec.json.decode(version.body), "")
-            )
-            if "metadata.deletionTimestamp" in fields:
-                return "marked for deletion"
-            return f"updated {', '.join(fields[:_MAX_FIELDS])}" + ", ..." * (
-                len(fields) > _MAX_FIELDS
-            )
-    return version.event
+    if key.kind == "ResourceClaim" and (summary := _claim_summary(key, version)):
+        return summary
+    before, after = map(msgspec.json.decode, (version.previous_body or "{}", version.body))
+    fields = list(_changed(before, after, ""))
+    if "metadata.deletionTimestamp" in fields:
+        return "marked for deletion"
+    more = ", ..." if len(fields) > _MAX_FIELDS else ""
+    return f"updated {', '.join(fields[:_MAX_FIELDS])}{more}"
+
+
+def _claim_summary(key: Key, version: Version) -> str:
+    """Say what became of a claim's devices and consumers, or nothing if they are as they were."""
+    reserved, released, is_free = set[str](), set[str](), False
+    for fact in facts_between(key, version.previous_body, version.body):
+        if isinstance(fact, DevicesAllocated):
+            devices = _short([f"{d.driver}/{d.pool}/{d.device}" for d in fact.devices])
+            return f"allocated {devices}".strip() + _for(_consumers(version.body))
+        if isinstance(fact, DevicesFreed):
+            is_free = True
+        elif isinstance(fact, ConsumerReserved):
+            reserved.add(_consumer(fact.resource, fact.consumer.name))
+        elif isinstance(fact, ConsumerReleased):
+            released.add(_consumer(fact.resource, fact.consumer.name))
+    parts = []
+    if released or is_free:
+        parts.append(f"released by {', '.join(sorted(released)) or 'nobody'}")
+    if is_free:
+        parts.append("its devices are free")
+    if reserved:
+        parts.append("reserved" + _for(reserved))
+    return "; ".join(parts)
 
 
 def _changed(old: Any, new: Any, path: str) -> Iterator[str]:
@@ -170,12 +199,13 @@ def _short(devices: list[str]) -> str:
     return "; ".join(f"{driver}: {', '.join(names)}" for driver, names in by_driver.items())
 
 
-def _status(body: str) -> ResourceClaimStatus:
-    return msgspec.json.decode(body, type=ResourceClaim).status
-
-
 def _consumers(body: str) -> set[str]:
-    return {f"{each.resource.removesuffix('s')} {each.name}" for each in _status(body).reserved_for}
+    status = msgspec.json.decode(body, type=ResourceClaim).status
+    return {_consumer(consumer.resource, consumer.name) for consumer in status.reserved_for}
+
+
+def _consumer(resource: str, name: str) -> str:
+    return f"{resource.removesuffix('s')} {name}"
 
 
 def _for(consumers: set[str]) -> str:

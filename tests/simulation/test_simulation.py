@@ -1,5 +1,6 @@
 """A failure names its seed, and `MOORAGE_TEST_SEEDS=200` tries more of them."""
 
+import json
 import os
 import subprocess
 from collections import Counter
@@ -7,13 +8,15 @@ from typing import get_args
 
 import pytest
 
+from moorage_ledger.state.state import State, evolve
 from moorage_schemas.commands import Action, Explain, Heartbeat, Renew
 from moorage_schemas.events import Event
+from moorage_schemas.facts import Fact
 from tests.infra.cell import MOORAGE
 from tests.simulation.in_cluster import InCluster
 from tests.simulation.standalone import Standalone
 from tests.simulation.workloads import Workloads
-from tests.support import ledgers
+from tests.support import ledgers, tally
 
 SEEDS = range(int(os.environ.get("MOORAGE_TEST_SEEDS", "4")))
 STANDALONE = {"standalone": Standalone, "workloads": Workloads}
@@ -53,6 +56,30 @@ def test_nothing_is_booked_twice_or_leaks_and_another_process_decides_the_same(
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert f"{len(records):,} come out as recorded" in done.stdout
+
+
+def facts_of(world, folder):
+    file = ledgers.write(folder / "ledger", world.core.records)
+    return ledgers.moorage("facts", "--file", file).splitlines()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("mode", MODES)
+def test_the_facts_add_up_to_the_devices_that_are_held(worlds, tmp_path, mode, seed):
+    """A standalone world ends with nothing held, so each is also cut off on the way there."""
+    world = worlds(mode, seed)
+    lines, records, state = facts_of(world, tmp_path), world.core.records, State()
+    for number, record in enumerate(records, 1):
+        evolve(state, record)
+        if number % 200 == 0 or number == len(records):
+            so_far = [line for line in lines if json.loads(line)["seq"] <= state.seq]
+            tally.check_adds_up(so_far, [entry.document() for entry in state.objects.values()])
+
+
+def test_the_simulations_reach_every_kind_of_fact(worlds, tmp_path):
+    lines = (line for m in MODES for seed in SEEDS for line in facts_of(worlds(m, seed), tmp_path))
+    seen = {json.loads(line)["fact"]["type"] for line in lines}
+    assert seen == {each.__struct_config__.tag for each in get_args(Fact)}
 
 
 def test_the_simulations_reach_every_kind_of_input_and_event(worlds):

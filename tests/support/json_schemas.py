@@ -1,15 +1,17 @@
-"""`make schemas`: writes the JSON Schemas of the stored formats."""
+"""`make schemas`: writes the JSON Schemas of the stored formats, and of `moorage facts`."""
 
 import msgspec
 
 from moorage_schemas.commands import Command, Reply
 from moorage_schemas.events import Record
+from moorage_schemas.facts import Line
 from tests.support.data import ROOT
 
 
 def generated():
     """Each file's path, and what it should hold."""
-    for name, struct in {"record": Record, "command": Command, "reply": Reply}.items():
+    formats = {"record": Record, "command": Command, "reply": Reply, "fact": Line}
+    for name, struct in formats.items():
         schema = {"$schema": "https://json-schema.org/draft/2020-12/schema"} | msgspec.json.schema(
             struct
         )

@@ -74,7 +74,7 @@ class _Holders:
 
     def of_claim(self, claim: Key) -> str:
         """Its pod, where it has just one."""
-        consumers = self._picture.claims[claim].reserved_for
+        consumers = self._picture.claims[claim].status.reserved_for
         is_own = len(consumers) == 1 and consumers[0].resource == "pods"
         holder = self.named(Key("Pod", claim.namespace, consumers[0].name) if is_own else claim)
         if is_own and holder != OTHER_TEAM and claim.name not in self.found[holder]["claims"]:
@@ -139,7 +139,7 @@ def _shares(
     picture: Picture, name: str, nrt: NodeResourceTopology, numa: int, holders: _Holders
 ) -> Iterator[tuple[str, dict[str, int], frozenset[int]]]:
     for claim in sorted(picture.holders.get(DeviceId(compute.DRIVER, name, numa_name(numa)), ())):
-        allocation = picture.claims[claim].allocation
+        allocation = picture.claims[claim].status.allocation
         for share in compute.shares_of(allocation) if allocation else ():
             if share.numa == numa:
                 yield holders.of_claim(claim), share.amounts, share.request_cpus

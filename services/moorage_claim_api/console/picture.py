@@ -12,15 +12,16 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
+from moorage_ledger.facts import claims
+from moorage_schemas.causes import conditions
 from moorage_schemas.core import Node, Pod, ZoneShare
-from moorage_schemas.meta import Key, condition
+from moorage_schemas.facts import DevicesAllocated, DevicesFreed
+from moorage_schemas.meta import Json, Key, condition
 from moorage_schemas.nrt import NodeResourceTopology
 from moorage_schemas.quantity import UNIT, nanos
 from moorage_schemas.resource import (
     DeviceClass,
     DeviceTaintRule,
-    ResourceClaim,
-    ResourceClaimStatus,
     ResourceSlice,
 )
 from moorage_solver.devices import DeviceId, PoolId, Published
@@ -40,7 +41,6 @@ FREE, TAINTED = "", "!"
 _NODES = msgspec.json.Decoder(Node)
 _NRTS = msgspec.json.Decoder(NodeResourceTopology)
 _SLICES = msgspec.json.Decoder(ResourceSlice)
-_CLAIMS = msgspec.json.Decoder(ResourceClaim)
 _PODS = msgspec.json.Decoder(Pod)
 
 K = TypeVar("K")
@@ -63,7 +63,7 @@ class PlacedPod(NamedTuple):
 
 class WaitingPod(NamedTuple):
     since: str
-    explanation: str
+    explanation: Json  # the message with its cause, which `Visibility.text` makes a text of
 
 
 class _Slice(NamedTuple):
@@ -84,7 +84,7 @@ class Picture:
         self.seq = seq
         self.placed: dict[Key, PlacedPod] = {}
         self.waiting: dict[Key, WaitingPod] = {}
-        self.claims: dict[Key, ResourceClaimStatus] = {}  # those that are allocated
+        self.claims: dict[Key, claims.Claim] = {}  # those that are allocated
         self.pods_on: dict[str, set[Key]] = {}
         self.holders: dict[DeviceId, set[Key]] = {}
         self.devices: Counter[str] = Counter()  # as in the tiles' runs
@@ -265,15 +265,22 @@ class Picture:
             self._stale.update(new.devices)
 
     def _put_claim(self, key: Key, body: str | None) -> None:
-        before, after = _held(self.claims.pop(key, None)), set[DeviceId]()
-        if body and (status := _CLAIMS.decode(body).status).allocation:
-            self.claims[key], after = status, _held(status)
-        for device in before - after:
-            _unfile(self.holders, device, key)
-        for device in after - before:
-            self.holders.setdefault(device, set()).add(key)
-        for pool in {device[:2] for device in before ^ after}:
-            self._touch(pool)
+        before, after = self.claims.pop(key, None), claims.read(body) if body else None
+        if after and after.status.allocation:
+            self.claims[key] = after
+        for fact in claims.compare(key, before, after):
+            if not isinstance(fact, DevicesAllocated | DevicesFreed):
+                continue
+            held = {
+                DeviceId(d.driver, d.pool, d.device) for d in fact.devices if not d.admin_access
+            }
+            for device in held:
+                if isinstance(fact, DevicesFreed):
+                    _unfile(self.holders, device, key)
+                else:
+                    self.holders.setdefault(device, set()).add(key)
+            for pool in {device[:2] for device in held}:
+                self._touch(pool)
 
     def _put_pod(self, key: Key, body: str | None) -> None:
         self.waiting.pop(key, None)
@@ -285,7 +292,7 @@ class Picture:
         pod = _PODS.decode(body)
         if pod.waiting:
             scheduled = condition(pod.status.conditions, "PodScheduled")
-            why = scheduled.message if scheduled else ""
+            why = conditions.stored_with(scheduled.message if scheduled else "", body)
             self.waiting[key] = WaitingPod(pod.metadata.creation_timestamp, why)
         elif pod.placed and not pod.finished:
             node, aligned = pod.spec.node_name, pod.metadata.annotations.get(ALIGNED, "")
@@ -301,12 +308,6 @@ class Picture:
 
 def is_tainted(device: Published) -> bool:
     return bool(taints.blocking(device.taints))
-
-
-def _held(status: ResourceClaimStatus | None) -> set[DeviceId]:
-    """Admin access holds nothing."""
-    results = status.allocation.devices.results if status and status.allocation else ()
-    return {DeviceId(r.driver, r.pool, r.device) for r in results if not r.admin_access}
 
 
 def _unfile(index: dict[K, set[V]], under: K, value: V) -> None:

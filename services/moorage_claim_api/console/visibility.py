@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from moorage_claim_api.access import rights
 from moorage_claim_api.console.picture import FREE, TAINTED
-from moorage_schemas.meta import Key
+from moorage_schemas.causes import conditions
+from moorage_schemas.meta import Json, Key
 
 OTHER_TEAM = "*"
 
@@ -25,6 +25,6 @@ class Visibility:
         """Of a run of devices."""
         return owner if owner in (FREE, TAINTED) or self.sees(owner) else OTHER_TEAM
 
-    def text(self, explanation: str) -> str:
+    def text(self, explanation: Json) -> str:
         """An explanation names those who are in the way."""
-        return rights.masked(self.namespaces, explanation)
+        return conditions.told(explanation, self.namespaces)

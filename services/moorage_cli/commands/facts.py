@@ -1,0 +1,102 @@
+import sys
+from contextlib import aclosing
+from pathlib import Path
+
+import click
+import msgspec
+
+from moorage_cli import output, sources, stores
+from moorage_cli.exits import BadInput
+from moorage_cli.moments import MomentType
+from moorage_cli.options import option
+from moorage_ledger.facts import FactReader
+from moorage_ledger.state.state import BrokenLedger, State
+from moorage_schemas.events import Record
+from moorage_schemas.meta import BEGINNING, END, Moment
+from moorage_service import snapshots
+from moorage_service.lifecycle import retry_store
+from moorage_service.recording import Recording
+from moorage_store.log import Log, last_seq, unpack
+
+_POLL_SECONDS = 0.2  # nothing wakes a reader of an embedded file that another process writes
+_ENCODER = msgspec.json.Encoder()
+
+
+@click.command()
+@sources.data_option
+@stores.kafka_option(required=False)
+@option("--file", type=sources.FILE, help="What `moorage export` wrote.")
+@stores.cell_option
+@option("--since", type=MomentType(), help="Start after this seq, time, or age such as 15m.")
+@option("--follow", is_flag=True, help="Go on as the ledger grows, until Ctrl-C.")
+def facts(
+    data: Path | None,
+    kafka: str | None,
+    file: Path | None,
+    cell: str,
+    since: Moment | None,
+    follow: bool,
+) -> None:
+    """Print what happened to devices, pods and nodes, as JSON lines.
+
+    It only reads, so it is safe beside a running cell.
+    """
+    data, kafka, file = sources.only_one(data=data, kafka=kafka, file=file)
+    if follow and file:
+        raise click.UsageError("an export does not grow, so --follow needs --data or --kafka")
+
+    async def main() -> None:
+        if follow:
+            async with sources.open_log(data, kafka, cell, "read") as log:
+                await _follow(log, since or BEGINNING)
+        else:
+            async with sources.open_recording(data, kafka, file, cell) as recording:
+                await _print_all(recording, since)
+
+    stores.run(main, "warning")
+
+
+async def _print_all(recording: Recording, since: Moment | None) -> None:
+    start = await recording.start(since or BEGINNING)
+    if since:
+        sources.check_start(start, since)
+    elif start.seq:
+        output.note(f"The file starts at seq {start.seq}: what was allocated by then is not shown.")
+    reader = FactReader(start)
+    async with aclosing(recording.records(lambda _done: None)) as records:
+        async for record in records:
+            _print(reader, record, since or BEGINNING)
+    _check_end(reader.seq, since or BEGINNING)
+
+
+async def _follow(log: Log, since: Moment) -> None:
+    _check_end(await last_seq(log), since)
+    loaded = await snapshots.load(log, seq=since.seq, time=since.time) if since.seq else None
+    reader = FactReader(loaded.state if loaded else State())
+    position = loaded.mark.position + 1 if loaded else 0
+    del loaded  # the reader has taken what it needs of a state that may be large
+
+    async def read_on() -> None:
+        nonlocal position
+        async with log.reader("ledger", position) as ledger:
+            while True:
+                for message in await ledger.read(_POLL_SECONDS):
+                    _print(reader, unpack(message), since)
+                    position = message.position + 1
+
+    await retry_store("follow the ledger", read_on)
+
+
+def _print(reader: FactReader, record: Record, since: Moment) -> None:
+    try:
+        lines = reader.read(record)
+    except (BrokenLedger, msgspec.ValidationError) as error:
+        raise BadInput(f"the ledger is broken at seq {record.events[0].seq}: {error}") from None
+    if wanted := [line for line in lines if line.seq > since.seq or line.time > since.time]:
+        sys.stdout.buffer.write(_ENCODER.encode_lines(wanted))
+        sys.stdout.buffer.flush()
+
+
+def _check_end(last: int, since: Moment) -> None:
+    if last < since.seq != END.seq:
+        raise BadInput(f"the ledger ends at seq {last}")
