@@ -28,17 +28,22 @@ _START = re.compile(rb'\{"sum":"([0-9a-f]{8})","([a-z]+)":')
 
 
 class Header(Struct):
+    """The first line of an export: its format, who wrote it, and whether secrets are hashed."""
+
     format: int
     release: str = ""
     redacted: bool = False
 
 
 class Line(NamedTuple):
+    """One line of an export whose checksum holds. `place` names it in error messages."""
+
     kind: str
     value: bytes
     place: str
 
     def decoded(self, decoder: msgspec.json.Decoder[T]) -> T:
+        """Decode the line's value. Raises `Unusable` if it does not have the decoder's type."""
         try:
             return decoder.decode(self.value)
         except msgspec.DecodeError as error:
@@ -46,11 +51,14 @@ class Line(NamedTuple):
 
 
 class ArchiveWriter:
+    """Writes the lines of an export with their running checksum. Get one from `writing`."""
+
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
         self._sum = 0
 
     def add(self, kind: Kind, value: bytes) -> None:
+        """Append one line, whose value is encoded JSON."""
         value = value.replace(b"\n", b" ")  # in JSON a line end can only be white space
         self._sum = zlib.crc32(value, self._sum)
         self._stream.write(b'{"sum":"%08x","%s":%s}\n' % (self._sum, kind.encode(), value))
@@ -58,7 +66,7 @@ class ArchiveWriter:
 
 @contextmanager
 def writing(file: BinaryIO, header: Header) -> Iterator[ArchiveWriter]:
-    """The end is written only if the block ends well."""
+    """Write an export to a file. Its end line is written only if the block raises nothing."""
     compressor = zstandard.ZstdCompressor(level=6, write_checksum=True)
     with compressor.stream_writer(file, closefd=False) as stream:
         writer = ArchiveWriter(stream)
@@ -68,7 +76,10 @@ def writing(file: BinaryIO, header: Header) -> Iterator[ArchiveWriter]:
 
 
 def read(file: io.BufferedReader, name: str) -> Iterator[Line]:
-    """From the header to the last record. A file that was unpacked is read too."""
+    """Yield an export's lines, from its header to its last record, compressed or not.
+
+    Raises `Unusable` at the line where the file was cut short or edited.
+    """
     stream = file
     if file.peek(4).startswith(zstandard.FRAME_HEADER):
         unpacked = zstandard.ZstdDecompressor().stream_reader(
@@ -103,6 +114,7 @@ def read(file: io.BufferedReader, name: str) -> Iterator[Line]:
 
 
 def header(line: Line) -> Header:
+    """Decode the first line that `read` gave."""
     return line.decoded(_HEADERS)
 
 

@@ -2,7 +2,7 @@
 
 
 class Unavailable(Exception):
-    """It cannot be reached now, and nothing was changed. Try again."""
+    """A store cannot be reached now, and nothing was changed. Try again."""
 
 
 class OutcomeUnknown(Unavailable):
@@ -14,4 +14,4 @@ class Deposed(Exception):
 
 
 class Unusable(Exception):
-    """Trying again will not help: an operator must act."""
+    """A store or a file is in a state that trying again will not mend: an operator must act."""

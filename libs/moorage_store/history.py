@@ -9,7 +9,7 @@ from moorage_store.read_models import WITH_PREVIOUS, Version
 
 
 class Holding(NamedTuple):
-    """One device of one allocation."""
+    """One device of one allocation, with the events that began and ended it."""
 
     device: str  # DRIVER/POOL/NAME
     allocated_seq: int
@@ -17,20 +17,26 @@ class Holding(NamedTuple):
 
 
 class History:
-    """Lists are the newest `limit` up to the seq `through`, newest first."""
+    """Answers questions about the past from the read models.
+
+    A method that takes `through` and `limit` returns the newest `limit` items up to the seq
+    `through`, newest first.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
 
     async def of_object(self, key: Key, through: int, limit: int) -> list[Version]:
+        """Return the versions of the objects that have had this key."""
         where = "kind = $3 AND namespace = $4 AND name = $5"
         return await self._newest(where, through, limit, *columns.key(key))
 
     async def placements_on(self, node: str, through: int, limit: int) -> list[Version]:
+        """Return the versions in which pods were placed on this node."""
         return await self._newest("event = 'pod-placed' AND node = $3", through, limit, node)
 
     async def of_device(self, name: str, where: str, through: int, limit: int) -> list[Holding]:
-        """`where` is DRIVER/POOL, POOL, or empty for any."""
+        """Return a device's allocations. `where` is DRIVER/POOL, POOL, or empty for any pool."""
         sql = """SELECT driver || '/' || pool || '/' || device, allocated_seq, released_seq
             FROM allocations WHERE device = $3 AND allocated_seq <= $1 {}
             ORDER BY allocated_seq DESC LIMIT $2"""
@@ -40,22 +46,24 @@ class History:
         return [Holding(*row) for row in rows]
 
     async def devices_given(self, pod: Key, uid: str) -> list[str]:
+        """Return every device that a pod has held, as DRIVER/POOL/NAME."""
         sql = """SELECT driver || '/' || pool || '/' || device FROM pod_devices
             WHERE namespace = $1 AND pod = $2 AND pod_uid = $3 ORDER BY 1"""
         return [row[0] for row in await self._database.fetch(sql, pod.namespace, pod.name, uid)]
 
     async def version(self, seq: int) -> Version | None:
+        """Return the version that the event of this seq made, if the read models hold it."""
         rows = await self._database.fetch(f"{WITH_PREVIOUS} WHERE seq = $1", seq)
         return Version(*rows[0]) if rows else None
 
     async def origin(self, command_id: str) -> Version | None:
-        """The last event of the command that set a chain of decisions off."""
+        """Return the last event of the command that set a chain of decisions off."""
         sql = f"{WITH_PREVIOUS} WHERE command_id = $1 AND cause = '' ORDER BY seq DESC LIMIT 1"
         rows = await self._database.fetch(sql, command_id)
         return Version(*rows[0]) if rows else None
 
     async def seq_at(self, time: int, last: int) -> int:
-        """The last event by then. Time never runs backwards in a ledger, so it can be bisected."""
+        """Return the last seq at or before a time, found by bisection up to the seq `last`."""
         sql = "SELECT time FROM object_versions WHERE seq <= $1 ORDER BY seq DESC LIMIT 1"
         low, high = 0, last
         while low < high:

@@ -21,37 +21,41 @@ _SPARE_LEVELS = 128
 
 
 class Message(NamedTuple):
+    """One committed payload of an output stream, and where it stands in that stream."""
+
     position: int  # rising, with gaps
     payload: bytes
 
 
 class Input(NamedTuple):
+    """One encoded command for the allocator, and the stream that it came on."""
+
     stream: InputStream
     payload: bytes
 
 
 class Reader(Protocol):
-    """Sees only what is committed."""
+    """Reads one output stream in order, and sees only what is committed."""
 
     @property
     def position(self) -> int:
-        """All before this has been read."""
+        """Every message before this position has been read."""
 
     async def end(self) -> int:
-        """Once `position` reaches this, all that was committed before the call has been read."""
+        """Return the position by which all that is committed now will have been read."""
 
     async def read(self, wait: float) -> list[Message]:
-        """The next messages, or none after so many seconds."""
+        """Return the next messages, or none if there are none within `wait` seconds."""
 
 
 class Writer(Protocol):
-    """The leader's side. Every earlier leader is fenced before it is handed out."""
+    """The leading allocator's side of the log. Every earlier leader has been fenced."""
 
     async def poll(self, wait: float) -> list[Input]:
-        """The next inputs. Raises `Deposed`."""
+        """Return the next inputs, waiting at most `wait` seconds for one. Raises `Deposed`."""
 
     async def caught_up(self) -> bool:
-        """Whether all inputs that were stored at the previous call have been polled.
+        """Tell whether all inputs that were stored at the previous call have been polled.
 
         Unlike `poll`, it asks the log, and raises `Unavailable` if that does not answer.
         """
@@ -67,28 +71,33 @@ class Writer(Protocol):
 
 
 class Log(Protocol):
+    """One cell's streams and snapshots, on Kafka or in the embedded file."""
+
     async def prepare(self) -> None:
         """Create what is missing. Raises `Unusable` for a ledger that could lose records."""
 
     async def exists(self) -> bool:
-        """For readers that must create nothing."""
+        """Tell whether the cell has a ledger, without creating anything."""
 
     async def save_snapshot(self, parts: Sequence[bytes]) -> None:
-        """The one before is kept too."""
+        """Store a snapshot. The one before it is kept too."""
 
     async def snapshot(self, age: int) -> list[bytes]:
-        """The newest (0) or the one before (1). Empty if it is missing or incomplete."""
+        """Return the parts of the newest snapshot (age 0) or of the one before it (age 1).
+
+        The list is empty if that snapshot is missing or incomplete.
+        """
 
     async def send(self, stream: InputStream, payload: bytes) -> None:
-        """Returns once the input is stored. If cancelled, it may be stored all the same."""
+        """Store an input for the allocator. If this is cancelled, it may be stored even so."""
 
     def reader(
         self, stream: OutputStream, position: int | None
     ) -> AbstractAsyncContextManager[Reader]:
-        """From a position, or with None from now on."""
+        """Open a reader at a position, or with None at the stream's present end."""
 
     def lead(self) -> AbstractAsyncContextManager[Writer]:
-        """Waits to be elected."""
+        """Wait to be elected leader, fence every earlier one, and give the writer."""
 
 
 def check_nesting(payload: bytes) -> None:
@@ -100,10 +109,12 @@ def check_nesting(payload: bytes) -> None:
 
 
 def pack(record: Record) -> bytes:
+    """Encode and compress a record as the ledger stores it."""
     return _COMPRESSOR.compress(msgspec.json.encode(record))
 
 
 def unpack(message: Message) -> Record:
+    """Return the record in a message. Raises `Unusable` if it is damaged or too new."""
     try:
         if not 0 <= zstandard.frame_content_size(message.payload) <= MAX_RECORD_BYTES:
             raise zstandard.ZstdError("it has no size, or one beyond the limit")
@@ -116,13 +127,14 @@ def unpack(message: Message) -> Record:
 
 
 async def catch_up(reader: Reader) -> AsyncIterator[list[Message]]:
-    """All that is committed by now, in batches."""
+    """Yield all messages that are committed by now, in batches that may be empty."""
     end = await reader.end()
     while reader.position < end:
         yield await reader.read(_CATCH_UP_WAIT)
 
 
 async def record_at(log: Log, position: int) -> Record | None:
+    """Return the first record at or after a position of the ledger, if there is one."""
     async with log.reader("ledger", position) as reader:
         async for messages in catch_up(reader):
             if messages:
@@ -131,12 +143,13 @@ async def record_at(log: Log, position: int) -> Record | None:
 
 
 async def last_seq(log: Log) -> int:
-    """The number of the ledger's last event."""
+    """Return the number of the ledger's last event, or 0 if it is empty."""
     record = await last_record(log)
     return record.last_seq if record else 0
 
 
 async def last_record(log: Log) -> Record | None:
+    """Return the ledger's last record, reading only its end, or None if it is empty."""
     async with log.reader("ledger", None) as reader:
         end = reader.position
     span = 8  # commit markers and aborted records take positions too

@@ -30,7 +30,10 @@ _NOT_VALID = (
 
 
 def _address(url: str) -> str:
-    """Never the password. The client's errors would quote one that cuts the URL short."""
+    """Return a URL's hosts and ports, for messages. Raises `Unusable` for a bad URL.
+
+    The client's own errors would quote a password that cuts the URL short.
+    """
     try:
         parts = urlsplit(url)
         parameters = parse_qs(parts.query, strict_parsing=True)
@@ -48,6 +51,8 @@ def _address(url: str) -> str:
 
 
 class Postgres:
+    """The `Database` of one cell on Postgres. It connects when it is first used."""
+
     def __init__(self, url: str, cell: str) -> None:
         self._url = url
         self._cell = cell
@@ -196,7 +201,7 @@ class Postgres:
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
-        """A deadline, and the client's errors as ours."""
+        """Give the block a deadline, and turn the client's errors into the store's."""
         try:
             with anyio.fail_after(_DEADLINE):
                 yield

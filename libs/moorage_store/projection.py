@@ -102,13 +102,17 @@ _CLAIM_HEADERS = msgspec.json.Decoder(_ClaimHeader)
 
 
 def earlier_claims(records: Sequence[Record]) -> list[int]:
-    """The versions of claims, from before these records, that `project` needs to see."""
+    """Return the seqs of the claims' versions, from before these records, that `project` needs."""
     first = records[0].events[0].seq
     changes = (event for record in records for event in record.events if isinstance(event, Change))
     return [c.previous for c in changes if c.key.kind == "ResourceClaim" and 0 < c.previous < first]
 
 
 def project(records: Sequence[Record], earlier: dict[int, str]) -> list[Statement]:
+    """Return the statements that bring the read models past these records.
+
+    `earlier` has the body of each version that `earlier_claims` named, by its seq.
+    """
     order = (_VERSION, _LATEST, _REMOVE, _ALLOCATE, _RESERVE, _DEALLOCATE, _UNRESERVE)
     rows: dict[Statement, list[Row]] = {each: [] for each in order}
     claims = dict(earlier)
@@ -150,7 +154,7 @@ def _uid_and_node(event: Change) -> tuple[str, str]:
 
 
 def _how(event: Event, record: Record) -> Row:
-    """The columns from `event` to `warning`."""
+    """Return an event's values for the columns from `event` to `warning`."""
     name = str(event.__struct_config__.tag).partition(".")[0]
     command = record.command
     ids = map(columns.identifier, (command.id, command.cause))

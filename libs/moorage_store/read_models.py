@@ -18,7 +18,7 @@ _LOOKUP_WIDTH = 32
 
 
 class Checkpoint(NamedTuple):
-    """The last record that was projected."""
+    """The last record that was projected: its last seq, its place in the log, and its command."""
 
     seq: int
     position: int
@@ -26,11 +26,12 @@ class Checkpoint(NamedTuple):
 
     @classmethod
     def after(cls, record: Record, position: int) -> "Checkpoint":
+        """Return the checkpoint that is reached once this record has been projected."""
         return cls(record.last_seq, position, columns.identifier(record.command.id))
 
 
 class Version(NamedTuple):
-    """One event, and the object as it left it."""
+    """One event of the ledger, and the object as that event left it."""
 
     seq: int
     kind: str
@@ -51,6 +52,8 @@ class Version(NamedTuple):
 
 
 class Listed(NamedTuple):
+    """One object of a list, with its JSON as `body`."""
+
     namespace: str
     name: str
     body: str
@@ -66,14 +69,17 @@ class Scope(NamedTuple):
 
 
 class ReadModels:
+    """Reads objects and their changes from a database, at any seq that has been projected."""
+
     def __init__(self, database: Database) -> None:
         self.database = database
 
     async def seq(self) -> int:
+        """Return the seq of the last event that has been projected."""
         return Checkpoint(*(await self.database.fetch(_CHECKPOINT))[0]).seq
 
     async def get(self, key: Key) -> tuple[int, str | None]:
-        """How far the projection has come, and the object if it is there."""
+        """Return the seq that the projection has reached, and the object's body if it exists."""
         sql = """SELECT seq,
                 (SELECT body FROM objects WHERE kind = $1 AND namespace = $2 AND name = $3)
             FROM checkpoint"""
@@ -81,7 +87,10 @@ class ReadModels:
         return seq, body
 
     async def page(self, scope: Scope, at: int, after: tuple[str, str], limit: int) -> list[Listed]:
-        """Objects as they stood at a seq that has been projected, by namespace and name."""
+        """Return objects as they stood at the seq `at`, ordered by namespace and name.
+
+        The page starts after the namespace and name `after`.
+        """
         arguments: list[object] = [at, *after, limit]
         narrowed = _narrowed(scope, arguments) + " AND (v.namespace, v.name) > ($2, $3)"
         # Those unchanged since, and the versions that later changes replaced. The cost follows
@@ -97,6 +106,7 @@ class ReadModels:
         return [Listed(*row) for row in await self.database.fetch(sql, *arguments)]
 
     async def changes(self, after: int, through: int, kind: str = "") -> list[Version]:
+        """Return the versions after one seq and through another, in order, of one kind or all."""
         arguments: list[object] = [after, through]
         narrowed = _narrowed(Scope(kind), arguments)
         sql = f"{WITH_PREVIOUS} WHERE seq > $1 AND seq <= $2 {narrowed} ORDER BY seq"
@@ -105,7 +115,7 @@ class ReadModels:
     async def notices(
         self, scope: Scope, since: int, after: int, at: int, limit: int
     ) -> list[Version]:
-        """The events since a time from which Kubernetes Events are derived, in order."""
+        """Return the versions since a time from which Kubernetes Events are derived, in order."""
         arguments: list[object] = [since, after, at, limit]
         sql = f"""SELECT {_VERSION_COLUMNS} FROM object_versions v
             WHERE reason IS NOT NULL AND time > $1 AND seq > $2 AND seq <= $3
@@ -120,12 +130,16 @@ class Projector:
         self._session = session
 
     async def checkpoint(self) -> Checkpoint:
+        """Return the last record that has been projected."""
         return Checkpoint(*(await self._session.fetch(_CHECKPOINT))[0])
 
     async def project(
         self, start: Checkpoint, records: Sequence[Record], position: int
     ) -> Checkpoint:
-        """`position` is that of the last record."""
+        """Write the records that follow `start` in one transaction, and return the checkpoint.
+
+        `position` is that of the last record. Raises `Unusable` at a gap in the ledger.
+        """
         seq = start.seq
         for event in (event for record in records for event in record.events):
             if event.seq != (seq := seq + 1):
@@ -149,7 +163,7 @@ class Projector:
 
 
 def _narrowed(scope: Scope, arguments: list[object]) -> str:
-    """Conditions on the table `v`, whose values are added to the arguments."""
+    """Return a scope as conditions on the table `v`, and add their values to the arguments."""
     conditions = ""
     for column, value in scope._asdict().items():
         if value:

@@ -34,7 +34,7 @@ Access = Literal["own", "share", "read"]
 
 
 class EmbeddedFile:
-    """Open it, then take its `log` and its `database`."""
+    """One SQLite file that holds a cell. Enter it, then use its `log` and its `database`."""
 
     def __init__(self, path: Path, access: Access = "own") -> None:
         self.path = path
@@ -69,11 +69,13 @@ class EmbeddedFile:
         self._open.close()
 
     def query(self, sql: str, *arguments: object) -> list[Row]:
-        """Quick enough for the event loop: under WAL a read never waits for a write."""
+        """Return a query's rows. This may run on the event loop: a read waits for no write."""
         with self._reaching():
             return self._reader.execute(_numbered(sql), arguments).fetchall()
 
     async def write(self, work: Callable[[sqlite3.Connection], object]) -> None:
+        """Run the function in one transaction, on a thread. Raises `OutcomeUnknown`."""
+
         def transact() -> None:
             with self._writer:
                 work(self._writer)
@@ -83,7 +85,7 @@ class EmbeddedFile:
 
     @contextmanager
     def signal(self) -> Iterator[Signal]:
-        """Set at each `announce`."""
+        """Give a signal that is set at each `announce`, until the block ends."""
         self._signals.add(signal := Signal())
         try:
             yield signal
@@ -91,6 +93,7 @@ class EmbeddedFile:
             self._signals.remove(signal)
 
     def announce(self) -> None:
+        """Wake this process's readers and listeners, since something has been written."""
         for signal in self._signals:
             signal.set()
 

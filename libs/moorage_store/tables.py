@@ -99,7 +99,7 @@ VERSION_QUERY = "SELECT coalesce(max(version), 0) FROM migrations"
 
 
 def migration(version: int, *, name: str, time: str, json: str) -> str:
-    """The script that brings tables of this version up to date, given the database's types."""
+    """Return the script that updates tables of this version, given the database's column types."""
     if version > len(_MIGRATIONS):
         known = f"this Moorage knows {len(_MIGRATIONS)}"
         raise Unusable(f"the read models are of version {version}, and {known}: upgrade Moorage")

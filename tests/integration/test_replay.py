@@ -7,6 +7,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import jsonschema_rs
 import pytest
 import zstandard
 from aiokafka import AIOKafkaProducer
@@ -14,7 +15,7 @@ from aiokafka import AIOKafkaProducer
 from tests.infra.cell import Cell
 from tests.infra.processes import until
 from tests.infra.sql import query
-from tests.support import objects
+from tests.support import objects, tally
 from tests.support.data import ROOT
 from tests.support.ledgers import moorage
 
@@ -144,6 +145,30 @@ def test_a_ledger_moves_between_the_embedded_file_and_kafka(cell, tmp_path, kafk
         assert copy.http("DELETE", f"{PODS}/train-b").status == 200
         up.stop()
         assert "not empty" in moorage("import", *source(copy), "--file", file, status=2)
+
+
+def test_facts_keep_their_schema_add_up_and_can_be_resumed(cell):
+    lines = moorage("facts", *source(cell)).splitlines()
+    schema = jsonschema_rs.validator_for(json.loads((ROOT / "schemas/fact.v1.json").read_text()))
+    for line in lines:
+        schema.validate(json.loads(line))
+    tally.check_adds_up(lines, state(*source(cell)))
+    later = [line for line in lines if json.loads(line)["seq"] > cell.waiting]
+    assert moorage("facts", *source(cell), "--since", cell.waiting).splitlines() == later
+    assert moorage("facts", *source(cell), "--since", "1d").splitlines() == lines
+    for flags in ([], ["--follow"]):
+        assert "ends at seq" in moorage("facts", *source(cell), "--since", 10**9, *flags, status=2)
+    assert "does not grow" in moorage("facts", "--file", "any", "--follow", status=2)
+
+
+def test_facts_are_followed_as_they_happen(cell):
+    follower = cell.start("facts", *source(cell), "--since", cell.waiting, "--follow")
+    follower.wait_for(lambda: "pod-gone" in follower.log.read_text(), "the past")
+    cell.http("POST", "/api/v1/nodes", objects.node("passing"))
+    cell.http("DELETE", "/api/v1/nodes/passing")
+    follower.wait_for(lambda: "node-removed" in follower.tail(), "the present")
+    assert follower.stop() == 0
+    assert follower.log.read_text() == moorage("facts", *source(cell), "--since", cell.waiting)
 
 
 def test_rebuild_mends_the_read_models_while_writes_and_a_watch_go_on(cell):

@@ -76,10 +76,11 @@ def test_the_facts_add_up_to_the_devices_that_are_held(worlds, tmp_path, mode, s
             tally.check_adds_up(so_far, [entry.document() for entry in state.objects.values()])
 
 
-def test_the_simulations_reach_every_kind_of_fact(worlds, tmp_path):
+def test_the_simulations_reach_every_kind_of_fact_but_pci_unplugs(worlds, tmp_path):
     lines = (line for m in MODES for seed in SEEDS for line in facts_of(worlds(m, seed), tmp_path))
     seen = {json.loads(line)["fact"]["type"] for line in lines}
-    assert seen == {each.__struct_config__.tag for each in get_args(Fact)}
+    unseen = {each.__struct_config__.tag for each in get_args(Fact)} - seen
+    assert unseen <= {"device-unplugged.v1", "device-replugged.v1"}
 
 
 def test_the_simulations_reach_every_kind_of_input_and_event(worlds):

@@ -25,17 +25,22 @@ sender.BACKOFF_OVERRIDE = 0.001
 
 @dataclass(frozen=True)
 class Connection:
+    """Says how to reach a Kafka cluster, and makes clients for it that are not yet started."""
+
     servers: str  # HOST:PORT, with commas between
     security: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     def admin(self) -> Any:
+        """Make a client that creates and describes topics."""
         return AIOKafkaAdminClient(**self._common())
 
     def producer(self, **settings: Any) -> Any:
+        """Make an idempotent producer that can send a record of the largest size."""
         sizes = {"max_request_size": MAX_MESSAGE_BYTES, "max_batch_size": 2**19}
         return AIOKafkaProducer(**self._common(), **sizes, enable_idempotence=True, **settings)
 
     def consumer(self, **settings: Any) -> Any:
+        """Make a consumer that reads only what is committed, and commits no offsets itself."""
         return AIOKafkaConsumer(
             **self._common(), isolation_level="read_committed", enable_auto_commit=False, **settings
         )
@@ -44,7 +49,7 @@ class Connection:
     def reaching(
         self, failure: type[Unavailable] = Unavailable, seconds: float = _DEADLINE
     ) -> Iterator[None]:
-        """A deadline, and the client's errors as ours."""
+        """Give the block a deadline, and raise `failure` in place of the client's errors."""
         try:
             with anyio.fail_after(seconds):
                 yield
@@ -55,6 +60,7 @@ class Connection:
 
     @asynccontextmanager
     async def running(self, client: Any) -> AsyncIterator[Any]:
+        """Start a client, and stop it when the block ends."""
         try:
             with self.reaching():
                 await client.start()
@@ -73,7 +79,7 @@ class Connection:
 
 
 async def stop(client: Any) -> None:
-    """With the broker down, an orderly stop waits for ever; then cut the client off instead."""
+    """Stop a client, or cut it off if its broker is down and an orderly stop would never end."""
     with anyio.CancelScope(shield=True):
         orderly = client.close if isinstance(client, AIOKafkaAdminClient) else client.stop
         if await _within_deadline(orderly()):

@@ -21,7 +21,10 @@ SESSION_TIMEOUT_MS = 6000  # the least that a broker allows by default
 
 
 class Candidate(ConsumerRebalanceListener):  # type: ignore[misc]
-    """Also the group's assignor, so that a replica that joins does not unseat the leader."""
+    """One allocator's member of the consumer group, which knows whether it leads.
+
+    It is also the group's assignor, so that a replica that joins does not unseat the leader.
+    """
 
     name = "moorage-leader"
 
@@ -65,6 +68,7 @@ class Candidate(ConsumerRebalanceListener):  # type: ignore[misc]
 
 @asynccontextmanager
 async def elected(connection: Connection, topic: str, group: str) -> AsyncIterator[Candidate]:
+    """Join the group, wait to be elected, and stay a member until the block ends."""
     candidate = Candidate(connection, topic, group)
     async with connection.running(candidate.consumer):
         while not candidate.elected.is_set():

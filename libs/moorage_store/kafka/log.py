@@ -25,6 +25,8 @@ _PROBE_DEADLINE = 2
 
 
 class KafkaLog:
+    """The `Log` of one cell on Kafka. Leaving its block stops the clients that it started."""
+
     def __init__(self, connection: Connection, cell: str) -> None:
         self._connection = connection
         self._cell = cell

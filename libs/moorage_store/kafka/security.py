@@ -29,7 +29,10 @@ class _Security(Struct, forbid_unknown_fields=True):
 
 
 def client_settings(file: Path) -> dict[str, Any]:
-    """Paths in the file are relative to it."""
+    """Read a file of TLS and SASL settings into arguments for a Kafka client.
+
+    Paths in the file are relative to it. Raises `Unusable` if it cannot be used.
+    """
     try:
         security = settings(file.read_bytes(), _Security)
         context = _context(security.tls, file.parent) if security.tls else None

@@ -19,6 +19,7 @@ class _Part(NamedTuple):
 
 
 async def save(connection: Connection, topic: str, parts: Sequence[bytes]) -> None:
+    """Append a snapshot's parts to the topic, as the run after the newest one."""
     async with connection.running(connection.consumer()) as consumer:
         run = await _newest_run(connection, consumer, TopicPartition(topic, 0)) + 1
     async with connection.running(connection.producer()) as producer:
@@ -32,7 +33,10 @@ async def save(connection: Connection, topic: str, parts: Sequence[bytes]) -> No
 
 
 async def read(connection: Connection, topic: str, age: int) -> list[bytes]:
-    """Found from the end, since the topic holds many old runs until it is compacted."""
+    """Return the parts of the newest run (age 0) or the one before, or none if it is not whole.
+
+    The run is found from the end, since the topic holds many old ones until it is compacted.
+    """
     partition = TopicPartition(topic, 0)
     async with connection.running(connection.consumer(fetch_max_wait_ms=20)) as consumer:
         end = await _end(connection, consumer, partition)

@@ -23,10 +23,12 @@ _MAX_REPLICAS = 3
 
 
 def topic(cell: str, stream: str) -> str:
+    """Return the name of the topic, or of the consumer group, for one of a cell's streams."""
     return f"moorage.{cell}.{stream}"
 
 
 async def prepare(admin: Any, cell: str) -> None:
+    """Create a cell's missing topics. Raises `Unusable` if one could lose or reorder records."""
     names = {topic(cell, stream): settings for stream, settings in _SETTINGS.items()}
     existing = set(await admin.list_topics())
     if missing := {name: settings for name, settings in names.items() if name not in existing}:

@@ -11,6 +11,7 @@ MAX_WAITING = 100
 
 
 def fleet(picture: Picture, known_revision: str, visibility: Visibility) -> Json:
+    """Return the fleet as one caller may see it, with the tiles changed since `known_revision`."""
     is_whole, names = picture.tiles_since(known_revision)
     devices: Counter[str] = Counter()
     for owner, count in (+picture.devices).items():

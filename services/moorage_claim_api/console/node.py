@@ -27,6 +27,10 @@ V = TypeVar("V")
 def node(
     picture: Picture, name: str, aliases: tuple[str, ...], visibility: Visibility
 ) -> Json | None:
+    """Return one node's topology as one caller may see it, or None if there is no such node.
+
+    `aliases` are the cell's locality aliases, which say where devices are.
+    """
     tile = picture.tile(name)
     if tile is None:
         return None
@@ -73,7 +77,7 @@ class _Holders:
         self._sight = visibility
 
     def of_claim(self, claim: Key) -> str:
-        """Its pod, where it has just one."""
+        """Return the name of a claim's holder: its pod if it has just one, or else the claim."""
         consumers = self._picture.claims[claim].status.reserved_for
         is_own = len(consumers) == 1 and consumers[0].resource == "pods"
         holder = self.named(Key("Pod", claim.namespace, consumers[0].name) if is_own else claim)

@@ -48,6 +48,8 @@ V = TypeVar("V")
 
 
 class Tile(NamedTuple):
+    """One node on the fleet's map: its standing, who has its devices, and how busy it is."""
+
     standing: str
     runs: tuple[tuple[str, int], ...]  # of devices in a row: a namespace, FREE or TAINTED
     cpus_used: int
@@ -56,12 +58,16 @@ class Tile(NamedTuple):
 
 
 class PlacedPod(NamedTuple):
+    """Where a pod runs, how well it is aligned, and what it has of each NUMA zone."""
+
     node: str
     aligned: str
     zones: tuple[ZoneShare, ...]
 
 
 class WaitingPod(NamedTuple):
+    """Since when a pod has waited, and why."""
+
     since: str
     explanation: Json  # the message with its cause, which `Visibility.text` makes a text of
 
@@ -80,6 +86,11 @@ class _Zones(NamedTuple):
 
 
 class Picture:
+    """The nodes, devices, claims and pods of one seq, indexed for drawing.
+
+    `put` each object that has changed, then call `draw_one` until it returns False.
+    """
+
     def __init__(self, seq: int = 0) -> None:
         self.seq = seq
         self.placed: dict[Key, PlacedPod] = {}
@@ -101,12 +112,12 @@ class Picture:
         self._tiles: dict[str, tuple[int, Tile | None]] = {}  # oldest revision first
 
     def size(self) -> int:
-        """About how many objects it would take to build it again."""
+        """Return about how many objects it would take to build the picture again."""
         work = len(self.placed) + len(self.waiting) + len(self.claims)
         return len(self._standings) + len(self._zones) + len(self._slices) + work
 
     def put(self, key: Key, body: str | None) -> None:
-        """Without a body, the object is gone."""
+        """Take in an earlier or a later version of an object, or with no body its absence."""
         match key.kind:
             case "DeviceClass":
                 self._put_class(key.name, body)
@@ -124,7 +135,7 @@ class Picture:
                 self._put_pod(key, body)
 
     def draw_one(self) -> bool:
-        """Brings one tile up to date. False once all are."""
+        """Bring one stale tile up to date. Return False if there was none."""
         if not self._stale:
             return False
         name = self._stale.pop()
@@ -139,14 +150,19 @@ class Picture:
         return True
 
     def tile(self, name: str) -> Tile | None:
+        """Return a node's tile as it was last drawn, or None if there is no such node."""
         return self._tiles.get(name, (0, None))[1]
 
     @property
     def revision(self) -> str:
+        """A page sends this token back to be given only the tiles that have changed since."""
         return f"{self._epoch}.{self._revision}"
 
     def tiles_since(self, revision: str) -> tuple[bool, list[str]]:
-        """Whether these are all the nodes, or only those that have changed or gone."""
+        """Return whether a page must start anew, and the nodes whose tiles it needs.
+
+        Those are the nodes that have changed or gone, or all for a revision that is not known.
+        """
         epoch, _, number = revision.partition(".")
         if not (epoch == self._epoch and number.isdecimal() and len(number) < 19):
             return True, [name for name, (_, tile) in self._tiles.items() if tile]
@@ -158,9 +174,11 @@ class Picture:
         return False, changed
 
     def topology(self, node: str) -> NodeResourceTopology | None:
+        """Return a node's NodeResourceTopology, if it has one."""
         return _NRTS.decode(self._zones[node].body) if node in self._zones else None
 
     def published(self, node: str) -> Iterator[Published]:
+        """Yield a node's current devices, with the taints that rules give them."""
         for each in self._current_slices(node):
             spec = _SLICES.decode(each.body).spec
             for device in (Published.of(device, spec) for device in spec.devices):
@@ -173,14 +191,14 @@ class Picture:
                     yield msgspec.structs.replace(device, taints=device.taints + ruled)
 
     def _devices_on(self, node: str) -> list[tuple[DeviceId, bool]]:
-        """With whether each is tainted. Slices are decoded only where a rule has a say."""
+        """Return a node's devices, and whether each is tainted. Only a rule costs a decode."""
         slices = list(self._current_slices(node))
         if any(taints.reaches_pool(r, each.pool) for r in self._rules.values() for each in slices):
             return [(device.id, is_tainted(device)) for device in self.published(node)]
         return [(DeviceId(*s.pool, name), flag) for s in slices for name, flag in s.devices[node]]
 
     def _current_slices(self, node: str) -> Iterator[_Slice]:
-        """Those of each pool's newest generation."""
+        """Yield a node's slices that are of their pool's newest generation."""
         for name in sorted(self._slices_on.get(node, ()), key=lambda n: (self._slices[n].pool, n)):
             each = self._slices[name]
             if each.generation == max(self._pools[each.pool]):
@@ -307,6 +325,7 @@ class Picture:
 
 
 def is_tainted(device: Published) -> bool:
+    """Tell whether a device has a taint that keeps requests off it."""
     return bool(taints.blocking(device.taints))
 
 

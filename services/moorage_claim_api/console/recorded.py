@@ -24,7 +24,10 @@ _BATCH = 2000  # events
 
 
 class Recorded:
-    """Fills an empty database: `begin`, then `add` each record, then take the `console`."""
+    """Fills an empty database from a recording, so that a console can show it.
+
+    Call `begin`, then `add` for each record, and then take the `console`.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -33,7 +36,10 @@ class Recorded:
         self._batch: list[Record] = []
 
     async def begin(self, state: State) -> None:
-        """A snapshot's objects keep their seqs: later events name them as what they replace."""
+        """Create the tables, and fill them with the state that the recording starts from.
+
+        Its objects keep their seqs, since later events name those as what they replace.
+        """
         await self._database.migrate()
         self._first, self._reached = state.seq, Checkpoint(state.seq, 0, "")
         if not state.seq:
@@ -52,6 +58,7 @@ class Recorded:
                 await session.write(projection.project([record], {}))
 
     async def add(self, record: Record) -> None:
+        """Take in the recording's next record."""
         self._batch.append(record)
         if record.last_seq - self._reached.seq >= _BATCH:
             await self._flush()
@@ -63,6 +70,7 @@ class Recorded:
         self._batch = []
 
     async def console(self) -> routes.Console:
+        """Project what is left, and return a console over all that was added."""
         await self._flush()
 
         async def last() -> int:
@@ -75,6 +83,8 @@ class Recorded:
 async def serving(
     console: routes.Console, listener: socket.socket, token: str
 ) -> AsyncIterator[None]:
+    """Serve a console on a socket until the block ends. Its data needs the bearer token."""
+
     async def handle(request: web.Request) -> web.Response:
         if request.path == "/":
             return web.Response(status=302, headers={"Location": routes.PAGE})

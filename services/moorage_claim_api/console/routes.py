@@ -40,7 +40,7 @@ _HEADERS = {
 
 
 def static(request: web.Request) -> web.Response | None:
-    """None for a request that is not for one of the page's files."""
+    """Answer a request for one of the page's files, or return None for any other request."""
     if request.method not in ("GET", "HEAD") or not f"{request.path}/".startswith(PAGE):
         return None
     if not request.path.startswith(PAGE):
@@ -59,7 +59,10 @@ def _files() -> dict[str, str]:
 
 
 class Console:
-    """`last` tells how far the read models reach. Those of a snapshot begin at `first`."""
+    """Answers the page's requests for data from the read models.
+
+    `last` tells how far those reach, and `first` is where they begin if a snapshot filled them.
+    """
 
     def __init__(
         self,
@@ -79,7 +82,7 @@ class Console:
     async def handle(
         self, request: web.Request, namespaces: Collection[str] | None
     ) -> web.Response:
-        """`namespaces` are those that the caller may see, or None for all. Raises `Refused`."""
+        """Answer a caller who may see these namespaces, or with None all. Raises `Refused`."""
         if request.method != "GET":
             raise refusals.refused(405, "MethodNotAllowed", "the console only reads")
         last, visibility = await self._last(), Visibility(namespaces)
@@ -101,7 +104,7 @@ class Console:
         return response
 
     async def _view(self, request: web.Request, at: int, last: int, visibility: Visibility) -> Json:
-        """The fleet and one node in one answer, so that both are of the same moment."""
+        """Return the fleet and one node in one answer, so that both are of the same moment."""
         configured = await self._past.of_object(SETTINGS, at, 1)
         settings = msgspec.json.decode(configured[0].body if configured else "{}", type=Settings)
         versions = await self._models.changes(max(0, at - _RECENT), at)

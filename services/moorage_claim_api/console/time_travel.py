@@ -15,6 +15,8 @@ _NEAR = 2000  # events; a picture this close is always moved, so that pages keep
 
 
 class Traveller:
+    """Keeps the one picture that all requests share, and moves it to the seq that each wants."""
+
     def __init__(self, models: ReadModels) -> None:
         self._models = models
         self._picture: Picture | None = None  # until someone opens the console
@@ -22,7 +24,10 @@ class Traveller:
 
     @asynccontextmanager
     async def at(self, seq: int, last: int) -> AsyncIterator[Picture]:
-        """A request that is cancelled leaves the picture whole, somewhere on the way."""
+        """Lend the picture at a seq. `last` is the seq that the read models have reached.
+
+        A request that is cancelled leaves the picture whole, somewhere on the way.
+        """
         async with self._lock:
             pacer = Pacer()
             picture = self._picture = await self._nearest(seq, last, pacer)
@@ -34,7 +39,7 @@ class Traveller:
             yield picture
 
     async def _nearest(self, seq: int, last: int, pacer: Pacer) -> Picture:
-        """The picture as it is, an empty one, or a new one of the present."""
+        """Return the cheapest start: the last picture, an empty one, or one of the present."""
         from_present = last - seq + (self._picture.size() if self._picture else 0)
         if self._picture and abs(seq - self._picture.seq) <= min(seq, from_present) + _NEAR:
             return self._picture

@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 import anyio
 import pytest
 from aiohttp.test_utils import make_mocked_request
+from msgspec import Raw, structs
 from msgspec.json import encode
 
 from moorage_claim_api.console import time_travel
@@ -16,7 +17,9 @@ from moorage_cli import recorded_console, sources
 from moorage_ledger.state import snapshot
 from moorage_ledger.state.state import State, evolve
 from moorage_objects.refusals import Refused
-from moorage_schemas.meta import END, Moment
+from moorage_schemas.causes import cause, conditions
+from moorage_schemas.events import PodWaiting
+from moorage_schemas.meta import END, Key, Moment
 from moorage_service.recording import part_before
 from moorage_store import archive
 from tests.support import ledgers, objects, scenarios
@@ -202,6 +205,25 @@ async def test_a_team_sees_nothing_of_another_but_that_it_holds_devices(tmp_path
     assert (seen[0]["devices"], seen[0]["podsPlaced"]) == ([["*", 12]], 0)
     assert "Held by another team" in seen[0]["waiting"][0]["explanation"]
     assert seen[-1]["steps"][-1]["event"] == "pod-placed"
+
+
+async def test_a_stored_cause_hides_other_teams_and_is_never_shown(tmp_path):
+    core = Core(objects.pod("p"))
+    *earlier, last = core.records
+    (waiting,) = last.events
+    assert isinstance(waiting, PodWaiting)
+    why = cause("victims", victims=Key("Pod", "vision", "secret"))
+    said = conditions.fields(why) | {"message": "in the way: secret"}  # which no pattern would hide
+    pod = json.loads(bytes(waiting.object))
+    pod["status"]["conditions"][0] |= said
+    waiting = structs.replace(waiting, object=Raw(encode(pod)), explanation=said["message"])
+    records = [*earlier, structs.replace(last, events=(waiting,))]
+    async with reading(ledgers.write(tmp_path / "ledger", records)) as get:
+        for readers, text in ((None, said["message"]), ({"default"}, "another team")):
+            view = await get("view", readers)
+            history = await get("history", readers, kind="Pod", namespace="default", name="p")
+            assert view["waiting"][0]["explanation"] == history["steps"][-1]["explanation"] == text
+            assert conditions.FIELD not in json.dumps([view, history])
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,19 @@ from moorage_ledger.facts import FactReader, facts, facts_between
 from moorage_ledger.state.state import BrokenLedger, State
 from moorage_schemas.causes import cause, conditions
 from moorage_schemas.events import Deleted
-from moorage_schemas.facts import GangPlaced, PodPlaced, PodPreempted, Preemptor
+from moorage_schemas.facts import (
+    DeviceReplugged,
+    DeviceUnplugged,
+    GangPlaced,
+    PodPlaced,
+    PodPreempted,
+    Preemptor,
+)
 from moorage_schemas.meta import Key
 from tests.support import objects
+from tests.support.agents import observation
 from tests.support.core import Core
+from tests.support.sysfs import Sysfs
 
 POD, CLAIM = Key("Pod", "default", "p"), Key("ResourceClaim", "default", "c")
 OLD_SENTENCE = "Evicted from n, to make room for gang team/job: its priority is 1, against 0."
@@ -147,6 +156,18 @@ def test_devices_are_published_tainted_and_withdrawn():
     core.delete("DeviceTaintRule", "hot")
     core.delete("Node", "n")
     assert names(core.news())[:3] == ["DeviceTainted", "DeviceUntainted", "NodeRemoved"]
+
+
+def test_a_device_is_unplugged_and_comes_back(tmp_path):
+    core, address = Told(), "0000:11:00.0"
+    with_it, without = Sysfs(tmp_path / "with"), Sysfs(tmp_path / "without")
+    with_it.add_pci(address, 0)
+    core.submit(observation(with_it, "host"))
+    core.news()
+    core.submit(observation(without, "host"))
+    assert core.news() == [DeviceUnplugged("host", address)]
+    core.submit(observation(with_it, "host"))
+    assert core.news() == [DeviceReplugged("host", address)]
 
 
 def test_a_reader_stops_at_a_gap():
