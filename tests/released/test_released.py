@@ -61,6 +61,13 @@ def test_an_export_of_the_first_rules_keeps_the_invariants(file):
     assert "every decision keeps" in ledgers.moorage("replay", "--file", file, "--verify")
 
 
+@pytest.mark.parametrize("file", sorted(HERE.glob("e57a0e7/*.ledger")), ids=named)
+def test_every_decision_of_the_first_release_comes_out_the_same(file):
+    *_, kept, same = ledgers.moorage("replay", "--file", file, "--verify").splitlines()
+    assert "every decision keeps" in kept
+    assert same.endswith("come out as recorded.")
+
+
 @pytest.mark.parametrize("mode", ["standalone", "in-cluster"])
 def test_the_facts_add_up_to_the_devices_that_are_held(release, mode):
     lines = ledgers.moorage("facts", "--file", release / f"{mode}.ledger").splitlines()
@@ -174,7 +181,7 @@ def test_the_embedded_file_keeps_its_history_and_takes_more(release, tmp_path):
         pods = [each for each in expected if each["kind"] == "Pod"]
         assert cell.items(then) == sorted(pods, key=lambda each: each["metadata"]["name"])
         cell.kubectl("create", "-f", "-", stdin=objects.node("another"))
-    assert '"another"' in ledgers.moorage("replay", "--data", cell.data, "-o", "json")
+    assert "every decision keeps" in ledgers.moorage("replay", "--data", cell.data, "--verify")
 
 
 def test_a_cell_that_a_custom_object_had_stopped_starts_again(tmp_path):

@@ -1,8 +1,5 @@
 """What each role may do. Whatever is not granted here is refused."""
 
-import re
-from collections.abc import Collection
-
 import msgspec
 
 from moorage_claim_api.access.users import User
@@ -37,8 +34,6 @@ _INVENTORY = (
     "PriorityClass",
     "CustomResourceDefinition",
 )
-# A gang's name is a label's value, which may have capitals and underscores.
-_NAMED = re.compile(r"(?:pod|claim|gang) ([-a-z0-9]+)/[-.\w]*\w")
 
 
 def check(
@@ -73,17 +68,6 @@ def check(
 
 def sees(user: User, namespace: str) -> bool:
     return user.namespaces is None or namespace in user.namespaces
-
-
-def masked(namespaces: Collection[str] | None, text: str) -> str:
-    """An explanation, or JSON that has one, without other teams' pods, gangs and claims."""
-    if namespaces is None:
-        return text
-
-    def mask(named: re.Match[str]) -> str:
-        return named[0] if named[1] in namespaces else "another team"
-
-    return _NAMED.sub(mask, text)
 
 
 def is_on(node: str, pod: str) -> bool:
