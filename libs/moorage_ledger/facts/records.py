@@ -2,8 +2,14 @@
 
 from moorage_ledger.facts.events import KINDS_WITH_FACTS, facts
 from moorage_ledger.state.state import BrokenLedger, State
+from moorage_schemas.commands import Create, Load, Mirror, Update
 from moorage_schemas.events import Change, Deleted, Record
 from moorage_schemas.facts import GangPlaced, Line, PodPlaced, Reference
+
+
+def is_reported(record: Record) -> bool:
+    """Tell whether a record stores what somebody else wrote, so that Moorage placed none of it."""
+    return isinstance(record.command.action, Create | Load | Mirror | Update)
 
 
 class FactReader:
@@ -33,8 +39,8 @@ class FactReader:
                 self._bodies[event.key] = bytes(event.object)
             for fact in facts(before, event):
                 lines.append(Line(event.seq, record.time, fact))
-                # Members that arrive with a node come one by one, and were not placed as a gang.
-                if isinstance(fact, PodPlaced) and fact.gang and before is not None:
+                # Members that somebody else bound come one by one, and were not placed as a gang.
+                if isinstance(fact, PodPlaced) and fact.gang and not is_reported(record):
                     gangs.setdefault((fact.pod.namespace, fact.gang), []).append(fact.pod)
         for (namespace, gang), pods in gangs.items():
             lines.append(Line(self.seq, record.time, GangPlaced(namespace, gang, tuple(pods))))

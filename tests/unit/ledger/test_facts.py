@@ -19,6 +19,7 @@ from moorage_schemas.meta import Key
 from tests.support import objects
 from tests.support.agents import observation
 from tests.support.core import Core
+from tests.support.fake_cluster import Mirrored
 from tests.support.sysfs import Sysfs
 
 POD, CLAIM = Key("Pod", "default", "p"), Key("ResourceClaim", "default", "c")
@@ -120,6 +121,15 @@ def test_a_gang_preempts_and_is_placed_once():
     pods = tuple(fact.pod for fact in found if isinstance(fact, PodPlaced))
     assert len(pods) == 2
     assert [f for f in found if isinstance(f, GangPlaced)] == [GangPlaced("default", "job", pods)]
+
+
+def test_members_that_another_scheduler_binds_were_not_placed_as_a_gang():
+    core, reader = Mirrored({"n": "r1"}), FactReader(State())
+    for name in core.gang("job", 2, gpus=0):
+        core.manifests["Pod", name]["spec"]["nodeName"] = "n"
+        core.mirror(core.manifests["Pod", name])
+    found = names(line.fact for record in core.records for line in reader.read(record))
+    assert (found.count("PodPlaced"), found.count("GangPlaced")) == (2, 0)
 
 
 @pytest.mark.parametrize("has_cause", [False, True])
