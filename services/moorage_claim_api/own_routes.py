@@ -14,7 +14,8 @@ from moorage_claim_api.commander import Commander
 from moorage_claim_api.history import history
 from moorage_claim_api.watches import Watches
 from moorage_objects import refusals
-from moorage_schemas.causes import conditions
+from moorage_schemas.causes import conditions, released
+from moorage_schemas.causes.rendering import Readers
 from moorage_schemas.commands import Explain, Renew
 from moorage_schemas.kinds import KINDS
 from moorage_schemas.meta import Key
@@ -46,14 +47,20 @@ class OwnRoutes:
                 outcome = await self._commander.submit(
                     Explain(key), user.name, deadline, dry_run=True
                 )
-                answer = msgspec.json.decode(outcome.body)
-                told = answer | {"message": answer["explanation"]}
-                return web.json_response({"explanation": conditions.told(told, user.namespaces)})
+                return web.json_response({"explanation": explained(outcome.body, user.namespaces)})
             case "POST", "lease":
                 rights.check(user, "create", KINDS["Pod"], key, "lease")
                 await self._commander.tell(Renew(key), user.name)
                 return responses.json_response(responses.status("Success", 202, {}), 202)
         raise no_such_route()
+
+
+def explained(body: str, readers: Readers) -> str:
+    """Return the allocator's answer to `Explain` as these readers may see it."""
+    answer = msgspec.json.decode(body)
+    text = conditions.told(answer | {"message": answer["explanation"]}, readers)
+    # A cause may quote what an earlier release told the pod, which names other teams as plain text.
+    return released.masked(text, readers)
 
 
 def _check_history(user: User, query: Mapping[str, str]) -> None:
