@@ -6,11 +6,15 @@ from prometheus_client import REGISTRY, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from moorage_ledger.facts import pods
+from moorage_ledger.facts.records import is_reported
 from moorage_ledger.scheduling.pod_turn import CREATION_FAILED
 from moorage_ledger.state.state import State
 from moorage_schemas.commands import Reconcile
 from moorage_schemas.core import Pod
-from moorage_schemas.events import Created, Noticed, PodPlaced, Record
+from moorage_schemas.events import Change, Created, Noticed, Record
+from moorage_schemas.facts import PodPlaced
+from moorage_schemas.meta import Key
 
 DECISIONS = Histogram(
     "moorage_decision_seconds",
@@ -31,6 +35,8 @@ PLACEMENTS = Counter("moorage_placements", "Pods placed, by the alignment reache
 # Looking a label up costs more than counting.
 decisions, _placements = cache(DECISIONS.labels), cache(PLACEMENTS.labels)
 
+PodVersions = dict[Key, pods.PodVersion | None]
+
 
 class _OfTheState(Collector):
     """Read when scraped, and only from the leader, so that replicas do not add up."""
@@ -42,8 +48,8 @@ class _OfTheState(Collector):
             return
         waiting = GaugeMetricFamily("moorage_waiting_pods", "Pods that wait", labels=["cause"])
         categories = collections.Counter(self.state.categories.values())
-        for category, pods in sorted(categories.items()):
-            waiting.add_metric([category or "other"], pods)
+        for category, number in sorted(categories.items()):
+            waiting.add_metric([category or "other"], number)
         yield waiting
         fleet = self.state.fleet
         free = sum(len(pool.devices) for pool in fleet.pools.values()) - len(fleet.holdings)
@@ -62,10 +68,26 @@ def lead(state: State | None) -> None:
     LEADING.set(state is not None)
 
 
-def count(record: Record) -> None:
-    for event in record.events:
-        if isinstance(event, PodPlaced):
-            _placements(event.aligned or "none").inc()
+def pods_of(record: Record, state: State) -> PodVersions:
+    """Return the pods that a decision may have placed, as they stand in this state.
+
+    The state's own views are taken, since to decode the events again would slow every decision.
+    """
+    found: PodVersions = {}
+    for event in () if is_reported(record) else record.events:
+        if isinstance(event, Change) and event.key.kind == "Pod":
+            entry = state.objects.get(event.key)
+            pod = entry.view if entry else None
+            found[event.key] = pods.PodVersion(pod, None) if isinstance(pod, Pod) else None
+    return found
+
+
+def count(record: Record, before: PodVersions, state: State) -> None:
+    """Count a record that has been applied. `before` is what `pods_of` gave until then."""
+    for key, after in pods_of(record, state).items():
+        for fact in pods.compare(key, before[key], after):
+            if isinstance(fact, PodPlaced):
+                _placements(fact.aligned or "none").inc()
     for event in record.events if isinstance(record.command.action, Reconcile) else ():
         has_failed = isinstance(event, Noticed) and event.reason == CREATION_FAILED
         if has_failed or (isinstance(event, Created) and event.key.kind == "ResourceClaim"):

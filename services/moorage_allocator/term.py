@@ -176,16 +176,19 @@ class Term:
     def _submit(self, command: Command) -> Record | Reply | None:
         started = time.perf_counter()
         decision, identity = self._decide(command), _identity(self._cell.state, command)
-        if isinstance(decision.outcome, Record):
+        record = decision.outcome if isinstance(decision.outcome, Record) else None
+        pods_before = metrics.pods_of(record, self._cell.state) if record else {}
+        if record:
             self.uncommitted, self._last_command = True, command.id
-            self._records.append(pack(decision.outcome))
-            metrics.count(decision.outcome)
+            self._records.append(pack(record))
         try:
             self._cell.apply(command, decision)
         except Exception as error:
             self._poison.add(identity)
             raise PoisonedState(command.id) from error
-        for event in decision.outcome.events if isinstance(decision.outcome, Record) else ():
+        if record:
+            metrics.count(record, pods_before, self._cell.state)
+        for event in record.events if record else ():
             if isinstance(event, Change):
                 self._silences.changed(event.key)
         action = type(command.action).__name__.lower()
