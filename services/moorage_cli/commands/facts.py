@@ -45,20 +45,26 @@ def facts(
     if follow and file:
         raise click.UsageError("an export does not grow, so --follow needs --data or --kafka")
 
+    is_whole = False
+
     async def main() -> None:
+        nonlocal is_whole
         if follow:
             async with sources.open_log(data, kafka, cell, "read") as log:
                 await _follow(log, since or BEGINNING)
         else:
             async with sources.open_recording(data, kafka, file, cell) as recording:
                 await _print_all(recording, since)
+                is_whole = True
 
-    stores.run(main, "warning")
+    stores.run(main, "warning")  # which returns quietly at a signal, as a service should
+    if not (follow or is_whole):
+        raise click.ClickException("stopped before the ledger's end, so facts are missing")
 
 
 async def _print_all(recording: Recording, since: Moment | None) -> None:
     start = await recording.start(since or BEGINNING)
-    if since:
+    if start.seq and since:
         sources.check_start(start, since)
     elif start.seq:
         output.note(f"The file starts at seq {start.seq}: what was allocated by then is not shown.")
