@@ -92,6 +92,8 @@ class Arbitrary:
             case inspect.DictType():
                 name = choice([*(old or ()), self.field()])
                 return (old or {}) | {name: self._changed((old or {}).get(name), info.value_type)}
+            case inspect.Metadata(extra={"form": form}):
+                return self._changed(old, inspect.type_info(form))
             case inspect.Metadata():
                 return choice(_FORMATS[info.extra["format"]])
             case inspect.StrType():

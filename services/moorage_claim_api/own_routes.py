@@ -14,8 +14,8 @@ from moorage_claim_api.commander import Commander
 from moorage_claim_api.history import history
 from moorage_claim_api.watches import Watches
 from moorage_objects import refusals
-from moorage_schemas.causes import conditions, released
-from moorage_schemas.causes.rendering import Readers
+from moorage_schemas.causes import conditions
+from moorage_schemas.causes.value import Readers
 from moorage_schemas.commands import Explain, Renew
 from moorage_schemas.kinds import KINDS
 from moorage_schemas.meta import Key
@@ -58,9 +58,7 @@ class OwnRoutes:
 def explained(body: str, readers: Readers) -> str:
     """Return the allocator's answer to `Explain` as these readers may see it."""
     answer = msgspec.json.decode(body)
-    text = conditions.told(answer | {"message": answer["explanation"]}, readers)
-    # A cause may quote what an earlier release told the pod, which names other teams as plain text.
-    return released.masked(text, readers)
+    return conditions.told(answer | {"message": answer["explanation"]}, readers)
 
 
 def _check_history(user: User, query: Mapping[str, str]) -> None:

@@ -10,6 +10,7 @@ from moorage_ledger.state.state import Entry, view_of
 from moorage_objects import refusals
 from moorage_objects.validation import admin_access_problems
 from moorage_objects.validation.updates import update_problems
+from moorage_schemas.causes import conditions
 from moorage_schemas.commands import Configure, Create, Delete, Load, Update
 from moorage_schemas.core import NODE_ALLOCATABLE, RESIZE_PENDING, Pod
 from moorage_schemas.events import Configured, Updated
@@ -232,8 +233,18 @@ def _keep_placement(old: Json, new: Json) -> None:
         given = new.get("conditions", [])
         if [entry for entry in given if entry.get("type") == name] != decided:
             new["conditions"] = [entry for entry in given if entry.get("type") != name] + decided
+    _keep_causes(old, new)
     if new.get("phase", "Pending") == "Pending" and "phase" in old:
         new["phase"] = old["phase"]
+
+
+def _keep_causes(old: Json, new: Json) -> None:
+    """Clients never see a condition's cause, so one that they send back unchanged lacks it."""
+    stored = {(each.get("type"), each.get("message")): each for each in old.get("conditions", ())}
+    for given in new.get("conditions", ()):
+        known = stored.get((given.get("type"), given.get("message")), {})
+        if conditions.FIELD in known:
+            given[conditions.FIELD] = known[conditions.FIELD]
 
 
 def _namespace(draft: Draft, key: Key) -> Entry:

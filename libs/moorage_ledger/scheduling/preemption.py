@@ -65,7 +65,8 @@ def victims_for(
     stuck = (key for key, pod in leaving.items() if _given_up_at(pod, gang, time) <= time)
     spared = nominee if nominee in state.fleet.placed_pods.gangs else None
     staying = frozenset([*protected, *stuck])
-    found = preemption.preempt(gang, Evictable(spared=spared, kept=gang.kept, protected=staying))
+    evictable = Evictable(spared=spared, kept=gang.kept, protected=staying)
+    found = preemption.cheapest_victims(gang, evictable)
     if found and nominations.objection(state, gang.members, found.placements, found.victims):
         return None
     return found

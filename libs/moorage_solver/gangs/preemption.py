@@ -33,7 +33,7 @@ class PreemptionPlan(NamedTuple):
     placements: Placements  # once they have gone
 
 
-def preempt(gang: Gang, own: Evictable) -> PreemptionPlan | None:
+def cheapest_victims(gang: Gang, own: Evictable) -> PreemptionPlan | None:
     """Return the cheapest victims below the gang's lowest priority, or None if none would help.
 
     `own` says which pods are protected from it, and which claims it keeps.

@@ -14,7 +14,8 @@ A new level, say an NVLink island between PCIe root and NUMA node, touches these
                               one order
     moorage_cli               the choices of `--align` in commands/run.py, and the help of
                               `--locality-alias` in inputs.py
-    docs                      allocation.md and run.md
+    moorage_claim_api         console/node.py unpacks a `Locality`, and static/node.js draws it
+    docs and tests            allocation.md, run.md and tests/unit/solver/test_alignment.py
 
 Three places read only NUMA zones and PCIe roots, and need the level only if it should weigh there
 too: `Alignment` here, `Problem.tiers` in search/problem.py, and ranking/fragmentation.py.

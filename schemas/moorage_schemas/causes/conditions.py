@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 
 from moorage_schemas.causes import released
-from moorage_schemas.causes.rendering import Readers, render
-from moorage_schemas.causes.value import Cause, from_json
+from moorage_schemas.causes.rendering import render
+from moorage_schemas.causes.value import Cause, Readers, from_json
 from moorage_schemas.meta import Json, Key
 
 FIELD = "moorageCause"

@@ -5,13 +5,13 @@ No other code may parse a message. These patterns are frozen with the format tha
 
 import re
 
-from moorage_schemas.causes.rendering import ANOTHER_TEAM, Readers
-from moorage_schemas.causes.value import Cause, cause, words
+from moorage_schemas.causes.value import ANOTHER_TEAM, Cause, Readers, cause, words
 from moorage_schemas.meta import Key
 
 # A gang's name is a label's value, which may have capitals and underscores.
 _NAMED = r"(pod|claim|gang|ResourceClaim) ([-a-z0-9]+)/([-.\w]*\w)"
 _RESERVED = "draining "
+QUOTING = ("words", "reserved-earlier")  # the causes that may hold such a sentence
 
 
 def masked(text: str, readers: Readers) -> str:

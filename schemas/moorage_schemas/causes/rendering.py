@@ -12,28 +12,24 @@ A term that is absent is written as nothing. Details that the sentence does not 
 each on a line of its own.
 """
 
-from collections.abc import Collection
 from functools import cache
 from string import Formatter
 
+from moorage_schemas.causes import released
 from moorage_schemas.causes.sentences import SENTENCES, SUMMARIES
-from moorage_schemas.causes.value import DETAILS, Cause, Term
+from moorage_schemas.causes.value import ANOTHER_TEAM, DETAILS, Cause, Readers, Term
 from moorage_schemas.meta import Key
 from moorage_schemas.quantity import quantity
 from moorage_schemas.scheduling import GROUP_GANG
 from moorage_schemas.text import listed, plural
-
-ANOTHER_TEAM = "another team"
-
-Readers = Collection[str] | None
-"""The namespaces whose objects a reader may see. None is all of them."""
 
 _JOINTS = {"commas": ", ", "semicolons": "; ", "ands": " and ", "spaces": " ", "lines": "\n"}
 
 
 def render(cause: Cause, readers: Readers = None) -> str:
     """Write a cause out in full. Raises `KeyError` for a code of a later release."""
-    return _filled(SENTENCES[cause.code], cause, readers)
+    text = _filled(SENTENCES[cause.code], cause, readers)
+    return released.masked(text, readers) if cause.code in released.QUOTING else text
 
 
 def summary(cause: Cause) -> str:

@@ -1,5 +1,6 @@
 """A cause as a value, and as JSON."""
 
+from collections.abc import Collection
 from typing import Any, TypeAlias
 
 from msgspec import Struct
@@ -8,6 +9,11 @@ from moorage_schemas.meta import Json, Key
 
 Term: TypeAlias = "str | int | Key | Cause | tuple[Term, ...] | None"
 """A name, a number, an object that may be another team's, a cause within a cause, or several."""
+
+ANOTHER_TEAM = "another team"
+
+Readers = Collection[str] | None
+"""The namespaces whose objects a reader may see. None is all of them."""
 
 DETAILS = "details"
 

@@ -76,7 +76,7 @@ def test_another_schedulers_allocation_is_respected_and_a_double_one_reported(cl
     allocate(site, "raced", node, "gpu-1")
     [event] = reported_conflicts(site)
     assert event["involvedObject"]["name"] == "raced"
-    assert f"gpu-1 is also held by ResourceClaim {site.name}/ours-own-" in event["message"]
+    assert f"gpu-1 is also held by claim {site.name}/ours-own-" in event["message"]
     kube.delete("ResourceClaim", "theirs", site.name)
     kube.delete("ResourceClaim", "raced", site.name)
 

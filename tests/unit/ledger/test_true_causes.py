@@ -5,6 +5,7 @@ import json
 import pytest
 
 from moorage_objects.manifests import read_manifests
+from moorage_schemas.causes import conditions
 from tests.support import ledgers, objects
 from tests.support.core import Core
 
@@ -101,3 +102,14 @@ def test_a_mistyped_name_gets_a_note(field, name, meant, tmp_path):
     (path := tmp_path / "pod.json").write_text(json.dumps(pod))
     [note] = read_manifests([str(path)]).notes
     assert f"{name} has no effect; did you mean {meant}" in note
+
+
+def test_a_status_that_is_sent_back_as_it_was_shown_keeps_its_causes():
+    core, low = fleet(["n"], 1), objects.pod("low", "one-gpu")
+    low["metadata"]["finalizers"] = ["example.com/slow"]
+    core.create(low)
+    core.create(objects.pod("high", "one-gpu", priority=5))
+    stored = core.get("Pod", "low")
+    assert "DisruptionTarget" in [each["type"] for each in stored["status"]["conditions"]]
+    core.update(json.loads(conditions.shown(json.dumps(stored), None)), status=True)
+    assert core.get("Pod", "low") == stored

@@ -80,7 +80,7 @@ def test_drop_ins_are_merged_in_order_and_flags_override_them(discover, config, 
         ("a: [", "cannot read"),
         ("\0", "cannot read"),
         (f"{HEAD}cpuManagerPolicyOptions: [full-pcpus-only]", "cpuManagerPolicyOptions"),
-        (f"{HEAD}topologyManagerPolicy: strict", "'strict' is not a valid TopologyPolicy"),
+        (f"{HEAD}topologyManagerPolicy: strict", "'strict' is not a valid Policy"),
     ],
 )
 def test_a_configuration_that_cannot_be_read_is_bad_input(discover, tmp_path, text, cause):
