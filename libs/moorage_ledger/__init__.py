@@ -16,7 +16,7 @@ Each of these imports only those listed after it.
     agenda      whose turn it is: chores first, then pods by priority and age
     decide      from a command to its events
     reconcile   what one object needs next
-    cluster     the commands of a cell that mirrors a cluster
+    cluster     the mirror, assignments and vetoes of a cell in a cluster
     api         users' writes
     scheduling  what happens in a pod's or a gang's turn
     nodes       what agents report of their machines

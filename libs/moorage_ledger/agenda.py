@@ -1,8 +1,9 @@
 """Which objects are worth a look, and in what order.
 
-Chores come first, so that devices are free before pods are tried. Pods then go by priority and age.
-Waiting pods of one shape stand in one line: when room appears that could help it only its first pod
-is tried, and the next only if that changed something. A gang has one turn for all of its pods.
+Chores come first, so that devices are free before pods are tried. Pods then go in the order of
+`precedence`. Waiting pods of one shape stand in one line: when room appears that could help it only
+its first pod is tried, and the next only if that changed something. A gang has one turn for all of
+its pods.
 """
 
 import math
@@ -10,8 +11,9 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from heapq import heappop, heappush
 
-from moorage_ledger.lifecycle import eviction, quotas
+from moorage_ledger.lifecycle import eviction, pending_writes, quotas
 from moorage_ledger.nodes import zones
+from moorage_ledger.scheduling import precedence, terms
 from moorage_ledger.scheduling.gang_turn import gang_spec_of
 from moorage_ledger.scheduling.queue import QueuePosition, WaitQueues
 from moorage_ledger.state.draft import Wait
@@ -138,6 +140,8 @@ class Agenda:
             self.add(eviction.threatened(state, key, new), cause)
         if state.numa_accounts.topologies:
             self.add(zones.affected(old, new), cause)
+        if key == terms.IDENTITY and terms.of(state):
+            self.add(_unbound(state), cause)
         if not is_done and (view := new or old):
             self._note_ends(key, view, old, new, cause)
 
@@ -149,6 +153,8 @@ class Agenda:
                 isinstance(new, Pod) and reserved_node(new) == node
             ):
                 self.room_appeared(cause)
+            if old.metadata.deletion_timestamp and new and not new.metadata.deletion_timestamp:
+                self.room_appeared(cause)  # a victim is spared, and others may have counted on it
         elif isinstance(old, ResourceClaim):
             allocation = old.status.allocation
             is_held = isinstance(new, ResourceClaim) and new.status.allocation
@@ -223,15 +229,29 @@ def _keeps_its_room(old: Pod, new: Object | None) -> bool:
     return held_requests(old) == held_requests(new)
 
 
+def _unbound(state: State) -> list[Key]:
+    """All that missed their turns while the allocator did not lead, or had them on other terms."""
+    views = ((key, entry.view) for key, entry in state.objects.items())
+    waiting = [key for key, view in views if isinstance(view, Pod) and view.waiting]
+    return [*waiting, *state.gangs]
+
+
 def _position(state: State, key: Key) -> QueuePosition | None:
-    """None if there is no such object, or no pod of such a gang waits."""
+    """None if there is no such object, or such a gang has no use for a turn."""
     if entry := state.objects.get(key):
         priority = priority_of(entry.view) if isinstance(entry.view, Pod) else 0
-        return QueuePosition(-priority, entry.created, key)
-    if not ((membership := state.gangs.get(key)) and membership.waiting):
+        created = entry.created
+    elif (membership := state.gangs.get(key)) is None:
         return None
-    created = min([state.objects[each].created for each in membership.waiting])
-    ranks = sorted([pod.spec.priority or 0 for pod in membership.waiting.values()], reverse=True)
-    gang_spec = gang_spec_of(state, key) if ranks[0] != ranks[-1] else None
-    needed = gang_spec.constraints.needed if isinstance(gang_spec, GangSpec) else len(ranks)
-    return QueuePosition(-ranks[:needed][-1], created, key)
+    elif membership.waiting:
+        created = min([state.objects[each].created for each in membership.waiting])
+        ranks = sorted(map(priority_of, membership.waiting.values()), reverse=True)
+        gang_spec = gang_spec_of(state, key) if ranks[0] != ranks[-1] else None
+        needed = gang_spec.constraints.needed if isinstance(gang_spec, GangSpec) else len(ranks)
+        priority = ranks[:needed][-1]
+    elif state.in_cluster and any(map(pending_writes.attempt, membership.running.values())):
+        # It may have lost a member before it was bound, and must then let go.
+        priority, created = max(map(priority_of, membership.running.values())), 0
+    else:
+        return None
+    return QueuePosition(precedence.of(state).order(state, key, priority, created), key, priority)

@@ -6,7 +6,8 @@ import msgspec
 from msgspec import Raw, Struct
 
 from moorage_ledger.api import writes
-from moorage_ledger.cluster import binds, gang_binds, mirroring, reservations
+from moorage_ledger.cluster import assignments, binds, mirroring, offers, refused
+from moorage_ledger.cluster.first_release import gang_binds, reservations
 from moorage_ledger.lifecycle import leases
 from moorage_ledger.nodes import topology
 from moorage_ledger.reconcile import reconcile
@@ -19,6 +20,7 @@ from moorage_schemas.causes import cause, conditions, render
 from moorage_schemas.commands import (
     Bind,
     BindGang,
+    ClaimRefused,
     ClusterAction,
     Command,
     Configure,
@@ -30,15 +32,18 @@ from moorage_schemas.commands import (
     LeaseExpired,
     Load,
     Mirror,
+    Move,
     NodeHeard,
     NodeSilent,
     NoteWaiting,
     Observe,
+    Offer,
     Preempt,
     Reconcile,
     ReleaseRoom,
     Renew,
     Reply,
+    Spare,
     Unbind,
     Update,
     Vanish,
@@ -143,6 +148,16 @@ def _act(draft: Draft) -> None:
             mirroring.vanish(draft, action)
         case Bind():
             binds.bind(draft, action)
+        case Unbind():
+            assignments.unbind(draft, action)
+        case Move():
+            assignments.move(draft, action)
+        case Offer():
+            offers.decide(draft, action)
+        case Spare():
+            refused.spare(draft, action)
+        case ClaimRefused():
+            refused.note_claim(draft, action)
         case BindGang():
             gang_binds.bind_gang(draft, action)
         case Preempt():
@@ -151,10 +166,8 @@ def _act(draft: Draft) -> None:
             reservations.drain(draft, action)
         case ReleaseRoom():
             reservations.release(draft, action)
-        case Unbind():
-            binds.unbind(draft, action)
         case NoteWaiting():
-            binds.note_waiting(draft, action)
+            reservations.note_waiting(draft, action)
         case Heartbeat() | Renew():
             raise refusals.bad_request("a sign of life is not decided")
         case _:

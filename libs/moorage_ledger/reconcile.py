@@ -1,5 +1,6 @@
 """What one object needs next."""
 
+from moorage_ledger.cluster import turns
 from moorage_ledger.lifecycle import claims, deletion, eviction, quotas
 from moorage_ledger.nodes import agents, lost_hardware, zones
 from moorage_ledger.scheduling import gang_turn, negotiation, pod_turn
@@ -22,7 +23,8 @@ def reconcile(draft: Draft, key: Key) -> None:
         if draft.state.in_cluster:
             agents.forget_if_gone(draft, key.name)
     if draft.state.in_cluster:
-        return  # the cluster's controllers do all that follows, and the extender places the pods
+        turns.reconcile(draft, key)
+        return
     if key.kind == "Gang":
         gang_turn.schedule(draft, key)
     elif isinstance(view, ResourceQuota):

@@ -136,7 +136,7 @@ class Vanish(Stored, frozen=True, tag="vanish.v1"):
 
 
 class Bind(Stored, frozen=True, tag="bind.v1"):
-    """Place a pod of the cluster on this node, if these devices are still a valid choice there."""
+    """Place a pod of the cluster on this node, if that and these devices are a valid choice."""
 
     key: Key
     uid: str
@@ -159,6 +159,43 @@ class Unbind(Stored, frozen=True, tag="unbind.v1"):
     uid: str
     attempt: str  # the id of the bind's command
     why: str
+
+
+class Offer(Stored, frozen=True, tag="offer.v1"):
+    """kube-scheduler allows a pod on these nodes. With `attempt`, it vetoes that assignment."""
+
+    key: Key
+    uid: str
+    nodes: tuple[str, ...]
+    attempt: str = ""
+    after_evictions: bool = False  # only once less urgent pods have left them
+
+
+class Move(Stored, frozen=True, tag="move.v1"):
+    """kube-scheduler has weighed an assigned pod's preferences, and chosen another node."""
+
+    key: Key
+    uid: str
+    attempt: str
+    node: str
+
+
+class Spare(Stored, frozen=True, tag="spare.v1"):
+    """These victims of a pod or a gang will not be evicted."""
+
+    key: Key
+    spared: tuple[str, ...]  # uids, as are the next
+    protected: tuple[str, ...] = ()  # which the cluster would not let go, victims or not
+    obstacle: Json | None = None  # a cause
+    is_partial: bool = False  # whether other victims have been evicted
+
+
+class ClaimRefused(Stored, frozen=True, tag="claim-refused.v1"):
+    """kube-apiserver does not take the claim that a pod's template stands for."""
+
+    key: Key
+    uid: str
+    error: str
 
 
 class NoteWaiting(Stored, frozen=True, tag="note-waiting.v1"):
@@ -208,8 +245,10 @@ class ReleaseRoom(Stored, frozen=True, tag="release-room.v1"):
 UserAction = Create | Load | Update | Delete | Explain | Renew
 AgentAction = Observe | Heartbeat
 OwnAction = Configure | Reconcile | NodeSilent | NodeHeard | LeaseExpired
+# Only the extender of the first release gives these, and its ledgers hold them.
+FirstReleaseAction = BindGang | NoteWaiting | Preempt | Drain | ReleaseRoom
 ClusterAction = (
-    Mirror | Vanish | Bind | BindGang | Unbind | NoteWaiting | Preempt | Drain | ReleaseRoom
+    Mirror | Vanish | Bind | Unbind | Offer | Move | Spare | ClaimRefused | FirstReleaseAction
 )
 Action = UserAction | AgentAction | OwnAction | ClusterAction
 

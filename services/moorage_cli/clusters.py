@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from moorage_cli.exits import BadInput
 from moorage_cli.inputs import SettingsChange
+from moorage_cli.options import option
 
 if TYPE_CHECKING:
     from moorage_client import Client
@@ -20,6 +21,13 @@ if TYPE_CHECKING:
 
 Mode = Literal["standalone", "in-cluster"]
 PROFILE = "moorage"
+
+
+no_evict_option = option(
+    "--no-evict",
+    is_flag=True,
+    help="In a cluster, evict no pod, however urgent the one that waits.",
+)
 
 
 def in_mode(mode: Mode, change: SettingsChange) -> SettingsChange:
@@ -54,7 +62,12 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def write_scheduler_config(
-    path: Path, listener: socket.socket, profiles: tuple[str, ...], kubeconfig: Path | None
+    path: Path,
+    listener: socket.socket,
+    profiles: tuple[str, ...],
+    kubeconfig: Path | None,
+    *,
+    evicts: bool,
 ) -> None:
     """Write the configuration that makes kube-scheduler call the extender on this socket."""
     from moorage_claim_api.credentials import write_private
@@ -62,7 +75,8 @@ def write_scheduler_config(
 
     host, port = listener.getsockname()[:2]
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-    config = scheduler_config(url, profiles, str(kubeconfig.absolute()) if kubeconfig else None)
+    cluster = str(kubeconfig.absolute()) if kubeconfig else None
+    config = scheduler_config(url, profiles, cluster, evicts=evicts)
     try:
         write_private(path, config)
     except OSError as error:
@@ -74,6 +88,7 @@ class Trial(NamedTuple):
 
     kubeconfig: Path
     config: Path  # for kube-scheduler
+    evicts: bool
 
     def has_node(self, name: str) -> bool:
         """Tell whether the cluster has this node.
@@ -96,7 +111,7 @@ class Trial(NamedTuple):
         from moorage_scheduler_extender.service import Extender
 
         async with client_of(self.kubeconfig) as client:
-            yield Extender(log, client, (PROFILE,))
+            yield Extender(log, client, (PROFILE,), evicts=self.evicts)
 
     @asynccontextmanager
     async def running(self, extender: "Extender") -> AsyncIterator[None]:
@@ -105,7 +120,9 @@ class Trial(NamedTuple):
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(extender.run, listener)
                 await extender.ready.wait()
-                write_scheduler_config(self.config, listener, (PROFILE,), self.kubeconfig)
+                write_scheduler_config(
+                    self.config, listener, (PROFILE,), self.kubeconfig, evicts=self.evicts
+                )
                 yield
                 tasks.cancel_scope.cancel()
 

@@ -1,8 +1,10 @@
-"""kube-apiserver's resources, and how its errors are told apart."""
+"""kube-apiserver's resources, how its errors are told apart, and how writes are tried again."""
 
 import logging
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from contextlib import suppress
+from typing import Literal, TypeVar
+from weakref import WeakValueDictionary
 
 import anyio
 
@@ -20,6 +22,7 @@ from moorage_schemas.causes import conditions
 from moorage_schemas.events import Noticed
 from moorage_schemas.kinds import KINDS
 from moorage_schemas.meta import Json, Key, timestamp
+from moorage_service.backoff import Backoff
 from moorage_service.clock import now
 from moorage_service.lifecycle import retry_store
 from moorage_store.errors import Unavailable, Unusable
@@ -27,19 +30,52 @@ from moorage_store.errors import Unavailable, Unusable
 T = TypeVar("T")
 
 RETRY = "moorage.dev/retry"  # any edit of a pod makes kube-scheduler try it again
+WRITE_SECONDS = 10  # for which one write is tried again
+# Once a write has used up that time, others like it get little, or their pods would hold devices
+# for that long in turn.
+_FAILING_SECONDS = 30
+_WRITE_SECONDS_WHILE_FAILING = 1
 _FIRST_PAUSE = 0.01
 _LONGEST_PAUSE = 1.0
+
+Lane = Literal["binding", "undoing", "nominating", "telling"]
+# Each write takes a connection, and a new one costs more than a write.
+_AT_ONCE: dict[Lane, int] = {"binding": 16, "undoing": 16, "nominating": 8, "telling": 2}
 
 logger = logging.getLogger(__name__)
 
 
 class Api:
+    """The extender's line to kube-apiserver."""
+
     def __init__(self, client: Client) -> None:
         self.client = client
         self.resources: dict[str, Resource] = {}  # by kind, in the versions that are served
+        self._slots: WeakValueDictionary[tuple[str, Lane], anyio.Semaphore] = WeakValueDictionary()
+        self._failing_until: dict[tuple[str, Lane], float] = {}
+
+    async def write(self, namespace: str, lane: Lane, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Make a write, which waits only for those of its namespace and its lane.
+
+        The attempt is repeated after a conflict or an outage. Raises `ClientError`.
+        """
+        key = namespace, lane
+        if (slots := self._slots.get(key)) is None:
+            slots = self._slots[key] = anyio.Semaphore(_AT_ONCE[lane], fast_acquire=True)
+        async with slots:
+            is_failing = anyio.current_time() < self._failing_until.get(key, 0)
+            seconds = _WRITE_SECONDS_WHILE_FAILING if is_failing else WRITE_SECONDS
+            try:
+                result = await retry_api(attempt, seconds)
+            except ClientError as error:
+                if is_transient(error) and not is_failing:
+                    self._failing_until[key] = anyio.current_time() + _FAILING_SECONDS
+                raise
+        self._failing_until.pop(key, None)
+        return result
 
     async def discover(self, kind: str) -> bool:
-        """Whether the cluster serves the kind in any version that Moorage reads."""
+        """Tell whether the cluster serves the kind in any version that Moorage reads."""
         known = KINDS[kind]
         for version in known.versions:
             resource = Resource(known.api_version(version), known.plural)
@@ -50,6 +86,7 @@ class Api:
         return False
 
     async def require(self, kind: str) -> None:
+        """Raise `Unusable` unless the cluster serves the kind."""
         if not await self.discover(kind):
             raise Unusable(
                 f"{self.client.server} does not serve {KINDS[kind].resource}: Moorage needs "
@@ -57,10 +94,11 @@ class Api:
             )
 
     def version(self, kind: str) -> str:
+        """Return the API version in which the kind is read and written."""
         return self.resources[kind].api_version.rpartition("/")[2]
 
     async def read(self, key: Key, uid: str) -> Json | None:
-        """The object as it is now, unless it is gone."""
+        """Return the object as it is now, unless it is gone."""
         try:
             found = await self.client.get(
                 self.resources[key.kind], key.name, namespace=key.namespace
@@ -71,26 +109,35 @@ class Api:
             raise
         return found if found["metadata"]["uid"] == uid else None
 
-    async def touch(self, pod: Json, mark: str) -> Json:
-        """Edit a pod, on the preconditions that its metadata names."""
-        meta = pod["metadata"]
-        preconditions = {name: meta[name] for name in ("uid", "resourceVersion") if name in meta}
-        patch = {"metadata": preconditions | {"annotations": {RETRY: mark}}}
+    async def patch(self, key: Key, patch: Json, subresource: str | None = None) -> Json:
+        """Edit an object. Conditions are merged by their type, as with kubectl."""
         return await self.client.patch(
-            self.resources["Pod"], meta["name"], patch, namespace=meta["namespace"]
+            self.resources[key.kind],
+            key.name,
+            patch,
+            namespace=key.namespace,
+            subresource=subresource,
+            kind="strategic",
         )
 
-    async def tell(self, key: Key, uid: str, notice: Noticed) -> None:
+    async def pass_on(self, key: Key, uid: str, notice: Noticed) -> None:
+        """Leave a notice of the ledger as a Kubernetes Event, without other teams' names."""
+        told = {"message": notice.explanation, conditions.FIELD: notice.why}
+        message = conditions.told(told, [key.namespace])
+        await self.tell(key, uid, notice.reason, message, is_warning=notice.warning)
+
+    async def tell(
+        self, key: Key, uid: str, reason: str, message: str, *, is_warning: bool
+    ) -> None:
         """Leave a Kubernetes Event, if that can be done."""
         namespace, when = key.namespace or "default", timestamp(now())
         about = {"kind": key.kind, "namespace": key.namespace, "name": key.name, "uid": uid}
-        told = {"message": notice.explanation, conditions.FIELD: notice.why}
         event = {
             "metadata": {"generateName": f"{key.name[:50].rstrip('.-')}-", "namespace": namespace},
             "involvedObject": about | {"apiVersion": KINDS[key.kind].api_version()},
-            "type": "Warning" if notice.warning else "Normal",
-            "reason": notice.reason,
-            "message": conditions.told(told, [key.namespace]),
+            "type": "Warning" if is_warning else "Normal",
+            "reason": reason,
+            "message": message,
             "source": {"component": "moorage"},
             "count": 1,
             "firstTimestamp": when,
@@ -108,6 +155,7 @@ def is_gone(error: ClientError) -> bool:
 
 
 def is_transient(error: ClientError) -> bool:
+    """Tell whether the same call may work when it is made again."""
     return isinstance(error, Unreachable | TooManyRequests | Conflict) or (
         isinstance(error, ApiError) and error.code >= 500
     )
@@ -127,14 +175,17 @@ async def reaching(attempt: Callable[[], Awaitable[T]]) -> T:
     return await retry_store("reach the cluster", once)
 
 
-async def retry_api(attempt: Callable[[], Awaitable[T]], seconds: float = float("inf")) -> T:
+async def retry_api(attempt: Callable[[], Awaitable[T]], seconds: float = WRITE_SECONDS) -> T:
     """Try again after a conflict or an outage. The attempt must read anew what it relies on."""
-    deadline, pause = anyio.current_time() + seconds, _FIRST_PAUSE
-    while True:
-        try:
-            return await attempt()
-        except ClientError as error:
-            if not is_transient(error) or anyio.current_time() + pause > deadline:
-                raise
-        await anyio.sleep(pause)
-        pause = min(2 * pause, _LONGEST_PAUSE)
+    backoff = Backoff(_FIRST_PAUSE, _LONGEST_PAUSE, deadline=anyio.current_time() + seconds)
+    failure: ClientError = Unreachable(f"kube-apiserver did not answer within {seconds:g} s")
+    with suppress(TimeoutError), anyio.fail_after(seconds):
+        while True:
+            try:
+                return await attempt()
+            except ClientError as error:
+                if not is_transient(error):
+                    raise
+                failure = error
+            await backoff.pause()
+    raise failure

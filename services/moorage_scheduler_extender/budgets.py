@@ -1,13 +1,12 @@
 """Counts victims against their disruption budgets, which a dry run does only for one at a time."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from moorage_client import Forbidden, Resource
 from moorage_scheduler_extender.api import Api
 from moorage_schemas.meta import Json, Key
 from moorage_schemas.text import plural
-from moorage_solver.fleet.placed_pods import EvictionUnit
 
 _BUDGETS = Resource("policy/v1", "poddisruptionbudgets")
 _PODS = Resource("v1", "pods")
@@ -16,8 +15,8 @@ _TERMS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNot
 logger = logging.getLogger(__name__)
 
 
-async def overdrawn(api: Api, namespace: str, victims: Sequence[EvictionUnit]) -> dict[Key, str]:
-    """The pods that no eviction is left for, victims or not, with why. Raises `ClientError`."""
+async def overdrawn(api: Api, namespace: str, victims: Sequence[Collection[Key]]) -> dict[Key, str]:
+    """Return the pods for which no eviction is left, victims or not. Raises `ClientError`."""
     try:
         budgets = await _list(api, _BUDGETS, namespace)
     except Forbidden as error:
@@ -27,7 +26,7 @@ async def overdrawn(api: Api, namespace: str, victims: Sequence[EvictionUnit]) -
     for budget in budgets:
         selector = budget["spec"].get("selector")
         allowed = left = (budget.get("status") or {}).get("disruptionsAllowed", 0)
-        if selector is None or allowed >= max(1, sum(len(unit.pods) for unit in victims)):
+        if selector is None or allowed >= max(1, sum(map(len, victims))):
             continue
         pods = filter(_is_healthy, await _list(api, _PODS, namespace, _query(selector)))
         covered = {Key("Pod", namespace, pod["metadata"]["name"]) for pod in pods}
@@ -36,7 +35,7 @@ async def overdrawn(api: Api, namespace: str, victims: Sequence[EvictionUnit]) -
         if not allowed:
             refused |= dict.fromkeys(covered, why)
         for unit in victims:
-            if len(taken := covered & unit.pods.keys()) > left:
+            if len(taken := covered.intersection(unit)) > left:
                 refused |= dict.fromkeys(taken, why)
             else:
                 left -= len(taken)

@@ -9,7 +9,6 @@ from moorage_scheduler_extender import budgets
 from moorage_scheduler_extender.api import Api, is_gone, is_transient
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
-from moorage_solver.fleet.placed_pods import EvictionUnit
 
 _AT_ONCE = 16
 _SECONDS = 5  # less than the 10 that a budget not yet counted asks for, which is then not waited
@@ -18,19 +17,24 @@ _TRIES = 5
 
 
 class Evictions:
+    """Makes Evictions, as dry runs or for real."""
+
     def __init__(self, api: Api) -> None:
         self._api = api
 
-    async def rehearse(self, victims: Sequence[EvictionUnit]) -> dict[Key, str]:
-        """Gives those that would be refused, with why, and then others that are seen to be."""
+    async def rehearse(self, victims: Sequence[Mapping[Key, Pod]]) -> dict[Key, str]:
+        """Return those that would be refused, with why, and then others that are seen to be.
+
+        The victims come in the sets that go together.
+        """
         refused: dict[Key, str] = {}
-        pods = {key: pod for unit in victims for key, pod in unit.pods.items()}
+        pods = {key: pod for unit in victims for key, pod in unit.items()}
         await self._each(pods, refused, dry_run=True)
         for namespace in sorted({key.namespace for key in pods}):
-            own = [unit for unit in victims if unit.key.namespace == namespace]
-            keys = [key for unit in own for key in unit.pods]
+            own = [unit for unit in victims if next(iter(unit)).namespace == namespace]
+            keys = [key for unit in own for key in unit]
             if len(keys) > 1 or keys[0] in refused:
-                going = [unit for unit in own if refused.keys().isdisjoint(unit.pods)]
+                going = [unit for unit in own if refused.keys().isdisjoint(unit)]
                 try:
                     with anyio.fail_after(_SECONDS):
                         found = await budgets.overdrawn(self._api, namespace, going)
@@ -42,7 +46,7 @@ class Evictions:
         return {key: refused[key] for key in sorted(refused, key=lambda k: (k not in pods, k))}
 
     async def carry_out(self, pods: Mapping[Key, Pod]) -> tuple[list[Key], dict[Key, str]]:
-        """Gives those that were evicted and those that were refused. It stops at a refusal."""
+        """Return those that were evicted and those that were refused. It stops at a refusal."""
         refused: dict[Key, str] = {}
         return await self._each(pods, refused, dry_run=False), refused
 
@@ -66,7 +70,7 @@ class Evictions:
         return done
 
     async def _evict(self, key: Key, uid: str, *, dry_run: bool) -> str:
-        """Gives why not. A pod that has gone is as good as evicted."""
+        """Return why not. A pod that has gone is as good as evicted."""
         why = "kube-apiserver did not answer"
         with anyio.move_on_after(_SECONDS):
             for _ in range(_TRIES):

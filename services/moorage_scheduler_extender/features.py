@@ -4,7 +4,6 @@ kube-apiserver drops a gated field without a word, so each is found by a dry run
 """
 
 import logging
-from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple, NoReturn
 
@@ -17,7 +16,6 @@ from moorage_scheduler_extender import metrics
 from moorage_scheduler_extender.api import Api, retry_api
 from moorage_schemas.kinds import KINDS
 from moorage_schemas.meta import Json
-from moorage_schemas.resource import Allocation
 
 _PROBE = "probe.moorage.dev"
 _LOOK_AGAIN_SECONDS = 300
@@ -87,6 +85,8 @@ FEATURES = (
 
 
 class Features:
+    """Keeps track of the feature gates that the cluster has off."""
+
     def __init__(self, api: Api) -> None:
         self.lacking: list[Feature] = []
         self._api = api
@@ -108,13 +108,6 @@ class Features:
         while True:
             await anyio.sleep(_LOOK_AGAIN_SECONDS)
             await self.detect()
-
-    def objection(self, allocations: Iterable[Allocation]) -> str:
-        """Why the cluster could not store these allocations, or ""."""
-        results = (result for each in allocations for result in each.devices.results)
-        if CONSUMABLE_CAPACITY in self.lacking and any(result.share_id for result in results):
-            return f"It needs a share of a device, and the cluster lacks {CONSUMABLE_CAPACITY}."
-        return ""
 
     async def _has(self, feature: Feature) -> bool:
         kind = feature.kind

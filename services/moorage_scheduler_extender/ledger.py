@@ -13,6 +13,7 @@ from anyio.abc import TaskStatus
 from moorage_ledger.state.state import State
 from moorage_objects.refusals import Refused
 from moorage_schemas.commands import ClusterAction, Command, Reply
+from moorage_schemas.core import Pod
 from moorage_schemas.events import Record
 from moorage_service.clock import now
 from moorage_service.follower import Follower
@@ -95,6 +96,11 @@ class Ledger:
     def state(self) -> State:
         """The same object from when `run` has started."""
         return self._follower.state
+
+    def pod(self, uid: str) -> Pod | None:
+        """Return the pod that has this uid, if the ledger has it."""
+        entry = self.state.with_uid(uid)
+        return entry.view if entry and isinstance(entry.view, Pod) else None
 
     async def run(self, *, task_status: TaskStatus[None]) -> None:
         """Has started once the ledger is read to its end, and replies are listened for."""

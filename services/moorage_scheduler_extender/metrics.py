@@ -9,7 +9,7 @@ VERBS = Histogram(
 ERRORS = Counter("moorage_extender_errors", "Calls that were answered with an error", ["verb"])
 UNDONE = Counter("moorage_extender_binds_undone", "Binds that were recorded and then undone")
 GANGS_LET_GO = Counter("moorage_extender_gangs_let_go", "Tries at binding a gang that failed")
-EVICTED = Counter("moorage_extender_evictions", "Pods that were evicted for devices or classes")
+EVICTED = Counter("moorage_extender_evictions", "Pods that were evicted for more urgent ones")
 PREEMPTIONS_FAILED = Counter(
     "moorage_extender_preemptions_failed",
     "Preemptions that were recorded and could not be finished",

@@ -4,6 +4,7 @@ Changes go in rounds. A round is answered in full before the next begins, so two
 object never race, and the ledger itself says what was last sent.
 """
 
+import copy
 import logging
 from collections.abc import Callable, Container
 from contextlib import aclosing
@@ -16,11 +17,14 @@ import msgspec
 
 from moorage_client import Changed, ClientError, Deleted, Interrupted, Listed, NotFound, Resumed
 from moorage_ledger.cluster import mirroring
+from moorage_ledger.lifecycle import pending_writes
+from moorage_ledger.scheduling import terms
 from moorage_objects.refusals import Refused
 from moorage_scheduler_extender import metrics
 from moorage_scheduler_extender.api import Api, retry_api
 from moorage_scheduler_extender.ledger import Condition, Ledger
 from moorage_scheduler_extender.trim import Unreadable, key_of, trim
+from moorage_schemas.cluster import TERMS, Terms
 from moorage_schemas.commands import Mirror, Vanish
 from moorage_schemas.kinds import KINDS
 from moorage_schemas.meta import UNKNOWN_FIELDS, Json, Key
@@ -34,19 +38,24 @@ MAX_LAG = 5.0  # seconds from seeing a change to seeing it in the ledger
 _WINDOW = 1000  # commands in flight
 _DISCOVERY_SECONDS = 5
 _NOT_FOUND_UNTIL_REMOVED = 3
+_FIRST = -(2**32)  # below every priority, negated
 
 logger = logging.getLogger(__name__)
 
 
 class _Version(NamedTuple):
     body: bytes | None  # None: it is gone
-    takes_devices: bool = False
+    # Devices are let go before any are taken, or a hand-over would look like a conflict. And
+    # pods come in the order of the queue, since the allocator learns their age from this order.
+    order: tuple[bool, int, str] = (False, _FIRST, "")
 
 
 _GONE = _Version(None)
 
 
 class ClusterMirror:
+    """Keeps the ledger's copies of the cluster's objects current."""
+
     def __init__(
         self,
         api: Api,
@@ -68,6 +77,8 @@ class ClusterMirror:
         self._recorded: dict[str, int] = {}  # and that the ledger has
         self._faults = dict.fromkeys(REQUIRED + OPTIONAL, "has not been listed yet")
         self._awaited: WeakValueDictionary[Key, anyio.Event] = WeakValueDictionary()
+        self._identity: Json = {}
+        self._terms: Terms | None = None
         self._noted, self._flushed = Condition(), Condition()
 
     @property
@@ -80,7 +91,16 @@ class ClusterMirror:
             return f"the allocator is over {MAX_LAG:g} s behind the cluster"
         return ""
 
+    async def state_terms(self, stated: Terms) -> None:
+        """Let the allocator lead, and return once the ledger says so."""
+        self._terms = stated
+        self._unsent[terms.IDENTITY] = self._identity_with_terms()
+        self._unsent_since = self._unsent_since or anyio.current_time()
+        self._noted.beat()
+        await self._ledger.until(lambda: terms.of(self._ledger.state) == stated)
+
     async def caught_up(self) -> None:
+        """Return once there is no `problem`."""
         await self._flushed.until(lambda: not self.problem)
 
     async def reach(self, kind: str, document: Json) -> None:
@@ -93,10 +113,13 @@ class ClusterMirror:
         return self._awaited.setdefault(key, anyio.Event())
 
     async def attach(self) -> None:
-        """Raises `Unusable` unless the cell is this cluster's, or no cluster's yet."""
+        """Raises `Unusable` unless the cell is this cluster's, or no cluster's yet.
+
+        The allocator stops leading, since it is about to see a cluster that is half listed.
+        """
         for kind in REQUIRED:
             await self._api.require(kind)
-        key = mirroring.IDENTITY
+        key = terms.IDENTITY
         document = await self._api.client.get(self._api.resources[key.kind], key.name)
         action = Mirror(key, msgspec.Raw(msgspec.json.encode(trim(key.kind, document))))
         try:
@@ -178,7 +201,17 @@ class ClusterMirror:
             return
         if fields := cut["metadata"].get("annotations", {}).get(UNKNOWN_FIELDS):
             logger.warning("%s has %s, which Moorage does not know", key, fields)
-        into[key] = _Version(msgspec.json.encode(cut), "allocation" in cut.get("status", ()))
+        if key == terms.IDENTITY:
+            self._identity = cut
+            into[key] = self._identity_with_terms()
+        else:
+            into[key] = _Version(msgspec.json.encode(cut), _order(kind, cut))
+
+    def _identity_with_terms(self) -> _Version:
+        document = copy.deepcopy(self._identity)
+        stated = msgspec.json.encode(self._terms).decode() if self._terms else ""
+        pending_writes.annotate(document, TERMS, stated)
+        return _Version(msgspec.json.encode(document))
 
     def _matters(self, spec: Json) -> bool:
         return bool(spec.get("nodeName")) or spec.get("schedulerName") in self._schedulers
@@ -208,8 +241,7 @@ class ClusterMirror:
             self._sending, self._unsent = self._unsent, {}
             self._sending_since, self._unsent_since = self._unsent_since, None
             seen, current = dict(self._seen), set(self._open)
-            # Devices are let go before any are taken, or a hand-over would look like a conflict.
-            changes = sorted(self._sending.items(), key=lambda each: each[1].takes_devices)
+            changes = sorted(self._sending.items(), key=lambda each: each[1].order)
             for start in range(0, len(changes), _WINDOW):
                 await self._send_window(changes[start : start + _WINDOW])
             self._sending, self._sending_since = {}, None
@@ -238,9 +270,15 @@ class ClusterMirror:
             except Refused as error:
                 if error.refusal.reason == "Expired":
                     continue
-                if key == mirroring.IDENTITY:
+                if key == terms.IDENTITY:
                     raise Unusable(str(error)) from None
                 return _report(key, error)
+
+
+def _order(kind: str, cut: Json) -> tuple[bool, int, str]:
+    if kind == "Pod" and "nodeName" not in cut["spec"]:
+        return True, -cut["spec"].get("priority", 0), cut["metadata"].get("creationTimestamp", "")
+    return "allocation" in cut.get("status", ()), _FIRST, ""
 
 
 def _report(key: Key, error: Exception) -> None:

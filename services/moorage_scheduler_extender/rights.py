@@ -91,7 +91,7 @@ class Rights:
         return bool(review["status"]["allowed"])
 
     async def _is_needed(self, right: Right) -> bool:
-        if kind := _OPTIONAL_KINDS.get((right.group, right.resource)):
+        if kind := _OPTIONAL_KINDS.get((right.group, right.resource.partition("/")[0])):
             return await self._api.discover(kind)
         if since := _SINCE_MINOR.get(right.resource):
             version = await self._client.request("GET", "/version")

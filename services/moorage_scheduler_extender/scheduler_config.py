@@ -9,10 +9,14 @@ import msgspec
 _SOURCE = files("moorage_scheduler_extender") / "scheduler_config.yaml"
 
 
-def scheduler_config(url: str, profiles: Iterable[str], kubeconfig: str | None) -> bytes:
+def scheduler_config(
+    url: str, profiles: Iterable[str], kubeconfig: str | None, *, evicts: bool = True
+) -> bytes:
     """Return the file for a kube-scheduler that runs alone, beside the cluster's own."""
     config = msgspec.yaml.decode(_SOURCE.read_bytes())
     [profile], [extender] = config["profiles"], config["extenders"]
+    if not evicts:  # it evicts for a PodGroup without asking the extender
+        profile["plugins"]["multiPoint"]["disabled"].append({"name": "DefaultPreemption"})
     config["profiles"] = [profile | {"schedulerName": name} for name in profiles]
     extender["urlPrefix"] = url
     if kubeconfig:

@@ -11,26 +11,31 @@ from anyio.abc import TaskGroup
 
 from moorage_client import Client, ClientError
 from moorage_ledger.cluster.mirroring import DEVICE_CONFLICT
+from moorage_ledger.cluster.refused import CALLED_OFF
+from moorage_ledger.scheduling.preemption import PREEMPTED
 from moorage_scheduler_extender import metrics
 from moorage_scheduler_extender.api import Api, reaching
-from moorage_scheduler_extender.choosing import Chooser
-from moorage_scheduler_extender.evictions import Evictions
+from moorage_scheduler_extender.binding import Binder
+from moorage_scheduler_extender.chores import Chores
+from moorage_scheduler_extender.evictor import Evictor
 from moorage_scheduler_extender.features import Features
-from moorage_scheduler_extender.gangs import Gangs
+from moorage_scheduler_extender.leading import Leading
 from moorage_scheduler_extender.lease import Lease
 from moorage_scheduler_extender.ledger import Ledger
+from moorage_scheduler_extender.live import LivePods
 from moorage_scheduler_extender.mirror import ClusterMirror
+from moorage_scheduler_extender.nominating import Nominator
 from moorage_scheduler_extender.publishing import Publisher
 from moorage_scheduler_extender.recovery import Recovery
 from moorage_scheduler_extender.rights import Rights
-from moorage_scheduler_extender.rooms import Rooms
 from moorage_scheduler_extender.server import serving
 from moorage_scheduler_extender.verbs import Verbs
-from moorage_scheduler_extender.waiting import Waiting
+from moorage_scheduler_extender.vetoes import Vetoes
 from moorage_scheduler_extender.write_back import WriteBack
 from moorage_schemas.causes import render
 from moorage_schemas.causes.value import from_json
 from moorage_schemas.events import Noticed, Record
+from moorage_schemas.meta import Json, Key
 from moorage_service.lifecycle import first_error
 from moorage_store.errors import Unusable
 from moorage_store.log import Log
@@ -39,14 +44,23 @@ logger = logging.getLogger(__name__)
 
 
 class Extender:
+    """The whole service."""
+
     def __init__(
-        self, log: Log, client: Client, schedulers: Collection[str], lease: Lease | None = None
+        self,
+        log: Log,
+        client: Client,
+        schedulers: Collection[str],
+        lease: Lease | None = None,
+        *,
+        evicts: bool = True,
     ) -> None:
         """`schedulers` are the names of the kube-scheduler profiles whose pods it places.
 
         With a `lease` it stands by until that is won, and raises `Unavailable` when it is lost.
         """
         self._lease = lease
+        self._evicts = evicts
         self._is_standing_by = False
         self.ready = anyio.Event()
         self._schedulers = schedulers
@@ -91,7 +105,14 @@ class Extender:
         api, ledger = self._api, self._ledger
         features = Features(api)
         publisher = Publisher(api, ledger, features)
-        mirror = ClusterMirror(api, ledger, self._schedulers, publisher.intercept)
+        pods = LivePods(self._schedulers)
+
+        def intercept(key: Key, document: Json | None) -> bool:
+            if key.kind == "Pod":
+                pods.see(key, document)
+            return publisher.intercept(key, document)
+
+        mirror = ClusterMirror(api, ledger, self._schedulers, intercept)
         self._stage = "it is waiting for kube-apiserver and the allocator"
         await reaching(mirror.attach)
         await features.detect()
@@ -101,15 +122,20 @@ class Extender:
             tasks.start_soon(mirror.run)
             await mirror.caught_up()
 
-            chooser = Chooser(ledger.state, features)
-            waiting = Waiting(api, ledger, chooser, tasks)
+            leading = Leading(ledger.state, mirror, features, self._schedulers, evicts=self._evicts)
+            await leading.state_terms()
+
             write_back = WriteBack(api, ledger.state, mirror)
-            recovery = Recovery(ledger, mirror, write_back)
-            rooms = Rooms(ledger, Evictions(api), waiting, lambda: mirror.problem)
-            gangs = Gangs(ledger, chooser, waiting, rooms, tasks)
-            parts = chooser, waiting, rooms, gangs, write_back, recovery
-            verbs = Verbs(api, ledger, mirror, *parts, self._schedulers)
-            for part in (recovery, waiting, rooms, gangs, verbs, publisher, features):
+            recovery = Recovery(api, ledger, mirror, write_back, tasks)
+            evictor = Evictor(api, ledger, mirror, tasks)
+            Chores(api, ledger, write_back, tasks)
+            nominator = Nominator(api, ledger, mirror, pods, recovery, evictor, tasks)
+            vetoes = Vetoes(ledger, pods, recovery, tasks)
+            binder = Binder(api, ledger, mirror, pods, write_back, recovery, self._schedulers)
+            verbs = Verbs(
+                ledger, mirror, pods, recovery, vetoes, nominator, binder, self._schedulers
+            )
+            for part in (leading, vetoes, binder, publisher, features):
                 tasks.start_soon(part.run)
             self._verbs = verbs
             self.ready.set()
@@ -117,6 +143,8 @@ class Extender:
     def _pass_on_notices(self, tasks: TaskGroup, record: Record) -> None:
         """Owners look for Events in the cluster, not in the ledger."""
         for notice in (event for event in record.events if isinstance(event, Noticed)):
+            if notice.reason in (PREEMPTED, CALLED_OFF):
+                continue  # a victim is told only once it has really been evicted
             if notice.reason == DEVICE_CONFLICT:
                 metrics.CONFLICTS.inc()
                 why = from_json(notice.why)
@@ -125,4 +153,4 @@ class Extender:
             if about.kind == "NodeResourceTopology":
                 about = about._replace(kind="Node")
             if entry := self._ledger.state.objects.get(about):
-                tasks.start_soon(self._api.tell, about, entry.view.metadata.uid, notice)
+                tasks.start_soon(self._api.pass_on, about, entry.view.metadata.uid, notice)

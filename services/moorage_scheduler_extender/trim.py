@@ -12,14 +12,17 @@ import msgspec
 from moorage_objects import unknown_fields
 from moorage_objects.conform import conform
 from moorage_objects.versions import to_stored
+from moorage_scheduler_extender import other_rules
+from moorage_schemas.cluster import GATE, OTHER_RULES
 from moorage_schemas.core import NODE_ALLOCATABLE, OPTIONAL_NODE_OPERATIONS, RESIZE_PENDING, Pod
 from moorage_schemas.kinds import KINDS
 from moorage_schemas.meta import Json, Key
 from moorage_solver.pods.requests import held_requests
 
 _OURS = re.compile(r"([-a-z0-9]+\.)*moorage\.dev/")
+_NEVER_THEIRS = "retry|digest|unsupported|reported-use|agent-status|extender|feedback|other-rules"
 _ANNOTATION = re.compile(
-    rf"(?!moorage\.dev/(owed-|retry$|digest$|unsupported$|reported-use$|agent-status$)){_OURS.pattern}"
+    rf"(?!moorage\.dev/(owed-|({_NEVER_THEIRS})$)){_OURS.pattern}"
     r"|resource\.kubernetes\.io/"
     r"|(rdt|blockio)\.resources\.beta\.kubernetes\.io/"
     r"|topology\.node\.k8s\.io/"
@@ -44,6 +47,8 @@ def trim(kind: str, document: Json, version: str = "v1") -> Json:
         document = to_stored(document, known, version)
         cut = _pick(document, "apiVersion kind") | _BODIES[kind](document)
         cut["metadata"] = _metadata(kind, document["metadata"])
+        if kind == "Pod" and (rules := other_rules.of(document)):
+            cut["metadata"].setdefault("annotations", {})[OTHER_RULES] = ",".join(rules)
     except (AttributeError, KeyError, TypeError) as error:
         raise Unreadable(f"it is not laid out as a {kind} ({error})") from None
     clean, findings = conform(cut, known.view)
@@ -84,13 +89,14 @@ def _pod(pod: Json) -> Json:
     kept = _pick(
         spec,
         """nodeName nodeSelector overhead preemptionPolicy priority priorityClassName
-        resourceClaims resources schedulerName schedulingGates schedulingGroup tolerations""",
+        resourceClaims resources schedulerName schedulingGroup tolerations""",
     )
     required = _pick((spec.get("affinity") or {}).get("nodeAffinity"), _REQUIRED)
     kept |= _filled(
         containers=[_container(each) for each in spec.get("containers") or ()],
         initContainers=[_container(each) for each in spec.get("initContainers") or ()],
         affinity=_filled(nodeAffinity=required),
+        schedulingGates=[g for g in spec.get("schedulingGates") or () if g.get("name") != GATE],
     )
     has_ended = status.get("phase") in ("Succeeded", "Failed")  # starting to run changes nothing
     fields = f"resourceClaimStatuses extendedResourceClaimStatus {NODE_ALLOCATABLE}"

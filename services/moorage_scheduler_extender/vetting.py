@@ -1,95 +1,103 @@
-"""Which of kube-scheduler's victims may go: it weighs CPU and memory, and knows no devices."""
+"""Which of kube-scheduler's own victims may go. It knows neither devices nor gangs. No I/O.
 
-from functools import partial
+It evicts for a pod that has no turns, and where a victim may be in the way by a rule that only it
+reads, such as a host port. All other victims are the allocator's to choose.
+"""
+
+from collections.abc import Mapping
 from itertools import islice
 
-import anyio
-
-from moorage_ledger.cluster import gang_binds, victims
-from moorage_ledger.lifecycle import pending_writes
-from moorage_ledger.scheduling import preemption
+from moorage_ledger.cluster import binds, turns
+from moorage_ledger.scheduling import feedback, gang_turn, preemption
 from moorage_ledger.state.state import State
-from moorage_scheduler_extender import plans, wire
-from moorage_scheduler_extender.choosing import Chooser
-from moorage_scheduler_extender.gangs import Gangs
-from moorage_scheduler_extender.rooms import Rooms
-from moorage_scheduler_extender.waiting import Waiting
+from moorage_scheduler_extender import choosing
+from moorage_schemas.cluster import OtherRule
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
-from moorage_service.clock import now
-from moorage_solver.gangs.preemption import PreemptionPlan
-from moorage_solver.pods.placement import Unplaced
-from moorage_solver.pods.standing import gang_of, nominee_of
+from moorage_solver.fleet.overlay import overlay
+from moorage_solver.gangs.gang import Gang, GangConstraints, Member
+from moorage_solver.pods.placement import Placement, Unplaced
+from moorage_solver.pods.standing import gang_of, node_of, nominee_of, other_rules, priority_of
 
 _MOST_NODES = 8  # on which both would have to evict
-_REHEARSAL_SECONDS = 2  # every other pod waits meanwhile
 
-_Candidates = dict[str, wire.Victims]  # by node
+Candidates = Mapping[str, list[str]]  # the uids of the victims on each node
 
 
-class Vetting:
-    def __init__(
-        self, state: State, chooser: Chooser, waiting: Waiting, rooms: Rooms, gangs: Gangs
-    ) -> None:
-        self._state = state
-        self._chooser = chooser
-        self._waiting = waiting
-        self._rooms = rooms
-        self._gangs = gangs
+def is_for_the_allocator(state: State, pod: Pod, victims: list[str]) -> bool:
+    """Tell whether these victims are in the pod's way only by what they take of their node."""
+    if not turns.has_turns(state, pod) or OtherRule.NEIGHBOURS in other_rules(pod):
+        return False
+    return not any(map(other_rules, _placed(state, victims).values()))
 
-    async def kept(self, pod: Pod, candidates: _Candidates) -> _Candidates:
-        if self._rooms.is_evicting(holder := nominee_of(pod)):
-            return {}
-        if gang := gang_of(pod):
-            helps = self._gangs.preemptible(gang, pod)
-            candidates = {node: each for node, each in candidates.items() if helps(node)}
-        whole, kept = {}, {}
-        for node, each in candidates.items():
-            named = [victim.uid for victim in each.pods or ()]
-            if (uids := self._chooser.with_their_gangs(pod, node, named)) is not None:
-                whole[node] = wire.Victims(list(map(wire.Victim, uids)), each.budget_violations)
-                if self._chooser.fits_without(pod, node, set(uids)):
-                    kept[node] = whole[node]
-        if candidates and not (kept or gang) and preemption.may_preempt(self._state, [pod]):
-            nodes = self._waiting.offered(pod).union(candidates)
-            if self._plan(holder, nodes, set()):  # a holder's own CPUs will do
-                self._rooms.want(holder, self._waiting.rank(pod), lambda _: nodes)
-            elif self._is_unsettled(pod, whole):  # nothing else would make kube-scheduler ask again
-                self._waiting.touch(pod)
-            else:
-                kept = await self._with_moorages_help(pod, whole)
-        if kept:
-            self._rooms.give_way(holder)
-        return kept
 
-    async def _with_moorages_help(self, pod: Pod, candidates: _Candidates) -> _Candidates:
-        """A node on which Moorage could evict for the devices once these victims have left."""
-        key, immune = nominee_of(pod), set[Key]()
+def kept(state: State, pod: Pod, candidates: Candidates, time: int) -> Candidates:
+    """Return the nodes where evictions would help, each with the rest of its victims' gangs."""
+    if gang := gang_of(pod):
+        useful = _nodes_for_gang(state, gang, time)
+        candidates = {node: uids for node, uids in candidates.items() if node in useful}
+    found = ((node, _with_gangs(state, pod, node, uids)) for node, uids in candidates.items())
+    whole = {node: uids for node, uids in found if uids}
+    enough = {node: uids for node, uids in whole.items() if _fits(state, pod, node, uids)}
+    if enough or not turns.has_turns(state, pod):
+        return enough
+    for node, uids in islice(whole.items(), _MOST_NODES):
+        if gang or _could_then_evict(state, pod, node, uids, time):
+            return {node: uids}
+    return {}
 
-        def plan(node: str) -> PreemptionPlan | None:
-            with self._chooser.without({each.uid for each in candidates[node].pods or ()}):
-                return self._plan(key, frozenset([node]), immune)
 
-        with anyio.move_on_after(_REHEARSAL_SECONDS) as rehearsing:
-            for node in islice(candidates, _MOST_NODES):
-                found = await plans.rehearsed(self._rooms.evictions, partial(plan, node), immune)
-                if isinstance(found, PreemptionPlan):
-                    return {} if self._rooms.is_evicting(key) else {node: candidates[node]}
-        if rehearsing.cancelled_caught:  # or kube-scheduler would not ask again for minutes
-            self._waiting.touch(pod)
-        return {}
+def _placed(state: State, uids: list[str]) -> dict[Key, Pod]:
+    pods = state.fleet.placed_pods.pods
+    keys = (state.by_uid[uid] for uid in uids if uid in state.by_uid)
+    return {key: pods[key] for key in keys if key in pods}
 
-    def _is_unsettled(self, pod: Pod, candidates: _Candidates) -> bool:
-        """The ledger has yet to see the pod as it is, or the end of a bind on each of the nodes."""
-        key, on = nominee_of(pod), self._state.fleet.placed_pods.on
-        known = gang_binds.waiting_of(self._state, key).get(key)
-        if known is None or known.claim_names != pod.claim_names:
-            return True
-        owing = (any(map(pending_writes.attempt, on.get(node, {}).values())) for node in candidates)
-        return bool(candidates) and all(owing)
 
-    def _plan(self, key: Key, nodes: frozenset[str], immune: set[Key]) -> PreemptionPlan | None:
-        alone = gang_binds.ready_members(self._state, key, lambda _: nodes)
-        if isinstance(alone, Unplaced):
-            return None
-        return victims.for_devices(self._state, key, alone, now(), immune)
+def _with_gangs(state: State, pod: Pod, node: str, victims: list[str]) -> list[str]:
+    """Return no victims if kube-scheduler could evict only part of a gang there."""
+    found = dict.fromkeys(victims)
+    for unit in state.fleet.placed_pods.units(_placed(state, victims).items()):
+        is_here = all(node_of(each) == node for each in unit.pods.values())
+        if len(unit.pods) > 1 and not (is_here and unit.priority < priority_of(pod)):
+            return []
+        found |= dict.fromkeys(each.metadata.uid for each in unit.pods.values())
+    return list(found)
+
+
+def _fits(state: State, pod: Pod, node: str, victims: list[str]) -> bool:
+    with overlay(state.fleet) as what_if:
+        what_if.depart(_placed(state, victims))
+        return isinstance(choosing.place(state, pod, [node]), Placement)
+
+
+def _could_then_evict(state: State, pod: Pod, node: str, victims: list[str], time: int) -> bool:
+    """Tell whether the allocator would find victims for the devices once these have left."""
+    key, claims = nominee_of(pod), binds.resolve_claims(state, pod)
+    if isinstance(claims, Unplaced):
+        return False
+    known = turns.waiting_of(state, key).values()
+    with overlay(state.fleet) as what_if:
+        what_if.depart(_placed(state, victims))
+        alone = Gang(state.placer, [Member(key, pod, claims, frozenset([node]))], GangConstraints())
+        protected = feedback.protected(state, known, time)
+        return preemption.victims_for(state, key, alone, time, protected) is not None
+
+
+def _nodes_for_gang(state: State, key: Key, time: int) -> frozenset[str]:
+    """Return where a whole gang could go, with or without evictions."""
+    pods = turns.waiting_of(state, key)
+    gang_spec = gang_turn.gang_spec_of(state, key) if pods else None
+    if gang_spec is None or isinstance(gang_spec, Unplaced):
+        return frozenset()
+    members = []
+    for each in gang_turn.in_order(state, pods, pods):
+        pod = feedback.forgotten(pods[each])
+        if not isinstance(claims := binds.resolve_claims(state, pod), Unplaced):
+            members.append(Member(each, pod, claims))
+    if len(members) < gang_spec.constraints.needed:
+        return frozenset()
+    gang = Gang(state.placer, members, gang_spec.constraints)
+    if gang.place():
+        return frozenset(state.fleet.nodes)
+    plan = preemption.victims_for(state, key, gang.anew(), time)
+    return frozenset(each.node for each in plan.placements.values()) if plan else frozenset()

@@ -23,6 +23,7 @@ class Offer(Message):
 class Filtered(Message):
     node_names: list[str] | Raw
     failed_and_unresolvable_nodes: dict[str, str] = {}
+    failed_nodes: dict[str, str] = {}
 
 
 class Score(Message):

@@ -7,35 +7,37 @@ its way cannot land after it has been taken back.
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
 from weakref import WeakValueDictionary
 
 import anyio
 import msgspec
 
-from moorage_client import Conflict, Invalid, NotFound
+from moorage_client import AlreadyExists, Conflict, Invalid, NotFound
 from moorage_ledger.cluster import mirroring
 from moorage_ledger.cluster.conflicts import conflicts
-from moorage_ledger.lifecycle import pending_writes
+from moorage_ledger.lifecycle import claims, eviction, pending_writes
 from moorage_ledger.scheduling import binding_conditions
+from moorage_ledger.scheduling.placing import EXTENDED_STATUS
 from moorage_ledger.state.state import State
 from moorage_objects.conform import conform
+from moorage_objects.versions import from_stored
 from moorage_scheduler_extender import claim_protobuf
 from moorage_scheduler_extender.api import RETRY, Api, retry_api
+from moorage_scheduler_extender.live import LivePod
 from moorage_scheduler_extender.mirror import ClusterMirror
 from moorage_scheduler_extender.required_plugins import must_be_pinned, requiring_agent
-from moorage_schemas.causes import render
-from moorage_schemas.core import Pod
+from moorage_schemas.causes import Cause, cause, render
+from moorage_schemas.core import NODE_ALLOCATABLE, Pod
+from moorage_schemas.kinds import KINDS
 from moorage_schemas.meta import Json, Key
 from moorage_schemas.resource import DELETE_PROTECTION, Allocation, ResourceClaim
 from moorage_service.clock import now
+from moorage_solver.devices import DeviceId
 from moorage_solver.pods.demand import ALIGNED
+from moorage_solver.pods.extended import EXTENDED_CLAIM
 
-T = TypeVar("T")
-
-WRITE_SECONDS = 15  # for which one write is tried again
 _LOOK_AGAIN_SECONDS = 5
-_WRITES_AT_ONCE = 16  # each takes a connection, and a new one costs more than a write
+_OF_CLAIMS = (EXTENDED_STATUS, NODE_ALLOCATABLE)  # what a pod's status says of its claims
 _GATED = {
     "admin_access": "DRAAdminAccess",
     "share_id": "DRAConsumableCapacity",
@@ -49,6 +51,8 @@ class Abandoned(Exception):
 
 
 class WriteBack:
+    """Writes claims and Bindings as the ledger has them."""
+
     def __init__(self, api: Api, state: State, mirror: ClusterMirror) -> None:
         self._api = api
         self._client = api.client
@@ -56,15 +60,35 @@ class WriteBack:
         self._mirror = mirror
         # Pods that share a claim would only trip over each other's versions.
         self._locks: WeakValueDictionary[Key, anyio.Lock] = WeakValueDictionary()
-        self._writing = anyio.Semaphore(_WRITES_AT_ONCE, fast_acquire=True)
 
-    async def reserve(self, key: Key, uid: str) -> Json:
-        """Give the claim its finalizer, then its allocation and this consumer."""
+    async def reserve(self, key: Key, pod: Pod) -> Json:
+        """Give the claim its finalizer, then its allocation and the pod or its PodGroup."""
+        uid = self._consumer(key, pod)
         async with self._lock(key):
-            return await self._write(partial(self._reserve, key, uid))
+            if pending_writes.has(self._reserved(key, uid), pending_writes.CREATION):
+                made = await self._api.write(key.namespace, "binding", partial(self._create, key))
+                await self._mirror.reach(key.kind, made)  # for its uid
+            return await self._api.write(key.namespace, "binding", partial(self._reserve, key, uid))
 
-    async def await_conditions(self, key: Key, uid: str) -> None:
-        """Until the claim's devices have met their binding conditions."""
+    async def describe_claims(self, pod: Pod, live: LivePod) -> None:
+        """Name the claim for a pod's extended resources, and what its devices take of the node."""
+        if not (pod.status.extended_resource_claim_status or pod.status.node_allocatable_claims):
+            return
+        if (entry := self._state.with_uid(live.uid)) is None:
+            raise Abandoned("it has been deleted")
+        stored = entry.document()["status"]
+        status = {"status": {field: stored[field] for field in _OF_CLAIMS if field in stored}}
+
+        async def patch() -> None:
+            live.see(await self._api.patch(live.key, live.edit() | status, "status"))
+
+        await self._api.write(live.key.namespace, "binding", patch)
+
+    async def await_conditions(
+        self, key: Key, pod: Pod, on_waiting: Callable[[Cause], Awaitable[None]]
+    ) -> None:
+        """Wait until the claim's devices have met their binding conditions."""
+        uid, is_shown = self._consumer(key, pod), False
         claim = self._reserved(key, uid)
         results = claim.status.allocation.devices.results if claim.status.allocation else ()
         while any(result.binding_conditions for result in results):
@@ -80,17 +104,20 @@ class WriteBack:
                 raise Abandoned(render(readiness.failure))
             if not readiness.awaited:
                 return
+            if not is_shown:
+                is_shown = True
+                await on_waiting(binding_conditions.awaiting(pod.spec.node_name, readiness))
             with anyio.move_on_after(_LOOK_AGAIN_SECONDS):
                 await change.wait()
 
-    async def bind(self, pod: Pod, node: str, version: str) -> None:
-        """`version` is the pod's resourceVersion in the cluster, as last seen."""
+    async def bind(self, pod: Pod, node: str, seen: LivePod) -> None:
+        """Write the pod's Binding."""
         meta, attempt = pod.metadata, pending_writes.attempt(pod)
         key, aligned = Key("Pod", meta.namespace, meta.name), meta.annotations.get(ALIGNED)
         annotations = {ALIGNED: aligned} if aligned else {}
         is_pinned = must_be_pinned(self._state, pod)
         metadata: Json = {"name": meta.name, "namespace": meta.namespace, "uid": meta.uid}
-        metadata |= {"resourceVersion": version, "annotations": annotations}
+        metadata |= {"resourceVersion": str(seen.version), "annotations": annotations}
         target = {"apiVersion": "v1", "kind": "Node", "name": node}
         body = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}
 
@@ -116,8 +143,8 @@ class WriteBack:
                     raise
 
         # The ledger does not have the plugins that the pod's owner requires, which must be kept.
-        if not is_pinned or await self._write(catch_up):
-            await self._write(post)
+        if not is_pinned or await self._api.write(key.namespace, "binding", catch_up):
+            await self._api.write(key.namespace, "binding", post)
 
     async def require_agent(self, pod: Pod, live: Json) -> None:
         """Give a pod that someone else has bound the required plugins that our Binding carries."""
@@ -133,34 +160,80 @@ class WriteBack:
             )
 
     async def fence(self, key: Key, uid: str, attempt: str) -> Json | None:
-        """The pod, or None if it is gone. Unless it is bound, this attempt can never bind it."""
+        """Return the pod, if it exists. Unless it is bound, this attempt can never bind it."""
         live = await self._api.read(key, uid)
-        if live and not live["spec"].get("nodeName"):
-            return await self._api.touch(live, attempt)
+        if live is None or live["spec"].get("nodeName"):
+            return live
+        based_on = {"resourceVersion": live["metadata"]["resourceVersion"]}
+        live = await self._api.patch(
+            key, {"metadata": based_on | {"annotations": {RETRY: attempt}}}
+        )
+        if stale := dict.fromkeys(field for field in _OF_CLAIMS if field in live["status"]):
+            based_on = {"resourceVersion": live["metadata"]["resourceVersion"]}
+            live = await self._api.patch(key, {"metadata": based_on, "status": stale}, "status")
         return live
 
     async def retract(self, key: Key, claim: ResourceClaim, uid: str) -> Json | None:
-        """Take the consumer off the claim, and with the last one the allocation and finalizer."""
+        """Take the consumer off the claim, and with the last one the allocation and finalizer.
+
+        A claim that was made for the pod's extended resources is deleted.
+        """
         async with self._lock(key):
             live = await self._api.read(key, claim.metadata.uid)
-            if live is None:
-                return None
-            consumers = (live.get("status") or {}).get("reservedFor") or []
-            if len(others := [each for each in consumers if each["uid"] != uid]) < len(consumers):
-                live["status"] = live["status"] | {"reservedFor": others} if others else {}
-                live = await self._update_status(live, is_allocated=bool(others))
-            finalizers = live["metadata"].get("finalizers") or []
-            if DELETE_PROTECTION in finalizers and not (live.get("status") or {}).get("allocation"):
-                finalizers.remove(DELETE_PROTECTION)
-                live = await self._update_finalizers(live)
+            if live is not None:
+                live = await self._without(live, uid)
+            if EXTENDED_CLAIM in claim.metadata.annotations:
+                with suppress(NotFound):
+                    resource = self._api.resources[key.kind]
+                    await self._client.delete(resource, key.name, namespace=key.namespace)
             return live
 
-    async def _write(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        async def in_its_turn() -> T:
-            async with self._writing:
-                return await attempt()
+    async def deallocate(self, key: Key, claim: ResourceClaim) -> None:
+        """Clear a claim that no pod uses, unless it has gained a consumer."""
+        known = {each.uid for each in claim.status.reserved_for}
+        async with self._lock(key):
+            live = await self._api.read(key, claim.metadata.uid)
+            if live and {each.uid for each in _view(live).status.reserved_for} <= known:
+                cleared = await self._update_status(live | {"status": {}}, is_allocated=False)
+                await self._unprotect(cleared)
 
-        return await retry_api(in_its_turn, WRITE_SECONDS)
+    async def _without(self, live: Json, uid: str) -> Json:
+        consumers = (live.get("status") or {}).get("reservedFor") or []
+        if len(others := [each for each in consumers if each["uid"] != uid]) < len(consumers):
+            live["status"] = live["status"] | {"reservedFor": others} if others else {}
+            live = await self._update_status(live, is_allocated=bool(others))
+        return await self._unprotect(live)
+
+    async def _unprotect(self, live: Json) -> Json:
+        finalizers = live["metadata"].get("finalizers") or []
+        if DELETE_PROTECTION in finalizers and not (live.get("status") or {}).get("allocation"):
+            finalizers.remove(DELETE_PROTECTION)
+            live = await self._update_finalizers(live)
+        return live
+
+    async def _create(self, key: Key) -> Json:
+        if (entry := self._state.objects.get(key)) is None:
+            raise Abandoned(f"{key} has been released")
+        stored, resource = entry.document(), self._api.resources[key.kind]
+        # To block its owner's deletion would take a right on the pod's finalizers.
+        owner = stored["metadata"]["ownerReferences"][0] | {"blockOwnerDeletion": None}
+        metadata: Json = {"name": key.name, "namespace": key.namespace, "ownerReferences": [owner]}
+        metadata["annotations"] = {EXTENDED_CLAIM: "true"}
+        claim = {"kind": key.kind, "metadata": metadata, "spec": stored["spec"]}
+        try:
+            body = from_stored(claim, KINDS[key.kind], self._api.version(key.kind))
+            return await self._client.create(resource, body)
+        except AlreadyExists:  # by an earlier try whose answer was lost
+            return await self._client.get(resource, key.name, namespace=key.namespace)
+
+    def _consumer(self, key: Key, pod: Pod) -> str:
+        """Return the uid of the pod, or of its PodGroup if the claim is reserved for that."""
+        claim, uid = self._state.fleet.claims.get(key), pod.metadata.uid
+        if key in self._state.reservations.get(uid, ()) or not claim:
+            return uid
+        is_groups = claims.is_held_by_group(claim, pod)
+        groups = (each.uid for each in claim.status.reserved_for if each.resource == "podgroups")
+        return next(groups) if is_groups else uid
 
     def _lock(self, key: Key) -> anyio.Lock:
         return self._locks.setdefault(key, anyio.Lock(fast_acquire=True))
@@ -185,6 +258,8 @@ class WriteBack:
             raise Abandoned(f"{key} has been released")  # and the ledger is about to free it
         if not written and (clashes := conflicts(self._state, key, wanted)):
             raise Abandoned(f"another scheduler came first: {render(clashes[0], [key.namespace])}")
+        if not written and (loss := self._loss(claim, wanted)):
+            raise Abandoned(loss)
         ours = next(each for each in claim.status.reserved_for if each.uid == uid)
         allocation = status.get("allocation") or msgspec.to_builtins(wanted)
         consumers = [*consumers, msgspec.to_builtins(ours)]
@@ -193,6 +268,14 @@ class WriteBack:
         if not written:
             _check_kept(wanted, live)
         return live
+
+    def _loss(self, claim: ResourceClaim, wanted: Allocation) -> str:
+        """Say what has become of a device since it was assigned, if anything has."""
+        for each in wanted.devices.results:
+            if not self._state.fleet.published(DeviceId(each.driver, each.pool, each.device)):
+                return render(cause("device-unpublished", device=each.device))
+        lost = eviction.lost_device(self._state, claim, now())
+        return render(lost) if lost else ""
 
     async def _protect(self, key: Key, claim: ResourceClaim) -> Json:
         """Gives the claim as it is with the finalizer."""

@@ -8,6 +8,9 @@ from types import SimpleNamespace
 
 import anyio
 import msgspec
+from moorage_scheduler_extender.gangs import Gangs
+from moorage_scheduler_extender.rooms import Rooms
+from moorage_scheduler_extender.waiting import Waiting
 
 from moorage_client import TooManyRequests
 from moorage_ledger.lifecycle import pending_writes
@@ -16,13 +19,10 @@ from moorage_scheduler_extender import wire
 from moorage_scheduler_extender.choosing import Chooser
 from moorage_scheduler_extender.evictions import Evictions
 from moorage_scheduler_extender.features import Features
-from moorage_scheduler_extender.gangs import Gangs
 from moorage_scheduler_extender.ledger import Condition
 from moorage_scheduler_extender.recovery import Recovery
-from moorage_scheduler_extender.rooms import Rooms
 from moorage_scheduler_extender.trim import key_of, trim
 from moorage_scheduler_extender.verbs import Verbs
-from moorage_scheduler_extender.waiting import Waiting
 from moorage_schemas.commands import Mirror, Vanish
 from moorage_schemas.events import Record
 from moorage_schemas.meta import timestamp

@@ -14,14 +14,14 @@ rules:
   - apiGroups: [scheduling.k8s.io]
     resources: [podgroups]
     verbs: [get, list, watch]
-  # Preemption for devices.
+  # Preemption.
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]
-  # Binding, and having a waiting pod tried again.
+  # Binding, nominating a node, lifting a gate, and saying why a pod or a PodGroup waits.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims, resourceclaims/status]
     verbs: [patch, update]
@@ -33,8 +33,18 @@ rules:
     resources: [pods/binding, events]
     verbs: [create]
   - apiGroups: [""]
-    resources: [pods]
+    resources: [pods, pods/status]
     verbs: [patch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [podgroups/status]
+    verbs: [patch]
+  # Claims for extended resources, and the dry run that finds why a claim is not made.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [create, delete]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaimtemplates]
+    verbs: [get]
   # Publishing for the node-agents, and the dry runs that find the feature gates.
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses]

@@ -9,7 +9,12 @@ profiles:
   - schedulerName: moorage
     plugins:
       # Off at every point, also those that a later kube-scheduler adds.
-      multiPoint: {disabled: [{name: DynamicResources}]}
+      multiPoint:
+        disabled:
+          - name: DynamicResources
+          # Moorage places a PodGroup. These would try it on racks that it was not assigned to.
+          - name: GangScheduling
+          - name: TopologyPlacementGenerator
       # Here the plugin holds a pod back until its claims have been made.
       preEnqueue: {enabled: [{name: DynamicResources}]}
 extenders:

@@ -1,29 +1,23 @@
-"""Placing a pod where the extender says, undoing that, and why a pod waits."""
+"""Places a pod that has no turns on the node that kube-scheduler has chosen for it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from moorage_ledger.lifecycle import pending_writes
-from moorage_ledger.scheduling import placing, waiting
+from moorage_ledger.scheduling import placing
 from moorage_ledger.scheduling.placing import PendingPod
 from moorage_ledger.scheduling.pod_claims import PodClaims, existing_claims
 from moorage_ledger.state.draft import Draft
 from moorage_ledger.state.state import State
 from moorage_objects import refusals
-from moorage_schemas.causes import cause, released, render, words
+from moorage_schemas.causes import cause, render, words
 from moorage_schemas.causes.rendering import display_name
-from moorage_schemas.causes.value import from_json
-from moorage_schemas.commands import Bind, NoteWaiting, Unbind
+from moorage_schemas.commands import Bind
 from moorage_schemas.core import Pod
-from moorage_schemas.events import ClaimReleased
-from moorage_schemas.meta import Key
-from moorage_schemas.resource import ResourceClaim
-from moorage_solver.categories import Category
 from moorage_solver.fleet.overlay import Claims, Overlay
 from moorage_solver.pods.placement import Placement, Unplaced
-from moorage_solver.pods.standing import gang_of, reserved_node
+from moorage_solver.pods.standing import gang_of
 
 
 class Checked(NamedTuple):
@@ -84,44 +78,3 @@ def place(draft: Draft, binds: Sequence[Checked]) -> None:
         why = words(action.explanation) if action.explanation else placement.cause
         placements.append((pending_pod, replace(placement, cause=why)))
     placing.place(draft, placements)
-
-
-def unbind(draft: Draft, action: Unbind) -> None:
-    """Take back what is unwritten. The rest is free once the mirror sees it cleared."""
-    pod = draft.state.with_uid(action.uid)
-    attempt = pending_writes.attempt(pod.view) if pod else ""
-    if attempt and attempt != action.attempt:
-        return  # it has been placed again since
-    for key, claim in pending_writes.reserved(draft.state, action.uid).items():
-        if action.uid in pending_writes.consumers(claim):
-            _unreserve(draft, key, claim, action.uid)
-    if pod and attempt:
-        document = pod.document()
-        del document["spec"]["nodeName"]
-        placing.unassign(document)
-        pending_writes.annotate(document, pending_writes.BINDING, "")
-        why = cause("bind-undone", details=(words(action.why),))
-        waiting.record(draft, pod.key, document, Unplaced(why, category=Category.BINDING.value))
-
-
-def note_waiting(draft: Draft, action: NoteWaiting) -> None:
-    """Record why the extender refused a pod. A node that is held for the pod stays so."""
-    key, pod = action.key, draft.view(action.key, Pod)
-    if not (pod and pod.metadata.uid == action.uid and pod.waiting) or reserved_node(pod):
-        return
-    why = from_json(action.why) or released.why_waiting(action.cause, action.explanation)
-    if waiting.is_news(draft.state, key, why):
-        waiting.record(draft, key, draft.document(key), Unplaced(why, category=action.category))
-
-
-def _unreserve(draft: Draft, key: Key, claim: ResourceClaim, uid: str) -> None:
-    document = draft.document(key)
-    status = document["status"]
-    others = [each for each in pending_writes.consumers(claim) if each != uid]
-    pending_writes.annotate(document, pending_writes.CONSUMERS, ",".join(others))
-    if consumers := [each for each in status.pop("reservedFor") if each.get("uid") != uid]:
-        status["reservedFor"] = consumers
-    if not others and pending_writes.ALLOCATION in claim.metadata.annotations:
-        del status["allocation"]
-        pending_writes.annotate(document, pending_writes.ALLOCATION, "")
-    draft.put(ClaimReleased, key, document)

@@ -1,7 +1,4 @@
-"""Where an allocation collides with other claims. kube-apiserver checks none of this.
-
-Only claims of the ledger count, so the extender's holds, which are in its fleet too, do not.
-"""
+"""Where an allocation collides with other claims. kube-apiserver checks none of this."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -5,6 +5,8 @@ import msgspec
 from moorage_ledger.cluster.conflicts import conflicts
 from moorage_ledger.lifecycle import pending_writes, qos
 from moorage_ledger.nodes import agents, zones
+from moorage_ledger.scheduling.placing import EXTENDED_STATUS
+from moorage_ledger.scheduling.terms import IDENTITY
 from moorage_ledger.state.draft import Draft
 from moorage_ledger.state.state import Entry, State, view_of
 from moorage_objects import refusals
@@ -12,8 +14,9 @@ from moorage_objects.conform import conform
 from moorage_objects.validation import core
 from moorage_objects.validation.path import Path
 from moorage_schemas.causes import cause, render
+from moorage_schemas.cluster import FEEDBACK
 from moorage_schemas.commands import Mirror, Vanish
-from moorage_schemas.core import RESIZE_PENDING, Pod
+from moorage_schemas.core import NODE_ALLOCATABLE, RESIZE_PENDING, Pod
 from moorage_schemas.events import ClaimAllocated, ClaimReleased, Created, Deleted, Noticed, Updated
 from moorage_schemas.kinds import KINDS
 from moorage_schemas.meta import Json, Key
@@ -22,8 +25,6 @@ from moorage_schemas.resource import Allocation, ResourceClaim
 from moorage_solver.pods.demand import ALIGNED
 from moorage_solver.pods.node_rules import named_node
 
-# It cannot be deleted, so its uid is what names a cluster.
-IDENTITY = Key("Namespace", "", "kube-system")
 DEVICE_CONFLICT = "DeviceConflict"
 
 
@@ -40,6 +41,8 @@ def mirror(draft: Draft, action: Mirror) -> None:
             ours = f"this cell mirrors the cluster whose {key} has the uid {old.view.metadata.uid}"
             why = f"{ours}, not {uid}: give each cluster a cell of its own"
             raise refusals.refused(409, "Conflict", why)
+        if _is_ours_made_real(old, document):
+            _merge_claim(old, document)
         draft.put(Deleted, key, old.document())
         old = None
     if key.kind == "NodeResourceTopology":
@@ -60,6 +63,8 @@ def mirror(draft: Draft, action: Mirror) -> None:
 def vanish(draft: Draft, action: Vanish) -> None:
     """Remove an object that the cluster no longer has."""
     entry = draft.get(action.key)
+    if entry and pending_writes.has(entry.view, pending_writes.CREATION):
+        return  # the cluster has never had it
     if entry and entry.view.metadata.uid == action.uid and action.key != IDENTITY:
         draft.put(Deleted, action.key, entry.document())
         if action.key.kind == "Node":
@@ -82,9 +87,13 @@ def merged(key: Key, old: Entry | None, document: Json) -> Json:
         _merge_pod(old, document)
     elif old and isinstance(old.view, ResourceClaim):
         if pending_writes.consumers(old.view):
-            _merge_claim(old, old.view, document)
+            _merge_claim(old, document)
+        elif pending_writes.has(old.view, pending_writes.DEALLOCATION):
+            _keep_deallocation(old.view, document)
         if old.view.status.devices and "allocation" in document.get("status", ()):
             document["status"]["devices"] = old.document()["status"]["devices"]  # what is unplugged
+    elif old and key.kind == "PodGroup" and (status := old.document().get("status")):
+        document["status"] = status
     return document
 
 
@@ -115,12 +124,10 @@ def _merge_pod(old: Entry | None, document: Json) -> None:
     node = spec.get("nodeName", "")
     resize = [each for each in status.get("conditions", ()) if each.get("type") == RESIZE_PENDING]
     if old and isinstance(old.view, Pod):
-        if not node and (attempt := pending_writes.attempt(old.view)):
-            node = spec["nodeName"] = old.view.spec.node_name
-            pending_writes.annotate(document, pending_writes.BINDING, attempt)
-            pending_writes.annotate(
-                document, ALIGNED, old.view.metadata.annotations.get(ALIGNED, "")
-            )
+        _keep_eviction(old.view, document)
+        if not node:
+            _keep_assignment(old, old.view, document)
+            node = spec.get("nodeName", "")
         if node == old.view.spec.node_name and old.view.status.conditions:
             stored = old.document()["status"]
             decided = [each for each in stored["conditions"] if each["type"] != RESIZE_PENDING]
@@ -132,7 +139,47 @@ def _merge_pod(old: Entry | None, document: Json) -> None:
         status["conditions"] = [{"type": "PodScheduled", "status": "True"}, *resize]
 
 
-def _merge_claim(old: Entry, claim: ResourceClaim, document: Json) -> None:
+def _keep_assignment(old: Entry, pod: Pod, document: Json) -> None:
+    """Keep all that the ledger has of a pod until the cluster shows its node."""
+    notes = pod.metadata.annotations
+    pending_writes.annotate(document, FEEDBACK, notes.get(FEEDBACK, ""))
+    if not pending_writes.attempt(pod):
+        return
+    document["spec"]["nodeName"] = pod.spec.node_name
+    for name in (pending_writes.BINDING, pending_writes.UNDOING, ALIGNED):
+        pending_writes.annotate(document, name, notes.get(name, ""))
+    stored = old.document()["status"]
+    for field in (EXTENDED_STATUS, NODE_ALLOCATABLE):
+        document["status"].pop(field, None)
+        if field in stored:
+            document["status"][field] = stored[field]
+
+
+def _keep_eviction(pod: Pod, document: Json) -> None:
+    metadata = document["metadata"]
+    if pending_writes.has(pod, pending_writes.EVICTION) and "deletionTimestamp" not in metadata:
+        metadata["deletionTimestamp"] = pod.metadata.deletion_timestamp
+        pending_writes.annotate(document, pending_writes.EVICTION, "true")
+
+
+def _keep_deallocation(claim: ResourceClaim, document: Json) -> None:
+    """It is called off if anybody has begun to use the claim."""
+    status = document.get("status", {})
+    consumers = {each.get("uid") for each in status.get("reservedFor", ())}
+    if "allocation" in status and consumers <= {each.uid for each in claim.status.reserved_for}:
+        pending_writes.annotate(document, pending_writes.DEALLOCATION, "true")
+
+
+def _is_ours_made_real(old: Entry, document: Json) -> bool:
+    """kube-apiserver gives a claim that the allocator has made a uid of its own."""
+    owners = [each.get("uid") for each in document["metadata"].get("ownerReferences", ())]
+    is_same_pods = owners == [each.uid for each in old.view.metadata.owner_references]
+    return pending_writes.has(old.view, pending_writes.CREATION) and is_same_pods
+
+
+def _merge_claim(old: Entry, document: Json) -> None:
+    claim = old.view
+    assert isinstance(claim, ResourceClaim)
     status, stored = document.setdefault("status", {}), old.document()["status"]
     if "allocation" not in status:
         # Not written yet, or cleared with its last consumer while the next was on its way.

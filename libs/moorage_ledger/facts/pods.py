@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from moorage_ledger.lifecycle.pending_writes import is_deleted
 from moorage_schemas import facts
 from moorage_schemas.causes import conditions
 from moorage_schemas.core import Pod
@@ -57,7 +58,7 @@ def compare(key: Key, before: PodVersion | None, after: PodVersion | None) -> It
         gang = gang_of(pod)
         aligned = pod.metadata.annotations.get(ALIGNED, "")
         yield facts.PodPlaced(reference, after.node, aligned, _name(gang) if gang else "")
-    if before and pod.metadata.deletion_timestamp:
+    if before and is_deleted(pod):
         yield from _preempted(reference, before, after.preemptor)
     if pod.finished and not old.pod.finished:
         yield facts.PodFinished(reference, after.node, pod.status.phase)
@@ -65,7 +66,7 @@ def compare(key: Key, before: PodVersion | None, after: PodVersion | None) -> It
 
 def _preempted(victim: Reference, before: PodVersion, preemptor: Key | None) -> Iterator[Fact]:
     """Being chosen is not enough, since a cluster may refuse the eviction: it must leave too."""
-    if preemptor is None or before.pod.finished or before.pod.metadata.deletion_timestamp:
+    if preemptor is None or before.pod.finished or is_deleted(before.pod):
         return
     by = Preemptor(
         "Gang" if preemptor.kind == "Gang" else "Pod", preemptor.namespace, _name(preemptor)

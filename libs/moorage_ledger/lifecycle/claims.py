@@ -72,6 +72,8 @@ def generate(draft: Draft, pod: Pod, name: str, template: Json) -> Key:
     metadata = template.get("metadata", {})
     if EXTENDED_CLAIM not in metadata.setdefault("annotations", {}):
         metadata["annotations"][POD_CLAIM_NAME] = name
+    if draft.state.in_cluster:
+        metadata["annotations"][pending_writes.CREATION] = "true"
     return _create(draft, template["spec"], metadata, pod, name)
 
 
@@ -198,6 +200,27 @@ def release(draft: Draft, key: Key, uids: set[str]) -> None:
     elif not status["reservedFor"]:
         _deallocate(document)
     deletion.put_or_finish(draft, ClaimReleased, key, document)
+
+
+def deallocate(draft: Draft, key: Key, claim: ResourceClaim) -> None:
+    """Free the devices of a claim that no pod uses. In a cluster, have the extender do so."""
+    if draft.state.in_cluster:
+        document = draft.document(key)
+        pending_writes.annotate(document, pending_writes.DEALLOCATION, "true")
+        draft.put(Updated, key, document)
+    else:
+        release(draft, key, {consumer.uid for consumer in claim.status.reserved_for})
+
+
+def deserted(state: State) -> list[Key]:
+    """Return the claims that kube-controller-manager is about to clear: their pods have ended."""
+    ended = (state.gone | state.cluster_pods.finished) & state.reservations.keys()
+    keys = {key for uid in ended for key in state.reservations[uid] if key in state.fleet.claims}
+    return sorted(
+        key
+        for key in keys
+        if all(consumer.uid in ended for consumer in state.fleet.claims[key].status.reserved_for)
+    )
 
 
 def put_edited(

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from moorage_ledger.lifecycle import claims, deletion
+from moorage_ledger.lifecycle import claims, deletion, pending_writes
 from moorage_ledger.state.draft import Draft, Wait, set_condition
 from moorage_ledger.state.state import State
 from moorage_schemas.causes import Cause, cause, conditions
 from moorage_schemas.core import Pod, Taint, Toleration
-from moorage_schemas.events import Noticed
+from moorage_schemas.events import Noticed, Updated
 from moorage_schemas.meta import Key, Object, milliseconds
 from moorage_schemas.resource import DeviceResult, ResourceClaim
 from moorage_solver.devices import DeviceId
@@ -47,9 +47,14 @@ def mark(draft: Draft, key: Key, why: Cause, reason: str, event_reason: str) -> 
 
 
 def evict(draft: Draft, key: Key, why: Cause, reason: str, event_reason: str) -> None:
-    """Mark a pod for eviction, and delete it."""
+    """Mark a pod for eviction, and delete it. In a cluster it counts as leaving from now on."""
     mark(draft, key, why, reason, event_reason)
-    if entry := draft.get(key):
+    if draft.state.in_cluster:
+        document = draft.document(key)
+        document["metadata"]["deletionTimestamp"] = draft.now
+        pending_writes.annotate(document, pending_writes.EVICTION, "true")
+        draft.put(Updated, key, document)
+    elif entry := draft.get(key):
         deletion.delete(draft, entry)
 
 

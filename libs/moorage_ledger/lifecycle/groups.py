@@ -5,14 +5,14 @@ from msgspec.structs import replace
 from moorage_ledger.lifecycle import claims
 from moorage_ledger.state.draft import Draft, set_condition
 from moorage_schemas.causes import cause, conditions, render
-from moorage_schemas.core import PodResourceClaim
+from moorage_schemas.core import Pod, PodResourceClaim
 from moorage_schemas.events import Updated
 from moorage_schemas.meta import Key, condition
 from moorage_schemas.scheduling import GROUP_CLAIM_NAME, PodGroup
 from moorage_solver.pods.placement import Unplaced
 from moorage_solver.pods.standing import gang_of_group, group_of
 
-_SCHEDULED = "PodGroupScheduled"
+SCHEDULED = "PodGroupScheduled"
 
 
 def named_by(draft: Draft, gang: Key) -> PodGroup | None:
@@ -48,19 +48,28 @@ def claims_of(draft: Draft, group: PodGroup | None) -> dict[PodResourceClaim, Ke
     return found
 
 
+def claims_named(group: PodGroup | None, pod: Pod) -> list[Key]:
+    """Return those of a pod's claims that are its PodGroup's, as the cluster has named them."""
+    shared = group.spec.resource_claims if group else ()
+    made = {each.name: each.resource_claim_name for each in pod.status.resource_claim_statuses}
+    entries = (entry for entry in pod.spec.resource_claims if entry in shared)
+    names = (entry.resource_claim_name or made.get(entry.name) for entry in entries)
+    return [Key("ResourceClaim", pod.metadata.namespace, name) for name in names if name]
+
+
 def report(draft: Draft, group: PodGroup | None, why: Unplaced | None) -> None:
     """Record whether a PodGroup has been placed. Spare members that wait do not undo that."""
     if group is None or (now := draft.view(_key(group), PodGroup)) is None:
         return
     status, reason = ("False", "Unschedulable") if why else ("True", "Scheduled")
     fields = conditions.fields(why.cause) if why else {"message": render(cause("group-placed"))}
-    told = condition(now.status.conditions, _SCHEDULED)
+    told = condition(now.status.conditions, SCHEDULED)
     if told and (told.status, told.message) == (status, fields["message"]):
         return
     if why and draft.state.gangs[gang_of_group(_key(group))].running:
         return
     document = draft.document(_key(group))
-    set_condition(document, draft.now, _SCHEDULED, status, reason=reason, **fields)
+    set_condition(document, draft.now, SCHEDULED, status, reason=reason, **fields)
     draft.put(Updated, _key(group), document)
 
 

@@ -8,8 +8,12 @@ from moorage_schemas.resource import ResourceClaim
 # Annotations of the ledger's copies only. The mirror never lets one in.
 PREFIX = "moorage.dev/owed-"
 BINDING = PREFIX + "binding"  # on a pod: the id of the command that placed it
-ALLOCATION = PREFIX + "allocation"  # on a claim
-CONSUMERS = PREFIX + "consumers"  # on a claim: uids of pods, with commas between
+UNDOING = PREFIX + "undoing"  # on such a pod: why the allocator wants its assignment back
+EVICTION = PREFIX + "eviction"  # on a victim, whose deletionTimestamp is only the ledger's
+ALLOCATION = PREFIX + "allocation"  # on a claim, as are the rest
+CONSUMERS = PREFIX + "consumers"  # uids of pods and PodGroups, with commas between
+CREATION = PREFIX + "creation"  # it is for extended resources, and the cluster lacks it
+DEALLOCATION = PREFIX + "deallocation"  # it keeps its devices until the cluster shows that
 
 
 def attempt(pod: Object) -> str:
@@ -17,8 +21,24 @@ def attempt(pod: Object) -> str:
     return pod.metadata.annotations.get(BINDING, "")
 
 
+def has(view: Object, mark: str) -> bool:
+    """Tell whether an object has one of these annotations."""
+    return mark in view.metadata.annotations
+
+
+def assignment(pod: Pod) -> str:
+    """Return the attempt of a pod that is to be bound, and not being deleted or taken back."""
+    is_over = has(pod, UNDOING) or pod.metadata.deletion_timestamp or pod.finished
+    return "" if is_over else attempt(pod)
+
+
+def is_deleted(pod: Pod) -> bool:
+    """Tell whether a pod has begun to leave, which a victim has not until it is evicted."""
+    return bool(pod.metadata.deletion_timestamp) and not has(pod, EVICTION)
+
+
 def consumers(claim: Object) -> list[str]:
-    """Return the uids of the pods whose reservation of this claim is yet to be written."""
+    """Return the uids of the consumers whose reservation of this claim is yet to be written."""
     uids = claim.metadata.annotations.get(CONSUMERS)
     return uids.split(",") if uids else []
 
@@ -27,7 +47,9 @@ def pods_awaiting_write(view: Object) -> list[str]:
     """Return the uids of the pods for which something of this object is yet to be written."""
     if isinstance(view, Pod):
         return [view.metadata.uid] if attempt(view) else []
-    return consumers(view) if isinstance(view, ResourceClaim) else []
+    if not isinstance(view, ResourceClaim) or not (uids := consumers(view)):
+        return []
+    return [c.uid for c in view.status.reserved_for if c.resource == "pods" and c.uid in uids]
 
 
 def reserved(state: State, uid: str) -> dict[Key, ResourceClaim]:

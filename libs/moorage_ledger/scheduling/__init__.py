@@ -6,14 +6,17 @@
     placing             the one writer of placements
     binding_conditions  what drivers must report before a pod is placed
     stranding           frees an unused claim that keeps its pod from running
-    preemption          who may evict, and what is recorded; reserves nodes for a starved gang
+    precedence          who goes first, and who may evict whom
+    preemption          evicts and holds the nodes; reserves nodes for a starved gang
     nominations         what others owe to a pod or a gang for which nodes are held
     negotiation         agrees on a node with drivers that allocate their own claims
     waiting             records why a pod waits
     why_waiting         judges a waiting pod anew, for `moorage explain`
     queue               the lines in which the agenda keeps waiting pods
+    terms               in a cluster: whether the allocator leads, and what the cluster lacks
+    feedback            in a cluster: what kube-scheduler and kube-apiserver have refused a pod
 
 Where a pod goes is asked of `moorage_solver.placer`, and the victims are chosen by
-`moorage_solver.gangs.preemption`. In a cluster the extender chooses the moment, and `cluster`
-checks its commands.
+`moorage_solver.gangs.preemption`. In a cluster the turns are the same, and `cluster.turns` says
+when one must wait.
 """

@@ -8,11 +8,13 @@ from msgspec.structs import replace
 
 from moorage_ledger.lifecycle import groups
 from moorage_ledger.scheduling import (
+    feedback,
     nominations,
     placing,
     preemption,
     queue,
     stranding,
+    terms,
     waiting,
 )
 from moorage_ledger.scheduling.placing import PendingPod
@@ -56,6 +58,14 @@ def schedule(draft: Draft, key: Key) -> None:
         _Turn(draft, key, gang_spec).take()
 
 
+def complete(draft: Draft, key: Key) -> bool:
+    """Place the members that a gang lacks, if they fit now. Nothing else is done for them."""
+    gang_spec, waiting_members = gang_spec_of(draft.state, key), draft.state.gangs[key].waiting
+    if isinstance(gang_spec, Unplaced) or len(waiting_members) < gang_spec.constraints.needed:
+        return False
+    return _Turn(draft, key, gang_spec).place_if_it_fits()
+
+
 def judge(draft: Draft, key: Key, pod: Key) -> Unplaced | None:
     """Return why a member's gang cannot be placed now with no eviction, or None if it can."""
     membership, gang_spec = draft.state.gangs[key], gang_spec_of(draft.state, key)
@@ -92,6 +102,7 @@ class _Turn:
     def __init__(self, draft: Draft, key: Key, gang_spec: GangSpec) -> None:
         self._draft, self._state, self._key, self._gang_spec = draft, draft.state, key, gang_spec
         self._shared = {} if self._state.in_cluster else groups.claims_of(draft, gang_spec.group)
+        self._groups_own = set(self._shared.values())  # the claims that are the PodGroup's
         self._pods: dict[Key, PendingPod] = {}
         self._blocked: dict[Key, Unplaced] = {}
         self._unsaved: set[Key] = set()  # whose documents name claims that the ledger's do not
@@ -125,48 +136,65 @@ class _Turn:
                 break
         else:
             held = self._reserve_nodes()
-        if held:
-            draft.wait = replace(draft.wait, until=held.until)
+        pods = [each.pod for each in gang.members]
+        retry_at = feedback.retry_at(self._state, pods, draft.time)
+        if times := list(filter(None, [held and held.until, retry_at])):
+            draft.wait = replace(draft.wait, until=min(times))
         others = self._pods.keys() - (held.members if held else ())
-        self._tell(others, partial(explain.why_not, self._key, gang), explain.gist(gang))
+        why_not = partial(explain.why_not, self._key, gang)
+        if retry_at and (obstacle := feedback.obstacle(self._state, self._pods)):
+            self._tell(others, lambda: feedback.obstructed(why_not(), obstacle))
+        else:
+            self._tell(others, why_not, explain.gist(gang))
+
+    def place_if_it_fits(self) -> bool:
+        gang_placement = self._gang.place() if self._has_enough() else None
+        if gang_placement is None or self._objection(gang_placement):
+            return False
+        self._place(gang_placement)
+        return True
 
     def judge(self, pod: Key) -> Unplaced | None:
         if pod in self._blocked or not self._has_enough():
             return self._blocked.get(pod) or self._lacking()
         if (gang_placement := self._gang.place()) is None:
-            return explain.why_not(self._key, self._gang)
-        return nominations.objection(self._state, self._gang.members, gang_placement.placements)
+            why = explain.why_not(self._key, self._gang)
+            return feedback.with_bars(self._state, self._pods[pod].pod, why)
+        return self._objection(gang_placement)
+
+    def _objection(self, gang_placement: GangPlacement) -> Unplaced | None:
+        state, placements = self._state, gang_placement.placements
+        held = nominations.objection(state, self._gang.members, placements)
+        return held or terms.objection(state, placements.values())
 
     def _members(self) -> list[Member]:
         """The first of those that wait. The rest have their turn once these are placed."""
         draft, pods = self._draft, self._state.gangs[self._key].waiting
-        members, groups_own = [], set(self._shared.values())
+        members = []
         users: Counter[Key] = Counter()
         for key in in_order(self._state, pods, pods)[:MAX_GANG]:
             pod, document = pods[key], draft.document(key)
             pod_claims = resolve_claims(draft, pod, self._shared)
             self._pods[key] = PendingPod(key, pod, document, pod_claims)
-            if pod_claims.note_in(document):
+            if self._state.in_cluster:
+                self._groups_own.update(groups.claims_named(self._gang_spec.group, pod))
+            if pod_claims.note_in(draft, document):
                 self._unsaved.add(key)
             for claim_key in pod_claims.managed:
                 why = cause("managed-claim-in-gang", claim=str(claim_key))
                 pod_claims.obstacles[claim_key] = why
             for claim_key, claim in pod_claims.found.items():
-                if claim_key in groups_own:
+                if claim_key in self._groups_own:
                     continue
                 users[claim_key] += 1
                 if users[claim_key] + len(claim.status.reserved_for) > MAX_CONSUMERS:
-                    code = (
-                        "claim-too-shared-in-cluster"
-                        if self._state.in_cluster
-                        else "claim-too-shared"
-                    )
-                    why = cause(code, claim=str(claim_key), most=MAX_CONSUMERS)
+                    why = cause("claim-too-shared", claim=str(claim_key), most=MAX_CONSUMERS)
                     pod_claims.obstacles[claim_key] = why
             if blocked := pod_claims.blocked(pod):
                 self._blocked[key] = blocked
             else:
-                members.append(Member(key, pod, pod_claims.found))
+                nodes = feedback.allowed_nodes(self._state, pod)
+                members.append(Member(key, pod, pod_claims.found, nodes))
         return members
 
     def _has_enough(self) -> bool:
@@ -177,10 +205,8 @@ class _Turn:
         return lacking(self._key, key, self._blocked[key])
 
     def _place_unless_held(self, gang_placement: GangPlacement) -> None:
-        if held := nominations.objection(
-            self._state, self._gang.members, gang_placement.placements
-        ):
-            self._tell(self._pods, lambda: held)
+        if objection := self._objection(gang_placement):
+            self._tell(self._pods, lambda: objection)
         else:
             self._place(gang_placement)
 
@@ -191,9 +217,7 @@ class _Turn:
             (self._pods[key], replace(placed, cause=placed.cause.with_details(*remarks)))
             for key, placed in gang_placement.placements.items()
         ]
-        placing.place(
-            draft, placements, dict.fromkeys(self._shared.values(), group) if group else None
-        )
+        placing.place(draft, placements, dict.fromkeys(self._groups_own, group) if group else None)
         self._save()
         if (first := draft.view(placements[0][0].key, Pod)) and first.placed:
             groups.report(draft, group, None)
@@ -202,7 +226,9 @@ class _Turn:
     def _preempt(self, gang: Gang) -> Held | None:
         willing = [each for each in gang.members if each.pod.spec.preemption_policy != NEVER]
         pods = [each.pod for each in willing]
-        if len(willing) < gang.constraints.needed or not preemption.may_preempt(self._state, pods):
+        if len(willing) < gang.constraints.needed or not preemption.is_worth_trying(
+            self._state, pods
+        ):
             return None
         if len(willing) < len(gang.members):
             gang = gang.anew(willing)

@@ -27,6 +27,7 @@ from moorage_solver.pods.extended import EXTENDED_CLAIM
 from moorage_solver.pods.placement import ExtendedClaim, Placement, Unplaced
 from moorage_solver.pods.standing import BINDING, binding_node, node_of
 
+EXTENDED_STATUS = "extendedResourceClaimStatus"  # a field of a pod's status
 _EXTENDED = "extended-resources"  # in the name of the claim that is made for them
 
 
@@ -59,10 +60,14 @@ def place(
                 users[key] = [groups[key]] if groups and key in groups else []
                 if not claim.status.allocation:
                     new[key] = placement.node
-            users[key].append(pod)
+            # In a cluster a PodGroup stands for all of its pods, as it does with kube-scheduler.
+            if not (draft.state.in_cluster and groups and key in groups):
+                users[key].append(pod)
         if extended := placement.extended:
             key = _extended_claim(draft, pod, document, extended)
             allocations[key], new[key], users[key] = extended.allocation, placement.node, [pod]
+        elif draft.state.in_cluster and _names_no_claim(pod, pod_claims):
+            del document["status"][EXTENDED_STATUS]
     for key, allocation in allocations.items():
         claims.reserve(draft, key, users[key], new.get(key, ""), allocation if key in new else None)
 
@@ -142,7 +147,7 @@ def _charge_node(pod: Json, statuses: Sequence[NodeAllocatableClaimStatus]) -> N
     status = pod["status"]
     status.pop(NODE_ALLOCATABLE, None)
     if statuses:
-        extended = status.get("extendedResourceClaimStatus", {}).get("resourceClaimName")
+        extended = status.get(EXTENDED_STATUS, {}).get("resourceClaimName")
         entries = msgspec.json.decode(msgspec.json.encode(statuses))
         status[NODE_ALLOCATABLE] = [{"resourceClaimName": extended} | each for each in entries]
 
@@ -156,13 +161,21 @@ def _bind(draft: Draft, pending_pod: PendingPod, node: str, explanation: str) ->
     draft.put(PodPlaced, key, document, node=node, explanation=explanation, aligned=aligned)
 
 
+def _names_no_claim(pod: Pod, pod_claims: PodClaims) -> bool:
+    """Tell whether an attempt that came to nothing has left its claim in the pod's status."""
+    status = pod.status.extended_resource_claim_status
+    return status is not None and all(
+        k.name != status.resource_claim_name for k in pod_claims.found
+    )
+
+
 def _extended_claim(draft: Draft, pod: Pod, document: Json, extended: ExtendedClaim) -> Key:
     template = {
         "metadata": {"annotations": {EXTENDED_CLAIM: "true"}},
         "spec": {"devices": msgspec.to_builtins(extended.spec)},
     }
     key = claims.generate(draft, pod, _EXTENDED, template)
-    document["status"]["extendedResourceClaimStatus"] = {
+    document["status"][EXTENDED_STATUS] = {
         "resourceClaimName": key.name,
         "requestMappings": msgspec.to_builtins(extended.mappings),
     }
@@ -172,7 +185,7 @@ def _extended_claim(draft: Draft, pod: Pod, document: Json, extended: ExtendedCl
 def _let_go(
     draft: Draft, pods: Collection[PendingPod], held: Mapping[Key, set[str]], failure: Cause
 ) -> None:
-    statuses = (each.document["status"].pop("extendedResourceClaimStatus", {}) for each in pods)
+    statuses = (each.document["status"].pop(EXTENDED_STATUS, {}) for each in pods)
     extended = {each.get("resourceClaimName") for each in statuses}
     for claim_key, uids in held.items():
         claims.release(draft, claim_key, uids)

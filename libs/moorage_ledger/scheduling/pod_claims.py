@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from moorage_ledger.lifecycle import claims
+from moorage_ledger.lifecycle import claims, pending_writes
 from moorage_ledger.nodes import lost_hardware
-from moorage_ledger.scheduling import binding_conditions, negotiation
+from moorage_ledger.scheduling import binding_conditions, feedback, negotiation
 from moorage_ledger.scheduling.negotiation import Managed
 from moorage_ledger.state.draft import Draft
 from moorage_ledger.state.state import State
@@ -19,14 +19,14 @@ from moorage_schemas.managed import ResourceClass
 from moorage_schemas.meta import Json, Key
 from moorage_schemas.resource import MAX_CONSUMERS, ResourceClaim
 from moorage_solver.pods.placement import Unplaced
-from moorage_solver.pods.standing import claim_keys
+from moorage_solver.pods.standing import claim_keys, gates_of
 
 
 class PodClaims(NamedTuple):
     """What became of each claim that a waiting pod asks for."""
 
     found: dict[Key, ResourceClaim]  # in the pod's order
-    generated: dict[str, str]  # claim names, by the pod's name for them
+    generated: dict[str, str]  # claim names, by the pod's name for them; none in a cluster
     obstacles: dict[Key, Cause]
     managed: dict[Key, Managed]  # those that drivers allocate, which are not among `found`
     failures: list[Cause]  # to make a claim
@@ -34,12 +34,14 @@ class PodClaims(NamedTuple):
     def blocked(self, pod: Pod) -> Unplaced | None:
         """Return why no node could help, if none could."""
         obstacles = list(self.obstacles.values())
-        if gates := pod.spec.scheduling_gates:
-            obstacles.append(cause("gated", gates=tuple(gate.name for gate in gates)))
+        if pod.spec.scheduling_gates and (gates := gates_of(pod)):
+            obstacles.append(cause("gated", gates=gates))
         return Unplaced(cause("several", reasons=tuple(obstacles))) if obstacles else None
 
-    def note_in(self, document: Json) -> bool:
+    def note_in(self, draft: Draft, document: Json) -> bool:
         """Name the claims that were made in the pod's status. Tell whether that is news."""
+        if draft.state.in_cluster:
+            return False
         statuses = [{"name": n, "resourceClaimName": claim} for n, claim in self.generated.items()]
         is_news = statuses != document["status"].get("resourceClaimStatuses", [])
         if is_news:
@@ -101,20 +103,37 @@ def resolve_claims(
 def existing_claims(state: State, pod: Pod) -> PodClaims:
     """Find a pod's claims in a cluster, where kube-controller-manager makes them."""
     pod_claims, namespace = PodClaims({}, {}, {}, {}, []), pod.metadata.namespace
-    made = {status.name for status in pod.status.resource_claim_statuses}
-    for entry in pod.spec.resource_claims:
-        if not entry.resource_claim_name and entry.name not in made:
-            unmade = Key("ResourceClaimTemplate", namespace, entry.name)
-            pod_claims.obstacles[unmade] = cause("claim-not-made", entry=entry.name)
+    known, obstacles = feedback.of(state, pod), pod_claims.obstacles
+    for entry in unmade(pod):
+        obstacles[Key("ResourceClaimTemplate", namespace, entry.name)] = (
+            cause("claim-refused", entry=entry.name, error=known.claim_error)
+            if known.claim_error
+            else cause("claim-not-made", entry=entry.name)
+        )
+    extended = pod.status.extended_resource_claim_status
     for key in claim_keys(pod):
+        is_extended = extended and key.name == extended.resource_claim_name
+        if is_extended and key not in state.fleet.claims:
+            continue  # of an attempt that came to nothing
         stored = state.objects.get(key)
         if not (stored and isinstance(stored.view, ResourceClaim)):
-            pod_claims.obstacles[key] = cause("missing", what=str(key))
+            obstacles[key] = cause("missing", what=str(key))
+        elif pending_writes.has(stored.view, pending_writes.DEALLOCATION):
+            obstacles[key] = cause("claim-being-deallocated", claim=str(key))
         elif obstacle := _obstacle(key, stored.view, pod, is_groups=False):
-            pod_claims.obstacles[key] = obstacle
+            obstacles[key] = obstacle
         else:
             pod_claims.found[key] = stored.view
+    if known.nowhere:
+        obstacles[Key("Pod", namespace, pod.metadata.name)] = cause("allowed-nowhere")
     return pod_claims
+
+
+def unmade(pod: Pod) -> list[PodResourceClaim]:
+    """Return the entries of a pod for which the cluster has yet to make a claim from a template."""
+    made = {status.name for status in pod.status.resource_claim_statuses}
+    entries = pod.spec.resource_claims
+    return [each for each in entries if not each.resource_claim_name and each.name not in made]
 
 
 def _name_fault(draft: Draft, pod: Pod, name: str) -> Cause | None:

@@ -9,26 +9,29 @@ from collections.abc import Hashable
 import msgspec
 
 from moorage_ledger.scheduling import (
+    feedback,
     negotiation,
     nominations,
     placing,
     preemption,
     queue,
     stranding,
+    terms,
     waiting,
 )
 from moorage_ledger.scheduling.negotiation import Negotiation
 from moorage_ledger.scheduling.placing import PendingPod
 from moorage_ledger.scheduling.pod_claims import PodClaims, resolve_claims
 from moorage_ledger.state.draft import Draft, Wait
+from moorage_ledger.state.state import State
 from moorage_schemas.causes import render
 from moorage_schemas.core import Pod
 from moorage_schemas.events import Noticed, Updated
 from moorage_schemas.meta import Key
 from moorage_solver.categories import Category
-from moorage_solver.gangs.gang import Gang, GangConstraints, Member
+from moorage_solver.gangs.gang import Gang, GangConstraints, Member, Scope
 from moorage_solver.pods.placement import Placement, Unplaced
-from moorage_solver.pods.standing import binding_node
+from moorage_solver.pods.standing import binding_node, gates_of
 
 CREATION_FAILED = "FailedResourceClaimCreation"
 
@@ -37,32 +40,37 @@ def schedule(draft: Draft, key: Key, pod: Pod) -> None:
     """Take the turn of a waiting pod that is in no gang."""
     pod_claims, document = resolve_claims(draft, pod), draft.document(key)
     pending_pod = PendingPod(key, pod, document, pod_claims)
-    has_new_claims = pod_claims.note_in(document)
+    has_new_claims = pod_claims.note_in(draft, document)
     if binding_node(pod):
         placing.resume(draft, key, [pending_pod])
         return
-    outcome = judge(draft, pod, pod_claims)
+    nodes = feedback.allowed_nodes(draft.state, pod)
+    outcome = judge(draft, pod, pod_claims, nodes)
     if isinstance(outcome, Placement):
         placing.place(draft, [(pending_pod, outcome)])
         return
     awaited = *pod_claims.found, *pod_claims.obstacles
-    alone = [Member(key, pod, pod_claims.found)]
-    blocked = pod_claims.obstacles or pod.spec.scheduling_gates
+    alone = [Member(key, pod, pod_claims.found, nodes)]
+    blocked = pod_claims.obstacles or gates_of(pod)
     is_stranded = not (blocked or pod_claims.managed) and stranding.confining(draft.state, alone)
     if is_stranded and stranding.deallocate(draft, key, alone, GangConstraints()):
         if has_new_claims:
             draft.put(Updated, key, document)
         draft.wait = Wait(until=draft.time)
         return
-    if outcome.demand and not pod_claims.managed and preemption.may_preempt(draft.state, [pod]):
+    if outcome.demand and not pod_claims.managed and preemption.is_worth_trying(draft.state, [pod]):
         gang = Gang(draft.state.placer, alone, GangConstraints())
         if held := preemption.preempt(draft, key, gang, {key: pending_pod}):
             draft.wait = Wait(key, awaited, held.until)
             return
     needs = queue.needs(draft.state, key.namespace, [outcome.demand] if outcome.demand else [])
-    draft.wait = Wait(None if blocked else _line(pod, pod_claims, outcome), awaited, needs=needs)
+    line = None if blocked else _line(draft.state, key, pod, pod_claims, outcome)
+    retry_at = feedback.retry_at(draft.state, [pod], draft.time)
+    draft.wait = Wait(line, awaited, retry_at, needs)
+    if retry_at and (obstacle := feedback.obstacle(draft.state, [key])):
+        outcome = feedback.obstructed(outcome, obstacle)
     if is_stranded:  # room on any node may help it
-        draft.wait = Wait(key, awaited)
+        draft.wait = Wait(key, awaited, retry_at)
     if pod_claims.managed:
         steps = len(draft.events)
         draft.wait = _negotiate(draft, key, pod, pod_claims)
@@ -79,31 +87,38 @@ def schedule(draft: Draft, key: Key, pod: Pod) -> None:
         draft.put(Updated, key, document)
 
 
-def _line(pod: Pod, pod_claims: PodClaims, why: Unplaced) -> Hashable:
+def _line(state: State, key: Key, pod: Pod, pod_claims: PodClaims, why: Unplaced) -> Hashable:
     """Pods of one line share their fate. The first has the highest priority, so may evict most."""
+    if feedback.of(state, pod) is not feedback.NONE:
+        return key
     if why.category == Category.QUOTA or (why.category == Category.HELD and not why.demand):
         # A smaller pod may get by.
         asked = pod.spec, pod.metadata.annotations, [c.spec for c in pod_claims.found.values()]
         return pod.metadata.namespace, why.cause.gist, msgspec.json.encode(asked)
-    return why.demand or why.cause.gist, pod.spec.preemption_policy
+    return (
+        why.demand or why.cause.gist,
+        pod.spec.preemption_policy,
+        feedback.needs_offer(state, pod),
+    )
 
 
-def judge(draft: Draft, pod: Pod, pod_claims: PodClaims) -> Placement | Unplaced:
+def judge(draft: Draft, pod: Pod, pod_claims: PodClaims, nodes: Scope) -> Placement | Unplaced:
     """Return where a pod would go now with no eviction, or why nowhere. Nothing is written."""
     if blocked := pod_claims.blocked(pod):
         return blocked
     found = list(pod_claims.found.values())
     if pod_claims.managed:
         return Negotiation(draft, pod, list(pod_claims.managed.values()), found).judge()
-    # In a cluster it is not known here which nodes kube-scheduler would offer.
-    outcome = draft.state.placer.place(
-        pod, found, draft.state.fleet.nodes if draft.state.in_cluster else None
-    )
-    if isinstance(outcome, Placement) and draft.state.fleet.nominations:
+    state = draft.state
+    outcome = state.placer.place(pod, found, within=nodes)
+    if isinstance(outcome, Unplaced):
+        return feedback.with_bars(state, pod, outcome)
+    if state.fleet.nominations:
         key = Key("Pod", pod.metadata.namespace, pod.metadata.name)
         alone = [Member(key, pod, pod_claims.found)]
-        return nominations.objection(draft.state, alone, {key: outcome}) or outcome
-    return outcome
+        if objection := nominations.objection(state, alone, {key: outcome}):
+            return objection
+    return terms.objection(state, [outcome]) or outcome
 
 
 def _negotiate(draft: Draft, key: Key, pod: Pod, pod_claims: PodClaims) -> Wait:
@@ -116,7 +131,7 @@ def _negotiate(draft: Draft, key: Key, pod: Pod, pod_claims: PodClaims) -> Wait:
         *classes,
         negotiation.scheduling_key(pod),
     )
-    if pod_claims.obstacles or pod.spec.scheduling_gates:
+    if pod_claims.obstacles or gates_of(pod):
         returning = {each.key for each in managed if each.claim.status.deallocation_requested}
         if pod_claims.obstacles.keys() <= returning:
             # A rival has given way. If this pod did too, both would start over, perhaps for ever.

@@ -4,11 +4,12 @@ A node is held by nominating a waiting pod for it. Nothing is allocated: the nod
 pods of no higher priority, and opens again with the holder's next decision that does not need it.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple
 
-from moorage_ledger.lifecycle import eviction
-from moorage_ledger.scheduling import nominations, waiting
+from moorage_ledger.lifecycle import claims, eviction, pending_writes
+from moorage_ledger.scheduling import feedback, nominations, precedence, terms, waiting
 from moorage_ledger.scheduling.placing import PendingPod
 from moorage_ledger.state.draft import Draft
 from moorage_ledger.state.state import State
@@ -17,6 +18,7 @@ from moorage_schemas.core import Pod
 from moorage_schemas.meta import Json, Key, condition, milliseconds, timestamp
 from moorage_schemas.scheduling import NEVER
 from moorage_solver.categories import Category
+from moorage_solver.fleet.overlay import overlay
 from moorage_solver.fleet.placed_pods import EvictionUnit
 from moorage_solver.gangs import preemption
 from moorage_solver.gangs.gang import Gang, Placements
@@ -48,11 +50,17 @@ class Reservation(NamedTuple):
 
 
 def may_preempt(state: State, pods: Collection[Pod]) -> bool:
-    """Tell whether these pods are allowed to evict, and any placed pod is less urgent."""
-    lowest = min(map(priority_of, pods))
-    return any(each < lowest for each in state.fleet.placed_pods.priorities) and all(
-        pod.spec.preemption_policy != NEVER for pod in pods
+    """Tell whether these pods are allowed to evict, and any placed pod could be their victim."""
+    return (
+        precedence.of(state).may_evict(state, pods)
+        and all(pod.spec.preemption_policy != NEVER for pod in pods)
+        and terms.allow_eviction(state)
     )
+
+
+def is_worth_trying(state: State, pods: Collection[Pod]) -> bool:
+    """Tell whether `preempt` could do anything. In a cluster a hold outlasts its last victim."""
+    return may_preempt(state, pods) or (state.in_cluster and any(map(reserved_node, pods)))
 
 
 def victims_for(
@@ -63,10 +71,9 @@ def victims_for(
         return None
     leaving = state.fleet.placed_pods.leaving
     stuck = (key for key, pod in leaving.items() if _given_up_at(pod, gang, time) <= time)
-    spared = nominee if nominee in state.fleet.placed_pods.gangs else None
-    staying = frozenset([*protected, *stuck])
-    evictable = Evictable(spared=spared, kept=gang.kept, protected=staying)
-    found = preemption.cheapest_victims(gang, evictable)
+    evictable = precedence.of(state).evictable(state, nominee, gang)
+    staying = evictable.protected.union(protected, stuck)
+    found = preemption.cheapest_victims(gang, evictable._replace(protected=staying))
     if found and nominations.objection(state, gang.members, found.placements, found.victims):
         return None
     return found
@@ -74,9 +81,14 @@ def victims_for(
 
 def preempt(draft: Draft, nominee: Key, gang: Gang, pods: Mapping[Key, PendingPod]) -> Held | None:
     """Evict what is in the way and hold the nodes, or return None if that would not help."""
-    found = victims_for(draft.state, nominee, gang, draft.time)
-    if found is None or not found.victims:
+    found = (_plan_in_cluster if draft.state.in_cluster else victims_for)(
+        draft.state, nominee, gang, draft.time
+    )
+    if found is None:
         return None
+    if not found.victims:
+        held = [each.key for each in gang.members if reserved_node(each.pod)]
+        return Held(held, draft.time + LONGEST_LEAVING) if held and draft.state.in_cluster else None
     priority = min(priority_of(each.pod) for each in gang.members)
     for unit in found.victims:
         for key, pod in () if unit.is_leaving else unit.pods.items():
@@ -91,17 +103,41 @@ def preempt(draft: Draft, nominee: Key, gang: Gang, pods: Mapping[Key, PendingPo
     return Held(list(found.placements), min(_given_up_at(v, gang, draft.time) for v in victims))
 
 
+def _plan_in_cluster(state: State, nominee: Key, gang: Gang, time: int) -> PreemptionPlan | None:
+    """The plan has no victims if claims that are about to be cleared will make room enough."""
+    pods = [each.pod for each in gang.members]
+    with once_cleared(state, gang.kept) as has_any:
+        if has_any and (placed := gang.anew().place()):
+            return PreemptionPlan([], placed.placements)
+        if not may_preempt(state, pods):
+            return None
+        members = [m._replace(nodes=feedback.eviction_nodes(state, m.pod)) for m in gang.members]
+        protected = feedback.protected(state, pods, time)
+        return victims_for(state, nominee, gang.anew(members), time, protected)
+
+
+@contextmanager
+def once_cleared(state: State, kept: Collection[Key]) -> Iterator[bool]:
+    """Suppose that the claims of pods that have ended are cleared. Give whether there are any."""
+    if not (deserted := [key for key in claims.deserted(state) if key not in kept]):
+        yield False  # with no overlay, under which no count could be reused
+        return
+    with overlay(state.fleet) as what_if:
+        what_if.deallocate(deserted)
+        yield True
+
+
 def _given_up_at(victim: Pod, gang: Gang, time: int) -> int:
     """Return when a preemptor stops counting on a pod to leave, and looks for other victims."""
     told = (condition(member.pod.status.conditions, waiting.SCHEDULED) for member in gang.members)
     times = [c.last_transition_time for c in told if c and c.last_transition_time]
     began = milliseconds(min(times)) if times else time
-    deleted = victim.metadata.deletion_timestamp
+    deleted = pending_writes.is_deleted(victim) and victim.metadata.deletion_timestamp
     return max(began, milliseconds(deleted) if deleted else time) + LONGEST_LEAVING
 
 
 def why_evicted(unit: EvictionUnit, pod: Pod, nominee: Key, priority: int) -> Cause:
-    """Say for whom a pod is evicted. Recovery reads the preemptor back from this."""
+    """Say for whom a pod is evicted. The extender reads the preemptor back from this."""
     return cause(
         "preempted",
         node=node_of(pod),

@@ -18,9 +18,9 @@ _RECHECK_EVERY = 250  # milliseconds
 class QueuePosition(NamedTuple):
     """The order of turns: the lowest comes first."""
 
-    urgency: int  # the priority, negated
-    created: int
+    order: tuple[int, ...]  # as `precedence` has it
     key: Key
+    priority: int
 
 
 class _WaitQueue:
@@ -40,7 +40,7 @@ class WaitQueues:
         self._lines: OrderedDict[Hashable, _WaitQueue] = OrderedDict()
         self._open: set[_WaitQueue] = set()  # that have no needs
         self._by_need: dict[Amounts, dict[Demand, set[_WaitQueue]]] = {}
-        self._by_urgency: dict[int, set[_WaitQueue]] = {}  # of the first in line
+        self._by_priority: dict[int, set[_WaitQueue]] = {}  # of the first in line
         self._rechecked = 0
 
     def join(self, name: Hashable, position: QueuePosition, needs: tuple[Demand, ...]) -> None:
@@ -71,7 +71,7 @@ class WaitQueues:
         if freed is None or self._state.fleet.nominations:
             return [line.positions[0].key for line in self._lines.values()]
         lowest = min(self._state.fleet.placed_pods.priorities, default=None)
-        urgent = (s for u, s in self._by_urgency.items() if lowest is not None and -u > lowest)
+        urgent = (s for p, s in self._by_priority.items() if lowest is not None and p > lowest)
         lines = self._open.union(*urgent, self._rechecks(now), *map(self._helped_by, freed))
         return [line.positions[0].key for line in lines]
 
@@ -98,7 +98,7 @@ class WaitQueues:
             yield self._lines[name]
 
     def _file(self, line: _WaitQueue) -> None:
-        self._by_urgency.setdefault(line.positions[0].urgency, set()).add(line)
+        self._by_priority.setdefault(line.positions[0].priority, set()).add(line)
         for amounts, devices in _parts(line):
             self._by_need.setdefault(amounts, {}).setdefault(devices, set()).add(line)
         if not line.needs:
@@ -106,9 +106,9 @@ class WaitQueues:
 
     def _unfile(self, line: _WaitQueue) -> None:
         self._open.discard(line)
-        self._by_urgency[urgency := line.positions[0].urgency].remove(line)
-        if not self._by_urgency[urgency]:
-            del self._by_urgency[urgency]
+        self._by_priority[priority := line.positions[0].priority].remove(line)
+        if not self._by_priority[priority]:
+            del self._by_priority[priority]
         for amounts, devices in _parts(line):
             lines = self._by_need[amounts]
             lines[devices].remove(line)

@@ -35,7 +35,7 @@ def deallocate(
         if others and _helps(draft, nominee, members, constraints, others):
             freed = others
     for key, claim in freed.items():
-        claims.release(draft, key, {consumer.uid for consumer in claim.status.reserved_for})
+        claims.deallocate(draft, key, claim)
     return True
 
 

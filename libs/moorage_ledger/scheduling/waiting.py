@@ -9,7 +9,7 @@ from moorage_schemas.core import Pod
 from moorage_schemas.events import PodWaiting
 from moorage_schemas.meta import Json, Key, condition
 from moorage_solver.pods.placement import Unplaced
-from moorage_solver.pods.standing import reserved_node
+from moorage_solver.pods.standing import gates_of, reserved_node
 
 SCHEDULED = "PodScheduled"
 
@@ -30,7 +30,7 @@ def record(
         status["nominatedNodeName"] = node
     elif reserved_node(pod):
         del status["nominatedNodeName"]
-    reason = reason or ("SchedulingGated" if pod.spec.scheduling_gates else "Unschedulable")
+    reason = reason or ("SchedulingGated" if gates_of(pod) else "Unschedulable")
     told = conditions.fields(why.cause)
     set_condition(document, draft.now, SCHEDULED, "False", reason=reason, **told, **more)
     short, text = summary(why.cause), told["message"]

@@ -1,6 +1,6 @@
 """Answers `moorage explain`: why a pod waits, with the numbers as they are now, in every mode."""
 
-from moorage_ledger.scheduling import binding_conditions, gang_turn, pod_turn, waiting
+from moorage_ledger.scheduling import binding_conditions, feedback, gang_turn, pod_turn, waiting
 from moorage_ledger.scheduling.pod_claims import resolve_claims
 from moorage_ledger.state.draft import Draft
 from moorage_schemas.causes import Cause, cause
@@ -26,12 +26,13 @@ def why_waiting(scratch: Draft, key: Key, pod: Pod) -> Cause:
     if gang:
         outcome: object = gang_turn.judge(scratch, gang, key)
     else:
-        outcome = pod_turn.judge(scratch, pod, resolve_claims(scratch, pod))
+        outcome = pod_turn.judge(
+            scratch, pod, resolve_claims(scratch, pod), feedback.allowed_nodes(state, pod)
+        )
     if isinstance(outcome, Unplaced):
         is_making_room = reserved_node(pod) or state.categories.get(key) == Category.PREEMPTING
         return told if told and is_making_room else outcome.cause
     if not state.in_cluster:
         return cause("gang-next-in-line" if gang else "next-in-line")
-    if told:
-        return cause("room-for-gang-now" if gang else "room-now", details=(told,))
-    return cause("waits-for-kube-scheduler")
+    # It rests after a failure, or has no turns because it takes no devices.
+    return told or cause("waits-for-kube-scheduler")

@@ -82,13 +82,21 @@ def gang_spec(gang: Key, membership: GangMembers, group: Object | None) -> GangS
                 cause("gang-disagrees", gang=gang, name=name, values=tuple(sorted(values)))
             )
     text, require, prefer = (min(values, default="") for values in annotations.values())
-    if not (text.isascii() and text.isdecimal() and len(text) < 9 and 0 < int(text) <= MAX_GANG):
+    if not (size := _size(text)):
         return _unfit(cause("gang-size-invalid", gang=gang, most=MAX_GANG))
     nodes = {pod.spec.node_name for pod in membership.running.values()} if require or prefer else ()
     constraints = GangConstraints(
-        max(1, int(text) - membership.counted), require, prefer, tuple(sorted(nodes))
+        max(1, size - membership.counted), require, prefer, tuple(sorted(nodes))
     )
-    return GangSpec(int(text), constraints, group if isinstance(group, PodGroup) else None)
+    return GangSpec(size, constraints, group if isinstance(group, PodGroup) else None)
+
+
+def size_for(member: Pod, group: Object | None) -> int:
+    """Return the size of a gang as one member has it, even one that no longer waits."""
+    if isinstance(group, PodGroup):
+        policy = group.spec.scheduling_policy.gang
+        return policy.min_count if policy else 1
+    return _size(member.metadata.annotations.get(GANG_SIZE, "")) or 1
 
 
 def incomplete(gang: Key, size: int, has: int | None = None) -> Unplaced:
@@ -96,6 +104,12 @@ def incomplete(gang: Key, size: int, has: int | None = None) -> Unplaced:
     return _unfit(
         cause("gang-incomplete", gang=gang, size=size, has="fewer" if has is None else has)
     )
+
+
+def _size(text: str) -> int:
+    """Return 0 for a text that is no valid size."""
+    is_number = text.isascii() and text.isdecimal() and len(text) < 9
+    return int(text) if is_number and int(text) <= MAX_GANG else 0
 
 
 def _unfit(why: Cause) -> Unplaced:

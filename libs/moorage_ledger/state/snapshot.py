@@ -61,8 +61,8 @@ def saved(entry: Entry) -> SavedObject:
 def resume(head: Head) -> State:
     """Return a state that still lacks its objects. Add each with `restore`."""
     state = State()
-    state.seq, state.time, state.settings = head.seq, head.time, head.settings
-    state.configured = True
+    state.seq, state.time = head.seq, head.time
+    state.configure(head.settings)
     for key, cause, category in head.causes:
         state.causes[key], state.categories[key] = cause, category
     state.gone = set(head.gone)

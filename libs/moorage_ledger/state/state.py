@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from moorage_ledger.state import gang_members, interning
+from moorage_ledger.state.cluster_pods import ClusterPods
 from moorage_objects import refusals
 from moorage_schemas.commands import Reconcile, Settings
 from moorage_schemas.core import Pod
@@ -89,6 +90,7 @@ class State:
         self.dependants: dict[str, set[Key]] = {}  # by the owner's uid
         self.reservations: dict[str, set[Key]] = {}  # claims, by the consumer's uid
         self.gangs: dict[Key, gang_members.GangMembers] = {}  # by the gang
+        self.cluster_pods = ClusterPods()  # left empty in a standalone cell
         self.fleet = Fleet(Quotas(self._in_namespace))
         self.numa_accounts = self.fleet.numa_accounts
         self.unheard: dict[Key, Object | None] | None = None  # as the fleet last knew them
@@ -109,6 +111,11 @@ class State:
                 raise refusals.refused(409, "Conflict", why)
             self._placer = self.settings, Placer(self.fleet, self.settings)
         return self._placer[1]
+
+    def configure(self, settings: Settings) -> None:
+        """Take the cell's settings."""
+        self.configured, self.settings = True, settings
+        self.fleet.needs_node_objects = self.in_cluster
 
     @contextmanager
     def catching_up(self) -> Iterator[None]:
@@ -143,7 +150,7 @@ def evolve(state: State, record: Record) -> None:
         if event.seq != state.seq + 1:
             raise BrokenLedger(f"event {event.seq} follows event {state.seq}")
         if isinstance(event, Configured):
-            state.configured, state.settings = True, event.settings
+            state.configure(event.settings)
         else:
             _change(state, event)
         state.seq = event.seq
@@ -213,6 +220,8 @@ def replace(state: State, key: Key, old: Entry | None, new: Entry | None) -> Non
             _refile(state, state.reservations, key, held, holds)
     elif kind == "Pod":
         gang_members.refile(state.gangs, key, before, after)
+        if state.in_cluster:
+            state.cluster_pods.replace(before, after)
     elif isinstance(after, CustomResourceDefinition):
         state.definitions[after.defines] = after
     elif isinstance(before, CustomResourceDefinition):

@@ -7,17 +7,24 @@ from moorage_solver.spelling import closest
 
 _DOMAIN = "moorage.dev/"
 _LABELS = ("gang",)
-_ANNOTATIONS = ("align", "gang-size", "gang-require", "gang-prefer", "lease-seconds")
+_ANNOTATIONS = ("align", "gang-size", "gang-require", "gang-prefer", "lease-seconds", "policy")
 _SET_BY_MOORAGE = (
     "agent-status",
     "aligned",
     "allocating",
     "digest",
+    "extender",
+    "feedback",
     "next-round",
     "offered-through",
+    "other-rules",
     "owed-allocation",
     "owed-binding",
     "owed-consumers",
+    "owed-creation",
+    "owed-deallocation",
+    "owed-eviction",
+    "owed-undoing",
     "reported-use",
     "retry",
     "unsupported",

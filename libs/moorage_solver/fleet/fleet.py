@@ -49,6 +49,7 @@ class Fleet:
         self.overlays = 0  # that are open: what changes meanwhile will be undone
         self.absent: set[Key] = set()  # the pods and claims that those have taken away
         self.nodes: dict[str, NodeInfo] = {}
+        self.needs_node_objects = False  # in a cluster, where slices can outlast their Node
         self.classes = Classes()
         self.numa_accounts = NumaAccounts()
         self.pools: dict[PoolId, Pool] = {}
@@ -203,11 +204,18 @@ class Fleet:
         return {key: self.placed_pods.pods[key] for key in keys if key in self.placed_pods.pods}
 
     def _node_info(self, name: str) -> NodeInfo:
-        return self.nodes.get(name) or self.nodes.setdefault(name, NodeInfo(name))
+        if name not in self.nodes:
+            self.nodes[name] = NodeInfo(name, needs_object=self.needs_node_objects)
+        return self.nodes[name]
 
     def _touch(self, node_info: NodeInfo) -> None:
         node_info.touch()
-        if node_info.exists or node_info.requested or node_info.nominations:
+        if (
+            node_info.exists
+            or node_info.has_hardware
+            or node_info.requested
+            or node_info.nominations
+        ):
             self._mark(node_info.name)
         else:
             del self.nodes[node_info.name]

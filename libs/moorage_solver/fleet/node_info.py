@@ -26,6 +26,7 @@ class NodeInfo:
         "labels",
         "layout",
         "name",
+        "needs_object",
         "network_devices",
         "nominations",
         "own_devices",
@@ -38,8 +39,9 @@ class NodeInfo:
         "zoned",
     )
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, needs_object: bool = False) -> None:
         self.name = name
+        self.needs_object = needs_object  # or else a slice that names the node is enough
         self.parts: dict[PoolId, PoolPart] = {}  # those that name it
         self.requested: dict[str, int] = {}
         self.layout: Layout | None = None
@@ -103,7 +105,12 @@ class NodeInfo:
     @property
     def exists(self) -> bool:
         """Tell whether this is a node that takes pods, and not only a name that pods have."""
-        return self.described or bool(self.parts) or self.layout is not None
+        return self.described or (self.has_hardware and not self.needs_object)
+
+    @property
+    def has_hardware(self) -> bool:
+        """Tell whether any devices or NUMA zones are published for the node."""
+        return bool(self.parts) or self.layout is not None
 
 
 def _implied_labels(name: str) -> dict[str, str]:

@@ -22,7 +22,7 @@ from moorage_solver.inventory.device_view import Reads
 from moorage_solver.masks import mask_of
 from moorage_solver.numa import split
 from moorage_solver.placer import completion, why_not
-from moorage_solver.pods.demand import Demand, Unmeetable, demand_of, without_amounts
+from moorage_solver.pods.demand import POLICY, Demand, Unmeetable, demand_of, without_amounts
 from moorage_solver.pods.node_rules import selects
 from moorage_solver.pods.placement import Placement, Unplaced
 from moorage_solver.pods.standing import nominee_of, priority_of
@@ -30,7 +30,7 @@ from moorage_solver.ranking.capacity import CapacityIndex, Evictable, NodeCapaci
 from moorage_solver.ranking.node_choice import Choice, Missed, NodeChooser
 from moorage_solver.ranking.node_classes import NodeClassIndex, NodeState
 from moorage_solver.ranking.node_fit import Fit, NodeFitter, reads_of
-from moorage_solver.ranking.policies import LEARNING, POLICIES
+from moorage_solver.ranking.policies import LEARNING, POLICIES, Policy
 from moorage_solver.ranking.ranking import Ranking
 from moorage_solver.ranking.shortages import Shortages
 from moorage_solver.search import checking
@@ -74,7 +74,9 @@ class Placer:
         self.fleet = fleet
         self._settings = settings or Settings()
         self._weights = fleet.workload_mix.weights
-        self._policy = POLICIES[self._settings.policy](self._weights)
+        self._policies = {
+            "": POLICIES[self._settings.policy](self._weights)
+        }  # as demands name them
         self._class_index = lru_cache(MAX_CLASS_INDEXES)(self._new_class_index)
         self._rankings: OrderedDict[tuple[Demand, bool], Ranking] = OrderedDict()  # last used last
         self._shortages = Shortages(fleet)
@@ -157,10 +159,15 @@ class Placer:
                 yield from names
 
     def fitting(
-        self, pod: Pod, claims: Sequence[ResourceClaim], nodes: Collection[str]
+        self,
+        pod: Pod,
+        claims: Sequence[ResourceClaim],
+        nodes: Collection[str],
+        *,
+        vetted: bool = True,
     ) -> dict[Verdict, list[str]]:
-        """Return which of some nodes fit, given that they have passed kube-scheduler's checks."""
-        demand = self.demand(pod, claims, vetted=True)
+        """Return which of some nodes fit. `vetted` ones have passed kube-scheduler's checks."""
+        demand = self.demand(pod, claims, vetted=vetted)
         if isinstance(demand, Unplaced):
             return {}
         if (only := demand.rules.only_node()) is not None:
@@ -208,12 +215,8 @@ class Placer:
 
         `vetted` leaves out the rules and requests that kube-scheduler has checked.
         """
-        weights = self.fleet.workload_mix.weights
-        if weights is not self._weights and self._settings.policy in LEARNING:
-            self._weights, self._policy = weights, POLICIES[self._settings.policy](weights)
-            self._rankings.clear()
-            self.pod_counter.cache_clear()
-            self._capacity_index.cache_clear()
+        if self.fleet.workload_mix.weights is not self._weights:
+            self._learn()
         allowed = self.fleet.quotas.narrowed(pod, claims)
         if isinstance(allowed, Cause):
             return Unplaced(allowed, None, Category.QUOTA.value)
@@ -224,6 +227,12 @@ class Placer:
         except Unmeetable as fault:
             why = fault.cause.with_details(*why_not.confinements(self.fleet, pod, claims))
             return Unplaced(why, None, fault.category.value)
+        if (policy := pod.metadata.annotations.get(POLICY)) not in (None, self._settings.policy):
+            if policy not in POLICIES:
+                choices = tuple(POLICIES)
+                why = cause("bad-annotation", name=POLICY, value=repr(policy), choices=choices)
+                return Unplaced(why, None, Category.BAD_POD.value)
+            demand = replace(demand, policy=policy)
         if self.fleet.numa_accounts.topologies:
             demand = replace(demand, needs=pod_needs(pod.spec))
         if waiver.requests:
@@ -241,15 +250,36 @@ class Placer:
         (ranking := self._by_devices(demand)).catch_up()
         return list(why_not.wrong_places(self.fleet, demand, ranking, pods))
 
+    def _policy(self, name: str) -> Policy:
+        """Return the policy of that name, or with "" the cell's."""
+        if name not in self._policies:
+            self._policies[name] = POLICIES[name or self._settings.policy](self._weights)
+        return self._policies[name]
+
+    def _learn(self) -> None:
+        """Drop the policies that read the workload mix, and all that was ranked by them."""
+        self._weights = self.fleet.workload_mix.weights
+        for name in [n for n in self._policies if (n or self._settings.policy) in LEARNING]:
+            del self._policies[name]
+            self._rankings.clear()
+            self.pod_counter.cache_clear()
+            self._capacity_index.cache_clear()
+
+    def _fitter(self, demand: Demand, anchors: int = 0) -> NodeFitter:
+        return NodeFitter(demand, self._policy(demand.policy), anchors)
+
+    def _classes(self, demand: Demand) -> NodeClassIndex:
+        return self._class_index(self._reads(demand), demand.policy)
+
     def _by_devices(self, demand: Demand) -> Ranking:
         """Return the ranking that the demand would have if it needed no CPU and no memory."""
         return self._ranking(_devices_only(demand))
 
     def _reads(self, demand: Demand) -> Reads:
-        return reads_of(demand, self._policy, zones=self.fleet.zones_matter(demand))
+        return reads_of(demand, self._policy(demand.policy), zones=self.fleet.zones_matter(demand))
 
-    def _new_class_index(self, reads: Reads) -> NodeClassIndex:
-        aliases, policy = self._settings.locality_aliases, self._policy
+    def _new_class_index(self, reads: Reads, policy_name: str) -> NodeClassIndex:
+        aliases, policy = self._settings.locality_aliases, self._policy(policy_name)
         folds = policy.order is not Order.LISTED
         return NodeClassIndex(self.fleet, reads, aliases, policy.among_equals, folds=folds)
 
@@ -263,20 +293,16 @@ class Placer:
         verdicts = sum(len(each.quick) for each in rankings.values())
         while verdicts > MAX_VERDICTS or len(rankings) >= MAX_RANKINGS:
             verdicts -= len(rankings.popitem(last=False)[1].quick)
-        reads = self._reads(demand)
-        fitter = NodeFitter(demand, self._policy)
-        return rankings.setdefault(
-            key, Ranking(self.fleet, self._class_index(reads), reads, fitter)
+        ranking = Ranking(
+            self.fleet, self._classes(demand), self._reads(demand), self._fitter(demand)
         )
+        return rankings.setdefault(key, ranking)
 
     def _chooser(self, demand: Demand, among: Collection[str] | None) -> NodeChooser:
-        return NodeChooser(
-            self._ranking(demand), NodeFitter(demand, self._policy), self._shortages, among
-        )
+        return NodeChooser(self._ranking(demand), self._fitter(demand), self._shortages, among)
 
     def _new_pod_counter(self, demand: Demand) -> PodCounter:
-        class_index = self._class_index(self._reads(demand))
-        return PodCounter(self.fleet, class_index, NodeFitter(demand, self._policy))
+        return PodCounter(self.fleet, self._classes(demand), self._fitter(demand))
 
     def _new_capacity_index(self, demand: Demand, evictable: Evictable) -> CapacityIndex:
         pod_counter = self.pod_counter(demand)
@@ -331,13 +357,13 @@ class Placer:
         return Missed(miss, 1, node)
 
     def _view(self, demand: Demand, node_info: NodeInfo) -> tuple[NodeFitter, NodeState]:
-        state = self._class_index(self._reads(demand)).state_of(node_info)
+        state = self._classes(demand).state_of(node_info)
         anchors = 0
         if demand.anchors and demand.rules.only_node():
             anchors = mask_of(
                 each.id in demand.anchors for each in self.fleet.devices_of(node_info)
             )
-        return NodeFitter(demand, self._policy, anchors), state
+        return self._fitter(demand, anchors), state
 
     def _on_node(self, demand: Demand, name: str, steps: int) -> Fit | Miss:
         node_info = self.fleet.nodes.get(name)
@@ -393,7 +419,7 @@ class Placer:
         choice: Choice,
         given: Sequence[Allocation] = (),
     ) -> Placement:
-        aliases, reason = self._settings.locality_aliases, self._policy.reason
+        aliases, reason = self._settings.locality_aliases, self._policy(demand.policy).reason
         return completion.placement(
             self.fleet, pod, claims, demand, choice, aliases=aliases, policy=reason, given=given
         )

@@ -28,6 +28,7 @@ from moorage_topology.qos import is_qos_annotation, request_of
 ALIGN = "moorage.dev/align"
 ALIGNED = "moorage.dev/aligned"
 ALIGN_VALUES = ("prefer", "none", "pcie-root", "numa", "package")
+POLICY = "moorage.dev/policy"
 _MOST_DEMANDS = 4096
 
 
@@ -86,6 +87,7 @@ class Demand(Struct, frozen=True, cache_hash=True):
     qos: tuple[QosRequest, ...] = ()  # kube-scheduler knows nothing of these
     # What its devices may take of its pod-level requests; left empty if no device takes any.
     pod_level: Amounts = ()
+    policy: str = ""  # if the pod has chosen another than the cell's
     # Left at their defaults while no node is held.
     priority: int = 0
     nominee: Key | None = None  # the pod or its gang, if nodes are held for it

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from moorage_schemas.cluster import GATE, OTHER_RULES
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
 from moorage_schemas.scheduling import GANG, GROUP_GANG
@@ -21,6 +22,17 @@ class Nomination(NamedTuple):
 def priority_of(pod: Pod) -> int:
     """Return the pod's priority, which is 0 if it has none."""
     return pod.spec.priority or 0
+
+
+def gates_of(pod: Pod) -> tuple[str, ...]:
+    """Return the scheduling gates that keep a pod from its turn. Moorage's own does not."""
+    return tuple([gate.name for gate in pod.spec.scheduling_gates if gate.name != GATE])
+
+
+def other_rules(pod: Pod) -> list[str]:
+    """Return the kinds of rule that a pod of a cluster has and only kube-scheduler reads."""
+    text = pod.metadata.annotations.get(OTHER_RULES)
+    return text.split(",") if text else []
 
 
 def claim_keys(pod: Pod) -> list[Key]:

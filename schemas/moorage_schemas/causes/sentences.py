@@ -181,6 +181,8 @@ SENTENCES = {
     "gated": "It has scheduling gates: {gates:commas}.",
     "missing": "There is no {what}.",
     "claim-not-made": "Its claim {entry} has yet to be made from its template.",
+    "claim-refused": "Its claim {entry} cannot be made: {error}.",
+    "claim-being-deallocated": "{claim} is being deallocated, so that the pod can go elsewhere.",
     "claim-name-too-long": "Its claim {entry} cannot be made: {name} is too long for a name.",
     "claim-name-taken": (
         "Its claim {entry} cannot be made: {claim} exists, and was not made for this pod."
@@ -190,7 +192,6 @@ SENTENCES = {
     "claim-lost-hardware": "{claim} has lost hardware: {what}.",
     "claim-must-be-released": "{claim} must first be released: {reason}.",
     "claim-too-shared": "{claim} can serve {most} pods, unless it is a PodGroup's.",
-    "claim-too-shared-in-cluster": "{claim} can serve only {most} pods.",
     "managed-claim-in-gang": (
         "{claim} is allocated by its driver, which cannot do so for a whole gang at once."
     ),
@@ -214,7 +215,7 @@ SENTENCES = {
     "for-next-member": "If those were placed, then for pod {pod}:{details:indented}",
     "gang-being-bound": "It waits while other pods of {gang} are being bound.",
     "gang-let-go": "The {gang} has let go, and will be tried again: {failure}.",
-    "gang-gives-way": "Its gang waits a moment for another, which is bound in part.",
+    "no-node-for-member": "pod {pod} has no node beside the others",
     "gang-broken-up": "its gang is no longer complete",
     "group-placed": "Enough of its pods have been placed.",
     # Preemption, and nodes that are held.
@@ -240,15 +241,7 @@ SENTENCES = {
     "spared": "It stays: {nominee} has given up.",
     "eviction-refused": "{victim} cannot be evicted: {error}.",
     "nobody-evicted": "Nobody is evicted for it, since {reason}",
-    "nobody-evicted-yet": "Nobody is evicted for it yet: {reason}.",
-    "victims-immune": "those in its way cannot be evicted.",
-    "victims-keep-changing": "the pods in its way keep changing",
     "evicted-in-part": "{evicted} of {victims:pod} made way for it, but {reason}",
-    "no-longer-held": "No node is held for it any more. {reason}",
-    "room-not-taken": "It did not take the room that was ready for it.",
-    "would-no-longer-fit": "It would no longer fit there once its victims have left.",
-    "victims-stayed": "Its victims have not left in time.",
-    "no-longer-starved": "Its gang is no longer being overtaken.",
     "obstructed": "{details:lines}",
     # Binding conditions, and binds in a cluster.
     "binding-conditions": "{details:lines}",
@@ -267,23 +260,15 @@ SENTENCES = {
     "bind-undone": "Its bind was undone: {details:run}.",
     "next-in-line": "It fits, and is next in line.",
     "gang-next-in-line": "Its gang fits, and is next in line.",
-    "room-now": "Some node has room for it now. When kube-scheduler last asked:",
-    "room-for-gang-now": "There is room for its gang now. When kube-scheduler last asked:",
+    "not-reached": "Moorage has yet to give it its turn.",
     "waits-for-kube-scheduler": (
         "It waits for kube-scheduler, not for devices: `kubectl describe pod` says why."
     ),
-    "node-allocatable-in-cluster": (
-        "Its devices have nodeAllocatableResources, and in a cluster Moorage does not write a "
-        "pod's status.nodeAllocatableResourceClaimStatuses, without which its node would be "
-        "overbooked."
-    ),
-    "no-device-plugin": (
-        "No node that it may use has {resources:commas} from a device plugin.{hint}"
-    ),
-    "backed-by-class": (
-        " {resource} is backed by DeviceClass {name}, but in a cluster Moorage makes no claims "
-        "for extended resources: ask through a ResourceClaim."
-    ),
+    "vetoed": "kube-scheduler does not allow it on {node}, so it is being assigned again.",
+    "allowed-nowhere": "kube-scheduler allows it on no node: `kubectl describe pod` says why.",
+    "barred": "kube-scheduler's own rules keep it off {nodes:node} that would otherwise do.",
+    "assigned-elsewhere": "It is assigned to {node}.",
+    "lacks-gate": "It needs a share of a device, and the cluster lacks the feature gate {gate}.",
     "allocated-in-conflict": "Another scheduler allocated this claim, but {clashes:semicolons}.",
     "held-twice": "device {device} is also held by {holder}",
     "share-overdrawn": (
@@ -364,5 +349,6 @@ SUMMARIES = {
     "binding-conditions": "binding conditions",
     "binding-failed": "binding failed",
     "bind-undone": "bind undone",
+    "vetoed": "vetoed on {node}",
 }
 """For the `cause` of a pod-waiting event, where the sentence without its details would not do."""

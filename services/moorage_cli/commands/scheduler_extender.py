@@ -50,6 +50,7 @@ _LEASE = r"[a-z0-9][-a-z0-9]*/[a-z0-9][-.a-z0-9]*"
     metavar="NAMESPACE/NAME",
     help="Stand by unless the kube-scheduler on this host holds this Lease.",
 )
+@clusters.no_evict_option
 @monitoring.monitor_options
 @stores.log_level_option
 def scheduler_extender(
@@ -64,6 +65,7 @@ def scheduler_extender(
     client_ca: Path | None,
     config: Path | None,
     follow_lease: str | None,
+    no_evict: bool,
     monitor: monitoring.Monitor,
     log_level: str,
 ) -> None:
@@ -87,12 +89,14 @@ def scheduler_extender(
 
     async def main() -> None:
         async with stores.kafka_log(kafka, cell) as log, client:
-            extender = Extender(log, client, profiles, lease)
+            extender = Extender(log, client, profiles, lease, evicts=not no_evict)
             async with monitor.serving(extender.problem), anyio.create_task_group() as tasks:
                 tasks.start_soon(extender.run, listener, tls)
                 await extender.ready.wait()
                 if config:
-                    clusters.write_scheduler_config(config, listener, profiles, cluster)
+                    clusters.write_scheduler_config(
+                        config, listener, profiles, cluster, evicts=not no_evict
+                    )
                 logging.getLogger(__name__).info("ready", extra={"port": listener.getsockname()[1]})
 
     with clusters.listen(host, port) as listener:

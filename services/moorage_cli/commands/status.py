@@ -1,8 +1,12 @@
+from contextlib import suppress
+
 import click
+import msgspec
 
 from moorage_cli import connecting, output
 from moorage_cli.options import option
-from moorage_client import Client
+from moorage_client import Client, Forbidden, NotFound
+from moorage_schemas.cluster import TERMS, Terms, rivalry
 from moorage_schemas.core import Node, Pod
 from moorage_schemas.meta import Key, Object
 from moorage_schemas.nrt import NodeResourceTopology
@@ -24,6 +28,7 @@ def status(kubeconfig: str | None, namespace: str | None, form: str) -> None:
     async def read(
         client: Client,
     ) -> tuple[Fleet, list[Pod], list[NodeResourceTopology], list[ResourceQuota]]:
+        await _warn_of_rivals(client)
         fleet = Fleet()
         kinds: list[type[Object]] = [Node, DeviceClass, ResourceSlice, ResourceClaim]
         if await client.serves(connecting.resource("DeviceTaintRule")):
@@ -84,6 +89,15 @@ def status(kubeconfig: str | None, namespace: str | None, form: str) -> None:
             ((*row, "unlimited" if limit is None else limit) for *row, limit in uses),
         )
     output.say(f"\nPods: {placed} placed, {waiting} waiting.")
+
+
+async def _warn_of_rivals(client: Client) -> None:
+    with suppress(NotFound, Forbidden):  # a standalone cell, or a tenant
+        namespace = await client.get(connecting.resource("Namespace"), "kube-system")
+        stated = namespace["metadata"].get("annotations", {}).get(TERMS, "{}")
+        with suppress(msgspec.DecodeError):
+            if rivals := msgspec.json.decode(stated, type=Terms).rivals:
+                output.note(f"Warning: {rivalry(rivals)}")
 
 
 def _short(amount: str) -> str:

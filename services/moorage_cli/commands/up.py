@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     metavar="KUBECONFIG",
     help="Allocate for this cluster, and write DIR/scheduler.yaml for `kube-scheduler --config`.",
 )
+@clusters.no_evict_option
 @stores.cell_option
 @inputs.settings_options
 @monitoring.monitor_options
@@ -57,6 +58,7 @@ def up(
     kafka: str | None,
     postgres: str | None,
     cluster: Path | None,
+    no_evict: bool,
     cell: str,
     settings: inputs.SettingsChange,
     monitor: monitoring.Monitor,
@@ -71,10 +73,12 @@ def up(
         raise click.UsageError("with --cluster, kube-apiserver owns the objects: apply them there")
     if node.kubelet_dir and not cluster:
         raise click.UsageError("--kubelet-dir needs --cluster")
+    if no_evict and not cluster:
+        raise click.UsageError("--no-evict needs --cluster")
     manifests = files.read()
     agent = None if no_agent else _local_agent(machine, node)
     settings = clusters.in_mode("in-cluster" if cluster else "standalone", settings)
-    trial = clusters.Trial(cluster, data / "scheduler.yaml") if cluster else None
+    trial = clusters.Trial(cluster, data / "scheduler.yaml", not no_evict) if cluster else None
     if trial and not trial.has_node(agent.node if agent else "any") and agent:
         output.note(f"Note: {agent.node} is not a node of the cluster, so no agent runs here")
         agent = None

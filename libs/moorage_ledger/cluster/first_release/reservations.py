@@ -5,16 +5,18 @@ A victim's condition `DisruptionTarget` is the decision. The extender makes the 
 
 from collections.abc import Sequence
 
-from moorage_ledger.cluster import binds, gang_binds, victims
-from moorage_ledger.lifecycle import eviction
+from moorage_ledger.cluster import binds, turns
+from moorage_ledger.cluster.first_release import gang_binds
+from moorage_ledger.cluster.refused import CALLED_OFF, FAILED
+from moorage_ledger.lifecycle import claims, eviction
 from moorage_ledger.scheduling import preemption, waiting
 from moorage_ledger.state.draft import Draft, set_condition
 from moorage_ledger.state.state import State
 from moorage_objects import refusals
-from moorage_schemas.causes import Cause, cause, conditions, render, words
+from moorage_schemas.causes import Cause, cause, conditions, released, render, words
 from moorage_schemas.causes.rendering import display_name
 from moorage_schemas.causes.value import from_json
-from moorage_schemas.commands import Drain, Preempt, ReleaseRoom, Seat
+from moorage_schemas.commands import Drain, NoteWaiting, Preempt, ReleaseRoom, Seat
 from moorage_schemas.core import Pod
 from moorage_schemas.events import Noticed
 from moorage_schemas.meta import Key, condition
@@ -26,8 +28,6 @@ from moorage_solver.gangs.gang import Member
 from moorage_solver.pods.placement import Unplaced
 from moorage_solver.pods.standing import priority_of, reserved_node
 
-FAILED = "PreemptionFailed"
-_SPARED = "PreemptionCalledOff"
 _TARGET = conditions.DISRUPTION_TARGET
 
 
@@ -68,14 +68,14 @@ def release(draft: Draft, action: ReleaseRoom) -> None:
     """Open the nodes that are held for a pod or a gang, and spare the victims that still run."""
     state, nominee = draft.state, action.key
     for entry in filter(None, map(state.with_uid, dict.fromkeys(action.spared))):
-        if is_victim(state, entry.key, nominee):
+        if _is_victim(state, entry.key, nominee):
             why, document = cause("spared", nominee=nominee), entry.document()
             told = conditions.fields(why)
-            set_condition(document, draft.now, _TARGET, "False", reason=_SPARED, **told)
+            set_condition(document, draft.now, _TARGET, "False", reason=CALLED_OFF, **told)
             notice = {"explanation": told["message"], "why": why.to_json(), "warning": False}
-            draft.put(Noticed, entry.key, document, reason=_SPARED, **notice)
+            draft.put(Noticed, entry.key, document, reason=CALLED_OFF, **notice)
     why = from_json(action.cause) or words(action.why)
-    held = [key for key, pod in gang_binds.waiting_of(state, nominee).items() if reserved_node(pod)]
+    held = [key for key, pod in turns.waiting_of(state, nominee).items() if reserved_node(pod)]
     for key in sorted(held):
         _open(draft, key, why)
     if held and action.spared:
@@ -83,7 +83,17 @@ def release(draft: Draft, action: ReleaseRoom) -> None:
         draft.put(Noticed, min(held), draft.document(min(held)), reason=FAILED, **notice)
 
 
-def is_victim(state: State, key: Key, nominee: Key) -> bool:
+def note_waiting(draft: Draft, action: NoteWaiting) -> None:
+    """Record why the extender refused a pod. A node that is held for the pod stays so."""
+    key, pod = action.key, draft.view(action.key, Pod)
+    if not (pod and pod.metadata.uid == action.uid and pod.waiting) or reserved_node(pod):
+        return
+    why = from_json(action.why) or released.why_waiting(action.cause, action.explanation)
+    if waiting.is_news(draft.state, key, why):
+        waiting.record(draft, key, draft.document(key), Unplaced(why, category=action.category))
+
+
+def _is_victim(state: State, key: Key, nominee: Key) -> bool:
     """Tell whether a pod is to be evicted for this pod or gang, and has not been yet."""
     entry = state.objects[key]
     if not isinstance(pod := entry.view, Pod) or pod.metadata.deletion_timestamp:
@@ -97,7 +107,7 @@ def is_victim(state: State, key: Key, nominee: Key) -> bool:
 
 def _members(state: State, nominee: Key, placements: Sequence[Seat]) -> list[Member]:
     constraints = gang_binds.constraints_of(state, nominee)
-    pods = gang_binds.waiting_of(state, nominee)
+    pods = turns.waiting_of(state, nominee)
     if isinstance(constraints, Unplaced):
         raise _conflict(nominee, constraints.explanation)
     members = {}
@@ -107,10 +117,10 @@ def _members(state: State, nominee: Key, placements: Sequence[Seat]) -> list[Mem
             raise _conflict(nominee, f"{seat.key} does not wait as part of it")
         if not (node_info and node_info.exists):
             raise _conflict(nominee, f"there is no node {seat.node}")
-        claims = binds.resolve_claims(state, pod)
-        if isinstance(claims, Unplaced):
-            raise _conflict(nominee, claims.explanation)
-        members[seat.key] = Member(seat.key, pod, claims, frozenset([seat.node]))
+        own = binds.resolve_claims(state, pod)
+        if isinstance(own, Unplaced):
+            raise _conflict(nominee, own.explanation)
+        members[seat.key] = Member(seat.key, pod, own, frozenset([seat.node]))
     if len(members) < constraints.needed:
         raise _conflict(nominee, f"it needs room for {constraints.needed}, not {len(members)}")
     return list(members.values())
@@ -138,19 +148,19 @@ def _check_fit(
 ) -> None:
     kept = frozenset(key for each in members for key in each.claims)
     with overlay(state.fleet, kept) as what_if:
-        what_if.deallocate(victims.deserted_claims(state, kept))
+        what_if.deallocate(key for key in claims.deserted(state) if key not in kept)
         for unit in units:
             what_if.depart(unit.pods)
-        for key, pod, claims, nodes in members:
-            outcome = state.placer.place(pod, what_if.laid_over(claims), within=nodes)
+        for key, pod, own, nodes in members:
+            outcome = state.placer.place(pod, what_if.laid_over(own), within=nodes)
             if isinstance(outcome, Unplaced):
                 why = render(outcome.cause, [key.namespace])
                 raise _conflict(nominee, f"{key} would not fit even so: {why}")
-            what_if.arrive(key, pod, claims, outcome)
+            what_if.arrive(key, pod, own, outcome)
 
 
 def _hold(draft: Draft, nominee: Key, placements: dict[Key, tuple[str, Unplaced]]) -> None:
-    for key, pod in sorted(gang_binds.waiting_of(draft.state, nominee).items(), key=lambda e: e[0]):
+    for key, pod in sorted(turns.waiting_of(draft.state, nominee).items(), key=lambda e: e[0]):
         if key in placements:
             preemption.nominate(draft, key, draft.document(key), *placements[key])
         elif reserved_node(pod):

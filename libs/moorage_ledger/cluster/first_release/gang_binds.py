@@ -1,7 +1,6 @@
-"""A gang of the cluster: who is there to be placed, and binding them in one decision."""
+"""Binds the members of a gang in one decision, where the extender has chosen."""
 
-from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 from moorage_ledger.cluster import binds
 from moorage_ledger.lifecycle import pending_writes
@@ -13,61 +12,13 @@ from moorage_objects import refusals
 from moorage_schemas.causes import cause
 from moorage_schemas.causes.rendering import display_name
 from moorage_schemas.commands import BindGang
-from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
-from moorage_schemas.resource import MAX_CONSUMERS
 from moorage_schemas.scheduling import MAX_GANG
 from moorage_solver.categories import Category
 from moorage_solver.fleet.overlay import overlay
-from moorage_solver.gangs.gang import Gang, GangConstraints, Member, Scope
+from moorage_solver.gangs.gang import GangConstraints
 from moorage_solver.pods.placement import Unplaced
-from moorage_solver.pods.standing import claim_keys, gang_of, reserved_node
-
-Offers = Callable[[Pod], Scope]  # the nodes that kube-scheduler would let a pod have
-
-
-def anywhere(pod: Pod) -> Scope:
-    """Offer every node."""
-    return None
-
-
-def waiting_of(state: State, nominee: Key) -> dict[Key, Pod]:
-    """Return the members of a gang that wait, or a pod if it does."""
-    if membership := state.gangs.get(nominee):
-        return membership.waiting
-    pod = entry.view if (entry := state.objects.get(nominee)) else None
-    return {nominee: pod} if isinstance(pod, Pod) and pod.waiting else {}
-
-
-def ready_members(state: State, nominee: Key, offers: Offers = anywhere) -> Gang | Unplaced:
-    """Return the members that could be placed now, if they are enough. A pod is a gang of one."""
-    constraints, pods = constraints_of(state, nominee), waiting_of(state, nominee)
-    if isinstance(constraints, Unplaced):
-        return constraints
-    members, blocked = [], {}
-    users: Counter[Key] = Counter()
-    for key in gang_turn.in_order(state, pods, pods)[:MAX_GANG]:
-        pod = pods[key]
-        claims = binds.resolve_claims(state, pod)
-        if gates := pod.spec.scheduling_gates:
-            blocked[key] = Unplaced(cause("gated", gates=tuple(gate.name for gate in gates)))
-        elif not isinstance(claims, Unplaced):
-            users.update(claims.keys())
-            sizes = ((k, users[k] + len(each.status.reserved_for)) for k, each in claims.items())
-            if full := next((k for k, size in sizes if size > MAX_CONSUMERS), None):
-                blocked[key] = Unplaced(
-                    cause("claim-too-shared-in-cluster", claim=str(full), most=MAX_CONSUMERS)
-                )
-            else:
-                members.append(Member(key, pod, claims, offers(pod)))
-        elif not _is_being_made(state, pod):
-            blocked[key] = claims
-    gang = Gang(state.placer, members, constraints)
-    if len(members) - len(gang.blocked) >= constraints.needed:
-        return gang
-    for key, why in (blocked | gang.blocked).items():
-        return gang_turn.lacking(nominee, key, why)
-    return gang_members.incomplete(nominee, constraints.needed + _counted(state, nominee))
+from moorage_solver.pods.standing import gang_of, reserved_node
 
 
 def constraints_of(state: State, nominee: Key) -> GangConstraints | Unplaced:
@@ -130,18 +81,6 @@ def _check_domain(
     taken = values(nodes) | (values(constraints.beside) - {None})
     if len(taken) > 1 or None in taken:
         raise _conflict(gang, f"its nodes are not within one {constraints.require}")
-
-
-def _counted(state: State, nominee: Key) -> int:
-    return membership.counted if (membership := state.gangs.get(nominee)) else 0
-
-
-def _is_being_made(state: State, pod: Pod) -> bool:
-    """Its claims, from their templates. To name each such pod in turn would only be noise."""
-    named = {each.resource_claim_name for each in pod.spec.resource_claims}
-    made = [key for key in claim_keys(pod) if key.name not in named]
-    wanted = sum(not each.resource_claim_name for each in pod.spec.resource_claims)
-    return len(made) < wanted or not all(key in state.objects for key in made)
 
 
 def _conflict(gang: Key, why: str) -> refusals.Refused:

@@ -1,0 +1,55 @@
+"""What the extender and the allocator tell each other through the ledger's copies of objects.
+
+These annotations are stored, so add fields with defaults and never change what is here.
+"""
+
+from enum import StrEnum
+
+from moorage_schemas.commands import Stored
+from moorage_schemas.text import listed
+
+GATE = "moorage.dev/turn"  # a scheduling gate, which Moorage lifts
+DEDICATED = "moorage.dev/dedicated"  # a taint, which keeps other schedulers' pods off a node
+TERMS = "moorage.dev/extender"  # on the Namespace kube-system: `Terms`
+FEEDBACK = "moorage.dev/feedback"  # on a pod that is not bound yet: `Feedback`
+OTHER_RULES = "moorage.dev/other-rules"  # on a pod: `OtherRule`s, with commas between
+
+
+class Terms(Stored, frozen=True):
+    """The extender's word that the mirror is complete, and that it carries out assignments."""
+
+    evicts: bool = True
+    lacking: tuple[str, ...] = ()  # feature gates that the cluster has off
+    rivals: tuple[str, ...] = ()  # other schedulers that allocate on Moorage's nodes
+
+
+def rivalry(schedulers: tuple[str, ...]) -> str:
+    """Return the warning that other schedulers allocate on Moorage's nodes."""
+    return (
+        f"ANOTHER SCHEDULER IS ALLOCATING DEVICES ON THE SAME NODES ({listed(schedulers)}), so a "
+        f"device can be given out twice. Taint Moorage's nodes with {DEDICATED}, or route every "
+        "pod that takes devices to Moorage."
+    )
+
+
+class OtherRule(StrEnum):
+    """A kind of rule in a pod's spec that only kube-scheduler reads."""
+
+    VOLUMES = "volumes"
+    NEIGHBOURS = "neighbours"  # required pod affinity or anti-affinity, hard spread or host ports
+    REPELS = "repels"  # its anti-affinity also binds the other pods of its namespace
+    REPELS_ALL = "repels-all"  # or those of other namespaces
+    PREFERENCES = "preferences"  # which rule out no node
+
+
+class Feedback(Stored, frozen=True):
+    """What the cluster has taught the allocator about one pod. Times are in milliseconds."""
+
+    barred: frozenset[str] = frozenset()  # nodes that suit it, and that kube-scheduler withheld
+    nowhere: bool = False  # kube-scheduler offers it no node at all
+    offered: frozenset[str] = frozenset()  # nodes on which it may evict, if it has other rules
+    protected: frozenset[str] = frozenset()  # the uids of pods that could not be evicted for it
+    protected_until: int = 0
+    claim_error: str = ""  # why kube-apiserver does not take a claim from its template
+    failures: int = 0  # assignments and evictions that came to nothing
+    rests_until: int = 0
