@@ -55,6 +55,7 @@ claimApi:
 scheduler:
   replicas: 2
   name: moorage # the pods' schedulerName
+  evict: true # false: no pod is evicted, however urgent the one that waits
   image:
     repository: "" # required: kube-scheduler's, from where your control plane has it
     tag: "" # by default the cluster's version, which `helm template` does not know
@@ -66,7 +67,13 @@ scheduler:
   nodeSelector: {}
   tolerations: []
 
+admission: # for new pods that take devices, outside the release's namespace
+  route: false # give those of the default scheduler to Moorage
+  gate: false # hold Moorage's behind a scheduling gate until their turn
+  extendedResources: [nvidia.com/gpu] # that count as devices, besides claims
+
 extender: # in the scheduler's pods
+  imageTag: "" # to hold it back in an upgrade
   kafkaSecret: ""
   args: []
   resources:

@@ -14,6 +14,7 @@ reports what the cluster would not have.
     evictor     evicts the allocator's victims, through `evictions` and `budgets`
     chores      deallocates unused claims, and writes the status of PodGroups
     publishing  keeps the node-agents' objects in the cluster
+    rivals      other schedulers that allocate devices too
     leading     tells the allocator that it may lead, and on what terms
 
 A Binding is written only while kube-scheduler's bind call is open, because only then does

@@ -153,7 +153,7 @@ class Binder:
             raise Abandoned("kube-scheduler did not accept the rest of its gang in time")
 
     async def _deliver(self, claim: Key, pod: Pod, live: LivePod) -> None:
-        await self._write_back.reserve(claim, pod)
+        await self._write_back.allocate(claim, pod)
         await self._write_back.await_conditions(claim, pod, partial(self._show_wait, pod, live))
 
     async def _show_wait(self, pod: Pod, live: LivePod, why: Cause) -> None:

@@ -7,11 +7,11 @@ from typing import NoReturn
 import anyio
 
 from moorage_ledger.state.state import State
+from moorage_scheduler_extender import rivals
 from moorage_scheduler_extender.features import Features
 from moorage_scheduler_extender.mirror import ClusterMirror
-from moorage_schemas.cluster import DEDICATED, Terms, rivalry
+from moorage_schemas.cluster import Terms, rivalry
 from moorage_schemas.text import listed
-from moorage_solver.pods.standing import node_of
 
 _LOOK_SECONDS = 5
 
@@ -39,7 +39,7 @@ class Leading:
 
     async def state_terms(self) -> None:
         """Return once the ledger has the terms as they are now."""
-        shared = rivals(self._state, self._schedulers)
+        shared = rivals.on_our_nodes(self._state, self._schedulers)
         lacking = tuple(feature.gate for feature in self._features.lacking)
         terms = Terms(self._evicts, lacking, tuple(sorted(shared)))
         if terms == self._stated:
@@ -55,20 +55,3 @@ class Leading:
         while True:
             await anyio.sleep(_LOOK_SECONDS)
             await self.state_terms()
-
-
-def rivals(state: State, schedulers: Container[str]) -> dict[str, set[str]]:
-    """Return the other schedulers whose pods have claims on nodes that Moorage may use too.
-
-    Those are all nodes, or if some are dedicated, those and any where its pods have claims.
-    """
-    nodes: dict[str, set[str]] = {}
-    for pod in state.fleet.placed_pods.pods.values():
-        if pod.spec.resource_claims or pod.status.extended_resource_claim_status:
-            nodes.setdefault(pod.spec.scheduler_name, set()).add(node_of(pod))
-    others = {name: own for name, own in nodes.items() if name not in schedulers}
-    infos = state.fleet.nodes.values() if others else ()
-    if dedicated := {n.name for n in infos if any(taint.key == DEDICATED for taint in n.taints)}:
-        ours = dedicated.union(*(own for name, own in nodes.items() if name in schedulers))
-        others = {name: own & ours for name, own in others.items() if own & ours}
-    return others

@@ -108,6 +108,11 @@ class ClusterMirror:
         version = _number(document["metadata"]["resourceVersion"])
         await self._flushed.until(lambda: self._recorded.get(kind, 0) >= version)
 
+    async def flushed(self, kind: str) -> None:
+        """Return once the ledger holds all that the watch of a kind has shown so far."""
+        version = self._seen.get(kind, 0)
+        await self._flushed.until(lambda: self._recorded.get(kind, 0) >= version)
+
     def next_change(self, key: Key) -> anyio.Event:
         """Set when a watch next shows any change to the object, even one that is not mirrored."""
         return self._awaited.setdefault(key, anyio.Event())

@@ -28,6 +28,7 @@ from moorage_scheduler_extender.nominating import Nominator
 from moorage_scheduler_extender.publishing import Publisher
 from moorage_scheduler_extender.recovery import Recovery
 from moorage_scheduler_extender.rights import Rights
+from moorage_scheduler_extender.rivals import PendingRivals
 from moorage_scheduler_extender.server import serving
 from moorage_scheduler_extender.verbs import Verbs
 from moorage_scheduler_extender.vetoes import Vetoes
@@ -105,11 +106,12 @@ class Extender:
         api, ledger = self._api, self._ledger
         features = Features(api)
         publisher = Publisher(api, ledger, features)
-        pods = LivePods(self._schedulers)
+        pods, rivals = LivePods(self._schedulers), PendingRivals(self._schedulers)
 
         def intercept(key: Key, document: Json | None) -> bool:
             if key.kind == "Pod":
                 pods.see(key, document)
+                rivals.see(key, document)
             return publisher.intercept(key, document)
 
         mirror = ClusterMirror(api, ledger, self._schedulers, intercept)
@@ -125,7 +127,7 @@ class Extender:
             leading = Leading(ledger.state, mirror, features, self._schedulers, evicts=self._evicts)
             await leading.state_terms()
 
-            write_back = WriteBack(api, ledger.state, mirror)
+            write_back = WriteBack(api, ledger.state, mirror, rivals)
             recovery = Recovery(api, ledger, mirror, write_back, tasks)
             evictor = Evictor(api, ledger, mirror, tasks)
             Chores(api, ledger, write_back, tasks)

@@ -21,7 +21,8 @@ from moorage_schemas.meta import Key
 IDLE_SECONDS = 2.0
 BUSY_SECONDS = 15.0
 _LOOK_SECONDS = 0.5
-_MIRROR_SECONDS = 60  # for which an offer waits for the ledger to have its pod
+# For the ledger to have the pod, and for the answer. The first release's allocator gives none.
+_ALLOCATOR_SECONDS = 30
 
 
 class Vetoes:
@@ -84,5 +85,6 @@ class Vetoes:
 
     async def _send(self, key: Key) -> None:
         if offer := self._unsent.pop(key, None):
-            await self._ledger.until(lambda: self._ledger.pod(offer.uid), _MIRROR_SECONDS)
-            await self._ledger.submit(offer)
+            with anyio.move_on_after(_ALLOCATOR_SECONDS):
+                await self._ledger.until(lambda: self._ledger.pod(offer.uid))
+                await self._ledger.submit(offer)

@@ -26,6 +26,7 @@ from moorage_scheduler_extender.api import RETRY, Api, retry_api
 from moorage_scheduler_extender.live import LivePod
 from moorage_scheduler_extender.mirror import ClusterMirror
 from moorage_scheduler_extender.required_plugins import must_be_pinned, requiring_agent
+from moorage_scheduler_extender.rivals import PendingRivals
 from moorage_schemas.causes import Cause, cause, render
 from moorage_schemas.core import NODE_ALLOCATABLE, Pod
 from moorage_schemas.kinds import KINDS
@@ -53,7 +54,10 @@ class Abandoned(Exception):
 class WriteBack:
     """Writes claims and Bindings as the ledger has them."""
 
-    def __init__(self, api: Api, state: State, mirror: ClusterMirror) -> None:
+    def __init__(
+        self, api: Api, state: State, mirror: ClusterMirror, rivals: PendingRivals
+    ) -> None:
+        self._rivals = rivals
         self._api = api
         self._client = api.client
         self._state = state
@@ -69,6 +73,16 @@ class WriteBack:
                 made = await self._api.write(key.namespace, "binding", partial(self._create, key))
                 await self._mirror.reach(key.kind, made)  # for its uid
             return await self._api.write(key.namespace, "binding", partial(self._reserve, key, uid))
+
+    async def allocate(self, key: Key, pod: Pod) -> None:
+        """Reserve a claim, and give way if another scheduler has taken its devices meanwhile."""
+        claim = self._reserved(key, self._consumer(key, pod))
+        await self.reserve(key, pod)
+        is_new = pending_writes.has(claim, pending_writes.ALLOCATION)
+        if is_new and claim.status.allocation:
+            if await self._rivals.let_finish():
+                await self._mirror.flushed(key.kind)
+            self._give_way(key, claim.status.allocation)
 
     async def describe_claims(self, pod: Pod, live: LivePod) -> None:
         """Name the claim for a pod's extended resources, and what its devices take of the node."""
@@ -256,10 +270,10 @@ class WriteBack:
             return live
         if uid not in pending_writes.consumers(claim):
             raise Abandoned(f"{key} has been released")  # and the ledger is about to free it
-        if not written and (clashes := conflicts(self._state, key, wanted)):
-            raise Abandoned(f"another scheduler came first: {render(clashes[0], [key.namespace])}")
-        if not written and (loss := self._loss(claim, wanted)):
-            raise Abandoned(loss)
+        if not written:
+            self._give_way(key, wanted)
+            if loss := self._loss(claim, wanted):
+                raise Abandoned(loss)
         ours = next(each for each in claim.status.reserved_for if each.uid == uid)
         allocation = status.get("allocation") or msgspec.to_builtins(wanted)
         consumers = [*consumers, msgspec.to_builtins(ours)]
@@ -268,6 +282,10 @@ class WriteBack:
         if not written:
             _check_kept(wanted, live)
         return live
+
+    def _give_way(self, key: Key, wanted: Allocation) -> None:
+        if clashes := conflicts(self._state, key, wanted):
+            raise Abandoned(f"another scheduler came first: {render(clashes[0], [key.namespace])}")
 
     def _loss(self, claim: ResourceClaim, wanted: Allocation) -> str:
         """Say what has become of a device since it was assigned, if anything has."""

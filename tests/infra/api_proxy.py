@@ -20,6 +20,7 @@ class Trap:
 
     def __init__(self, method, path, after, answer):
         self.method, self.path, self.after, self.answer = method, re.compile(path), after, answer
+        self.stays = False
         self.status = None  # of the server's answer, once there is one
         self.sprung, self.released = threading.Event(), threading.Event()
 
@@ -56,9 +57,11 @@ class ApiProxy:
         self._traps.append(trap := Trap(method, path, after, None))
         return trap
 
-    def refuse(self, method, path, code, message):
+    def refuse(self, method, path, code, message, *, always=False):
+        """Once, or with `always` until the trap is released."""
         status = {"kind": "Status", "code": code, "message": message}
         self._traps.append(trap := Trap(method, path, False, status))
+        trap.stays = always
         return trap
 
     def __enter__(self):
@@ -91,7 +94,8 @@ class ApiProxy:
         body = await request.read()
         matching = (t for t in self._traps if t.method == request.method)
         if trap := next((t for t in matching if t.path.search(request.path)), None):
-            self._traps.remove(trap)
+            if not trap.stays or trap.released.is_set():
+                self._traps.remove(trap)
             if trap.answer:
                 trap.sprung.set()
                 return web.json_response(trap.answer, status=trap.answer["code"])

@@ -14,7 +14,7 @@ from moorage_schemas.kinds import KINDS
 from tests.infra.api_proxy import ApiProxy
 from tests.infra.cell import Cell, scheduled
 from tests.infra.processes import free_port, until
-from tests.support import objects
+from tests.support import ledgers, objects
 from tests.support.data import ROOT
 
 USER = "moorage-scheduler-extender"
@@ -85,6 +85,19 @@ class Kube:
             stored = self.call("POST", where, each)
         return stored
 
+    def admitted(self, pod):
+        """The pod as a dry run stores it, once admission has learnt of its PriorityClass."""
+
+        def attempt():
+            try:
+                return self.call("POST", path + "?dryRun=All", pod)
+            except AssertionError as error:
+                if "no PriorityClass" not in str(error):
+                    raise
+
+        path = path_of("Pod", pod["metadata"].get("namespace", "default"))
+        return until(attempt, "the priority class to be known")
+
     def create_at_once(self, manifests):
         with ThreadPoolExecutor(16) as threads:
             return list(threads.map(self.create, manifests))
@@ -142,7 +155,8 @@ class Cluster:
     With None for `postgres` there is no claim-api.
     """
 
-    def __init__(self, plane, folder, kafka, postgres, *, proxied=True):
+    def __init__(self, plane, folder, kafka, postgres, *, proxied=True, flags=()):
+        self._flags = flags  # of the extender
         self.plane = plane
         self.kube = Kube(plane)
         self.cell = Cell(folder, kafka, postgres)
@@ -161,7 +175,7 @@ class Cluster:
             self.extender = self.cell.start(
                 *("scheduler-extender", "--cell", self.cell.name, "--kafka", self.cell.kafka),
                 *("--cluster", kubeconfig, "--port", self.port),
-                *("--write-scheduler-config", self.config),
+                *("--write-scheduler-config", self.config, *self._flags),
             )
             if self.cell.postgres:
                 self.cell.claim_api()
@@ -201,6 +215,15 @@ class Cluster:
         self.extender.kill()
         self.extender.start().wait_for(self.is_ready, "the extender to be ready")
 
+    def restart_allocator(self):
+        self.allocator.kill()
+        self.allocator.start()
+
+    def verify(self):
+        """Every decision so far would be made again."""
+        source = "--kafka", self.cell.kafka, "--cell", self.cell.name
+        assert ledgers.moorage("replay", *source, "--verify").endswith("come out as recorded.\n")
+
     def mirrored(self, kind, name, namespace="default"):
         """The ledger's copy, or None."""
         answer = self.cell.http("GET", path_of(kind, namespace, name))
@@ -235,6 +258,7 @@ class Cluster:
         for pod in (pod for pod in ours if pod["spec"].get("nodeName")):
             entries = pod["spec"].get("resourceClaims", ())  # two may name one claim
             named = {each.get("resourceClaimName") or (each["name"],) for each in entries}
+            named |= {"extended"} if "extendedResourceClaimStatus" in pod["status"] else set()
             if reserved.count(pod["metadata"]["uid"]) != len(named):
                 return f"pod {pod['metadata']['name']} is bound without its allocation"
         return None
@@ -304,6 +328,28 @@ class Site:
 
     def pod(self, name, template="one", **fields):
         return self.kube.create(self.manifest(name, template, **fields))
+
+    def member(self, gang, index, size, **fields):
+        """The manifest of one pod of a gang."""
+        fields = {"schedulerName": "moorage", "nodeSelector": {"site": self.name}} | fields
+        return objects.member(f"{gang}-{index}", gang, size, "one", namespace=self.name, **fields)
+
+    def urgent(self):
+        """Gives the name of a PriorityClass, once admission knows it."""
+        priority = {"metadata": {"name": self.name}, "value": 1000}
+        self.kube.call("POST", "/apis/scheduling.k8s.io/v1/priorityclasses", priority)
+        self.kube.admitted(self.manifest("probe", priorityClassName=self.name))
+        return self.name
+
+    def nodes_of_pods(self):
+        pods = self.kube.items("Pod", self.name)
+        return {
+            p["metadata"]["name"]: p["spec"]["nodeName"] for p in pods if "nodeName" in p["spec"]
+        }
+
+    def leaving(self):
+        pods = self.kube.items("Pod", self.name)
+        return [pod["metadata"]["name"] for pod in pods if "deletionTimestamp" in pod["metadata"]]
 
     def bound(self, name):
         return self.kube.bound(name, self.name)

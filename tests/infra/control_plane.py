@@ -37,6 +37,7 @@ NO_LIMIT = 100_000
 # The API version that a gate needs served, and the minor versions of Kubernetes in which it does.
 _GATED_APIS = [
     ("DRADeviceTaints", "resource.k8s.io/v1alpha3", range(34, 35)),
+    ("MutatingAdmissionPolicy", "admissionregistration.k8s.io/v1beta1", range(34, 36)),
     ("GenericWorkload", "scheduling.k8s.io/v1beta1", range(37, 100)),
     ("CompositePodGroup", "scheduling.k8s.io/v1alpha3", range(37, 100)),
 ]

@@ -1,191 +1,282 @@
-"""An extender at work on an in-cluster cell, with a mirror that may lag."""
+"""The real extender and the real core, beside a simulated cluster, on a clock that jumps.
 
-import msgspec
+Writes fail, watches lag, nominations are lost, and the extender is killed at any moment.
+"""
 
-from moorage_ledger.cluster import binds, gang_binds, reservations, victims
-from moorage_ledger.lifecycle import pending_writes
-from moorage_ledger.scheduling import preemption
-from moorage_scheduler_extender.trim import key_of, trim
-from moorage_schemas.causes import summary
-from moorage_schemas.commands import (
-    Bind,
-    BindGang,
-    Drain,
-    Mirror,
-    NoteWaiting,
-    Preempt,
-    ReleaseRoom,
-    Seat,
-    Unbind,
-    Vanish,
-)
+from contextlib import suppress
+from unittest import mock
+
+import anyio
+
+from moorage_client import ApiError, Changed
+from moorage_ledger.state.state import State, evolve
+from moorage_scheduler_extender import claim_protobuf, wire
+from moorage_scheduler_extender.ledger import Condition, Ledger
+from moorage_scheduler_extender.service import Extender
+from moorage_schemas.cluster import GATE
 from moorage_schemas.meta import timestamp
-from moorage_solver.gangs.gang import Gang
-from moorage_solver.pods.placement import Placement
-from moorage_solver.pods.standing import gang_of, nominee_of, reserved_node
-from tests.simulation.workload_checker import WorkloadChecker
+from tests.simulation.api_server import ApiServer
+from tests.simulation.checker import consumers, results
+from tests.simulation.kube_scheduler import KubeScheduler, reaches_its_volume
+from tests.simulation.workload_checker import WorkloadChecker, gang, held_node, is_leaving
 from tests.simulation.world import World, move
-from tests.support import objects
+from tests.support import objects, virtual_time
+
+RACKS = {"node-1": "a", "node-2": "a", "node-3": "b"}
+NOWHERE = "c"
+GPU = "example.com/gpu"
 
 
-class ClusterChecker(WorkloadChecker):
-    """Here an eviction is recorded first, and its victim leaves afterwards."""
+class Following(Ledger):
+    """The extender's copy of the state, which lags behind the core's."""
 
-    def _preempted_fairly(self, notices, events):
-        pods = self.objects["Pod"]
-        victims = {key: pods.pop(key) for key in (tuple(each["key"][1:]) for each in notices)}
-        super()._preempted_fairly(notices, events)
-        pods |= victims
+    state = None
+
+    def __init__(self, world):
+        self.state, self.listeners = State(), []
+        self._world, self._read = world, 0
+        self._pulse = Condition()
+        self.until = self._pulse.until
+        self._sending = anyio.Lock()  # commands keep their order
+
+    async def run(self):
+        while True:
+            await self._world.decisions.until(lambda: len(self._world.core.records) > self._read)
+            await self._world.server.pause()
+            self.catch_up()
+
+    def catch_up(self):
+        records = self._world.core.records
+        for record in records[self._read :]:
+            evolve(self.state, record)
+            for listener in self.listeners:
+                listener(record)
+        self._read = len(records)
+        self._pulse.beat()
+
+    async def submit(self, action, stream="commands"):
+        async with self._sending:
+            await anyio.sleep(0.001)
+            try:
+                self._world.core.submit(action)
+            finally:
+                self._world.decisions.beat()
+            seq = self._world.core.state.seq
+        await self.until(lambda: self.state.seq >= seq)
 
 
 class InCluster(World):
     def __init__(self, seed):
         super().__init__(seed, mode="in-cluster", gang_patience=10)
-        self.checker = ClusterChecker()
-        self._manifests = {}  # of pods, by name
-        self.mirror(objects.device_class())
-        for name, rack in (("node-1", "a"), ("node-2", "a"), ("node-3", "b")):
-            self.mirror(objects.node(name, {"rack": rack}, cpu="64"))
-            self.mirror(objects.gpus(name, 4))
+        self.checker = ClusterChecker(self)
+        self.server = ApiServer(self.random, lambda: timestamp(self.core.time))
+        self.server.put(objects.manifest("Namespace", "kube-system"))
+        self.server.put(objects.device_class(extendedResourceName=GPU))
+        for name, rack in RACKS.items():
+            self.server.put(objects.node(name, {"rack": rack}, cpu="64"))
+            self.server.put(objects.gpus(name, 4))
 
-    def mirror(self, manifest):
-        meta = manifest["metadata"]
-        meta["uid"] = f"{manifest['kind']}-{meta['name']}"
-        meta.setdefault("creationTimestamp", timestamp(self.core.time))
-        body = msgspec.json.encode(trim(manifest["kind"], manifest))
-        self.core.submit(Mirror(key_of(manifest["kind"], manifest), msgspec.Raw(body)))
+    def run(self, steps):
+        async def play():
+            for _ in range(steps):
+                await anyio.sleep(self.random.choice([0.005, 0.05, 0.3, 2]))
+                World.run(self, 1)
+                self.decisions.beat()
 
-    def pod(self, fits):
-        """A random pod's entry, or None."""
-        found = [
-            e for e in self.core.state.objects.values() if e.key.kind == "Pod" and fits(e.view)
-        ]
-        return self.random.choice(found) if found else None
+        return self._beside(play)
+
+    def drain(self):
+        """With no more faults, every pod that can run does so, and then nothing is held."""
+
+        async def play():
+            self.server.failing, self.server.protected = 0, set()
+            for _ in range(1000):
+                await anyio.sleep(5)
+                for name, pod in self._pods(lambda pod: "nodeName" in pod["spec"]).items():
+                    if self._has_run(pod):
+                        self.server.terminate(name)
+                if not self._pods(self._can_run) and self._is_idle():
+                    return
+            stuck = {name: self.core.why(name) for name in self._pods(self._can_run)}
+            raise AssertionError(f"these never ran, or something is held: {stuck}")
+
+        return self._beside(play)
+
+    def _has_run(self, pod):
+        members = self._members(pod)
+        return not self._can_run(pod) or all("nodeName" in each["spec"] for each in members)
+
+    def _members(self, pod):
+        fellows = self._pods(lambda other: gang(other) == gang(pod)) if gang(pod) else {"": pod}
+        return list(fellows.values())
+
+    def _can_run(self, pod):
+        size = int(pod["metadata"].get("annotations", {}).get("moorage.dev/gang-size", 1))
+        members = self._members(pod)
+        names = {volume["name"] for each in members for volume in each["spec"].get("volumes", ())}
+        return len(members) >= size and NOWHERE not in names
+
+    def _is_idle(self):
+        held = [claim for claim in self.core.all("ResourceClaim") if results(claim)]
+        held += filter(results, self.server.objects["ResourceClaim"].values())
+        names = {
+            pod["metadata"]["name"] for pod in self.core.all("Pod") if "nodeName" not in pod["spec"]
+        }
+        return not held and names == self.server.objects["Pod"].keys()
+
+    def _beside(self, play):
+        async def main():
+            self.decisions, self.server.changes = Condition(), Condition()
+            self.server.listeners[:] = [self._check_cluster]
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._keep_extender_running)
+                tasks.start_soon(self._tick)
+                tasks.start_soon(KubeScheduler(self.server, self.random, self._call).run)
+                await play()
+                tasks.cancel_scope.cancel()
+
+        async def update(client, resource, claim, subresource):
+            return await client.update(resource, claim)
+
+        self._extender = None
+        with mock.patch.object(claim_protobuf, "update", update):
+            virtual_time.run(main)
+        self.check()
+        return self
+
+    async def _tick(self):
+        while True:
+            await anyio.sleep(0.5)
+            self.core.time += 500
+            self.core.wait(0)
+            self.decisions.beat()
+            self.server.collect()
+
+    async def _keep_extender_running(self):
+        while True:
+            extender = Extender(None, self.server, ["moorage"])
+            extender._ledger = Following(self)
+            extender._ledger.catch_up()
+            async with anyio.create_task_group() as self._life:
+                self._extender = extender
+                self._life.start_soon(extender._ledger.run)
+                with suppress(ApiError):  # as when it exits, and is started again
+                    await extender._take_charge()
+                self._life.cancel_scope.cancel()
+            self._extender = None
+            await anyio.sleep(1)
+
+    async def _call(self, verb, question):
+        """A call dies with the extender that has it."""
+        extender, ended, outcome = self._extender, anyio.Event(), [wire.NotReady("it is down")]
+
+        async def answer():
+            try:
+                outcome[0] = await getattr(extender._verbs, verb)(question)
+            except wire.Unanswerable as error:
+                outcome[0] = error
+            finally:
+                ended.set()
+
+        if extender and extender._verbs and not self._life.cancel_scope.cancel_called:
+            self._life.start_soon(answer)
+            await ended.wait()
+        await anyio.sleep(0.002)
+        if isinstance(outcome[0], Exception):
+            raise outcome[0]
+        return outcome[0]
+
+    def _check_cluster(self, kind, event):
+        claims = self.server.objects["ResourceClaim"].values()
+        held = objects.held(claims)
+        assert len(held) == len(set(held)), f"a device is held twice: {held}"
+        pod = event.object
+        if kind == "Pod" and isinstance(event, Changed) and (node := pod["spec"].get("nodeName")):
+            uid = pod["metadata"]["uid"]
+            own = [c for c in claims if uid in consumers(c)]
+            wanted = [node] * int(pod["metadata"]["labels"]["gpus"])
+            assert [pool for pool, _ in objects.held(own)] == wanted, f"{uid} lacks its devices"
+
+    def _pods(self, fits):
+        pods = self.server.objects["Pod"].items()
+        return {name: pod for name, pod in pods if not is_leaving(pod) and fits(pod)}
+
+    def _some_pod(self, fits=lambda pod: True):
+        names = list(self._pods(fits))
+        return self.random.choice(names) if names else None
+
+    def _arrives(self, make, *more, gpus, kind, **spec):
+        name = self.name("pod")
+        if kind == "extended":
+            spec["requests"] = {GPU: str(gpus)}
+        elif gpus:
+            spec["claims"] = [name]
+        if self.random.random() < 0.3:
+            spec["schedulingGates"] = [{"name": GATE}]
+        if kind in ("a", "b", NOWHERE):
+            spec["volumes"] = [{"name": kind, "persistentVolumeClaim": {}}]
+        elif kind == "choosy":
+            spec["topologySpreadConstraints"] = [{"whenUnsatisfiable": "ScheduleAnyway"}]
+        pod = make(name, *more, schedulerName="moorage", **spec)
+        pod["metadata"].setdefault("labels", {})["gpus"] = str(gpus)
+        if kind == "port":
+            pod["spec"]["containers"][0]["ports"] = [{"hostPort": 80}]
+        self.server.put(pod)
+        if "claims" in spec:
+            self.server.put(objects.claim(name, gpus))
 
     @move(20)
     def a_pod_arrives(self):
-        self.arrives(objects.pod, priority=self.random.randint(0, 2))
+        kind = self.random.choice(["", "", "a", "b", NOWHERE, "port", "choosy", "extended"])
+        gpus = self.random.randint(kind == "extended", 3)
+        self._arrives(objects.pod, gpus=gpus, kind=kind, priority=self.random.randint(0, 2))
 
-    @move(5)
+    @move(6)
     def a_gang_arrives(self):
-        gang, size = self.name("gang"), self.random.randint(2, 3)
-        terms = {
-            "require": self.random.choice(["rack", None]),
-            "priority": self.random.randint(0, 3),
-        }
-        for _ in range(size):
-            self.arrives(objects.member, gang, size, **terms)
+        name, priority = self.name("gang"), self.random.randint(0, 3)
+        kinds = self.random.choice([["", "", ""], ["port", "port"], ["", "a"], ["", NOWHERE]])
+        terms = {"require": self.random.choice(["rack", None]), "priority": priority}
+        for kind in kinds:
+            gpus = self.random.randint(1, 2)
+            self._arrives(objects.member, name, len(kinds), gpus=gpus, kind=kind, **terms)
 
-    def arrives(self, make, *more, **spec):
-        name = self.name("pod")
-        self._manifests[name] = make(name, *more, claims=[name], schedulerName="moorage", **spec)
-        self.mirror(objects.claim(name, self.random.randint(1, 3)))
-        self.mirror(self._manifests[name])
-        return self.core.state.objects[self.core.key("Pod", name)]
+    @move(25)
+    def a_pod_ends(self):
+        if name := self._some_pod(lambda pod: "nodeName" in pod["spec"]):
+            for member in self._members(self.server.objects["Pod"][name]):
+                self.server.terminate(member["metadata"]["name"])
 
-    def waiting(self, fits):
-        """A random pod or gang that waits, and its members if they are enough."""
-        entry = self.pod(lambda pod: pod.waiting and fits(pod))
-        gang = entry and gang_binds.ready_members(self.core.state, nominee_of(entry.view))
-        return (nominee_of(entry.view), gang) if isinstance(gang, Gang) else (None, None)
-
-    @move(15)
-    def the_scheduler_calls_for_a_gang(self):
-        holder, gang = self.waiting(gang_of)
-        if gang and (seating := gang.place()):
-            members = (
-                Bind(key, f"Pod-{key.name}", seat.node, {key.name: seat.allocations[0]})
-                for key, seat in seating.placements.items()
-            )
-            self.core.submit(BindGang(holder, tuple(members)))
+    @move(8)
+    def any_pod_is_deleted_at_once(self):
+        self.server.remove("Pod", self._some_pod())
 
     @move(5)
-    def a_gang_is_overtaken(self):
-        holder, gang = self.waiting(gang_of)
+    def a_nomination_is_lost(self):
+        if name := self._some_pod(lambda pod: "nominatedNodeName" in pod["status"]):
+            self.server.edit("Pod", name, {"status": {"nominatedNodeName": None}})
+
+    @move(6)
+    def a_budget_protects_a_pod(self):
+        self.server.protected.add(self._some_pod(lambda pod: "nodeName" in pod["spec"]))
+
+    @move(2)
+    def the_extender_is_killed(self):
+        self._life.cancel_scope.cancel()
+
+    @move(1)
+    def time_passes(self):
         self.core.wait(20)
-        for _ in range(6):
-            if not (gang and gang.place()):
-                break
-            self.ask_about(self.arrives(objects.pod))
-            gang = gang_binds.ready_members(self.core.state, holder)
-        if gang and (
-            seats := preemption.reserve_nodes(
-                self.core.state, holder, gang, self.core.time
-            ).placements
-        ):
-            self.core.submit(Drain(holder, _seats(seats)))
-
-    @move(10)
-    def room_is_made(self):
-        holder, gang = self.waiting(lambda pod: not reserved_node(pod))
-        if not (
-            gang and (found := victims.for_devices(self.core.state, holder, gang, self.core.time))
-        ):
-            return
-        uids = tuple(pod.metadata.uid for unit in found.victims for pod in unit.pods.values())
-        self.core.submit(Preempt(holder, _seats(found.placements), uids))
-        state = self.core.state
-        pods = state.fleet.placed_pods.pods
-        doomed = sorted(key.name for key in pods if reservations.is_victim(state, key, holder))
-        spared = doomed[-1:] * (self.random.random() < 0.3)
-        for name in doomed[: len(doomed) - len(spared)]:
-            self._manifests[name]["metadata"]["deletionTimestamp"] = timestamp(self.core.time)
-            self.mirror(self._manifests[name])
-        if spared:
-            self.core.submit(ReleaseRoom(holder, "An eviction failed.", (f"Pod-{spared[0]}",)))
-
-    @move(3)
-    def a_hold_ends(self):
-        if entry := self.pod(reserved_node):
-            self.core.submit(ReleaseRoom(nominee_of(entry.view), "It took too long."))
-
-    @move(25)
-    def the_scheduler_calls(self):
-        if entry := self.pod(lambda pod: pod.waiting and not gang_of(pod)):
-            self.ask_about(entry)
-
-    def ask_about(self, entry):
-        state, uid = self.core.state, entry.view.metadata.uid
-        claims = binds.resolve_claims(state, entry.view)
-        outcome = (
-            state.placer.place(entry.view, list(claims.values()))
-            if isinstance(claims, dict)
-            else claims
-        )
-        if isinstance(outcome, Placement):
-            allocations = dict(zip([entry.key.name], outcome.allocations, strict=False))
-            self.core.submit(Bind(entry.key, uid, outcome.node, allocations))
-        else:
-            self.core.submit(
-                NoteWaiting(entry.key, uid, summary(outcome.cause), outcome.explanation)
-            )
-
-    @move(30)
-    def a_write_back_ends(self):
-        if not (entry := self.pod(pending_writes.attempt)):
-            return
-        name = entry.key.name
-        if self.random.random() < 0.3:
-            uid = entry.view.metadata.uid
-            self.core.submit(
-                Unbind(entry.key, uid, pending_writes.attempt(entry.view), "the write failed")
-            )
-            return
-        self.mirror(
-            objects.claim(name)
-            | {key: self.core.get("ResourceClaim", name)[key] for key in ("spec", "status")}
-        )
-        self._manifests[name]["spec"]["nodeName"] = entry.view.spec.node_name
-        self.mirror(self._manifests[name])
-
-    @move(25)
-    def a_pod_and_its_claim_go(self):
-        if entry := self.pod(lambda pod: not pending_writes.attempt(pod)):
-            for kind in ("Pod", "ResourceClaim"):
-                self.core.submit(
-                    Vanish(self.core.key(kind, entry.key.name), f"{kind}-{entry.key.name}")
-                )
 
 
-def _seats(seats):
-    return tuple(Seat(key, f"Pod-{key.name}", seat.node) for key, seat in seats.items())
+class ClusterChecker(WorkloadChecker):
+    def __init__(self, world):
+        super().__init__()
+        self._world = world
+
+    def _preempted_fairly(self, notices, events):
+        """Nobody is evicted from a node that the preemptor's volume is not on."""
+        super()._preempted_fairly(notices, events)
+        for holder in filter(held_node, (e["object"] for e in events if e["key"][0] == "Pod")):
+            if pod := self._world.server.objects["Pod"].get(holder["metadata"]["name"]):
+                node = self._world.server.objects["Node"][held_node(holder)]
+                assert reaches_its_volume(pod, node), "pods are evicted for nothing"

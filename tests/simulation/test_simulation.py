@@ -9,7 +9,14 @@ from typing import get_args
 import pytest
 
 from moorage_ledger.state.state import State, evolve
-from moorage_schemas.commands import Action, Explain, Heartbeat, Renew
+from moorage_schemas.commands import (
+    Action,
+    ClaimRefused,
+    Explain,
+    FirstReleaseAction,
+    Heartbeat,
+    Renew,
+)
 from moorage_schemas.events import Event
 from moorage_schemas.facts import Fact
 from tests.infra.cell import MOORAGE
@@ -22,6 +29,8 @@ SEEDS = range(int(os.environ.get("MOORAGE_TEST_SEEDS", "4")))
 STANDALONE = {"standalone": Standalone, "workloads": Workloads}
 MODES = [*STANDALONE, "in-cluster"]
 NEVER_RECORDED = (Explain, Heartbeat, Renew)
+# tests/released has the first release's, and no pod here has a template.
+NOT_SIMULATED = (*NEVER_RECORDED, *get_args(FirstReleaseAction), ClaimRefused)
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +43,7 @@ def worlds(tmp_path_factory):
             folder = tmp_path_factory.mktemp("sysfs")
             made[mode, seed] = STANDALONE[mode](seed, folder).run(400).drain()
         elif (mode, seed) not in made:
-            made[mode, seed] = InCluster(seed).run(200)
+            made[mode, seed] = InCluster(seed).run(200).drain()
         return made[mode, seed]
 
     return world
@@ -92,7 +101,7 @@ def test_the_simulations_reach_every_kind_of_input_and_event(worlds):
         ),
         Counter(),
     )
-    kinds = (each for each in (*get_args(Action), *get_args(Event)) if each not in NEVER_RECORDED)
+    kinds = (each for each in (*get_args(Action), *get_args(Event)) if each not in NOT_SIMULATED)
     assert {each.__struct_config__.tag for each in kinds} == {tag for tag in seen if "." in tag}
 
 

@@ -1,5 +1,9 @@
 {{- $config := .Files.Get "scheduler/config.yaml" | fromYaml }}
 {{- $_ := set (first $config.profiles) "schedulerName" (toString .Values.scheduler.name) }}
+{{- if eq (toString .Values.scheduler.evict) "false" }}
+{{- $points := (first $config.profiles).plugins.multiPoint }}
+{{- $_ = set $points "disabled" (append $points.disabled (dict "name" "DefaultPreemption")) }}
+{{- end }}
 {{- $lease := dict "resourceNamespace" .Release.Namespace "resourceName" (print .Release.Name "-scheduler") }}
 {{- $_ = set $config "leaderElection" (set $lease "leaderElect" true) -}}
 apiVersion: v1

@@ -36,6 +36,9 @@ spec:
             - scheduler-extender
             - --scheduler-name={{ $own.name }}
             - --follow-lease={{ .Release.Namespace }}/{{ $name }}
+            {{- if eq (toString $own.evict) "false" }}
+            - --no-evict
+            {{- end }}
             {{- range .Values.extender.args }}
             - {{ quote . }}
             {{- end }}

@@ -56,7 +56,7 @@ def test_the_packaged_chart_configures_its_scheduler_with_an_election(helm, rend
     config = yaml.safe_load(rendered["ConfigMap/m-scheduler"]["data"]["config.yaml"])
     [profile] = config["profiles"]
     assert profile["schedulerName"] == "gpus"
-    assert profile["plugins"]["multiPoint"] == {"disabled": [{"name": "DynamicResources"}]}
+    assert {"name": "DynamicResources"} in profile["plugins"]["multiPoint"]["disabled"]
     lease = {"resourceNamespace": "moorage", "resourceName": "m-scheduler"}
     assert config["leaderElection"] == lease | {"leaderElect": True}
     assert "resourceclaims/binding" in json.dumps(rendered["ClusterRole/moorage:m-extender"])
@@ -99,10 +99,20 @@ def test_keys_must_be_pasted_only_for_an_issuer_that_is_not_public(render):
         node_tokens(private)
 
 
+def test_by_default_pods_may_be_evicted_and_none_is_routed(render):
+    default, off = (
+        json.dumps(render(VERSION, f"--set=scheduler.evict={on}")) for on in ("true", "false")
+    )
+    for word in ("--no-evict", "DefaultPreemption"):
+        assert (word in default, word in off) == (False, True)
+    assert "MutatingAdmissionPolicy" not in default
+
+
 def test_the_writers_can_be_held_back(render):
     rendered = render(VERSION, "--set=allocator.imageTag=old,nodeAgent.imageTag=old")
     behind = {name for name, each in rendered.items() if "moorage:old" in json.dumps(each)}
     assert behind == {"Deployment/m-allocator", "DaemonSet/m-node-agent"}
+    assert "moorage:old" in json.dumps(render(VERSION, "--set=extender.imageTag=old"))
 
 
 def test_there_is_no_quota_without_a_system_priority_class(render):

@@ -8,7 +8,7 @@ import pytest
 from moorage_scheduler_extender.features import FEATURES
 from tests.infra import kubernetes
 from tests.infra.cell import Cell
-from tests.infra.cluster import Kube, extender_kubeconfig, path_of
+from tests.infra.cluster import Kube, Site, extender_kubeconfig, path_of
 from tests.infra.control_plane import ControlPlane
 from tests.infra.processes import until
 from tests.integration.cluster import manifests
@@ -18,10 +18,10 @@ POD_GROUP_GATES = "GenericWorkload", "TopologyAwareWorkloadScheduling", "Composi
 
 
 @contextmanager
-def trial(folder, feature_gates=None):
+def trial(folder, feature_gates=None, flags=()):
     with ControlPlane(feature_gates) as plane, Cell(folder) as cell:
         plane.start_controller_manager()
-        up = cell.up("--cluster", extender_kubeconfig(plane), "--no-agent")
+        up = cell.up("--cluster", extender_kubeconfig(plane), "--no-agent", *flags)
         plane.start_scheduler(cell.data / "scheduler.yaml")
         yield plane, cell, up
 
@@ -44,6 +44,21 @@ def test_a_claim_is_allocated_and_the_gates_that_are_off_are_named(tmp_path):
         gates = [feature.gate for feature in FEATURES]
         assert "cannot tell" not in up.tail()
         assert [gate for gate in gates if gate in up.tail()] == [*kubernetes.switching_on(*gates)]
+
+
+def test_with_no_evict_an_urgent_pod_waits_for_devices_and_for_cpus(tmp_path):
+    with trial(tmp_path, flags=["--no-evict"]) as (plane, _, _):
+        site = Site(Kube(plane))
+        node, urgent = site.node("n", devices=1, cpu="4"), site.urgent()
+        site.pod("low", requests={"cpu": "3"})
+        site.bound("low")
+        site.pod("for-devices", priorityClassName=urgent)
+        site.pod("for-cpus", None, priorityClassName=urgent, requests={"cpu": "3"})
+        site.refused("for-devices", saying="Held by")
+        site.refused("for-cpus", saying="Insufficient cpu")
+        assert site.leaving() == []
+        site.delete("low")
+        assert site.bound("for-devices") == site.bound("for-cpus") == node
 
 
 @pytest.mark.parametrize("gates", [POD_GROUP_GATES[:1], POD_GROUP_GATES], ids=["beta", "alpha"])

@@ -1,49 +1,19 @@
 """Gangs, and preemption for devices, through the real kube-scheduler."""
 
 from tests.infra.processes import until
-from tests.support import ledgers, objects
 
 BUDGETS = "/apis/policy/v1/namespaces/{}/poddisruptionbudgets"
 
 
-def member(site, gang, index, size, **more):
-    fields = {"schedulerName": "moorage", "nodeSelector": {"site": site.name}} | more
-    return objects.member(f"{gang}-{index}", gang, size, "one", namespace=site.name, **fields)
-
-
-def nodes_of(site):
-    pods = site.kube.items("Pod", site.name)
-    return {p["metadata"]["name"]: p["spec"]["nodeName"] for p in pods if "nodeName" in p["spec"]}
-
-
-def leaving(site):
-    pods = site.kube.items("Pod", site.name)
-    return [pod["metadata"]["name"] for pod in pods if "deletionTimestamp" in pod["metadata"]]
-
-
-def urgent(site, name, template="one", **fields):
-    priority = {"metadata": {"name": site.name}, "value": 1000}
-    site.kube.call("POST", "/apis/scheduling.k8s.io/v1/priorityclasses", priority)
-
-    def create():  # admission learns of the class a little later
-        try:
-            return site.pod(name, template, priorityClassName=site.name, **fields)
-        except AssertionError as error:
-            if "no PriorityClass" not in str(error):
-                raise
-
-    until(create, "the priority class to be known")
-
-
 def test_of_two_interleaved_gangs_one_is_bound_whole_and_the_other_when_it_ends(cluster, site):
     site.nodes(8, devices=1)
-    site.kube.create(*(member(site, gang, index, 6) for index in range(6) for gang in "ab"))
-    first = until(lambda: min(nodes_of(site), default=""), "a pod to be bound")[0]
+    site.kube.create(*(site.member(gang, index, 6) for index in range(6) for gang in "ab"))
+    first = until(lambda: min(site.nodes_of_pods(), default=""), "a pod to be bound")[0]
     second = "b" if first == "a" else "a"
     for index in range(6):
         site.bound(f"{first}-{index}")
         site.refused(f"{second}-{index}", saying="needs room for 6 pods")
-    assert len(nodes_of(site)) == len(site.held()) == 6
+    assert len(site.nodes_of_pods()) == len(site.held()) == 6
     for index in range(6):
         site.delete(f"{first}-{index}")
     assert len({site.bound(f"{second}-{index}") for index in range(6)}) == 6
@@ -56,21 +26,19 @@ def test_a_gang_keeps_to_one_rack_and_to_rules_that_only_kube_scheduler_reads(si
     apart = {"labelSelector": {"matchLabels": {"moorage.dev/gang": "g"}}}
     rules = [apart | {"topologyKey": "kubernetes.io/hostname"}]
     affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": rules}}
-    site.kube.create(
-        *(member(site, "g", i, 3, require="rack", affinity=affinity) for i in range(3))
-    )
+    site.kube.create(*(site.member("g", i, 3, require="rack", affinity=affinity) for i in range(3)))
     assert {site.bound(f"g-{index}") for index in range(3)} == large
 
 
-def test_a_gang_whose_claim_cannot_be_written_lets_go_and_is_tried_again(cluster, site):
+def test_a_gang_whose_claim_cannot_be_written_binds_nobody_until_it_is(cluster, site):
     site.nodes(3, devices=1)
     before = len(cluster.proxy.requests)
     cluster.proxy.refuse("PUT", r"/resourceclaims/g-2[^/]+/status$", 403, "denied by a webhook")
     again = cluster.proxy.hold("PUT", r"/resourceclaims/g-2[^/]+/status$")
-    site.kube.create(*(member(site, "g", index, 3) for index in range(3)))
+    site.kube.create(*(site.member("g", index, 3) for index in range(3)))
     again.wait()
     assert not [path for _, path in cluster.proxy.requests[before:] if path.endswith("/binding")]
-    events, why = f"/api/v1/namespaces/{site.name}/events", "pod g-2 could not be bound: denied"
+    events, why = f"/api/v1/namespaces/{site.name}/events", "Its bind was undone: denied"
     until(lambda: any(why in e["message"] for e in cluster.cell.items(events)), "the reason")
 
     cluster.restart_extender()  # with all three recorded, and two of their claims written
@@ -86,14 +54,14 @@ def test_an_urgent_pod_evicts_for_a_device_and_the_room_is_kept_for_it(cluster, 
     site.pod("idle", None)
     site.pod("waits")
     site.refused("waits")
-    urgent(site, "high")
-    assert until(lambda: leaving(site), "a victim") == ["low"]
+    site.pod("high", priorityClassName=site.urgent())
+    assert until(lambda: site.leaving(), "a victim") == ["low"]
     site.refused("high", saying=f"{node} is held for it")
     site.pod("small", None)
     site.refused("small", saying=f"held for pod {site.name}/high")
     site.delete("low")
     assert site.bound("high") == site.bound("small") == node
-    assert "waits" not in nodes_of(site)
+    assert "waits" not in site.nodes_of_pods()
 
     def preempted():
         return [each for each in kube.items("Event", site.name) if each["reason"] == "Preempted"]
@@ -103,22 +71,22 @@ def test_an_urgent_pod_evicts_for_a_device_and_the_room_is_kept_for_it(cluster, 
     assert f"to make room for pod {site.name}/high" in told["message"]
 
 
-def test_a_pod_gets_one_victims_cpus_from_kube_scheduler_and_anothers_device(cluster, site):
+def test_a_pod_gets_one_victims_cpus_and_anothers_device(cluster, site):
     node = site.node("n", devices=1, cpu="8")
     site.pod("holder")
     site.pod("busy", None, requests={"cpu": "8"})
     assert site.bound("holder") == site.bound("busy")
     cluster.wait_until_agreed()
-    urgent(site, "high", requests={"cpu": "4"})
+    site.pod("high", priorityClassName=site.urgent(), requests={"cpu": "4"})
     for victim in ("busy", "holder"):
-        until(lambda victim=victim: victim in leaving(site), f"{victim} to be evicted")
+        until(lambda victim=victim: victim in site.leaving(), f"{victim} to be evicted")
         site.delete(victim)
     assert site.bound("high") == node
 
 
 def test_a_disruption_budget_stops_a_preemption_until_it_allows_all_of_it(cluster, kube, site):
     site.node("n", devices=2)
-    kube.create(*(member(site, "low", index, 2) for index in range(2)))
+    kube.create(*(site.member("low", index, 2) for index in range(2)))
     # With no kubelet and no disruption controller, their parts are played here.
     ready = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
     for name in (victims := ["low-0", "low-1"]):
@@ -136,14 +104,11 @@ def test_a_disruption_budget_stops_a_preemption_until_it_allows_all_of_it(cluste
         kube.call("PATCH", path, status, "application/merge-patch+json")
 
     allow(0)
-    urgent(site, "high")
+    site.pod("high", priorityClassName=site.urgent())
     site.refused("high", saying="disruption budget")
     allow(1)
     site.refused("high", saying="its disruption budget all allows 1 eviction")
-    assert leaving(site) == []
+    assert site.leaving() == []
     allow(2)
-    until(lambda: leaving(site) == victims, "the victims", 120)
-
-    cell = cluster.cell
-    verdict = ledgers.moorage("replay", "--kafka", cell.kafka, "--cell", cell.name, "--verify")
-    assert "come out as recorded" in verdict
+    until(lambda: site.leaving() == victims, "the victims", 120)
+    cluster.verify()

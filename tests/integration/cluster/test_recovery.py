@@ -8,25 +8,34 @@ from tests.infra.processes import until
 
 FINALIZER = "PATCH", r"/resourceclaims/[^/]+$"
 STATUS = "PUT", r"/resourceclaims/[^/]+/status$"
+NOMINATION = "PATCH", r"/pods/pod/status$"
+UNGATING = "PATCH", r"/pods/pod$"
 BINDING = "POST", r"/binding$"
 
 
+@pytest.mark.parametrize("victim", ["extender", "allocator"])
 @pytest.mark.parametrize(
     ("request_", "after"),
     [
-        pytest.param(FINALIZER, False, id="the ledger"),
+        pytest.param(NOMINATION, False, id="the assignment"),
+        pytest.param(NOMINATION, True, id="the nomination"),
+        pytest.param(UNGATING, True, id="the gate is lifted"),
+        pytest.param(FINALIZER, False, id="the bind call"),
         pytest.param(FINALIZER, True, id="the finalizer"),
         pytest.param(STATUS, True, id="the status"),
         pytest.param(BINDING, True, id="the Binding"),
     ],
 )
-def test_the_extender_is_killed_after(cluster, site, request_, after):
+def test_it_is_killed_after(cluster, site, request_, after, victim):
     node = site.node("n", devices=1)
     trap = cluster.proxy.hold(*request_, after=after)
-    site.pod("pod")
+    site.pod("pod", schedulingGates=[{"name": "moorage.dev/turn"}])
     trap.wait()
-    until(lambda: cluster.mirrored("Pod", "pod", site.name)["spec"].get("nodeName"), "the ledger")
-    cluster.restart_extender()
+    if victim == "extender":
+        cluster.restart_extender()
+    else:
+        cluster.restart_allocator()
+        trap.release()
     assert site.bound("pod") == node
     trap.release()
     cluster.wait_until_agreed()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.infra.cluster import Site
 from tests.infra.processes import until
 from tests.support import objects
 
@@ -35,16 +36,15 @@ def test_a_waiting_pod_is_explained_and_a_new_slice_wakes_it(cluster, kube, site
     assert site.bound("waits") == node
 
 
-def test_only_as_many_pods_are_woken_as_there_is_room_for(cluster, kube, site):
+def test_pods_that_have_waited_longest_get_new_devices(cluster, kube, site):
     node = site.node("n")
-    for index in range(6):
+    for index in (3, 1, 4, 0, 5, 2):
         site.pod(f"pod-{index}")
-        site.refused(f"pod-{index}")
+        site.refused(f"pod-{index}", saying="request gpu")
     kube.create(site.slice(node, 2))
     until(lambda: len(site.held()) == 2, "two pods to be bound")
     cluster.wait_until_agreed()
-    marks = [pod["metadata"].get("annotations", {}) for pod in kube.items("Pod", site.name)]
-    assert sum("moorage.dev/retry" in each for each in marks) in (2, 4)  # 4: a turn ran out
+    assert sorted(site.nodes_of_pods()) == ["pod-1", "pod-3"]
 
 
 def test_pods_share_a_claim_whose_parameters_json_would_respell(cluster, kube, site):
@@ -87,16 +87,29 @@ def test_prioritize_ranks_the_nodes_as_the_policy_does(cluster, site):
     assert answer == (200, [{"Host": nodes[1], "Score": 10}])
 
 
-def test_a_hold_keeps_devices_from_the_next_pod_until_it_expires(cluster, site):
+def test_a_pod_that_the_allocator_has_not_seen_is_given_nothing(cluster, site):
     node = site.node("n", devices=1)
     site.claim("own")
     pod = site.manifest("unseen", None, claims=["own"])
-    pod["metadata"]["uid"] = "never-bound"
-    call = {"Pod": pod, "NodeNames": [node]}
-    until(lambda: cluster.ask("/filter", call) == (200, {"NodeNames": [node]}), "a hold")
-    site.pod("next")
-    assert f"Held by pod {site.name}/unseen" in site.refused("next")
-    assert site.bound("next") == node
+    pod["metadata"]["uid"] = "never-mirrored"
+    answer = cluster.ask("/filter", {"Pod": pod, "NodeNames": [node]})[1]
+    assert "has yet to give it its turn" in answer["FailedAndUnresolvableNodes"][node]
+
+
+def test_one_namespaces_failing_writes_keep_no_device_from_another(cluster, kube, site):
+    node, other = site.node("n"), Site(kube)
+    other.template("theirs", site.claim_spec())
+    for index in range(32):
+        site.pod(f"broken-{index}")
+    site.refused("broken-31", saying="request gpu")
+    other.pod("sound", "theirs", nodeSelector={"site": site.name})
+    other.refused("sound", saying="request gpu")
+    trap = cluster.proxy.refuse("PATCH", f"/namespaces/{site.name}/", 500, "broken", always=True)
+    kube.create(site.slice(node, 1))
+    until(lambda: other.nodes_of_pods(), "the sound pod to be bound", 180)
+    trap.release()
+    other.delete()
+    until(site.nodes_of_pods, "one of the others to be bound", 180)
 
 
 def test_preemption_spares_victims_whose_devices_would_not_help(kube, site):
@@ -143,20 +156,39 @@ def test_a_pod_is_bound_only_when_its_devices_report_their_conditions(cluster, k
     cluster.wait_until_agreed()
 
 
-def test_an_extended_resource_needs_a_device_plugin_or_is_refused_by_name(kube, site):
+def test_an_extended_resource_comes_from_a_class_or_a_device_plugin(cluster, kube, site):
     resource = f"{site.driver}/gpu"
     kube.patch("DeviceClass", site.name, {"spec": {"extendedResourceName": resource}})
-    site.node("dra", devices=1)
-    pod = site.manifest("old-style", None)
-    pod["spec"]["containers"][0]["resources"] = {"limits": {resource: "1"}}
-    kube.create(pod)
-    assert f"DeviceClass {site.name}" in site.refused("old-style", saying=resource + " is backed")
-
-    with_plugin = objects.node(
-        f"{site.name}-plugin", {"site": site.name}, pods="9", **{resource: "1"}
+    dra, plugin = site.node("dra", devices=1), f"{site.name}-plugin"
+    kube.create(objects.node(plugin, {"site": site.name}, pods="9", **{resource: "1"}))
+    cluster.proxy.refuse("POST", f"{site.name}/pods/first/binding$", 403, "denied once")
+    for name, node in (("first", dra), ("second", plugin), ("third", None)):
+        here = {"kubernetes.io/hostname": dra} if node == dra else {"site": site.name}
+        pod = site.manifest(name, None, nodeSelector=here)
+        pod["spec"]["containers"][0]["resources"] = {"limits": {resource: "1"}}
+        kube.create(pod)
+        assert site.bound(name) == node if node else site.refused(name)
+    cluster.wait_until_agreed()
+    [claim] = kube.items("ResourceClaim", site.name)
+    status = kube.get("Pod", "first", site.name)["status"]["extendedResourceClaimStatus"]
+    [mapping] = status["requestMappings"]
+    assert (status["resourceClaimName"], mapping["resourceName"]) == (
+        claim["metadata"]["name"],
+        resource,
     )
-    kube.create(with_plugin)
-    assert site.bound("old-style") == f"{site.name}-plugin"
+    site.delete("first")
+    assert site.bound("third") == dra
+
+
+def test_an_unused_claim_is_deallocated_if_its_pod_cannot_follow_it(cluster, kube, site):
+    small, large = site.node("small", devices=1, cpu="1"), site.node("large", devices=1)
+    site.claim("own")
+    result = {"request": "gpu", "driver": site.driver, "pool": small, "device": "gpu-0"}
+    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [small]}]}
+    allocation = {"devices": {"results": [result]}, "nodeSelector": {"nodeSelectorTerms": [term]}}
+    kube.patch("ResourceClaim", "own", {"status": {"allocation": allocation}}, site.name, "status")
+    site.pod("pod", None, claims=["own"], requests={"cpu": "4"})
+    assert (site.bound("pod"), site.held()) == (large, [(large, "gpu-0")])
 
 
 def test_pods_of_other_profiles_pass_and_are_never_bound_without_their_claims(cluster, kube, site):

@@ -75,7 +75,7 @@ def core():
     return Mirrored(objects.claim("c"), POD, OTHER)
 
 
-def test_nothing_is_placed_made_or_collected_by_the_allocator_itself():
+def test_nothing_is_placed_until_the_allocator_leads_and_nothing_made_or_collected():
     core = Mirrored(objects.pod("templated", "one-gpu"), POD, allocated("c", "gpu-0", "p"))
     assert (core.node_of("p"), len(core.all("ResourceClaim"))) == (None, 1)
     core.submit(Vanish(core.key("Pod", "p"), "Pod-p"))

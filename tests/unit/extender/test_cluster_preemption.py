@@ -1,331 +1,220 @@
-"""Evicting for devices in a cluster, and vetting what kube-scheduler would evict."""
+"""Whom the allocator evicts in a cluster, and which of kube-scheduler's victims may go."""
 
 import pytest
 
-from moorage_ledger.cluster import gang_binds, victims
-from moorage_objects.refusals import Refused
-from moorage_scheduler_extender import rooms, vetting
-from moorage_schemas.commands import NoteWaiting, Preempt, Seat
+from moorage_ledger.facts.records import FactReader
+from moorage_ledger.state.state import State
+from moorage_scheduler_extender import vetting
+from moorage_schemas.causes import cause
+from moorage_schemas.cluster import Terms
+from moorage_schemas.commands import Spare
+from moorage_schemas.facts import PodPreempted
 from moorage_schemas.meta import Key
-from tests.support.fake_cluster import FakeCluster, Mirrored
-
-pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("hurried")]
+from tests.support import objects
+from tests.support.mirrored import Led, Mirrored
 
 HIGH = Key("Pod", "default", "high")
 TWO = {"a": "r", "b": "r"}
-
-
-def preempt(core, node, *names):
-    uids = tuple(f"Pod-{each}" for each in names)
-    return core.submit(Preempt(HIGH, (Seat(HIGH, "Pod-high", node),), uids))
-
-
-def chosen(core, holder=HIGH, nodes=None):
-    gang = gang_binds.ready_members(core.state, holder, lambda pod: nodes and frozenset(nodes))
-    found = victims.for_devices(core.state, holder, gang, core.state.time)
-    return found and sorted(key.name for unit in found.victims for key in unit.pods)
+VOLUME = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
+APART = {
+    "affinity": {
+        "podAntiAffinity": {
+            "requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "rack"}]
+        }
+    }
+}
 
 
 @pytest.fixture
-def core(monkeypatch):
+def core():
     """Two nodes, whose GPUs are held by pods of priority 1 and 2."""
-    core = Mirrored(TWO)
+    core = Led(TWO)
     core.runs("low", "a", 0, priority=1)
     core.runs("mid", "b", 0, priority=2)
-    monkeypatch.setattr(rooms, "now", lambda: core.time)
     return core
 
 
-@pytest.mark.parametrize(
-    ("high", "names", "why"),
-    [
-        ({"priority": 2}, ["low", "mid"], "one of its victims is no less urgent"),
-        ({"priority": 5, "preemptionPolicy": "Never"}, ["low"], "it may evict nobody"),
-        ({"priority": 5}, ["mid"], "would not fit even so"),
-        ({"priority": 5}, ["low", "g-0"], "a gang would be evicted in part"),
-    ],
-)
-def test_the_allocator_records_no_preemption_that_breaks_a_promise(core, high, names, why):
-    for name in ("g-0", "g-1"):
-        core.runs(name, "a", gang="g", size=2)
-    core.pod("high", **high)
-    with pytest.raises(Refused, match=why):
-        preempt(core, "a", *names)
-    assert (core.held(), core.notices()) == ({}, [])
+def refuse(core, *protected, nominee=HIGH, **more):
+    why = cause("eviction-refused", victim=core.key("Pod", protected[0]), error="its budget")
+    spared, uids = (tuple(f"Pod-{name}" for name in each) for each in (core.victims(), protected))
+    core.submit(Spare(nominee, spared, uids, why.to_json(), **more))
 
 
-def test_a_hold_outlasts_updates_of_the_pod_and_late_refusals(core):
+def preempted(core):
+    reader = FactReader(State())
+    found = (line.fact for record in core.records for line in reader.read(record))
+    return [fact.pod.name for fact in found if isinstance(fact, PodPreempted)]
+
+
+def test_one_victim_is_enough_however_slowly_it_and_its_claim_go(core):
     core.pod("high", priority=5)
-    preempt(core, "a", "low")
-    core.manifests["Pod", "high"]["metadata"]["annotations"] = {"moorage.dev/align": "none"}
-    core.mirror(core.manifests["Pod", "high"])
-    core.submit(NoteWaiting(HIGH, "Pod-high", "busy", "All are busy."))
-    assert core.held() == {"high": "a"}
-    assert core.state.fleet.nodes["a"].nominations
+    core.pod("lower")
+    core.mirror(core.manifests["Pod", "low"])  # from before its eviction
+    assert (core.victims(), preempted(core)) == (["low"], [])
+    core.terminate("low")
+    core.vanish("low", ["Pod"])
+    assert (core.victims(), core.held(), core.assigned()) == ([], {"high": "a"}, {})
+    core.vanish("low")
+    assert (core.assigned(), preempted(core)) == ({"high": "a"}, ["low"])
 
 
-def test_victims_are_on_nodes_that_were_offered_and_none_while_a_claim_is_about_to_go(core):
-    core.pod("high", priority=5)
-    assert (chosen(core), chosen(core, nodes=["b"])) == (["low"], ["mid"])
-    core.vanish("mid", ["Pod"])
-    assert chosen(core) is None
-
-
-def test_nobody_is_evicted_for_cpus_alone():
-    core = Mirrored({"a": "r"}, gpus=3)
-    core.runs("low", "a", 0, requests={"cpu": "4"})
-    core.gang("g", 2, priority=5, requests={"cpu": "3"})
-    assert chosen(core, Key("Gang", "default", "g")) is None
-    core.gang("h", 3, priority=5, requests={"cpu": "2"})
-    assert chosen(core, Key("Gang", "default", "h")) == ["low"]
-
-
-async def test_a_pod_that_only_has_its_devices_held_is_no_victim_and_no_member():
-    core = Mirrored(TWO, gpus=2)
-    core.runs("low", "a", 0, priority=1)
-    core.gang("g", 3)
-    core.pod("high", priority=5)
-    async with FakeCluster(core).open() as desk:
-        await desk.filter("g-0")
-        assert len(desk.state.fleet.holdings) == 4
-        assert (chosen(desk), desk.state.fleet.placed_pods.gangs) == (["low"], {})
-
-
-async def test_one_victim_is_enough_however_slowly_it_and_its_claim_go(core):
-    core.pod("high", priority=5)
-    core.pod("lower", priority=0)
-    async with FakeCluster(core).open() as desk:
-        await desk.schedule("lower", "high")
-        await desk.until(lambda: desk.evicted)
-        for kinds in ([], ["Pod"]):
-            core.vanish("low", kinds)
-            assert "a is held for it" in await desk.filter("high")
-            await desk.looks()
-        desk.touched.clear()
-        core.vanish("low")
-        await desk.until(lambda: desk.touched)
-        assert list(desk.touched) == ["high"]
-        assert "held for pod default/high" in await desk.filter("lower")
-        await desk.schedule("high")
-        await desk.until(lambda: desk.bound)
-    assert (desk.evicted, desk.bound, core.held()) == (["low"], {"high": "a"}, {})
-    assert core.notices() == [("low", "Preempted")]
-
-
-async def test_a_gang_evicts_a_gang_whole():
-    core = Mirrored(TWO | {"c": "r"})
-    for node in "abc":
-        core.runs(f"low-{node}", node, 0, gang="low", size=3)
-    members = core.gang("g", 2, priority=5)
-    async with FakeCluster(core).open() as desk:
-        await desk.schedule(*members)
-        await desk.until(lambda: len(desk.evicted) == 3)
-        assert sorted(core.held()) == members
-        for name in desk.evicted:
-            core.vanish(name)
-        await desk.schedule(*members)
-        await desk.until(lambda: len(desk.bound) == 2)
-
-
-async def test_a_victim_that_its_budget_protects_is_passed_over(core):
-    core.pod("high", priority=5)
-    async with FakeCluster(core).open() as desk:
-        desk.protected = {"low", "mid"}
-        await desk.filter("high")
-        await desk.until(lambda: desk.touched)
-        assert "pod default/low cannot be evicted: its budget" in await desk.filter("high")
-        assert (desk.evicted, core.held(), core.notices()) == ([], {}, [])
-        desk.protected = {"low"}
-        await desk.until(lambda: desk.evicted)
-    assert (desk.evicted, core.held()) == (["mid"], {"high": "b"})
-
-
-async def test_a_partial_failure_is_reported_and_nobody_else_goes_while_a_victim_is_leaving():
-    core = Mirrored(TWO, gpus=2)
+def test_the_room_is_kept_until_the_last_claim_of_the_last_victim_is_cleared():
+    core = Led({"a": "r"}, gpus=2)
     core.runs("one", "a", 0)
     core.runs("two", "a", 1)
-    core.runs("dear", "b", 0, 1, priority=1)
     core.pod("high", 2, priority=5)
-    async with FakeCluster(core).open() as desk:
-        desk.budget = 1
-        await desk.filter("high")
-        await desk.until(lambda: ("high", "PreemptionFailed") in core.notices())
-        [spared] = {"one", "two"} - {*desk.evicted}
-        assert (spared, "PreemptionCalledOff") in core.notices()
-        assert core.held() == {}
-        desk.budget, desk.protected = 2, {spared}
-        await desk.looks()
-        assert "1 of 2 pods made way for it, but pod" in await desk.filter("high")
-        await desk.looks()
-        assert len(desk.evicted) == 1
-        core.vanish(desk.evicted[0])
-        await desk.until(lambda: "dear" in desk.evicted)
+    core.pod("small")
+    core.vanish("one", ["Pod"])
+    core.vanish("two")
+    assert (core.held(), core.assigned()) == ({"high": "a"}, {})
 
 
-async def test_a_new_extender_makes_the_evictions_that_the_last_one_recorded(core):
+@pytest.mark.parametrize("end", ["deleted", "finished"])
+def test_nobody_is_evicted_while_a_claim_is_about_to_be_cleared(core, end):
+    if end == "deleted":
+        core.vanish("mid", ["Pod"])
+    else:
+        core.mirror(core.manifests["Pod", "mid"] | {"status": {"phase": "Succeeded"}})
     core.pod("high", priority=5)
-    preempt(core, "b", "mid")
-    async with FakeCluster(core).open() as desk:
-        await desk.looks()
-    assert (desk.evicted, core.held()) == (["mid"], {"high": "b"})
+    assert core.victims() == []
 
 
-@pytest.mark.parametrize("why", ["have not left in time", "did not take", "no longer fit"])
-async def test_no_hold_lasts_for_ever(core, monkeypatch, why):
+def test_a_gang_evicts_for_cpus_and_for_devices_and_takes_a_gang_whole():
+    core = Led(TWO | {"c": "r"})
+    core.runs("busy", "a", requests={"cpu": "8"})
+    for node in "bc":
+        core.runs(f"low-{node}", node, 0, gang="low", size=2)
+    core.gang("g", 3, priority=5, requests={"cpu": "1"})
+    assert core.victims() == ["busy", "low-b", "low-c"]
+
+
+def test_with_eviction_off_an_urgent_pod_only_goes_first(core):
+    core.lead(Terms(evicts=False))
+    core.pod("early")
     core.pod("high", priority=5)
-    async with FakeCluster(core).open() as desk:
-        await desk.filter("high")
-        await desk.until(lambda: desk.evicted)
-        if why == "have not left in time":
-            core.wait(601)
-        else:
-            core.vanish("low")
-        if why == "did not take":
-            monkeypatch.setattr(rooms, "UNUSED_SECONDS", 0)
-        elif why == "no longer fit":
-            core.runs("highest", "a", 0, priority=9)
-        await desk.until(lambda: not core.held())
-    assert why in core.why("high")
+    assert (core.victims(), core.held()) == ([], {})
+    core.vanish("mid")
+    assert core.assigned() == {"high": "b"}
 
 
-async def test_kube_scheduler_evicts_nobody_for_a_pod_that_moorage_has_evicted_for(core):
+def test_a_victim_that_is_not_bound_yet_only_loses_its_assignment():
+    core = Led({"a": "r"})
+    core.pod("low")
     core.pod("high", priority=5)
-    async with FakeCluster(core).open() as desk:
-        await desk.filter("high", ["a"])
-        await desk.until(lambda: desk.evicted)
-        assert await desk.preempt("high", b=["mid"]) == {}
+    core.unbind("low")
+    assert (core.assigned(), core.view("low").waiting, preempted(core)) == ({"high": "a"}, True, [])
 
 
-async def test_moorage_evicts_nobody_for_a_pod_that_kube_scheduler_has_evicted_for(core):
+@pytest.mark.parametrize("rule", [VOLUME, APART], ids=["volume", "anti-affinity"])
+def test_a_pod_with_rules_of_kube_schedulers_evicts_only_where_it_was_offered(core, rule):
+    core.pod("high", priority=5, **rule)
+    assert core.victims() == []
+    core.offer("high", "b")
+    assert core.victims() == ["mid"]
+
+
+def test_so_does_a_pod_that_anothers_anti_affinity_may_bind(core):
+    core.runs("recluse", "a", priority=9, **APART)
     core.pod("high", priority=5)
-    async with FakeCluster(core).open() as desk:
-        await desk.filter("high", ["a"])
-        assert await desk.preempt("high", b=["mid"]) == {"b": ["mid"]}
-        await desk.looks()
-        core.terminate("mid")
-        core.manifests["Pod", "high"]["status"] = {"nominatedNodeName": "b"}
-        await desk.filter("high", ["a"])
-        await desk.until(core.held)
-    assert (desk.evicted, core.held()) == ([], {"high": "b"})
+    assert core.victims() == []
+    core.offer("high", "b")
+    assert core.victims() == ["mid"]
 
 
-async def test_kube_scheduler_may_evict_a_gang_only_whole():
+def test_a_pod_that_waits_for_an_offer_does_not_keep_a_like_one_from_evicting():
+    core = Led({"a": "r"})
+    core.runs("equal", "a", 0, priority=5)
+    core.pod("first", priority=5, **VOLUME)
+    core.pod("second", priority=5)
+    core.runs("low", "a", 1)
+    core.mirror(objects.gpus("a", 2))
+    assert core.held() == {"second": "a"}
+
+
+def test_protected_victims_are_passed_over_and_tried_again_later(core):
+    core.pod("high", priority=5)
+    refuse(core, "low")
+    assert core.victims() == ["mid"]
+    for pause in (1, 2, 4):
+        refuse(core, "low", "mid")
+        assert (core.victims(), core.held()) == ([], {})
+        assert "pod default/low cannot be evicted: its budget" in core.why("high")
+        assert not core.view("low").metadata.deletion_timestamp
+        core.wait(pause - 1)
+        assert core.victims() == []
+        core.wait(1)
+        assert core.victims() == ["low"]
+
+
+def test_a_gang_is_told_what_protects_its_victims(core):
+    core.gang("g", 2, priority=5)
+    refuse(core, "low", nominee=Key("Gang", "default", "g"))
+    assert (core.victims(), core.held()) == ([], {})
+    assert all("low cannot be evicted" in core.why(name) for name in ("g-0", "g-1"))
+    core.wait(1)
+    assert core.victims() == ["low", "mid"]
+
+
+def test_a_preemption_that_fails_halfway_is_noticed():
+    core = Led({"a": "r"}, gpus=2)
+    core.runs("one", "a", 0)
+    core.runs("two", "a", 1)
+    core.pod("high", 2, priority=5)
+    core.terminate("one")
+    refuse(core, "two", is_partial=True)
+    assert core.notices()[-2:] == [("two", "PreemptionCalledOff"), ("high", "PreemptionFailed")]
+
+
+def test_a_victim_that_stays_is_given_up_on_but_not_one_that_was_never_evicted(core):
+    core.pod("high", priority=5)
+    core.wait(3600)
+    assert core.victims() == ["low"]
+    core.terminate("low")
+    core.wait(601)
+    assert (core.victims(), core.held()) == (["mid"], {"high": "b"})
+
+
+def kept(core, name, **victims):
+    named = {node: [f"Pod-{each}" for each in names] for node, names in victims.items()}
+    found = vetting.kept(core.state, core.view(name), named, core.time)
+    return {node: [uid.removeprefix("Pod-") for uid in uids] for node, uids in found.items()}
+
+
+def test_kube_scheduler_may_evict_a_gang_only_whole():
     core = Mirrored(TWO | {"c": "r"})
     for name, node in (("g-0", "a"), ("g-1", "b"), ("h-0", "c"), ("h-1", "c")):
         core.runs(name, node, gang=name[0], size=2)
-    core.pod("high", priority=5)
-    async with FakeCluster(core).open() as desk:
-        assert await desk.preempt("high", a=["g-0"], c=["h-0"]) == {"c": ["h-0", "h-1"]}
+    core.pod("high", 0, priority=5)
+    assert kept(core, "high", a=["g-0"], c=["h-0"]) == {"c": ["h-0", "h-1"]}
 
 
 @pytest.mark.parametrize(
-    ("size", "count", "kept"), [(2, 2, ["b1", "b2"]), (2, 1, []), (3, 3, [])], ids=str
+    ("size", "count", "nodes"), [(2, 2, ["b1", "b2"]), (2, 1, []), (3, 3, [])], ids=str
 )
-async def test_kube_scheduler_evicts_for_a_gang_only_where_all_of_it_could_go(size, count, kept):
+def test_kube_scheduler_evicts_for_a_gang_only_where_all_of_it_could_go(size, count, nodes):
     core = Mirrored(racks := {"a1": "a", "b1": "b", "b2": "b"})
     for node in racks:
         core.runs(f"on-{node}", node, requests={"cpu": "6"})
-    core.gang("g", size, count, require="rack", priority=5, requests={"cpu": "6"})
-    async with FakeCluster(core).open() as desk:
-        assert list(await desk.preempt("g-0", **{n: [f"on-{n}"] for n in racks})) == kept
+    core.gang("g", size, count, require="rack", priority=5, requests={"cpu": "6"}, **APART)
+    assert list(kept(core, "g-0", **{node: [f"on-{node}"] for node in racks})) == nodes
 
 
-@pytest.mark.parametrize("gang", [{}, {"gang": "g", "size": 2}], ids=["pods", "gang"])
-async def test_victims_that_are_too_many_for_their_budget_are_passed_over(budgets, gang):
-    core = Mirrored(TWO, gpus=2)
-    core.runs("one", "a", 0, **gang)
-    core.runs("two", "a", 1, **gang)
-    core.runs("dear", "b", 0, 1, priority=1)
-    core.pod("high", 2, priority=5)
-    budgets["few"] = 1, ["one", "two"]
-    async with FakeCluster(core).open() as desk:
-        await desk.filter("high")
-        await desk.until(lambda: desk.evicted)
-    assert desk.evicted == ["dear"]
-
-
-@pytest.mark.parametrize("budget_each", [False, True])
-async def test_many_protected_pods_do_not_hide_a_dearer_victim(budgets, budget_each):
-    names = [f"n{index}" for index in range(20)]
-    core = Mirrored(dict.fromkeys([*names, "z"], "r"))
-    for name in names:
-        core.runs(name, name, 0)
-    core.runs("dear", "z", 0, priority=1)
-    core.pod("high", priority=5)
-    budgets |= {name: (0, [name]) for name in names} if budget_each else {"all": (0, names)}
-    async with FakeCluster(core).open() as desk:
-        desk.protected = set(names)
-        await desk.filter("high")
-        await desk.until(lambda: desk.evicted)
-    assert desk.evicted == ["dear"]
-
-
-@pytest.mark.parametrize("meek", [{"priority": 0}, {"priority": 5, "preemptionPolicy": "Never"}])
-async def test_members_that_are_enough_evict_whatever_the_others_may_do(core, meek):
-    core.pod("meek", gang="g", size=1, **meek)
-    core.pod("high", gang="g", size=1, priority=5)
-    async with FakeCluster(core).open() as desk:
-        await desk.schedule("meek", "high")
-        await desk.until(lambda: desk.evicted)
-        await desk.looks()
-        assert core.held() == {"high": "a"}
-        core.vanish("low")
-        await desk.schedule("meek", "high")
-        await desk.until(lambda: desk.bound)
-    assert (desk.evicted, desk.bound) == (["low"], {"high": "a"})
-
-
-async def test_kube_scheduler_may_evict_for_the_urgent_members_of_a_group():
-    core = Mirrored({"a": "r"})
-    core.runs("busy", "a", priority=1, requests={"cpu": "6"})
-    for name, priority in (("meek", 0), ("high", 5)):
-        core.pod(name, gang="g", size=1, priority=priority, requests={"cpu": "6"})
-    async with FakeCluster(core).open() as desk:
-        assert await desk.preempt("high", a=["busy"]) == {"a": ["busy"]}
-
-
-async def test_a_holder_whose_cpus_are_enough_goes_instead_of_kube_schedulers_victim():
-    core = Mirrored({"a": "r"})
-    core.runs("busy", "a", requests={"cpu": "4"})
-    core.runs("holder", "a", 0, priority=1, requests={"cpu": "4"})
-    core.pod("high", priority=5, requests={"cpu": "4"})
-    async with FakeCluster(core).open() as desk:
-        assert await desk.preempt("high", a=["busy"]) == {}
-        await desk.until(lambda: desk.evicted)
-    assert (desk.evicted, core.held()) == (["holder"], {"high": "a"})
-
-
-async def test_a_pod_gets_one_victims_cpus_and_anothers_devices_or_neither():
+@pytest.mark.parametrize(("priority", "victims"), [(0, {"a": ["busy"]}), (9, {})])
+def test_kube_scheduler_evicts_only_where_the_devices_can_be_had_as_well(priority, victims):
     core = Mirrored({"a": "r"})
     core.runs("busy", "a", requests={"cpu": "8"})
-    core.runs("holder", "a", 0)
-    core.pod("high", priority=5, requests={"cpu": "4"})
-    async with FakeCluster(core).open() as desk:
-        desk.protected = {"holder"}
-        assert await desk.preempt("high", a=["busy"]) == {}
-        desk.protected = set()
-        assert await desk.preempt("high", a=["busy"]) == {"a": ["busy"]}
-        core.vanish("busy", ["Pod"])
-        await desk.filter("high")
-        await desk.until(lambda: desk.evicted)
-    assert (desk.evicted, core.held()) == (["holder"], {"high": "a"})
+    core.runs("holder", "a", 0, priority=priority)
+    core.pod("high", priority=5, requests={"cpu": "4"}, **APART)
+    assert kept(core, "high", a=["busy"]) == victims
 
 
-async def test_kube_scheduler_is_made_to_ask_again_if_a_rehearsal_takes_too_long(monkeypatch):
-    monkeypatch.setattr(vetting, "_REHEARSAL_SECONDS", 0)
-    core = Mirrored({"a": "r"})
-    core.runs("busy", "a", requests={"cpu": "8"})
-    core.runs("holder", "a", 0)
-    core.pod("high", priority=5, requests={"cpu": "4"})
-    async with FakeCluster(core).open() as desk:
-        assert await desk.preempt("high", a=["busy"]) == {}
-        await desk.until(lambda: desk.touched["high"])
-
-
-async def test_kube_scheduler_is_made_to_ask_again_if_the_ledger_lacks_the_pod(core):
-    core.pod("high", priority=5)
-    core.runs("busy", "a", requests={"cpu": "8"})
-    async with FakeCluster(core).open() as desk:
-        core.vanish("high", ["Pod"])
-        assert await desk.preempt("high", a=["busy"]) == {}
-        await desk.until(lambda: desk.touched["high"])
+def test_victims_that_only_take_room_are_left_to_the_allocator(core):
+    core.runs("recluse", "a", **APART)
+    core.pod("plain", 0)
+    core.pod("volume", **VOLUME)
+    core.pod("apart", **APART)
+    asked = ("plain", "low"), ("volume", "low"), ("volume", "recluse"), ("apart", "low")
+    answers = [
+        vetting.is_for_the_allocator(core.state, core.view(p), [f"Pod-{v}"]) for p, v in asked
+    ]
+    assert answers == [False, True, False, False]

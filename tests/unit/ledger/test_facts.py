@@ -19,7 +19,7 @@ from moorage_schemas.meta import Key
 from tests.support import objects
 from tests.support.agents import observation
 from tests.support.core import Core
-from tests.support.fake_cluster import Mirrored
+from tests.support.mirrored import Mirrored
 from tests.support.sysfs import Sysfs
 
 POD, CLAIM = Key("Pod", "default", "p"), Key("ResourceClaim", "default", "c")

@@ -14,7 +14,7 @@ from moorage_schemas.kinds import KINDS
 from moorage_schemas.meta import Key
 from tests.support import objects
 from tests.support.core import Core
-from tests.support.fake_cluster import Mirrored
+from tests.support.mirrored import Mirrored
 
 
 def later_slice():
