@@ -1,18 +1,17 @@
 """Other schedulers that allocate devices. kube-apiserver lets two claims have the same one."""
 
+import math
 from collections.abc import Container
 
 import anyio
 
 from moorage_ledger.state.state import State
-from moorage_scheduler_extender.ledger import Condition
 from moorage_schemas.causes import conditions
 from moorage_schemas.cluster import DEDICATED
 from moorage_schemas.meta import Json, Key
 from moorage_solver.pods.standing import node_of
 
-# For another scheduler to see an allocation, and to write those that it had chosen until then.
-_SHORTEST_WAIT = 0.5
+_QUIET_SECONDS = 0.5  # in which another scheduler would have acted on what the allocator has seen
 _LONGEST_WAIT = 5
 
 
@@ -23,28 +22,38 @@ class PendingRivals:
         self._schedulers = schedulers
         self._pending: set[Key] = set()
         self._untried: set[Key] = set()  # those of them that have not been refused
-        self._changes = Condition()
+        self._changed = -math.inf
 
     def see(self, key: Key, document: Json | None) -> None:
         """Take in what the watch of pods shows. None is a pod that has gone."""
         spec = document["spec"] if document else {}
         is_theirs = spec.get("resourceClaims") and spec.get("schedulerName") not in self._schedulers
+        was_pending = key in self._pending
         self._pending.discard(key)
         self._untried.discard(key)
         if document and is_theirs and not (spec.get("nodeName") or spec.get("schedulingGates")):
             self._pending.add(key)
             if not conditions.all_of(document):
                 self._untried.add(key)
-        self._changes.beat()
+        if was_pending or key in self._pending:
+            self._changed = anyio.current_time()
 
-    async def let_finish(self) -> bool:
-        """Wait until what they may be about to allocate shows. Tell whether there were any."""
-        if not self._pending:
+    async def let_go_first(self) -> bool:
+        """Wait until other schedulers have made the allocations that they may be about to.
+
+        To give way after writing would not help: kube-scheduler takes a device for free as soon as
+        either of two claims lets go of it. Tell whether there was anything to wait for.
+        """
+        if not (self._pending or self._is_busy()):
             return False
-        await anyio.sleep(_SHORTEST_WAIT)
-        untried = set(self._untried)
-        await self._changes.until(lambda: untried.isdisjoint(self._untried), _LONGEST_WAIT)
+        with anyio.move_on_after(_LONGEST_WAIT):
+            await anyio.sleep(_QUIET_SECONDS)
+            while self._is_busy():  # noqa: ASYNC110 - it waits for nothing to happen
+                await anyio.sleep(_QUIET_SECONDS / 5)
         return True
+
+    def _is_busy(self) -> bool:
+        return bool(self._untried) or anyio.current_time() < self._changed + _QUIET_SECONDS
 
 
 def on_our_nodes(state: State, schedulers: Container[str]) -> dict[str, set[str]]:

@@ -75,14 +75,10 @@ class WriteBack:
             return await self._api.write(key.namespace, "binding", partial(self._reserve, key, uid))
 
     async def allocate(self, key: Key, pod: Pod) -> None:
-        """Reserve a claim, and give way if another scheduler has taken its devices meanwhile."""
-        claim = self._reserved(key, self._consumer(key, pod))
+        """Reserve a claim, once other schedulers have had the chance to take its devices first."""
+        if await self._rivals.let_go_first():
+            await self._mirror.flushed(key.kind)
         await self.reserve(key, pod)
-        is_new = pending_writes.has(claim, pending_writes.ALLOCATION)
-        if is_new and claim.status.allocation:
-            if await self._rivals.let_finish():
-                await self._mirror.flushed(key.kind)
-            self._give_way(key, claim.status.allocation)
 
     async def describe_claims(self, pod: Pod, live: LivePod) -> None:
         """Name the claim for a pod's extended resources, and what its devices take of the node."""
