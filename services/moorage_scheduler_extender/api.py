@@ -1,9 +1,10 @@
 """kube-apiserver's resources, how its errors are told apart, and how writes are tried again."""
 
+import copy
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 import anyio
@@ -31,10 +32,10 @@ T = TypeVar("T")
 
 RETRY = "moorage.dev/retry"  # any edit of a pod makes kube-scheduler try it again
 WRITE_SECONDS = 10  # for which one write is tried again
-# Once a write has used up that time, others like it get little, or their pods would hold devices
-# for that long in turn.
-_FAILING_SECONDS = 30
-_WRITE_SECONDS_WHILE_FAILING = 1
+# Once a write has used up that time, others like it fail at once, or their pods would hold devices
+# for that long in turn. Now and then one is given a short try.
+_FAILING_SECONDS = 60
+_SHORT_TRY_SECONDS = 1
 _FIRST_PAUSE = 0.01
 _LONGEST_PAUSE = 1.0
 
@@ -45,6 +46,12 @@ _AT_ONCE: dict[Lane, int] = {"binding": 16, "undoing": 16, "nominating": 8, "tel
 logger = logging.getLogger(__name__)
 
 
+class _Failing(NamedTuple):
+    error: ClientError
+    next_try: float
+    until: float
+
+
 class Api:
     """The extender's line to kube-apiserver."""
 
@@ -52,7 +59,7 @@ class Api:
         self.client = client
         self.resources: dict[str, Resource] = {}  # by kind, in the versions that are served
         self._slots: WeakValueDictionary[tuple[str, Lane], anyio.Semaphore] = WeakValueDictionary()
-        self._failing_until: dict[tuple[str, Lane], float] = {}
+        self._failing: dict[tuple[str, Lane], _Failing] = {}
 
     async def write(self, namespace: str, lane: Lane, attempt: Callable[[], Awaitable[T]]) -> T:
         """Make a write, which waits only for those of its namespace and its lane.
@@ -63,15 +70,19 @@ class Api:
         if (slots := self._slots.get(key)) is None:
             slots = self._slots[key] = anyio.Semaphore(_AT_ONCE[lane], fast_acquire=True)
         async with slots:
-            is_failing = anyio.current_time() < self._failing_until.get(key, 0)
-            seconds = _WRITE_SECONDS_WHILE_FAILING if is_failing else WRITE_SECONDS
+            time, failing = anyio.current_time(), self._failing.get(key)
+            failing = failing if failing and time < failing.until else None
+            if failing and time < failing.next_try:
+                raise copy.copy(failing.error)
             try:
-                result = await retry_api(attempt, seconds)
+                result = await retry_api(attempt, _SHORT_TRY_SECONDS if failing else WRITE_SECONDS)
             except ClientError as error:
-                if is_transient(error) and not is_failing:
-                    self._failing_until[key] = anyio.current_time() + _FAILING_SECONDS
+                if is_transient(error) and not isinstance(error, Conflict):
+                    time = anyio.current_time()
+                    until = failing.until if failing else time + _FAILING_SECONDS
+                    self._failing[key] = _Failing(error, time + _SHORT_TRY_SECONDS, until)
                 raise
-        self._failing_until.pop(key, None)
+        self._failing.pop(key, None)
         return result
 
     async def discover(self, kind: str) -> bool:

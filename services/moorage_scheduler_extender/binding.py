@@ -101,7 +101,7 @@ class Binder:
         if self._mirror.problem:
             raise Abandoned(f"it is not ready: {self._mirror.problem}")
         pod = await self._assigned(key, uid, node)
-        async with self._recovery.standing_by(pod):
+        async with self._recovery.standing_by(pod, live):
             await self._prepare(key, pod, live)
             await self._write_back.bind(pod, node, live)
 

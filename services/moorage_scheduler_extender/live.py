@@ -27,6 +27,7 @@ class LivePod:
     woken: str = ""  # the attempt for which kube-scheduler was made to ask again
     nominating: tuple[str, str] = ("", "")  # the node that was last written, and the attempt
     nominations: int = 0  # how often
+    unanswered_bindings: int = 0
     is_probed: bool = False  # whether it is known why its claim is not made
     # Its attempt, since when kube-scheduler has not asked about that, and a verdict from before.
     unheard: tuple[str, float] = ("", 0)

@@ -20,6 +20,7 @@ from moorage_ledger.state.state import view_of
 from moorage_scheduler_extender import metrics
 from moorage_scheduler_extender.api import Api
 from moorage_scheduler_extender.ledger import Ledger
+from moorage_scheduler_extender.live import LivePod
 from moorage_scheduler_extender.mirror import ClusterMirror
 from moorage_scheduler_extender.workers import Workers
 from moorage_scheduler_extender.write_back import Abandoned, WriteBack
@@ -55,12 +56,13 @@ class Recovery:
         views = (entry.view for entry in self._state.objects.values())
         # The uids of pods for which something may have reached the cluster.
         self._written = {uid for view in views for uid in pending_writes.pods_awaiting_write(view)}
+        self._in_doubt = set(self._written)  # and for which a Binding may be on its way there
         for uid in list(self._written):
             self._look_at(uid)
         ledger.listeners.append(self._folded)
 
     @asynccontextmanager
-    async def standing_by(self, pod: Pod) -> AsyncIterator[None]:
+    async def standing_by(self, pod: Pod, live: LivePod) -> AsyncIterator[None]:
         """Leave an assignment to a bind call, and undo it if that fails."""
         async with self._lock(pod.metadata.uid):
             if self.is_undoing(pod):
@@ -68,6 +70,8 @@ class Recovery:
             try:
                 yield
             except BaseException as error:
+                if live.unanswered_bindings:
+                    self._in_doubt.add(live.uid)
                 cause = first_error(error)
                 self.undo(pod, str(cause) if isinstance(cause, Exception) else _INTERRUPTED)
                 raise
@@ -112,6 +116,7 @@ class Recovery:
     def _look_at(self, uid: str) -> None:
         if not pending_writes.is_pending(self._state, uid):
             self._written.discard(uid)
+            self._in_doubt.discard(uid)
             self._failures.pop(uid, None)
         elif self._why_over(self._ledger.pod(uid)):
             self._settling.start(uid)
@@ -150,7 +155,7 @@ class Recovery:
     async def _clear(self, key: Key, uid: str, attempt: str) -> bool:
         """Take an attempt's writes out of the cluster. Tell whether the ledger must follow."""
         pod, claims = self._ledger.pod(uid), pending_writes.reserved(self._state, uid)
-        live = await self._write_back.fence(key, uid, attempt)
+        live = await self._write_back.fence(key, uid, attempt, is_in_doubt=uid in self._in_doubt)
         if live and (node := live["spec"].get("nodeName")):
             await self._mirror.reach("Pod", live)
             if pod:

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 import anyio
 import msgspec
 
-from moorage_client import AlreadyExists, Conflict, Invalid, NotFound
+from moorage_client import AlreadyExists, ApiError, Conflict, Invalid, NotFound
 from moorage_ledger.cluster import mirroring
 from moorage_ledger.cluster.conflicts import conflicts
 from moorage_ledger.lifecycle import claims, eviction, pending_writes
@@ -146,10 +146,12 @@ class WriteBack:
             return True
 
         async def post() -> None:
+            seen.unanswered_bindings += 1
             try:
                 await self._client.create(self._api.resources["Pod"], body, subresource="binding")
-            except (Conflict, NotFound):
-                if await catch_up():
+            except ApiError as error:
+                seen.unanswered_bindings -= not _may_yet_land(error)
+                if not isinstance(error, Conflict | NotFound) or await catch_up():
                     raise
 
         # The ledger does not have the plugins that the pod's owner requires, which must be kept.
@@ -169,15 +171,18 @@ class WriteBack:
                 self._api.resources["Pod"], meta["name"], patch, namespace=meta["namespace"]
             )
 
-    async def fence(self, key: Key, uid: str, attempt: str) -> Json | None:
-        """Return the pod, if it exists. Unless it is bound, this attempt can never bind it."""
+    async def fence(self, key: Key, uid: str, attempt: str, *, is_in_doubt: bool) -> Json | None:
+        """Return the pod, if it exists. Unless it is bound, this attempt can never bind it.
+
+        `is_in_doubt` says that a Binding may be on its way.
+        """
         live = await self._api.read(key, uid)
         if live is None or live["spec"].get("nodeName"):
             return live
-        based_on = {"resourceVersion": live["metadata"]["resourceVersion"]}
-        live = await self._api.patch(
-            key, {"metadata": based_on | {"annotations": {RETRY: attempt}}}
-        )
+        if is_in_doubt:
+            based_on = {"resourceVersion": live["metadata"]["resourceVersion"]}
+            marked = {"metadata": based_on | {"annotations": {RETRY: attempt}}}
+            live = await self._api.patch(key, marked)
         if stale := dict.fromkeys(field for field in _OF_CLAIMS if field in live["status"]):
             based_on = {"resourceVersion": live["metadata"]["resourceVersion"]}
             live = await self._api.patch(key, {"metadata": based_on, "status": stale}, "status")
@@ -318,6 +323,11 @@ class WriteBack:
             return await claim_protobuf.update(self._client, resource, claim, "status")
         claim["metadata"].pop("managedFields", None)  # left as they are, and not worth sending
         return await self._client.update(resource, claim, subresource="status")
+
+
+def _may_yet_land(error: ApiError) -> bool:
+    """A failing webhook gives an InternalError. Other faults may come from etcd, or a proxy."""
+    return error.code >= 500 and error.reason != "InternalError"
 
 
 def _view(claim: Json) -> ResourceClaim:
