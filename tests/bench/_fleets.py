@@ -13,6 +13,7 @@
 Nothing here imports Moorage.
 """
 
+import copy
 import random
 import uuid
 from collections import Counter
@@ -82,15 +83,16 @@ def fleet(nodes, full=False):
 
 def filling(nodes):
     """Allocated claims that hold every device of nine nodes in ten, one claim for each node."""
-    claims = []
-    for index in (index for index in range(nodes) if index % 10 != 9):
-        # Listed after the backlog's claims, or a new kube-scheduler takes minutes to start: it
-        # looks at every pod whose claim it has not seen yet for each object that it loads.
-        name = f"tenant-{index:05}"
-        consumer = {"apiGroup": "example.com", "resource": "tenants", "name": name}
-        gpus, nics = range(_STANDARD.gpus), range(_STANDARD.nics)
-        claims.append(_allocated(name, _name(index), gpus, nics, consumer | {"uid": _uid(name)}))
-    return claims
+    return [holding(index, range(_STANDARD.gpus)) for index in range(nodes) if index % 10 != 9]
+
+
+def holding(index, gpus):
+    """An allocated claim that holds these GPUs of a node, and all of its NICs."""
+    # Listed after the backlog's claims, or a new kube-scheduler takes minutes to start: it looks
+    # at every pod whose claim it has not seen yet for each object that it loads.
+    name = f"tenant-{index:05}"
+    consumer = {"apiGroup": "example.com", "resource": "tenants", "name": name, "uid": _uid(name)}
+    return _allocated(name, _name(index), gpus, range(_STANDARD.nics), consumer)
 
 
 def topology(node):
@@ -134,6 +136,29 @@ def uniform(nodes, workload, pods, full=False):
     count = min(pods, free_nodes * {"one-gpu": 8, "aligned": 4}[workload])
     backlog = [pod(f"pod-{index:06}", workload) for index in range(count)]
     return Case(fleet(nodes, full), [template(workload)], backlog, {})
+
+
+def in_one_slice(case):
+    """The same case with one driver, whose slice has a node's GPUs and its NICs."""
+    kept = []
+    for each in copy.deepcopy(case.fleet):
+        name, spec = each["metadata"]["name"], each.get("spec", {})
+        if each["kind"] == "DeviceClass":
+            expression = f'device.attributes["{GPU}"].kind == "{name}"'
+            spec["selectors"] = [{"cel": {"expression": expression}}]
+        for device in spec["devices"] if each["kind"] == "ResourceSlice" else ():
+            device["attributes"]["kind"] = {"string": device["name"].partition("-")[0]}
+        for result in each["status"]["allocation"]["devices"]["results"] if _is_claim(each) else ():
+            result["driver"] = GPU
+        if spec.get("driver") == NIC:
+            kept[-1]["spec"]["devices"] += spec["devices"]
+        else:
+            kept.append(each)
+    return case._replace(fleet=kept)
+
+
+def _is_claim(manifest):
+    return manifest["kind"] == "ResourceClaim"
 
 
 def mixed(nodes, pods, seed=1):
@@ -210,9 +235,7 @@ class Checker:
             at, request = _device_of(result), wanted[result["request"]]
             assert at in self._devices, f"{name}: there is no {at}"
             assert at not in self._holders, f"{name}: {at} is held by {self._holders[at]}"
-            assert at[0] == _DRIVERS[request["deviceClassName"]], (
-                f"{name}: {at} is of no such class"
-            )
+            assert at[2].startswith(request["deviceClassName"]), f"{name}: {at} is of no such class"
             for selector in request.get("selectors", ()):
                 holds = _MEANINGS[selector["cel"]["expression"]]
                 assert holds(self._devices[at][1]), f"{name}: {at} fails {selector}"

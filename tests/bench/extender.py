@@ -54,15 +54,14 @@ def waking(cluster):
 
 
 def filtering(cluster, site, nodes):
+    """No kube-scheduler runs yet, so the pod with a claim keeps its assignment."""
     site.claim("probe")
-    pod = site.manifest("probe", None, claims=["probe"])
-    pod["metadata"]["uid"] = "probe"
+    pod = site.pod("probe", None, claims=["probe"])
     foreign = pod | {"spec": pod["spec"] | {"schedulerName": "other"}}
     for what, asked, offered in (
         ("only parsed", foreign, nodes),
-        ("with a claim", pod, nodes),
-        ("with a claim, the best nodes not offered", pod, nodes[len(nodes) // 10 :]),
-        ("with no claim", site.manifest("plain", None) | {"metadata": pod["metadata"]}, nodes),
+        ("with an assignment", pod, nodes),
+        ("with no claim", site.pod("plain", None), nodes),
     ):
         call = json.dumps({"Pod": asked, "NodeNames": offered}).encode()
         assert cluster.ask("/filter", call)[1]["NodeNames"]

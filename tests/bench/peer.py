@@ -5,15 +5,28 @@
 A case is NODES:FLEET or NODES:FLEET:WORKLOAD, such as 500:empty, 5000:full:aligned or 500:mixed.
 Neither scheduler has a client limit. The peer samples nodes, as it does by default. Moorage is
 the extender, the allocator and Kafka, none of which runs while the peer is measured. claim-api and
-Postgres take no part in a bind, and run only with `--claim-api`.
+Postgres take no part in a bind, and run only with `--claim-api`. A backlog is mirrored before the
+clock starts, as the peer's is listed. But the allocator leads only once kube-scheduler is ready, or
+it would have assigned every pod by then.
 """
 
 import argparse
+import asyncio
 import tempfile
+import uuid
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
+import msgspec
+from aiokafka import AIOKafkaProducer
+
+from moorage_ledger.scheduling.terms import IDENTITY
+from moorage_scheduler_extender.trim import trim
+from moorage_schemas.cluster import TERMS, Terms
+from moorage_schemas.commands import Command, Mirror
+from moorage_service.clock import now
 from tests.bench import _fleets
 from tests.bench._drain import Drained, backlog, drain, load
 from tests.bench._usage import child_with, cpu_seconds
@@ -38,7 +51,8 @@ class Trial(NamedTuple):
     def case(self, pods):
         if self.fleet == "mixed":
             return _fleets.mixed(self.nodes, pods)
-        return _fleets.uniform(self.nodes, self.workload, pods, self.fleet == "full")
+        case = _fleets.uniform(self.nodes, self.workload, pods, self.fleet == "full")
+        return _fleets.in_one_slice(case)
 
 
 class Comparison(NamedTuple):
@@ -94,8 +108,31 @@ def _on_one_fleet(plane, kube, cases, seconds, claim_api):
     peers = [drained(c, "default-scheduler", plane.start_scheduler, shared) for c in cases.values()]
     with _moorage(plane, claim_api) as (cluster, own):
         for (trial, case), peer in zip(cases.items(), peers, strict=True):
-            ours = drained(case, "moorage", cluster.start_scheduler, shared | own)
+            _lead(cluster, None)
+            ours = drained(case, "moorage", partial(_start_together, cluster), shared | own)
             yield Comparison(trial, version, peer, ours)
+
+
+def _start_together(cluster):
+    scheduler = cluster.start_scheduler()
+    _lead(cluster, Terms())
+    return scheduler
+
+
+def _lead(cluster, terms):
+    """States the terms in the extender's name, or with None takes them back."""
+    namespace = trim("Namespace", cluster.kube.get("Namespace", IDENTITY.name))
+    notes = {TERMS: msgspec.json.encode(terms).decode()} if terms else {}
+    namespace["metadata"]["annotations"] = notes
+    action = Mirror(IDENTITY, msgspec.Raw(msgspec.json.encode(namespace)))
+    command = msgspec.json.encode(Command(uuid.uuid4().hex, "benchmark", now(), action))
+
+    async def send():
+        producer = AIOKafkaProducer(bootstrap_servers=cluster.cell.kafka)
+        async with producer:
+            await producer.send_and_wait(f"moorage.{cluster.cell.name}.commands", command)
+
+    asyncio.run(send())
 
 
 @contextmanager
