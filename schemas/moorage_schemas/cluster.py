@@ -43,11 +43,14 @@ class OtherRule(StrEnum):
 
 
 class Feedback(Stored, frozen=True):
-    """What the cluster has taught the allocator about one pod. Times are in milliseconds."""
+    """What the cluster has taught the allocator about one pod.
 
-    barred: frozenset[str] = frozenset()  # nodes that suit it, and that kube-scheduler withheld
+    Times are in milliseconds, and sets of nodes are as `moorage_ledger.state.node_sets` packs them.
+    """
+
+    barred: tuple[int, ...] = ()  # nodes that suit it, and that kube-scheduler withheld
     nowhere: bool = False  # kube-scheduler offers it no node at all
-    offered: frozenset[str] = frozenset()  # nodes on which it may evict, if it has other rules
+    offered: tuple[int, ...] = ()  # nodes on which it may evict, if it has other rules
     protected: frozenset[str] = frozenset()  # the uids of pods that could not be evicted for it
     protected_until: int = 0
     claim_error: str = ""  # why kube-apiserver does not take a claim from its template

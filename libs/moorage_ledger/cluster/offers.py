@@ -1,5 +1,6 @@
 """What the nodes that kube-scheduler offers a pod say of the rules that only it reads."""
 
+from msgspec.structs import asdict, replace
 from collections.abc import Collection
 
 import msgspec
@@ -30,7 +31,7 @@ def decide(draft: Draft, action: Offer) -> None:
             _veto(draft, entry, pod, frozenset(action.nodes))
     elif news := learnt(draft.state, pod, action.nodes, after_evictions=action.after_evictions):
         document = entry.document()
-        feedback.update(document, **msgspec.structs.asdict(news))
+        feedback.update(document, **asdict(news))
         draft.put(Updated, entry.key, document)
 
 
@@ -44,15 +45,14 @@ def learnt(
     known = feedback.of(state, pod)
     if not (pod.waiting and nodes):
         return None
-    barred, offered = known.barred, known.offered
-    if barred and not _is_between_tries(state, pod):
-        barred = barred.difference(nodes)
+    sets, new = state.node_sets, replace(known, nowhere=False)
+    barred, offered = sets.unpack(known.barred), sets.unpack(known.offered)
+    # An offer for after evictions says nothing of the nodes as they are.
+    if not (after_evictions or barred.isdisjoint(nodes) or _is_between_tries(state, pod)):
+        new = replace(new, barred=sets.pack(barred.difference(nodes)))
     may_evict = feedback.needs_offer(state, pod) and preemption.may_preempt(state, [pod])
-    if may_evict and not reserved_node(pod):
-        offered = offered.union(nodes)
-    if after_evictions:  # which says nothing of the nodes as they are
-        barred = known.barred
-    new = msgspec.structs.replace(known, barred=barred, offered=offered, nowhere=False)
+    if may_evict and not reserved_node(pod) and (sets.numbers.keys() & nodes) - offered:
+        new = replace(new, offered=sets.pack(offered.union(nodes)))
     return new if new != known or not turns.has_turns(state, pod) else None
 
 
@@ -73,13 +73,13 @@ def _veto(draft: Draft, entry: Entry, pod: Pod, nodes: frozenset[str]) -> None:
         assert isinstance(unassigned, Pod)
         # A node that fails the core's own checks may have been withheld for those alone.
         barred = {node, *state.placer.nodes_for(unassigned, [])} - nodes
-        earlier = feedback.of(state, pod).barred
+        earlier = feedback.barred(state, pod)
         barred |= earlier if gang_of(pod) else earlier - nodes
-        may_evict = preemption.may_preempt(state, [pod])
-        feedback.update(document, barred=barred, offered=nodes if may_evict else frozenset())
+        offered = state.node_sets.pack(nodes) if preemption.may_preempt(state, [pod]) else ()
+        feedback.update(document, barred=state.node_sets.pack(barred), offered=offered)
         why = cause("vetoed", node=node)
     else:
         assignments.count_failure(draft, entry, document)
-        feedback.update(document, nowhere=True, offered=frozenset())
+        feedback.update(document, nowhere=True, offered=())
         why = cause("allowed-nowhere")
     waiting.record(draft, entry.key, document, Unplaced(why, category=Category.BINDING.value))

@@ -52,10 +52,16 @@ def pause_after(failures: int) -> int:
     return min(_LONGEST_PAUSE, _FIRST_PAUSE << min(failures - 1, 16)) if failures > 0 else 0
 
 
+def barred(state: State, pod: Pod) -> frozenset[str]:
+    """Return the nodes that kube-scheduler has withheld from the pod."""
+    packed = of(state, pod).barred
+    return state.node_sets.unpack(packed) if packed else frozenset()
+
+
 def allowed_nodes(state: State, pod: Pod) -> Scope:
     """Return the nodes that the pod may be assigned to."""
-    barred = of(state, pod).barred
-    return frozenset(state.fleet.nodes.keys() - barred) if barred else None
+    withheld = barred(state, pod)
+    return frozenset(state.fleet.nodes.keys() - withheld) if withheld else None
 
 
 def needs_offer(state: State, pod: Pod) -> bool:
@@ -71,8 +77,9 @@ def needs_offer(state: State, pod: Pod) -> bool:
 
 def eviction_nodes(state: State, pod: Pod) -> Scope:
     """Return the nodes on which others may be evicted for the pod."""
-    known = of(state, pod)
-    return known.offered - known.barred if needs_offer(state, pod) else None
+    if not needs_offer(state, pod):
+        return None
+    return state.node_sets.unpack(of(state, pod).offered) - barred(state, pod)
 
 
 def protected(state: State, pods: Iterable[Pod], time: int) -> set[Key]:
@@ -107,9 +114,9 @@ def obstructed(why: Unplaced | None, obstacle: Cause) -> Unplaced:
 
 def with_bars(state: State, pod: Pod, why: Unplaced) -> Unplaced:
     """Add to a refusal that it says nothing of the nodes that kube-scheduler has withheld."""
-    if not (barred := of(state, pod).barred):
+    if not (withheld := barred(state, pod)):
         return why
-    note = cause("barred", nodes=len(barred))
+    note = cause("barred", nodes=len(withheld))
     if why.category == Category.NO_NODES:
         return replace(why, cause=note, category=Category.NODE_RULES.value)
     return replace(why, cause=why.cause.with_details(note))

@@ -1,5 +1,6 @@
 """What the ledger adds up to, and the fold that gives it."""
 
+from moorage_ledger.state.node_sets import NodeSets
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -91,6 +92,7 @@ class State:
         self.reservations: dict[str, set[Key]] = {}  # claims, by the consumer's uid
         self.gangs: dict[Key, gang_members.GangMembers] = {}  # by the gang
         self.cluster_pods = ClusterPods()  # left empty in a standalone cell
+        self.node_sets = NodeSets()
         self.fleet = Fleet(Quotas(self._in_namespace))
         self.numa_accounts = self.fleet.numa_accounts
         self.unheard: dict[Key, Object | None] | None = None  # as the fleet last knew them
@@ -222,6 +224,8 @@ def replace(state: State, key: Key, old: Entry | None, new: Entry | None) -> Non
         gang_members.refile(state.gangs, key, before, after)
         if state.in_cluster:
             state.cluster_pods.replace(before, after)
+    elif kind == "Node" and not (old and new):
+        state.node_sets.replace(key.name, new.created if new else None)
     elif isinstance(after, CustomResourceDefinition):
         state.definitions[after.defines] = after
     elif isinstance(before, CustomResourceDefinition):
