@@ -97,7 +97,7 @@ class Nominator:
             node = pod.spec.node_name
         is_new = live.nominating != (node, attempt)
         # One that kube-scheduler has made for its own preemption is left alone.
-        is_ours = node or live.nominated == live.nominating[0] or attempt
+        is_ours = node or live.nominated == live.nominating[0] or attempt or live.gates
         if live.nominated != node and is_ours and (is_new or live.nominations < _MOST_NOMINATIONS):
             return partial(self._write_nomination, live, node, attempt)
         if live.is_gated and (attempt or self._needs_kube_scheduler(pod)):

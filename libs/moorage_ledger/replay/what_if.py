@@ -6,6 +6,8 @@ leaves when it did there. People are assumed not to have acted differently, and 
 are drivers: a driver-managed claim is allocated when and where it was.
 """
 
+from moorage_ledger.lifecycle import pending_writes
+from moorage_solver.pods.extended import EXTENDED_CLAIM
 from collections import Counter
 from heapq import heappop, heappush
 
@@ -42,6 +44,7 @@ class _Tally:
         self.started: dict[Key, int] = {}  # pods that are running, and since when
         self._state = state
         self._waiting: dict[Key, int] = {}
+        self._placements: dict[Key, tuple[int, int, str]] = {}  # since when, how long, how aligned
         self._waiting_for_devices: set[Key] = set()
         self._left_waiting = self._placed = self._waited = self._longest = self._stranded = 0
         self._aligned: Counter[str] = Counter()
@@ -61,12 +64,10 @@ class _Tally:
         self.advance(record.time)
         for event in record.events:
             if isinstance(event, PodPlaced):
-                waited = record.time - self._waiting.pop(event.key, record.time)
-                self._placed += 1
-                self._waited += waited
-                self._longest = max(self._longest, waited)
-                if event.aligned:
-                    self._aligned[event.aligned] += 1
+                self._take_back(event.key)
+                since = self._waiting.pop(event.key, record.time)
+                self._placements[event.key] = since, record.time - since, event.aligned
+                self._add(record.time - since, event.aligned, 1)
             if isinstance(event, Change):
                 self._note(event.key, record.time)
         self._idle = 0
@@ -83,9 +84,22 @@ class _Tally:
             self._left_waiting + len(self._waiting),
             round(self._waited / max(self._placed, 1) / 1000, 3),
             self._longest / 1000,
-            dict(sorted(self._aligned.items())),
+            dict(sorted((+self._aligned).items())),
             round(self._stranded / span if span else self._idle, 2),
         )
+
+    def _add(self, waited: int, aligned: str, sign: int) -> None:
+        self._placed += sign
+        self._waited += sign * waited
+        self._longest = max(self._longest, waited)
+        if aligned:
+            self._aligned[aligned] += sign
+
+    def _take_back(self, key: Key) -> None:
+        """In a cluster an assignment may be vetoed or moved, and the pod has then waited on."""
+        if placement := self._placements.pop(key, None):
+            self._waiting[key], waited, aligned = placement
+            self._add(waited, aligned, -1)
 
     def _note(self, key: Key, time: int) -> None:
         if key.kind == "ResourceSlice":
@@ -94,7 +108,10 @@ class _Tally:
             return
         pod = _pod(self._state.objects.get(key))
         self._waiting_for_devices.discard(key)
+        if not (pod and (pod.waiting or pending_writes.attempt(pod))):
+            self._placements.pop(key, None)
         if pod and pod.waiting:
+            self._take_back(key)
             self._waiting.setdefault(key, time)
             if pod.spec.resource_claims:
                 self._waiting_for_devices.add(key)
@@ -181,6 +198,8 @@ class WhatIf:
 
     def _follow_claim(self, key: Key, new: Entry | None, *, is_new: bool) -> None:
         state = self._cell.state
+        if new and self._recorded.in_cluster and EXTENDED_CLAIM in new.view.metadata.annotations:
+            return  # the second cell makes its own
         if new and is_new and isinstance(new.view, ResourceClaim):
             self._unused.discard(key)
             self._submit(Load(key, _raw(_plain(new))))

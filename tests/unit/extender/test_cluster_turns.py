@@ -1,5 +1,7 @@
 """Turns, vetoes and assignments in a cell where the allocator leads."""
 
+import json
+from tests.support import ledgers
 import copy
 
 import pytest
@@ -288,3 +290,16 @@ def test_a_users_annotation_cannot_stand_for_feedback():
     pod["metadata"]["annotations"] = {FEEDBACK: '{"nowhere": true}'}
     core.mirror(objects.claim("c"), pod)
     assert core.assigned() == {"p": "a"}
+
+
+def test_a_pod_that_was_vetoed_counts_as_placed_once_and_as_waiting_until_then(tmp_path):
+    core = Led(TWO)
+    core.pod("p")
+    core.offer("p")
+    core.wait(30)
+    core.offer("p", "a")
+    core.offer("p", "b")
+    file = ledgers.write(tmp_path / "ledger", core.records)
+    words = "replay", "--file", file, "--policy", "spread", "-o", "json"
+    recorded = json.loads(ledgers.moorage(*words))["recorded"]
+    assert (recorded["placed"], recorded["longestWaitSeconds"]) == (1, 30)
