@@ -1,9 +1,9 @@
 """What the nodes that kube-scheduler offers a pod say of the rules that only it reads."""
 
-from msgspec.structs import asdict, replace
 from collections.abc import Collection
 
 import msgspec
+from msgspec.structs import asdict, replace
 
 from moorage_ledger.cluster import assignments, turns
 from moorage_ledger.lifecycle import pending_writes

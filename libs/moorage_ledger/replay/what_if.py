@@ -6,8 +6,6 @@ leaves when it did there. People are assumed not to have acted differently, and 
 are drivers: a driver-managed claim is allocated when and where it was.
 """
 
-from moorage_ledger.lifecycle import pending_writes
-from moorage_solver.pods.extended import EXTENDED_CLAIM
 from collections import Counter
 from heapq import heappop, heappush
 
@@ -16,6 +14,7 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from moorage_ledger.cell import Cell
+from moorage_ledger.lifecycle import pending_writes
 from moorage_ledger.state.state import Entry, State, evolve
 from moorage_schemas.commands import Action, Command, Configure, Delete, Load, Reconcile, Update
 from moorage_schemas.core import Pod
@@ -23,6 +22,7 @@ from moorage_schemas.events import Change, ClaimAllocated, Configured, Created, 
 from moorage_schemas.managed import IMMEDIATE
 from moorage_schemas.meta import Json, Key
 from moorage_schemas.resource import POD_CLAIM_NAME, ResourceClaim
+from moorage_solver.pods.extended import EXTENDED_CLAIM
 
 _IRRELEVANT = ("Namespace", "ConfigMap", "Event", "PodScheduling")
 

@@ -1,6 +1,5 @@
 """What the ledger adds up to, and the fold that gives it."""
 
-from moorage_ledger.state.node_sets import NodeSets
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from msgspec.structs import force_setattr
 
 from moorage_ledger.state import gang_members, interning
 from moorage_ledger.state.cluster_pods import ClusterPods
+from moorage_ledger.state.node_sets import NodeSets
 from moorage_objects import refusals
 from moorage_schemas.commands import Reconcile, Settings
 from moorage_schemas.core import Pod

@@ -1,8 +1,7 @@
 """Turns, vetoes and assignments in a cell where the allocator leads."""
 
-import json
-from tests.support import ledgers
 import copy
+import json
 
 import pytest
 
@@ -12,7 +11,7 @@ from moorage_objects.refusals import Refused
 from moorage_schemas.cluster import FEEDBACK, GATE, Terms
 from moorage_schemas.commands import ClaimRefused, Move, Vanish
 from moorage_schemas.events import Record
-from tests.support import objects
+from tests.support import ledgers, objects
 from tests.support.mirrored import Led
 from tests.unit.ledger.test_node_fit import allocated
 
