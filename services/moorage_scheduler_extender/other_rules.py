@@ -21,9 +21,9 @@ def of(pod: Json) -> list[OtherRule]:
     if not spec.get("nodeName"):
         spreads = {c.get("whenUnsatisfiable") for c in spec.get("topologySpreadConstraints") or ()}
         attracting = (affinity.get("podAffinity") or {}).get(_REQUIRED)
-        found[OtherRule.NEIGHBOURS] = bool(
-            repelling or attracting or "DoNotSchedule" in spreads or _has_host_ports(spec)
-        )
+        is_apart = bool(repelling or _has_host_ports(spec))
+        found[OtherRule.NEIGHBOURS] = bool(is_apart or attracting or "DoNotSchedule" in spreads)
+        found[OtherRule.APART] = is_apart
         found[OtherRule.VOLUMES] = any(
             each.keys() - _ANYWHERE for each in spec.get("volumes") or ()
         )

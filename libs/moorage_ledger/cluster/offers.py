@@ -49,10 +49,18 @@ def learnt(
     barred, offered = sets.unpack(known.barred), sets.unpack(known.offered)
     # An offer for after evictions says nothing of the nodes as they are.
     if not (after_evictions or barred.isdisjoint(nodes) or _is_between_tries(state, pod)):
-        new = replace(new, barred=sets.pack(barred.difference(nodes)))
+        barred = barred.difference(nodes)
+        new = replace(new, barred=sets.pack(barred))
     may_evict = feedback.needs_offer(state, pod) and preemption.may_preempt(state, [pod])
-    if may_evict and not reserved_node(pod) and (sets.numbers.keys() & nodes) - offered:
-        new = replace(new, offered=sets.pack(offered.union(nodes)))
+    if may_evict and not reserved_node(pod):
+        named = sets.numbers.keys() & nodes
+        if after_evictions:
+            usable = offered | named
+        else:
+            # One that fails the core's own checks may have been withheld for those alone.
+            usable = offered.difference(state.placer.nodes_for(pod, [])) | (named - barred)
+        if usable != offered:
+            new = replace(new, offered=sets.pack(usable))
     return new if new != known or not turns.has_turns(state, pod) else None
 
 
@@ -68,6 +76,11 @@ def _is_between_tries(state: State, pod: Pod) -> bool:
 def _veto(draft: Draft, entry: Entry, pod: Pod, nodes: frozenset[str]) -> None:
     state, node = draft.state, pod.spec.node_name
     document = assignments.take_back(draft, entry)
+    known, sets = feedback.of(state, pod), state.node_sets
+    if known.has_evicted:
+        # A sibling may be what bars it, and then the same evictions would be in vain again.
+        in_vain = sets.unpack(known.in_vain) | ({node} | sets.unpack(known.offered)) - nodes
+        feedback.update(document, in_vain=sets.pack(in_vain))
     if nodes:
         unassigned = view_of(entry.key, msgspec.json.encode(document))
         assert isinstance(unassigned, Pod)
@@ -75,8 +88,8 @@ def _veto(draft: Draft, entry: Entry, pod: Pod, nodes: frozenset[str]) -> None:
         barred = {node, *state.placer.nodes_for(unassigned, [])} - nodes
         earlier = feedback.barred(state, pod)
         barred |= earlier if gang_of(pod) else earlier - nodes
-        offered = state.node_sets.pack(nodes) if preemption.may_preempt(state, [pod]) else ()
-        feedback.update(document, barred=state.node_sets.pack(barred), offered=offered)
+        offered = sets.pack(nodes - barred) if preemption.may_preempt(state, [pod]) else ()
+        feedback.update(document, barred=sets.pack(barred), offered=offered)
         why = cause("vetoed", node=node)
     else:
         assignments.count_failure(draft, entry, document)

@@ -19,7 +19,7 @@ from moorage_schemas.cluster import FEEDBACK, Feedback, OtherRule
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Json, Key
 from moorage_solver.categories import Category
-from moorage_solver.gangs.gang import Scope
+from moorage_solver.gangs.gang import Member, Scope
 from moorage_solver.pods.placement import Unplaced
 from moorage_solver.pods.standing import other_rules
 
@@ -75,11 +75,15 @@ def needs_offer(state: State, pod: Pod) -> bool:
     )
 
 
-def eviction_nodes(state: State, pod: Pod) -> Scope:
-    """Return the nodes on which others may be evicted for the pod."""
-    if not needs_offer(state, pod):
-        return None
-    return state.node_sets.unpack(of(state, pod).offered) - barred(state, pod)
+def as_preemptor(state: State, member: Member) -> Member:
+    """Return a pod as it stands in a search for victims, on the nodes where it may evict."""
+    if not needs_offer(state, member.pod):
+        return member._replace(nodes=None)
+    known, unpack = of(state, member.pod), state.node_sets.unpack
+    # Each was offered its nodes alone, which says nothing of two members on one node.
+    keeps_apart = OtherRule.APART in other_rules(member.pod)
+    nodes = unpack(known.offered) - unpack(known.in_vain)
+    return member._replace(nodes=nodes, keeps_apart=keeps_apart)
 
 
 def protected(state: State, pods: Iterable[Pod], time: int) -> set[Key]:

@@ -144,7 +144,7 @@ def _see_off(state: State, what_if: Overlay, nominees: Iterable[_Nominee]) -> No
 
 
 def _arrives(state: State, what_if: Overlay, nominee: _Nominee) -> bool:
-    for key, pod, claims, nodes in nominee.members:
+    for key, pod, claims, nodes, _ in nominee.members:
         placement = state.placer.place(pod, what_if.laid_over(claims), within=nodes, explains=False)
         if not isinstance(placement, Placement):
             return False

@@ -14,6 +14,7 @@ from moorage_ledger.scheduling.placing import PendingPod
 from moorage_ledger.state.draft import Draft
 from moorage_ledger.state.state import State
 from moorage_schemas.causes import Cause, cause
+from moorage_schemas.cluster import OtherRule
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Json, Key, condition, milliseconds, timestamp
 from moorage_schemas.scheduling import NEVER
@@ -24,7 +25,14 @@ from moorage_solver.gangs import preemption
 from moorage_solver.gangs.gang import Gang, Placements
 from moorage_solver.gangs.preemption import PreemptionPlan
 from moorage_solver.pods.placement import Unplaced
-from moorage_solver.pods.standing import RESERVED, node_of, priority_of, reserved_node
+from moorage_solver.pods.standing import (
+    RESERVED,
+    gang_of,
+    node_of,
+    other_rules,
+    priority_of,
+    reserved_node,
+)
 from moorage_solver.ranking.capacity import Evictable
 
 PREEMPTED = "Preempted"
@@ -97,10 +105,16 @@ def preempt(draft: Draft, nominee: Key, gang: Gang, pods: Mapping[Key, PendingPo
     has_new_victims = not all(unit.is_leaving for unit in found.victims)
     for key, placement in found.placements.items():
         why_not = awaiting_victims(placement.node, found.victims)
+        if has_new_victims and _may_be_barred_by_siblings(draft.state, pods[key].pod):
+            feedback.update(pods[key].document, has_evicted=True)
         if has_new_victims or waiting.is_news(draft.state, key, why_not.cause):
             waiting.record(draft, key, pods[key].document, why_not, RESERVED, placement.node)
     victims = (pod for unit in found.victims for pod in unit.pods.values())
     return Held(list(found.placements), min(_given_up_at(v, gang, draft.time) for v in victims))
+
+
+def _may_be_barred_by_siblings(state: State, pod: Pod) -> bool:
+    return state.in_cluster and bool(gang_of(pod)) and OtherRule.NEIGHBOURS in other_rules(pod)
 
 
 def _plan_in_cluster(state: State, nominee: Key, gang: Gang, time: int) -> PreemptionPlan | None:
@@ -111,7 +125,7 @@ def _plan_in_cluster(state: State, nominee: Key, gang: Gang, time: int) -> Preem
             return PreemptionPlan([], placed.placements)
         if not may_preempt(state, pods):
             return None
-        members = [m._replace(nodes=feedback.eviction_nodes(state, m.pod)) for m in gang.members]
+        members = [feedback.as_preemptor(state, each) for each in gang.members]
         protected = feedback.protected(state, pods, time)
         return victims_for(state, nominee, gang.anew(members), time, protected)
 

@@ -31,6 +31,10 @@ class ClusterPods:
         """Tell whether a placed pod's anti-affinity may keep pods of this namespace off a node."""
         return bool(self._repelling[namespace] or self._repelling[_EVERY_NAMESPACE])
 
+    def repelled(self) -> set[str]:
+        """Return a value that changes whenever an answer of `may_repel` does."""
+        return set(+self._repelling)
+
     def _count(self, pod: Pod, sign: int) -> None:
         rules = other_rules(pod)
         if OtherRule.REPELS_ALL in rules and node_of(pod):

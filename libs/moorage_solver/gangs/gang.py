@@ -39,6 +39,7 @@ class Member(NamedTuple):
     pod: Pod
     claims: Claims
     nodes: Scope = None  # that it may use
+    keeps_apart: bool = False  # it shares none of its `nodes` with another such member
 
 
 class GangConstraints(NamedTuple):
@@ -94,6 +95,7 @@ class Gang:
         # The members' own allocated claims, which no eviction frees.
         self.kept = frozenset(filter(self.fleet.is_allocated, users))
         self._shared = {key for key, count in users.items() if count > 1} - self.kept
+        self._apart = {each.key for each in members if each.keeps_apart}
         self.shapes = self._shapes()
 
     @property
@@ -147,12 +149,15 @@ class Gang:
                 if wanted <= 0:
                     break
                 if self.allows(shape, node):
-                    count = min(wanted, self.most(index.count(node, min(wanted, MOST_COUNTED))))
+                    counted = index.count(node, min(wanted, MOST_COUNTED))
+                    count = min(wanted, self.most(shape, counted))
                     wanted, needed = wanted - count, needed - count
         return needed <= 0
 
-    def most(self, counted: int) -> int:
-        """Return how many members a node may hold, given that counting stops early."""
+    def most(self, shape: MemberShape, counted: int) -> int:
+        """Return how many members of a shape a node may hold, given that counting stops early."""
+        if shape.members[0].keeps_apart:
+            return min(1, counted)
         return len(self.members) if counted >= MOST_COUNTED else counted
 
     def allows(self, shape: MemberShape, node: str) -> bool:
@@ -208,7 +213,7 @@ class Gang:
                 self.blocked[member.key] = demand
             elif isinstance(own, Demand):
                 shape = shapes.setdefault(
-                    (demand, shared, member.nodes), MemberShape([], demand, own)
+                    (demand, shared, member.nodes, member.keeps_apart), MemberShape([], demand, own)
                 )
                 shape.members.append(member)
         return list(shapes.values())
@@ -263,7 +268,7 @@ class Gang:
         sorts = self._sorts_of_node(scope)
         if first := next((shape.members[0] for shape in shapes if shape.own != shape.demand), None):
             for nodes in sorts:
-                if placement := self._try(what_if, first, nodes[:1]):
+                if placement := self._try(what_if, first, nodes[:1], {}):
                     yield self._in_turn(what_if, shapes, scope, {first.key: placement})
         if len(self.members) <= _SMALL_GANG:
             queue = [(shape, member) for shape in shapes for member in shape.members]
@@ -276,7 +281,7 @@ class Gang:
         for shape in shapes:
             within = _both(scope, shape.members[0].nodes)
             for member in (each for each in shape.members if each.key not in placements):
-                if (placement := self._try(what_if, member, within)) is None:
+                if (placement := self._try(what_if, member, within, placements)) is None:
                     break
                 placements[member.key] = placement
         return placements
@@ -300,7 +305,9 @@ class Gang:
         for row, nodes in enumerate(sorts):
             fresh = sum(node in used for node in nodes)
             for column, node in enumerate(nodes[: fresh + 1]):
-                if (row, column) >= start and (placement := self._try(what_if, member, (node,))):
+                if (row, column) < start:
+                    continue
+                if placement := self._try(what_if, member, (node,), placements):
                     after = (row, column) if rest and rest[0][0] is shape else (0, 0)
                     more = placements | {member.key: placement}
                     if found := self._assign(what_if, rest, sorts, more, needed, after):
@@ -310,8 +317,10 @@ class Gang:
         return self._assign(what_if, others, sorts, placements, needed, (0, 0))
 
     def _try(
-        self, what_if: Overlay, member: Member, within: Collection[str] | None
+        self, what_if: Overlay, member: Member, within: Collection[str] | None, placed: Placements
     ) -> Placement | None:
+        if member.keeps_apart and within is not None:
+            within = set(within) - {placed[key].node for key in placed.keys() & self._apart}
         if within is not None and member.nodes is not None and len(within) == 1:
             within = member.nodes.intersection(within)
         self.tries -= 1

@@ -271,7 +271,7 @@ class _Candidate:
         gang = self._gang
         for node in nodes if self._is_local else ():
             counts = [
-                gang.most(pod_counter.count_on(node, min(len(shape.members), MOST_COUNTED)))
+                gang.most(shape, pod_counter.count_on(node, min(len(shape.members), MOST_COUNTED)))
                 if gang.allows(shape, node)
                 else 0
                 for shape, pod_counter in zip(gang.shapes, self._pod_counters, strict=True)

@@ -218,3 +218,42 @@ def test_victims_that_only_take_room_are_left_to_the_allocator(core):
         vetting.is_for_the_allocator(core.state, core.view(p), [f"Pod-{v}"]) for p, v in asked
     ]
     assert answers == [False, True, False, False]
+
+
+PORT = {"containers": [{"name": "main", "image": "x", "ports": [{"hostPort": 80}]}]}
+
+
+def test_a_node_that_is_no_longer_offered_loses_nobody():
+    core = Led(TWO, gpus=2)
+    core.runs("top-a", "a", 0, priority=9)
+    core.runs("low", "a", 1)
+    core.runs("top-b", "b", 0, 1, priority=9)
+    core.pod("high", 2, priority=5, **PORT)
+    core.offer("high", "a", "b")
+    core.offer("high", "b")
+    core.vanish("top-a")
+    assert core.victims() == []
+    core.offer("high", "a", "b")
+    assert core.victims() == ["low"]
+
+
+def test_a_node_that_was_withheld_for_its_cpus_can_be_offered_for_evictions():
+    core = Led(TWO)
+    core.runs("top", "b", 0, priority=9)
+    core.pod("high", priority=5, requests={"cpu": "4"})
+    core.runs("filler", "a", requests={"cpu": "7"})
+    core.offer("high", "b")
+    assert core.victims() == []
+    core.offer("high", "a", after_evictions=True)
+    assert core.victims() == ["filler"]
+
+
+@pytest.mark.parametrize(("on_b", "evicted"), [(9, 0), (1, 2)])
+def test_members_with_a_host_port_evict_for_a_node_each(on_b, evicted):
+    core = Led(TWO, gpus=2)
+    for gpu in range(2):
+        core.runs(f"a-{gpu}", "a", gpu)
+        core.runs(f"b-{gpu}", "b", gpu, priority=on_b)
+    for name in core.gang("g", 2, priority=5, **PORT):
+        core.offer(name, "a", "b")
+    assert len({name[0] for name in core.victims()}) == len(core.victims()) == evicted

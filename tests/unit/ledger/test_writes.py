@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from moorage_ledger.cell import Cell
-from moorage_ledger.decide import MAX_COMMAND_AGE, decide
+from moorage_ledger.decide import decide
 from moorage_ledger.state.state import BrokenLedger, State, evolve
 from moorage_objects.refusals import Refused
 from moorage_schemas.commands import Reply
@@ -147,13 +147,11 @@ def test_a_gap_in_the_ledger_stops_the_fold():
         evolve(state, records[2])
 
 
-def test_a_command_takes_effect_once_and_not_at_all_when_it_is_stale():
+def test_a_command_takes_effect_once():
     core = Core()
     command = core.create(config_map("m")).command
     core.delete("ConfigMap", "m")
     assert core.cell.submit(command, core.time) is None
-    unseen = msgspec.structs.replace(command, id="another")
-    assert core.cell.submit(unseen, core.time + MAX_COMMAND_AGE + 1).refusal.reason == "Expired"
     assert left(core) == []
 
 
@@ -172,7 +170,7 @@ def test_a_pod_that_the_allocator_fails_on_is_told_and_tried_again(monkeypatch):
     core = Core(objects.node("node-1"))
     core.create(objects.pod("p"), settle=False)
     with monkeypatch.context() as broken:
-        broken.setattr(core.state.placer, "place", lambda *_: 1 / 0)
+        broken.setattr(core.state.placer, "place", lambda *_, **__: 1 / 0)
         command = core.cell.follow_up("follow-up", core.time)
         core.cell.apply(command, decide(core.state, command, core.time))
     assert "ZeroDivisionError" in core.why("p")

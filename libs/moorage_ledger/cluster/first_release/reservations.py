@@ -151,7 +151,7 @@ def _check_fit(
         what_if.deallocate(key for key in claims.deserted(state) if key not in kept)
         for unit in units:
             what_if.depart(unit.pods)
-        for key, pod, own, nodes in members:
+        for key, pod, own, nodes, _ in members:
             outcome = state.placer.place(pod, what_if.laid_over(own), within=nodes)
             if isinstance(outcome, Unplaced):
                 why = render(outcome.cause, [key.namespace])
