@@ -98,3 +98,9 @@ def test_a_pod_is_not_told_anew_because_the_wording_has_changed(monkeypatch):
     monkeypatch.setitem(SENTENCES, "too-few-free", "all {device_class} devices are taken")
     core.update(core.get("Pod", "next") | {"metadata": {"name": "next", "labels": {"a": "b"}}})
     assert core.why("next") == told
+
+
+def test_another_teams_disruption_budget_is_not_named():
+    why = cause("eviction-refused", victim=Key("Pod", "theirs", "web"), error="budget x says no")
+    assert render(why, ["ours"]) == "a pod of another team cannot be evicted."
+    assert render(why, ["theirs"]) == "pod theirs/web cannot be evicted: budget x says no."

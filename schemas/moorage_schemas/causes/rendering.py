@@ -16,7 +16,7 @@ from functools import cache
 from string import Formatter
 
 from moorage_schemas.causes import released
-from moorage_schemas.causes.sentences import SENTENCES, SUMMARIES
+from moorage_schemas.causes.sentences import DISCREET, SENTENCES, SUMMARIES
 from moorage_schemas.causes.value import ANOTHER_TEAM, DETAILS, Cause, Readers, Term
 from moorage_schemas.meta import Key
 from moorage_schemas.quantity import quantity
@@ -28,6 +28,10 @@ _JOINTS = {"commas": ", ", "semicolons": "; ", "ands": " and ", "spaces": " ", "
 
 def render(cause: Cause, readers: Readers = None) -> str:
     """Write a cause out in full. Raises `KeyError` for a code of a later release."""
+    if cause.code in DISCREET and readers is not None:
+        named = (term for _, term in cause.terms if isinstance(term, Key))
+        if any(key.namespace not in readers for key in named):
+            return DISCREET[cause.code]
     text = _filled(SENTENCES[cause.code], cause, readers)
     return released.masked(text, readers) if cause.code in released.QUOTING else text
 

@@ -330,6 +330,9 @@ SENTENCES = {
     "none-preferred": ". No single {key} had room for them",
 }
 
+# In place of sentences that would give away more of another team's object than its name.
+DISCREET = {"eviction-refused": "a pod of another team cannot be evicted."}
+
 SUMMARIES = {
     **dict.fromkeys(
         ("no-node-fits", "undecided", "selector-ends-attempt", "request-ends-attempt"),
