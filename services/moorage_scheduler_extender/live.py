@@ -32,6 +32,7 @@ class LivePod:
     # Its attempt, since when kube-scheduler has not asked about that, and a verdict from before.
     unheard: tuple[str, float] = ("", 0)
     outdated_verdict: str = ""
+    unbound: tuple[str, float] = ("", 0)  # its attempt, and since when that has had no bind call
 
     @property
     def is_gated(self) -> bool:
@@ -53,6 +54,8 @@ class LivePod:
         self.gates = tuple(each["name"] for each in document["spec"].get("schedulingGates") or ())
         refusals = (c for c in conditions.all_of(document) if c.get("reason") == "Unschedulable")
         self.verdict = next((each.get("message") or "" for each in refusals), "")
+        if self.verdict != self.outdated_verdict:
+            self.outdated_verdict = ""  # the same words may come again, as a new verdict
 
     def edit(self, **metadata: Json) -> Json:
         """Return the start of a patch that lands only on the pod as it was last seen."""

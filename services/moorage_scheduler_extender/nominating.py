@@ -13,7 +13,7 @@ from anyio.abc import TaskGroup
 from moorage_client import ApiError, ClientError, Resource
 from moorage_ledger.cluster import turns
 from moorage_ledger.lifecycle import pending_writes
-from moorage_ledger.scheduling import feedback, pod_claims, preemption, waiting
+from moorage_ledger.scheduling import feedback, pod_claims, preemption, terms, waiting
 from moorage_scheduler_extender.api import RETRY, Api, is_gone, is_transient
 from moorage_scheduler_extender.evictor import Evictor
 from moorage_scheduler_extender.ledger import Ledger
@@ -28,7 +28,13 @@ from moorage_schemas.core import Pod
 from moorage_schemas.events import Change, Record
 from moorage_schemas.meta import Json, Key, timestamp
 from moorage_service.clock import now
-from moorage_solver.pods.standing import nominee_of, other_rules, priority_of, reserved_node
+from moorage_solver.pods.standing import (
+    gang_of,
+    nominee_of,
+    other_rules,
+    priority_of,
+    reserved_node,
+)
 
 # kube-scheduler clears a nomination whenever it fails, and writing one makes it try again.
 _MOST_NOMINATIONS = 3
@@ -63,6 +69,7 @@ class Nominator:
         # Apart, so that thousands of pods that wait to be told never delay one that has a node.
         self._nominating = Workers(tasks, "nominate", self._nominate)
         self._telling = Workers(tasks, "give its cause to", self._tell)
+        self._repelled = self._state.cluster_pods.repelled()
         ledger.listeners.append(self._folded)
         pods.listeners.append(self.look_at)
         evictor.listeners.append(self.look_at)
@@ -76,10 +83,36 @@ class Nominator:
         elif self._next_to_tell(key):
             self._telling.start(key)
 
+    def look_at_siblings(self, pod: Pod) -> None:
+        """Start the writes that have waited for kube-scheduler to accept this member of a gang."""
+        if OtherRule.NEIGHBOURS not in other_rules(pod):
+            for key, sibling in self._placed_siblings(pod).items():
+                if OtherRule.NEIGHBOURS in other_rules(sibling):
+                    self.look_at(key)
+
+    def _placed_siblings(self, pod: Pod) -> dict[Key, Pod]:
+        membership = self._state.gangs.get(gang) if (gang := gang_of(pod)) else None
+        return membership.running if membership else {}
+
+    def _awaits_siblings(self, pod: Pod) -> bool:
+        """A member may need another beside it, and kube-scheduler would not ask about it twice."""
+        if OtherRule.NEIGHBOURS not in other_rules(pod):
+            return False
+        return any(
+            OtherRule.NEIGHBOURS not in other_rules(sibling)
+            and (live := self._pods.get(key))
+            and live.accepted != pending_writes.attempt(sibling)
+            for key, sibling in self._placed_siblings(pod).items()
+        )
+
     def _folded(self, record: Record) -> None:
         for event in record.events:
             if isinstance(event, Change) and event.key in self._pods:
                 self.look_at(event.key)
+        if (repelled := self._state.cluster_pods.repelled()) != self._repelled:
+            self._repelled = repelled  # so more pods may need an offer
+            for key in [key for key, live in self._pods.items() if live.is_gated]:
+                self.look_at(key)
 
     def _both(self, key: Key) -> tuple[Pod, LivePod] | None:
         pod = self._ledger.pod(live.uid) if (live := self._pods.get(key)) else None
@@ -100,6 +133,8 @@ class Nominator:
         is_ours = node or live.nominated == live.nominating[0] or attempt or live.gates
         if live.nominated != node and is_ours and (is_new or live.nominations < _MOST_NOMINATIONS):
             return partial(self._write_nomination, live, node, attempt)
+        if live.is_gated and attempt and self._awaits_siblings(pod):
+            return None
         if live.is_gated and (attempt or self._needs_kube_scheduler(pod)):
             return partial(self._lift_gate, live, attempt)
         if attempt and live.woken != attempt and (live.told or live.verdict):
@@ -111,7 +146,8 @@ class Nominator:
         state = self._state
         if not pod.waiting:
             return False
-        may_evict = priority_of(pod) > 0 or preemption.may_preempt(state, [pod])
+        is_urgent = priority_of(pod) > 0 and terms.allow_eviction(state)
+        may_evict = is_urgent or preemption.may_preempt(state, [pod])
         return not turns.has_turns(state, pod) or (may_evict and feedback.needs_offer(state, pod))
 
     def _next_to_tell(self, key: Key) -> _Step | None:
@@ -143,9 +179,11 @@ class Nominator:
             pod, live = both
             if self._mirror.problem:
                 raise  # kube-apiserver is away for everyone
-            logger.warning("cannot nominate %s: %s", key, error)
             attempt = pending_writes.assignment(pod)
             live.nominations = _MOST_NOMINATIONS
+            if live.is_gated and not attempt:
+                raise  # it holds nothing, and only another try lifts its gate
+            logger.warning("cannot nominate %s: %s", key, error)
             if attempt and attempt != live.accepted and (live.gates or live.told or live.verdict):
                 # kube-scheduler may not come for minutes, and others could use its devices.
                 self._recovery.undo(pod, f"the pod cannot be edited: {error}")

@@ -20,23 +20,24 @@ class PendingRivals:
 
     def __init__(self, schedulers: Container[str]) -> None:
         self._schedulers = schedulers
-        self._pending: set[Key] = set()
-        self._untried: set[Key] = set()  # those of them that have not been refused
+        self._refused: set[Key] = set()
+        self._untried: dict[Key, float] = {}  # with when each came, in that order
         self._changed = -math.inf
 
     def see(self, key: Key, document: Json | None) -> None:
         """Take in what the watch of pods shows. None is a pod that has gone."""
         spec = document["spec"] if document else {}
         is_theirs = spec.get("resourceClaims") and spec.get("schedulerName") not in self._schedulers
-        was_pending = key in self._pending
-        self._pending.discard(key)
-        self._untried.discard(key)
-        if document and is_theirs and not (spec.get("nodeName") or spec.get("schedulingGates")):
-            self._pending.add(key)
-            if not conditions.all_of(document):
-                self._untried.add(key)
-        if was_pending or key in self._pending:
+        is_pending = is_theirs and not (spec.get("nodeName") or spec.get("schedulingGates"))
+        if is_pending or key in self._refused or key in self._untried:
             self._changed = anyio.current_time()
+        self._refused.discard(key)
+        if document and is_pending and not conditions.all_of(document):
+            self._untried.setdefault(key, self._changed)
+            return
+        self._untried.pop(key, None)
+        if is_pending:
+            self._refused.add(key)
 
     async def let_go_first(self) -> bool:
         """Wait until other schedulers have made the allocations that they may be about to.
@@ -44,7 +45,7 @@ class PendingRivals:
         To give way after writing would not help: kube-scheduler takes a device for free as soon as
         either of two claims lets go of it. Tell whether there was anything to wait for.
         """
-        if not (self._pending or self._is_busy()):
+        if not (self._refused or self._is_busy()):
             return False
         with anyio.move_on_after(_LONGEST_WAIT):
             await anyio.sleep(_QUIET_SECONDS)
@@ -53,7 +54,9 @@ class PendingRivals:
         return True
 
     def _is_busy(self) -> bool:
-        return bool(self._untried) or anyio.current_time() < self._changed + _QUIET_SECONDS
+        # A pod that stays untried may name a scheduler that does not exist.
+        newest = next(reversed(self._untried.values()), -math.inf)
+        return anyio.current_time() < max(newest + _LONGEST_WAIT, self._changed + _QUIET_SECONDS)
 
 
 def on_our_nodes(state: State, schedulers: Container[str]) -> dict[str, set[str]]:

@@ -103,9 +103,12 @@ class Verbs:
         if known is None or reserved_node(known) or not terms.allow_eviction(state):
             return wire.Preempted({})
         named = {node: [v.uid for v in each.pods or ()] for node, each in candidates.items()}
-        ours = [n for n, uids in named.items() if vetting.is_for_the_allocator(state, known, uids)]
+        ours = {n: v for n, v in named.items() if vetting.is_for_the_allocator(state, known, v)}
         self._vetoes.offer(known, ours, after_evictions=True)
-        kept = {} if ours else vetting.kept(state, pod, named, now())
+        theirs = {node: uids for node, uids in named.items() if node not in ours}
+        if not theirs or vetting.could_use_any(state, pod, ours, now()):
+            return wire.Preempted({})
+        kept = vetting.kept(state, pod, theirs, now())
         return wire.Preempted(
             {
                 node: wire.Victims(list(map(wire.Victim, uids)), candidates[node].budget_violations)
@@ -120,6 +123,8 @@ class Verbs:
     async def _look_up(self, uid: str, nodes: list[str], nominated: str) -> wire.Filtered:
         while True:
             pod = await self._decided(uid)
+            if self._recovery.is_undoing(pod):  # which may take long, and all pods would wait
+                return self._refusal(pod, nodes, cause("not-reached"))
             if not pending_writes.attempt(pod):
                 self._vetoes.offer(pod, nodes)
                 why = waiting.recorded(self._state, asked.key(pod))
@@ -133,10 +138,10 @@ class Verbs:
             await self._vetoes.veto(pod, nodes)
 
     async def _decided(self, uid: str) -> Pod:
-        """Return the ledger's pod once it has an assignment that stands, or has had its turn."""
+        """Return the ledger's pod once it has an assignment, or has had its turn."""
 
         def outcome() -> Pod | None:
-            if (pod := self._ledger.pod(uid)) is None or self._recovery.is_undoing(pod):
+            if (pod := self._ledger.pod(uid)) is None:
                 return None
             is_open = pod.waiting and not turns.is_told(
                 waiting.recorded(self._state, asked.key(pod))
@@ -156,7 +161,9 @@ class Verbs:
         was_asked = refused == uid and anyio.current_time() < when + _CYCLE_SECONDS
         with anyio.move_on_after(_TURN_SECONDS):
             known = await self._decided(uid)
-            while pending_writes.attempt(known) and not was_asked:
+            while pending_writes.attempt(known):
+                if was_asked or self._recovery.is_undoing(known):
+                    break
                 await self._vetoes.veto(known, ())
                 known = await self._decided(uid)
             return known if known.waiting else None
@@ -166,6 +173,7 @@ class Verbs:
         key = asked.key(pod)
         if live := self._pods.of(key, pod.metadata.uid):
             live.accepted, live.outdated_verdict = pending_writes.attempt(pod), live.verdict
+        self._nominator.look_at_siblings(pod)
         may_move = not (gang_of(pod) or self._recovery.may_have_written(pod.metadata.uid))
         if may_move and OtherRule.PREFERENCES in other_rules(pod):
             entry = self._state.objects[key]

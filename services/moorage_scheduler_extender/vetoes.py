@@ -21,6 +21,9 @@ from moorage_schemas.meta import Key
 IDLE_SECONDS = 2.0
 BUSY_SECONDS = 15.0
 _LOOK_SECONDS = 0.5
+# kube-scheduler waits up to 10 minutes for a pod's volumes before it calls bind.
+UNBOUND_SECONDS = 11 * 60
+_LOOKS_PER_SWEEP = 20
 # For the ledger to have the pod, and for the answer. The first release's allocator gives none.
 _ALLOCATOR_SECONDS = 30
 
@@ -60,12 +63,24 @@ class Vetoes:
         await self._ledger.submit(Offer(key, meta.uid, tuple(nodes), attempt))
 
     async def run(self) -> NoReturn:
-        """Look for assigned pods that kube-scheduler allows on no node."""
+        """Look for assigned pods that kube-scheduler allows on no node, or never binds."""
         while True:
-            await anyio.sleep(_LOOK_SECONDS)
-            for key, live in self._pods.items():
-                if self._unclaimed(live):
-                    self._vetoing.start(key)
+            for _ in range(_LOOKS_PER_SWEEP):
+                await anyio.sleep(_LOOK_SECONDS)
+                for key, live in self._pods.items():
+                    if self._unclaimed(live):
+                        self._vetoing.start(key)
+            for live in self._pods.values():
+                self._undo_if_unbound(live)
+
+    def _undo_if_unbound(self, live: LivePod) -> None:
+        pod, time = self._ledger.pod(live.uid), anyio.current_time()
+        attempt = pending_writes.assignment(pod) if pod else ""
+        if live.unbound[0] != attempt or self._recovery.is_busy(live.uid):
+            live.unbound = attempt, time
+        elif pod and attempt and time > live.unbound[1] + UNBOUND_SECONDS:
+            minutes = UNBOUND_SECONDS // 60
+            self._recovery.undo(pod, f"kube-scheduler has not bound it within {minutes} minutes")
 
     def _unclaimed(self, live: LivePod) -> Pod | None:
         pod = self._ledger.pod(live.uid) if live.is_refused_by_others else None

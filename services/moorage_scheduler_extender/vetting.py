@@ -31,6 +31,14 @@ def is_for_the_allocator(state: State, pod: Pod, victims: list[str]) -> bool:
     return not any(map(other_rules, _placed(state, victims).values()))
 
 
+def could_use_any(state: State, pod: Pod, candidates: Candidates, time: int) -> bool:
+    """Tell whether the allocator could make room for the pod on one of these nodes."""
+    if any(_fits(state, pod, node, uids) for node, uids in candidates.items()):
+        return True
+    first = islice(candidates.items(), _MOST_NODES)
+    return any(_could_then_evict(state, pod, node, uids, time) for node, uids in first)
+
+
 def kept(state: State, pod: Pod, candidates: Candidates, time: int) -> Candidates:
     """Return the nodes where evictions would help, each with the rest of its victims' gangs."""
     if gang := gang_of(pod):

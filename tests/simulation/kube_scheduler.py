@@ -90,8 +90,10 @@ class KubeScheduler:
             self._wake(name)
 
     async def _bind(self, name, node):
+        pod = self._server.objects["Pod"].get(name)
+        namespace = pod["metadata"]["namespace"] if pod else "default"
         try:
-            await self._call("bind", wire.BindCall(name, "default", node, f"Pod-{name}"))
+            await self._call("bind", wire.BindCall(name, namespace, node, f"Pod-{name}"))
         except wire.Unanswerable as error:
             del self._assumed[name]
             self._wake_refused(is_all=True)

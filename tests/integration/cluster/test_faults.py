@@ -215,6 +215,7 @@ def test_the_policy_routes_and_gates_just_the_pods_that_take_devices(cluster, ku
     assert admitted(limits={"cpu": "1"}) == admitted("one-gpu", nodeName="n") == untouched
     assert admitted("one-gpu", schedulerName="volcano") == ("volcano", [])
     assert admitted("one-gpu", schedulingGates=[{"name": "a.io/b"}])[1] == ["a.io/b", *ours[1]]
+    assert kube.admitted(objects.member("launcher", "g", 2))["spec"]["schedulerName"] == "moorage"
     assert len(set(two_schedulers(kube))) == 32
 
     kube.create(objects.pod("waits", "one-gpu"))
