@@ -57,7 +57,6 @@ from moorage_solver.pods.placement import Unplaced
 # Raise this with any release that can decide the same input on the same state differently.
 # Wording does not count.
 RULES = 3
-MAX_COMMAND_AGE = 10 * 60 * 1000
 
 
 class Decision(Struct, frozen=True):
@@ -74,14 +73,11 @@ def decide(state: State, command: Command, time: int) -> Decision:
         return Decision(None)
     draft = Draft(state, command, max(time, state.time))
     try:
-        # An observation may come late, or from a node whose clock is wrong. The next one mends it.
-        if time - command.sent > MAX_COMMAND_AGE and not isinstance(command.action, Observe):
-            # Its sender gave up long ago, and it may be a repeat from beyond the window.
-            raise refusals.refused(410, "Expired", "the command was sent over 10 minutes ago")
         _act(draft)
         record = Record(1, RULES, draft.time, command, tuple(draft.events))
-        if draft.events and len(msgspec.json.encode(record)) > MAX_RECORD_BYTES:
-            raise refusals.too_large(f"the decision is larger than {MAX_RECORD_BYTES // 2**20} MiB")
+        limit = state.settings.max_record_bytes or MAX_RECORD_BYTES
+        if draft.events and len(msgspec.json.encode(record)) > limit:
+            raise refusals.too_large(f"the decision is larger than {limit // 2**20} MiB")
     except refusals.Refused as error:
         return Decision(_refusal(Draft(state, command, draft.time), error))
     except Exception as fault:  # one input must never stop the stream

@@ -7,6 +7,7 @@ In reading order:
     logs        logs on stderr
     monitoring  /metrics, /livez and /readyz
     workqueue   the metrics of a work queue
+    log_checks  makes sure that a cell's log is fit to be served
     follower    keeps a copy of the ledger's state
     snapshots   saves and loads that state, so that restarts are short
     recording   a ledger to read from start to end, in a log or in a file

@@ -12,11 +12,12 @@ from msgspec import Struct
 from moorage_ledger.state import snapshot
 from moorage_ledger.state.state import Entry, State
 from moorage_service.lifecycle import Pacer
-from moorage_store.errors import Unavailable
+from moorage_store.errors import Unavailable, Unusable
 from moorage_store.log import Log, record_at
 
 _PART_BYTES = 4 * 2**20  # before compression
 _SLICE_SECONDS = 0.001  # a transaction takes dozens of turns of the loop, and each waits for one
+_IMPORTING = [b"an import has begun"]  # stands as the newest snapshot until the import has ended
 _OBJECTS = msgspec.json.Decoder(snapshot.SavedObject)
 
 logger = logging.getLogger(__name__)
@@ -54,11 +55,25 @@ async def save(log: Log, mark: Mark, head: snapshot.Head, entries: Sequence[Entr
     await log.save_snapshot(parts)
 
 
+async def begin_import(log: Log) -> None:
+    """Mark the ledger as incomplete, until a snapshot is saved."""
+    await log.save_snapshot(_IMPORTING)
+
+
+async def check_no_import(log: Log) -> None:
+    """Raise `Unusable` if an import into the log has begun, and has not ended."""
+    if await log.snapshot(0) == _IMPORTING:
+        raise Unusable(
+            "the ledger is incomplete, since an import into it has not ended: "
+            "if that was interrupted, run `moorage import` again"
+        )
+
+
 async def load(log: Log, *, seq: float = float("inf"), time: float = float("inf")) -> Loaded | None:
     """Return the newest sound snapshot that is no later than the seq and the time, or None."""
     for age in range(2):
         try:
-            if not (parts := await log.snapshot(age)):
+            if (parts := await log.snapshot(age)) in ([], _IMPORTING):
                 continue
             first = msgspec.json.decode(zstandard.decompress(parts[0]), type=_First)
             if first.head.seq <= seq and first.head.time <= time:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from moorage_schemas.meta import Key
 from moorage_store import columns
 from moorage_store.database import Database
-from moorage_store.read_models import WITH_PREVIOUS, Version
+from moorage_store.read_models import SELECT_ABRIDGED, Version, unabridged
 
 
 class Holding(NamedTuple):
@@ -20,11 +20,19 @@ class History:
     """Answers questions about the past from the read models.
 
     A method that takes `through` and `limit` returns the newest `limit` items up to the seq
-    `through`, newest first.
+    `through`, newest first. Versions lack their large bodies until they have been through `whole`.
     """
 
     def __init__(self, database: Database) -> None:
         self._database = database
+
+    async def whole(self, version: Version) -> Version:
+        """Return a version with both of its bodies, however large they are."""
+        return await unabridged(self._database, version)
+
+    async def of_cell(self, through: int, limit: int) -> list[Version]:
+        """Return the versions of all objects."""
+        return await self._newest("true", through, limit)
 
     async def of_object(self, key: Key, through: int, limit: int) -> list[Version]:
         """Return the versions of the objects that have had this key."""
@@ -53,12 +61,12 @@ class History:
 
     async def version(self, seq: int) -> Version | None:
         """Return the version that the event of this seq made, if the read models hold it."""
-        rows = await self._database.fetch(f"{WITH_PREVIOUS} WHERE seq = $1", seq)
+        rows = await self._database.fetch(f"{SELECT_ABRIDGED} WHERE seq = $1", seq)
         return Version(*rows[0]) if rows else None
 
     async def origin(self, command_id: str) -> Version | None:
         """Return the last event of the command that set a chain of decisions off."""
-        sql = f"{WITH_PREVIOUS} WHERE command_id = $1 AND cause = '' ORDER BY seq DESC LIMIT 1"
+        sql = f"{SELECT_ABRIDGED} WHERE command_id = $1 AND cause = '' ORDER BY seq DESC LIMIT 1"
         rows = await self._database.fetch(sql, command_id)
         return Version(*rows[0]) if rows else None
 
@@ -73,5 +81,5 @@ class History:
         return low
 
     async def _newest(self, where: str, through: int, limit: int, *values: str) -> list[Version]:
-        sql = f"{WITH_PREVIOUS} WHERE seq <= $1 AND {where} ORDER BY seq DESC LIMIT $2"
+        sql = f"{SELECT_ABRIDGED} WHERE seq <= $1 AND {where} ORDER BY seq DESC LIMIT $2"
         return [Version(*row) for row in await self._database.fetch(sql, through, limit, *values)]

@@ -1,8 +1,8 @@
 """A cell's streams: inputs to the allocator, and the ledger and replies that come out of it."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, TypeVar
 
 import msgspec
 import zstandard
@@ -12,7 +12,9 @@ from moorage_store.errors import Unusable
 
 InputStream = Literal["commands", "topology"]
 OutputStream = Literal["ledger", "replies"]
+T = TypeVar("T")
 
+BATCH_BYTES = 4 * 2**20  # a batch ends with the item that takes it to this size
 _RECORDS = msgspec.json.Decoder(Record)
 _COMPRESSOR = zstandard.ZstdCompressor(level=1, write_checksum=True)
 _DECOMPRESSOR = zstandard.ZstdDecompressor()
@@ -69,12 +71,23 @@ class Writer(Protocol):
         leader may poll those inputs again: those of the last second can then wait to be consumed.
         """
 
+    async def note(self, reply: bytes) -> None:
+        """Append a reply that is meant for later leaders, and consume nothing."""
+
 
 class Log(Protocol):
     """One cell's streams and snapshots, on Kafka or in the embedded file."""
 
-    async def prepare(self) -> None:
-        """Create what is missing. Raises `Unusable` for a ledger that could lose records."""
+    max_record_bytes: int
+
+    async def prepare(self, *, restoring: bool = False) -> None:
+        """Create what is missing. Raises `Unusable` for a ledger that could lose records.
+
+        A ledger that the cell has lost is made anew only for `restoring` it.
+        """
+
+    async def check(self) -> None:
+        """Create what has gone since `prepare`. Raises `Unusable` if that is the ledger."""
 
     async def exists(self) -> bool:
         """Tell whether the cell has a ledger, without creating anything."""
@@ -126,6 +139,29 @@ def unpack(message: Message) -> Record:
     raise Unusable(f"cannot read the ledger's record at position {message.position}: {why}")
 
 
+def in_batches(messages: Iterable[Message]) -> Iterator[tuple[list[Record], int]]:
+    """Unpack messages into batches of bounded size, and yield each with its last position."""
+    records, size = list[Record](), 0
+    for message in messages:
+        records.append(unpack(message))
+        size += zstandard.frame_content_size(message.payload)
+        if size >= BATCH_BYTES:
+            yield records, message.position
+            records, size = [], 0
+    if records:
+        yield records, message.position
+
+
+def first_batch(items: Iterable[T], size: Callable[[T], int]) -> list[T]:
+    """Take items until they come to `BATCH_BYTES`, and leave the rest untouched."""
+    batch, total = [], 0
+    for item in items:
+        batch.append(item)
+        if (total := total + size(item)) >= BATCH_BYTES:
+            break
+    return batch
+
+
 async def catch_up(reader: Reader) -> AsyncIterator[list[Message]]:
     """Yield all messages that are committed by now, in batches that may be empty."""
     end = await reader.end()
@@ -144,12 +180,12 @@ async def record_at(log: Log, position: int) -> Record | None:
 
 async def last_seq(log: Log) -> int:
     """Return the number of the ledger's last event, or 0 if it is empty."""
-    record = await last_record(log)
-    return record.last_seq if record else 0
+    message = await last_message(log)
+    return unpack(message).last_seq if message else 0
 
 
-async def last_record(log: Log) -> Record | None:
-    """Return the ledger's last record, reading only its end, or None if it is empty."""
+async def last_message(log: Log) -> Message | None:
+    """Return the ledger's last message, reading only its end, or None if it is empty."""
     async with log.reader("ledger", None) as reader:
         end = reader.position
     span = 8  # commit markers and aborted records take positions too
@@ -157,5 +193,5 @@ async def last_record(log: Log) -> Record | None:
         async with log.reader("ledger", max(0, end - span)) as reader:
             batches = [batch async for batch in catch_up(reader) if batch]
         if batches or span >= end:
-            return unpack(batches[-1][-1]) if batches else None
+            return batches[-1][-1] if batches else None
         span *= 16

@@ -85,6 +85,11 @@ class Postgres:
                     "SELECT 1 FROM pg_namespace WHERE nspname = $1", self._schema
                 ):
                     await connection.execute(f'CREATE SCHEMA "{self._schema}"')
+                if await connection.fetchval("SELECT current_schema()") != self._schema:
+                    raise Unusable(
+                        f"a connection to Postgres at {self._address} does not stay in schema "
+                        f"{self._schema}: the user needs USAGE on it, and a pooler session pooling"
+                    )
                 await connection.execute(tables.VERSION_TABLE)
                 version = await connection.fetchval(tables.VERSION_QUERY)
                 # json, not jsonb, which refuses \u0000 and would reorder what users wrote.
@@ -179,8 +184,18 @@ class Postgres:
             connection.terminate()
 
     async def _connect(self) -> Any:
-        settings = {"search_path": f'"{self._schema}"', "application_name": "moorage", "jit": "off"}
+        settings = {"application_name": "moorage"}
         connection = await asyncpg.connect(self._url, server_settings=settings)
+        try:
+            await self._set_up(connection)
+        except BaseException:
+            connection.terminate()
+            raise
+        return connection
+
+    async def _set_up(self, connection: Any) -> None:
+        # PgBouncer refuses these as start-up parameters, or drops them.
+        await connection.execute(f'SET search_path = "{self._schema}"; SET jit = off')
         await connection.set_type_codec(
             "timestamptz",
             schema="pg_catalog",
@@ -188,7 +203,6 @@ class Postgres:
             decoder=lambda parts: parts[0] // 1000 + _EPOCH_OFFSET,
             format="tuple",
         )
-        return connection
 
     async def _create_database(self, name: str) -> None:
         connection = await asyncpg.connect(self._url, database="postgres")

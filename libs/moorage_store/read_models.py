@@ -1,19 +1,30 @@
 """Objects by version and allocations over time, in SQL that both databases speak."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Sequence
 from typing import NamedTuple
 
 from moorage_schemas.events import Record
 from moorage_schemas.meta import Key
 from moorage_store import columns, projection
-from moorage_store.database import Database, Session, Statement
-from moorage_store.errors import Unusable
+from moorage_store.database import Database, Row, Session, Statement
+from moorage_store.errors import Unavailable, Unusable
+from moorage_store.log import BATCH_BYTES
 
-_CHECKPOINT = "SELECT seq, position, command_id FROM checkpoint"
-_VERSION_COLUMNS = """v.seq, v.kind, v.namespace, v.name, v.uid, v.node, v.event, v.time,
-    v.command_id, v.cause, v.sender, v.reason, v.message, v.warning, v.body"""
-WITH_PREVIOUS = f"""SELECT {_VERSION_COLUMNS},
-    (SELECT body FROM object_versions WHERE seq = v.previous) FROM object_versions v"""
+# Tables that are being restored, or were restored over others, give no row or several.
+_SOUND_CHECKPOINT = "checkpoint WHERE seq = (SELECT coalesce(max(seq), 0) FROM object_versions)"
+_CHECKPOINT = f"""SELECT seq, position, command_id, (SELECT count(*) FROM checkpoint)
+    FROM {_SOUND_CHECKPOINT}"""
+# If the checkpoint is not where the projector left it, the null fails the whole transaction.
+_MOVE = """UPDATE checkpoint SET position = $2, command_id = $3,
+    seq = CASE WHEN seq = $4 AND command_id = $5 THEN CAST($1 AS bigint) END"""
+# A query for many rows gives '' for a large body, which is then fetched when its turn comes.
+_SMALL_BODY = "CASE WHEN length(CAST(body AS text)) > 16384 THEN '' ELSE CAST(body AS text) END"
+_COLUMNS = """SELECT v.seq, v.kind, v.namespace, v.name, v.uid, v.node, v.event, v.time,
+    v.command_id, v.cause, v.sender, v.reason, v.message, v.warning,
+    {body}, (SELECT {body} FROM object_versions WHERE seq = v.previous) FROM object_versions v"""
+SELECT_ABRIDGED = _COLUMNS.format(body=_SMALL_BODY)
+_SELECT_WHOLE = _COLUMNS.format(body="body")
+_ROWS = 1000
 _LOOKUP_WIDTH = 32
 
 
@@ -48,7 +59,12 @@ class Version(NamedTuple):
     message: str | None
     warning: bool
     body: str
-    previous_body: str | None = None  # not for notices
+    previous_body: str | None
+
+    @property
+    def size(self) -> int:
+        """About how many bytes it takes."""
+        return len(self.body) + len(self.previous_body or "") + len(self.message or "")
 
 
 class Listed(NamedTuple):
@@ -76,51 +92,100 @@ class ReadModels:
 
     async def seq(self) -> int:
         """Return the seq of the last event that has been projected."""
-        return Checkpoint(*(await self.database.fetch(_CHECKPOINT))[0]).seq
+        return (await self.checkpoint()).seq
+
+    async def checkpoint(self) -> Checkpoint:
+        """Return the last record that has been projected."""
+        return Checkpoint(*_sound(await self.database.fetch(_CHECKPOINT)))
 
     async def get(self, key: Key) -> tuple[int, str | None]:
         """Return the seq that the projection has reached, and the object's body if it exists."""
-        sql = """SELECT seq,
-                (SELECT body FROM objects WHERE kind = $1 AND namespace = $2 AND name = $3)
-            FROM checkpoint"""
-        seq, body = (await self.database.fetch(sql, *columns.key(key)))[0]
+        sql = f"""SELECT seq,
+                (SELECT body FROM objects WHERE kind = $1 AND namespace = $2 AND name = $3),
+                (SELECT count(*) FROM checkpoint)
+            FROM {_SOUND_CHECKPOINT}"""
+        seq, body = _sound(await self.database.fetch(sql, *columns.key(key)))
         return seq, body
 
-    async def page(self, scope: Scope, at: int, after: tuple[str, str], limit: int) -> list[Listed]:
-        """Return objects as they stood at the seq `at`, ordered by namespace and name.
+    async def objects(
+        self, scope: Scope, at: int, after: tuple[str, str] = ("", "")
+    ) -> AsyncGenerator[Listed, None]:
+        """Yield objects as they stood at the seq `at`, ordered by namespace and name.
 
-        The page starts after the namespace and name `after`.
+        They start after the namespace and name `after`.
         """
-        arguments: list[object] = [at, *after, limit]
+        while True:
+            page = await self._page(scope, at, after)
+            for namespace, name, seq, body in page:
+                yield Listed(namespace, name, body or (await fetch_whole(self.database, seq)).body)
+            if len(page) < _ROWS:
+                return
+            after = page[-1][0], page[-1][1]
+
+    async def _page(self, scope: Scope, at: int, after: tuple[str, str]) -> Sequence[Row]:
+        arguments: list[object] = [at, *after, _ROWS]
         narrowed = _narrowed(scope, arguments) + " AND (v.namespace, v.name) > ($2, $3)"
         # Those unchanged since, and the versions that later changes replaced. The cost follows
         # the page and the changes since, not the length of the history.
         sql = f"""SELECT * FROM (
-                SELECT namespace, name, body FROM objects v WHERE seq <= $1 {narrowed}
+                SELECT namespace, name, seq, {_SMALL_BODY} FROM objects v WHERE seq <= $1 {narrowed}
                 ORDER BY namespace, name LIMIT $4) unchanged
             UNION ALL
-                SELECT v.namespace, v.name, v.body
-                FROM object_versions later JOIN object_versions v ON v.seq = later.previous
+                SELECT v.namespace, v.name, v.seq, {_SMALL_BODY}
+                FROM (SELECT seq, previous FROM object_versions) later
+                JOIN object_versions v ON v.seq = later.previous
                 WHERE later.seq > $1 AND later.previous <= $1 {narrowed}
             ORDER BY namespace, name LIMIT $4"""
-        return [Listed(*row) for row in await self.database.fetch(sql, *arguments)]
+        return await self.database.fetch(sql, *arguments)
 
-    async def changes(self, after: int, through: int, kind: str = "") -> list[Version]:
-        """Return the versions after one seq and through another, in order, of one kind or all."""
-        arguments: list[object] = [after, through]
-        narrowed = _narrowed(Scope(kind), arguments)
-        sql = f"{WITH_PREVIOUS} WHERE seq > $1 AND seq <= $2 {narrowed} ORDER BY seq"
-        return [Version(*row) for row in await self.database.fetch(sql, *arguments)]
+    async def changes(
+        self, after: int, through: int, kind: str = ""
+    ) -> AsyncGenerator[list[Version], None]:
+        """Yield the versions after one seq and through another, in order, of one kind or all.
+
+        They come in batches that are bounded in count and in bytes, and may be empty.
+        """
+        for start in range(after, through, _ROWS):
+            arguments: list[object] = [start, min(through, start + _ROWS)]
+            narrowed = _narrowed(Scope(kind), arguments)
+            sql = f"{SELECT_ABRIDGED} WHERE seq > $1 AND seq <= $2 {narrowed} ORDER BY seq"
+            batch, size = list[Version](), 0
+            for row in await self.database.fetch(sql, *arguments):
+                if size >= BATCH_BYTES:
+                    yield batch
+                    batch, size = [], 0
+                batch.append(version := await unabridged(self.database, Version(*row)))
+                size += version.size
+            yield batch
 
     async def notices(
-        self, scope: Scope, since: int, after: int, at: int, limit: int
-    ) -> list[Version]:
-        """Return the versions since a time from which Kubernetes Events are derived, in order."""
-        arguments: list[object] = [since, after, at, limit]
-        sql = f"""SELECT {_VERSION_COLUMNS} FROM object_versions v
-            WHERE reason IS NOT NULL AND time > $1 AND seq > $2 AND seq <= $3
-            {_narrowed(scope, arguments)} ORDER BY seq LIMIT $4"""
-        return [Version(*row) for row in await self.database.fetch(sql, *arguments)]
+        self, scope: Scope, since: int, after: int, at: int
+    ) -> AsyncGenerator[Version, None]:
+        """Yield the versions since a time from which Kubernetes Events are derived, in order."""
+        while True:
+            arguments: list[object] = [since, after, at, _ROWS]
+            sql = f"""{SELECT_ABRIDGED}
+                WHERE reason IS NOT NULL AND time > $1 AND seq > $2 AND seq <= $3
+                {_narrowed(scope, arguments)} ORDER BY seq LIMIT $4"""
+            rows = await self.database.fetch(sql, *arguments)
+            for row in rows:
+                yield await unabridged(self.database, Version(*row))
+            if len(rows) < _ROWS:
+                return
+            after = rows[-1][0]
+
+
+async def unabridged(database: Database, version: Version) -> Version:
+    """Return a version of `SELECT_ABRIDGED` with the large bodies that the query left out."""
+    is_whole = "" not in (version.body, version.previous_body)
+    return version if is_whole else await fetch_whole(database, version.seq)
+
+
+async def fetch_whole(database: Database, seq: int) -> Version:
+    """Return the version that the event of this seq made. Raises `Unavailable` if it is missing."""
+    if not (rows := await database.fetch(f"{_SELECT_WHOLE} WHERE seq = $1", seq)):
+        raise Unavailable(f"the read models lack event {seq}")
+    return Version(*rows[0])
 
 
 class Projector:
@@ -131,7 +196,7 @@ class Projector:
 
     async def checkpoint(self) -> Checkpoint:
         """Return the last record that has been projected."""
-        return Checkpoint(*(await self._session.fetch(_CHECKPOINT))[0])
+        return Checkpoint(*_sound(await self._session.fetch(_CHECKPOINT)))
 
     async def project(
         self, start: Checkpoint, records: Sequence[Record], position: int
@@ -146,9 +211,9 @@ class Projector:
                 raise Unusable(f"the ledger is broken: event {event.seq} follows event {seq - 1}")
         earlier = await self._bodies(projection.earlier_claims(records))
         reached = Checkpoint.after(records[-1], position)
-        move = Statement(
-            "UPDATE checkpoint SET seq = $1, position = $2, command_id = $3", [reached]
-        )
+        if await self.checkpoint() != start:
+            raise Unavailable("the read models were replaced")
+        move = Statement(_MOVE, [(*reached, start.seq, start.command_id)])
         await self._session.write([*projection.project(records, earlier), move])
         return reached
 
@@ -160,6 +225,16 @@ class Projector:
             padded = (seqs[start : start + _LOOKUP_WIDTH] + [0] * _LOOKUP_WIDTH)[:_LOOKUP_WIDTH]
             bodies |= {row[0]: row[1] for row in await self._session.fetch(sql, *padded)}
         return bodies
+
+
+def _sound(rows: Sequence[Row]) -> Row:
+    """Return the one row of a query on the checkpoint, less its count of checkpoints."""
+    if len(rows) != 1 or rows[0][-1] != 1:
+        raise Unavailable(
+            "the read models do not agree with their checkpoint: "
+            "unless they are being restored, run `moorage rebuild`"
+        )
+    return rows[0][:-1]
 
 
 def _narrowed(scope: Scope, arguments: list[object]) -> str:

@@ -14,20 +14,24 @@ from typing import Literal, Self
 
 import anyio
 
+from moorage_schemas.events import MAX_RECORD_BYTES
 from moorage_store import tables
 from moorage_store.database import Replacement, Row, Session, Statement
 from moorage_store.errors import OutcomeUnknown, Unavailable, Unusable
-from moorage_store.log import Input, InputStream, Message, OutputStream, Reader, Writer
+from moorage_store.log import Input, InputStream, Message, OutputStream, Reader, Writer, first_batch
 from moorage_store.signal import Signal
 
 FORMAT = 1
 _MAX_BATCH = 1000
 _MAX_INPUTS = 100_000
 _MAX_REPLIES = 10_000
+_MAX_REPLY_BYTES = 64 * 2**20
+_MAX_NOTES = 1000
 _BUSY_SECONDS = 60
 _SCHEMA = f"""PRAGMA journal_mode = WAL; PRAGMA user_version = {FORMAT};
     CREATE TABLE IF NOT EXISTS ledger (position integer PRIMARY KEY, record blob NOT NULL);
-    CREATE TABLE IF NOT EXISTS snapshots (run integer, number integer, part blob NOT NULL)"""
+    CREATE TABLE IF NOT EXISTS snapshots (run integer, number integer, part blob NOT NULL);
+    CREATE TABLE IF NOT EXISTS notes (number integer PRIMARY KEY, reply blob NOT NULL)"""
 
 # "own": the one process that may write the ledger. "share": beside it, to rebuild the read models.
 Access = Literal["own", "share", "read"]
@@ -61,6 +65,8 @@ class EmbeddedFile:
             self._writer.execute("PRAGMA synchronous = FULL")
             if self._access == "own":
                 self._writer.executescript(_SCHEMA)
+                for (note,) in self._writer.execute("SELECT reply FROM notes ORDER BY number"):
+                    self.log.add_replies([note])
             self._reader = stack.enter_context(self._connect())
             self._open = stack.pop_all()
         return self
@@ -68,10 +74,15 @@ class EmbeddedFile:
     async def __aexit__(self, *_: object) -> None:
         self._open.close()
 
-    def query(self, sql: str, *arguments: object) -> list[Row]:
-        """Return a query's rows. This may run on the event loop: a read waits for no write."""
-        with self._reaching():
-            return self._reader.execute(_numbered(sql), arguments).fetchall()
+    def query(
+        self, sql: str, *arguments: object, size: Callable[[Row], int] | None = None
+    ) -> list[Row]:
+        """Return a query's rows, or given the size of a row, only one batch of them.
+
+        This may run on the event loop: a read waits for no write.
+        """
+        with self._reaching(), closing(self._reader.execute(_numbered(sql), arguments)) as rows:
+            return first_batch(rows, size) if size else rows.fetchall()
 
     async def write(self, work: Callable[[sqlite3.Connection], object]) -> None:
         """Run the function in one transaction, on a thread. Raises `OutcomeUnknown`."""
@@ -112,17 +123,24 @@ class EmbeddedFile:
 
 
 class _Log:
-    """Only the ledger is on disk. An input that is lost with the process was never answered."""
+    """Inputs and replies are not on disk. An input that is lost was never answered."""
+
+    max_record_bytes = MAX_RECORD_BYTES
 
     def __init__(self, file: EmbeddedFile) -> None:
         self.file = file
         self.inputs: deque[Input] = deque()
         self.arrived = Signal()
-        self.replies: deque[Message] = deque(maxlen=_MAX_REPLIES)
+        self.replies: deque[Message] = deque()
+        self._reply_bytes = 0
         self._leading = anyio.Semaphore(1)
 
-    async def prepare(self) -> None:
+    async def prepare(self, *, restoring: bool = False) -> None:
         """Opening the file has done it."""
+
+    async def check(self) -> None:
+        if not self.file.path.exists():
+            raise Unusable(f"the ledger is lost: {self.file.path} has been deleted or moved")
 
     async def exists(self) -> bool:
         return True
@@ -159,6 +177,13 @@ class _Log:
         async with self._leading:
             yield _Writer(self)
 
+    def add_replies(self, replies: Sequence[bytes]) -> None:
+        """Append replies, and forget the oldest of those that are over the limits."""
+        self.replies.extend(Message(*each) for each in enumerate(replies, self.end("replies")))
+        self._reply_bytes += sum(map(len, replies))
+        while len(self.replies) > _MAX_REPLIES or self._reply_bytes > _MAX_REPLY_BYTES:
+            self._reply_bytes -= len(self.replies.popleft().payload)
+
     def end(self, stream: OutputStream) -> int:
         if stream == "replies":
             return self.replies[-1].position + 1 if self.replies else 0
@@ -170,7 +195,8 @@ class _Log:
             count = min(self.end(stream) - position, len(self.replies))
             return list(islice(reversed(self.replies), count))[::-1]
         sql = "SELECT position, record FROM ledger WHERE position >= $1 ORDER BY 1 LIMIT $2"
-        return [Message(*row) for row in self.file.query(sql, position, _MAX_BATCH)]
+        rows = self.file.query(sql, position, _MAX_BATCH, size=lambda row: len(row[1]))
+        return [Message(*row) for row in rows]
 
 
 class _Reader:
@@ -202,7 +228,8 @@ class _Writer:
 
     async def poll(self, wait: float) -> list[Input]:
         await self._log.arrived.wait(wait if len(self._log.inputs) == self._polled else 0)
-        inputs = list(islice(self._log.inputs, self._polled, self._polled + _MAX_BATCH))
+        waiting = islice(self._log.inputs, self._polled, self._polled + _MAX_BATCH)
+        inputs = first_batch(waiting, lambda each: len(each.payload))
         self._polled += len(inputs)
         self._behind -= len(inputs)
         return inputs
@@ -219,13 +246,22 @@ class _Writer:
             rows = [(record,) for record in records]
             sql = "INSERT INTO ledger (record) VALUES (?)"
             await log.file.write(lambda connection: connection.executemany(sql, rows))
-        log.replies.extend(Message(*each) for each in enumerate(replies, log.end("replies")))
+        log.add_replies(replies)
         for _ in range(self._polled):
             log.inputs.popleft()
         self._polled = 0
         if records or replies:
             log.file.announce()
         return log.end("ledger") - 1 if records else None
+
+    async def note(self, reply: bytes) -> None:
+        def note(connection: sqlite3.Connection) -> None:
+            added = connection.execute("INSERT INTO notes (reply) VALUES (?)", (reply,))
+            oldest = (added.lastrowid or 0) - _MAX_NOTES
+            connection.execute("DELETE FROM notes WHERE number <= ?", (oldest,))
+
+        await self._log.file.write(note)
+        self._log.add_replies([reply])
 
 
 class _Database:
@@ -283,7 +319,7 @@ class _Database:
                     "SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL ORDER BY rowid"
                 )
                 for kind, name, sql in source.execute(listing).fetchall():
-                    if name in ("ledger", "snapshots"):
+                    if name in ("ledger", "snapshots", "notes"):
                         continue
                     connection.execute(f"DROP {kind} IF EXISTS {name}")
                     connection.execute(sql)

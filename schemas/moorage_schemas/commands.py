@@ -6,7 +6,7 @@ tags, and never change the meaning of what is here.
 
 from typing import Literal
 
-from msgspec import Raw, Struct, field
+from msgspec import UNSET, Raw, Struct, UnsetType, field
 
 from moorage_schemas.core import ZoneShare
 from moorage_schemas.meta import Json, Key
@@ -24,6 +24,7 @@ class Settings(Stored, frozen=True, omit_defaults=False):
     policy: str = "pack"
     locality_aliases: tuple[str, ...] = ()  # each LEVEL=ATTRIBUTE
     gang_patience: int = 60  # seconds before nodes are held for a gang that is being overtaken
+    max_record_bytes: int | UnsetType = UNSET  # where the log takes less than the format allows
 
 
 class Configure(Stored, frozen=True, tag="configure.v1"):

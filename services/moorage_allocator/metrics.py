@@ -44,16 +44,17 @@ class _OfTheState(Collector):
     state: State | None = None
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        if self.state is None:
+        if (state := self.state) is None:
             return
+        waits = state.categories.copy()  # a long decision goes on beside this
         waiting = GaugeMetricFamily("moorage_waiting_pods", "Pods that wait", labels=["cause"])
-        categories = collections.Counter(self.state.categories.values())
+        categories = collections.Counter(waits.values())
         for category, number in sorted(categories.items()):
             waiting.add_metric([category or "other"], number)
         yield waiting
-        fleet = self.state.fleet
-        free = sum(len(pool.devices) for pool in fleet.pools.values()) - len(fleet.holdings)
-        views = (self.state.objects[key].view for key in self.state.categories)
+        fleet = state.fleet
+        free = sum(len(pool.devices) for pool in list(fleet.pools.values())) - len(fleet.holdings)
+        views = (entry.view for entry in map(state.objects.get, waits) if entry)
         is_wanted = any(isinstance(pod, Pod) and pod.spec.resource_claims for pod in views)
         meaning = "Devices that stand free while a pod with claims waits"
         yield GaugeMetricFamily("moorage_stranded_devices", meaning, max(0, free) * is_wanted)

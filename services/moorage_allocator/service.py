@@ -1,14 +1,17 @@
 """Follow the ledger; once elected, write it."""
 
+import gc
 import logging
 from collections.abc import Callable
 
 import anyio
 
 from moorage_allocator import metrics
+from moorage_allocator.decider import PoisonedState
 from moorage_allocator.snapshotter import EVERY, Snapshotter
-from moorage_allocator.term import PoisonedState, Term
+from moorage_allocator.term import Term
 from moorage_schemas.commands import Settings
+from moorage_service import log_checks
 from moorage_service.follower import Follower
 from moorage_service.lifecycle import retry_store
 from moorage_store.errors import Deposed
@@ -29,13 +32,16 @@ class Allocator:
         self._snapshot_every = snapshot_every
         self._settings = settings
         self._follower = Follower(log)
-        self._poison: set[object] = set()
+        self._set_aside: set[str] = set()
+        self._has_dropped_state = False
 
     async def run(self) -> None:
         """Stand by and lead in turn, until cancelled."""
-        await retry_store("prepare the log", self._log.prepare)
-        while True:
-            await retry_store("lead", self._serve_a_term)
+        await log_checks.prepare(self._log)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(log_checks.keep_checking, self._log)
+            while True:
+                await retry_store("lead", self._serve_a_term)
 
     def problem(self) -> str | None:
         """Return why it is not ready, or None. A standby is ready once it could take over."""
@@ -47,6 +53,9 @@ class Allocator:
         return self._follower.state.seq
 
     async def _serve_a_term(self) -> None:
+        if self._has_dropped_state:
+            self._has_dropped_state = False
+            gc.collect()  # a state has cycles, and full collections are rare
         async with anyio.create_task_group() as standby:
             following = anyio.CancelScope()
 
@@ -63,7 +72,7 @@ class Allocator:
                 logger.info("leading", extra={"seq": state.seq})
                 metrics.lead(state)
                 snapshotter = Snapshotter(self._log, self._follower, standby, self._snapshot_every)
-                term = Term(self._log, writer, state, self._poison, snapshotter.committed)
+                term = Term(self._log, writer, state, self._set_aside, snapshotter.committed)
                 try:
                     await term.start(self._settings(state.settings))
                     self._has_led.set()
@@ -74,5 +83,5 @@ class Allocator:
                     logger.exception("a decision could not be applied; reading the ledger again")
                 finally:
                     metrics.lead(None)
-                    if term.uncommitted:
-                        self._follower = Follower(self._log)
+                    if not term.end():
+                        self._follower, self._has_dropped_state = Follower(self._log), True

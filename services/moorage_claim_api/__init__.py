@@ -7,6 +7,7 @@ In the order in which a request meets them:
     catalog, discovery, openapi  the kinds that are served, and the documents that say so
     bodies, patches, strategic   read what is sent
     writes, commander            turn a write into a command, and wait for its outcome
+    unanswered                   holds back senders whose earlier commands are still open
     projecting, feed             fill the read models from the ledger, and follow them
     reading, lists, watches      get, list and watch
     selectors, derived_events    label and field selectors; Events made from the ledger

@@ -8,8 +8,9 @@ import anyio
 import msgspec
 
 from moorage_claim_api.feed import Feed
+from moorage_claim_api.unanswered import Unanswered
 from moorage_objects.refusals import Refused
-from moorage_schemas.commands import Action, Command, Reply
+from moorage_schemas.commands import Action, Command, Explain, Reply
 from moorage_service.clock import now
 from moorage_store.errors import OutcomeUnknown, Unavailable
 from moorage_store.log import Log
@@ -42,8 +43,9 @@ class Commander:
         self._log = log
         self._feed = feed
         self._pending: dict[str, _Pending] = {}
+        self._unanswered = Unanswered()
         self._position: int | None = None
-        feed.on_version = lambda version: self._answer(version.command_id, version)
+        feed.on_decision = lambda version: self._answer(version.command_id, version)
 
     async def listen(self) -> NoReturn:
         """Follow the allocator's replies, and hand each to whoever waits for it."""
@@ -68,6 +70,7 @@ class Commander:
         """
         self._feed.floor()
         command = Command(uuid.uuid4().hex, sender, now(), action, dry_run=dry_run)
+        await self._unanswered.admit(command.id, sender, isinstance(action, Explain), deadline)
         self._pending[command.id] = pending = _Pending()
         logger.debug("sending", extra={"command": command.id, "sender": sender})
         try:
@@ -76,8 +79,14 @@ class Commander:
                 await pending.answered.wait()
                 if isinstance(pending.answer, Reply):
                     await self._feed.reach(pending.answer.seq)  # so a read shows what refused it
+        except OutcomeUnknown:
+            raise
+        except Unavailable:
+            self._unanswered.answered(command.id)  # it was never stored
+            raise
         finally:
             del self._pending[command.id]
+            self._unanswered.abandon(command.id)
         match pending.answer:
             case Version() as version:
                 return Outcome(version.body, version.event == "deleted")
@@ -96,5 +105,6 @@ class Commander:
 
     def _answer(self, command: str, answer: Version | Reply) -> None:
         if pending := self._pending.get(command):
-            pending.answer = answer  # of several events, the last is about the command's object
+            pending.answer = answer
             pending.answered.set()
+        self._unanswered.answered(command)

@@ -1,6 +1,5 @@
 """Follows the read models, for watches and for writes that wait to be readable."""
 
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
@@ -14,8 +13,9 @@ from moorage_store.log import Log, last_seq
 from moorage_store.read_models import ReadModels, Scope, Version
 from moorage_store.signal import Signal
 
-MAX_BUFFERED = 10_000  # events for one watcher; one that falls further behind is dropped
-BATCH = 1000
+# A watcher that falls further behind is dropped.
+MAX_BUFFERED = 10_000
+MAX_BUFFERED_BYTES = 32 * 2**20
 _POLL = 1.0
 _LAG = Gauge("moorage_projection_lag_seconds", "From the last decision to its being readable")
 
@@ -24,9 +24,23 @@ class Subscription:
     """The changes that one watch has yet to send."""
 
     def __init__(self) -> None:
-        self.versions: deque[Version] = deque()
         self.overflowed = False
         self.arrived = Signal()
+        self._versions: list[Version] = []
+        self._size = 0
+
+    def add(self, version: Version) -> None:
+        """Keep a change for the watch, unless it has fallen too far behind."""
+        self.overflowed |= len(self._versions) >= MAX_BUFFERED or self._size >= MAX_BUFFERED_BYTES
+        if not self.overflowed:
+            self._versions.append(version)
+            self._size += version.size
+        self.arrived.set()
+
+    def take(self) -> list[Version]:
+        """Return the changes that have been kept, and forget them."""
+        versions, self._versions, self._size = self._versions, [], 0
+        return versions
 
 
 class Feed:
@@ -35,7 +49,8 @@ class Feed:
     def __init__(self, log: Log, models: ReadModels) -> None:
         self.seq = 0  # all up to here has been handed to every subscriber
         self.problem: str | None = "claim-api is starting"
-        self.on_version: Callable[[Version], None] = lambda version: None
+        # Takes the last event of each decision, which is about the command's object.
+        self.on_decision: Callable[[Version], None] = lambda version: None
         self._log = log
         self._models = models
         self._moved = anyio.Event()
@@ -86,32 +101,32 @@ class Feed:
     async def _advance(self, projected: int) -> None:
         if self.problem and not self.seq and not self._subscriptions:
             self.seq = projected  # nobody has seen anything yet
-        while self.seq < projected:
-            if not (
-                versions := await self._models.changes(self.seq, min(projected, self.seq + BATCH))
-            ):
-                raise Unavailable(f"the read models lack event {self.seq + 1}")
+        last: Version | None = None
+        async for versions in self._models.changes(self.seq, projected):
             for version in versions:
-                self._publish(version)
-            _LAG.set((now() - version.time) / 1000)
+                if version.seq != self.seq + 1:
+                    break
+                if last and last.command_id != version.command_id:
+                    self.on_decision(last)
+                self._publish(last := version)
             self._wake()
+        if self.seq < projected:
+            raise Unavailable(f"the read models lack event {self.seq + 1}")
+        if last:
+            self.on_decision(last)
+            _LAG.set((now() - last.time) / 1000)
         if self.problem:
             self.problem = None
             self._wake()
 
     def _publish(self, version: Version) -> None:
         self.seq = version.seq
-        self.on_version(version)
         topics = {(version.kind, ""), (version.kind, version.node)}
         if version.reason:
             topics.add(("Event", ""))
         for topic in topics:
             for subscription in self._subscriptions.get(topic, ()):
-                if len(subscription.versions) >= MAX_BUFFERED:
-                    subscription.overflowed = True
-                elif not subscription.overflowed:
-                    subscription.versions.append(version)
-                subscription.arrived.set()
+                subscription.add(version)
 
     def _wake(self) -> None:
         self._moved.set()

@@ -105,7 +105,8 @@ async def _of_device(
     found = []
     for device, allocated, released in await past.of_device(name, where, through, limit):
         if version := await past.version(allocated):
-            found.append((version, f"{device} allocated{_for(_consumers(version.body))}"))
+            consumers = _consumers((await past.whole(version)).body)
+            found.append((version, f"{device} allocated{_for(consumers)}"))
         if released and released <= through and (version := await past.version(released)):
             found.append((version, f"{device} freed"))
     return found
@@ -119,6 +120,7 @@ async def _step(
     *,
     is_cause: bool = False,
 ) -> Step:
+    version = await past.whole(version)
     origin = await past.origin(version.cause) if version.cause and not is_cause else None
     if origin and not _is_seen(origin, namespaces):
         origin = None

@@ -4,7 +4,7 @@ from typing import NoReturn
 
 from moorage_store.database import Database
 from moorage_store.errors import Unavailable, Unusable
-from moorage_store.log import Log, record_at, unpack
+from moorage_store.log import Log, in_batches, record_at
 from moorage_store.read_models import Checkpoint, Projector
 
 _WAIT = 1.0  # well within the time after which the lock lapses
@@ -19,10 +19,10 @@ async def project(log: Log, database: Database) -> NoReturn:
         await _check_same_ledger(log, checkpoint)
         async with log.reader("ledger", checkpoint.position + bool(checkpoint.seq)) as reader:
             while True:
-                if messages := await reader.read(_WAIT):
-                    records = [unpack(message) for message in messages]
-                    checkpoint = await projector.project(checkpoint, records, messages[-1].position)
-                elif await projector.checkpoint() != checkpoint:
+                messages = await reader.read(_WAIT)
+                for records, position in in_batches(messages):
+                    checkpoint = await projector.project(checkpoint, records, position)
+                if not messages and await projector.checkpoint() != checkpoint:
                     raise Unavailable("the read models were replaced")
 
 
@@ -35,5 +35,5 @@ async def _check_same_ledger(log: Log, checkpoint: Checkpoint) -> None:
         return
     raise Unusable(
         f"the read models hold {checkpoint.seq} events of another ledger: "
-        "check --kafka and --cell, or replace them with `moorage rebuild`"
+        "check --kafka and --cell. If the ledger was restored, run `moorage rebuild`"
     )

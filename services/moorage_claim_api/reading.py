@@ -11,8 +11,6 @@ from moorage_schemas.meta import Key
 from moorage_store.errors import Unavailable
 from moorage_store.read_models import ReadModels, Scope
 
-_CHUNK = 1000
-
 
 class Cursor(NamedTuple):
     """A place in a list. Derived Events come after the stored ones, in the ledger's order."""
@@ -41,8 +39,9 @@ class Reading:
         seq, body = await self._models.get(key)
         _not_behind(seq, floor)
         if body is None and key.kind == "Event" and (source := derived_events.seq_of(key.name)):
-            derived = map(derived_events.derive, await self._models.changes(source - 1, source))
-            body = next((each.body for each in derived if each and each[:2] == key[1:]), None)
+            async for versions in self._models.changes(source - 1, source):
+                derived = map(derived_events.derive, versions)
+                body = next((each.body for each in derived if each and each[:2] == key[1:]), None)
         if body is None:
             raise refusals.not_found(key)
         return body
@@ -52,14 +51,10 @@ class Reading:
     ) -> AsyncGenerator[tuple[Cursor, str], None]:
         """Yield each selected object, with the cursor that resumes after it."""
         at, after = start.at, (start.namespace, start.name)
-        while not start.notice:
-            page = await self._models.page(selection.scope, at, after, _CHUNK)
-            for namespace, name, body in page:
+        if not start.notice:
+            async for namespace, name, body in self._models.objects(selection.scope, at, after):
                 if selection.admits(namespace, body):
                     yield Cursor(at, namespace, name), body
-            if len(page) < _CHUNK:
-                break
-            after = page[-1][:2]
         if selection.scope.kind == "Event":
             async for each in self._scan_notices(selection, start):
                 yield each
@@ -71,13 +66,11 @@ class Reading:
         namespace = selection.scope.namespace  # `default` also has those of cluster-scoped objects
         kind, name = (selection.equal.get(f"involvedObject.{f}", "") for f in ("kind", "name"))
         scope = Scope(kind, "" if namespace == "default" else namespace, name)
-        since, after = derived_events.oldest_time(), start.notice
-        while versions := await self._models.notices(scope, since, after, start.at, _CHUNK):
-            for version in versions:
-                event = derived_events.derive(version)
-                if event and selection.admits(event.namespace, event.body):
-                    yield Cursor(start.at, notice=version.seq), event.body
-            after = versions[-1].seq
+        since = derived_events.oldest_time()
+        async for version in self._models.notices(scope, since, start.notice, start.at):
+            event = derived_events.derive(version)
+            if event and selection.admits(event.namespace, event.body):
+                yield Cursor(start.at, notice=version.seq), event.body
 
 
 def _not_behind(seq: int, floor: int) -> int:

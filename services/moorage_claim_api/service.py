@@ -17,6 +17,7 @@ from moorage_claim_api.reading import Reading
 from moorage_claim_api.routes import Routes
 from moorage_claim_api.watches import Watches
 from moorage_objects.admission import MAX_OBJECT_BYTES
+from moorage_service import log_checks
 from moorage_service.lifecycle import retry_store
 from moorage_store.database import Database
 from moorage_store.log import Log
@@ -62,10 +63,11 @@ class ClaimApi:
             await web.SockSite(
                 runner, listener, ssl_context=self._credentials.server_context()
             ).start()
-            await retry_store("prepare the log", self._log.prepare)
+            await log_checks.prepare(self._log)
             await retry_store("prepare the read models", self._database.migrate)
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._gate.keep_adjusting)
+                tasks.start_soon(log_checks.keep_checking, self._log)
                 tasks.start_soon(
                     retry_store, "project", partial(project, self._log, self._database)
                 )

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from moorage_claim_api import derived_events, lists, responses
 from moorage_claim_api.call import Call
-from moorage_claim_api.feed import BATCH, Feed, Subscription
+from moorage_claim_api.feed import Feed, Subscription
 from moorage_claim_api.reading import Cursor, Reading
 from moorage_schemas.commands import Refusal
 from moorage_schemas.meta import Json
@@ -105,19 +105,17 @@ class _Watch:
 
     async def _replay(self, through: int) -> None:
         kind = self._call.kind.name
-        while self.sent < through:
-            end = min(through, self.sent + BATCH)
-            versions = await self._watches.models.changes(self.sent, end, kind * (kind != "Event"))
+        changes = self._watches.models.changes(self.sent, through, kind * (kind != "Event"))
+        async for versions in changes:
             await self._watches.reading.seq()  # or tables that were just dropped would leave a gap
             await self._send(self._events(versions))
-            self.sent = end
+        self.sent = max(self.sent, through)
 
     async def _follow(self, subscription: Subscription) -> None:
         bookmark_due = anyio.current_time() + _BOOKMARK_SECONDS
         while True:
             # Taken together, so that a bookmark never passes an event that is still to be sent.
-            versions, reached = list(subscription.versions), self._watches.feed.seq
-            subscription.versions.clear()
+            versions, reached = subscription.take(), self._watches.feed.seq
             overflowed = subscription.overflowed
             await self._send(self._events(each for each in versions if each.seq > self.sent))
             if overflowed:

@@ -51,7 +51,7 @@ async def open_log(
         return
     async with stores.kafka_log(kafka or "", cell) as log:
         if access == "own":
-            await log.prepare()
+            await log.prepare(restoring=True)
         elif not await log.exists():
             raise BadInput(f"Kafka at {kafka} has no cell named {cell}")
         yield log

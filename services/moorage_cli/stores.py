@@ -53,7 +53,7 @@ def kafka_option(*, required: bool) -> Callable[[F], F]:
         type=click.Path(exists=True, dir_okay=False, path_type=Path),
         expose_value=False,  # only `kafka_log` needs it
         callback=lambda context, _, file: context.meta.update({_KAFKA_CONFIG: file}),
-        help="A file with Kafka's TLS and SASL settings.",
+        help="A file with settings for Kafka, such as TLS and SASL.",
     )
     return lambda command: brokers(security(command))
 
@@ -72,10 +72,10 @@ def postgres_option(*, required: bool) -> Callable[[F], F]:
 @asynccontextmanager
 async def kafka_log(servers: str, cell: str) -> AsyncIterator[Log]:
     """Open a cell's log in Kafka, with the settings of `--kafka-config`."""
-    from moorage_store.kafka import Connection, KafkaLog, client_settings
+    from moorage_store.kafka import Connection, KafkaLog, configured
 
     file = click.get_current_context().meta.get(_KAFKA_CONFIG)
-    async with KafkaLog(Connection(servers, client_settings(file) if file else {}), cell) as log:
+    async with KafkaLog(configured(servers, file) if file else Connection(servers), cell) as log:
         yield log
 
 

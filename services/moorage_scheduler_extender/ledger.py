@@ -15,6 +15,7 @@ from moorage_objects.refusals import Refused
 from moorage_schemas.commands import ClusterAction, Command, Reply
 from moorage_schemas.core import Pod
 from moorage_schemas.events import Record
+from moorage_service import log_checks
 from moorage_service.clock import now
 from moorage_service.follower import Follower
 from moorage_service.lifecycle import retry_store
@@ -104,12 +105,13 @@ class Ledger:
 
     async def run(self, *, task_status: TaskStatus[None]) -> None:
         """Has started once the ledger is read to its end, and replies are listened for."""
-        await retry_store("prepare the log", self._log.prepare)
+        await log_checks.prepare(self._log)
         await retry_store("read the ledger", self._follower.catch_up)
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(retry_store, "follow the ledger", self._follower.follow)
             tasks.start_soon(retry_store, "read replies", self._listen)
             tasks.start_soon(self._convoys.run)
+            tasks.start_soon(log_checks.keep_checking, self._log)
             await self.until(lambda: self._replies_position is not None)
             task_status.started()
 

@@ -10,6 +10,7 @@ import tempfile
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from tests.infra import tools
 from tests.infra.processes import Process, free_port, listening, until
@@ -179,6 +180,27 @@ def postgres_server(port):
         with Process(command, folder / "log", signal.SIGQUIT, **options) as server:
             server.wait_for(lambda: subprocess.run(ready).returncode == 0, "Postgres to answer")
             yield server
+
+
+@contextmanager
+def pgbouncer(url):
+    """A PgBouncer with session pooling before a Postgres. Yields the URL through it."""
+    (program, libraries), behind, port = tools.pgbouncer(), urlsplit(url), free_port()
+    with tempfile.TemporaryDirectory(prefix="moorage-pgbouncer-") as name:
+        folder = Path(name)
+        folder.chmod(0o755)
+        login = f"user={behind.username} password={behind.password or 'none'}"
+        (folder / "ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={behind.port} {login}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = session\ndefault_pool_size = 40\n"
+        )
+        as_nobody = ["--user", "nobody"] if os.geteuid() == 0 else []
+        environment = os.environ | {"LD_LIBRARY_PATH": libraries}
+        command = [program, *as_nobody, folder / "ini"]
+        with Process(command, folder / "log", signal.SIGKILL, env=environment) as server:
+            server.wait_for(partial(listening, port), "PgBouncer to listen")
+            yield url.replace(str(behind.port), str(port))
 
 
 def _run(command, **options):

@@ -60,6 +60,27 @@ def postgres_bin():
     return conda(f"postgresql={POSTGRES_VERSION}") / "bin"
 
 
+def pgbouncer():
+    """The machine's PgBouncer and the libraries that it needs, or else Debian's, unpacked."""
+    if found := shutil.which("pgbouncer"):
+        return Path(found), ""
+
+    def install(folder):
+        lists = folder / "lists"
+        (lists / "partial").mkdir(parents=True)
+        apt = ["apt-get", "-qq", "-o", f"Dir::State::Lists={lists}", "-o", f"Dir::Cache={folder}"]
+        subprocess.run([*apt, "update"], check=True)
+        plan = [*apt, "--simulate", "--no-install-recommends", "install", "pgbouncer"]
+        said = subprocess.run(plan, check=True, capture_output=True, text=True).stdout
+        packages = re.findall(r"^Inst (pgbouncer|lib\S+)", said, re.MULTILINE)
+        subprocess.run([*apt, "download", *packages], cwd=folder, check=True)
+        for package in folder.glob("*.deb"):
+            subprocess.run(["dpkg", "--extract", package, folder], check=True)
+
+    folder = cached("pgbouncer", install)
+    return folder / "usr/sbin/pgbouncer", ":".join(map(str, folder.glob("usr/lib/*-linux-gnu")))
+
+
 def java():
     """The machine's Java if Kafka can run on it, or else one from conda-forge."""
     if found := shutil.which("java"):

@@ -259,7 +259,9 @@ async def check_readers(database, records):
             await projector.project(await projector.checkpoint(), batch, 0)
     models, last = ReadModels(database), records[-1].last_seq
     changes = [event for record in records for event in record.events if isinstance(event, Change)]
-    stored = {version.seq: version.body for version in await models.changes(0, last)}
+    stored = {
+        version.seq: version.body async for batch in models.changes(0, last) for version in batch
+    }
     assert [stored[each.seq] for each in changes] == [str(e.object, "utf-8") for e in changes]
 
     for record in records:

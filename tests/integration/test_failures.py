@@ -199,6 +199,7 @@ def test_unreadable_repeated_and_undecidable_inputs_do_not_stop_the_stream(
 
     once = command("once", creating(config_map("once")))
     too_early = command("too-early", Delete(Key("ConfigMap", "default", "kept")))
+    stale = Command("stale", "test", now() - 11 * 60 * 1000, creating(config_map("stale")))
     broken = objects.node("broken", cpu="lots")
     inputs = [
         b"\xff not JSON",
@@ -206,6 +207,7 @@ def test_unreadable_repeated_and_undecidable_inputs_do_not_stop_the_stream(
         once,
         command("gone", Delete(Key("ConfigMap", "default", "once"))),
         once,
+        msgspec.json.encode(stale),
         too_early,
         command("kept", creating(config_map("kept"))),
         too_early,
@@ -235,6 +237,7 @@ def test_unreadable_repeated_and_undecidable_inputs_do_not_stop_the_stream(
         (1, {}, "retention.ms=604800000"),
         (1, {"retention.ms": "-1", "cleanup.policy": "compact"}, "cleanup.policy=compact"),
         (2, {"retention.ms": "-1"}, "2 partitions"),
+        (1, {"retention.ms": "-1", "compression.type": "lz4"}, "compression.type=lz4"),
     ],
 )
 def test_a_ledger_topic_that_could_lose_records_is_refused(

@@ -8,9 +8,9 @@ import pytest
 
 from moorage_schemas.meta import Key
 from moorage_store.database import Statement
-from moorage_store.errors import OutcomeUnknown, Unusable
+from moorage_store.errors import OutcomeUnknown, Unavailable, Unusable
 from moorage_store.kafka import Connection, KafkaLog
-from moorage_store.log import Input, Message, catch_up, last_seq, pack, unpack
+from moorage_store.log import Input, Message, catch_up, in_batches, last_seq, pack, unpack
 from moorage_store.postgres import Postgres
 from moorage_store.read_models import Projector, ReadModels, Scope
 from moorage_store.sqlite import EmbeddedFile
@@ -171,13 +171,17 @@ async def test_the_read_models_show_every_version_and_who_held_what_when(databas
     assert await models.get(Key("Pod", "default", "b")) == (core.state.seq, None)
 
     pods = {}
-    for version in await models.changes(0, core.state.seq, "Pod"):
+
+    async def listed(scope, at, after=("", "")):
+        return [each async for each in models.objects(scope, at, after)]
+
+    for version in [v async for batch in models.changes(0, core.state.seq, "Pod") for v in batch]:
         assert version.previous_body == pods.get(version.name)
         pods[version.name] = None if version.event == "deleted" else version.body
         expected = [("default", name, body) for name, body in sorted(pods.items()) if body]
-        assert await models.page(Scope("Pod"), version.seq, ("", ""), 10) == expected
-        assert await models.page(Scope("Pod"), version.seq, expected[0][:2], 1) == expected[1:2]
-    (placed,) = await models.page(Scope("Pod", node="node-1"), core.state.seq, ("", ""), 10)
+        assert await listed(Scope("Pod"), version.seq) == expected
+        assert await listed(Scope("Pod"), version.seq, expected[0][:2]) == expected[1:]
+    (placed,) = await listed(Scope("Pod", node="node-1"), core.state.seq)
     assert json.loads(placed.body)["metadata"]["name"] == "c"
 
     sql = (
@@ -187,8 +191,60 @@ async def test_the_read_models_show_every_version_and_who_held_what_when(databas
         ("b", "node-1", "gpu-0", core.time - 60_000, core.time),
         ("c", "node-1", "gpu-0", core.time, None),
     ]
-    notices = await models.notices(Scope("Pod", name="c"), 0, 0, core.state.seq, 10)
-    assert [each.reason for each in notices] == ["FailedScheduling", "Scheduled"]
+    notices = models.notices(Scope("Pod", name="c"), 0, 0, core.state.seq)
+    assert [each.reason async for each in notices] == ["FailedScheduling", "Scheduled"]
+
+
+async def test_large_versions_come_whole_in_batches_of_bounded_size(database):
+    core, models = Core(), ReadModels(database)
+    large = objects.manifest("ConfigMap", "large", "default")
+    core.create(large | {"data": {"text": "small"}})
+    for letter in "abcdefghij":
+        core.update(core.get("ConfigMap", "large") | {"data": {"text": letter * 10**6}})
+    messages = [Message(n, pack(record)) for n, record in enumerate(core.records)]
+    assert [len(records) for records, _ in in_batches(messages)] == [5, 3, 3, 1]
+    await project(database, core.records, 100)
+
+    batches = [batch async for batch in models.changes(0, core.state.seq, "ConfigMap")]
+    assert [len(batch) for batch in batches] == [4, 3, 3, 1]
+    versions = [version for batch in batches for version in batch]
+    assert [v.body for v in versions] == [
+        str(r.events[0].object, "utf-8") for r in core.records[1:]
+    ]
+    assert [v.previous_body for v in versions] == [None, *(v.body for v in versions[:-1])]
+    [past] = [each async for each in models.objects(Scope("ConfigMap"), versions[3].seq)]
+    assert past.body == versions[3].body
+
+
+async def test_tables_that_were_put_back_are_not_projected_onto(database):
+    records = history().records
+    async with database.session() as session:
+        projector = Projector(session)
+        first = await projector.project(await projector.checkpoint(), records[:2], 1)
+        second = await projector.project(first, records[2:4], 3)
+        put_back = "UPDATE checkpoint SET seq = $1, position = $2, command_id = $3"
+        cut = "DELETE FROM object_versions WHERE seq > $1"
+        await session.write([Statement(put_back, [first]), Statement(cut, [(first.seq,)])])
+        with pytest.raises(Unavailable, match="replaced"):
+            await projector.project(second, records[4:], 9)
+
+
+async def test_tables_that_disagree_with_their_checkpoint_are_not_read(database):
+    await project(database, history().records, 100)
+    async with database.session() as session:
+        await session.write([Statement("DELETE FROM object_versions WHERE seq > $1", [(3,)])])
+    with pytest.raises(Unavailable, match="do not agree with their checkpoint"):
+        await ReadModels(database).get(Key("Pod", "default", "c"))
+
+
+async def test_a_note_is_a_reply_that_consumes_no_input(log):
+    await log.send("commands", b"first")
+    async with log.lead() as writer:
+        await poll(writer, 1)
+        await writer.note(b"note")
+    async with log.lead() as writer:
+        assert await poll(writer, 1) == [Input("commands", b"first")]
+    assert [each.payload for each in await everything(log, "replies")] == [b"note"]
 
 
 async def test_postgres_holds_the_same_rows_after_a_large_batch_as_after_small_ones(postgres, cell):

@@ -4,7 +4,7 @@ import pytest
 
 from moorage_claim_api.access.users import Users
 from moorage_store.errors import Unusable
-from moorage_store.kafka import client_settings
+from moorage_store.kafka import configured
 from moorage_store.postgres import Postgres
 
 SASL = "sasl: {mechanism: PLAIN, username: u, %s}"
@@ -19,13 +19,14 @@ SASL = "sasl: {mechanism: PLAIN, username: u, %s}"
         (SASL % "password: *SECRET", "not YAML, at line 1"),
         ("tls:\n" + SASL % "password: SECRET", r"got `null` - at `\$\.tls`"),
         ("tls: {key: client.key}", "tls.key needs tls.cert"),
+        ("maxMessageBytes: 1048576", r">= 8388608 - at `\$\.maxMessageBytes`"),
         ("tls: {}\n---\ntls: {}", "one YAML document"),
     ],
 )
 def test_a_bad_kafka_config(tmp_path, text, words):
     (tmp_path / "kafka.yaml").write_text(text)
     with pytest.raises(Unusable, match=words) as refused:
-        client_settings(tmp_path / "kafka.yaml")
+        configured("", tmp_path / "kafka.yaml")
     assert "SECRET" not in str(refused.value)
 
 
@@ -39,7 +40,7 @@ def test_a_bad_kafka_config(tmp_path, text, words):
 )
 def test_a_good_kafka_config(tmp_path, text, protocol):
     (tmp_path / "kafka.yaml").write_text(text)
-    assert client_settings(tmp_path / "kafka.yaml")["security_protocol"] == protocol
+    assert configured("", tmp_path / "kafka.yaml").security["security_protocol"] == protocol
 
 
 def test_a_token_without_a_space_before_it(tmp_path):

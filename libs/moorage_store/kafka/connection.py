@@ -4,23 +4,32 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
+import aiokafka.admin.client
+import aiokafka.client
 import anyio
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 from aiokafka.producer import sender
+from aiokafka.protocol.metadata import MetadataRequest
 
 from moorage_schemas.events import MAX_RECORD_BYTES
 from moorage_store.errors import Unavailable
 
-MAX_MESSAGE_BYTES = MAX_RECORD_BYTES + 2**20
+HEADROOM_BYTES = 2**20  # what a message may need beyond its record
+MAX_MESSAGE_BYTES = MAX_RECORD_BYTES + HEADROOM_BYTES
 _DEADLINE = 15.0
 _STOP_DEADLINE = 2.0
 
 # A transaction that follows a commit at once is told to wait, and no setting shortens those 20 ms.
 sender.BACKOFF_OVERRIDE = 0.001
+# The client has no setting for this. A topic that a broker makes on demand has the wrong settings.
+aiokafka.client.MetadataRequest = aiokafka.admin.client.MetadataRequest = partial(
+    MetadataRequest, allow_auto_topic_creation=False
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +38,8 @@ class Connection:
 
     servers: str  # HOST:PORT, with commas between
     security: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    max_message_bytes: int = MAX_MESSAGE_BYTES
+    replicas: int | None = None  # of new topics; by default one on each broker, up to three
 
     def admin(self) -> Any:
         """Make a client that creates and describes topics."""
@@ -36,7 +47,7 @@ class Connection:
 
     def producer(self, **settings: Any) -> Any:
         """Make an idempotent producer that can send a record of the largest size."""
-        sizes = {"max_request_size": MAX_MESSAGE_BYTES, "max_batch_size": 2**19}
+        sizes = {"max_request_size": self.max_message_bytes, "max_batch_size": 2**19}
         return AIOKafkaProducer(**self._common(), **sizes, enable_idempotence=True, **settings)
 
     def consumer(self, **settings: Any) -> Any:

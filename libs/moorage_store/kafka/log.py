@@ -12,7 +12,7 @@ from aiokafka.errors import OffsetOutOfRangeError
 
 from moorage_store.errors import Deposed, OutcomeUnknown, Unusable
 from moorage_store.kafka import snapshots, topics
-from moorage_store.kafka.connection import Connection, stop
+from moorage_store.kafka.connection import HEADROOM_BYTES, Connection, stop
 from moorage_store.kafka.election import Candidate, elected
 from moorage_store.log import Input, InputStream, Message, OutputStream, Reader, Writer
 
@@ -28,6 +28,7 @@ class KafkaLog:
     """The `Log` of one cell on Kafka. Leaving its block stops the clients that it started."""
 
     def __init__(self, connection: Connection, cell: str) -> None:
+        self.max_record_bytes = connection.max_message_bytes - HEADROOM_BYTES
         self._connection = connection
         self._cell = cell
         self._producer: Any = None
@@ -42,15 +43,28 @@ class KafkaLog:
         with anyio.CancelScope(shield=True):
             await asyncio.gather(*self._stopping)
 
-    async def prepare(self) -> None:
-        async with self._connection.running(self._connection.admin()) as admin:
-            with self._connection.reaching():
-                await topics.prepare(admin, self._cell)
+    async def prepare(self, *, restoring: bool = False) -> None:
+        async with self._topics() as own:
+            missing = await own.missing()
+            # Leaders reply only once the ledger has a record, so a reply proves that it had one.
+            has_replied = "replies" not in missing and await self._end("replies") > 0
+            if has_replied and not restoring and not await self._has_records(missing):
+                raise self._lost()
+            if missing:
+                await own.create(missing)
+            await own.check()
+
+    async def check(self) -> None:
+        async with self._topics() as own:
+            missing = await own.missing()
+            if "ledger" in missing:
+                raise self._lost()
+            if missing:
+                await own.create(missing)
 
     async def exists(self) -> bool:
-        async with self._connection.running(self._connection.admin()) as admin:
-            with self._connection.reaching():
-                return topics.topic(self._cell, "ledger") in await admin.list_topics()
+        async with self._topics() as own:
+            return "ledger" not in await own.missing()
 
     async def save_snapshot(self, parts: Sequence[bytes]) -> None:
         await snapshots.save(self._connection, topics.topic(self._cell, "snapshots"), parts)
@@ -60,15 +74,16 @@ class KafkaLog:
 
     async def send(self, stream: InputStream, payload: bytes) -> None:
         producer = self._producer or await self._started_producer()
+        name = topics.topic(self._cell, stream)
         try:
             with self._connection.reaching(OutcomeUnknown, _SEND_DEADLINE):
-                stored = await producer.send(self._partition(stream).topic, payload, partition=0)
+                stored = await producer.send(name, payload, partition=0)
                 stored.add_done_callback(lambda done: done.cancelled() or done.exception())
                 await asyncio.shield(stored)  # the client cannot take a cancelled future
-        except OutcomeUnknown:
+        except OutcomeUnknown as error:
             # Later sends then fail at once, before they are in doubt, until Kafka is back.
             self._discard(producer)
-            raise
+            raise OutcomeUnknown(f"cannot write to topic {name}: {error}") from error
 
     @asynccontextmanager
     async def reader(self, stream: OutputStream, position: int | None) -> AsyncIterator[Reader]:
@@ -104,6 +119,25 @@ class KafkaLog:
         ):
             consumer.assign(list(inputs))
             yield _Writer(self, candidate, producer, consumer, inputs, group)
+
+    @asynccontextmanager
+    async def _topics(self) -> AsyncIterator[topics.Topics]:
+        async with self._connection.running(self._connection.admin()) as admin:
+            with self._connection.reaching():
+                yield topics.Topics(self._connection, admin, self._cell)
+
+    async def _end(self, stream: OutputStream) -> int:
+        async with self.reader(stream, None) as reader:
+            return reader.position
+
+    async def _has_records(self, missing: list[str]) -> bool:
+        return "ledger" not in missing and await self._end("ledger") > 0
+
+    def _lost(self) -> Unusable:
+        return Unusable(
+            f"the ledger is lost: topic {topics.topic(self._cell, 'ledger')} has been deleted. "
+            "Restore it with `moorage import`, or begin an empty one under another --cell"
+        )
 
     def _partition(self, stream: str) -> Any:
         return TopicPartition(topics.topic(self._cell, stream), 0)
@@ -201,6 +235,17 @@ class _Writer:
             return None  # inputs that led to nothing can safely be read again
         # Offsets double a transaction's round trips, so most go without.
         consumes = self._polled and (not repeatable or since > _OFFSET_SECONDS)
+        last = await self._transact(records, replies, self._polled if consumes else {})
+        if consumes:
+            self._polled, self._consumed_at = {}, anyio.current_time()
+        return last
+
+    async def note(self, reply: bytes) -> None:
+        await self._transact([], [reply], {})
+
+    async def _transact(
+        self, records: Sequence[bytes], replies: Sequence[bytes], offsets: dict[Any, int]
+    ) -> int | None:
         producer = self._producer
         with self._connection.reaching(OutcomeUnknown):
             try:
@@ -210,13 +255,11 @@ class _Writer:
                     for topic, payloads in zip(self._outputs, (records, replies), strict=True)
                     for payload in payloads
                 ]
-                if consumes:
-                    pending.append(producer.send_offsets_to_transaction(self._polled, self._group))
+                if offsets:
+                    pending.append(producer.send_offsets_to_transaction(offsets, self._group))
                 # A rejected record would not stop the commit.
                 stored = await asyncio.gather(*pending)
                 await producer.commit_transaction()
             except AssertionError as error:  # how the client says that it was fenced earlier
                 raise OutcomeUnknown("this allocator has been fenced") from error
-        if consumes:
-            self._polled, self._consumed_at = {}, anyio.current_time()
         return int(stored[len(records) - 1].offset) if records else None

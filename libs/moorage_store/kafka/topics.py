@@ -1,14 +1,16 @@
 """A cell's topics: created when missing, and checked before they are trusted."""
 
+import logging
+from collections.abc import Collection
 from typing import Any
 
 import anyio
+from aiokafka import errors
 from aiokafka.admin import NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
-from aiokafka.errors import TopicAlreadyExistsError, TopicAuthorizationFailedError, for_code
 
 from moorage_store.errors import Unavailable, Unusable
-from moorage_store.kafka.connection import MAX_MESSAGE_BYTES
+from moorage_store.kafka.connection import Connection
 
 _HOUR = 60 * 60 * 1000
 _KEEP_FOR_EVER = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
@@ -19,7 +21,17 @@ _SETTINGS = {
     "replies": {"retention.ms": str(_HOUR), "segment.ms": str(_HOUR)},
     "snapshots": {"cleanup.policy": "compact", "segment.bytes": str(128 * 2**20)},
 }
-_MAX_REPLICAS = 3
+_READABLE_COMPRESSIONS = ("producer", "uncompressed", "gzip")
+_SAFE_REPLICAS = 3
+_REFUSALS = (  # which asking again does not change
+    errors.TopicAuthorizationFailedError,
+    errors.ClusterAuthorizationFailedError,
+    errors.PolicyViolationError,
+    errors.InvalidConfigurationError,
+    errors.InvalidRequestError,
+)
+
+logger = logging.getLogger(__name__)
 
 
 def topic(cell: str, stream: str) -> str:
@@ -27,45 +39,101 @@ def topic(cell: str, stream: str) -> str:
     return f"moorage.{cell}.{stream}"
 
 
-async def prepare(admin: Any, cell: str) -> None:
-    """Create a cell's missing topics. Raises `Unusable` if one could lose or reorder records."""
-    names = {topic(cell, stream): settings for stream, settings in _SETTINGS.items()}
-    existing = set(await admin.list_topics())
-    if missing := {name: settings for name, settings in names.items() if name not in existing}:
-        await _create(admin, missing)
-    # New topics take a moment to reach every broker.
-    while any(each["error_code"] for each in await admin.describe_topics(list(names))):  # noqa: ASYNC110
-        await anyio.sleep(0.05)
-    for described in await admin.describe_topics(list(names)):
-        if (count := len(described["partitions"])) != 1:
-            raise Unusable(f"topic {described['topic']} has {count} partitions; it must have one")
-    await _check_ledger(admin, topic(cell, "ledger"))
+class Topics:
+    """Creates and checks one cell's topics, through an admin client that has been started."""
 
+    def __init__(self, connection: Connection, admin: Any, cell: str) -> None:
+        self._connection = connection
+        self._admin = admin
+        self._names = {stream: topic(cell, stream) for stream in _SETTINGS}
 
-async def _create(admin: Any, topics: dict[str, dict[str, str]]) -> None:
-    replicas = min(_MAX_REPLICAS, len((await admin.describe_cluster())["brokers"]))
-    common = {
-        "max.message.bytes": str(MAX_MESSAGE_BYTES),
-        "min.insync.replicas": str(replicas // 2 + 1),
-    }
-    wanted = [NewTopic(name, 1, replicas, None, common | own) for name, own in topics.items()]
-    for name, code, message in (await admin.create_topics(wanted)).topic_errors:
-        if code and (error := for_code(code)) is not TopicAlreadyExistsError:
-            failure = Unusable if error is TopicAuthorizationFailedError else Unavailable
-            raise failure(f"cannot create topic {name}: {message or error.__name__}")
+    async def missing(self) -> list[str]:
+        """Return the streams that have no topic."""
+        described = await self._admin.describe_topics(list(self._names.values()))
+        unknown = errors.UnknownTopicOrPartitionError.errno
+        absent = {each["topic"] for each in described if each["error_code"] == unknown}
+        return [stream for stream, name in self._names.items() if name in absent]
 
+    async def create(self, streams: Collection[str]) -> None:
+        """Create the topics of these streams, unless another service just has."""
+        brokers = len((await self._admin.describe_cluster())["brokers"])
+        replicas = self._connection.replicas or min(_SAFE_REPLICAS, brokers)
+        common = {
+            "compression.type": "producer",
+            "max.message.bytes": str(self._connection.max_message_bytes),
+            "min.insync.replicas": str(replicas // 2 + 1),
+        }
+        wanted = [
+            NewTopic(self._names[stream], 1, replicas, None, common | _SETTINGS[stream])
+            for stream in streams
+        ]
+        for name, code, message in (await self._admin.create_topics(wanted)).topic_errors:
+            error = errors.for_code(code)
+            why = f"cannot create topic {name}: {message or error.__name__}"
+            if error in _REFUSALS:
+                advice = "create it by hand, or set maxMessageBytes or replicas in --kafka-config"
+                raise Unusable(f"{why}; {advice}")
+            if not code:
+                logger.warning("there was no topic %s, and it has been created", name)
+            elif error is not errors.TopicAlreadyExistsError:
+                raise Unavailable(why)
+        # New topics take a moment to reach every broker.
+        while await self.missing():  # noqa: ASYNC110
+            await anyio.sleep(0.05)
 
-async def _check_ledger(admin: Any, name: str) -> None:
-    (response,) = await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, name)])
-    code, message, _, _, entries = response.resources[0]
-    if code:
-        raise Unavailable(f"cannot read the settings of topic {name}: {message or code}")
-    actual = {entry[0]: entry[1] for entry in entries}
-    for setting, needed in _SETTINGS["ledger"].items():
-        if actual.get(setting, needed) != needed:
+    async def check(self) -> None:
+        """Raise `Unusable` for a topic that could lose, reorder or garble records."""
+        for stream, name in self._names.items():
+            (described,) = await self._admin.describe_topics([name])
+            if code := described["error_code"]:
+                error = errors.for_code(code)
+                failure = Unusable if error in _REFUSALS else Unavailable
+                raise failure(f"cannot describe topic {name}: {error.__name__}")
+            if (count := len(described["partitions"])) != 1:
+                raise Unusable(f"topic {name} has {count} partitions; it must have one")
+            settings = await self._settings(name, are_needed=stream == "ledger")
+            if (kind := settings.get("compression.type", "producer")) not in _READABLE_COMPRESSIONS:
+                raise Unusable(
+                    f"topic {name} has compression.type={kind}, which Moorage cannot read; "
+                    "set it to producer"
+                )
+            if stream == "ledger":
+                self._check_ledger(name, settings)
+                _report_replicas(name, len(described["partitions"][0]["replicas"]), settings)
+
+    async def _settings(self, name: str, *, are_needed: bool) -> dict[str, str]:
+        resource = ConfigResource(ConfigResourceType.TOPIC, name)
+        (response,) = await self._admin.describe_configs([resource])
+        code, message, _, _, entries = response.resources[0]
+        if code and are_needed:  # ACLs may allow it for the ledger alone
+            raise Unavailable(f"cannot read the settings of topic {name}: {message or code}")
+        return {entry[0]: entry[1] for entry in entries}
+
+    def _check_ledger(self, name: str, settings: dict[str, str]) -> None:
+        for setting, needed in _SETTINGS["ledger"].items():
+            if settings.get(setting, needed) != needed:
+                raise Unusable(
+                    f"topic {name} has {setting}={settings[setting]}, which could delete records "
+                    f"of the ledger; set it to {needed}"
+                )
+        size = self._connection.max_message_bytes
+        if int(settings.get("max.message.bytes", size)) < size:
             raise Unusable(
-                f"topic {name} has {setting}={actual[setting]}, which could delete records of "
-                f"the ledger; set it to {needed}"
+                f"topic {name} needs max.message.bytes={size} or more, "
+                "or a lower maxMessageBytes in --kafka-config"
             )
-    if int(actual.get("max.message.bytes", MAX_MESSAGE_BYTES)) < MAX_MESSAGE_BYTES:
-        raise Unusable(f"topic {name} needs max.message.bytes={MAX_MESSAGE_BYTES} or more")
+
+
+def _report_replicas(name: str, replicas: int, settings: dict[str, str]) -> None:
+    in_sync = int(settings.get("min.insync.replicas", 1))
+    if min(replicas, in_sync) < 2:
+        risk = "the loss of one broker can lose decisions"
+    elif in_sync >= replicas:
+        risk = "the loss of one broker stops the cell"
+    else:
+        return
+    logger.warning(
+        "topic %s has a replication factor of %d and min.insync.replicas=%d, so %s; "
+        "3 and 2 are safe",
+        *(name, replicas, in_sync, risk),
+    )

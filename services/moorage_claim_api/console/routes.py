@@ -107,17 +107,17 @@ class Console:
         """Return the fleet and one node in one answer, so that both are of the same moment."""
         configured = await self._past.of_object(SETTINGS, at, 1)
         settings = msgspec.json.decode(configured[0].body if configured else "{}", type=Settings)
-        versions = await self._models.changes(max(0, at - _RECENT), at)
+        versions = await self._past.of_cell(at, _RECENT)
         recent = [
             {"seq": v.seq, "event": v.event, "kind": v.kind, "namespace": v.namespace}
             | {"name": v.name, "node": v.node}
-            for v in reversed(versions)
+            for v in versions
             if v.kind in _WITH_HISTORY and v.seq > self._first and visibility.sees(v.namespace)
         ]
         async with self._traveller.at(at, last) as picture:
             return fleet(picture, request.query.get("revision", ""), visibility) | {
                 "seq": at,
-                "time": versions[-1].time if versions else None,
+                "time": versions[0].time if versions else None,
                 "policy": settings.policy,
                 "recent": recent,
                 "node": node(

@@ -48,21 +48,22 @@ class Traveller:
         # Only the present is listed: each page of the past costs all the changes since.
         picture = Picture(last)
         for kind in KINDS:
-            after = ("", "")
-            while page := await self._models.page(Scope(kind), last, after, _BATCH):
-                for namespace, name, body in page:
-                    picture.put(Key(kind, namespace, name), body)
-                    await pacer.pace()
-                after = page[-1][:2]
+            async for namespace, name, body in self._models.objects(Scope(kind), last):
+                picture.put(Key(kind, namespace, name), body)
+                await pacer.pace()
         return picture
 
     async def _step(self, picture: Picture, towards: int) -> None:
         reached = max(picture.seq - _BATCH, min(picture.seq + _BATCH, towards))
-        versions = await self._models.changes(min(picture.seq, reached), max(picture.seq, reached))
-        if reached > picture.seq:
-            bodies = {v[1:4]: None if v.event == "deleted" else v.body for v in versions}
-        else:
-            bodies = {v[1:4]: v.previous_body for v in reversed(versions)}
+        bodies: dict[Key, str | None] = {}
+        low, high = sorted((picture.seq, reached))
+        async for versions in self._models.changes(low, high):
+            for each in versions:
+                key = Key(each.kind, each.namespace, each.name)
+                if reached > picture.seq:
+                    bodies[key] = None if each.event == "deleted" else each.body
+                else:
+                    bodies.setdefault(key, each.previous_body)
         for key, body in bodies.items():
-            picture.put(Key(*key), body)
+            picture.put(key, body)
         picture.seq = reached

@@ -9,12 +9,14 @@ import msgspec
 from moorage_cli import output, serving, sources, stores
 from moorage_cli.exits import BadInput
 from moorage_cli.options import option
+from moorage_ledger.state import snapshot
+from moorage_ledger.state.state import State
 from moorage_schemas.events import Record
 from moorage_schemas.meta import BEGINNING
+from moorage_service import snapshots
 from moorage_service.recording import Recording, fold
-from moorage_store.log import Log, Writer, last_record, last_seq, pack
+from moorage_store.log import BATCH_BYTES, Log, Writer, last_message, last_seq, pack, unpack
 
-_BATCH_BYTES = 4 * 2**20
 _ELECTION_SECONDS = 20
 
 
@@ -32,11 +34,12 @@ def import_(data: Path | None, kafka: str | None, cell: str, file: Path) -> None
 
     async def main() -> None:
         async with sources.open_recording(None, None, file, cell) as recording:
-            await _check(recording, file)
+            state = await _check(recording, file)
             if data:
                 serving.make_folder(data)
             async with sources.open_log(data, kafka, cell, "own") as log:
                 count = await _restore(recording, log)
+                await _finish(log, state)
         output.note(f"Imported {count:,} events.")
 
     try:
@@ -45,17 +48,19 @@ def import_(data: Path | None, kafka: str | None, cell: str, file: Path) -> None
         raise BadInput("an allocator is running on this cell: stop it first") from None
 
 
-async def _check(recording: Recording, file: Path) -> None:
+async def _check(recording: Recording, file: Path) -> State:
     state = await recording.start(BEGINNING)
     if state.seq:
         raise BadInput(f"{file} starts at seq {state.seq}; only a whole ledger can be imported")
     with sources.Progress("Checking") as progress, state.catching_up():
         async for record in recording.records(progress):
             fold(state, record)
+    return state
 
 
 async def _restore(recording: Recording, log: Log) -> int:
-    last = await last_record(log)
+    message = await last_message(log)
+    last = unpack(message) if message else None
     present = last.last_seq if last else 0
     not_empty = BadInput(
         f"the log is not empty: it holds {present:,} events that are not this file's"
@@ -74,9 +79,10 @@ async def _restore(recording: Recording, log: Log) -> int:
                     writer = await _lead(stack, log)
                     if await last_seq(log) != present:
                         raise not_empty
+                    await snapshots.begin_import(log)
                 batch.append(pack(record))
                 size, count = size + len(batch[-1]), count + len(record.events)
-                if size > _BATCH_BYTES:
+                if size > BATCH_BYTES:
                     await writer.commit(batch, [])
                     batch, size = [], 0
         if last:
@@ -84,6 +90,13 @@ async def _restore(recording: Recording, log: Log) -> int:
         if writer:
             await writer.commit(batch, [])
     return count
+
+
+async def _finish(log: Log, state: State) -> None:
+    """Save a snapshot, which takes the place of the mark of an unfinished import."""
+    if message := await last_message(log):
+        mark = snapshots.Mark(message.position, unpack(message).command.id)
+        await snapshots.save(log, mark, *snapshot.capture(state))
 
 
 async def _lead(stack: AsyncExitStack, log: Log) -> Writer:

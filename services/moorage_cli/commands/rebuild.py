@@ -3,8 +3,12 @@ from pathlib import Path
 import click
 
 from moorage_cli import output, sources, stores
+from moorage_cli.exits import BadInput
+from moorage_cli.options import option
 from moorage_store.database import Database
-from moorage_store.log import Log, catch_up, unpack
+from moorage_store.errors import Unavailable
+from moorage_store.history import History
+from moorage_store.log import Log, catch_up, in_batches
 from moorage_store.postgres import Postgres
 from moorage_store.read_models import Projector, ReadModels
 from moorage_store.sqlite import EmbeddedFile
@@ -15,7 +19,10 @@ from moorage_store.sqlite import EmbeddedFile
 @stores.kafka_option(required=False)
 @stores.postgres_option(required=False)
 @stores.cell_option
-def rebuild(data: Path | None, kafka: str | None, postgres: str | None, cell: str) -> None:
+@option("--discard-history", is_flag=True, help="Even if they hold events that the ledger lacks.")
+def rebuild(
+    data: Path | None, kafka: str | None, postgres: str | None, cell: str, discard_history: bool
+) -> None:
     """Make the read models anew from the ledger, while claim-api keeps serving.
 
     The new tables are built beside the old, and then take their place.
@@ -27,19 +34,20 @@ def rebuild(data: Path | None, kafka: str | None, postgres: str | None, cell: st
     async def main() -> None:
         if data:
             async with EmbeddedFile(data / stores.EMBEDDED_FILE, "share") as file:
-                await _rebuild(file.log, file.database)
+                await _rebuild(file.log, file.database, discard_history)
         else:
             async with (
                 sources.open_log(None, kafka, cell, "read") as log,
                 Postgres(postgres or "", cell) as database,
             ):
-                await _rebuild(log, database)
+                await _rebuild(log, database, discard_history)
 
     stores.run(main, "warning")
 
 
-async def _rebuild(log: Log, database: Database) -> None:
+async def _rebuild(log: Log, database: Database, discard_history: bool) -> None:
     async with database.replacement() as (new, swap), log.reader("ledger", 0) as reader:
+        newest = None if discard_history else await _newest_event(database)
         end = max(1, await reader.end())
 
         async def project() -> None:
@@ -47,15 +55,35 @@ async def _rebuild(log: Log, database: Database) -> None:
                 projector = Projector(session)
                 checkpoint = await projector.checkpoint()
                 async for messages in catch_up(reader):
-                    if messages:
-                        records = [unpack(message) for message in messages]
-                        checkpoint = await projector.project(
-                            checkpoint, records, messages[-1].position
-                        )
+                    for records, position in in_batches(messages):
+                        checkpoint = await projector.project(checkpoint, records, position)
                     progress(min(1, reader.position / end))
 
         with sources.Progress("Rebuilding") as progress:
             await project()
+            if newest:
+                await _check_is_kept(*newest, new)
             await project()  # what came meanwhile, so that the live tables are held only briefly
             await swap(project)
     output.note(f"The read models are rebuilt, up to seq {await ReadModels(database).seq()}.")
+
+
+async def _newest_event(database: Database) -> tuple[int, str] | None:
+    """Return the seq and the command of the last event in the tables, if they have any."""
+    try:
+        rows = await database.fetch(
+            "SELECT seq, command_id FROM object_versions ORDER BY seq DESC LIMIT 1"
+        )
+    except Unavailable:
+        await database.fetch("SELECT 1")  # so it is the table that is missing, not the database
+        return None
+    return (rows[0][0], rows[0][1]) if rows else None
+
+
+async def _check_is_kept(seq: int, command_id: str, new: Database) -> None:
+    version = await History(new).version(seq)
+    if not version or version.command_id != command_id:
+        raise BadInput(
+            f"the read models end with event {seq}, which this ledger does not have, so they may "
+            "be the last copy of a history. Back them up, and then add --discard-history"
+        )

@@ -1,13 +1,16 @@
-"""TLS and SASL for Kafka, from a file that can be mounted as a secret."""
+"""Reads the file of `--kafka-config`, which can be mounted as a secret."""
 
 import ssl
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from moorage_objects.secret_files import settings
 from moorage_store.errors import Unusable
+from moorage_store.kafka.connection import MAX_MESSAGE_BYTES, Connection
+
+_LEAST_MESSAGE_BYTES = 8 * 2**20  # which the largest command and part of a snapshot fit in
 
 
 class _Tls(Struct, forbid_unknown_fields=True):
@@ -22,24 +25,31 @@ class _Sasl(Struct, forbid_unknown_fields=True):
     password: str
 
 
-class _Security(Struct, forbid_unknown_fields=True):
+class _Config(Struct, forbid_unknown_fields=True, rename="camel"):
     # Not None: a bare `tls:` must not send the password in the clear.
     tls: _Tls | UnsetType = UNSET
     sasl: _Sasl | UnsetType = UNSET
+    max_message_bytes: Annotated[int, Meta(ge=_LEAST_MESSAGE_BYTES)] = MAX_MESSAGE_BYTES
+    replicas: Annotated[int, Meta(ge=1, le=100)] | None = None
 
 
-def client_settings(file: Path) -> dict[str, Any]:
-    """Read a file of TLS and SASL settings into arguments for a Kafka client.
+def configured(servers: str, file: Path) -> Connection:
+    """Return the connection that a file describes. Raises `Unusable` if it cannot be used.
 
-    Paths in the file are relative to it. Raises `Unusable` if it cannot be used.
+    Paths in the file are relative to it.
     """
     try:
-        security = settings(file.read_bytes(), _Security)
-        context = _context(security.tls, file.parent) if security.tls else None
+        config = settings(file.read_bytes(), _Config)
+        context = _context(config.tls, file.parent) if config.tls else None
     except (OSError, ValueError) as error:
         raise Unusable(f"{file}: {error}") from None
+    size = min(config.max_message_bytes, MAX_MESSAGE_BYTES)
+    return Connection(servers, _security(context, config.sasl), size, config.replicas)
+
+
+def _security(context: ssl.SSLContext | None, sasl: _Sasl | UnsetType) -> dict[str, Any]:
     protocol = "SSL" if context else "PLAINTEXT"
-    if not (sasl := security.sasl):
+    if not sasl:
         return {"security_protocol": protocol, "ssl_context": context}
     return {
         "security_protocol": f"SASL_{protocol}",
