@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from moorage_ledger.state.state import State
 from moorage_schemas.meta import Key
+from moorage_solver.fleet.overlay import overlay
 from moorage_solver.pods.demand import Demand, without_amounts
 from moorage_solver.pods.requests import Amounts
+from moorage_solver.pods.standing import priority_of
 
 # A line that cannot be helped may yet wait for another cause by now. A few are asked in turn.
 _RECHECKS_AT_ONCE = 8
@@ -29,6 +31,11 @@ class _WaitQueue:
     def __init__(self, needs: tuple[Demand, ...]) -> None:
         self.needs = needs  # only a node that would hold one of these can help; if none, any
         self.positions: list[QueuePosition] = []
+
+    @property
+    def priority(self) -> int:
+        """That of the first in line."""
+        return self.positions[0].priority
 
 
 class WaitQueues:
@@ -70,10 +77,22 @@ class WaitQueues:
         """
         if freed is None or self._state.fleet.nominations:
             return [line.positions[0].key for line in self._lines.values()]
-        lowest = min(self._state.fleet.placed_pods.priorities, default=None)
-        urgent = (s for p, s in self._by_priority.items() if lowest is not None and p > lowest)
-        lines = self._open.union(*urgent, self._rechecks(now), *map(self._helped_by, freed))
+        lines = self._open.union(self._rechecks(now), *map(self._helped_by, freed))
+        lines.update(*map(self._helped_by_evictions, freed))
         return [line.positions[0].key for line in lines]
+
+    def _helped_by_evictions(self, node: str) -> set[_WaitQueue]:
+        """Return the lines that the node could help without its less urgent pods."""
+        fleet, helped = self._state.fleet, set[_WaitQueue]()
+        if (most_urgent := max(self._by_priority, default=None)) is None:
+            return helped
+        pods = fleet.in_the_way(node)
+        lower = sorted(each for each in set(map(priority_of, pods.values())) if each < most_urgent)
+        with overlay(fleet) as what_if:
+            for ceiling in lower:
+                what_if.depart({k: pod for k, pod in pods.items() if priority_of(pod) == ceiling})
+                helped.update(each for each in self._helped_by(node) if each.priority > ceiling)
+        return helped
 
     def _helped_by(self, node: str) -> Iterator[_WaitQueue]:
         if not self._by_need or (node_info := self._state.fleet.nodes.get(node)) is None:
@@ -98,7 +117,7 @@ class WaitQueues:
             yield self._lines[name]
 
     def _file(self, line: _WaitQueue) -> None:
-        self._by_priority.setdefault(line.positions[0].priority, set()).add(line)
+        self._by_priority.setdefault(line.priority, set()).add(line)
         for amounts, devices in _parts(line):
             self._by_need.setdefault(amounts, {}).setdefault(devices, set()).add(line)
         if not line.needs:
@@ -106,7 +125,7 @@ class WaitQueues:
 
     def _unfile(self, line: _WaitQueue) -> None:
         self._open.discard(line)
-        self._by_priority[priority := line.positions[0].priority].remove(line)
+        self._by_priority[priority := line.priority].remove(line)
         if not self._by_priority[priority]:
             del self._by_priority[priority]
         for amounts, devices in _parts(line):

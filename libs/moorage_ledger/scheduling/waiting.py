@@ -51,5 +51,6 @@ def recorded(state: State, key: Key) -> Cause | None:
 
 def is_news(state: State, key: Key, why: Cause) -> bool:
     """Tell whether this is another cause than the pod was last given, details apart."""
-    told = recorded(state, key)
-    return told is None or told.gist != why.gist
+    if key not in state.gists:  # each new member of a gang has all the others asked
+        state.gists[key] = told.gist if (told := recorded(state, key)) else None
+    return state.gists[key] != why.gist

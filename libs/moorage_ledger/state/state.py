@@ -12,6 +12,7 @@ from moorage_ledger.state import gang_members, interning
 from moorage_ledger.state.cluster_pods import ClusterPods
 from moorage_ledger.state.node_sets import NodeSets
 from moorage_objects import refusals
+from moorage_schemas.causes import Cause
 from moorage_schemas.commands import Reconcile, Settings
 from moorage_schemas.core import Pod
 from moorage_schemas.custom import CustomObject, CustomResourceDefinition
@@ -84,6 +85,7 @@ class State:
         # The uids last deleted: a driver's write may name a pod that went a moment ago.
         self.departed: OrderedDict[str, None] = OrderedDict()
         # The rest follows from the above.
+        self.gists: dict[Key, Cause | None] = {}  # of some waiting pods, as a cache
         self.definitions: dict[str, CustomResourceDefinition] = {}  # by the kind
         self.default_priority: PriorityClass | None = None
         self.by_uid: dict[str, Key] = {}
@@ -176,6 +178,7 @@ def _change(state: State, event: Change) -> None:
     replace(state, key, old, new)
     if key.kind != "Pod":
         return
+    state.gists.pop(key, None)
     if happened in (PodPlaced, PodWaiting) and key not in state.causes and new:
         _note_demand(state, new.view)
     if isinstance(event, PodWaiting):

@@ -21,6 +21,7 @@ from moorage_schemas.resource import (
 from moorage_schemas.scheduling import PodGroup
 from moorage_solver.devices import DeviceId, PoolId, Published
 from moorage_solver.fleet.compute_devices import ComputeDevices
+from moorage_solver.fleet.hosts import Hosts
 from moorage_solver.fleet.node_info import NodeInfo
 from moorage_solver.fleet.placed_pods import PlacedPods
 from moorage_solver.fleet.quotas import Quotas
@@ -50,6 +51,7 @@ class Fleet:
         self.absent: set[Key] = set()  # the pods and claims that those have taken away
         self.nodes: dict[str, NodeInfo] = {}
         self.needs_node_objects = False  # in a cluster, where slices can outlast their Node
+        self.hosts = Hosts()
         self.classes = Classes()
         self.numa_accounts = NumaAccounts()
         self.pools: dict[PoolId, Pool] = {}
@@ -210,6 +212,7 @@ class Fleet:
 
     def _touch(self, node_info: NodeInfo) -> None:
         node_info.touch()
+        self.hosts.update(node_info)
         if (
             node_info.exists
             or node_info.has_hardware

@@ -6,7 +6,14 @@ from moorage_solver.devices import PoolId
 from moorage_solver.inventory.device_set import DeviceSet
 from moorage_solver.inventory.pools import PoolPart
 from moorage_solver.pods import qos
-from moorage_solver.pods.node_rules import CORDON, NAME, NOT_READY, SKIPS_OPERATIONS, selects
+from moorage_solver.pods.node_rules import (
+    CORDON,
+    HOSTNAME,
+    NAME,
+    NOT_READY,
+    SKIPS_OPERATIONS,
+    selects,
+)
 from moorage_solver.pods.requests import Amounts, is_extended
 from moorage_solver.pods.standing import Nomination
 from moorage_topology.layout import Layout
@@ -115,4 +122,4 @@ class NodeInfo:
 
 def _implied_labels(name: str) -> dict[str, str]:
     """Return the labels of a node without a Node object, which gets the benefit of the doubt."""
-    return {"kubernetes.io/hostname": name, NAME: name, SKIPS_OPERATIONS: ""}
+    return {HOSTNAME: name, NAME: name, SKIPS_OPERATIONS: ""}

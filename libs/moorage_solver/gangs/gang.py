@@ -71,6 +71,7 @@ class MemberShape(NamedTuple):
     members: list[Member]
     demand: Demand
     own: Demand  # without the claims that members share
+    nodes: Scope  # that they may use
 
 
 class Gang:
@@ -145,13 +146,12 @@ class Gang:
         """Tell by counting whether so many may fit, which is quick and errs towards yes."""
         for shape, index in zip(self.shapes, indexes, strict=True):
             wanted = min(needed, len(shape.members))
-            for node in list(index.open) if scope is None else scope:
+            nodes = _both(scope, shape.nodes)
+            for node in list(index.open) if nodes is None else nodes:
                 if wanted <= 0:
                     break
-                if self.allows(shape, node):
-                    counted = index.count(node, min(wanted, MOST_COUNTED))
-                    count = min(wanted, self.most(shape, counted))
-                    wanted, needed = wanted - count, needed - count
+                count = min(wanted, self.most(shape, index.count(node, min(wanted, MOST_COUNTED))))
+                wanted, needed = wanted - count, needed - count
         return needed <= 0
 
     def most(self, shape: MemberShape, counted: int) -> int:
@@ -162,7 +162,7 @@ class Gang:
 
     def allows(self, shape: MemberShape, node: str) -> bool:
         """Tell whether members of that shape may use the node."""
-        return (nodes := shape.members[0].nodes) is None or node in nodes
+        return (nodes := shape.nodes) is None or node in nodes
 
     def domains(self, indexes: Iterable[CapacityIndex], *keys: str) -> list[Domain]:
         """Return each set of values of these labels, with its nodes that may hold a member."""
@@ -212,10 +212,11 @@ class Gang:
             if isinstance(demand, Unplaced):
                 self.blocked[member.key] = demand
             elif isinstance(own, Demand):
-                shape = shapes.setdefault(
-                    (demand, shared, member.nodes, member.keeps_apart), MemberShape([], demand, own)
-                )
-                shape.members.append(member)
+                if (key := (demand, shared, member.nodes, member.keeps_apart)) not in shapes:
+                    only = demand.rules.only_node()
+                    nodes = _both(member.nodes, frozenset([only]) if only else None)
+                    shapes[key] = MemberShape([], demand, own, nodes)
+                shapes[key].members.append(member)
         return list(shapes.values())
 
     def _values(self, node: str, keys: tuple[str, ...]) -> tuple[str | None, ...]:
@@ -344,10 +345,7 @@ class Gang:
         def ease(shape: MemberShape) -> tuple[int, int]:
             pod_counter = self.placer.pod_counter(shape.demand)
             pod_counter.class_index.refresh()
-            seen, only = pod_counter.class_index.seen, shape.demand.rules.only_node()
-            within = _both(
-                _both(scope, shape.members[0].nodes), frozenset([only]) if only else None
-            )
+            seen, within = pod_counter.class_index.seen, _both(scope, shape.nodes)
             states = Counter(
                 seen[n].state for n in (seen if within is None else within) if n in seen
             )

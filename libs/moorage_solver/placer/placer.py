@@ -23,7 +23,7 @@ from moorage_solver.masks import mask_of
 from moorage_solver.numa import split
 from moorage_solver.placer import completion, why_not
 from moorage_solver.pods.demand import POLICY, Demand, Unmeetable, demand_of, without_amounts
-from moorage_solver.pods.node_rules import selects
+from moorage_solver.pods.node_rules import NO_NODE, selects
 from moorage_solver.pods.placement import Placement, Unplaced
 from moorage_solver.pods.standing import nominee_of, priority_of
 from moorage_solver.ranking.capacity import CapacityIndex, Evictable, NodeCapacities, PodCounter
@@ -227,6 +227,7 @@ class Placer:
         except Unmeetable as fault:
             why = fault.cause.with_details(*why_not.confinements(self.fleet, pod, claims))
             return Unplaced(why, None, fault.category.value)
+        demand = self.fleet.hosts.resolved(demand)
         if (policy := pod.metadata.annotations.get(POLICY)) not in (None, self._settings.policy):
             if policy not in POLICIES:
                 choices = tuple(POLICIES)
@@ -338,12 +339,13 @@ class Placer:
             return []
         verdict = self._on_node(demand, name, FULL_STEPS)
         if isinstance(verdict, Fit) and is_allowed:
-            return Choice(name, verdict, 0)
-        missed = []
-        if among and not is_allowed:
-            elsewhere = Miss(Category.NODE_RULES, demand.rules.why_only())
-            missed.append(Missed(elsewhere, len(among), name))
-        if isinstance(verdict, Miss):
+            return Choice(name, verdict, int(bool(demand.rules.host_node)))
+        missed, others = [], len(among) if among and not is_allowed else 0
+        if demand.rules.host_node and is_allowed:
+            others = len(self.fleet.hosts if among is None else among) - (name != NO_NODE)
+        if others:
+            missed.append(Missed(Miss(Category.NODE_RULES, demand.rules.why_only()), others, name))
+        if isinstance(verdict, Miss) and name != NO_NODE:
             missed.append(self._with_devices_too(demand, verdict, name))
         return missed or [Missed(Miss(Category.NODE_RULES, cause("not-offered")), 1, name)]
 

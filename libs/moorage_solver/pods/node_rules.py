@@ -19,6 +19,8 @@ from moorage_schemas.core import (
 NAME = "metadata.name field"
 # Likewise among the labels of a node whose kubelet can do without a driver's calls.
 SKIPS_OPERATIONS = f"declared feature {OPTIONAL_NODE_OPERATIONS}"
+HOSTNAME = "kubernetes.io/hostname"
+NO_NODE = "no such node"  # which no node can be named
 COMPARISONS = ("Gt", "Lt")  # the operators of a toleration that compare numbers
 CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 NOT_READY = Taint("node.kubernetes.io/not-ready", effect="NoSchedule")
@@ -34,6 +36,7 @@ class NodeRules(Struct, frozen=True):
     allocated: tuple[NodeSelector, ...] = ()  # where the claims that are already allocated are
     heeds_taints: bool = True
     skips_operations: bool = False  # whether a claim that is already allocated does
+    host_node: str = ""  # the node that has the `host`, or `NO_NODE`
 
     def reads(self) -> frozenset[str]:
         """Return the keys of the labels that `objection` looks at."""
@@ -51,12 +54,26 @@ class NodeRules(Struct, frozen=True):
         """Return the one node that could do, if the rules name it."""
         if self.node_name:
             return self.node_name
-        return next(filter(None, map(named_node, (*self.allocated, self.affinity))), None)
+        named = map(named_node, (*self.allocated, self.affinity))
+        return next(filter(None, named), self.host_node or None)
+
+    def host(self) -> str | None:
+        """Return the one host name that the rules allow, if they name one."""
+        for key, value in self.labels:
+            if key == HOSTNAME:
+                return value
+        if self.affinity and len(terms := self.affinity.node_selector_terms) == 1:
+            for each in terms[0].match_expressions:
+                if (each.key, each.operator, len(each.values)) == (HOSTNAME, "In", 1):
+                    return each.values[0]
+        return None
 
     def why_only(self) -> Cause:
         """Return what rules out every node other than `only_node`."""
         if self.node_name:
             return cause("other-node-named")
+        if self.host_node and (host := dict(self.labels).get(HOSTNAME)) is not None:
+            return cause("lacks-label", key=HOSTNAME, value=host)
         return cause("out-of-reach" if any(map(named_node, self.allocated)) else "node-affinity")
 
     def objection(self, labels: Mapping[str, str], taints: tuple[Taint, ...]) -> Cause | None:

@@ -1,0 +1,115 @@
+"""The pure core on heavy inputs of one tenant: the CPU time in all, and of the longest decision.
+
+python -m tests.bench.heavy [CASE...]
+"""
+
+import sys
+import time
+from contextlib import contextmanager, suppress
+
+from moorage_objects.refusals import Refused
+from moorage_service.lifecycle import tune_collector
+from tests.support import objects
+from tests.support.core import Core
+
+HOST = "kubernetes.io/hostname"
+
+
+def fleet(nodes, gpus=8):
+    core = Core(objects.device_class(), objects.template())
+    for index in range(nodes):
+        name, devices = f"node-{index}", objects.gpus(f"node-{index}", gpus)
+        for device in devices["spec"]["devices"]:
+            device["attributes"]["uuid"] = {"string": f"GPU-{index}-{device['name']}"}
+        core.create(objects.node(name, {HOST: name}, cpu="64"), settle=False)
+        core.create(devices, settle=False)
+    core.wait(0)
+    return core
+
+
+@contextmanager
+def timed(core, what):
+    submit, longest = core.cell.submit, [0.0]
+
+    def timed_submit(*arguments):
+        started = time.process_time()
+        outcome = submit(*arguments)
+        longest[0] = max(longest[0], time.process_time() - started)
+        return outcome
+
+    core.cell.submit, started = timed_submit, time.process_time()
+    yield
+    seconds, core.cell.submit = time.process_time() - started, submit
+    placed = sum("nodeName" in pod["spec"] for pod in core.all("Pod"))
+    print(f"{what}: {seconds:.2f} s, at most {longest[0]:.2f} s at once; {placed:,} pods placed")
+
+
+def pinned_gang():
+    with timed(core := fleet(1000), "A gang of 1,000 pods that each name a host"):
+        for index in range(1000):
+            on = {HOST: f"node-{index}"}
+            core.create(objects.member(f"p-{index}", "g", 1000, "one-gpu", nodeSelector=on))
+
+
+def pinned_pods():
+    with timed(core := fleet(1000), "1,000 pods that each name a host"):
+        for index in range(1000):
+            core.create(objects.pod(f"p-{index}", "one-gpu", nodeSelector={HOST: f"node-{index}"}))
+
+
+def by_uuid():
+    with timed(core := fleet(300), "300 pods that each select a GPU by its UUID"):
+        for index in range(300):
+            claim = objects.claim(f"c-{index}")
+            test = f'device.attributes["{objects.DRIVER}"].uuid == "GPU-{index}-gpu-3"'
+            request = claim["spec"]["devices"]["requests"][0]["exactly"]
+            request["selectors"] = [{"cel": {"expression": test}}]
+            core.create(claim)
+            core.create(objects.pod(f"p-{index}", claims=[f"c-{index}"]))
+
+
+def elastic_gang():
+    with timed(core := fleet(100), "A gang of minimum 2 that grows to 1,000, of which 800 fit"):
+        for index in range(1000):
+            core.create(objects.member(f"p-{index}", "g", 2, "one-gpu"))
+
+
+def unlike_waiting():
+    core = fleet(100)
+    for index in range(800):
+        core.create(objects.pod(f"run-{index}", "one-gpu", priority=20 * (index > 0)))
+    core.create(objects.template("two", 2))
+    for index in range(2000):
+        core.create(
+            objects.pod(f"p-{index}", "two", priority=10, requests={"cpu": f"{index + 1}m"})
+        )
+    with timed(core, "20 releases while 2,000 unlike pods wait at priority 10"):
+        for index in range(20):
+            core.delete("Pod", f"run-{8 * index + 9}")
+
+
+def long_lists():
+    claims = [f"c-{index}" for index in range(45_000)]
+    terms = [{"matchExpressions": [{"key": f"k{n}", "operator": "Exists"}]} for n in range(20_000)]
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    pods = objects.pod("a", claims=claims), objects.pod("b", affinity={"nodeAffinity": required})
+    with timed(core := fleet(1000), "A pod with 45,000 claims, and one with 20,000 affinity terms"):
+        for pod in pods:
+            with suppress(Refused):
+                core.create(pod)
+
+
+CASES = {
+    each.__name__: each
+    for each in (pinned_gang, pinned_pods, by_uuid, elastic_gang, unlike_waiting, long_lists)
+}
+
+
+def main(*names):
+    tune_collector()
+    for name in names or CASES:
+        CASES[name]()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
