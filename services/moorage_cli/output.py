@@ -9,7 +9,8 @@ import msgspec
 from moorage_schemas.causes import conditions
 from moorage_schemas.meta import Json
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# With the marks that turn the direction of text round, and Unicode's own line ends.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def printable(text: str) -> str:
@@ -26,7 +27,7 @@ def note(text: str) -> None:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    lines = [list(header), *([str(cell) for cell in row] for row in rows)]
+    lines = [list(header), *([" ".join(str(cell).split("\n")) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     say("\n".join("   ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
 
@@ -35,7 +36,8 @@ def structured(value: object, form: str) -> None:
     """`form` is json or yaml."""
     encoded = msgspec.json.encode(value)
     if form == "json":
-        click.echo(msgspec.json.format(encoded, indent=2))
+        text = msgspec.json.format(encoded, indent=2).decode()
+        click.echo(_CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text))
     else:
         click.echo(msgspec.yaml.encode(msgspec.json.decode(encoded)), nl=False)
 

@@ -5,6 +5,7 @@ import re
 
 from moorage_objects.validation import common, names, qos, scheduling
 from moorage_objects.validation.path import Path
+from moorage_schemas import pod_limits
 from moorage_schemas.core import LEASE_SECONDS, ConfigMap, Node, Pod, PodSpec, Resources
 from moorage_schemas.nrt import REPORTED_USE, NodeResourceTopology
 from moorage_schemas.quantity import UNIT, nanos
@@ -17,6 +18,10 @@ _MAX_CONFIG_MAP_BYTES = 2**20
 
 def pod(pod: Pod, path: Path) -> None:
     """Check a Pod, in the fields that placement reads."""
+    if excesses := pod_limits.exceeded(pod.spec):
+        for field, items, found, most in excesses:
+            (path / "spec" / field).too_many(found, most, items)
+        return  # the other checks would take long
     if (lease := pod.metadata.annotations.get(LEASE_SECONDS)) is not None and not pod.lease_seconds:
         at = (path / "metadata" / "annotations")[LEASE_SECONDS]
         at.invalid(lease, "must be a whole number of seconds, from 1 to 999999")

@@ -7,6 +7,7 @@ from typing import TypeVar
 from moorage_schemas.commands import FieldError
 
 T = TypeVar("T")
+MAX_ITEMS = 10_000  # of a list that has no lower limit
 _MAX_PROBLEMS = 100
 
 
@@ -63,8 +64,12 @@ class Path:
     def few_enough(self, items: Sized, limit: int) -> bool:
         """Tell whether there are at most so many items, and report it if not."""
         if len(items) > limit:
-            self._report("TooMany", f"Too many: {len(items)}", f"must have at most {limit} items")
+            self.too_many(len(items), limit)
         return len(items) <= limit
+
+    def too_many(self, count: int, limit: int, items: str = "items") -> None:
+        """Report that this field has more items of some sort than it may have."""
+        self._report("TooMany", f"Too many: {count}", f"must have at most {limit} {items}")
 
     def each(
         self,
@@ -76,7 +81,8 @@ class Path:
 
         `unique` is the name of a field that must differ between items, or a key for the whole item.
         """
-        if limit is not None and not self.few_enough(items, limit):
+        limit = MAX_ITEMS if limit is None else limit
+        if not self.few_enough(items, limit):
             items = items[: 2 * limit]  # it is refused already, so bound the work
         seen: set[Hashable] = set()
         for index, item in enumerate(items):

@@ -118,6 +118,8 @@ def _domains(annotations: dict[str, str], path: Path) -> None:
 
 
 def _priority(spec: PodSpec | PodGroupSpec, path: Path) -> None:
+    if spec.priority is not None and not _LOWEST <= spec.priority < -_LOWEST:
+        (path / "priority").invalid(spec.priority, "must fit in 32 bits")
     if spec.priority_class_name:
         names.dns_subdomain(spec.priority_class_name, path / "priorityClassName")
     if spec.preemption_policy:

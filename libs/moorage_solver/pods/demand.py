@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.json import encode
 from msgspec.structs import replace
 
+from moorage_schemas import pod_limits
 from moorage_schemas.causes import Cause, cause
 from moorage_schemas.core import Pod, Toleration
 from moorage_schemas.meta import UNKNOWN_FIELDS, Key
@@ -185,6 +186,9 @@ def _read(
     pod: Pod, claims: Sequence[ResourceClaim], classes: Classes, *, as_new: bool, vetted: bool
 ) -> Demand:
     spec = pod.spec
+    # A cluster's pods have not been validated.
+    for field, items, found, most in pod_limits.exceeded(spec)[:1]:
+        raise Unmeetable(cause("too-many", field=field, items=items, found=found, most=most))
     align = pod.metadata.annotations.get(ALIGN, "prefer")
     if align not in ALIGN_VALUES:
         why = cause("bad-annotation", name=ALIGN, value=repr(align), choices=ALIGN_VALUES)

@@ -161,6 +161,7 @@ SENTENCES = {
     ),
     # Why no node could help.
     "bad-annotation": "The annotation {name} is {value}, not one of {choices:commas}.",
+    "too-many": "Its spec.{field} has {found} {items}, and Moorage takes at most {most}.",
     "bad-qos-request": "Its {field} is {value}: {fault}.",
     "claim-not-understood": "One of its claims has {fields:commas}, which Moorage does not know.",
     "mode-not-understood": (

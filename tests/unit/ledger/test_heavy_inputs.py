@@ -1,0 +1,60 @@
+"""Inputs of one tenant that must cost the others little. tests/bench/heavy.py times them."""
+
+import pytest
+
+from moorage_ledger.scheduling import pod_turn
+from moorage_objects.refusals import Refused
+from tests.support import objects
+from tests.support.core import Core
+from tests.support.mirrored import Led
+
+TOLERATIONS = [{"key": f"k{n}", "operator": "Exists"} for n in range(1025)]
+
+
+def affinity(terms, values):
+    term = {"matchExpressions": [{"key": "k", "operator": "In", "values": ["v"] * values}]}
+    required = {"nodeSelectorTerms": [term] * terms}
+    return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
+
+
+@pytest.mark.parametrize(
+    ("spec", "said"),
+    [
+        ({"claims": [f"c{n}" for n in range(257)]}, "spec.resourceClaims: Too many: 257"),
+        ({"tolerations": TOLERATIONS}, "spec.tolerations: Too many: 1025"),
+        ({"affinity": affinity(1025, 1)}, "at most 1024 terms"),
+        ({"affinity": affinity(2, 5001)}, "at most 10000 values"),
+        ({"volumes": [{"name": "v"}] * 10_001}, "spec.volumes: Too many: 10001"),
+        ({"priority": 2**31}, "spec.priority: Invalid value: 2147483648: must fit in 32 bits"),
+    ],
+)
+def test_a_pod_over_a_limit_is_refused(spec, said):
+    with pytest.raises(Refused, match=said):
+        Core().create(objects.pod("p", **spec))
+
+
+def test_a_clusters_pod_over_a_limit_is_told_so():
+    core = Led({"a": "r"})
+    core.pod("p", tolerations=TOLERATIONS)
+    assert core.why("p") == "Its spec.tolerations has 1025 items, and Moorage takes at most 1024."
+
+
+def test_a_release_wakes_only_the_urgent_pods_that_it_could_help(monkeypatch):
+    core = Core(objects.device_class(), objects.template(), objects.template("three", 3))
+    for node in "ab":
+        core.create(objects.node(node, {"name": node}, cpu="8"))
+        core.create(objects.gpus(node, 4))
+        for index, priority in enumerate([0, 20, 20, 20]):
+            on = {"nodeSelector": {"name": node}, "priority": priority}
+            core.create(objects.pod(f"{node}-{index}", "one-gpu", **on))
+    for index in range(50):
+        core.create(
+            objects.pod(f"p-{index}", "three", priority=10, requests={"cpu": f"{index + 1}m"})
+        )
+    schedule, turns = pod_turn.schedule, []
+    monkeypatch.setattr(pod_turn, "schedule", lambda *each: turns.append(schedule(*each)))
+
+    core.delete("Pod", "a-1")
+    assert len(turns) <= 8  # a few are asked in turn anyway
+    core.delete("Pod", "a-2")
+    assert (core.get("Pod", "a-0"), core.node_of("p-0")) == (None, "a")
