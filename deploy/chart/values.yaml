@@ -98,3 +98,14 @@ nodeAgent:
   priorityClassName: system-node-critical
   nodeSelector: {kubernetes.io/os: linux}
   tolerations: [{operator: Exists}]
+
+networkPolicy: # for what comes in; the services may still call out
+  enabled: false
+  # Each is a list of peers, as in a NetworkPolicy's `from`.
+  metricsFrom: [] # that may read the metrics; nobody if empty
+  claimApiFrom: [] # that may call claim-api besides the agents; nobody else if empty
+
+monitoring:
+  prometheusOperator: false # a PodMonitor, and a PrometheusRule with the alerts
+  labels: {} # for both, by which your Prometheus selects them
+  dashboard: false # a ConfigMap for Grafana's sidecar

@@ -25,6 +25,7 @@ DECISIONS = Histogram(
 BAD_INPUTS = Counter(
     "moorage_bad_inputs", "Inputs that could not be read or decided, and were refused", ["fault"]
 )
+SLOW = Gauge("moorage_slow_decision", "Whether the decision under way has taken over 2 s")
 LEADING = Gauge("moorage_leading", "Whether this allocator is the one that writes")
 CLAIM_ATTEMPTS = Counter(
     "resourceclaim_controller_create_attempts", "Attempts to make a claim from a template"

@@ -9,7 +9,7 @@ from typing import NoReturn, TypeVar
 
 import msgspec
 
-from moorage_allocator import suspects
+from moorage_allocator import metrics, suspects
 from moorage_allocator.decider import Decider
 from moorage_allocator.worker import Worker
 from moorage_ledger.state.state import REPEAT_WINDOW, State
@@ -101,7 +101,8 @@ class Term:
         name, seq = self._decider.deciding, self._state.seq
         await self._writer.note(suspects.note(seq, name, has_ended=False))
         logger.warning("it takes long to decide %s", name)
-        yield
+        with metrics.SLOW.track_inprogress():
+            yield
         await self._writer.note(suspects.note(seq, name, has_ended=True))
 
     async def _for_each(self, items: Iterable[T], work: Callable[[T], object]) -> None:
