@@ -9,6 +9,7 @@ import sys
 import msgspec
 import pytest
 from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.protocol.admin import CreateAclsRequest
 
 from moorage_schemas.commands import Command
 from moorage_service.clock import now
@@ -163,6 +164,27 @@ def test_a_broker_that_makes_topics_on_demand_and_compresses_them(postgres, tmp_
         allocator, _ = cell.apart()
         create(cell, "readable")
         assert "the loss of one broker can lose decisions" in allocator.log.read_text()
+
+
+def test_claim_api_starts_without_the_right_to_read_snapshots(postgres, tmp_path):
+    port = free_port()
+    guarded = {
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "allow.everyone.if.no.acl.found": "true",
+    }
+    with (
+        servers.kafka_broker(port, lambda settings: settings | guarded),
+        Cell(tmp_path, kafka := f"127.0.0.1:{port}", postgres) as cell,
+    ):
+        file = ledgers.write(tmp_path / "ledger", Core(config_map("a")).records)
+        ledgers.moorage("import", "--kafka", kafka, "--cell", cell.name, "--file", file)
+        topic, literal, describe, allow = 2, 3, 8, 3  # as Kafka's protocol numbers them
+        name = f"moorage.{cell.name}.snapshots"
+        only_describe = CreateAclsRequest(topic, name, literal, "User:*", "*", describe, allow)
+        admin(kafka, "_send_request", only_describe)
+        api = cell.claim_api()
+        assert names(cell) == {"a"}
+        assert "goes on without snapshots" in api.log.read_text()
 
 
 def test_the_size_of_a_record_follows_what_kafka_takes(kafka, postgres, tmp_path):

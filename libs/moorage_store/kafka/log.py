@@ -1,6 +1,7 @@
 """The streams as topics of one partition each, written in transactions."""
 
 import asyncio
+import logging
 import math
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -8,9 +9,9 @@ from typing import Any, Self, get_args
 
 import anyio
 from aiokafka import TopicPartition
-from aiokafka.errors import OffsetOutOfRangeError
+from aiokafka.errors import OffsetOutOfRangeError, TopicAuthorizationFailedError
 
-from moorage_store.errors import Deposed, OutcomeUnknown, Unusable
+from moorage_store.errors import Deposed, OutcomeUnknown, Unavailable, Unusable
 from moorage_store.kafka import snapshots, topics
 from moorage_store.kafka.connection import HEADROOM_BYTES, Connection, stop
 from moorage_store.kafka.election import Candidate, elected
@@ -22,6 +23,8 @@ _IDLE_COMMIT_SECONDS = 10
 _OFFSET_SECONDS = 1
 _SEND_DEADLINE = 8
 _PROBE_DEADLINE = 2
+
+logger = logging.getLogger(__name__)
 
 
 class KafkaLog:
@@ -70,7 +73,14 @@ class KafkaLog:
         await snapshots.save(self._connection, topics.topic(self._cell, "snapshots"), parts)
 
     async def snapshot(self, age: int) -> list[bytes]:
-        return await snapshots.read(self._connection, topics.topic(self._cell, "snapshots"), age)
+        name = topics.topic(self._cell, "snapshots")
+        try:
+            return await snapshots.read(self._connection, name, age)
+        except Unavailable as error:
+            if not isinstance(error.__cause__, TopicAuthorizationFailedError):
+                raise
+            logger.warning("it may not read topic %s, and goes on without snapshots", name)
+            return []
 
     async def send(self, stream: InputStream, payload: bytes) -> None:
         producer = self._producer or await self._started_producer()
