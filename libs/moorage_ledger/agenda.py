@@ -149,6 +149,7 @@ class Agenda:
         if isinstance(old, Pod):
             if (node := node_of(old)) and not _keeps_its_room(old, new):
                 self.room_appeared(cause, node)
+                self._note_exposed(old, cause)
             elif (node := reserved_node(old)) and not (
                 isinstance(new, Pod) and reserved_node(new) == node
             ):
@@ -165,6 +166,14 @@ class Agenda:
                 self.room_appeared(cause)
         elif key.kind in _INVENTORY and not zones.is_bookkeeping(old, new):
             self.room_appeared(cause)
+
+    def _note_exposed(self, member: Pod, cause: str) -> None:
+        """A gang is as hard to evict as its most urgent member, which may be the one that left."""
+        gang = gang_of(member)
+        siblings = self._state.fleet.placed_pods.gangs.get(gang) if gang else None
+        if siblings and all(priority_of(each) < priority_of(member) for each in siblings.values()):
+            for node in {node_of(each) for each in siblings.values()}:
+                self.room_appeared(cause, node)
 
     def _note_intruder(self, pod: Pod, cause: str) -> None:
         """A higher priority may have come onto a node that was held for another."""

@@ -19,7 +19,14 @@ async def prepare(log: Log) -> None:
 
 
 async def keep_checking(log: Log) -> NoReturn:
-    """Notice the loss of a stream, of which the log's clients would say nothing."""
+    """Notice the loss of a stream, of which the log's clients would say nothing.
+
+    An import is noticed too. It needs an empty log, so there can be none once there is a snapshot.
+    """
+    has_snapshot = False
     while True:
         await anyio.sleep(_CHECK_SECONDS)
         await retry_store("check the log", log.check)
+        if not has_snapshot:
+            check = partial(snapshots.check_no_import, log)
+            has_snapshot = await retry_store("check the log", check)

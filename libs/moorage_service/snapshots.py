@@ -60,13 +60,14 @@ async def begin_import(log: Log) -> None:
     await log.save_snapshot(_IMPORTING)
 
 
-async def check_no_import(log: Log) -> None:
-    """Raise `Unusable` if an import into the log has begun, and has not ended."""
-    if await log.snapshot(0) == _IMPORTING:
+async def check_no_import(log: Log) -> bool:
+    """Raise `Unusable` if an import has begun and not ended. Tell whether there is a snapshot."""
+    if (parts := await log.snapshot(0)) == _IMPORTING:
         raise Unusable(
             "the ledger is incomplete, since an import into it has not ended: "
             "if that was interrupted, run `moorage import` again"
         )
+    return bool(parts)
 
 
 async def load(log: Log, *, seq: float = float("inf"), time: float = float("inf")) -> Loaded | None:

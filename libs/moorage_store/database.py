@@ -49,6 +49,9 @@ class Database(Protocol):
     async def fetch(self, sql: str, *arguments: object) -> Sequence[Row]:
         """Run a query and return its rows. Raises `Unavailable`."""
 
+    async def has_table(self, name: str) -> bool:
+        """Tell whether the cell has a table of that name."""
+
     def session(self) -> AbstractAsyncContextManager[Session]:
         """Wait until no other replica has a session, and open one."""
 

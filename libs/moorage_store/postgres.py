@@ -112,6 +112,9 @@ class Postgres:
                 self._idle.append(connection)
                 return rows
 
+    async def has_table(self, name: str) -> bool:
+        return bool((await self.fetch("SELECT to_regclass($1::text) IS NOT NULL", name))[0][0])
+
     @asynccontextmanager
     async def session(self) -> AsyncIterator[Session]:
         async with self._own_connection() as connection:

@@ -282,6 +282,9 @@ class _Database:
         await anyio.lowlevel.checkpoint()
         return self._file.query(sql, *arguments)
 
+    async def has_table(self, name: str) -> bool:
+        return bool(await self.fetch("SELECT 1 FROM sqlite_master WHERE name = $1", name))
+
     async def write(self, statements: Sequence[Statement]) -> None:
         def write(connection: sqlite3.Connection) -> None:
             for each in statements:

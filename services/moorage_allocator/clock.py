@@ -16,12 +16,16 @@ logger = logging.getLogger(__name__)
 class Clock:
     """Never stands still or goes back, and jumps only once the wall clock has stayed ahead."""
 
-    def __init__(self, ledger_time: int, wall: int, steady: float) -> None:
-        """Take the time of the ledger's last record, and the readings that `read` takes."""
-        self._time = float(max(ledger_time, wall))
+    def __init__(self, wall: int, steady: float) -> None:
+        """Take the same readings as `read`. These first ones are trusted."""
+        self._time = float(wall)
         self._read_at = steady
         self._side = ""  # of this clock on which the wall clock has been since `_apart_since`
         self._apart_since = steady
+
+    def reach(self, ledger_time: int, wall: int, steady: float) -> None:
+        """Go on from the time of the ledger's last record, if that is later."""
+        self._time = max(ledger_time, self.read(wall, steady))
 
     def read(self, wall: int, steady: float) -> int:
         """Return the time, given the wall clock in milliseconds and a monotonic one in seconds."""

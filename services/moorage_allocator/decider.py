@@ -49,8 +49,8 @@ class PoisonedState(Exception):
 class Decider:
     """All that one leader holds in memory. One thread at a time may use it."""
 
-    def __init__(self, state: State, set_aside: set[str]) -> None:
-        """`set_aside` outlives the term: the names of the inputs that are not to be decided."""
+    def __init__(self, state: State, clock: Clock, set_aside: set[str]) -> None:
+        """`set_aside` has the names of the inputs that are not to be decided."""
         self.cell = Cell(state)
         self.silences = Silences(state)
         self.questions = Questions()
@@ -61,7 +61,7 @@ class Decider:
         self.replies: list[bytes] = []
         self.repeatable = True  # whether a new leader would know each input that is not consumed
         self.follow_ups = 0  # how many have led to a record
-        self._clock = Clock(state.time, now(), time.monotonic())
+        self._clock = clock
         self._set_aside = set_aside
         # A refused command must not be accepted when it arrives again.
         self._replied: OrderedDict[str, None] = OrderedDict()
@@ -123,6 +123,7 @@ class Decider:
 
     def follow_up(self) -> bool:
         """Decide the next thing that is due, and tell whether there was any."""
+        self.deciding = "whose turn it is"
         if (command := self.cell.follow_up(_new_id(), self.read_clock())) is None:
             return False
         outcome = self._submit(command)

@@ -2,16 +2,20 @@
 
 import gc
 import logging
+import time
 from collections.abc import Callable
+from threading import Thread
 
 import anyio
 
 from moorage_allocator import metrics
+from moorage_allocator.clock import Clock
 from moorage_allocator.decider import PoisonedState
 from moorage_allocator.snapshotter import EVERY, Snapshotter
 from moorage_allocator.term import Term
 from moorage_schemas.commands import Settings
 from moorage_service import log_checks
+from moorage_service.clock import now
 from moorage_service.follower import Follower
 from moorage_service.lifecycle import retry_store
 from moorage_store.errors import Deposed
@@ -33,7 +37,8 @@ class Allocator:
         self._settings = settings
         self._follower = Follower(log)
         self._set_aside: set[str] = set()
-        self._has_dropped_state = False
+        self._clock = Clock(now(), time.monotonic())
+        self._with_dropped_state: Thread | None = None
 
     async def run(self) -> None:
         """Stand by and lead in turn, until cancelled."""
@@ -53,8 +58,11 @@ class Allocator:
         return self._follower.state.seq
 
     async def _serve_a_term(self) -> None:
-        if self._has_dropped_state:
-            self._has_dropped_state = False
+        if thread := self._with_dropped_state:
+            # Decisions share caches and a compressor, so two must never run at once.
+            while thread.is_alive():  # noqa: ASYNC110 - a join could not be cancelled
+                await anyio.sleep(0.05)
+            self._with_dropped_state = None
             gc.collect()  # a state has cycles, and full collections are rare
         async with anyio.create_task_group() as standby:
             following = anyio.CancelScope()
@@ -72,7 +80,10 @@ class Allocator:
                 logger.info("leading", extra={"seq": state.seq})
                 metrics.lead(state)
                 snapshotter = Snapshotter(self._log, self._follower, standby, self._snapshot_every)
-                term = Term(self._log, writer, state, self._set_aside, snapshotter.committed)
+                self._clock.reach(state.time, now(), time.monotonic())
+                term = Term(
+                    self._log, writer, state, self._clock, self._set_aside, snapshotter.committed
+                )
                 try:
                     await term.start(self._settings(state.settings))
                     self._has_led.set()
@@ -84,4 +95,4 @@ class Allocator:
                 finally:
                     metrics.lead(None)
                     if not term.end():
-                        self._follower, self._has_dropped_state = Follower(self._log), True
+                        self._follower, self._with_dropped_state = Follower(self._log), term.thread

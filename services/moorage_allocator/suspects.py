@@ -11,6 +11,7 @@ from msgspec import Raw, Struct
 
 from moorage_ledger.state.state import State
 from moorage_schemas.commands import Command, Reconcile, Reply
+from moorage_solver.pods.standing import group_of
 
 NOTE = "note"  # stands for the command's id in a reply that is a note
 MAX_FAILURES = 3
@@ -29,10 +30,12 @@ def name_of(state: State, command: Command) -> str:
     if not isinstance(command.action, Reconcile):
         return f"command {command.id} of {command.sender}"
     key = command.action.key
-    membership = state.gangs.get(key)
-    entries = map(state.objects.get, membership.waiting if membership else [key])
-    seq = max((entry.seq for entry in entries if entry), default=0)
-    return f"{key.kind} {key.namespace}/{key.name} as of seq {seq}"
+    keys = [key]
+    if membership := state.gangs.get(key):
+        keys = [*membership.waiting, group_of(key) or key]
+    seqs = [entry.seq for entry in map(state.objects.get, keys) if entry]
+    pods = f" with {len(membership.waiting)} waiting" if membership else ""
+    return f"{key.kind} {key.namespace}/{key.name}{pods} as of seq {max(seqs, default=0)}"
 
 
 def note(seq: int, name: str = "", *, has_ended: bool = True) -> bytes:

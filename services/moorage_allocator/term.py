@@ -10,6 +10,7 @@ from typing import NoReturn, TypeVar
 import msgspec
 
 from moorage_allocator import metrics, suspects
+from moorage_allocator.clock import Clock
 from moorage_allocator.decider import Decider
 from moorage_allocator.worker import Worker
 from moorage_ledger.state.state import REPEAT_WINDOW, State
@@ -39,16 +40,18 @@ class Term:
         log: Log,
         writer: Writer,
         state: State,
+        clock: Clock,
         set_aside: set[str],
         committed: Callable[[Mark | None], None],
     ) -> None:
-        """`set_aside` outlives the term: the names of the inputs that are not to be decided."""
+        """The clock outlives the term, and so do the names of the inputs that are set aside."""
         self._log = log
         self._writer = writer
         self._state = state
         self._set_aside = set_aside
-        self._decider = Decider(state, set_aside)
+        self._decider = Decider(state, clock, set_aside)
         self._worker = Worker(self._under_suspicion)
+        self.thread = self._worker.thread  # which may outlive the term by one decision
         self._next_tick = 0.0
         self._committed = committed
 

@@ -53,6 +53,7 @@ class Feed:
         self.on_decision: Callable[[Version], None] = lambda version: None
         self._log = log
         self._models = models
+        self._last: Version | None = None  # of a decision that may have more events
         self._moved = anyio.Event()
         self._subscriptions: dict[tuple[str, str], set[Subscription]] = {}  # by kind and node
 
@@ -101,18 +102,19 @@ class Feed:
     async def _advance(self, projected: int) -> None:
         if self.problem and not self.seq and not self._subscriptions:
             self.seq = projected  # nobody has seen anything yet
-        last: Version | None = None
         async for versions in self._models.changes(self.seq, projected):
             for version in versions:
                 if version.seq != self.seq + 1:
                     break
-                if last and last.command_id != version.command_id:
-                    self.on_decision(last)
-                self._publish(last := version)
+                if self._last and self._last.command_id != version.command_id:
+                    self.on_decision(self._last)
+                self._publish(version)
+                self._last = version
             self._wake()
         if self.seq < projected:
             raise Unavailable(f"the read models lack event {self.seq + 1}")
-        if last:
+        if last := self._last:  # records are projected whole, so this one has ended
+            self._last = None
             self.on_decision(last)
             _LAG.set((now() - last.time) / 1000)
         if self.problem:

@@ -56,7 +56,7 @@ def test_the_leader_stays_through_a_decision_that_outlasts_its_session(kafka, po
 
 
 @pytest.mark.parametrize("on_kafka", [False, True], ids=["embedded", "kafka"])
-def test_an_input_that_three_leaders_died_on_is_set_aside(kafka, postgres, tmp_path, on_kafka):
+def test_an_input_that_three_leaders_ended_on_is_set_aside(kafka, postgres, tmp_path, on_kafka):
     with Cell(tmp_path, *(kafka, postgres) * on_kafka) as cell:
         stores = ("--kafka", kafka, "--postgres", postgres, "--cell", cell.name) * on_kafka
         words = "up", *stores, "--data", cell.data, "--port", cell.port, "--no-agent"
@@ -66,7 +66,7 @@ def test_an_input_that_three_leaders_died_on_is_set_aside(kafka, postgres, tmp_p
             up.stop()
             for deaths in range(3):
                 up.start().wait_for(lambda n=deaths: logged(up, "it takes long") > n, "a log")
-                up.kill()
+                assert up.stop() == 0
             cell.kubeconfig.unlink()
             up.start().wait_for(cell.kubeconfig.exists, "the kubeconfig")
             until(lambda: logged(up, "Pod default/slow as of seq 4 is set aside"), "a log")

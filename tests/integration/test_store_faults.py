@@ -142,7 +142,9 @@ def test_an_unfinished_import_is_not_served(kafka, postgres, tmp_path, on_kafka)
     with Cell(tmp_path, *(kafka, postgres) * on_kafka) as cell:
         target = ("--kafka", kafka, "--cell", cell.name) if on_kafka else ("--data", cell.data)
         killed = [sys.executable, "-c", KILLED_AT_THE_THIRD_RECORD, "import", *target]
+        early = cell.claim_api() if on_kafka else None
         assert subprocess.run([*map(str, killed), "--file", file]).returncode == 9
+        assert not early or early.child.wait(60) == 2
         stores = ("--kafka", kafka, "--postgres", postgres, "--cell", cell.name) * on_kafka
         refused = attempt("up", *stores, "--data", cell.data, "--port", cell.port, "--no-agent")
         assert (refused.returncode, "run `moorage import` again" in refused.stderr) == (2, True)

@@ -8,7 +8,7 @@ NOON = 1_800_000_000_000
 
 
 def test_a_clock_that_is_a_day_ahead_for_a_moment_is_logged_and_not_followed(caplog):
-    clock = Clock(0, NOON, 0)
+    clock = Clock(NOON, 0)
     assert clock.read(NOON + 1000, 1) == NOON + 1000
     assert clock.read(NOON + DAY, 2) == NOON + 2000
     assert clock.read(NOON + 3000, 3) == NOON + 3000
@@ -16,14 +16,15 @@ def test_a_clock_that_is_a_day_ahead_for_a_moment_is_logged_and_not_followed(cap
 
 
 def test_a_clock_that_stays_ahead_is_followed_after_a_minute():
-    clock = Clock(0, NOON, 0)
+    clock = Clock(NOON, 0)
     assert clock.read(NOON + DAY, 0) == NOON
     assert clock.read(NOON + DAY + 59_000, 59) == NOON + 59_000
     assert clock.read(NOON + DAY + 61_000, 61) == NOON + DAY + 61_000
 
 
 def test_timers_run_while_the_ledger_is_ahead_and_the_clock_catches_up(caplog):
-    clock = Clock(NOON + DAY, NOON, 0)
+    clock = Clock(NOON, 0)
+    clock.reach(NOON + DAY, NOON, 0)
     assert clock.read(NOON + 10_000, 10) == NOON + DAY + 9000
     assert clock.read(NOON + 11 * DAY, 11 * 86_400) == NOON + 11 * DAY
     assert caplog.messages == ["the clock is 86400 s behind the ledger's time"]

@@ -80,7 +80,7 @@ def _veto(draft: Draft, entry: Entry, pod: Pod, nodes: frozenset[str]) -> None:
     if known.has_evicted:
         # A sibling may be what bars it, and then the same evictions would be in vain again.
         in_vain = sets.unpack(known.in_vain) | ({node} | sets.unpack(known.offered)) - nodes
-        feedback.update(document, in_vain=sets.pack(in_vain))
+        feedback.update(document, in_vain=sets.pack(in_vain), has_evicted=False)
     if nodes:
         unassigned = view_of(entry.key, msgspec.json.encode(document))
         assert isinstance(unassigned, Pod)

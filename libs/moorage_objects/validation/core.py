@@ -18,7 +18,8 @@ _MAX_CONFIG_MAP_BYTES = 2**20
 
 def pod(pod: Pod, path: Path) -> None:
     """Check a Pod, in the fields that placement reads."""
-    if excesses := pod_limits.exceeded(pod.spec):
+    # One that is stored already must stay editable, or its finalizers could never be removed.
+    if not pod.metadata.resource_version and (excesses := pod_limits.exceeded(pod.spec)):
         for field, items, found, most in excesses:
             (path / "spec" / field).too_many(found, most, items)
         return  # the other checks would take long

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from moorage_objects.validation import common, names
 from moorage_objects.validation.path import Path
-from moorage_schemas.core import Pod, PodSpec
+from moorage_schemas.core import Pod
 from moorage_schemas.scheduling import (
     GANG,
     GANG_PREFER,
@@ -15,7 +15,6 @@ from moorage_schemas.scheduling import (
     PREEMPT_LOWER,
     SYSTEM_PRIORITIES,
     PodGroup,
-    PodGroupSpec,
     PriorityClass,
 )
 
@@ -64,12 +63,12 @@ def pod_group(group: PodGroup, path: Path) -> None:
             names.qualified_name(constraint.key, at / "key")
     common.claim_entries(spec.resource_claims, path / "resourceClaims", _MAX_GROUP_CLAIMS)
     (path / "disruptionMode").one_of(spec.disruption_mode, ("", "Pod", "PodGroup"))
-    _priority(spec, path)
+    _priority(group, path)
 
 
 def pod(pod: Pod, path: Path) -> None:
     """Check what a pod says of its priority and its gang."""
-    _priority(pod.spec, path / "spec")
+    _priority(pod, path / "spec")
     annotations, annotated = pod.metadata.annotations, path / "metadata" / "annotations"
     gang, group = pod.metadata.labels.get(GANG), pod.spec.scheduling_group
     if gang is None and group is None:
@@ -117,8 +116,9 @@ def _domains(annotations: dict[str, str], path: Path) -> None:
                 path[name].invalid(annotations[name], why)
 
 
-def _priority(spec: PodSpec | PodGroupSpec, path: Path) -> None:
-    if spec.priority is not None and not _LOWEST <= spec.priority < -_LOWEST:
+def _priority(view: Pod | PodGroup, path: Path) -> None:
+    spec, is_new = view.spec, not view.metadata.resource_version
+    if is_new and not _LOWEST <= (spec.priority or 0) < -_LOWEST:
         (path / "priority").invalid(spec.priority, "must fit in 32 bits")
     if spec.priority_class_name:
         names.dns_subdomain(spec.priority_class_name, path / "priorityClassName")

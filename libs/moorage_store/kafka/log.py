@@ -35,6 +35,7 @@ class KafkaLog:
         self._connection = connection
         self._cell = cell
         self._producer: Any = None
+        self._has_warned = False  # that it may not read the snapshots
         self._starting = anyio.Lock(fast_acquire=True)
         self._stopping: set[asyncio.Task[None]] = set()
 
@@ -79,7 +80,9 @@ class KafkaLog:
         except Unavailable as error:
             if not isinstance(error.__cause__, TopicAuthorizationFailedError):
                 raise
-            logger.warning("it may not read topic %s, and goes on without snapshots", name)
+            if not self._has_warned:
+                logger.warning("it may not read topic %s, and goes on without snapshots", name)
+                self._has_warned = True
             return []
 
     async def send(self, stream: InputStream, payload: bytes) -> None:

@@ -6,7 +6,6 @@ from moorage_cli import output, sources, stores
 from moorage_cli.exits import BadInput
 from moorage_cli.options import option
 from moorage_store.database import Database
-from moorage_store.errors import Unavailable
 from moorage_store.history import History
 from moorage_store.log import Log, catch_up, in_batches
 from moorage_store.postgres import Postgres
@@ -70,13 +69,10 @@ async def _rebuild(log: Log, database: Database, discard_history: bool) -> None:
 
 async def _newest_event(database: Database) -> tuple[int, str] | None:
     """Return the seq and the command of the last event in the tables, if they have any."""
-    try:
-        rows = await database.fetch(
-            "SELECT seq, command_id FROM object_versions ORDER BY seq DESC LIMIT 1"
-        )
-    except Unavailable:
-        await database.fetch("SELECT 1")  # so it is the table that is missing, not the database
+    if not await database.has_table("object_versions"):
         return None
+    sql = "SELECT seq, command_id FROM object_versions ORDER BY seq DESC LIMIT 1"
+    rows = await database.fetch(sql)
     return (rows[0][0], rows[0][1]) if rows else None
 
 

@@ -3,7 +3,9 @@
 import pytest
 
 from moorage_ledger.scheduling import pod_turn
+from moorage_objects.admission import admit
 from moorage_objects.refusals import Refused
+from moorage_schemas.kinds import KINDS
 from tests.support import objects
 from tests.support.core import Core
 from tests.support.mirrored import Led
@@ -33,6 +35,12 @@ def test_a_pod_over_a_limit_is_refused(spec, said):
         Core().create(objects.pod("p", **spec))
 
 
+def test_a_stored_pod_over_the_limits_can_still_be_edited():
+    pod = objects.pod("p", tolerations=TOLERATIONS, priority=2**31)
+    pod["metadata"]["resourceVersion"] = "7"
+    assert admit(pod, KINDS["Pod"], "v1", "default").key.name == "p"
+
+
 def test_a_clusters_pod_over_a_limit_is_told_so():
     core = Led({"a": "r"})
     core.pod("p", tolerations=TOLERATIONS)
@@ -58,3 +66,15 @@ def test_a_release_wakes_only_the_urgent_pods_that_it_could_help(monkeypatch):
     assert len(turns) <= 8  # a few are asked in turn anyway
     core.delete("Pod", "a-2")
     assert (core.get("Pod", "a-0"), core.node_of("p-0")) == (None, "a")
+
+
+def test_a_preemptor_is_woken_when_a_gang_loses_the_member_that_protected_it():
+    nodes = (objects.node(name, {"name": name}, cpu="8") for name in "ab")
+    core = Core(objects.device_class(), objects.template(), *nodes, objects.gpus("a", 1))
+    core.create(objects.member("worker", "g", 2, "one-gpu"))
+    core.create(objects.member("launcher", "g", 2, priority=20, nodeSelector={"name": "b"}))
+    for index in range(20):  # so that its line is not among those that are asked anyway
+        core.create(objects.pod(f"large-{index}", requests={"cpu": str(100 + index)}))
+    core.create(objects.pod("urgent", "one-gpu", priority=10))
+    core.finish("launcher")
+    assert core.node_of("urgent") == "a"
