@@ -61,7 +61,7 @@ groups:
         annotations:
           summary: Another scheduler has given out a device that was held.
       - alert: MoorageNodeHasNoTopology
-        expr: moorage_topology_usable{cell="CELL"} == 0
+        expr: moorage_topology_usable{cell="CELL", container="node-agent"} == 0
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -4,7 +4,7 @@ import hmac
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from itertools import count
+from itertools import chain, count
 
 import anyio
 from aiohttp import web
@@ -17,7 +17,7 @@ from moorage_objects import refusals
 from moorage_schemas.commands import Command, Configure
 from moorage_schemas.events import Configured, Created, Event, Record
 from moorage_store import projection
-from moorage_store.database import Database
+from moorage_store.database import Database, Statement
 from moorage_store.read_models import Checkpoint, Projector, ReadModels
 
 _BATCH = 2000  # events
@@ -48,7 +48,9 @@ class Recorded:
             Created(e.seq, 0, e.key, Raw(e.body)) for e in state.objects.values()
         ]
         taken = {event.seq for event in events}
-        events.append(Configured(next(seq for seq in count(1) if seq not in taken), state.settings))
+        # The last seq is tried first, since the tables must reach their checkpoint.
+        free = next(seq for seq in chain([state.seq], count(1)) if seq not in taken)
+        events.append(Configured(free, state.settings))
         command = Command(
             "snapshot", "(before the recording)", state.time, Configure(state.settings)
         )
@@ -56,6 +58,8 @@ class Recorded:
             record = Record(1, 0, state.time, command, tuple(events[start : start + _BATCH]))
             async with self._database.session() as session:
                 await session.write(projection.project([record], {}))
+        async with self._database.session() as session:
+            await session.write([Statement("UPDATE checkpoint SET seq = $1", [(state.seq,)])])
 
     async def add(self, record: Record) -> None:
         """Take in the recording's next record."""

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import subprocess
 import urllib.request
 
 import pytest
@@ -12,7 +11,7 @@ import yaml
 from tests.deploy import programs
 from tests.infra import tools
 from tests.infra.cell import Cell
-from tests.infra.processes import free_port
+from tests.infra.processes import Process, free_port, until
 from tests.integration.cluster.test_chart import CHART, REQUIRED, VERSION
 
 ALL_ON = "--set=monitoring.prometheusOperator=true,monitoring.dashboard=true,cell=gpus"
@@ -53,21 +52,37 @@ def test_every_metric_that_is_asked_for_is_exported(cluster, monitoring, tmp_pat
     assert asked - exported == set()
 
 
-def test_prometheus_takes_the_queries_and_alerts_when_no_allocator_leads(monitoring, tmp_path):
+def test_prometheus_runs_the_queries_and_notices_that_the_leader_has_gone(monitoring, tmp_path):
+    def rules():
+        with urllib.request.urlopen(f"http://127.0.0.1:{port}/api/v1/rules") as response:
+            return [
+                rule for group in json.load(response)["data"]["groups"] for rule in group["rules"]
+            ]
+
+    def raised():
+        return {rule["name"] for rule in rules() if rule.get("alerts")}
+
+    port, scraped = free_port(), free_port()
+    target = {"targets": [f"127.0.0.1:{scraped}"], "labels": {"cell": "gpus"}}
+    config = {
+        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+        "rule_files": ["rules.yaml"],
+        "scrape_configs": [{"job_name": "moorage", "static_configs": [target]}],
+    }
+    (tmp_path / "prometheus.yml").write_text(yaml.safe_dump(config))
     (tmp_path / "rules.yaml").write_text(yaml.safe_dump({"groups": monitoring}))
-    [rule] = (each for each in monitoring[0]["rules"] if each["alert"] == "MoorageHasNoLeader")
-    firing = {"exp_labels": rule["labels"], "exp_annotations": rule["annotations"]}
-    checks = [
-        {"eval_time": time, "alertname": rule["alert"], "exp_alerts": alerts}
-        for time, alerts in (("2m", []), ("5m", [firing]))
+    command = [
+        tools.conda("prometheus") / "bin/prometheus",
+        f"--web.listen-address=127.0.0.1:{port}",
     ]
-    series = {"series": 'moorage_leading{cell="gpus"}', "values": "1 1 1 0 0 0"}
-    case = {"interval": "1m", "input_series": [series], "alert_rule_test": checks}
-    (tmp_path / "test.yaml").write_text(
-        yaml.safe_dump({"rule_files": ["rules.yaml"], "tests": [case]})
-    )
-    promtool = tools.conda("prometheus") / "bin" / "promtool"
-    subprocess.run([promtool, "test", "rules", "test.yaml"], cwd=tmp_path, check=True)
+    (home := tmp_path / "cell").mkdir()
+    with Cell(home) as cell, Process(command, tmp_path / "log", cwd=tmp_path) as prometheus:
+        up = cell.up("--metrics-port", scraped, "--no-agent")
+        prometheus.wait_for(lambda: "ready to receive" in prometheus.tail(), "Prometheus")
+        until(lambda: {rule["health"] for rule in rules()} == {"ok"}, "every query to have run")
+        until(lambda: raised() == {"MoorageHasNoExtender"}, "the first scrape")
+        up.stop()
+        until(lambda: "MoorageHasNoLeader" in raised(), "an alert")
 
 
 def test_the_network_policies_open_just_what_is_named(cluster, tmp_path):
