@@ -51,6 +51,16 @@ def pinned_gang():
             core.create(objects.member(f"p-{index}", "g", 1000, "one-gpu", nodeSelector=on))
 
 
+def pinned_gang_waits():
+    core = fleet(1000, gpus=1)
+    for gang in "first", "second":
+        with timed(core, f"The {gang} of two such gangs, of which only one fits"):
+            for index in range(1000):
+                on = {HOST: f"node-{index}"}
+                name = f"{gang}-{index}"
+                core.create(objects.member(name, gang, 1000, "one-gpu", nodeSelector=on))
+
+
 def pinned_pods():
     with timed(core := fleet(1000), "1,000 pods that each name a host"):
         for index in range(1000):
@@ -101,7 +111,15 @@ def long_lists():
 
 CASES = {
     each.__name__: each
-    for each in (pinned_gang, pinned_pods, by_uuid, elastic_gang, unlike_waiting, long_lists)
+    for each in (
+        pinned_gang,
+        pinned_gang_waits,
+        pinned_pods,
+        by_uuid,
+        elastic_gang,
+        unlike_waiting,
+        long_lists,
+    )
 }
 
 

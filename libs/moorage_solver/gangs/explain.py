@@ -6,6 +6,8 @@ from moorage_solver.categories import Category
 from moorage_solver.gangs.gang import Gang, GangPlacement
 from moorage_solver.pods.placement import Unplaced
 
+_MOST_SHAPES = 8  # that get a line of their own, for each costs a pass over the fleet
+
 
 def gist(gang: Gang) -> Cause:
     """Return why a gang was not placed, without the details, which are costly to work out."""
@@ -35,7 +37,7 @@ def why_not(key: Key, gang: Gang) -> Unplaced:
         lines.append(cause("roomiest-domain", needs=needs, key=label, domain=name, fit=fit))
     else:
         lines.append(cause("room-for", needs=needs, fit=fit))
-    for shape in gang.shapes:
+    for shape in gang.shapes[:_MOST_SHAPES]:
         # The other shapes may supply some of those that are needed.
         if (pods := constraints.needed - (len(gang.members) - len(shape.members))) > 0:
             lines += gang.placer.wrong_places(shape.own, pods)

@@ -248,6 +248,8 @@ class Placer:
 
     def wrong_places(self, demand: Demand, pods: int) -> list[Cause]:
         """Say if the fleet has enough devices free for so many pods, but on too many nodes."""
+        if demand.rules.only_node():
+            return []
         (ranking := self._by_devices(demand)).catch_up()
         return list(why_not.wrong_places(self.fleet, demand, ranking, pods))
 
@@ -398,7 +400,7 @@ class Placer:
         why = why_not.no_node_fits(self.fleet, demand, why_not.claim_names(pod, claims), causes)
         notes = list(why_not.confinements(self.fleet, pod, claims))
         is_busy = any(entry.miss.category is Category.DEVICES_BUSY for entry in causes)
-        if is_busy and not (self.fleet.overlays or demand.rules.only_node()):
+        if is_busy and not self.fleet.overlays:
             notes += self.wrong_places(demand, 1)
         return Unplaced(why.with_details(*notes), demand, causes[0].miss.category.value)
 

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from moorage_solver.fleet.hosts import Hosts
+from moorage_solver.ranking.ranking import Ranking
 from tests.support import objects
 from tests.support.core import Core
 
@@ -53,6 +54,17 @@ def test_pods_go_where_a_look_at_every_node_would_put_them(seed, monkeypatch):
     monkeypatch.setattr(Hosts, "resolved", lambda _, demand: demand)
     assert quick == story(seed)
     assert any(any(nodes.values()) for nodes in quick)
+
+
+@pytest.mark.parametrize("gpus", [1, 2], ids=["waits", "fits"])
+def test_a_pinned_gang_has_no_other_nodes_ranked(gpus, monkeypatch):
+    core = Core(objects.device_class(), objects.template("two", 2))
+    for index in range(3):
+        core.create(objects.gpus(f"node-{index}", gpus))
+    monkeypatch.delattr(Ranking, "catch_up")
+    for index in range(3):
+        core.create(objects.member(f"p-{index}", "g", 3, "two", **pin(f"node-{index}", False)))
+    assert core.node_of("p-2") == ("node-2" if gpus == 2 else None)
 
 
 @pytest.mark.parametrize(("host", "others"), [("host-0", "2 nodes"), ("typo", "3 nodes")])
