@@ -39,9 +39,10 @@ CASES = {
         [(1, {}, EVICTED), (2, {}, "b"), (1, URGENT, "a")],
     ),
     "eviction for CPUs": ({"a": 2}, [(1, {"cpu": 8}, EVICTED), (1, URGENT | {"cpu": 1}, "a")]),
+    # Of two nodes that both fit, the preemptor would take whichever its victim leaves first.
     "a gang is evicted whole": (
-        {"a": 1, "b": 1},
-        [(1, gang(2), EVICTED), (1, gang(2), EVICTED), (1, URGENT, "a")],
+        {"a": 2, "b": 1},
+        [(2, gang(2), EVICTED), (1, gang(2), EVICTED), (2, URGENT, "a")],
     ),
     "equals evict nobody": ({"a": 1}, [(1, URGENT, "a"), (1, URGENT, WAITS)]),
 }
