@@ -22,6 +22,7 @@ from moorage_scheduler_extender.api import Api
 from moorage_scheduler_extender.ledger import Ledger
 from moorage_scheduler_extender.live import LivePod
 from moorage_scheduler_extender.mirror import ClusterMirror
+from moorage_scheduler_extender.required_plugins import must_be_pinned
 from moorage_scheduler_extender.workers import Workers
 from moorage_scheduler_extender.write_back import Abandoned, WriteBack
 from moorage_schemas.commands import Reconcile, Unbind
@@ -53,6 +54,7 @@ class Recovery:
         self._failures: dict[str, tuple[str, str]] = {}  # the attempt and why, by the pod's uid
         self._locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
         self._settling = Workers(tasks, "settle the bind of pod", self._settle)
+        self._requiring = Workers(tasks, "require the agent of pod", self._require_agent)
         views = (entry.view for entry in self._state.objects.values())
         # The uids of pods for which something may have reached the cluster.
         self._written = {uid for view in views for uid in pending_writes.pods_awaiting_write(view)}
@@ -115,6 +117,8 @@ class Recovery:
 
     def _look_at(self, uid: str) -> None:
         if not pending_writes.is_pending(self._state, uid):
+            if uid in self._written:
+                self._requiring.start(uid)
             self._written.discard(uid)
             self._in_doubt.discard(uid)
             self._failures.pop(uid, None)
@@ -151,6 +155,14 @@ class Recovery:
                     metrics.UNDONE.inc()
                     logger.warning("undid the bind of %s: %s", key, why)
         self._look_at(uid)
+
+    async def _require_agent(self, uid: str) -> None:
+        """See to the annotation of our Binding, since another's may have bound the pod."""
+        pod = self._ledger.pod(uid)
+        if pod and pod.spec.node_name and must_be_pinned(self._state, pod):
+            live = await self._api.read(self._state.by_uid[uid], uid)
+            if live and live["spec"].get("nodeName"):
+                await self._write_back.require_agent(pod, live)
 
     async def _clear(self, key: Key, uid: str, attempt: str) -> bool:
         """Take an attempt's writes out of the cluster. Tell whether the ledger must follow."""

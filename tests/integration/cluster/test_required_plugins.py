@@ -2,6 +2,7 @@
 
 import pytest
 
+from moorage_ledger.lifecycle import pending_writes
 from moorage_topology import compute
 from tests.infra.processes import until
 from tests.integration.cluster.test_recovery import BINDING, STATUS
@@ -54,17 +55,36 @@ def test_a_plugin_that_is_added_in_mid_bind_is_kept(cluster, kube, site, node):
     assert required(site, "pod") == '["late","moorage"]'
 
 
-@pytest.mark.parametrize("is_killed", [True, False], ids=["recovered", "in the bind"])
-def test_a_pod_that_someone_else_binds_requires_the_agent_too(cluster, kube, site, node, is_killed):
+@pytest.fixture
+def trap(cluster, kube, site, node):
+    """Someone else has bound the pod `pod`, while the write of its claim is held up."""
     trap = cluster.proxy.hold(*STATUS)
     site.pod("pod", "cpu")
     trap.wait()
     binding = {"metadata": {"name": "pod"}, "target": {"kind": "Node", "name": node}}
     kube.call("POST", f"/api/v1/namespaces/{site.name}/pods/pod/binding", binding)
-    if is_killed:
-        cluster.restart_extender()
-        until(site.held, "the claim to be written")
-        assert required(site, "pod") == '["moorage"]'
+    yield trap
     trap.release()
     cluster.wait_until_agreed()
+
+
+def test_a_pod_that_someone_else_binds_requires_the_agent_before_recovery_writes_its_claim(
+    cluster, site, trap
+):
+    cluster.restart_extender()
+    until(site.held, "the claim to be written")
     assert required(site, "pod") == '["moorage"]'
+
+
+@pytest.mark.parametrize("is_seen_first", [True, False], ids=["binding first", "at once"])
+def test_a_pod_that_someone_else_binds_requires_the_agent_when_a_late_write_lands(
+    cluster, site, trap, is_seen_first
+):
+    def is_seen():
+        pod = cluster.mirrored("Pod", "pod", site.name)
+        return pod and pending_writes.BINDING not in pod["metadata"].get("annotations", {})
+
+    if is_seen_first:
+        until(is_seen, "the ledger to show the Binding")
+    trap.release()
+    assert until(lambda: required(site, "pod"), "the annotation") == '["moorage"]'
