@@ -61,6 +61,9 @@ class Recovery:
         self._in_doubt = set(self._written)  # and for which a Binding may be on its way there
         for uid in list(self._written):
             self._look_at(uid)
+        for pod in self._state.fleet.placed_pods.pods.values():
+            if must_be_pinned(self._state, pod):  # it may have been bound while we were away
+                self._requiring.start(pod.metadata.uid)
         ledger.listeners.append(self._folded)
 
     @asynccontextmanager
@@ -159,10 +162,16 @@ class Recovery:
     async def _require_agent(self, uid: str) -> None:
         """See to the annotation of our Binding, since another's may have bound the pod."""
         pod = self._ledger.pod(uid)
-        if pod and pod.spec.node_name and must_be_pinned(self._state, pod):
-            live = await self._api.read(self._state.by_uid[uid], uid)
+        if not (pod and pod.spec.node_name and must_be_pinned(self._state, pod)):
+            return
+        key = self._state.by_uid[uid]
+
+        async def require() -> None:
+            live = await self._api.read(key, uid)
             if live and live["spec"].get("nodeName"):
                 await self._write_back.require_agent(pod, live)
+
+        await self._api.write(key.namespace, "telling", require)
 
     async def _clear(self, key: Key, uid: str, attempt: str) -> bool:
         """Take an attempt's writes out of the cluster. Tell whether the ledger must follow."""

@@ -88,3 +88,17 @@ def test_a_pod_that_someone_else_binds_requires_the_agent_when_a_late_write_land
         until(is_seen, "the ledger to show the Binding")
     trap.release()
     assert until(lambda: required(site, "pod"), "the annotation") == '["moorage"]'
+
+
+def test_a_pod_that_someone_else_binds_while_the_extender_is_down_requires_the_agent(
+    cluster, kube, site, node
+):
+    trap = cluster.proxy.refuse(*BINDING, 503, "not now", always=True)
+    site.pod("pod", "cpu")
+    trap.wait()
+    cluster.extender.kill()
+    binding = {"metadata": {"name": "pod"}, "target": {"kind": "Node", "name": node}}
+    kube.call("POST", f"/api/v1/namespaces/{site.name}/pods/pod/binding", binding)
+    trap.release()
+    cluster.extender.start().wait_for(cluster.is_ready, "the extender to be ready")
+    assert until(lambda: required(site, "pod"), "the annotation") == '["moorage"]'

@@ -132,7 +132,7 @@ def test_400_pods_at_once_get_300_devices_and_none_twice(cluster, kube):
     calls = cluster.metric(binds) - before
     failed = re.findall(r"cannot bind (.*)", cluster.extender.log.read_text()[logged:])
     assert calls == 300 + len(failed)
-    late = "s behind the cluster|were held for only|did not record it within|still being settled"
+    late = "s behind the cluster|did not record it within|did not answer within"
     clashes = [why for why in failed if not re.search(late, why)]
     assert len(clashes) <= sum("did not record it within" in why for why in failed), clashes
 
