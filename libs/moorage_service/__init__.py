@@ -9,6 +9,6 @@ In reading order:
     workqueue   the metrics of a work queue
     log_checks  makes sure that a cell's log is fit to be served
     follower    keeps a copy of the ledger's state
-    snapshots   saves and loads that state, so that restarts are short
-    recording   a ledger to read from start to end, in a log or in a file
+    snapshots   saves and loads that state, so that restarts are short, and a cut ledger's base
+    recording   a ledger to read from start to end, in a log, a file, or several in a row
 """

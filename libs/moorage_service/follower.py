@@ -11,7 +11,7 @@ from moorage_schemas.events import Record
 from moorage_service import snapshots
 from moorage_service.lifecycle import Pacer
 from moorage_service.snapshots import Mark
-from moorage_store.errors import Unusable
+from moorage_store.errors import Archived, Unusable
 from moorage_store.log import Log, Message, Reader, catch_up, unpack
 
 _WAIT = 1.0
@@ -20,7 +20,10 @@ logger = logging.getLogger(__name__)
 
 
 class Follower:
-    """It may be cancelled at any point, and goes on from there."""
+    """Folds the ledger into a state. It may be cancelled at any point, and goes on from there.
+
+    Once it has raised `Archived`, a new one must take its place.
+    """
 
     def __init__(self, log: Log, folded: Callable[[Record], None] | None = None) -> None:
         """Take a log, and a function to call with each record before other tasks see its effect."""
@@ -67,6 +70,8 @@ class Follower:
 
     async def _fold(self, messages: list[Message]) -> None:
         pacer = Pacer()
+        if messages and not self.mark and snapshots.base_seq(unpack(messages[0])):
+            raise Archived("the ledger was archived while its start was being read")
         for message in messages:
             if message.position < self._position:
                 continue  # folded by a `follow` that was not quite cancelled yet

@@ -10,6 +10,7 @@ Each has one interface and two adapters. Every adapter fails in the terms of `er
     tables       the read models' tables, as migrations
     projection   the rows that records change; `columns` makes any text fit them
     read_models  reading objects at any seq, and moving the tables forward
+    pruning      removing what is archived from the tables, and starting them from a base
     history      questions about one object's or one device's past
     archive      a ledger as an exported file
 """

@@ -15,3 +15,7 @@ class Deposed(Exception):
 
 class Unusable(Exception):
     """A store or a file is in a state that trying again will not mend: an operator must act."""
+
+
+class Archived(Unusable):
+    """A reader has fallen behind the start of the ledger, and must begin again from its base."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from moorage_schemas.meta import Key
 from moorage_store import columns
 from moorage_store.database import Database
-from moorage_store.read_models import SELECT_ABRIDGED, Version, unabridged
+from moorage_store.read_models import SELECT_ABRIDGED, ReadModels, Version, unabridged
 
 
 class Holding(NamedTuple):
@@ -25,6 +25,10 @@ class History:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+
+    async def base_seq(self) -> int:
+        """Return the seq up to which versions are no history, since the others are archived."""
+        return await ReadModels(self._database).base_seq()
 
     async def whole(self, version: Version) -> Version:
         """Return a version with both of its bodies, however large they are."""
@@ -66,7 +70,8 @@ class History:
 
     async def origin(self, command_id: str) -> Version | None:
         """Return the last event of the command that set a chain of decisions off."""
-        sql = f"{SELECT_ABRIDGED} WHERE command_id = $1 AND cause = '' ORDER BY seq DESC LIMIT 1"
+        sql = f"""{SELECT_ABRIDGED} WHERE command_id = $1 AND cause = ''
+            AND seq > (SELECT max(base_seq) FROM checkpoint) ORDER BY seq DESC LIMIT 1"""
         rows = await self._database.fetch(sql, command_id)
         return Version(*rows[0]) if rows else None
 

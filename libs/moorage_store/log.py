@@ -43,11 +43,17 @@ class Reader(Protocol):
     def position(self) -> int:
         """Every message before this position has been read."""
 
+    async def start(self) -> int:
+        """Return the position before which the stream holds nothing."""
+
     async def end(self) -> int:
         """Return the position by which all that is committed now will have been read."""
 
     async def read(self, wait: float) -> list[Message]:
-        """Return the next messages, or none if there are none within `wait` seconds."""
+        """Return the next messages, or none if there are none within `wait` seconds.
+
+        Raises `Archived` if they have been cut from the ledger.
+        """
 
 
 class Writer(Protocol):
@@ -101,13 +107,22 @@ class Log(Protocol):
         The list is empty if that snapshot is missing or incomplete.
         """
 
+    async def save_base(self, position: int, parts: Sequence[bytes]) -> None:
+        """Store the state after the record at a position, as durably as the ledger itself."""
+
+    async def base(self, position: int) -> list[bytes]:
+        """Return the parts that were last saved whole for a position, or none."""
+
+    async def cut(self, position: int) -> None:
+        """Remove the ledger's records, and the bases, that are before a position."""
+
     async def send(self, stream: InputStream, payload: bytes) -> None:
         """Store an input for the allocator. If this is cancelled, it may be stored even so."""
 
     def reader(
         self, stream: OutputStream, position: int | None
     ) -> AbstractAsyncContextManager[Reader]:
-        """Open a reader at a position, or with None at the stream's present end."""
+        """Open a reader at a position: with 0 at the stream's start, and with None at its end."""
 
     def lead(self) -> AbstractAsyncContextManager[Writer]:
         """Wait to be elected leader, fence every earlier one, and give the writer."""
@@ -169,13 +184,19 @@ async def catch_up(reader: Reader) -> AsyncIterator[list[Message]]:
         yield await reader.read(_CATCH_UP_WAIT)
 
 
-async def record_at(log: Log, position: int) -> Record | None:
-    """Return the first record at or after a position of the ledger, if there is one."""
+async def message_at(log: Log, position: int) -> Message | None:
+    """Return the first message at or after a position of the ledger, if there is one."""
     async with log.reader("ledger", position) as reader:
         async for messages in catch_up(reader):
             if messages:
-                return unpack(messages[0])
+                return messages[0]
     return None
+
+
+async def record_at(log: Log, position: int) -> Record | None:
+    """Return the first record at or after a position of the ledger, if there is one."""
+    message = await message_at(log, position)
+    return unpack(message) if message else None
 
 
 async def last_seq(log: Log) -> int:
@@ -187,11 +208,12 @@ async def last_seq(log: Log) -> int:
 async def last_message(log: Log) -> Message | None:
     """Return the ledger's last message, reading only its end, or None if it is empty."""
     async with log.reader("ledger", None) as reader:
-        end = reader.position
+        start, end = await reader.start(), reader.position
     span = 8  # commit markers and aborted records take positions too
     while True:
-        async with log.reader("ledger", max(0, end - span)) as reader:
+        position = end - span if end - span > start else 0
+        async with log.reader("ledger", position) as reader:
             batches = [batch async for batch in catch_up(reader) if batch]
-        if batches or span >= end:
+        if batches or not position:
             return batches[-1][-1] if batches else None
         span *= 16

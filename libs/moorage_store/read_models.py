@@ -98,6 +98,14 @@ class ReadModels:
         """Return the last record that has been projected."""
         return Checkpoint(*_sound(await self.database.fetch(_CHECKPOINT)))
 
+    async def base_seq(self) -> int:
+        """Return the seq after which history is whole, which is 0 unless some is archived.
+
+        It rises before anything is removed, so ask after a read whether that read can be trusted.
+        """
+        sql = "SELECT base_seq, (SELECT count(*) FROM checkpoint) FROM checkpoint"
+        return int(_sound(await self.database.fetch(sql))[0])
+
     async def get(self, key: Key) -> tuple[int, str | None]:
         """Return the seq that the projection has reached, and the object's body if it exists."""
         sql = f"""SELECT seq,

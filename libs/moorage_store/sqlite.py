@@ -17,7 +17,7 @@ import anyio
 from moorage_schemas.events import MAX_RECORD_BYTES
 from moorage_store import tables
 from moorage_store.database import Replacement, Row, Session, Statement
-from moorage_store.errors import OutcomeUnknown, Unavailable, Unusable
+from moorage_store.errors import Archived, OutcomeUnknown, Unavailable, Unusable
 from moorage_store.log import Input, InputStream, Message, OutputStream, Reader, Writer, first_batch
 from moorage_store.signal import Signal
 
@@ -28,9 +28,11 @@ _MAX_REPLIES = 10_000
 _MAX_REPLY_BYTES = 64 * 2**20
 _MAX_NOTES = 1000
 _BUSY_SECONDS = 60
+_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE)
 _SCHEMA = f"""PRAGMA journal_mode = WAL; PRAGMA user_version = {FORMAT};
     CREATE TABLE IF NOT EXISTS ledger (position integer PRIMARY KEY, record blob NOT NULL);
     CREATE TABLE IF NOT EXISTS snapshots (run integer, number integer, part blob NOT NULL);
+    CREATE TABLE IF NOT EXISTS bases (position integer, number integer, part blob NOT NULL);
     CREATE TABLE IF NOT EXISTS notes (number integer PRIMARY KEY, reply blob NOT NULL)"""
 
 # "own": the one process that may write the ledger. "share": beside it, to rebuild the read models.
@@ -59,15 +61,16 @@ class EmbeddedFile:
                 self.path.touch(0o600)
             elif not self.path.exists():
                 raise Unusable(f"there is no {self.path}; for a cell on Kafka, give --kafka")
-            self._writer = stack.enter_context(self._connect())
-            if (found := self._writer.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+            self._reader = self._writer = stack.enter_context(self._connect_reader())
+            if (found := self._reader.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
                 raise Unusable(f"{self.path} is of format {found}, from a newer Moorage")
-            self._writer.execute("PRAGMA synchronous = FULL")
+            if self._access != "read":
+                self._writer = stack.enter_context(self._connect("rw"))
+                self._writer.execute("PRAGMA synchronous = FULL")
             if self._access == "own":
                 self._writer.executescript(_SCHEMA)
                 for (note,) in self._writer.execute("SELECT reply FROM notes ORDER BY number"):
                     self.log.add_replies([note])
-            self._reader = stack.enter_context(self._connect())
             self._open = stack.pop_all()
         return self
 
@@ -94,6 +97,10 @@ class EmbeddedFile:
         with self._reaching(OutcomeUnknown):
             await anyio.to_thread.run_sync(transact, limiter=self._writing)
 
+    async def shrink(self) -> None:
+        """Give the room of deleted rows back to the file system."""
+        await self.write(lambda connection: connection.execute("VACUUM"))
+
     @contextmanager
     def signal(self) -> Iterator[Signal]:
         """Give a signal that is set at each `announce`, until the block ends."""
@@ -108,9 +115,29 @@ class EmbeddedFile:
         for signal in self._signals:
             signal.set()
 
-    def _connect(self) -> closing[sqlite3.Connection]:
-        uri = f"{self.path.absolute().as_uri()}?mode={'ro' if self._access == 'read' else 'rw'}"
+    def _connect(self, mode: Literal["ro", "rw"]) -> closing[sqlite3.Connection]:
+        uri = f"{self.path.absolute().as_uri()}?mode={mode}"
         return closing(sqlite3.connect(uri, _BUSY_SECONDS, check_same_thread=False, uri=True))
+
+    @contextmanager
+    def _connect_reader(self) -> Iterator[sqlite3.Connection]:
+        """Give a connection for queries, even on a disk that is full.
+
+        Connections share an index in a file, which the first one makes. If there is no room for
+        it, nobody else has the database open, and an exclusive connection keeps it in memory.
+        """
+        with self._connect("ro" if self._access == "read" else "rw") as connection:
+            try:
+                connection.execute("PRAGMA user_version")
+            except sqlite3.OperationalError as error:
+                if self._access != "read" or error.sqlite_errorcode not in _NO_ROOM:
+                    raise
+            else:
+                yield connection
+                return
+        with self._connect("rw") as connection:
+            connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+            yield connection
 
     @contextmanager
     def _reaching(self, failure: type[Unavailable] = Unavailable) -> Iterator[None]:
@@ -161,6 +188,25 @@ class _Log:
             ORDER BY number"""
         return [part for (part,) in self.file.query(sql, age)]
 
+    async def save_base(self, position: int, parts: Sequence[bytes]) -> None:
+        def save(connection: sqlite3.Connection) -> None:
+            connection.execute("DELETE FROM bases WHERE position = ?", (position,))
+            rows = [(position, number, part) for number, part in enumerate(parts)]
+            connection.executemany("INSERT INTO bases VALUES (?, ?, ?)", rows)
+
+        await self.file.write(save)
+
+    async def base(self, position: int) -> list[bytes]:
+        sql = "SELECT part FROM bases WHERE position = $1 ORDER BY number"
+        return [part for (part,) in self.file.query(sql, position)]
+
+    async def cut(self, position: int) -> None:
+        def cut(connection: sqlite3.Connection) -> None:
+            for table in ("ledger", "bases"):
+                connection.execute(f"DELETE FROM {table} WHERE position < ?", (position,))
+
+        await self.file.write(cut)
+
     async def send(self, stream: InputStream, payload: bytes) -> None:
         if len(self.inputs) >= _MAX_INPUTS:
             raise Unavailable(f"the allocator is {_MAX_INPUTS:,} inputs behind")
@@ -184,6 +230,12 @@ class _Log:
         while len(self.replies) > _MAX_REPLIES or self._reply_bytes > _MAX_REPLY_BYTES:
             self._reply_bytes -= len(self.replies.popleft().payload)
 
+    def start(self, stream: OutputStream) -> int:
+        if stream == "replies":
+            return self.replies[0].position if self.replies else 0
+        start: int = self.file.query("SELECT coalesce(min(position), 0) FROM ledger")[0][0]
+        return start
+
     def end(self, stream: OutputStream) -> int:
         if stream == "replies":
             return self.replies[-1].position + 1 if self.replies else 0
@@ -196,6 +248,8 @@ class _Log:
             return list(islice(reversed(self.replies), count))[::-1]
         sql = "SELECT position, record FROM ledger WHERE position >= $1 ORDER BY 1 LIMIT $2"
         rows = self.file.query(sql, position, _MAX_BATCH, size=lambda row: len(row[1]))
+        if rows and 0 < position < rows[0][0]:  # here positions have no gaps
+            raise Archived(f"position {position} of the ledger in {self.file.path} is archived")
         return [Message(*row) for row in rows]
 
 
@@ -205,6 +259,9 @@ class _Reader:
         self._log = log
         self._stream = stream
         self._signal = signal
+
+    async def start(self) -> int:
+        return self._log.start(self._stream)
 
     async def end(self) -> int:
         return self._log.end(self._stream)
@@ -322,7 +379,7 @@ class _Database:
                     "SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL ORDER BY rowid"
                 )
                 for kind, name, sql in source.execute(listing).fetchall():
-                    if name in ("ledger", "snapshots", "notes"):
+                    if name in ("ledger", "snapshots", "bases", "notes"):
                         continue
                     connection.execute(f"DROP {kind} IF EXISTS {name}")
                     connection.execute(sql)

@@ -1,4 +1,8 @@
-"""The read models' tables, as numbered migrations. One that was released is never edited."""
+"""The read models' tables, as numbered migrations. One that was released is never edited.
+
+History is whole after the checkpoint's `base_seq`. Of the versions up to there, only those that
+were current at that seq are kept, and the others have been removed as far as `pruned_seq`.
+"""
 
 from moorage_store.errors import Unusable
 
@@ -91,6 +95,10 @@ _MIGRATIONS = (
         AND a.allocated_seq <= r.reserved_seq
         AND (a.released_seq IS NULL OR a.released_seq > r.reserved_seq)
     WHERE r.resource = 'pods';
+    """,
+    """
+    ALTER TABLE checkpoint ADD COLUMN base_seq bigint NOT NULL DEFAULT 0;
+    ALTER TABLE checkpoint ADD COLUMN pruned_seq bigint NOT NULL DEFAULT 0;
     """,
 )
 

@@ -18,7 +18,7 @@ from moorage_service import log_checks
 from moorage_service.clock import now
 from moorage_service.follower import Follower
 from moorage_service.lifecycle import retry_store
-from moorage_store.errors import Deposed
+from moorage_store.errors import Archived, Deposed
 from moorage_store.log import Log
 
 logger = logging.getLogger(__name__)
@@ -46,7 +46,11 @@ class Allocator:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(log_checks.keep_checking, self._log)
             while True:
-                await retry_store("lead", self._serve_a_term)
+                try:
+                    await retry_store("lead", self._serve_a_term)
+                except* Archived:
+                    logger.warning("it fell behind the archive, and starts from the ledger's base")
+                    self._follower = Follower(self._log)
 
     def problem(self) -> str | None:
         """Return why it is not ready, or None. A standby is ready once it could take over."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import NoReturn
 
 import anyio
@@ -102,6 +103,8 @@ class Feed:
     async def _advance(self, projected: int) -> None:
         if self.problem and not self.seq and not self._subscriptions:
             self.seq = projected  # nobody has seen anything yet
+        if self.problem and self.seq < await self._models.base_seq():
+            self._pass_over(projected)
         async for versions in self._models.changes(self.seq, projected):
             for version in versions:
                 if version.seq != self.seq + 1:
@@ -120,6 +123,13 @@ class Feed:
         if self.problem:
             self.problem = None
             self._wake()
+
+    def _pass_over(self, seq: int) -> None:
+        """Go on from a seq, since what is in between is archived. Every watch must start again."""
+        self.seq, self._last = seq, None
+        for subscription in chain.from_iterable(self._subscriptions.values()):
+            subscription.overflowed = True
+            subscription.arrived.set()
 
     def _publish(self, version: Version) -> None:
         self.seq = version.seq

@@ -65,13 +65,15 @@ async def history(
         if kind == "Node":
             versions += await past.placements_on(name, through, limit + 1)
         found = [(version, "") for version in versions]
-    found.sort(key=lambda each: each[0].seq)
+    base = await past.base_seq()
+    found = sorted((each for each in found if each[0].seq > base), key=lambda each: each[0].seq)
     steps = [
         await _step(past, version, namespaces, summary)
         for version, summary in found[-limit:]
         if _is_seen(version, namespaces)
     ]
-    return {"seq": through, "steps": steps, "hasEarlier": len(found) > limit}
+    answer = {"seq": through, "steps": steps, "hasEarlier": len(found) > limit}
+    return answer | ({"archivedThrough": base} if base else {})
 
 
 def _is_seen(version: Version, namespaces: Collection[str] | None) -> bool:

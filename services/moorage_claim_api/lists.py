@@ -61,6 +61,7 @@ async def list_objects(call: Call, reading: Reading) -> web.Response:
                 break
             bodies.append(body)
             last = cursor
+    await reading.check_kept(start.at)
     return responses.json_response(responses.many(call, bodies, metadata))
 
 
@@ -78,7 +79,7 @@ def not_yet(wanted: int, seq: int) -> refusals.Refused:
 
 
 async def _start(call: Call, reading: Reading) -> Cursor:
-    """Every version is kept, so neither an exact version nor a continue token ever expires."""
+    """An exact version or a continue token expires only when that version is archived."""
     seq, wanted = await reading.seq(), call.number("resourceVersion")
     start = Cursor(seq)
     if token := call.text("continue"):
@@ -96,4 +97,6 @@ async def _start(call: Call, reading: Reading) -> Cursor:
         start = Cursor(wanted)
     if max(wanted, start.at) > seq:
         raise not_yet(max(wanted, start.at), seq)
+    if start.at < seq:
+        await reading.check_kept(start.at)  # before the cost of reading the past
     return start

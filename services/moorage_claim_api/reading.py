@@ -33,6 +33,12 @@ class Reading:
         floor = self._feed.floor()
         return _not_behind(await self._models.seq(), floor)
 
+    async def check_kept(self, seq: int) -> None:
+        """Raise `Refused` if what has been read of this seq may have lacked what is archived."""
+        if seq < (base := await self._models.base_seq()):
+            why = f"too old resource version: {seq} ({base}); the history before that is archived"
+            raise refusals.refused(410, "Expired", why)
+
     async def get(self, key: Key) -> str:
         """Return an object's JSON. Raises `Refused` if there is no such object."""
         floor = self._feed.floor()

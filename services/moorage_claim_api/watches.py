@@ -11,6 +11,7 @@ from moorage_claim_api import derived_events, lists, responses
 from moorage_claim_api.call import Call
 from moorage_claim_api.feed import Feed, Subscription
 from moorage_claim_api.reading import Cursor, Reading
+from moorage_objects.refusals import Refused
 from moorage_schemas.commands import Refusal
 from moorage_schemas.meta import Json
 from moorage_store.errors import Unavailable
@@ -62,6 +63,8 @@ class Watches:
             await watch.run(seq, caught_up)
         except Unavailable as error:
             await watch.fail(Refusal(503, "ServiceUnavailable", str(error)))
+        except Refused as error:
+            await watch.fail(error.refusal)
         except (TimeoutError, ConnectionError):
             if transport := call.request.transport:
                 transport.abort()
@@ -86,6 +89,7 @@ class _Watch:
             async for _, body in watches.reading.scan(self._selection, Cursor(seq)):
                 await self._send([("ADDED", responses.one(call, body))])
             self.sent = seq
+            await watches.reading.check_kept(seq)
             if asked:
                 await self._bookmark({"annotations": {"k8s.io/initial-events-end": "true"}})
         self.sent = self.sent or seq
@@ -108,6 +112,7 @@ class _Watch:
         changes = self._watches.models.changes(self.sent, through, kind * (kind != "Event"))
         async for versions in changes:
             await self._watches.reading.seq()  # or tables that were just dropped would leave a gap
+            await self._watches.reading.check_kept(self.sent)
             await self._send(self._events(versions))
         self.sent = max(self.sent, through)
 

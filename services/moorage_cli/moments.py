@@ -15,6 +15,7 @@ class MomentType(click.ParamType[Moment]):
     """A flag's value that names a moment of the ledger: a seq, a time, or a time ago."""
 
     name = "SEQ|TIME"
+    _rest_of_second = 999
 
     def convert(
         self, value: str, param: click.Parameter | None, ctx: click.Context | None
@@ -30,7 +31,20 @@ class MomentType(click.ParamType[Moment]):
             forms = "a sequence number, a time such as 2026-12-22T09:30:00Z, or an age such as 15m"
             raise click.BadParameter(f"must be {forms}", ctx, param) from None
         # Times are shown in whole seconds, and one that is copied from there means all of it.
-        return Moment(time=time if re.search("[.,][0-9]", value) else time + 999)
+        return Moment(time=time if re.search("[.,][0-9]", value) else time + self._rest_of_second)
+
+
+class BoundType(MomentType):
+    """A flag's value that names the last moment before a seq, a time, or a time ago."""
+
+    _rest_of_second = 0
+
+    def convert(
+        self, value: str, param: click.Parameter | None, ctx: click.Context | None
+    ) -> Moment:
+        """Return the moment just before the one that the text names."""
+        at = super().convert(value, param, ctx)
+        return Moment(seq=at.seq - 1) if at.time == END.time else Moment(time=at.time - 1)
 
 
 def as_parameter(at: Moment | None) -> str | None:

@@ -1,9 +1,11 @@
 """Flags that name a ledger, and reading it with a sign of progress."""
 
+import re
 import sys
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,14 @@ from moorage_cli.exits import BadInput
 from moorage_cli.options import option
 from moorage_ledger.state.state import State
 from moorage_schemas.meta import Moment, timestamp
-from moorage_service.recording import FileRecording, LogRecording, Recording
+from moorage_service.recording import (
+    FileRecording,
+    JoinedRecording,
+    LogRecording,
+    Opener,
+    Part,
+    Recording,
+)
 from moorage_store.log import Log
 from moorage_store.sqlite import Access, EmbeddedFile
 
@@ -24,18 +33,25 @@ data_option = option(
     metavar="DIR",
     help="The folder of `moorage up`.",
 )
+archive_option = option(
+    "--archive",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="The folder of `moorage archive`, with the history that the cell no longer has.",
+)
 FILE = click.Path(dir_okay=False, path_type=Path)
+_ARCHIVED = re.compile(r"([0-9]+)-([0-9]+)\.zst")
 
 
-def only_one(**given: Any) -> list[Any]:
-    """Return the values of flags of which exactly one must be set.
+def only_one(*, or_none: bool = False, **given: Any) -> list[Any]:
+    """Return the values of flags of which exactly one must be set, or with `or_none` at most one.
 
     A flag that was typed outranks those that come from variables.
     """
     source = click.get_current_context().get_parameter_source
     typed = {name for name in given if source(name) is click.core.ParameterSource.COMMANDLINE}
     values = [value if name in typed or not typed else None for name, value in given.items()]
-    if sum(value is not None for value in values) != 1:
+    if sum(value is not None for value in values) not in (1, int(not or_none)):
         raise click.UsageError(f"give one of {', '.join(f'--{name}' for name in given)}")
     return values
 
@@ -59,13 +75,30 @@ async def open_log(
 
 @asynccontextmanager
 async def open_recording(
-    data: Path | None, kafka: str | None, file: Path | None, cell: str
+    data: Path | None, kafka: str | None, file: Path | None, cell: str, archive: Path | None = None
 ) -> AsyncIterator[Recording]:
-    """Open the ledger in an exported file, a data folder or Kafka, for reading."""
-    if file is None:
-        async with open_log(data, kafka, cell, "read") as log:
-            yield LogRecording(log)
-        return
+    """Open the ledger in an exported file, a data folder or Kafka, with its archive before it."""
+    async with AsyncExitStack() as stack:
+        last: Part | None = None
+        if file:
+            last = exported = stack.enter_context(open_file(file))
+            if exported.header().redacted:
+                output.note(f"Note: {file} is redacted: most of its texts are hashes.")
+        elif data or kafka:
+            log = await stack.enter_async_context(open_log(data, kafka, cell, "read"))
+            last = LogRecording(log)
+        if last and not archive:
+            yield last
+            return
+        files = archived_files(archive) if archive else {}
+        if not (files or last):
+            raise BadInput(f"{archive} has no files of `moorage archive`")
+        yield joined(files.values(), last)
+
+
+@contextmanager
+def open_file(file: Path) -> Iterator[FileRecording]:
+    """Open a file that `export` or `archive` wrote."""
     try:
         opened = file.open("rb")
     except OSError as error:
@@ -76,10 +109,33 @@ async def open_recording(
         yield FileRecording(opened, str(file))
 
 
+def archived_name(first: int, last: int) -> str:
+    """Return the name of an archive's file that holds the events with these seqs."""
+    return f"{first:012}-{last:012}.zst"
+
+
+def archived_files(folder: Path) -> dict[tuple[int, int], Path]:
+    """Return an archive's files in order, by the seqs of their first and last event."""
+    try:
+        names = [(_ARCHIVED.fullmatch(file.name), file) for file in folder.iterdir()]
+    except OSError as error:
+        raise BadInput(f"{folder}: {error.strerror}") from None
+    return dict(sorted(((int(name[1]), int(name[2])), file) for name, file in names if name))
+
+
+def joined(files: Iterable[Path], last: Part | None = None) -> Recording:
+    """Return an archive's files, and what follows them, as one recording."""
+    parts: list[Opener] = [partial(open_file, file) for file in files]
+    return JoinedRecording([*parts, lambda: nullcontext(last)] if last else parts)
+
+
 def check_start(state: State, at: Moment) -> None:
     """Raise `BadInput` if a recording starts after the moment that was asked for."""
-    if at.seq < state.seq or at.time < state.time:
-        raise BadInput(f"the file starts later, at seq {state.seq} ({timestamp(state.time)})")
+    if state.seq and (at.seq < state.seq or at.time < state.time):
+        raise BadInput(
+            f"the recording starts later, at seq {state.seq} ({timestamp(state.time)}); "
+            "if what came before is archived, add --archive"
+        )
 
 
 class Progress:

@@ -118,9 +118,8 @@ def test_an_export_replays_and_verifies_with_no_server_also_redacted_and_in_part
         assert SECRET.encode() not in zstandard.open(part).read()
         assert len(state("--file", part, "--verify")) == len(state("--file", whole))
     assert "starts later" in moorage("replay", "--file", part, "--at", 3, status=2)
-    assert "only a whole ledger" in moorage(
-        "import", "--data", tmp_path / "new", "--file", part, status=2
-    )
+    moorage("import", "--data", tmp_path / "copy", "--file", part)
+    assert state("--data", tmp_path / "copy") == state("--file", part)
 
 
 def test_an_export_follows_a_link_and_refuses_a_range_that_is_not_there(cell, tmp_path):

@@ -11,8 +11,8 @@ import anyio
 from aiokafka import TopicPartition
 from aiokafka.errors import OffsetOutOfRangeError, TopicAuthorizationFailedError
 
-from moorage_store.errors import Deposed, OutcomeUnknown, Unavailable, Unusable
-from moorage_store.kafka import snapshots, topics
+from moorage_store.errors import Archived, Deposed, OutcomeUnknown, Unavailable, Unusable
+from moorage_store.kafka import bases, snapshots, topics
 from moorage_store.kafka.connection import HEADROOM_BYTES, Connection, stop
 from moorage_store.kafka.election import Candidate, elected
 from moorage_store.log import Input, InputStream, Message, OutputStream, Reader, Writer
@@ -85,6 +85,26 @@ class KafkaLog:
                 self._has_warned = True
             return []
 
+    async def save_base(self, position: int, parts: Sequence[bytes]) -> None:
+        async with self._topics() as own:
+            if await own.missing([topics.BASE]):
+                await own.create([topics.BASE])
+            await own.check([topics.BASE])
+        await bases.save(self._connection, topics.topic(self._cell, topics.BASE), position, parts)
+
+    async def base(self, position: int) -> list[bytes]:
+        async with self._topics() as own:
+            if await own.missing([topics.BASE]):
+                return []
+        return await bases.read(self._connection, topics.topic(self._cell, topics.BASE), position)
+
+    async def cut(self, position: int) -> None:
+        name = topics.topic(self._cell, topics.BASE)
+        needed = await bases.first_needed(self._connection, name, position)
+        async with self._topics() as own:
+            await own.delete_before("ledger", position)
+            await own.delete_before(topics.BASE, needed)
+
     async def send(self, stream: InputStream, payload: bytes) -> None:
         producer = self._producer or await self._started_producer()
         name = topics.topic(self._cell, stream)
@@ -109,6 +129,8 @@ class KafkaLog:
             with self._connection.reaching():
                 if position is None:
                     position = (await consumer.end_offsets([partition]))[partition]
+                elif position == 0:
+                    position = (await consumer.beginning_offsets([partition]))[partition]
             consumer.assign([partition])
             consumer.seek(partition, position)
             yield _Reader(self._connection, consumer, partition, position)
@@ -185,6 +207,11 @@ class _Reader:
         self._consumer = consumer
         self._partition = partition
 
+    async def start(self) -> int:
+        with self._connection.reaching():
+            offsets = await self._consumer.beginning_offsets([self._partition])
+        return int(offsets[self._partition])
+
     async def end(self) -> int:
         with self._connection.reaching():
             end: int = (await self._consumer.end_offsets([self._partition]))[self._partition]
@@ -196,6 +223,8 @@ class _Reader:
                 got = await self._consumer.getmany(timeout_ms=wait * 1000, max_records=_MAX_BATCH)
             except OffsetOutOfRangeError:
                 lost = f"topic {self._partition.topic} has no position {self.position}"
+                if self.position < await self.start():
+                    raise Archived(f"{lost}: it has been archived") from None
                 raise Unusable(f"{lost}: records were deleted, or it was made anew") from None
             self.position = await self._consumer.position(self._partition)
         return [Message(each.offset, each.value or b"") for each in got.get(self._partition, ())]

@@ -5,21 +5,30 @@ from collections.abc import Collection
 from typing import Any
 
 import anyio
-from aiokafka import errors
-from aiokafka.admin import NewTopic
+from aiokafka import TopicPartition, errors
+from aiokafka.admin import NewTopic, RecordsToDelete
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from moorage_store.errors import Unavailable, Unusable
 from moorage_store.kafka.connection import Connection
 
+BASE = "base"  # which a cell has only once its ledger has been cut
+_STREAMS = ("commands", "topology", "ledger", "replies", "snapshots")
 _HOUR = 60 * 60 * 1000
-_KEEP_FOR_EVER = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+_KEEP_FOR_EVER = {
+    "cleanup.policy": "delete",
+    "retention.ms": "-1",
+    "retention.bytes": "-1",
+    "unclean.leader.election.enable": "false",
+}
+_SEGMENTS = {"segment.bytes": str(128 * 2**20)}  # a broker frees its disk by whole segments
 _SETTINGS = {
     "commands": {"retention.ms": str(24 * _HOUR)},
     "topology": {"retention.ms": str(_HOUR), "segment.ms": str(_HOUR)},
-    "ledger": _KEEP_FOR_EVER | {"unclean.leader.election.enable": "false"},
+    "ledger": _KEEP_FOR_EVER | _SEGMENTS,
     "replies": {"retention.ms": str(_HOUR), "segment.ms": str(_HOUR)},
-    "snapshots": {"cleanup.policy": "compact", "segment.bytes": str(128 * 2**20)},
+    "snapshots": {"cleanup.policy": "compact"} | _SEGMENTS,
+    BASE: _KEEP_FOR_EVER | _SEGMENTS,
 }
 _READABLE_COMPRESSIONS = ("producer", "uncompressed", "gzip")
 _SAFE_REPLICAS = 3
@@ -47,12 +56,12 @@ class Topics:
         self._admin = admin
         self._names = {stream: topic(cell, stream) for stream in _SETTINGS}
 
-    async def missing(self) -> list[str]:
-        """Return the streams that have no topic."""
-        described = await self._admin.describe_topics(list(self._names.values()))
+    async def missing(self, streams: Collection[str] = _STREAMS) -> list[str]:
+        """Return those of the streams that have no topic."""
+        described = await self._admin.describe_topics([self._names[each] for each in streams])
         unknown = errors.UnknownTopicOrPartitionError.errno
         absent = {each["topic"] for each in described if each["error_code"] == unknown}
-        return [stream for stream, name in self._names.items() if name in absent]
+        return [stream for stream in streams if self._names[stream] in absent]
 
     async def create(self, streams: Collection[str]) -> None:
         """Create the topics of these streams, unless another service just has."""
@@ -78,12 +87,21 @@ class Topics:
             elif error is not errors.TopicAlreadyExistsError:
                 raise Unavailable(why)
         # New topics take a moment to reach every broker.
-        while await self.missing():  # noqa: ASYNC110
+        while await self.missing(streams):  # noqa: ASYNC110
             await anyio.sleep(0.05)
 
-    async def check(self) -> None:
+    async def delete_before(self, stream: str, offset: int) -> None:
+        """Remove a stream's messages that are before an offset."""
+        name = self._names[stream]
+        try:
+            await self._admin.delete_records({TopicPartition(name, 0): RecordsToDelete(offset)})
+        except _REFUSALS as error:
+            raise Unusable(f"cannot delete records of topic {name}: {error}") from None
+
+    async def check(self, streams: Collection[str] = _STREAMS) -> None:
         """Raise `Unusable` for a topic that could lose, reorder or garble records."""
-        for stream, name in self._names.items():
+        for stream in streams:
+            name, is_kept = self._names[stream], stream in ("ledger", BASE)
             (described,) = await self._admin.describe_topics([name])
             if code := described["error_code"]:
                 error = errors.for_code(code)
@@ -91,14 +109,15 @@ class Topics:
                 raise failure(f"cannot describe topic {name}: {error.__name__}")
             if (count := len(described["partitions"])) != 1:
                 raise Unusable(f"topic {name} has {count} partitions; it must have one")
-            settings = await self._settings(name, are_needed=stream == "ledger")
+            settings = await self._settings(name, are_needed=is_kept)
             if (kind := settings.get("compression.type", "producer")) not in _READABLE_COMPRESSIONS:
                 raise Unusable(
                     f"topic {name} has compression.type={kind}, which Moorage cannot read; "
                     "set it to producer"
                 )
+            if is_kept:
+                self._check_kept(name, settings)
             if stream == "ledger":
-                self._check_ledger(name, settings)
                 _report_replicas(name, len(described["partitions"][0]["replicas"]), settings)
 
     async def _settings(self, name: str, *, are_needed: bool) -> dict[str, str]:
@@ -109,8 +128,8 @@ class Topics:
             raise Unavailable(f"cannot read the settings of topic {name}: {message or code}")
         return {entry[0]: entry[1] for entry in entries}
 
-    def _check_ledger(self, name: str, settings: dict[str, str]) -> None:
-        for setting, needed in _SETTINGS["ledger"].items():
+    def _check_kept(self, name: str, settings: dict[str, str]) -> None:
+        for setting, needed in _KEEP_FOR_EVER.items():
             if settings.get(setting, needed) != needed:
                 raise Unusable(
                     f"topic {name} has {setting}={settings[setting]}, which could delete records "

@@ -4,20 +4,18 @@ import hmac
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from itertools import chain, count
 
 import anyio
 from aiohttp import web
-from msgspec import Raw
 
 from moorage_claim_api import responses
 from moorage_claim_api.console import routes
+from moorage_ledger.state import snapshot
 from moorage_ledger.state.state import State
 from moorage_objects import refusals
-from moorage_schemas.commands import Command, Configure
-from moorage_schemas.events import Configured, Created, Event, Record
-from moorage_store import projection
-from moorage_store.database import Database, Statement
+from moorage_schemas.events import Record
+from moorage_store import pruning
+from moorage_store.database import Database
 from moorage_store.read_models import Checkpoint, Projector, ReadModels
 
 _BATCH = 2000  # events
@@ -31,35 +29,17 @@ class Recorded:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._first = 0
         self._reached = Checkpoint(0, 0, "")
         self._batch: list[Record] = []
 
     async def begin(self, state: State) -> None:
-        """Create the tables, and fill them with the state that the recording starts from.
-
-        Its objects keep their seqs, since later events name those as what they replace.
-        """
+        """Create the tables, and fill them with the state that the recording starts from."""
         await self._database.migrate()
-        self._first, self._reached = state.seq, Checkpoint(state.seq, 0, "")
-        if not state.seq:
-            return
-        events: list[Event] = [
-            Created(e.seq, 0, e.key, Raw(e.body)) for e in state.objects.values()
-        ]
-        taken = {event.seq for event in events}
-        # The last seq is tried first, since the tables must reach their checkpoint.
-        free = next(seq for seq in chain([state.seq], count(1)) if seq not in taken)
-        events.append(Configured(free, state.settings))
-        command = Command(
-            "snapshot", "(before the recording)", state.time, Configure(state.settings)
-        )
-        for start in range(0, len(events), _BATCH):
-            record = Record(1, 0, state.time, command, tuple(events[start : start + _BATCH]))
+        self._reached = Checkpoint(state.seq, 0, "")
+        if state.seq:
+            head, entries = snapshot.capture(state)
             async with self._database.session() as session:
-                await session.write(projection.project([record], {}))
-        async with self._database.session() as session:
-            await session.write([Statement("UPDATE checkpoint SET seq = $1", [(state.seq,)])])
+                await pruning.start_from(session, head, map(snapshot.saved, entries), self._reached)
 
     async def add(self, record: Record) -> None:
         """Take in the recording's next record."""
@@ -80,7 +60,7 @@ class Recorded:
         async def last() -> int:
             return self._reached.seq
 
-        return routes.Console(ReadModels(self._database), last, first=self._first, is_live=False)
+        return routes.Console(ReadModels(self._database), last, is_live=False)
 
 
 @asynccontextmanager

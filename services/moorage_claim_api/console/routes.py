@@ -61,7 +61,7 @@ def _files() -> dict[str, str]:
 class Console:
     """Answers the page's requests for data from the read models.
 
-    `last` tells how far those reach, and `first` is where they begin if a snapshot filled them.
+    `last` tells how far those reach.
     """
 
     def __init__(
@@ -69,14 +69,12 @@ class Console:
         models: ReadModels,
         last: Callable[[], Awaitable[int]],
         *,
-        first: int = 0,
         is_live: bool = True,
     ) -> None:
         self._models = models
         self._past = History(models.database)
         self._traveller = Traveller(models)
         self._last = last
-        self._first = first
         self._is_live = is_live
 
     async def handle(
@@ -86,15 +84,16 @@ class Console:
         if request.method != "GET":
             raise refusals.refused(405, "MethodNotAllowed", "the console only reads")
         last, visibility = await self._last(), Visibility(namespaces)
+        first = await self._models.base_seq()
         at = await seq_at(self._past, request.query.get("at", ""), last)
-        if at < self._first:
-            raise refusals.bad_request(f"the recording starts at seq {self._first}")
-        answer: Json = {"first": self._first, "last": last, "isLive": self._is_live}
+        if at < first:
+            raise refusals.bad_request(f"the recording starts at seq {first}")
+        answer: Json = {"first": first, "last": last, "isLive": self._is_live}
         match request.path.removeprefix(DATA):
             case "span":
                 pass
             case "view":
-                answer |= await self._view(request, at, last, visibility)
+                answer |= await self._view(request, at, first, last, visibility)
             case "history":
                 answer |= await self._history(request, last, visibility)
             case _:
@@ -103,7 +102,9 @@ class Console:
         response.headers.update(_HEADERS)
         return response
 
-    async def _view(self, request: web.Request, at: int, last: int, visibility: Visibility) -> Json:
+    async def _view(
+        self, request: web.Request, at: int, first: int, last: int, visibility: Visibility
+    ) -> Json:
         """Return the fleet and one node in one answer, so that both are of the same moment."""
         configured = await self._past.of_object(SETTINGS, at, 1)
         settings = msgspec.json.decode(configured[0].body if configured else "{}", type=Settings)
@@ -112,9 +113,9 @@ class Console:
             {"seq": v.seq, "event": v.event, "kind": v.kind, "namespace": v.namespace}
             | {"name": v.name, "node": v.node}
             for v in versions
-            if v.kind in _WITH_HISTORY and v.seq > self._first and visibility.sees(v.namespace)
+            if v.kind in _WITH_HISTORY and v.seq > first and visibility.sees(v.namespace)
         ]
-        async with self._traveller.at(at, last) as picture:
+        async with self._traveller.at(at, first, last) as picture:
             return fleet(picture, request.query.get("revision", ""), visibility) | {
                 "seq": at,
                 "time": versions[0].time if versions else None,

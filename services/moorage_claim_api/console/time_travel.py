@@ -20,15 +20,18 @@ class Traveller:
     def __init__(self, models: ReadModels) -> None:
         self._models = models
         self._picture: Picture | None = None  # until someone opens the console
+        self._first = 0
         self._lock = anyio.Lock()
 
     @asynccontextmanager
-    async def at(self, seq: int, last: int) -> AsyncIterator[Picture]:
-        """Lend the picture at a seq. `last` is the seq that the read models have reached.
+    async def at(self, seq: int, first: int, last: int) -> AsyncIterator[Picture]:
+        """Lend the picture at a seq, of read models that reach from `first` to `last`.
 
         A request that is cancelled leaves the picture whole, somewhere on the way.
         """
         async with self._lock:
+            if first != self._first:  # it may have been moved through rows that were being removed
+                self._picture, self._first = None, first
             pacer = Pacer()
             picture = self._picture = await self._nearest(seq, last, pacer)
             while picture.seq != seq:
@@ -43,7 +46,7 @@ class Traveller:
         from_present = last - seq + (self._picture.size() if self._picture else 0)
         if self._picture and abs(seq - self._picture.seq) <= min(seq, from_present) + _NEAR:
             return self._picture
-        if seq <= from_present:
+        if seq <= from_present and not self._first:
             return Picture()
         # Only the present is listed: each page of the past costs all the changes since.
         picture = Picture(last)

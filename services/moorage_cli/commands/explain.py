@@ -35,7 +35,9 @@ def explain(target: Key, kubeconfig: str | None, namespace: str | None, at: Mome
         key, seq = target._replace(namespace=namespace or client.namespace), None
         if at:
             query = key._asdict() | {"at": as_parameter(at), "limit": 1}
-            seq = (await client.request("GET", "/moorage/v1/history", query=query))["seq"]
+            answer = await client.request("GET", "/moorage/v1/history", query=query)
+            if (seq := answer["seq"]) < answer.get("archivedThrough", 0):
+                raise BadInput("that moment is archived: see `moorage history --archive`")
         explainer = _Explainer(client, key.namespace, seq)
         if key.kind == "Pod":
             return await explainer.pod(await explainer.get(Pod, key.name))

@@ -1,126 +1,68 @@
 import os
-import secrets
-from collections.abc import Iterator
-from contextlib import aclosing, contextmanager
-from importlib.metadata import version
+from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
 
 import click
-import msgspec
 
-from moorage_cli import output, sources, stores
+from moorage_cli import exporting, output, sources, stores
 from moorage_cli.exits import BadInput
 from moorage_cli.moments import MomentType
 from moorage_cli.options import option
-from moorage_ledger.replay.redaction import Redactor
-from moorage_ledger.state import snapshot
-from moorage_ledger.state.state import State
 from moorage_schemas.meta import BEGINNING, END, Moment
-from moorage_service.recording import Recording, fold, part_before
-from moorage_store import archive
+from moorage_store.errors import Unusable
 
 
 @click.command()
 @sources.data_option
 @stores.kafka_option(required=False)
 @stores.cell_option
+@sources.archive_option
 @option("--file", type=sources.FILE, required=True, help="Where to write it.")
 @option("--since", type=MomentType(), help="Start with a snapshot of the state here.")
 @option("--until", type=MomentType(), help="Stop here.")
-@option("--redact", is_flag=True, help="Leave out environment values, commands and ConfigMap data.")
+@option("--redact", is_flag=True, help="Leave out all free text that placement does not read.")
 def export(
     data: Path | None,
     kafka: str | None,
     cell: str,
+    archive: Path | None,
     file: Path,
     since: Moment | None,
     until: Moment | None,
     redact: bool,
 ) -> None:
     """Write a ledger to one compressed file, which replays anywhere with no server."""
-    data, kafka = sources.only_one(data=data, kafka=kafka)
+    data, kafka = sources.only_one(data=data, kafka=kafka, or_none=bool(archive))
     real = Path(os.path.realpath(file))
     if data and real.parent == data.resolve() and real.name.startswith(stores.EMBEDDED_FILE):
         raise BadInput(f"{file} is the ledger itself")
+    if archive and real in map(Path.resolve, sources.archived_files(archive).values()):
+        raise BadInput(f"{file} is part of the archive")
     if since and until and since.seq >= until.seq and since.time >= until.time and since != until:
         raise click.UsageError("--since is after --until")
 
     async def main() -> None:
-        header = archive.Header(archive.FORMAT, version("moorage"), redact)
-        async with sources.open_recording(data, kafka, None, cell) as recording:
-            with _whole_or_not_at_all(file) as stream, archive.writing(stream, header) as writer:
-                first, last = await _export(
-                    recording, writer, since or BEGINNING, until or END, redact
-                )
+        was_redacted = _is_redacted(file)
+        async with sources.open_recording(data, kafka, None, cell, archive) as recording:
+            first, last = await exporting.write(
+                recording, file, since or BEGINNING, until or END, redact=redact
+            )
         output.note(
-            f"Wrote {file}: "
+            f"Wrote {file}{', redacted' * redact}: "
             + f"the state at seq {first}, and " * bool(first)
             + f"{last - first:,} events."
         )
+        if was_redacted and not redact:
+            output.note(f"Warning: {file} was redacted, and now is not. Do not pass it on.")
+        elif redact and was_redacted is False:
+            output.note(f"Warning: {file} was a backup, and now is redacted, so it is none.")
 
     stores.run(main, "warning")
 
 
-async def _export(
-    recording: Recording, writer: archive.ArchiveWriter, since: Moment, until: Moment, redact: bool
-) -> tuple[int, int]:
-    """Whole decisions only. Gives the seq before the first, and the last."""
-    redactor = Redactor(secrets.token_bytes(32))
-
-    def add(kind: archive.Kind, value: object) -> None:
-        encoded = msgspec.json.encode(value)
-        writer.add(kind, redactor.redacted(encoded) if redact else encoded)
-
-    def add_snapshot(state: State) -> None:
-        if state.seq:
-            head, entries = snapshot.capture(state)
-            add("snapshot", head)
-            for entry in entries:
-                add("object", snapshot.saved(entry))
-
-    state, last = await recording.start(since), 0
-    with sources.Progress("Exporting") as progress:
-        async with aclosing(recording.records(progress)) as records:
-            async for record in records:
-                if part_before(until, record) is None:
-                    break
-                if part_before(since, record) is record:
-                    fold(state, record)
-                    continue
-                if not last:
-                    add_snapshot(state)
-                if record.events[0].seq != (last or state.seq) + 1:
-                    raise BadInput(
-                        f"the ledger is broken: there is a gap after seq {last or state.seq}"
-                    )
-                add("record", record)
-                last = record.last_seq
-            else:
-                if any((last or state.seq) < each.seq != END.seq for each in (since, until)):
-                    raise BadInput(f"the ledger ends at seq {last or state.seq}")
-    if not last:
-        add_snapshot(state)
-    return state.seq, last or state.seq
-
-
-@contextmanager
-def _whole_or_not_at_all(file: Path) -> Iterator[BinaryIO]:
-    """So that a failed export never takes the place of an earlier backup."""
-    is_special = file.exists() and not file.is_file()
-    real = Path(os.path.realpath(file))  # a link is written through, not replaced
-    partial = file if is_special else real.with_name(f".{real.name}.{os.getpid()}")
-    try:
-        partial.touch(0o600)
-        with partial.open("wb") as stream:
-            yield stream
-            stream.flush()
-            if not is_special:
-                os.fsync(stream.fileno())
-        if not is_special:
-            partial.replace(real)
-    except OSError as error:
-        raise BadInput(f"cannot write {file}: {error.strerror}") from None
-    finally:
-        if not is_special:
-            partial.unlink(missing_ok=True)
+def _is_redacted(file: Path) -> bool | None:
+    """Tell whether an earlier export is redacted, or return None if the file is none."""
+    if file.is_file():
+        with suppress(BadInput, Unusable), sources.open_file(file) as earlier:
+            return earlier.header().redacted
+    return None

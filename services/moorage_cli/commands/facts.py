@@ -27,6 +27,7 @@ _ENCODER = msgspec.json.Encoder()
 @stores.kafka_option(required=False)
 @option("--file", type=sources.FILE, help="What `moorage export` wrote.")
 @stores.cell_option
+@sources.archive_option
 @option("--since", type=MomentType(), help="Start after this seq, time, or age such as 15m.")
 @option("--follow", is_flag=True, help="Go on as the ledger grows, until Ctrl-C.")
 def facts(
@@ -34,6 +35,7 @@ def facts(
     kafka: str | None,
     file: Path | None,
     cell: str,
+    archive: Path | None,
     since: Moment | None,
     follow: bool,
 ) -> None:
@@ -41,19 +43,20 @@ def facts(
 
     It only reads, so it is safe beside a running cell.
     """
-    data, kafka, file = sources.only_one(data=data, kafka=kafka, file=file)
+    data, kafka, file = sources.only_one(data=data, kafka=kafka, file=file, or_none=bool(archive))
     if follow and file:
         raise click.UsageError("an export does not grow, so --follow needs --data or --kafka")
-
+    if follow and archive:
+        raise click.UsageError("--follow reads the ledger alone: read --archive first, without it")
     is_whole = False
 
     async def main() -> None:
         nonlocal is_whole
         if follow:
             async with sources.open_log(data, kafka, cell, "read") as log:
-                await _follow(log, since or BEGINNING)
+                await _follow(log, since)
         else:
-            async with sources.open_recording(data, kafka, file, cell) as recording:
+            async with sources.open_recording(data, kafka, file, cell, archive) as recording:
                 await _print_all(recording, since)
                 is_whole = True
 
@@ -64,21 +67,26 @@ def facts(
 
 async def _print_all(recording: Recording, since: Moment | None) -> None:
     start = await recording.start(since or BEGINNING)
-    if start.seq and since:
-        sources.check_start(start, since)
-    elif start.seq:
-        output.note(f"The file starts at seq {start.seq}: what was allocated by then is not shown.")
-    reader = FactReader(start)
+    reader = _reader(start, since)
     async with aclosing(recording.records(lambda _done: None)) as records:
         async for record in records:
             _print(reader, record, since or BEGINNING)
     _check_end(reader.seq, since or BEGINNING)
 
 
-async def _follow(log: Log, since: Moment) -> None:
+def _reader(start: State, since: Moment | None) -> FactReader:
+    if since:
+        sources.check_start(start, since)
+    elif start.seq:
+        output.note(f"It starts at seq {start.seq}: what was allocated by then is not shown.")
+    return FactReader(start)
+
+
+async def _follow(log: Log, asked: Moment | None) -> None:
+    since = asked or BEGINNING
     _check_end(await last_seq(log), since)
-    loaded = await snapshots.load(log, seq=since.seq, time=since.time) if since.seq else None
-    reader = FactReader(loaded.state if loaded else State())
+    loaded = await snapshots.load(log, seq=since.seq, time=since.time)
+    reader = _reader(loaded.state if loaded else State(), asked)
     position = loaded.mark.position + 1 if loaded else 0
     del loaded  # the reader has taken what it needs of a state that may be large
 

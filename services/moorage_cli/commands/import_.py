@@ -1,4 +1,5 @@
 import math
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -14,8 +15,17 @@ from moorage_ledger.state.state import State
 from moorage_schemas.events import Record
 from moorage_schemas.meta import BEGINNING
 from moorage_service import snapshots
-from moorage_service.recording import Recording, fold
-from moorage_store.log import BATCH_BYTES, Log, Writer, last_message, last_seq, pack, unpack
+from moorage_service.recording import Progress, Recording, fold
+from moorage_store.log import (
+    BATCH_BYTES,
+    Log,
+    Writer,
+    last_message,
+    last_seq,
+    message_at,
+    pack,
+    unpack,
+)
 
 _ELECTION_SECONDS = 20
 
@@ -24,22 +34,23 @@ _ELECTION_SECONDS = 20
 @sources.data_option
 @stores.kafka_option(required=False)
 @stores.cell_option
-@option("--file", type=sources.FILE, required=True, help="A whole ledger, from `moorage export`.")
+@option("--file", type=sources.FILE, required=True, help="What `moorage export` wrote.")
 def import_(data: Path | None, kafka: str | None, cell: str, file: Path) -> None:
     """Restore an exported ledger into an empty log, before any service is started on it.
 
-    The file is checked to its end first. An import that was interrupted can be run again.
+    The file is checked to its end first. An import that was interrupted can be run again, and a
+    range may follow the one that it goes on from.
     """
     data, kafka = sources.only_one(data=data, kafka=kafka)
 
     async def main() -> None:
         async with sources.open_recording(None, None, file, cell) as recording:
-            state = await _check(recording, file)
+            state = await _check(recording)
             if data:
                 serving.make_folder(data)
             async with sources.open_log(data, kafka, cell, "own") as log:
                 count = await _restore(recording, log)
-                await _finish(log, state)
+                await _finish(recording, log, state)
         output.note(f"Imported {count:,} events.")
 
     try:
@@ -48,10 +59,8 @@ def import_(data: Path | None, kafka: str | None, cell: str, file: Path) -> None
         raise BadInput("an allocator is running on this cell: stop it first") from None
 
 
-async def _check(recording: Recording, file: Path) -> State:
+async def _check(recording: Recording) -> State:
     state = await recording.start(BEGINNING)
-    if state.seq:
-        raise BadInput(f"{file} starts at seq {state.seq}; only a whole ledger can be imported")
     with sources.Progress("Checking") as progress, state.catching_up():
         async for record in recording.records(progress):
             fold(state, record)
@@ -65,11 +74,10 @@ async def _restore(recording: Recording, log: Log) -> int:
     not_empty = BadInput(
         f"the log is not empty: it holds {present:,} events that are not this file's"
     )
-    await recording.start(BEGINNING)
     writer, batch, size, count = None, list[bytes](), 0, 0
     async with AsyncExitStack() as stack:
         with sources.Progress("Importing") as progress:
-            async for record in recording.records(progress):
+            async for record in _records(recording, progress):
                 if record.events[0].seq <= present:
                     last = None if last and _is_same(record, last) else last
                     continue
@@ -81,7 +89,8 @@ async def _restore(recording: Recording, log: Log) -> int:
                         raise not_empty
                     await snapshots.begin_import(log)
                 batch.append(pack(record))
-                size, count = size + len(batch[-1]), count + len(record.events)
+                size += len(batch[-1])
+                count += 0 if snapshots.is_stand_in(record.command.id) else len(record.events)
                 if size > BATCH_BYTES:
                     await writer.commit(batch, [])
                     batch, size = [], 0
@@ -92,8 +101,24 @@ async def _restore(recording: Recording, log: Log) -> int:
     return count
 
 
-async def _finish(log: Log, state: State) -> None:
-    """Save a snapshot, which takes the place of the mark of an unfinished import."""
+async def _records(recording: Recording, progress: Progress) -> AsyncIterator[Record]:
+    """Yield a recording's records, after one that stands for its snapshot if it has one."""
+    start = await recording.start(BEGINNING)
+    if start.seq:
+        yield snapshots.stand_in(start)
+    del start  # it may be large
+    async for record in recording.records(progress):
+        yield record
+
+
+async def _finish(recording: Recording, log: Log, state: State) -> None:
+    """Save the base, if any, and then a snapshot in place of the unfinished import's mark."""
+    first = await message_at(log, 0)
+    if first and snapshots.is_stand_in((record := unpack(first)).command.id):
+        start = await recording.start(BEGINNING)
+        if start.seq == record.last_seq:
+            await snapshots.save_base(log, snapshots.Mark(first.position, record.command.id), start)
+        await snapshots.base(log)  # which raises if an earlier file's import has not ended
     if message := await last_message(log):
         mark = snapshots.Mark(message.position, unpack(message).command.id)
         await snapshots.save(log, mark, *snapshot.capture(state))
@@ -107,4 +132,6 @@ async def _lead(stack: AsyncExitStack, log: Log) -> Writer:
 
 
 def _is_same(one: Record, other: Record) -> bool:
+    if snapshots.is_stand_in(one.command.id) or snapshots.is_stand_in(other.command.id):
+        return (one.last_seq, one.time) == (other.last_seq, other.time)
     return msgspec.json.encode(one) == msgspec.json.encode(other)

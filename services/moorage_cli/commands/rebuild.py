@@ -1,15 +1,18 @@
+from functools import partial
 from pathlib import Path
 
 import click
 
+from moorage_claim_api import projecting
 from moorage_cli import output, sources, stores
 from moorage_cli.exits import BadInput
 from moorage_cli.options import option
+from moorage_service import snapshots
 from moorage_store.database import Database
 from moorage_store.history import History
-from moorage_store.log import Log, catch_up, in_batches
+from moorage_store.log import Log
 from moorage_store.postgres import Postgres
-from moorage_store.read_models import Projector, ReadModels
+from moorage_store.read_models import ReadModels
 from moorage_store.sqlite import EmbeddedFile
 
 
@@ -45,23 +48,13 @@ def rebuild(
 
 
 async def _rebuild(log: Log, database: Database, discard_history: bool) -> None:
-    async with database.replacement() as (new, swap), log.reader("ledger", 0) as reader:
+    async with database.replacement() as (new, swap):
         newest = None if discard_history else await _newest_event(database)
-        end = max(1, await reader.end())
-
-        async def project() -> None:
-            async with new.session() as session:
-                projector = Projector(session)
-                checkpoint = await projector.checkpoint()
-                async for messages in catch_up(reader):
-                    for records, position in in_batches(messages):
-                        checkpoint = await projector.project(checkpoint, records, position)
-                    progress(min(1, reader.position / end))
-
         with sources.Progress("Rebuilding") as progress:
+            project = partial(projecting.bring_up_to_date, log, new, progress)
             await project()
             if newest:
-                await _check_is_kept(*newest, new)
+                await _check_is_kept(*newest, log, database, new)
             await project()  # what came meanwhile, so that the live tables are held only briefly
             await swap(project)
     output.note(f"The read models are rebuilt, up to seq {await ReadModels(database).seq()}.")
@@ -76,10 +69,22 @@ async def _newest_event(database: Database) -> tuple[int, str] | None:
     return (rows[0][0], rows[0][1]) if rows else None
 
 
-async def _check_is_kept(seq: int, command_id: str, new: Database) -> None:
-    version = await History(new).version(seq)
-    if not version or version.command_id != command_id:
-        raise BadInput(
-            f"the read models end with event {seq}, which this ledger does not have, so they may "
-            "be the last copy of a history. Back them up, and then add --discard-history"
-        )
+async def _check_is_kept(
+    seq: int, command_id: str, log: Log, live: Database, new: Database
+) -> None:
+    base, version = await snapshots.base(log), await History(new).version(seq)
+    if base and snapshots.is_stand_in(base.mark.command):
+        sql = "SELECT 1 FROM object_versions WHERE seq <= $1 AND command_id <> $2 LIMIT 1"
+        if await live.fetch(sql, base.head.seq, base.mark.command):
+            raise _last_copy(f"have events up to {base.head.seq}, where this ledger was imported")
+    if version and version.command_id == command_id:
+        return
+    if not (base and seq <= base.head.seq and await projecting.is_archived_into(base, live)):
+        raise _last_copy(f"end with event {seq}, which this ledger does not have")
+
+
+def _last_copy(why: str) -> BadInput:
+    return BadInput(
+        f"the read models {why}, so they may be the last copy of a history. "
+        "Back them up, and then add --discard-history"
+    )

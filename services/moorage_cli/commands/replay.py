@@ -31,6 +31,7 @@ Drivers allocate their own claims when and where they did."""
 @stores.kafka_option(required=False)
 @option("--file", type=sources.FILE, help="What `moorage export` wrote.")
 @stores.cell_option
+@sources.archive_option
 @option("--at", type=MomentType(), help="Stop here: a seq, a time, or an age such as 15m.")
 @option(
     "--verify", is_flag=True, help="Make every decision again, and stop at the first difference."
@@ -44,6 +45,7 @@ def replay(
     kafka: str | None,
     file: Path | None,
     cell: str,
+    archive: Path | None,
     at: Moment | None,
     verify: bool,
     policy: str | None,
@@ -55,7 +57,7 @@ def replay(
 
     It only reads, so it is safe beside a running cell.
     """
-    data, kafka, file = sources.only_one(data=data, kafka=kafka, file=file)
+    data, kafka, file = sources.only_one(data=data, kafka=kafka, file=file, or_none=bool(archive))
     if verify and policy:
         raise click.UsageError("--verify reruns the recorded policy, so it takes no --policy")
     if serve and (verify or policy):
@@ -67,7 +69,7 @@ def replay(
         raise click.UsageError("--port is for --serve")
 
     async def main() -> None:
-        async with sources.open_recording(data, kafka, file, cell) as recording:
+        async with sources.open_recording(data, kafka, file, cell, archive) as recording:
             if serve:
                 from moorage_cli import recorded_console
 
@@ -104,10 +106,12 @@ async def _play(
 async def _show(recording: Recording, at: Moment, form: str, *, verify: bool) -> None:
     state = await recording.start(BEGINNING if verify else at)
     if verify:
-        verifier = Verifier(state)
+        verifier, first = Verifier(state), state.seq
         await _play(recording, state, at, verifier.step)
         tell = output.say if form == "table" else output.note
         others = verifier.by_other_rules
+        if first:
+            output.note(f"Note: the recording starts with the state at seq {first}.")
         tell(f"Up to seq {state.seq}, every decision keeps the invariants.")
         tell(f"{verifier.decisions - others:,} come out as recorded.")
         if others:
@@ -130,6 +134,8 @@ async def _show(recording: Recording, at: Moment, form: str, *, verify: bool) ->
 
 async def _compare(recording: Recording, at: Moment, policy: str, form: str) -> None:
     other, recorded = await recording.start(BEGINNING), await recording.start(BEGINNING)
+    if recorded.seq:
+        output.note(f"Note: the comparison starts with the state at seq {recorded.seq}.")
     what_if = WhatIf(recorded, other, policy)
     await _play(recording, recorded, at, what_if.step)
     outcomes = what_if.outcomes()
