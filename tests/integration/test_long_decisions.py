@@ -64,8 +64,9 @@ def test_an_input_that_three_leaders_ended_on_is_set_aside(kafka, postgres, tmp_
             up.wait_for(cell.kubeconfig.exists, "the kubeconfig")
             add_slow_pod(cell)
             up.stop()
+            noted = "it takes long to decide Pod default/slow"
             for deaths in range(3):
-                up.start().wait_for(lambda n=deaths: logged(up, "it takes long") > n, "a log")
+                up.start().wait_for(lambda n=deaths: logged(up, noted) > n, "a log")
                 assert up.stop() == 0
             cell.kubeconfig.unlink()
             up.start().wait_for(cell.kubeconfig.exists, "the kubeconfig")

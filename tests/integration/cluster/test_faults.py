@@ -15,6 +15,7 @@ from tests.infra.processes import until
 from tests.integration.cluster import manifests
 from tests.integration.cluster.conftest import GATES
 from tests.integration.cluster.test_chart import CHART, REQUIRED
+from tests.integration.cluster.waits import until_inventory_is_mirrored
 from tests.support import objects
 
 FAULTS = Path(__file__).parent / "faults"
@@ -61,8 +62,8 @@ def cluster(running):
     until(lambda: not any(running.cell.items(path_of(k, None)) for k in kinds), "an empty ledger")
 
 
-def apply(cluster, fault, change=lambda manifest: None):
-    """Each pod comes once the one before has a verdict. Gives the pods' names."""
+def apply(cluster, fault, change=lambda manifest: None, victims=()):
+    """Each pod comes once the one before has a verdict, or if a victim a node. Gives the names."""
     kube, names = cluster.kube, []
     for manifest in manifests.read(FAULTS / f"{fault}.yaml"):
         change(manifest)
@@ -71,12 +72,22 @@ def apply(cluster, fault, change=lambda manifest: None):
             continue
         if manifest["kind"] == "Pod":
             kube.admitted(manifest)
+        if manifest["kind"] in ("Pod", "Deployment") and not names:
+            until_inventory_is_mirrored(cluster)
         for name, _ in manifests.create(kube, [manifest]):
             names.append(name)
-            until(lambda name=name: scheduled(kube.get("Pod", name)), f"a verdict on {name}")
+            until(lambda name=name: has_verdict(kube.get("Pod", name)), f"a verdict on {name}")
+            if name in victims:
+                kube.bound(name)  # or it would lose only its assignment, and not be evicted
         if manifest["kind"] == "ResourceQuota":
             until(lambda: kube.items("ResourceQuota")[0]["status"].get("used"), "the quota's use")
     return names
+
+
+def has_verdict(pod):
+    """A gang's member may be told before its claim is made, and the next could take its quota."""
+    is_unmade = "resourceClaims" in pod["spec"] and "resourceClaimStatuses" not in pod["status"]
+    return "exceeded quota" in scheduled(pod).get("message", "") if is_unmade else scheduled(pod)
 
 
 def posted(kube, path, manifest):
@@ -147,7 +158,7 @@ def test_a_wait_for_binding_conditions_shows(cluster, kube):
 
 
 def test_a_preemptor_stays_nominated_while_its_victim_terminates(cluster, kube):
-    apply(cluster, "nominated")
+    apply(cluster, "nominated", victims=["low"])
     kube.refused("urgent", saying="not eligible due to a terminating pod on the nominated node")
     assert (leaving(kube), nominated(kube, "urgent")) == (["low"], "n0")
     kube.delete("Pod", "low")
@@ -237,7 +248,7 @@ def test_a_pod_group_that_does_not_fit_is_unschedulable_with_the_cause(cluster, 
 
 @since_1_37
 def test_a_pod_group_evicts_for_cpus(cluster, kube):
-    apply(cluster, "podgroup-cpu-preempt")
+    apply(cluster, "podgroup-cpu-preempt", victims=["low0", "low1"])
     until(lambda: leaving(kube) == ["low0", "low1"], "the victims")
     for name in ("low0", "low1"):
         kube.delete("Pod", name)

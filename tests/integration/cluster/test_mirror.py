@@ -69,6 +69,9 @@ def test_claim_api_shows_the_objects_and_refuses_to_change_them(cluster, site):
 def test_another_schedulers_allocation_is_respected_and_a_double_one_reported(cluster, kube, site):
     node = site.node("n", devices=2)
     allocate(site, "theirs", node, "gpu-0")
+    claims = path_of("ResourceClaim", site.name)
+    # Or the allocator might choose gpu-0 first, and that conflict would be reported as well.
+    until(lambda: objects.held(cluster.cell.items(claims)), "the mirror")
     site.pod("ours")
     site.bound("ours")
     assert objects.held(kube.claims_of("ours", site.name)) == [(node, "gpu-1")]
@@ -149,7 +152,8 @@ def test_a_pod_is_not_sent_to_a_kubelet_that_would_refuse_it(cluster, kube, site
         kube.create(pod)
         if name != "third":
             assert site.bound(name) == node
-    assert "NUMA" in site.refused("third")  # two CPUs are free, but one in each zone
+    # Two CPUs are free, but one in each zone.
+    assert "refusal by Moorage" in site.refused("third", saying="NUMA")
     site.delete("first")
     assert site.bound("third") == node
     kube.delete("NodeResourceTopology", node)

@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from tests.infra.processes import until
+from tests.integration.cluster.waits import until_inventory_is_mirrored, until_once_refused
 
 FINALIZER = "PATCH", r"/resourceclaims/[^/]+$"
 STATUS = "PUT", r"/resourceclaims/[^/]+/status$"
@@ -28,6 +29,7 @@ BINDING = "POST", r"/binding$"
 )
 def test_it_is_killed_after(cluster, site, request_, after, victim):
     node = site.node("n", devices=1)
+    until_inventory_is_mirrored(cluster, site.name)  # or a cause is written before the nomination
     trap = cluster.proxy.hold(*request_, after=after)
     site.pod("pod", schedulingGates=[{"name": "moorage.dev/turn"}])
     trap.wait()
@@ -80,8 +82,7 @@ def test_a_pod_that_is_deleted_in_mid_bind_leaves_its_devices_to_the_next(cluste
 def test_a_binding_that_the_server_refuses_is_undone_and_its_reason_is_shown(cluster, site):
     node = site.node("n", devices=1)
     cluster.proxy.refuse(*BINDING, 403, "denied by a webhook")
-    site.pod("pod")
-    site.refused("pod", saying="denied by a webhook")
+    until_once_refused(cluster.kube, site.pod("pod"), "denied by a webhook")
     assert site.bound("pod") == node
     cluster.wait_until_agreed()
     events = cluster.cell.items(f"/api/v1/namespaces/{site.name}/events")
@@ -106,8 +107,13 @@ def test_the_api_server_restarts_in_mid_bind(cluster, kube, site):
     cluster.plane.apiserver.start()
     site.delete("leaves")
     cluster.extender.child.send_signal(signal.SIGCONT)
+    # After a long outage, Kubernetes' own clients pause for up to a minute before each of two
+    # tries to watch a kind again. Only kube-scheduler must come through that, for its open call.
+    cluster.plane.start_controller_manager()
     site.pod("later")
-    assert site.bound("interrupted") == site.bound("later") == node
+    until(lambda: len(site.nodes_of_pods()) == 2, "both pods to be bound", 180)
+    cluster.start_scheduler()  # so that no later test meets a watch that is still pausing
+    assert site.nodes_of_pods() == {"interrupted": node, "later": node}
     cluster.wait_until_agreed()
     assert site.held() == [(node, "gpu-0"), (node, "gpu-1")]
 

@@ -122,10 +122,11 @@ async def test_the_rights_to_a_kind_matter_from_when_the_cluster_serves_it(plane
         await rights.check()
         assert rights.problem is None
         plane.kubectl("apply", "-f", ROOT / "deploy/crds")
+        # The check during which the kind begins to be served names only the last of its rights.
+        lack = "watch noderesourcetopologies in topology.node.k8s.io"
         with anyio.fail_after(60):
-            while not rights.problem:
+            while lack not in (rights.problem or ""):
                 await rights.check()
-    assert "watch noderesourcetopologies in topology.node.k8s.io" in rights.problem
     assert "podgroups" not in rights.problem
 
 

@@ -148,7 +148,12 @@ def test_in_a_cluster(case, cluster, kube):
             kube.delete("Pod", pod["metadata"]["name"], site)
         return found
 
-    for pod in pods:
+    for index, pod in enumerate(pods):
+        if "priorityClassName" in pod["spec"]:
+            # A victim that is not bound yet would lose only its assignment, and wait.
+            for earlier, outcome in enumerate(expected(case)[:index]):
+                if outcome != WAITS:
+                    kube.bound(f"p{earlier}", site)
         kube.admitted(pod)
         kube.create(pod)
         until(lambda: all(map(scheduled, settled())), "every pod's turn")

@@ -8,6 +8,7 @@ import pytest
 
 from tests.infra.cluster import Site
 from tests.infra.processes import until
+from tests.integration.cluster.waits import until_inventory_is_mirrored, until_once_refused
 from tests.support import objects
 
 CAPTURED = Path(__file__).parent / "captured"
@@ -15,19 +16,22 @@ CAPTURED = Path(__file__).parent / "captured"
 
 def test_a_pod_that_is_one_nic_short_is_refused_with_its_cause(cluster, site):
     site.short_of_a_nic()
-    node = f"{site.name}-n"
-    inventory = ("Node", node), ("ResourceSlice", f"{node}-gpus")
-    until(lambda: all(cluster.mirrored(*each) for each in inventory), "the mirror")
+    until_inventory_is_mirrored(cluster, site.name)
     site.pod("hard", "hard")
-    assert re.search(r"request nic: too few .*8.*7", site.refused("hard"))
+    assert re.search(r"request nic: too few .*8.*7", site.refused("hard", saying="request nic"))
 
 
 def test_a_waiting_pod_is_explained_and_a_new_slice_wakes_it(cluster, kube, site):
     node = site.node("n")
     site.pod("waits")
-    message = site.refused("waits")
-    recorded = cluster.cell.wait_until_waiting("waits", site.name)
-    assert " ".join(recorded.split()).rstrip(".") in message
+
+    def shows_what_is_recorded():
+        recorded = cluster.cell.wait_until_waiting("waits", site.name)
+        return " ".join(recorded.split()).rstrip(".") in site.refused("waits")
+
+    site.refused("waits", saying="request gpu")
+    until(lambda: cluster.mirrored("Pod", "waits", site.name), "the mirror")
+    until(shows_what_is_recorded, "the pod to show the ledger's cause")
     explained = cluster.cell.moorage("explain", "pod/waits", "-n", site.name)
     assert explained.returncode == 1
     assert "request gpu" in explained.stdout
@@ -66,11 +70,12 @@ def test_kube_schedulers_hard_rules_come_before_the_best_node(site):
     assert site.bound("large") == large
 
 
-def test_a_pod_with_preferences_of_its_own_has_them_weighed(site):
+def test_a_pod_with_preferences_of_its_own_has_them_weighed(cluster, site):
     tight, liked = site.node("a", devices=1), site.node("b", devices=8, labels={"liked": "yes"})
     term = {"matchExpressions": [{"key": "liked", "operator": "Exists"}]}
     preferred = [{"weight": 100, "preference": term}]
     affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}}
+    until_inventory_is_mirrored(cluster, site.name)
     site.pod("choosy", affinity=affinity)
     assert site.bound("choosy") == liked
     site.pod("plain")
@@ -80,11 +85,15 @@ def test_a_pod_with_preferences_of_its_own_has_them_weighed(site):
 def test_prioritize_ranks_the_nodes_as_the_policy_does(cluster, site):
     nodes = [site.node("a", devices=8), site.node("b", devices=1), site.node("c")]
     site.claim("own")
-    until(lambda: cluster.mirrored("ResourceClaim", "own", site.name), "the mirror")
     pod = site.manifest("unseen", None, claims=["own"])
     pod["metadata"]["uid"] = "unseen"
-    answer = cluster.ask("/prioritize", {"Pod": pod, "NodeNames": nodes})
-    assert answer == (200, [{"Host": nodes[1], "Score": 10}])
+
+    def scores():
+        """There are none until the extender, too, has read of the claim and of both slices."""
+        status, answer = cluster.ask("/prioritize", {"Pod": pod, "NodeNames": nodes})
+        return status == 200 and answer
+
+    assert until(scores, "scores") == [{"Host": nodes[1], "Score": 10}]
 
 
 def test_a_pod_that_the_allocator_has_not_seen_is_given_nothing(cluster, site):
@@ -138,7 +147,7 @@ def test_a_pod_is_bound_only_when_its_devices_report_their_conditions(cluster, k
     conditions = {"bindingConditions": ["Attached"], "bindingFailureConditions": ["Broken"]}
     node = site.node("n", [{"name": "far", **conditions}])
     site.claim("own")
-    site.pod("patient", None, claims=["own"])
+    patient = site.pod("patient", None, claims=["own"])
 
     def report(name):
         until(site.held, "the allocation")
@@ -149,7 +158,7 @@ def test_a_pod_is_bound_only_when_its_devices_report_their_conditions(cluster, k
         kube.patch("ResourceClaim", "own", {"status": {"devices": [device]}}, site.name, "status")
 
     report("Broken")
-    site.refused("patient", saying="device far of claim own reports Broken")
+    until_once_refused(kube, patient, "device far of claim own reports Broken")
     until(lambda: "devices" not in kube.get("ResourceClaim", "own", site.name)["status"], "undoing")
     report("Attached")
     assert site.bound("patient") == node

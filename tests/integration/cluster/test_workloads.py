@@ -67,7 +67,7 @@ def test_the_basic_workloads_fill_the_node_and_a_deleted_pod_makes_room(cluster,
     assert [result["adminAccess"] for result in results(kube, admin)] == [True] * 8
 
     [late] = run("cel-selector", wait=False)
-    assert "Held by another team" in kube.refused(*late)
+    assert "refusal by Moorage" in kube.refused(*late, saying="Held by another team")
     leaving = "pod0", "basic-resourceclaimtemplate"
     kube.delete("Pod", *leaving)
     assert kube.bound(*late) == WORKER
