@@ -55,7 +55,7 @@ async def start_from(
     session: Session, head: Head, objects: Iterable[SavedObject], checkpoint: Checkpoint
 ) -> None:
     """Replace all that the tables hold with a snapshot. Until that is done, their seq is 0."""
-    await _move(session, Checkpoint(0, 0, ""))
+    await _move(session, Checkpoint(0, 0, ""), head.seq)
     for table, key in _KEYS.items():
         some = f"DELETE FROM {table} WHERE ({key}) IN (SELECT {key} FROM {table} LIMIT {_ROWS})"
         while await session.fetch(f"SELECT 1 FROM {table} LIMIT 1"):
@@ -65,13 +65,13 @@ async def start_from(
     while batch := first_batch(events, _size):
         record = Record(1, 0, head.time, command, tuple(batch))
         await session.write(projection.project([record], {}))
-    await _move(session, checkpoint)
+    await _move(session, checkpoint, head.seq)
 
 
-async def _move(session: Session, to: Checkpoint) -> None:
+async def _move(session: Session, to: Checkpoint, base: int) -> None:
     sql = """UPDATE checkpoint
-        SET seq = $1, position = $2, command_id = $3, base_seq = $1, pruned_seq = $1"""
-    await session.write([Statement(sql, [to])])
+        SET seq = $1, position = $2, command_id = $3, base_seq = $4, pruned_seq = $4"""
+    await session.write([Statement(sql, [(*to, base)])])
 
 
 def _as_events(head: Head, objects: Iterable[SavedObject]) -> Iterator[Event]:

@@ -103,9 +103,10 @@ class Feed:
     async def _advance(self, projected: int) -> None:
         if self.problem and not self.seq and not self._subscriptions:
             self.seq = projected  # nobody has seen anything yet
-        if self.problem and self.seq < await self._models.base_seq():
-            self._pass_over(projected)
         async for versions in self._models.changes(self.seq, projected):
+            if self.seq < await self._models.base_seq():
+                self._pass_over(projected)
+                break
             for version in versions:
                 if version.seq != self.seq + 1:
                     break
@@ -130,6 +131,7 @@ class Feed:
         for subscription in chain.from_iterable(self._subscriptions.values()):
             subscription.overflowed = True
             subscription.arrived.set()
+        self._wake()
 
     def _publish(self, version: Version) -> None:
         self.seq = version.seq

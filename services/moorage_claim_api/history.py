@@ -73,7 +73,11 @@ async def history(
         if _is_seen(version, namespaces)
     ]
     answer = {"seq": through, "steps": steps, "hasEarlier": len(found) > limit}
-    return answer | ({"archivedThrough": base} if base else {})
+    if base:
+        answer["archivedThrough"] = base
+    if base and (last_archived := await past.version(base)):
+        answer["archivedTime"] = timestamp(last_archived.time)
+    return answer
 
 
 def _is_seen(version: Version, namespaces: Collection[str] | None) -> bool:

@@ -39,18 +39,20 @@ async def bring_up_to_date(log: Log, database: Database, progress: Progress) -> 
         await projection.catch_up(progress)
 
 
-async def is_archived_into(base: snapshots.Saved, database: Database) -> bool:
-    """Tell whether tables that end before a base hold only history that was archived for it.
+async def is_archived_into(base: snapshots.Saved, database: Database, seq: int) -> bool:
+    """Tell whether tables that end at a seq before a base hold only what was archived for it.
 
-    The ledger no longer has their last record, so they are known by the base's oldest object.
+    The ledger no longer has their last record, so they are known by the youngest object of the
+    base that they should have too.
     """
-    oldest = min(base.objects(), key=lambda each: each.created, default=None)
-    if oldest is None or snapshots.is_stand_in(base.mark.command):
+    earlier = (each for each in base.objects() if each.created <= seq)
+    youngest = max(earlier, key=lambda each: each.created, default=None)
+    if youngest is None or snapshots.is_stand_in(base.mark.command):
         return False
-    uid = msgspec.json.decode(oldest.object, type=Object).metadata.uid
+    uid = msgspec.json.decode(youngest.object, type=Object).metadata.uid
     sql = """SELECT 1 FROM object_versions
         WHERE kind = $1 AND namespace = $2 AND name = $3 AND uid = $4 LIMIT 1"""
-    return bool(await database.fetch(sql, *columns.key(oldest.key), columns.name(uid)))
+    return bool(await database.fetch(sql, *columns.key(youngest.key), columns.name(uid)))
 
 
 class _Projection:
@@ -125,7 +127,7 @@ async def _base_to_start_from(log: Log, database: Database) -> snapshots.Saved |
     if not first or not await _is_before(first.position, database):
         return None
     base, (seq, _) = await snapshots.base(log), await _reached(database)
-    if base and seq and not (seq < base.head.seq and await is_archived_into(base, database)):
+    if base and seq and not (seq < base.head.seq and await is_archived_into(base, database, seq)):
         if await _is_before(first.position, database):  # or another replica has filled them
             raise _of_another_ledger(seq)
         return None

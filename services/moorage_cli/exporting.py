@@ -21,16 +21,30 @@ from moorage_store import archive
 
 
 async def write(
-    recording: Recording, file: Path, since: Moment, until: Moment, *, redact: bool = False
+    recording: Recording,
+    file: Path,
+    since: Moment,
+    until: Moment,
+    *,
+    redact: bool = False,
+    strictly: bool = False,
 ) -> tuple[int, int]:
-    """Export the whole decisions of a range. Return the seq before the first, and the last."""
+    """Export the whole decisions of a range. Return the seq before the first, and the last.
+
+    `strictly` leaves out a decision that `until` falls inside.
+    """
     header = archive.Header(archive.FORMAT, version("moorage"), redact)
     with _whole_or_not_at_all(file) as stream, archive.writing(stream, header) as writer:
-        return await _export(recording, writer, since, until, redact)
+        return await _export(recording, writer, since, until, redact, strictly)
 
 
 async def _export(
-    recording: Recording, writer: archive.ArchiveWriter, since: Moment, until: Moment, redact: bool
+    recording: Recording,
+    writer: archive.ArchiveWriter,
+    since: Moment,
+    until: Moment,
+    redact: bool,
+    strictly: bool,
 ) -> tuple[int, int]:
     redactor = Redactor(secrets.token_bytes(32))
 
@@ -52,7 +66,7 @@ async def _export(
     with sources.Progress("Exporting") as progress:
         async with aclosing(recording.records(progress)) as records:
             async for record in records:
-                if part_before(until, record) is None:
+                if not (part := part_before(until, record)) or (strictly and part is not record):
                     break
                 if part_before(since, record) is record:
                     fold(state, record)

@@ -3,7 +3,7 @@
 import re
 import sys
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -40,7 +40,7 @@ archive_option = option(
     help="The folder of `moorage archive`, with the history that the cell no longer has.",
 )
 FILE = click.Path(dir_okay=False, path_type=Path)
-_ARCHIVED = re.compile(r"([0-9]+)-([0-9]+)\.zst")
+ARCHIVED = re.compile(r"([0-9]+)-([0-9]+)\.zst")
 
 
 def only_one(*, or_none: bool = False, **given: Any) -> list[Any]:
@@ -82,8 +82,7 @@ async def open_recording(
         last: Part | None = None
         if file:
             last = exported = stack.enter_context(open_file(file))
-            if exported.header().redacted:
-                output.note(f"Note: {file} is redacted: most of its texts are hashes.")
+            _note_if_redacted(exported)
         elif data or kafka:
             log = await stack.enter_async_context(open_log(data, kafka, cell, "read"))
             last = LogRecording(log)
@@ -93,7 +92,16 @@ async def open_recording(
         files = archived_files(archive) if archive else {}
         if not (files or last):
             raise BadInput(f"{archive} has no files of `moorage archive`")
-        yield joined(files.values(), last)
+        for each in files.values():
+            with open_file(each) as archived:
+                _note_if_redacted(archived)
+        parts: list[Opener] = [partial(open_file, each) for each in files.values()]
+        yield JoinedRecording([*parts, lambda: nullcontext(last)] if last else parts)
+
+
+def _note_if_redacted(recording: FileRecording) -> None:
+    if recording.header().redacted:
+        output.note(f"Note: {recording.name} is redacted: most of its texts are hashes.")
 
 
 @contextmanager
@@ -117,16 +125,10 @@ def archived_name(first: int, last: int) -> str:
 def archived_files(folder: Path) -> dict[tuple[int, int], Path]:
     """Return an archive's files in order, by the seqs of their first and last event."""
     try:
-        names = [(_ARCHIVED.fullmatch(file.name), file) for file in folder.iterdir()]
+        names = [(ARCHIVED.fullmatch(file.name), file) for file in folder.iterdir()]
     except OSError as error:
         raise BadInput(f"{folder}: {error.strerror}") from None
     return dict(sorted(((int(name[1]), int(name[2])), file) for name, file in names if name))
-
-
-def joined(files: Iterable[Path], last: Part | None = None) -> Recording:
-    """Return an archive's files, and what follows them, as one recording."""
-    parts: list[Opener] = [partial(open_file, file) for file in files]
-    return JoinedRecording([*parts, lambda: nullcontext(last)] if last else parts)
 
 
 def check_start(state: State, at: Moment) -> None:

@@ -47,9 +47,9 @@ def fleet():
 
 
 def lives(numbers):
-    first = creation(objects.pod("pod-N", "one-gpu", requests={"cpu": "4", "memory": "32Gi"}))
+    first = creation(objects.pod("pod-x", "one-gpu", requests={"cpu": "4", "memory": "32Gi"}))
     for number in numbers:
-        body = bytes(first.object).replace(b"pod-N", b"pod-%d" % number)
+        body = bytes(first.object).replace(b"pod-x", b"pod-%d" % number)
         yield Create(Key("Pod", "default", f"pod-{number}"), msgspec.Raw(body))
         if number >= LIVING:
             yield Delete(Key("Pod", "default", f"pod-{number - LIVING}"))

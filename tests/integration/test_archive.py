@@ -81,6 +81,9 @@ def test_a_cell_goes_on_from_its_base_and_its_past_is_in_the_archive(
         assert steps("pod/train-a")[0]["seq"] > base
         for target, earlier in told.items():
             assert steps(target, *folder, "--at", base) == earlier
+        (tmp_path / "empty").mkdir()
+        foreign = cell.moorage("history", "pod/train-a", "--archive", tmp_path / "empty")
+        assert (foreign.returncode, "this cell's history" in foreign.stderr) == (2, True)
         whole = steps("pod/train-a", *folder)
         assert (whole[0]["summary"], whole[-1]["summary"]) == ("created", "deleted")
         assert steps("pod/train-a", *folder, "--limit", 2) == whole[-2:]
@@ -176,3 +179,31 @@ def test_a_lost_ledger_is_restored_from_a_backup_that_starts_at_the_base(kafka, 
         archive(cell, seq(cell) + 1)
         wait_until_pruned(cell)
         moorage("replay", *source(cell), "--archive", tmp_path / "archive", "--verify")
+
+
+def test_a_watch_on_a_replica_that_slept_through_the_cut_misses_nothing_in_silence(
+    kafka, postgres, tmp_path
+):
+    (tmp_path / "other").mkdir()
+    with (
+        Cell(tmp_path, kafka, postgres) as cell,
+        Cell(tmp_path / "other", kafka, postgres) as other,
+    ):
+        other.name = cell.name
+        cell.apart()
+        create(cell, "x", "y")
+        sleeper = other.claim_api()
+        until(lambda: names(other) == {"x", "y"}, "the second replica")
+        watch = f"{MAPS}?watch=1&resourceVersion={seq(cell)}"
+        with other.open("GET", watch) as response:
+            create(cell, "probe")
+            assert json.loads(response.readline())["type"] == "ADDED"
+            sleeper.child.send_signal(signal.SIGSTOP)
+            cell.http("PUT", f"{MAPS}/y", config_map("y") | {"data": {"a": "b"}})
+            cell.http("DELETE", f"{MAPS}/x")
+            archive(cell, seq(cell) + 1)
+            moorage("rebuild", *source(cell), "--postgres", postgres)
+            sleeper.child.send_signal(signal.SIGCONT)
+            assert [json.loads(line)["type"] for line in response] in ([], ["ERROR"])
+        until(lambda: names(other) == {"y"}, "it to serve again")
+        assert first_event(other, watch)["object"]["code"] == 410

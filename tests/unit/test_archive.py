@@ -184,8 +184,8 @@ def test_a_run_that_ends_before_any_step_can_be_followed_by_any_other(
 def test_nothing_is_removed_if_the_file_is_not_read_back_as_the_ledger_has_it(
     day, data, folder, damage, monkeypatch
 ):
-    async def badly(recording, file, *range_):
-        written = await write(recording, file, *range_)
+    async def badly(recording, file, *range_, **options):
+        written = await write(recording, file, *range_, **options)
         if damage == "the end is cut off":
             file.write_bytes(file.read_bytes()[:-20])
         else:
@@ -225,14 +225,31 @@ def test_a_missing_file_is_named_and_the_oldest_may_be_dropped(data, folder):
     assert "come out as recorded" in moorage(*verify)
 
 
-def test_a_lost_base_is_named_and_made_again_from_the_archive(day, data, folder):
+@pytest.mark.parametrize("then", [1, 100, 140])
+def test_a_lost_base_is_named_and_made_again_from_the_archive(day, data, folder, then):
     move(data, 100, folder)
     with closing(sqlite3.connect(data / "moorage.db")) as connection, connection:
         connection.execute("UPDATE bases SET part = x'00' WHERE number = 1")
     assert "damaged" in moorage("rebuild", "--data", data, status=2)
-    move(data, 100, folder)
+    assert "base is lost" in move(data, then, folder.with_name("empty"), status=2)
+    assert "made anew" in move(data, then, folder)
     moorage("rebuild", "--data", data)
     check_nothing_is_lost(day, data, folder)
+
+
+def test_other_files_in_the_folder_are_left_alone_and_its_own_are_guarded(data, folder, tmp_path):
+    folder.mkdir()
+    (mine := folder / "dump.unverified.sql").touch()
+    move(data, 100, folder)
+    (file,) = sources.archived_files(folder).values()
+    assert mine.exists()
+    assert "part of an archive" in moorage("export", "--data", data, "--file", file, status=2)
+
+    (shared := tmp_path / "shared").mkdir()
+    moorage("export", "--archive", folder, "--redact", "--file", shared / file.name)
+    assert "is redacted" in move(data, 140, shared, status=2)
+    assert "a new archive begins" in move(data, 140, tmp_path / "mistyped")
+    assert "move the files in between" in move(data, 150, folder, status=2)
 
 
 def test_a_snapshot_and_ranges_are_imported_with_their_seqs_and_uids(day, whole, data, folder):

@@ -36,8 +36,8 @@ def export(
     real = Path(os.path.realpath(file))
     if data and real.parent == data.resolve() and real.name.startswith(stores.EMBEDDED_FILE):
         raise BadInput(f"{file} is the ledger itself")
-    if archive and real in map(Path.resolve, sources.archived_files(archive).values()):
-        raise BadInput(f"{file} is part of the archive")
+    if real.exists() and sources.ARCHIVED.fullmatch(real.name):
+        raise BadInput(f"{file} is part of an archive, and may be the only copy of its events")
     if since and until and since.seq >= until.seq and since.time >= until.time and since != until:
         raise click.UsageError("--since is after --until")
 

@@ -12,7 +12,7 @@ from moorage_cli.options import option
 from moorage_cli.targets import DEVICE, Target
 from moorage_client import Client
 from moorage_schemas.kinds import KINDS
-from moorage_schemas.meta import END, Json, Key, Moment
+from moorage_schemas.meta import END, Json, Key, Moment, timestamp
 from moorage_store.errors import Unusable
 
 
@@ -81,13 +81,16 @@ def _reaches_archive(answer: Json) -> bool:
 
 def _with_archive(answer: Json, folder: Path, key: Key, at: Moment, limit: int) -> Json:
     """Put the archive's steps before those that claim-api gave."""
-    from moorage_cli import archived_history
+    from moorage_cli import archived_history, archiving
 
     through = answer["archivedThrough"]
     until = Moment(min(at.seq, through), at.time)
     key = key if key.kind in KINDS and KINDS[key.kind].namespaced else key._replace(namespace="")
 
     async def read() -> Json:
+        time = await archiving.time_of(through, folder)
+        if time is None or timestamp(time) != answer.get("archivedTime"):
+            raise BadInput(f"{folder} does not have this cell's history up to seq {through}")
         async with sources.open_recording(None, None, None, "", folder) as recording:
             return await archived_history.answer(recording, key, until, limit)
 
@@ -95,11 +98,10 @@ def _with_archive(answer: Json, folder: Path, key: Key, at: Moment, limit: int) 
         earlier = msgspec.to_builtins(anyio.run(read))
     except Unusable as error:
         raise BadInput(str(error)) from None
-    if max(last for _, last in sources.archived_files(folder)) < through:
-        raise BadInput(f"{folder} ends before seq {through}, where the cell's history starts")
     steps = earlier["steps"] + answer["steps"]
     has_earlier = earlier["hasEarlier"] or len(steps) > limit
     seq = answer["seq"] if answer["seq"] > through else earlier["seq"]
+    earlier.pop("archivedTime", None)  # the tables of the search need not have that event
     return dict(earlier, seq=seq, steps=steps[-limit:], hasEarlier=has_earlier)
 
 

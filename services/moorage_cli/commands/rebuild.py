@@ -79,7 +79,7 @@ async def _check_is_kept(
             raise _last_copy(f"have events up to {base.head.seq}, where this ledger was imported")
     if version and version.command_id == command_id:
         return
-    if not (base and seq <= base.head.seq and await projecting.is_archived_into(base, live)):
+    if not (base and seq <= base.head.seq and await projecting.is_archived_into(base, live, seq)):
         raise _last_copy(f"end with event {seq}, which this ledger does not have")
 
 
