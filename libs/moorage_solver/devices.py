@@ -15,6 +15,7 @@ Value = tuple[str, Scalar | tuple[Scalar, ...]]  # with its type, since types mu
 PoolId = tuple[str, str]  # driver, name
 
 _MAX_INT64 = 2**63 - 1
+_BLURRED = "blurred/"  # starts no name that is read, since those come without their domains
 
 
 class DeviceId(NamedTuple):
@@ -103,6 +104,9 @@ class Published(Struct, frozen=True, eq=False):
             domains.add(domain or driver)
             if reads is None or name in reads:
                 attributes[f"{domain or driver}/{name}"] = _value(attribute)
+            elif _BLURRED + name in reads:
+                value = _value(attribute) if attribute.string is None else ("string", "")
+                attributes[f"{domain or driver}/{name}"] = value
         capacities = (
             Capacity(self.qualified(name), name, nanos(capacity.value), capacity.request_policy)
             for name, capacity in sorted(spec.capacity.items())
@@ -127,6 +131,11 @@ class Published(Struct, frozen=True, eq=False):
     def qualified(self, name: str) -> str:
         """Return the name with a domain, which is the driver's if it has none."""
         return name if "/" in name else f"{self.id.driver}/{name}"
+
+
+def blurred_reads(reads: frozenset[str], names: frozenset[str]) -> frozenset[str]:
+    """Return what `Published.traits` is to read so that any string of these attributes is ""."""
+    return reads - names | {_BLURRED + name for name in names}
 
 
 def members(attribute: DeviceAttribute) -> tuple[Value, ...]:

@@ -3,6 +3,7 @@
 fleet            the whole, and the one place where a changed object comes in
 node_info        one node
 hosts            the nodes by their host names
+attribute_index  the nodes by the strings of a device attribute
 placed_pods      the pods on nodes, and the units in which they can be evicted
 quotas           what each namespace holds, and may hold
 taint_rules      DeviceTaintRules

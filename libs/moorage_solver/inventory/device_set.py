@@ -14,10 +14,10 @@ from moorage_schemas.interning import Interner
 from moorage_schemas.meta import Key
 from moorage_schemas.quantity import nanos
 from moorage_schemas.resource import CounterConsumption
-from moorage_solver.devices import DeviceId, Traits, Value
+from moorage_solver.devices import DeviceId, Published, Traits, Value
 from moorage_solver.inventory import taints
 from moorage_solver.inventory.pools import Pool, PoolPart, groups_of
-from moorage_solver.masks import by_key, mask_of
+from moorage_solver.masks import by_key, mask_of, union
 from moorage_solver.pods.node_allocatable import NodeCharge, charges_of
 from moorage_solver.selectors import selection
 from moorage_topology.compute import DRIVER
@@ -173,10 +173,24 @@ class DeviceSet:
         """Return each value of an attribute, with the devices that have it."""
         return self.keep(attribute, lambda: by_key(d.values(attribute) for d in self.devices))
 
+    def strings(self, name: str) -> dict[str, int]:
+        """Return each string of the attributes of this name, in any domain, with its devices."""
+
+        def of(device: Published) -> list[str]:
+            found = (a for n, a in device.spec.attributes.items() if n.rpartition("/")[2] == name)
+            return [attribute.string for attribute in found if attribute.string is not None]
+
+        return self.keep(("strings", name), lambda: by_key(map(of, self.devices)))
+
     def passing(self, selectors: selection.Selectors) -> int:
         """Return the devices that pass the selectors. One on which they fail does not."""
-        traits = self.traits(selection.facts_of(selectors).reads)
-        return _passing(selectors, traits)
+        facts, candidates = selection.facts_of(selectors), -1
+        for name, strings in facts.required:
+            known = self.strings(name)
+            if known.keys().isdisjoint(strings):
+                return 0
+            candidates &= union(known.get(string, 0) for string in strings)
+        return _passing(selectors, self.traits(facts.reads), candidates)
 
     def keep(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Return the result of `compute`, which is cached with this device set under a key."""
@@ -190,8 +204,11 @@ class DeviceSet:
 
 
 @lru_cache(maxsize=4096)
-def _passing(selectors: selection.Selectors, traits: tuple[Traits, ...]) -> int:
-    return mask_of(selection.verdict(selectors, device) is True for device in traits)
+def _passing(selectors: selection.Selectors, traits: tuple[Traits, ...], candidates: int) -> int:
+    return mask_of(
+        candidates >> index & 1 and selection.verdict(selectors, device) is True
+        for index, device in enumerate(traits)
+    )
 
 
 def _stock(totals: Mapping[str, int]) -> Stock:

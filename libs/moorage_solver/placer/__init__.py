@@ -1,6 +1,7 @@
 """Where one pod goes. Start at `Placer.place`.
 
-placer      reads the pod's demand, asks the ranking for the best node, and keeps the caches
+placer      reads the pod's demand, and asks the ranking for the best node
+rankings    keeps the policies, node classes and rankings from one pod to the next
 completion  makes a whole `Placement` of the chosen node and devices
 allocation  writes one claim's `status.allocation`
 why_there   explains a placement

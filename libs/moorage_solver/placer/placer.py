@@ -1,6 +1,5 @@
 """Picks the best node for a pod. Everything that it keeps is a cache over the fleet."""
 
-from collections import OrderedDict
 from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -18,30 +17,27 @@ from moorage_solver.categories import Category
 from moorage_solver.fleet import node_claims
 from moorage_solver.fleet.fleet import Fleet
 from moorage_solver.fleet.node_info import NodeInfo
-from moorage_solver.inventory.device_view import Reads
 from moorage_solver.masks import mask_of
 from moorage_solver.numa import split
 from moorage_solver.placer import completion, why_not
+from moorage_solver.placer.rankings import Rankings
 from moorage_solver.pods.demand import POLICY, Demand, Unmeetable, demand_of, without_amounts
 from moorage_solver.pods.node_rules import NO_NODE, selects
 from moorage_solver.pods.placement import Placement, Unplaced
 from moorage_solver.pods.standing import nominee_of, priority_of
 from moorage_solver.ranking.capacity import CapacityIndex, Evictable, NodeCapacities, PodCounter
+from moorage_solver.ranking.named_devices import Narrowed
 from moorage_solver.ranking.node_choice import Choice, Missed, NodeChooser
-from moorage_solver.ranking.node_classes import NodeClassIndex, NodeState
-from moorage_solver.ranking.node_fit import Fit, NodeFitter, reads_of
-from moorage_solver.ranking.policies import LEARNING, POLICIES, Policy
+from moorage_solver.ranking.node_classes import NodeState
+from moorage_solver.ranking.node_fit import Fit, NodeFitter
+from moorage_solver.ranking.policies import POLICIES
 from moorage_solver.ranking.ranking import Ranking
 from moorage_solver.ranking.shortages import Shortages
 from moorage_solver.search import checking
 from moorage_solver.search.diagnosis import UNDECIDED, Miss
-from moorage_solver.search.problem import Order
 from moorage_solver.search.search import FULL_STEPS, QUICK_STEPS
 from moorage_topology.kubelet.needs import PodNeeds, pod_needs
 
-MAX_CLASS_INDEXES = 16
-MAX_RANKINGS = 512
-MAX_VERDICTS = 200_000  # in all rankings together, at some 400 bytes each
 MAX_CAPACITY_INDEXES = 512  # that of a pod which cannot be helped is all but empty
 MAX_NODE_CAPACITIES = 32
 
@@ -73,12 +69,7 @@ class Placer:
         """Raises `KeyError` if the settings name a policy that this release does not have."""
         self.fleet = fleet
         self._settings = settings or Settings()
-        self._weights = fleet.workload_mix.weights
-        self._policies = {
-            "": POLICIES[self._settings.policy](self._weights)
-        }  # as demands name them
-        self._class_index = lru_cache(MAX_CLASS_INDEXES)(self._new_class_index)
-        self._rankings: OrderedDict[tuple[Demand, bool], Ranking] = OrderedDict()  # last used last
+        self._rankings = Rankings(fleet, self._settings)
         self._shortages = Shortages(fleet)
         self.pod_counter = lru_cache(MAX_CAPACITY_INDEXES)(self._new_pod_counter)
         self._capacity_index = lru_cache(MAX_CAPACITY_INDEXES)(self._new_capacity_index)
@@ -122,22 +113,24 @@ class Placer:
         verdict: Fit | Miss | None = None
         if (only := demand.rules.only_node()) or self.fleet.zones_matter(demand):
             verdict = self._on_node(demand, node, QUICK_STEPS) if only in (None, node) else None
+        elif narrowed := self._rankings.narrowed(demand):
+            if node in narrowed.nodes:
+                verdict = self._on_node(without_amounts(demand), node, QUICK_STEPS)
         else:
-            (ranking := self._ranking(demand)).catch_up()
+            (ranking := self._rankings.of_fleet(demand)).catch_up()
             if node_class := ranking.class_index.class_of.get(node):
                 verdict = ranking.quick.get(node_class, UNDECIDED)
         return isinstance(verdict, Fit) or verdict is UNDECIDED
 
     def capacity_index(self, demand: Demand, evictable: Evictable) -> CapacityIndex:
         """Return how many such pods each node would hold. It is invalid once the fleet changes."""
-        # One that is kept would not follow an overlay, or the network-attached devices.
-        if self.fleet.overlays or self.fleet.network_candidates(demand):
-            pod_counter = self.pod_counter(demand)
-            capacity_index = CapacityIndex(
-                self.fleet,
-                pod_counter,
-                NodeCapacities(self.fleet, pod_counter.class_index, evictable),
-            )
+        # One that is kept would not follow an overlay, the network-attached devices, or a named
+        # device that moves to another node.
+        narrowed = self._rankings.narrowed(demand)
+        if narrowed or self.fleet.overlays or self.fleet.network_candidates(demand):
+            pod_counter = self._counter_of(demand, narrowed)
+            node_capacities = NodeCapacities(self.fleet, pod_counter.class_index, evictable)
+            capacity_index = CapacityIndex(self.fleet, pod_counter, node_capacities)
         else:
             capacity_index = self._capacity_index(demand, evictable)
         capacity_index.catch_up()
@@ -152,7 +145,7 @@ class Placer:
             if isinstance(self._on_node(demand, only, FULL_STEPS), Fit):
                 yield only
             return
-        chooser = self._chooser(demand, None)
+        chooser = self._chooser(demand, None, self._rankings.narrowed(demand))
         if chooser.best():
             judged = chooser.verdicts(one_will_do=True)
             for _, names in sorted((v.score, names) for v, names in judged if isinstance(v, Fit)):
@@ -173,7 +166,8 @@ class Placer:
         if (only := demand.rules.only_node()) is not None:
             judged = [(self._on_node(demand, only, FULL_STEPS), [only])] if only in nodes else []
         else:
-            judged = self._chooser(demand, nodes).verdicts(one_will_do=False)
+            chooser = self._chooser(demand, nodes, self._rankings.narrowed(demand))
+            judged = chooser.verdicts(one_will_do=False)
         fitting: dict[Verdict, list[str]] = {}
         for verdict, names in judged:
             if isinstance(verdict, Fit):
@@ -215,8 +209,9 @@ class Placer:
 
         `vetted` leaves out the rules and requests that kube-scheduler has checked.
         """
-        if self.fleet.workload_mix.weights is not self._weights:
-            self._learn()
+        if self.fleet.workload_mix.weights is not self._rankings.weights and self._rankings.learn():
+            self.pod_counter.cache_clear()
+            self._capacity_index.cache_clear()
         allowed = self.fleet.quotas.narrowed(pod, claims)
         if isinstance(allowed, Cause):
             return Unplaced(allowed, None, Category.QUOTA.value)
@@ -248,64 +243,47 @@ class Placer:
 
     def wrong_places(self, demand: Demand, pods: int) -> list[Cause]:
         """Say if the fleet has enough devices free for so many pods, but on too many nodes."""
-        if demand.rules.only_node():
+        if demand.rules.only_node() or not (plural := why_not.plural_requests(demand)):
             return []
-        (ranking := self._by_devices(demand)).catch_up()
+        narrowed = self._rankings.narrowed(demand)
+        if narrowed and any(each in plural for each in narrowed.stand_in.subrequests()):
+            narrowed = None  # that request names no devices, so all nodes may have some
+        (ranking := self._ranking(_devices_only(demand), narrowed)).catch_up()
         return list(why_not.wrong_places(self.fleet, demand, ranking, pods))
 
-    def _policy(self, name: str) -> Policy:
-        """Return the policy of that name, or with "" the cell's."""
-        if name not in self._policies:
-            self._policies[name] = POLICIES[name or self._settings.policy](self._weights)
-        return self._policies[name]
+    def _ranking(self, demand: Demand, narrowed: Narrowed | None) -> Ranking:
+        """Return the demand's ranking of the fleet, or of the few nodes that it is narrowed to."""
+        rankings = self._rankings
+        return rankings.of_nodes(demand, narrowed.nodes) if narrowed else rankings.of_fleet(demand)
 
-    def _learn(self) -> None:
-        """Drop the policies that read the workload mix, and all that was ranked by them."""
-        self._weights = self.fleet.workload_mix.weights
-        for name in [n for n in self._policies if (n or self._settings.policy) in LEARNING]:
-            del self._policies[name]
-            self._rankings.clear()
-            self.pod_counter.cache_clear()
-            self._capacity_index.cache_clear()
+    def _chooser(
+        self, demand: Demand, among: Collection[str] | None, narrowed: Narrowed | None
+    ) -> NodeChooser:
+        if narrowed and among is not None:
+            among = [node for node in narrowed.nodes if node in among]
+        ranking, fitter = self._ranking(demand, narrowed), self._rankings.fitter(demand)
+        return NodeChooser(ranking, fitter, self._shortages, among)
 
-    def _fitter(self, demand: Demand, anchors: int = 0) -> NodeFitter:
-        return NodeFitter(demand, self._policy(demand.policy), anchors)
+    def _missed_elsewhere(
+        self, demand: Demand, among: Collection[str] | None, narrowed: Narrowed
+    ) -> list[Missed]:
+        """Return why a demand misses the nodes that lack the devices which it names."""
+        rankings = self._rankings
+        ranking = rankings.of_stand_in(demand, narrowed)
+        others = set(ranking.class_index.class_of if among is None else among) - narrowed.nodes
+        chooser = NodeChooser(ranking, rankings.fitter(demand), self._shortages, others)
+        bare = narrowed._replace(stand_in=_devices_only(narrowed.stand_in))
+        by_devices = partial(rankings.of_stand_in, _devices_only(demand), bare)
+        return chooser.missed() + chooser.lacking(by_devices)
 
-    def _classes(self, demand: Demand) -> NodeClassIndex:
-        return self._class_index(self._reads(demand), demand.policy)
-
-    def _by_devices(self, demand: Demand) -> Ranking:
-        """Return the ranking that the demand would have if it needed no CPU and no memory."""
-        return self._ranking(_devices_only(demand))
-
-    def _reads(self, demand: Demand) -> Reads:
-        return reads_of(demand, self._policy(demand.policy), zones=self.fleet.zones_matter(demand))
-
-    def _new_class_index(self, reads: Reads, policy_name: str) -> NodeClassIndex:
-        aliases, policy = self._settings.locality_aliases, self._policy(policy_name)
-        folds = policy.order is not Order.LISTED
-        return NodeClassIndex(self.fleet, reads, aliases, policy.among_equals, folds=folds)
-
-    def _ranking(self, demand: Demand) -> Ranking:
-        """Pods that differ only in CPU and memory share one, unless NUMA zones matter."""
-        zones, rankings = self.fleet.zones_matter(demand), self._rankings
-        demand = demand if zones else without_amounts(demand)
-        if ranking := rankings.get(key := (demand, zones)):
-            rankings.move_to_end(key)
-            return ranking
-        verdicts = sum(len(each.quick) for each in rankings.values())
-        while verdicts > MAX_VERDICTS or len(rankings) >= MAX_RANKINGS:
-            verdicts -= len(rankings.popitem(last=False)[1].quick)
-        ranking = Ranking(
-            self.fleet, self._classes(demand), self._reads(demand), self._fitter(demand)
-        )
-        return rankings.setdefault(key, ranking)
-
-    def _chooser(self, demand: Demand, among: Collection[str] | None) -> NodeChooser:
-        return NodeChooser(self._ranking(demand), self._fitter(demand), self._shortages, among)
+    def _counter_of(self, demand: Demand, narrowed: Narrowed | None) -> PodCounter:
+        if narrowed is None:
+            return self.pod_counter(demand)
+        class_index = self._ranking(demand, narrowed).class_index
+        return PodCounter(self.fleet, class_index, self._rankings.fitter(demand))
 
     def _new_pod_counter(self, demand: Demand) -> PodCounter:
-        return PodCounter(self.fleet, self._classes(demand), self._fitter(demand))
+        return PodCounter(self.fleet, self._rankings.classes(demand), self._rankings.fitter(demand))
 
     def _new_capacity_index(self, demand: Demand, evictable: Evictable) -> CapacityIndex:
         pod_counter = self.pod_counter(demand)
@@ -318,12 +296,15 @@ class Placer:
     ) -> Choice | list[Missed]:
         if (name := demand.rules.only_node()) is not None:
             return self._on_only_node(demand, name, among, explains)
-        chooser = self._chooser(demand, among)
+        narrowed = self._rankings.narrowed(demand)
+        chooser = self._chooser(demand, among, narrowed)
         if (found := chooser.best()) is None:
             missed = chooser.missed()
             is_broken = any(entry.miss.category is Category.SELECTOR for entry in missed)
             if explains and not is_broken:
-                missed += chooser.lacking(partial(self._by_devices, demand))
+                missed += chooser.lacking(partial(self._ranking, _devices_only(demand), narrowed))
+                if narrowed:
+                    missed += self._missed_elsewhere(demand, among, narrowed)
             return missed
         uses_network = chooser.uses_network(found.node)
         if found.fit.found.settled and not uses_network:
@@ -361,13 +342,13 @@ class Placer:
         return Missed(miss, 1, node)
 
     def _view(self, demand: Demand, node_info: NodeInfo) -> tuple[NodeFitter, NodeState]:
-        state = self._classes(demand).state_of(node_info)
+        state = self._rankings.classes(demand).state_of(node_info)
         anchors = 0
         if demand.anchors and demand.rules.only_node():
             anchors = mask_of(
                 each.id in demand.anchors for each in self.fleet.devices_of(node_info)
             )
-        return self._fitter(demand, anchors), state
+        return self._rankings.fitter(demand, anchors), state
 
     def _on_node(self, demand: Demand, name: str, steps: int) -> Fit | Miss:
         node_info = self.fleet.nodes.get(name)
@@ -423,7 +404,8 @@ class Placer:
         choice: Choice,
         given: Sequence[Allocation] = (),
     ) -> Placement:
-        aliases, reason = self._settings.locality_aliases, self._policy(demand.policy).reason
+        aliases = self._settings.locality_aliases
+        reason = self._rankings.policy(demand.policy).reason
         return completion.placement(
             self.fleet, pod, claims, demand, choice, aliases=aliases, policy=reason, given=given
         )

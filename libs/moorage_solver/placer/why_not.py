@@ -12,7 +12,7 @@ from moorage_solver.categories import Category
 from moorage_solver.devices import Published
 from moorage_solver.fleet.fleet import Fleet
 from moorage_solver.masks import bits
-from moorage_solver.pods.demand import ClaimDemand, Demand
+from moorage_solver.pods.demand import ClaimDemand, Demand, Subrequest
 from moorage_solver.pods.node_rules import named_node
 from moorage_solver.ranking.node_choice import Missed
 from moorage_solver.ranking.ranking import Ranking
@@ -91,14 +91,18 @@ def confinements(fleet: Fleet, pod: Pod, claims: Sequence[ResourceClaim]) -> Ite
             yield cause(code, claim=claim.metadata.name, node=node)
 
 
-def wrong_places(fleet: Fleet, demand: Demand, ranking: Ranking, pods: int) -> Iterator[Cause]:
-    """Say if enough devices are free for so many pods, though too few of them are together."""
+def plural_requests(demand: Demand) -> list[Subrequest]:
+    """Return the requests that have no alternatives, and need several devices."""
     requests = (request for claim in demand.claims for request in claim.requests)
     certain = [request[0] for request in requests if len(request) == 1]
-    for subrequest in (*certain, *(subrequest for _, subrequest in demand.extended)):
-        if (count := subrequest.count or 1) == 1:
-            continue
-        free = sets = 0
+    certain += (subrequest for _, subrequest in demand.extended)
+    return [subrequest for subrequest in certain if (subrequest.count or 1) != 1]
+
+
+def wrong_places(fleet: Fleet, demand: Demand, ranking: Ranking, pods: int) -> Iterator[Cause]:
+    """Say if enough devices are free for so many pods, though too few of them are together."""
+    for subrequest in plural_requests(demand):
+        count, free, sets = subrequest.count or 1, 0, 0
         for node_class in ranking.class_index.node_classes.values():
             state, nodes = node_class.state, len(node_class.names)
             if nodes and not ranking.fitter.barrier(state):

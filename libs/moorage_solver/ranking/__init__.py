@@ -5,6 +5,7 @@ In reading order:
     node_fit       one demand's verdict on one node state
     ranking        one demand's verdict on every class, kept current as the fleet changes
     network        keeps those verdicts valid while network-attached devices are taken
+    named_devices  narrows a demand that names its devices to the few nodes that have them
     policies       pack, spread and first-fit, which score the nodes that fit
     fragmentation  what pack counts as usable capacity
     shortages      the nodes that have too little CPU or memory, which classes leave out

@@ -193,7 +193,7 @@ class NodeChooser:
     ) -> tuple[str, Fit] | None:
         """The candidates come best first."""
         best: tuple[tuple[int, ...], str, Fit] | None = None
-        scored, last, is_small = 0, None, len(self._class_index.seen) <= _SMALL_FLEET
+        scored, last, is_small = 0, None, self._class_index.fleet_size <= _SMALL_FLEET
         for node_class, promise, names in candidates:
             is_enough = best and (scored >= _MOST_SCORED or promise.score > best[0])
             if is_enough and promise.score != last and not is_small:

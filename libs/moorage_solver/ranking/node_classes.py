@@ -6,7 +6,7 @@ of the class.
 
 from bisect import bisect_left, insort
 from collections import Counter, OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -81,25 +81,32 @@ class NodeClassIndex:
         order: Callable[[NodeState], tuple[int, ...]],
         *,
         folds: bool,
+        only: Collection[str] | None = None,
     ) -> None:
+        """With `only`, all other nodes are left out."""
         # Some empty classes are kept, since they tend to fill again.
         self.node_classes: dict[NodeState, NodeClass] = {}
         self.class_of: dict[str, NodeClass] = {}
         self.seen: dict[str, NodeView] = {}
         self.changed: Journal[NodeClass] = Journal()  # those that got a first node, or are gone
         self._fleet, self._reads, self._aliases = fleet, reads, aliases
-        self._order, self._folds = order, folds
+        self._order, self._folds, self._only = order, folds, only
         self._orders: dict[str, tuple[tuple[int, ...], str]] = {}
         self.order_of = self._orders.__getitem__
         self._tick = 0
         self._empty: OrderedDict[NodeClass, None] = OrderedDict()
+
+    @property
+    def fleet_size(self) -> int:
+        """Return the number of nodes in the fleet, with any that are left out here."""
+        return len(self._fleet.hosts)
 
     def refresh(self) -> None:
         """Move each node that has changed to the class where it now belongs."""
         fleet = self._fleet
         if self._tick == fleet.changed.tick:
             return
-        names = fleet.changed.since(self._tick)
+        names = fleet.changed.since(self._tick) if self._only is None else sorted(self._only)
         for name in [*self.class_of, *fleet.nodes] if names is None else names:
             node_info = fleet.nodes.get(name)
             if name in self.seen:

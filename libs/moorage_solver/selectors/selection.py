@@ -17,6 +17,7 @@ class SelectorFacts(NamedTuple):
     reads: frozenset[str] | None  # attributes, less their domains; None: all
     cost: int
     mentions: tuple[tuple[str, str], ...]
+    required: tuple[tuple[str, frozenset[str]], ...]  # attributes that must be one of some strings
 
 
 @lru_cache(maxsize=4096)
@@ -34,6 +35,7 @@ def facts_of(selectors: Selectors) -> SelectorFacts:
         joint_reads(selector.reads for selector in compiled),
         sum(selector.cost for selector in compiled),
         tuple(mention for selector in compiled for mention in selector.mentions),
+        tuple(entry for selector in compiled for entry in selector.required.items()),
     )
 
 

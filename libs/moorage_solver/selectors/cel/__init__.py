@@ -6,6 +6,7 @@ a rewritten tree over plain values.
 In reading order, after this module:
     _tree       the syntax tree
     _reading    learns what an expression reads of a device, and rewrites it
+    _naming     the strings that a selector requires of an attribute
     _cost       the most that an expression can cost
     _functions  the functions that Kubernetes adds to CEL
 """
@@ -20,7 +21,7 @@ from cel_expr_python import cel
 
 from moorage_solver.devices import Traits, Value
 from moorage_solver.selectors import semver
-from moorage_solver.selectors.cel import _functions, _tree
+from moorage_solver.selectors.cel import _functions, _naming, _tree
 from moorage_solver.selectors.cel._cost import MAX_COST, worst_cost
 from moorage_solver.selectors.cel._reading import Reading
 from moorage_solver.selectors.cel._tree import SelectorError
@@ -62,6 +63,7 @@ class _Expression:
         self.reads = None if reading.reads_all else frozenset(reading.attributes)
         # What it spells out, as ("attributes" or "capacity", qualified name) or ("driver", name).
         self.mentions = tuple(reading.mentions)
+        self._tree = tree
 
     def _evaluate(self, device: Traits) -> Any:
         attributes = ((name, _value(value)) for name, value in device.attributes)
@@ -87,6 +89,24 @@ class Selector(_Expression):
 
     _RETURNS = re.compile("BOOL|DYN")
     _RETURNS_IN_WORDS = "bool or the unknown type"
+
+    def __init__(self, expression: str) -> None:
+        super().__init__(expression)
+        # Each attribute, less its domain, that is one of these strings on any device that passes.
+        self.required = _naming.required(self._tree)
+
+    def compared(self, attribute: str) -> frozenset[str]:
+        """Return the strings that the selector plainly compares an attribute with."""
+        return _naming.compared(self._tree, attribute)
+
+    def outline(self, attribute: str) -> Hashable:
+        """Return a value that is equal for selectors which differ only in those strings."""
+        return _naming.outline(self._tree, attribute, looks_up=True)
+
+    def only_compares(self, attribute: str) -> bool:
+        """Tell whether the selector has no use for an attribute's value but those comparisons."""
+        rest = Reading(_naming.outline(self._tree, attribute, looks_up=False))
+        return not (rest.reads_all or attribute in rest.attributes)
 
     def matches(self, device: Traits) -> bool:
         """Tell whether the device passes. Raises `SelectorError`."""
