@@ -1,77 +1,100 @@
-"""Takes out of a ledger what users may not want to share: environment values, commands, data.
+"""Takes out of a ledger all the free text that decisions do not read.
 
-Each such text becomes a keyed hash of itself. Equal texts stay equal and different ones stay
-different, which is all that a decision can see of them, so the result still verifies.
+Such text becomes a keyed hash of itself, alike in commands and in events. A decision only copies
+and compares it, so the result still verifies. This module finds the objects in what is exported,
+and knows who wrote which message.
 """
 
-import base64
-import hmac
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
 
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-_COMMANDS = ("command", "args")
-_NAMED_VALUES = ("env", "httpHeaders")
+from moorage_ledger.replay.digests import Digests
+from moorage_ledger.replay.redacted_objects import ObjectRedactor
+from moorage_schemas.causes import conditions, render
+from moorage_schemas.causes.value import from_json
+from moorage_schemas.custom import CustomObject
+from moorage_schemas.events import Deleted
+from moorage_schemas.kinds import KINDS
+from moorage_schemas.meta import Json, Key
+from moorage_schemas.resource import Allocation
 
-
-def _mapping(fields: dict[str, Any], name: str) -> dict[str, Any]:
-    """Return a field if it is a mapping. A custom kind may have anything under such a name."""
-    value = fields.get(name)
-    return value if isinstance(value, dict) else {}
+_Judge = Callable[[Json], bool]  # whether the allocator wrote a condition's message
 
 
 class Redactor:
-    """Replaces the private texts in objects with keyed hashes."""
+    """Redacts the parts of one export, which it must be given in their order."""
 
     def __init__(self, key: bytes) -> None:
         """Take the key of the hashes. Throw it away afterwards, or short texts could be guessed."""
-        self._key = key
+        self._digests = Digests(key)
+        # Others write the conditions in which the allocator explains itself too, and clients send
+        # its messages back. So the first sight of an object's message settles whose it is.
+        self._is_ours: dict[Key, dict[str, bool]] = {}  # by the message's hash
 
     def redacted(self, encoded: bytes) -> bytes:
-        """Return any JSON that has objects in it, such as a record, with those redacted."""
-        return msgspec.json.encode(self._walk(msgspec.json.decode(encoded)))
+        """Return a record, or a part of a snapshot, with all the objects in it redacted."""
+        match value := msgspec.json.decode(encoded):
+            case {"command": dict(command), "events": list(events)}:
+                self._record(command["action"], events)
+            case [list(key), _, _, document]:
+                value[-1] = self._object(Key(*key), document, _renders_its_cause)
+            case {"recent": _, "demand": _}:
+                pass  # a snapshot's head, which has no objects
+            case _:
+                raise ValueError("only records and the parts of snapshots can be redacted")
+        return msgspec.json.encode(value)
 
-    def _walk(self, value: Any) -> Any:
-        if isinstance(value, list):
-            return [self._walk(item) for item in value]
-        if not isinstance(value, dict):
-            return value
-        if "apiVersion" not in value or "metadata" not in value:
-            return {name: self._walk(item) for name, item in value.items()}
-        self._hide(value["metadata"].get("annotations", {}), _LAST_APPLIED)
-        match value.get("kind"):
-            case "ConfigMap":
-                for name in (data := _mapping(value, "data")):
-                    self._hide(data, name)
-                for name in (data := _mapping(value, "binaryData")):
-                    self._hide(data, name)
-                    data[name] = base64.b64encode((data[name] or "").encode()).decode()
-            case "Pod":
-                self._hide_in_pod(value.get("spec"))
-            case "ResourceClaim":  # a driver may have put its ConfigMap's data there
-                self._hide(_mapping(value, "status").get("allocation"), "resourceHandle")
-        return value
+    def _record(self, action: Json, events: list[Json]) -> None:
+        # An object that is still to be named has another key in the events than in the command.
+        given = [each.get("message") for each in conditions.all_of(action.get("object", {}))]
+        self._action(action)
+        for event in events:
+            if "object" in event:
+                key, document = Key(*event["key"]), event["object"]
+                event["object"] = self._object(key, document, lambda c: c["message"] not in given)
+                if event["type"] == Deleted.__struct_config__.tag:
+                    self._is_ours.pop(key, None)
 
-    def _hide_in_pod(self, value: Any) -> None:
-        if isinstance(value, list):
-            for item in value:
-                self._hide_in_pod(item)
-        elif isinstance(value, dict):
-            for name, item in value.items():
-                if name in _COMMANDS and isinstance(item, list):
-                    value[name] = [self._hashed(word) for word in item]
-                elif name in _NAMED_VALUES and isinstance(item, list):
-                    for entry in item:
-                        self._hide(entry, "value")
-                else:
-                    self._hide_in_pod(item)
+    def _action(self, action: Json) -> None:
+        if "object" in action:
+            action["object"] = self._object(Key(*action["key"]), action["object"], _never)
+        if hardware := action.get("hardware"):
+            hardware["node"] = self._part("Node", hardware["node"])
+            hardware["topology"] = self._part("NodeResourceTopology", hardware["topology"])
+            if slices := hardware.get("slices"):
+                hardware["slices"] = [self._part("ResourceSlice", each) for each in slices]
+        if allocations := action.get("allocations"):
+            action["allocations"] = self._part("ResourceClaim", allocations, dict[str, Allocation])
+        for member in action.get("members", ()):
+            self._action(member)
 
-    def _hide(self, fields: Any, name: str) -> None:
-        if isinstance(fields, dict) and name in fields:
-            fields[name] = self._hashed(fields[name])
+    def _object(self, key: Key, document: Json, judge: _Judge) -> Any:
+        return self._part(key.kind, document, is_ours=partial(self._settled, key, judge))
 
-    def _hashed(self, value: Any) -> Any:
-        if value in ("", None):
-            return value
-        return "redacted-" + hmac.digest(self._key, msgspec.json.encode(value), "sha256").hex()[:16]
+    def _part(self, kind: str, value: Any, view: Any = None, is_ours: _Judge | None = None) -> Any:
+        view = view or (KINDS[kind].view if kind in KINDS else CustomObject)
+        return ObjectRedactor(self._digests, kind, is_ours or _never).redacted(value, view)
+
+    def _settled(self, key: Key, judge: _Judge, condition: Json) -> bool:
+        if not condition.get("message"):
+            return False
+        known, digest = self._is_ours.setdefault(key, {}), self._digests.of(condition["message"])
+        if digest not in known:
+            known[digest] = judge(condition)
+        return known[digest]
+
+
+def _never(condition: Json) -> bool:
+    return False
+
+
+def _renders_its_cause(condition: Json) -> bool:
+    """A snapshot does not say who wrote a message, but only the allocator's have a cause."""
+    with suppress(KeyError, ValueError):
+        if why := from_json(condition.get(conditions.FIELD)):
+            return bool(render(why) == condition["message"])
+    return False

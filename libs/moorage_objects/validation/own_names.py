@@ -31,6 +31,11 @@ _SET_BY_MOORAGE = (
 )
 
 
+def is_annotation(name: str) -> bool:
+    """Tell whether this is an annotation under `moorage.dev/` that Moorage reads or sets."""
+    return name.startswith(_DOMAIN) and name.removeprefix(_DOMAIN) in _ANNOTATIONS + _SET_BY_MOORAGE
+
+
 def misspelt(metadata: ObjectMeta) -> Iterator[str]:
     """Yield a warning for each such name, with what was probably meant."""
     for what, given, known in (

@@ -102,16 +102,16 @@ def _fixed_part(spec: Json) -> Json:
     fixed = {name: value for name, value in spec.items() if name not in _MUTABLE_IN_POD}
     for field in ("containers", "initContainers"):
         fixed[field] = [container | {"image": ""} for container in spec.get(field, ())]
-    pruned: Json = _pruned(fixed)
+    pruned: Json = without_empty_fields(fixed)
     return pruned
 
 
-def _pruned(value: object) -> Any:
+def without_empty_fields(value: object) -> Any:
     """Return a value without empty fields, which typed clients add and drop on a round trip."""
     if isinstance(value, dict):
-        items = ((name, _pruned(item)) for name, item in value.items())
+        items = ((name, without_empty_fields(item)) for name, item in value.items())
         return {name: item for name, item in items if item not in ({}, [], "", None)}
-    return [_pruned(item) for item in value] if isinstance(value, list) else value
+    return [without_empty_fields(item) for item in value] if isinstance(value, list) else value
 
 
 def _claim_status(old: ResourceClaim, new: ResourceClaim, path: Path) -> None:
