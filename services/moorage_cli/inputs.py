@@ -1,7 +1,9 @@
 """Flags for what a cell is fed: files, and the settings that affect decisions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
+from itertools import count
 from typing import Any, NamedTuple
 
 import click
@@ -18,6 +20,7 @@ from moorage_solver.ranking.policies import POLICIES
 
 SettingsChange = Callable[[Settings], Settings]
 _Command = Callable[..., None]
+_MANY = 1000  # objects, which take over a second to load
 
 
 class Files(NamedTuple):
@@ -35,6 +38,19 @@ class Files(NamedTuple):
         for line in read.notes:
             output.note(f"Note: {line}")
         return read.objects
+
+
+@contextmanager
+def loading(total: int) -> Iterator[Callable[[], None]]:
+    """Give a function to call after each of so many objects. Of many it shows the progress."""
+    if total < _MANY:
+        yield lambda: None
+        return
+    from moorage_cli.sources import Progress  # with the stores, which a quick `plan` need not load
+
+    done = count(1)
+    with Progress(f"Loading {total:,} objects") as progress:
+        yield lambda: progress(next(done) / total)
 
 
 def file_options(command: _Command) -> _Command:

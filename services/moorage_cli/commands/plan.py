@@ -1,4 +1,5 @@
 import gc
+from collections.abc import Callable, Iterable, Iterator
 
 import click
 
@@ -7,6 +8,7 @@ from moorage_cli.exits import ANSWER_IS_NO, BadInput
 from moorage_cli.options import option
 from moorage_cli.placements import show_placements
 from moorage_ledger.replay.plan import plan as run_plan
+from moorage_objects.manifests import Manifest
 from moorage_objects.refusals import BadManifests
 from moorage_schemas.commands import Settings
 from moorage_schemas.core import Pod
@@ -30,9 +32,11 @@ def plan(files: inputs.Files, settings: inputs.SettingsChange, form: str) -> Non
     click.get_current_context().call_on_close(gc.enable)
     manifests = files.read()
     try:
-        state = run_plan(manifests, settings(Settings()), now(), _note_eviction)
+        with inputs.loading(len(manifests)) as loaded:
+            counted = _counted(manifests, loaded)
+            state = run_plan(counted, settings(Settings()), now(), _note_eviction)
     except BadManifests as error:
-        raise BadInput(str(error)) from None
+        raise BadInput(output.printable(str(error))) from None
     entries = [e for e in state.objects.values() if isinstance(e.view, Pod | ResourceClaim)]
     pods = [entry.view for entry in entries if isinstance(entry.view, Pod)]
     if not pods:
@@ -43,6 +47,12 @@ def plan(files: inputs.Files, settings: inputs.SettingsChange, form: str) -> Non
         show_placements(pods, (e.view for e in entries if isinstance(e.view, ResourceClaim)))
     if any(pod.waiting for pod in pods):
         raise SystemExit(ANSWER_IS_NO)
+
+
+def _counted(manifests: Iterable[Manifest], loaded: Callable[[], None]) -> Iterator[Manifest]:
+    for manifest in manifests:
+        yield manifest
+        loaded()
 
 
 def _note_eviction(key: Key, why: str) -> None:
