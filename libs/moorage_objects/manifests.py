@@ -94,7 +94,7 @@ class _Reader:
         if self._errors:
             more = len(self._errors) - _MAX_ERRORS
             lines = self._errors[:_MAX_ERRORS] + [f"and {more} more"] * (more > 0)
-            raise BadManifests("\n".join(lines))
+            raise BadManifests("\n".join(map(_as_one_entry, lines)))
         self._notes += (
             f"skipped {count} {kind}: Moorage does not use this kind"
             for kind, count in skipped.items()
@@ -107,7 +107,7 @@ class _Reader:
             (submitted if waiting else settled).append(manifest)
         settled.sort(key=lambda manifest: ranks[manifest.key.kind])
         _link(settled + submitted)
-        return Manifests(settled + submitted, self._notes)
+        return Manifests(settled + submitted, list(map(_as_one_entry, self._notes)))
 
     def _absent_classes(self) -> Iterator[str]:
         """Yield a note for each class that is named and not defined. The cell may have it."""
@@ -234,6 +234,11 @@ class _Reader:
                 names.add(name)
                 pod = document | {"metadata": document["metadata"] | {"name": name}}
                 yield Manifest(Key("Pod", key.namespace, name), pod, place), True
+
+
+def _as_one_entry(text: str) -> str:
+    """Indent a message's later lines, so that what it quotes cannot pass for another message."""
+    return text.replace("\n", "\n  ")
 
 
 def _is_misspelt(group: str, name: str) -> bool:
