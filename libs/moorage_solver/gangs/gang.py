@@ -343,7 +343,7 @@ class Gang:
             return self.shapes
 
         def ease(shape: MemberShape) -> tuple[int, int]:
-            pod_counter = self.placer.pod_counter(shape.demand)
+            pod_counter = self.placer.narrowed_counter(shape.demand)
             pod_counter.class_index.refresh()
             seen, within = pod_counter.class_index.seen, _both(scope, shape.nodes)
             states = Counter(
@@ -356,7 +356,7 @@ class Gang:
 
     def _sorts_of_node(self, scope: Scope) -> list[list[str]]:
         """Nodes that some member fits on, and that no member can tell apart, go together."""
-        pod_counters = [(shape, self.placer.pod_counter(shape.own)) for shape in self.shapes]
+        pod_counters = [(shape, self.placer.narrowed_counter(shape.own)) for shape in self.shapes]
         class_indexes = {
             self.placer.pod_counter(shape.demand).class_index: None for shape in self.shapes
         }
@@ -367,9 +367,11 @@ class Gang:
         ):
             class_index.refresh()
         sorts: dict[object, list[str]] = {}
-        for node in sorted(next(iter(class_indexes)).class_of if scope is None else scope):
+        counted = {pod_counter.class_index for _, pod_counter in pod_counters}
+        for node in sorted({n for each in counted for n in each.seen} if scope is None else scope):
             fits = tuple(
                 self.allows(shape, node)
+                and node in pod_counter.class_index.seen
                 and pod_counter.count(pod_counter.class_index.seen[node].state, 1)
                 for shape, pod_counter in pod_counters
             )

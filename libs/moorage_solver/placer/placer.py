@@ -126,15 +126,25 @@ class Placer:
         """Return how many such pods each node would hold. It is invalid once the fleet changes."""
         # One that is kept would not follow an overlay, the network-attached devices, or a named
         # device that moves to another node.
-        narrowed = self._rankings.narrowed(demand)
-        if narrowed or self.fleet.overlays or self.fleet.network_candidates(demand):
-            pod_counter = self._counter_of(demand, narrowed)
+        is_narrowed = self._rankings.narrowed(demand) is not None
+        if is_narrowed or self.fleet.overlays or self.fleet.network_candidates(demand):
+            pod_counter = self.narrowed_counter(demand)
             node_capacities = NodeCapacities(self.fleet, pod_counter.class_index, evictable)
             capacity_index = CapacityIndex(self.fleet, pod_counter, node_capacities)
         else:
             capacity_index = self._capacity_index(demand, evictable)
         capacity_index.catch_up()
         return capacity_index
+
+    def narrowed_counter(self, demand: Demand) -> PodCounter:
+        """Return a pod counter whose node classes may leave out nodes that could hold no such pod.
+
+        It is invalid once the fleet changes.
+        """
+        if (narrowed := self._rankings.narrowed(demand)) is None:
+            return self.pod_counter(demand)
+        class_index = self._rankings.of_nodes(demand, narrowed.nodes).class_index
+        return PodCounter(self.fleet, class_index, self._rankings.fitter(demand))
 
     def nodes_for(self, pod: Pod, claims: Sequence[ResourceClaim]) -> Iterator[str]:
         """Yield every node on which the pod would fit, the best first."""
@@ -275,12 +285,6 @@ class Placer:
         bare = narrowed._replace(stand_in=_devices_only(narrowed.stand_in))
         by_devices = partial(rankings.of_stand_in, _devices_only(demand), bare)
         return chooser.missed() + chooser.lacking(by_devices)
-
-    def _counter_of(self, demand: Demand, narrowed: Narrowed | None) -> PodCounter:
-        if narrowed is None:
-            return self.pod_counter(demand)
-        class_index = self._ranking(demand, narrowed).class_index
-        return PodCounter(self.fleet, class_index, self._rankings.fitter(demand))
 
     def _new_pod_counter(self, demand: Demand) -> PodCounter:
         return PodCounter(self.fleet, self._rankings.classes(demand), self._rankings.fitter(demand))

@@ -174,7 +174,7 @@ class Named:
             self.core.create(devices, settle=False)
         self.core.wait(0)
 
-    def submit(self, index, **spec):
+    def submit(self, index, gang=None, **spec):
         name = f"p-{next(self.pods)}"
         test = f'device.attributes["{objects.DRIVER}"].uuid == "{self.prefix}-{index}-gpu-3"'
         made = objects.claim(name)
@@ -182,7 +182,8 @@ class Named:
             {"cel": {"expression": test}}
         ]
         self.core.create(made)
-        self.core.create(objects.pod(name, claims=[name], **spec))
+        spec["claims"] = [name]
+        self.core.create(objects.member(name, *gang, **spec) if gang else objects.pod(name, **spec))
         return name
 
 
@@ -231,6 +232,26 @@ def test_it_costs_as_little_to_wait_for_a_named_device_or_to_take_it_from_anothe
     assert cell.core.node_of(cell.submit(0, priority=10)) == "node-0"
     assert cell.core.get("Pod", first) is None
     assert max(work.values()) <= 60, work
+
+
+def gang_on(cell, indexes):
+    """Return the node of each member of a gang that names these nodes' GPUs, or why it waits."""
+    names = [cell.submit(index, (f"gang-{indexes[0]}", len(indexes))) for index in indexes]
+    return [cell.core.node_of(name) or cell.core.why(name) for name in names]
+
+
+@pytest.mark.parametrize("indexes", [(1, 2, 3), (1, 2, 2), (1, 2, 0)], ids=str)
+def test_a_gang_that_names_uuids_gets_the_same_answer_from_far_fewer_verdicts(
+    indexes, work, monkeypatch
+):
+    cell, unindexed = Named(100), Named(100)
+    cell.submit(0)
+    work.clear()
+    answer = gang_on(cell, indexes)
+    assert max(work["matches"], work["verdict"]) < 100, work
+    monkeypatch.setattr(NamedDevices, "narrowed", lambda self, demand: None)
+    unindexed.submit(0)
+    assert gang_on(unindexed, indexes) == answer
 
 
 def test_a_selector_that_fails_on_another_node_still_ends_the_attempt():
