@@ -73,7 +73,8 @@ def decide(state: State, command: Command, time: int) -> Decision:
         return Decision(None)
     draft = Draft(state, command, max(time, state.time))
     try:
-        _act(draft)
+        with state.effort.of_a_decision():
+            _act(draft)
         record = Record(1, RULES, draft.time, command, tuple(draft.events))
         limit = state.settings.max_record_bytes or MAX_RECORD_BYTES
         if draft.events and len(msgspec.json.encode(record)) > limit:

@@ -98,6 +98,17 @@ def unlike_waiting():
             core.delete("Pod", f"run-{8 * index + 9}")
 
 
+def unlike_gang_preempts():
+    core = fleet(500)
+    core.create(objects.template("eight", 8))
+    for index in range(500):
+        core.create(objects.pod(f"run-{index}", "eight", priority=index))
+    with timed(core, "A gang of 500 unlike pods that may evict pods of 500 priorities"):
+        for index in range(500):
+            asks = {"requests": {"cpu": f"{index + 1}m"}, "priority": 1000}
+            core.create(objects.member(f"p-{index}", "g", 500, "eight", **asks))
+
+
 def long_lists():
     claims = [f"c-{index}" for index in range(45_000)]
     terms = [{"matchExpressions": [{"key": f"k{n}", "operator": "Exists"}]} for n in range(20_000)]
@@ -118,6 +129,7 @@ CASES = {
         by_uuid,
         elastic_gang,
         unlike_waiting,
+        unlike_gang_preempts,
         long_lists,
     )
 }

@@ -197,8 +197,8 @@ def _would_do(state: State, nominee: Key, gang: Gang, complete: int) -> bool:
     if any(state.fleet.network_candidates(shape.demand) for shape in gang.shapes):
         # No count covers network-attached devices.
         return all(state.fleet.nodes[each].exists for each in nodes)
-    capacity_indexes = [state.placer.capacity_index(shape.own, evictable) for shape in gang.shapes]
-    return gang.may_fit(capacity_indexes, nodes, gang.constraints.needed)
+    indexes = gang.indexes(evictable)
+    return indexes is not None and gang.may_fit(indexes, nodes, gang.constraints.needed)
 
 
 def reserve_nodes(state: State, nominee: Key, gang: Gang, time: int) -> Reservation:

@@ -21,6 +21,7 @@ from moorage_schemas.kinds import KINDS, is_custom
 from moorage_schemas.meta import Json, Key, Object, OwnerReference
 from moorage_schemas.resource import Consumer, ResourceClaim
 from moorage_schemas.scheduling import PriorityClass
+from moorage_solver.effort import Effort
 from moorage_solver.fleet.fleet import Fleet
 from moorage_solver.fleet.quotas import Quotas
 from moorage_solver.placer.placer import Placer
@@ -98,6 +99,7 @@ class State:
         self.fleet = Fleet(Quotas(self._in_namespace))
         self.numa_accounts = self.fleet.numa_accounts
         self.unheard: dict[Key, Object | None] | None = None  # as the fleet last knew them
+        self.effort = Effort()
         self._placer: tuple[Settings, Placer] | None = None
 
     @property
@@ -113,7 +115,7 @@ class State:
                 known = ", ".join(POLICIES)
                 why = f"the ledger names the policy {policy}, and this release has only {known}"
                 raise refusals.refused(409, "Conflict", why)
-            self._placer = self.settings, Placer(self.fleet, self.settings)
+            self._placer = self.settings, Placer(self.fleet, self.settings, self.effort)
         return self._placer[1]
 
     def configure(self, settings: Settings) -> None:

@@ -23,6 +23,8 @@ def why_not(key: Key, gang: Gang) -> Unplaced:
     constraints, reason = gang.constraints, gist(gang)
     category = Category.QUOTA if gang.over_quota else Category.GANG
     lines = [cause("not-ruled-out")] if gang.is_undecided else []
+    if gang.placer.effort.is_spent:
+        return Unplaced(reason.with_details(*lines), category=category.value)
     fit, domain, member, why = gang.nearest()
     code = "needs-more-room" if constraints.beside else "needs-room"
     needs, label = cause(code, gang=key, needed=constraints.needed), constraints.require

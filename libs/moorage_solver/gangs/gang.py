@@ -14,18 +14,20 @@ from typing import NamedTuple
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
 from moorage_solver.categories import Category
+from moorage_solver.effort import COUNTING, PLACING, VACATING
 from moorage_solver.fleet.overlay import Claims, Overlay, overlay
 from moorage_solver.placer.placer import NO_WAIVER, Placer, Waiver
 from moorage_solver.pods.demand import Demand
 from moorage_solver.pods.placement import Placement, Unplaced
 from moorage_solver.pods.standing import priority_of
-from moorage_solver.ranking.capacity import NOBODY, CapacityIndex
+from moorage_solver.ranking.capacity import NOBODY, CapacityIndex, Evictable
 
 _SPARE_TRIES = 2_000  # placements, beyond a few for each member
 _UNDECIDED_TRIES = 250  # what one that ran out of steps counts as
 _MOST_ORDERS = 6
 _MOST_TIERS = 4  # priorities among its members that get a try of their own
 _SMALL_GANG = 24
+_SMALL_DOMAIN = 8  # nodes
 MOST_COUNTED = 256  # members on one node
 
 Scope = frozenset[str] | None  # nodes; None is all of them
@@ -98,11 +100,23 @@ class Gang:
         self._shared = {key for key, count in users.items() if count > 1} - self.kept
         self._apart = {each.key for each in members if each.keeps_apart}
         self.shapes = self._shapes()
+        self._pinned = sum(placer.is_pinned(shape.own) for shape in self.shapes)
 
     @property
     def is_undecided(self) -> bool:
-        """Whether the tries ran out, so that a failure proves nothing."""
-        return self.tries <= 0
+        """Whether its tries or the decision's steps ran out, so that a failure proves nothing."""
+        return self.tries <= 0 or self.placer.effort.is_spent
+
+    def indexes(self, evictable: Evictable = NOBODY) -> list[CapacityIndex] | None:
+        """Return how many of each shape each node would hold, unless that cannot be afforded."""
+        nodes = 0 if evictable == NOBODY else min(len(self.fleet.nodes), self._reach(None))
+        if not self.placer.effort.spend(COUNTING * self._reach(None) + VACATING * nodes):
+            return None
+        return [self.placer.capacity_index(shape.own, evictable) for shape in self.shapes]
+
+    def count_within(self, scope: Scope) -> bool:
+        """Charge for counting every shape on some nodes. Tell whether that can be afforded."""
+        return self.placer.effort.spend(COUNTING * self._reach(scope))
 
     def anew(self, members: Sequence[Member] | None = None) -> "Gang":
         """Return a fresh attempt on the same constraints, for these members or for all."""
@@ -118,7 +132,8 @@ class Gang:
 
     def place(self, within: Scope = None) -> GangPlacement | None:
         """Place all members if they fit in one domain, and otherwise as many as are needed."""
-        indexes = [self.placer.capacity_index(shape.own, NOBODY) for shape in self.shapes]
+        if (indexes := self.indexes()) is None:
+            return None
         everyone = sum(len(shape.members) for shape in self.shapes)
         keys = self.constraints.require, self.constraints.prefer
         counts = {everyone, self.constraints.needed} if any(keys) else {self.constraints.needed}
@@ -129,10 +144,14 @@ class Gang:
                         continue
                     if placements := self.place_within(scope, needed):
                         return GangPlacement(placements, domain.labels)
+                    if self.placer.effort.is_spent:
+                        return None
         return None
 
     def place_within(self, scope: Scope, needed: int) -> Placements | None:
         """Place at least so many members on these nodes, under whatever overlay is open."""
+        if len(self.shapes) > 1 and not self.count_within(scope):
+            return None
         with overlay(self.fleet) as what_if:
             for placements in self._attempts(what_if, scope, needed):
                 if len(placements) >= needed:
@@ -218,6 +237,14 @@ class Gang:
                     shapes[key] = MemberShape([], demand, own, nodes)
                 shapes[key].members.append(member)
         return list(shapes.values())
+
+    def _reach(self, scope: Scope) -> int:
+        """Return how many pairs of a shape and a node a count is charged for.
+
+        Which nodes a domain lists depends on caches, so every domain counts as a small one.
+        """
+        nodes = len(self.fleet.nodes) if scope is None else _SMALL_DOMAIN
+        return self._pinned + (len(self.shapes) - self._pinned) * nodes
 
     def _values(self, node: str, keys: tuple[str, ...]) -> tuple[str | None, ...]:
         node_info = self.fleet.nodes.get(node)
@@ -325,6 +352,7 @@ class Gang:
         if within is not None and member.nodes is not None and len(within) == 1:
             within = member.nodes.intersection(within)
         self.tries -= 1
+        self.placer.effort.spend(PLACING)
         claims = what_if.laid_over(member.claims)
         outcome = self.placer.place(
             member.pod, claims, within=within, explains=False, waiver=self._waiver
@@ -334,6 +362,7 @@ class Gang:
             return outcome
         if outcome.category == Category.UNDECIDED:
             self.tries -= _UNDECIDED_TRIES
+            self.placer.effort.spend(PLACING * _UNDECIDED_TRIES)
         elif outcome.category == Category.QUOTA:
             self.over_quota = self.over_quota or outcome
         return None

@@ -7,10 +7,12 @@ could be spared. The cheapest set is found for certain if there are few sites an
 on each; otherwise the most promising are searched.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
+from moorage_solver.effort import COUNTING, VACATING
 from moorage_solver.fleet.overlay import Overlay, overlay
 from moorage_solver.fleet.placed_pods import LEAVING, EvictionUnit
 from moorage_solver.gangs.gang import MOST_COUNTED, Domain, Gang, Placements, Scope
@@ -41,12 +43,25 @@ def cheapest_victims(gang: Gang, own: Evictable) -> PreemptionPlan | None:
     priority = min(priority_of(each.pod) for each in gang.members)
     lower = sorted(each for each in gang.fleet.placed_pods.priorities if each < priority)
     own = own._replace(leaving_below=priority)
-    if not (lower and _VictimSearch(gang, own._replace(ceiling=lower[-1])).has_sites()):
+    ceilings = [LEAVING, *lower]
+
+    def search(ceiling: int) -> _VictimSearch:
+        return _VictimSearch(gang, own._replace(ceiling=ceiling))
+
+    if not (lower and search(lower[-1]).has_sites()):
         return None
-    for ceiling in [LEAVING, *lower]:
-        if plan := _VictimSearch(gang, own._replace(ceiling=ceiling)).cheapest():
-            return plan
-    return None
+    # A higher ceiling only adds sites, and there may be thousands of priorities.
+    lowest = bisect_left(ceilings, True, hi=len(lower), key=lambda at: search(at).has_sites())
+    best, low, high = search(ceilings[lowest]).cheapest(), lowest + 1, len(ceilings)
+    if best:
+        return best
+    while low < high and not gang.placer.effort.is_spent:
+        middle = (low + high - 1) // 2
+        if plan := search(ceilings[middle]).cheapest():
+            best, high = plan, middle
+        else:
+            low = middle + 1
+    return best
 
 
 def plan_without(gang: Gang, evictable: Evictable) -> PreemptionPlan | None:
@@ -72,6 +87,8 @@ class _VictimSearch:
         best: tuple[_Cost, PreemptionPlan] | None = None
         found, failed, steps = 0, 0, iter(range(_COMPARING_STEPS))
         for scope, units in self._sites():
+            if not self._gang.count_within(scope):
+                break
             with overlay(self._fleet, self._evictable.kept) as what_if:
                 plan = _Candidate(self._gang, what_if, scope, steps).cheapest(
                     units, best and best[0]
@@ -101,7 +118,8 @@ class _VictimSearch:
 
     def _counted(self) -> Iterator[tuple[Scope, list[EvictionUnit]]]:
         gang, constraints = self._gang, self._gang.constraints
-        own = [self._placer.capacity_index(shape.own, self._evictable) for shape in gang.shapes]
+        if (own := gang.indexes(self._evictable)) is None:
+            return
         whole = [
             capacity_index
             if shape.own == shape.demand
@@ -212,7 +230,7 @@ class _Candidate:
         """Return victims of which none could be spared, and leave them absent."""
         count = pods = 0
         while not fits():
-            if count == len(units) or pods > 2 * MOST_VICTIMS:
+            if count == len(units) or pods > 2 * MOST_VICTIMS or self._gang.placer.effort.is_spent:
                 return None
             for unit in units[count : (count := min(len(units), max(_FEW_UNITS, 2 * count)))]:
                 self._evict(unit)
@@ -264,6 +282,8 @@ class _Candidate:
         self._recount(unit)
 
     def _recount(self, unit: EvictionUnit) -> None:
+        each_pod = VACATING + COUNTING * len(self._gang.shapes)
+        self._gang.placer.effort.spend(each_pod * len(unit.pods))
         nodes = {near for pod in unit.pods.values() for near in self._gang.fleet.near(node_of(pod))}
         self._count(nodes if self._scope is None else nodes & self._scope)
 

@@ -14,6 +14,7 @@ from moorage_schemas.resource import (
     ResourceClaim,
 )
 from moorage_solver.categories import Category
+from moorage_solver.effort import Effort
 from moorage_solver.fleet import node_claims
 from moorage_solver.fleet.fleet import Fleet
 from moorage_solver.fleet.node_info import NodeInfo
@@ -65,9 +66,11 @@ class Verdict(NamedTuple):
 class Placer:
     """Answers where one pod would go on the fleet as it stands, and never changes the fleet."""
 
-    def __init__(self, fleet: Fleet, settings: Settings | None = None) -> None:
+    def __init__(
+        self, fleet: Fleet, settings: Settings | None = None, effort: Effort | None = None
+    ) -> None:
         """Raises `KeyError` if the settings name a policy that this release does not have."""
-        self.fleet = fleet
+        self.fleet, self.effort = fleet, effort or Effort()
         self._settings = settings or Settings()
         self._rankings = Rankings(fleet, self._settings)
         self._shortages = Shortages(fleet)
@@ -135,6 +138,10 @@ class Placer:
             capacity_index = self._capacity_index(demand, evictable)
         capacity_index.catch_up()
         return capacity_index
+
+    def is_pinned(self, demand: Demand) -> bool:
+        """Tell whether a demand names its host or its devices, so that few nodes are judged."""
+        return bool(demand.rules.only_node() or self._rankings.narrowed(demand))
 
     def narrowed_counter(self, demand: Demand) -> PodCounter:
         """Return a pod counter whose node classes may leave out nodes that could hold no such pod.

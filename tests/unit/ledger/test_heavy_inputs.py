@@ -6,7 +6,9 @@ from moorage_ledger.scheduling import pod_turn
 from moorage_objects.admission import admit
 from moorage_objects.refusals import Refused
 from moorage_schemas.kinds import KINDS
-from tests.support import objects
+from moorage_solver import effort
+from moorage_solver.gangs.gang import Gang
+from tests.support import ledgers, objects
 from tests.support.core import Core
 from tests.support.mirrored import Led
 
@@ -78,3 +80,41 @@ def test_a_preemptor_is_woken_when_a_gang_loses_the_member_that_protected_it():
     core.create(objects.pod("urgent", "one-gpu", priority=10))
     core.finish("launcher")
     assert core.node_of("urgent") == "a"
+
+
+@pytest.mark.parametrize("steps", [0, 300, 3000, 8000, 20_000, effort.DECISION_STEPS])
+def test_a_gang_that_spends_its_decisions_steps_is_undecided_and_replays_so(
+    steps, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(effort, "DECISION_STEPS", steps)
+    core = Core(objects.device_class(), objects.template())
+    for index in range(12):
+        core.create(objects.node(f"node-{index}", cpu="64"))
+        core.create(objects.gpus(f"node-{index}", 1))
+        core.create(objects.pod(f"run-{index}", "one-gpu", priority=index))
+    for index in range(6):
+        asks = {"requests": {"cpu": f"{index + 1}m"}, "priority": 100}
+        core.create(objects.member(f"p-{index}", "g", 6, "one-gpu", **asks))
+    placed = {bool(core.node_of(f"p-{index}")) for index in range(6)}
+    if placed == {True}:
+        assert steps > 3000
+    else:
+        assert (placed, steps < 10**6, "Undecided" in core.why("p-0")) == ({False}, True, True)
+        assert all(core.get("Pod", f"run-{index}") for index in range(12))
+    file = ledgers.write(tmp_path / "ledger", core.records)
+    assert "come out as recorded" in ledgers.moorage("replay", "--file", file, "--verify")
+
+
+def test_the_lowest_priorities_that_will_do_are_found_among_many_in_few_passes(monkeypatch):
+    core = Core(objects.device_class(), objects.template())
+    for index in range(64):
+        core.create(objects.node(f"node-{index}", cpu="64"))
+        core.create(objects.gpus(f"node-{index}", 1))
+        core.create(objects.pod(f"run-{index}", "one-gpu", priority=index))
+    passes, indexes = [], Gang.indexes
+    monkeypatch.setattr(Gang, "indexes", lambda *given: passes.append(1) or indexes(*given))
+    for index in range(40):
+        asks = {"requests": {"cpu": f"{index % 4 + 1}m"}, "priority": 100}
+        core.create(objects.member(f"p-{index}", "g", 40, "one-gpu", **asks))
+    assert [index for index in range(64) if core.get("Pod", f"run-{index}")] == [*range(40, 64)]
+    assert len(passes) < 24
