@@ -39,7 +39,13 @@ def structured(value: object, form: str) -> None:
         text = msgspec.json.format(encoded, indent=2).decode()
         click.echo(_CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text))
     else:
-        click.echo(msgspec.yaml.encode(msgspec.json.decode(encoded)), nl=False)
+        import yaml
+
+        is_plain = not _CONTROL.search(encoded.decode())  # or else all but ASCII is escaped
+        plain = msgspec.json.decode(encoded)
+        dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+        text = yaml.dump(plain, Dumper=dumper, allow_unicode=is_plain, sort_keys=False)
+        click.echo(text, nl=False)
 
 
 def object_list(bodies: Iterable[bytes]) -> Json:

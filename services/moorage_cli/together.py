@@ -66,7 +66,9 @@ async def agent(
         tasks.cancel_scope.cancel()
 
 
-async def load(commander: Commander, manifests: Sequence[Manifest]) -> None:
+async def load(
+    commander: Commander, manifests: Sequence[Manifest], loaded: Callable[[], None] = lambda: None
+) -> None:
     """Load the objects in their order, without waiting for each answer before the next."""
     kept = 0
 
@@ -79,6 +81,7 @@ async def load(commander: Commander, manifests: Sequence[Manifest]) -> None:
             if error.refusal.reason != "AlreadyExists":
                 raise BadInput(f"{manifest.place}: {error}") from None
             kept += 1
+        loaded()
 
     for _, group in groupby(manifests, lambda manifest: manifest.key.kind):
         alike = list(group)

@@ -11,10 +11,6 @@ from tests.support import objects
 TEXT = "before\u009b2J\u202e\x1b[31m\r\nFORGED"
 
 
-def in_yaml(words):
-    return pytest.param(words, marks=pytest.mark.xfail(strict=True, reason="U+202E is not escaped"))
-
-
 def selecting(name, expression):
     claim = objects.claim(name)
     request = claim["spec"]["devices"]["requests"][0]["exactly"]
@@ -65,7 +61,7 @@ def cell(file, tmp_path_factory):
         yield cell
 
 
-@pytest.mark.parametrize("form", ["table", "json", in_yaml("yaml")])
+@pytest.mark.parametrize("form", ["table", "json", "yaml"])
 def test_plan(file, form):
     check(run("plan", "-f", file, "-o", form))
 
@@ -92,10 +88,10 @@ def test_what_plan_says_of_a_file(manifest, tmp_path):
         "explain claim/failing",
         "history pod/failing",
         "history pod/failing -o json",
-        in_yaml("history pod/failing -o yaml"),
+        "history pod/failing -o yaml",
         "status",
         "status -o json",
-        in_yaml("status -o yaml"),
+        "status -o yaml",
     ],
 )
 def test_a_command_that_asks_a_cell(cell, words):

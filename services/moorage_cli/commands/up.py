@@ -1,9 +1,8 @@
 import os
 import shlex
-from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING
 
 import anyio
 import click
@@ -26,7 +25,6 @@ from moorage_node_agent.observer import AgentSettings
 from moorage_topology.discovery import sysfs
 
 if TYPE_CHECKING:
-    from moorage_claim_api.commander import Commander
     from moorage_node_agent.enforcement import Enforcer
 
 
@@ -105,8 +103,7 @@ def up(
             together.agent(log, database, agent, enforcer(served)),
         ):
             with inputs.loading(len(manifests)) as loaded:
-                counting = _Counting(served.api.commander, loaded)
-                await together.load(cast("Commander", counting), manifests)
+                await together.load(served.api.commander, manifests, loaded)
             served.announce()
             own = shlex.quote(str(served.kubeconfig.absolute()))
             token = shlex.quote(str((data / "token").absolute()))
@@ -123,19 +120,6 @@ def up(
 
     with enforcing.refusals() if agent else nullcontext():
         stores.run(main, log_level)
-
-
-class _Counting(NamedTuple):
-    """Stands in for a commander, and reports each command that has been answered."""
-
-    commander: "Commander"
-    answered: Callable[[], None]
-
-    async def submit(self, *arguments: Any) -> object:
-        try:
-            return await self.commander.submit(*arguments)
-        finally:
-            self.answered()
 
 
 def _local_agent(machine: machines.MachineFlags, node: enforcing.NodeFlags) -> AgentSettings | None:

@@ -114,7 +114,6 @@ def test_the_lowest_priorities_that_will_do_are_found_among_many_in_few_passes(m
     passes, indexes = [], Gang.indexes
     monkeypatch.setattr(Gang, "indexes", lambda *given: passes.append(1) or indexes(*given))
     for index in range(40):
-        asks = {"requests": {"cpu": f"{index % 4 + 1}m"}, "priority": 100}
-        core.create(objects.member(f"p-{index}", "g", 40, "one-gpu", **asks))
+        core.create(objects.member(f"p-{index}", "g", 40, "one-gpu", priority=100))
     assert [index for index in range(64) if core.get("Pod", f"run-{index}")] == [*range(40, 64)]
     assert len(passes) < 24
