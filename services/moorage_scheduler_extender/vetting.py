@@ -15,7 +15,8 @@ from moorage_schemas.cluster import OtherRule
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
 from moorage_solver.fleet.overlay import overlay
-from moorage_solver.gangs.gang import Gang, GangConstraints, Member
+from moorage_solver.gangs.gang import Gang
+from moorage_solver.gangs.members import GangConstraints, Member
 from moorage_solver.pods.placement import Placement, Unplaced
 from moorage_solver.pods.standing import gang_of, node_of, nominee_of, other_rules, priority_of
 

@@ -19,7 +19,7 @@ from moorage_schemas.cluster import FEEDBACK, Feedback, OtherRule
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Json, Key
 from moorage_solver.categories import Category
-from moorage_solver.gangs.gang import Member, Scope
+from moorage_solver.gangs.members import Member, Scope
 from moorage_solver.pods.placement import Unplaced
 from moorage_solver.pods.standing import other_rules
 

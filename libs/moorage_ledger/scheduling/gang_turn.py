@@ -32,7 +32,8 @@ from moorage_schemas.resource import MAX_CONSUMERS
 from moorage_schemas.scheduling import MAX_GANG, NEVER
 from moorage_solver.categories import Category
 from moorage_solver.gangs import explain
-from moorage_solver.gangs.gang import Gang, GangPlacement, Member
+from moorage_solver.gangs.gang import Gang
+from moorage_solver.gangs.members import GangPlacement, Member
 from moorage_solver.pods.placement import Unplaced
 from moorage_solver.pods.standing import binding_node, group_of, priority_of
 

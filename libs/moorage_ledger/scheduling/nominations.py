@@ -13,7 +13,8 @@ from moorage_solver.categories import Category
 from moorage_solver.devices import DeviceId
 from moorage_solver.fleet.overlay import Overlay, overlay
 from moorage_solver.fleet.placed_pods import EvictionUnit
-from moorage_solver.gangs.gang import Gang, Member, Placements
+from moorage_solver.gangs.gang import Gang
+from moorage_solver.gangs.members import Member, Placements
 from moorage_solver.placer.placer import Waiver
 from moorage_solver.pods.demand import Demand
 from moorage_solver.pods.placement import Placement, Unplaced

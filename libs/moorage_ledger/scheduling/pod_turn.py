@@ -29,7 +29,8 @@ from moorage_schemas.core import Pod
 from moorage_schemas.events import Noticed, Updated
 from moorage_schemas.meta import Key
 from moorage_solver.categories import Category
-from moorage_solver.gangs.gang import Gang, GangConstraints, Member, Scope
+from moorage_solver.gangs.gang import Gang
+from moorage_solver.gangs.members import GangConstraints, Member, Scope
 from moorage_solver.pods.placement import Placement, Unplaced
 from moorage_solver.pods.standing import binding_node, gates_of
 

@@ -22,7 +22,8 @@ from moorage_solver.categories import Category
 from moorage_solver.fleet.overlay import overlay
 from moorage_solver.fleet.placed_pods import EvictionUnit
 from moorage_solver.gangs import preemption
-from moorage_solver.gangs.gang import Gang, Placements
+from moorage_solver.gangs.gang import Gang
+from moorage_solver.gangs.members import Placements
 from moorage_solver.gangs.preemption import PreemptionPlan
 from moorage_solver.pods.placement import Unplaced
 from moorage_solver.pods.standing import (

@@ -14,7 +14,8 @@ from moorage_ledger.state.state import State
 from moorage_schemas.meta import Key
 from moorage_schemas.resource import ResourceClaimStatus
 from moorage_solver.fleet.overlay import Claims, overlay
-from moorage_solver.gangs.gang import Gang, GangConstraints, Member
+from moorage_solver.gangs.gang import Gang
+from moorage_solver.gangs.members import GangConstraints, Member
 
 
 def confining(state: State, members: Sequence[Member]) -> Claims:

@@ -8,7 +8,7 @@ from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key, Object
 from moorage_schemas.scheduling import GANG_PREFER, GANG_REQUIRE, GANG_SIZE, MAX_GANG, PodGroup
 from moorage_solver.categories import Category
-from moorage_solver.gangs.gang import GangConstraints
+from moorage_solver.gangs.members import GangConstraints
 from moorage_solver.pods.placement import Unplaced
 from moorage_solver.pods.standing import gang_of, group_of
 

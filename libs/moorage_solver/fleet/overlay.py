@@ -48,6 +48,11 @@ class Overlay:
         self._freed: set[Key] = set()  # claims, with their pods
         self._deallocated: list[Key] = []
 
+    @property
+    def arrivals(self) -> int:
+        """How many pods have arrived."""
+        return len(self._arrived)
+
     def laid_over(self, claims: Claims) -> list[ResourceClaim]:
         """Return a pod's claims, with those that an earlier arrival shares as it allocated them."""
         return [self._allocated.get(key, claim) for key, claim in claims.items()]

@@ -1,6 +1,11 @@
 """Several pods at once. A single pod that preempts is treated as a gang of one.
 
     gang        places enough members, all or none, in the smallest domain that fits
+    members     what a gang is made of, and the shapes that its members come in
+    attempts    the ways in which members are tried on one domain
+    loads       how many of each shape one node could hold at once
+    covering    which node takes which load; it knows numbers only
+    choices     other devices than a member would take alone
     preemption  chooses the victims
     explain     says why a gang waits, or why it went where it did
 

@@ -3,7 +3,8 @@
 from moorage_schemas.causes import Cause, cause
 from moorage_schemas.meta import Key
 from moorage_solver.categories import Category
-from moorage_solver.gangs.gang import Gang, GangPlacement
+from moorage_solver.gangs.gang import Gang
+from moorage_solver.gangs.members import GangPlacement
 from moorage_solver.pods.placement import Unplaced
 
 _MOST_SHAPES = 8  # that get a line of their own, for each costs a pass over the fleet

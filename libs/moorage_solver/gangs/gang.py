@@ -1,79 +1,29 @@
-"""Places several pods at once, all or none, within the smallest domain that fits.
+"""Places several pods at once, all or none, within the smallest domain that fits."""
 
-Members are placed one after another, each as the policy would place it alone, the shape with the
-fewest nodes first. Where they are all alike that is all there is to try. Otherwise other orders
-are tried, then each sort of node for a claim that they share, and for a small gang every
-assignment to nodes. A member's devices are never chosen again for a later member's sake.
-"""
+from collections.abc import Iterable, Iterator, Sequence
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import islice, permutations
-from typing import NamedTuple
-
-from moorage_schemas.core import Pod
-from moorage_schemas.meta import Key
-from moorage_solver.categories import Category
-from moorage_solver.effort import COUNTING, PLACING, VACATING
-from moorage_solver.fleet.overlay import Claims, Overlay, overlay
+from moorage_solver.effort import COUNTING, VACATING
+from moorage_solver.fleet.overlay import overlay
+from moorage_solver.gangs.attempts import Attempts
+from moorage_solver.gangs.members import (
+    MOST_COUNTED,
+    Domain,
+    GangConstraints,
+    GangPlacement,
+    Member,
+    MemberShape,
+    Placements,
+    Scope,
+    both,
+    shapes_of,
+)
 from moorage_solver.placer.placer import NO_WAIVER, Placer, Waiver
-from moorage_solver.pods.demand import Demand
-from moorage_solver.pods.placement import Placement, Unplaced
+from moorage_solver.pods.placement import Unplaced
 from moorage_solver.pods.standing import priority_of
 from moorage_solver.ranking.capacity import NOBODY, CapacityIndex, Evictable
 
-_SPARE_TRIES = 2_000  # placements, beyond a few for each member
-_UNDECIDED_TRIES = 250  # what one that ran out of steps counts as
-_MOST_ORDERS = 6
 _MOST_TIERS = 4  # priorities among its members that get a try of their own
-_SMALL_GANG = 24
 _SMALL_DOMAIN = 8  # nodes
-MOST_COUNTED = 256  # members on one node
-
-Scope = frozenset[str] | None  # nodes; None is all of them
-Placements = dict[Key, Placement]  # in the order in which shared claims were allocated
-
-
-class Member(NamedTuple):
-    """A waiting pod with its claims."""
-
-    key: Key
-    pod: Pod
-    claims: Claims
-    nodes: Scope = None  # that it may use
-    keeps_apart: bool = False  # it shares none of its `nodes` with another such member
-
-
-class GangConstraints(NamedTuple):
-    """How many members must be placed together, and within what."""
-
-    needed: int = 1  # of these members
-    require: str = ""  # the key of a node label
-    prefer: str = ""
-    beside: tuple[str, ...] = ()  # the nodes of members that are placed already
-
-
-class Domain(NamedTuple):
-    """The nodes that share the values of some labels, such as one rack."""
-
-    labels: tuple[tuple[str, str], ...]
-    nodes: Scope
-
-
-class GangPlacement(NamedTuple):
-    """Where enough members of a gang go."""
-
-    placements: Placements
-    labels: tuple[tuple[str, str], ...] = ()  # that were asked for, and all its nodes share
-
-
-class MemberShape(NamedTuple):
-    """Members that can stand in for each other."""
-
-    members: list[Member]
-    demand: Demand
-    own: Demand  # without the claims that members share
-    nodes: Scope  # that they may use
 
 
 class Gang:
@@ -91,21 +41,29 @@ class Gang:
     ) -> None:
         self.placer, self.fleet, self.constraints = placer, placer.fleet, constraints
         self.members, self._waiver = members, waiver
-        self.blocked: dict[Key, Unplaced] = {}  # members that no node could help
-        self.over_quota: Unplaced | None = None  # once an attempt has been cut short by one
-        self.tries = _SPARE_TRIES + 8 * len(members)
-        users = Counter(key for each in members for key in each.claims)
+        # `blocked` are the members that no node could help.
+        self.shapes, self.blocked = shapes_of(placer, members, waiver)
         # The members' own allocated claims, which no eviction frees.
-        self.kept = frozenset(filter(self.fleet.is_allocated, users))
-        self._shared = {key for key, count in users.items() if count > 1} - self.kept
-        self._apart = {each.key for each in members if each.keeps_apart}
-        self.shapes = self._shapes()
+        self.kept = frozenset(
+            filter(self.fleet.is_allocated, (k for m in members for k in m.claims))
+        )
+        self._attempts = Attempts(placer, self.shapes, waiver)
         self._pinned = sum(placer.is_pinned(shape.own) for shape in self.shapes)
 
     @property
+    def is_spent(self) -> bool:
+        """Whether its tries or the decision's steps have run out."""
+        return self._attempts.is_spent
+
+    @property
     def is_undecided(self) -> bool:
-        """Whether its tries or the decision's steps ran out, so that a failure proves nothing."""
-        return self.tries <= 0 or self.placer.effort.is_spent
+        """Whether a failure proves nothing."""
+        return self.is_spent or self._attempts.is_unproven
+
+    @property
+    def over_quota(self) -> Unplaced | None:
+        """Why a quota cut an attempt short, if one did."""
+        return self._attempts.over_quota
 
     def indexes(self, evictable: Evictable = NOBODY) -> list[CapacityIndex] | None:
         """Return how many of each shape each node would hold, unless that cannot be afforded."""
@@ -140,7 +98,7 @@ class Gang:
         for domains in self._choices(indexes):
             for needed in sorted((n for n in counts if n >= self.constraints.needed), reverse=True):
                 for domain in domains:
-                    if not self.may_fit(indexes, scope := _both(domain.nodes, within), needed):
+                    if not self.may_fit(indexes, scope := both(domain.nodes, within), needed):
                         continue
                     if placements := self.place_within(scope, needed):
                         return GangPlacement(placements, domain.labels)
@@ -152,20 +110,13 @@ class Gang:
         """Place at least so many members on these nodes, under whatever overlay is open."""
         if len(self.shapes) > 1 and not self.count_within(scope):
             return None
-        with overlay(self.fleet) as what_if:
-            for placements in self._attempts(what_if, scope, needed):
-                if len(placements) >= needed:
-                    return placements
-                what_if.undo_arrivals()
-                if self.is_undecided:
-                    break
-        return None
+        return self._attempts.place(scope, needed)
 
     def may_fit(self, indexes: Sequence[CapacityIndex], scope: Scope, needed: int) -> bool:
         """Tell by counting whether so many may fit, which is quick and errs towards yes."""
         for shape, index in zip(self.shapes, indexes, strict=True):
             wanted = min(needed, len(shape.members))
-            nodes = _both(scope, shape.nodes)
+            nodes = both(scope, shape.nodes)
             for node in list(index.open) if nodes is None else nodes:
                 if wanted <= 0:
                     break
@@ -178,10 +129,6 @@ class Gang:
         if shape.members[0].keeps_apart:
             return min(1, counted)
         return len(self.members) if counted >= MOST_COUNTED else counted
-
-    def allows(self, shape: MemberShape, node: str) -> bool:
-        """Tell whether members of that shape may use the node."""
-        return (nodes := shape.nodes) is None or node in nodes
 
     def domains(self, indexes: Iterable[CapacityIndex], *keys: str) -> list[Domain]:
         """Return each set of values of these labels, with its nodes that may hold a member."""
@@ -210,33 +157,14 @@ class Gang:
             node_infos = self.fleet.nodes.values()
             scope = frozenset(each.name for each in node_infos if each.labels.get(key) == value)
         with overlay(self.fleet) as what_if:
-            placements = self._in_turn(what_if, self._hardest_first(scope), scope, {})
+            placements = self._attempts.in_turn(what_if, scope)
             members = (each for shape in self.shapes for each in shape.members)
             member = next((each for each in members if each.key not in placements), None)
             if member is None:
                 return len(placements), domain, None, None
-            within = _both(scope, member.nodes)
+            within = both(scope, member.nodes)
             why = self.placer.place(member.pod, what_if.laid_over(member.claims), within=within)
             return len(placements), domain, member, why if isinstance(why, Unplaced) else None
-
-    def _shapes(self) -> list[MemberShape]:
-        shapes: dict[object, MemberShape] = {}
-        for member in self.members:
-            demand = own = self.placer.demand(
-                member.pod, list(member.claims.values()), waiver=self._waiver
-            )
-            if shared := tuple(key for key in member.claims if key in self._shared):
-                unshared = [claim for key, claim in member.claims.items() if key not in shared]
-                own = self.placer.demand(member.pod, unshared, waiver=self._waiver)
-            if isinstance(demand, Unplaced):
-                self.blocked[member.key] = demand
-            elif isinstance(own, Demand):
-                if (key := (demand, shared, member.nodes, member.keeps_apart)) not in shapes:
-                    only = demand.rules.only_node()
-                    nodes = _both(member.nodes, frozenset([only]) if only else None)
-                    shapes[key] = MemberShape([], demand, own, nodes)
-                shapes[key].members.append(member)
-        return list(shapes.values())
 
     def _reach(self, scope: Scope) -> int:
         """Return how many pairs of a shape and a node a count is charged for.
@@ -286,129 +214,3 @@ class Gang:
                 if self.may_fit(indexes, nodes, len(self.members)):
                     yield Domain(outer.labels, nodes)
                     return
-
-    def _attempts(self, what_if: Overlay, scope: Scope, needed: int) -> Iterator[Placements]:
-        shapes = self._hardest_first(scope)
-        for order in islice(permutations(shapes), _MOST_ORDERS):
-            yield self._in_turn(what_if, order, scope, {})
-        if not self._shared and len(shapes) < 2:
-            return
-        sorts = self._sorts_of_node(scope)
-        if first := next((shape.members[0] for shape in shapes if shape.own != shape.demand), None):
-            for nodes in sorts:
-                if placement := self._try(what_if, first, nodes[:1], {}):
-                    yield self._in_turn(what_if, shapes, scope, {first.key: placement})
-        if len(self.members) <= _SMALL_GANG:
-            queue = [(shape, member) for shape in shapes for member in shape.members]
-            if placements := self._assign(what_if, queue, sorts, {}, needed, (0, 0)):
-                yield self._in_turn(what_if, shapes, scope, placements)
-
-    def _in_turn(
-        self, what_if: Overlay, shapes: Iterable[MemberShape], scope: Scope, placements: Placements
-    ) -> Placements:
-        for shape in shapes:
-            within = _both(scope, shape.members[0].nodes)
-            for member in (each for each in shape.members if each.key not in placements):
-                if (placement := self._try(what_if, member, within, placements)) is None:
-                    break
-                placements[member.key] = placement
-        return placements
-
-    def _assign(
-        self,
-        what_if: Overlay,
-        queue: Sequence[tuple[MemberShape, Member]],
-        sorts: Sequence[Sequence[str]],
-        placements: Placements,
-        needed: int,
-        start: tuple[int, int],
-    ) -> Placements | None:
-        """Members of a shape take nodes in order. Of like nodes only one unused is tried."""
-        if len(placements) >= needed:
-            return placements
-        if len(placements) + len(queue) < needed or self.is_undecided:
-            return None
-        (shape, member), rest = queue[0], queue[1:]
-        used = {each.node for each in placements.values()}
-        for row, nodes in enumerate(sorts):
-            fresh = sum(node in used for node in nodes)
-            for column, node in enumerate(nodes[: fresh + 1]):
-                if (row, column) < start:
-                    continue
-                if placement := self._try(what_if, member, (node,), placements):
-                    after = (row, column) if rest and rest[0][0] is shape else (0, 0)
-                    more = placements | {member.key: placement}
-                    if found := self._assign(what_if, rest, sorts, more, needed, after):
-                        return found
-                    what_if.undo_arrivals(len(placements))
-        others = [each for each in rest if each[0] is not shape]
-        return self._assign(what_if, others, sorts, placements, needed, (0, 0))
-
-    def _try(
-        self, what_if: Overlay, member: Member, within: Collection[str] | None, placed: Placements
-    ) -> Placement | None:
-        if member.keeps_apart and within is not None:
-            within = set(within) - {placed[key].node for key in placed.keys() & self._apart}
-        if within is not None and member.nodes is not None and len(within) == 1:
-            within = member.nodes.intersection(within)
-        self.tries -= 1
-        self.placer.effort.spend(PLACING)
-        claims = what_if.laid_over(member.claims)
-        outcome = self.placer.place(
-            member.pod, claims, within=within, explains=False, waiver=self._waiver
-        )
-        if isinstance(outcome, Placement):
-            what_if.arrive(member.key, member.pod, member.claims, outcome)
-            return outcome
-        if outcome.category == Category.UNDECIDED:
-            self.tries -= _UNDECIDED_TRIES
-            self.placer.effort.spend(PLACING * _UNDECIDED_TRIES)
-        elif outcome.category == Category.QUOTA:
-            self.over_quota = self.over_quota or outcome
-        return None
-
-    def _hardest_first(self, scope: Scope) -> list[MemberShape]:
-        if len(self.shapes) < 2:
-            return self.shapes
-
-        def ease(shape: MemberShape) -> tuple[int, int]:
-            pod_counter = self.placer.narrowed_counter(shape.demand)
-            pod_counter.class_index.refresh()
-            seen, within = pod_counter.class_index.seen, _both(scope, shape.nodes)
-            states = Counter(
-                seen[n].state for n in (seen if within is None else within) if n in seen
-            )
-            rooms = [(nodes, pod_counter.count(state, 2)) for state, nodes in states.items()]
-            return sum(n for n, room in rooms if room), sum(n * room for n, room in rooms)
-
-        return sorted(self.shapes, key=ease)
-
-    def _sorts_of_node(self, scope: Scope) -> list[list[str]]:
-        """Nodes that some member fits on, and that no member can tell apart, go together."""
-        pod_counters = [(shape, self.placer.narrowed_counter(shape.own)) for shape in self.shapes]
-        class_indexes = {
-            self.placer.pod_counter(shape.demand).class_index: None for shape in self.shapes
-        }
-        named = {shape.demand.rules.only_node() for shape in self.shapes}
-        for class_index in (
-            *class_indexes,
-            *(pod_counter.class_index for _, pod_counter in pod_counters),
-        ):
-            class_index.refresh()
-        sorts: dict[object, list[str]] = {}
-        counted = {pod_counter.class_index for _, pod_counter in pod_counters}
-        for node in sorted({n for each in counted for n in each.seen} if scope is None else scope):
-            fits = tuple(
-                self.allows(shape, node)
-                and node in pod_counter.class_index.seen
-                and pod_counter.count(pod_counter.class_index.seen[node].state, 1)
-                for shape, pod_counter in pod_counters
-            )
-            if any(fits):
-                states = tuple(class_index.seen[node].state for class_index in class_indexes)
-                sorts.setdefault((fits, states, node in named and node), []).append(node)
-        return [nodes[: len(self.members)] for nodes in sorts.values()]
-
-
-def _both(one: Scope, other: Scope) -> Scope:
-    return one if other is None else other if one is None else one & other

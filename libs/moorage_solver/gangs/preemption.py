@@ -15,7 +15,8 @@ from typing import NamedTuple
 from moorage_solver.effort import COUNTING, VACATING
 from moorage_solver.fleet.overlay import Overlay, overlay
 from moorage_solver.fleet.placed_pods import LEAVING, EvictionUnit
-from moorage_solver.gangs.gang import MOST_COUNTED, Domain, Gang, Placements, Scope
+from moorage_solver.gangs.gang import Gang
+from moorage_solver.gangs.members import MOST_COUNTED, Domain, Placements, Scope
 from moorage_solver.pods.standing import node_of, priority_of
 from moorage_solver.ranking.capacity import CapacityIndex, Evictable
 
@@ -98,7 +99,7 @@ class _VictimSearch:
             elif best is None or _cost(plan.victims) < best[0]:
                 best = _cost(plan.victims), plan
             found += best is not None
-            if found == _MOST_SITES or failed == _MOST_FAILED_SITES or self._gang.is_undecided:
+            if found == _MOST_SITES or failed == _MOST_FAILED_SITES or self._gang.is_spent:
                 break
         return best[1] if best else None
 
@@ -130,7 +131,7 @@ class _VictimSearch:
         if len(gang.members) == 1:
             allowed = domains[0].nodes if len(domains) == 1 else _union(d.nodes for d in domains)
             for node in self._promising(own[0], allowed):
-                if gang.allows(gang.shapes[0], node):
+                if gang.shapes[0].allows(node):
                     yield frozenset([node]), sorted(own[0].open[node].units, key=_cheapness)
             return
         if constraints.prefer:  # first, so that they win where the cost is the same
@@ -292,7 +293,7 @@ class _Candidate:
         for node in nodes if self._is_local else ():
             counts = [
                 gang.most(shape, pod_counter.count_on(node, min(len(shape.members), MOST_COUNTED)))
-                if gang.allows(shape, node)
+                if shape.allows(node)
                 else 0
                 for shape, pod_counter in zip(gang.shapes, self._pod_counters, strict=True)
             ]
@@ -307,7 +308,7 @@ class _Candidate:
         )
 
     def _fits(self) -> bool:
-        is_hopeful = not self._gang.is_undecided and (not self._is_local or self._may_fit())
+        is_hopeful = not self._gang.is_spent and (not self._is_local or self._may_fit())
         return is_hopeful and self._place() is not None
 
     def _place(self) -> Placements | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from moorage_schemas.causes import Cause
 from moorage_schemas.core import ContainerExtendedResourceRequest, NodeAllocatableClaimStatus, Pod
 from moorage_schemas.resource import (
     Allocation,
@@ -76,6 +77,18 @@ def placement(
         assigned,
         charged,
     )
+
+
+def over_quota(
+    fleet: Fleet, pod: Pod, claims: Sequence[ResourceClaim], placed: Placement
+) -> Cause | None:
+    """Return why a placement would exceed a quota of the pod's namespace, if it would."""
+    if not fleet.quotas.limits(pod.metadata.namespace):
+        return None
+    specs = (each.spec.devices for each in claims if not each.status.allocation)
+    allocated = list(zip(specs, placed.allocations, strict=True))
+    allocated += [(made.spec, made.allocation)] if (made := placed.extended) else []
+    return fleet.quotas.excess(pod, allocated)
 
 
 def _places(

@@ -103,13 +103,17 @@ class Placer:
         if isinstance(found, list):
             return self._refusal(pod, demand, claims, found)
         placement = self._placement(pod, claims, demand, found)
-        if self.fleet.quotas.limits(pod.metadata.namespace):
-            specs = (each.spec.devices for each in claims if not each.status.allocation)
-            allocated = list(zip(specs, placement.allocations, strict=True))
-            allocated += [(made.spec, made.allocation)] if (made := placement.extended) else []
-            if excess := self.fleet.quotas.excess(pod, allocated):
-                return Unplaced(excess, None, Category.QUOTA.value)
+        if excess := completion.over_quota(self.fleet, pod, claims, placement):
+            return Unplaced(excess, None, Category.QUOTA.value)
         return placement
+
+    def place_as(
+        self, demand: Demand, pod: Pod, claims: Sequence[ResourceClaim], node: str
+    ) -> Placement | None:
+        """Place a pod on a node as if it had this demand for its claims. Quotas play no part."""
+        if isinstance(fit := self._on_node(demand, node, FULL_STEPS), Miss):
+            return None
+        return self._placement(pod, claims, demand, Choice(node, fit, -1))
 
     def might_fit(self, demand: Demand, node: str) -> bool:
         """Tell quickly whether a pod may fit on a node. It errs only towards yes."""
@@ -199,13 +203,15 @@ class Placer:
         claims: Sequence[ResourceClaim],
         node: str,
         allocations: Sequence[Allocation],
+        *,
+        vetted: bool = True,
     ) -> Placement | Unplaced:
-        """Judge given allocations on a node that has passed kube-scheduler's checks.
+        """Judge given allocations on a node. A `vetted` one has passed kube-scheduler's checks.
 
         They are for the claims that have none, and then for the extended resources, if any.
         The exact CPUs are chosen anew, so store the placement's allocations, not those given.
         """
-        demand = self.demand(pod, claims, vetted=True)
+        demand = self.demand(pod, claims, vetted=vetted)
         if isinstance(demand, Unplaced):
             return demand
         outcome = self._checked(demand, node, allocations)

@@ -16,10 +16,14 @@ from moorage_solver.fleet.overlay import overlay
 from moorage_solver.fleet.placed_pods import LEAVING, EvictionUnit
 from moorage_solver.inventory.device_set import DeviceUsage
 from moorage_solver.pods import qos
+from moorage_solver.pods.demand import ClaimDemand
 from moorage_solver.ranking.node_classes import NodeClassIndex, NodeState, without_free_amounts
 from moorage_solver.ranking.node_fit import NodeFitter
 from moorage_solver.search.diagnosis import UNDECIDED, Miss
-from moorage_solver.search.search import QUICK_STEPS
+from moorage_solver.search.problem import Order
+from moorage_solver.search.search import QUICK_STEPS, Result, Task, search
+
+_JOINT_STEPS = 4 * QUICK_STEPS  # for the claims of several pods
 
 
 class Evictable(NamedTuple):
@@ -70,6 +74,7 @@ class PodCounter:
         self.class_index, self.demand = class_index, fitter.demand
         self._fleet, self._fitter = fleet, fitter
         self._asked = dict(self.demand.requests)
+        self._holds_together = lru_cache(4096)(self._together)
         self._after = lru_cache(4096)(self._after_one)
 
     def is_large_enough(self, state: NodeState) -> bool:
@@ -86,10 +91,26 @@ class PodCounter:
             asked = self._asked
             most = min([most, *(left // asked[name] for name, left in state.free if name in asked)])
             state = without_free_amounts(state)
-        network, count = state.network_devices.usage(self._fleet.holdings), 0
-        while count < most and (after := self._after(state, network)):
-            state, count = after, count + 1
+        network, count, left = state.network_devices.usage(self._fleet.holdings), 0, state
+        while count < most and (after := self._after(left, network)):
+            left, count = after, count + 1
+        # With their devices chosen together, more may fit than one after another.
+        while 0 < count < most and self._holds_together(state, network, count + 1):
+            count += 1
         return count
+
+    def claims_on(self, state: NodeState) -> tuple[ClaimDemand, ...]:
+        """Return what one such pod asks of a node's devices."""
+        return self._fitter.task(state).claims
+
+    def may_hold(self, state: NodeState, claims: tuple[ClaimDemand, ...]) -> tuple[bool, int]:
+        """Tell whether a node's devices may meet all these claims, and how many steps that took."""
+        if state.zones:
+            return True, 0  # a request for CPUs may span zones, which one search does not try
+        outcome, steps = self._search(
+            state, state.network_devices.usage(self._fleet.holdings), claims
+        )
+        return outcome is UNDECIDED or not isinstance(outcome, Miss), steps
 
     def count_on(self, node: str, most: int) -> int:
         """Return how many a node would hold now, under whatever overlay is open."""
@@ -98,6 +119,22 @@ class PodCounter:
         if not (node_info and node_info.exists and is_allowed):
             return 0
         return self.count(self.class_index.state_of(node_info), most)
+
+    def _search(
+        self, state: NodeState, network: DeviceUsage, claims: tuple[ClaimDemand, ...]
+    ) -> Result:
+        usage = state.device_view.joined(state.usage, network)
+        return search(Task(claims, "none", Order.LISTED), state.device_view, usage, _JOINT_STEPS)
+
+    def _together(self, state: NodeState, network: DeviceUsage, pods: int) -> bool:
+        """Tell whether the devices have room for so many, where nothing else can be in the way."""
+        demand, claims = self.demand, self.claims_on(state)
+        has_own_rules = demand.align not in ("prefer", "none") or demand.qos
+        if has_own_rules or state.zones or state.device_view.charging or not claims:
+            return False
+        if any(left < pods * self._asked.get(name, 0) for name, left in state.free):
+            return False
+        return not isinstance(self._search(state, network, claims * pods).outcome, Miss)
 
     def _after_one(self, state: NodeState, network: DeviceUsage) -> NodeState | None:
         verdict = self._fitter.verdict(state, network, QUICK_STEPS)[0]

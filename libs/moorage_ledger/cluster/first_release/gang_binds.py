@@ -16,7 +16,7 @@ from moorage_schemas.meta import Key
 from moorage_schemas.scheduling import MAX_GANG
 from moorage_solver.categories import Category
 from moorage_solver.fleet.overlay import overlay
-from moorage_solver.gangs.gang import GangConstraints
+from moorage_solver.gangs.members import GangConstraints
 from moorage_solver.pods.placement import Unplaced
 from moorage_solver.pods.standing import gang_of, reserved_node
 

@@ -24,7 +24,7 @@ from moorage_schemas.scheduling import GROUP_GANG
 from moorage_solver.categories import Category
 from moorage_solver.fleet.overlay import overlay
 from moorage_solver.fleet.placed_pods import EvictionUnit
-from moorage_solver.gangs.gang import Member
+from moorage_solver.gangs.members import Member
 from moorage_solver.pods.placement import Unplaced
 from moorage_solver.pods.standing import priority_of, reserved_node
 

@@ -1,0 +1,91 @@
+"""What a gang is made of, and what it asks for."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from moorage_schemas.core import Pod
+from moorage_schemas.meta import Key
+from moorage_solver.fleet.overlay import Claims
+from moorage_solver.placer.placer import Placer, Waiver
+from moorage_solver.pods.demand import Demand
+from moorage_solver.pods.placement import Placement, Unplaced
+
+MOST_COUNTED = 256  # members on one node
+
+Scope = frozenset[str] | None  # nodes; None is all of them
+Placements = dict[Key, Placement]  # in the order in which shared claims were allocated
+
+
+class Member(NamedTuple):
+    """A waiting pod with its claims."""
+
+    key: Key
+    pod: Pod
+    claims: Claims
+    nodes: Scope = None  # that it may use
+    keeps_apart: bool = False  # it shares none of its `nodes` with another such member
+
+
+class GangConstraints(NamedTuple):
+    """How many members must be placed together, and within what."""
+
+    needed: int = 1  # of these members
+    require: str = ""  # the key of a node label
+    prefer: str = ""
+    beside: tuple[str, ...] = ()  # the nodes of members that are placed already
+
+
+class Domain(NamedTuple):
+    """The nodes that share the values of some labels, such as one rack."""
+
+    labels: tuple[tuple[str, str], ...]
+    nodes: Scope
+
+
+class GangPlacement(NamedTuple):
+    """Where enough members of a gang go."""
+
+    placements: Placements
+    labels: tuple[tuple[str, str], ...] = ()  # that were asked for, and all its nodes share
+
+
+class MemberShape(NamedTuple):
+    """Members that can stand in for each other."""
+
+    members: list[Member]
+    demand: Demand
+    own: Demand  # without the claims that members share
+    nodes: Scope  # that they may use
+
+    def allows(self, node: str) -> bool:
+        """Tell whether these members may use the node."""
+        return self.nodes is None or node in self.nodes
+
+
+def both(one: Scope, other: Scope) -> Scope:
+    """Return the nodes that are in two scopes."""
+    return one if other is None else other if one is None else one & other
+
+
+def shapes_of(
+    placer: Placer, members: Sequence[Member], waiver: Waiver
+) -> tuple[list[MemberShape], dict[Key, Unplaced]]:
+    """Sort members into shapes. Return those, and the members that no node could help."""
+    users = Counter(key for m in members for key, c in m.claims.items() if not c.status.allocation)
+    shapes: dict[object, MemberShape] = {}
+    blocked = {}
+    for member in members:
+        demand = own = placer.demand(member.pod, list(member.claims.values()), waiver=waiver)
+        if shared := tuple(key for key in member.claims if users[key] > 1):
+            unshared = [claim for key, claim in member.claims.items() if key not in shared]
+            own = placer.demand(member.pod, unshared, waiver=waiver)
+        if isinstance(demand, Unplaced):
+            blocked[member.key] = demand
+        elif isinstance(own, Demand):
+            if (key := (demand, shared, member.nodes, member.keeps_apart)) not in shapes:
+                only = demand.rules.only_node()
+                nodes = both(member.nodes, frozenset([only]) if only else None)
+                shapes[key] = MemberShape([], demand, own, nodes)
+            shapes[key].members.append(member)
+    return list(shapes.values()), blocked
