@@ -17,7 +17,7 @@ from moorage_ledger.scheduling import precedence, terms
 from moorage_ledger.scheduling.gang_turn import gang_spec_of
 from moorage_ledger.scheduling.queue import QueuePosition, WaitQueues
 from moorage_ledger.state.draft import Wait
-from moorage_ledger.state.gang_members import GangSpec
+from moorage_ledger.state.gang_members import GangMembers, GangSpec, size_for
 from moorage_ledger.state.state import State
 from moorage_schemas.core import Pod
 from moorage_schemas.custom import CustomResourceDefinition
@@ -26,8 +26,16 @@ from moorage_schemas.quota import ResourceQuota
 from moorage_schemas.resource import ResourceClaim
 from moorage_solver.pods.node_rules import named_node
 from moorage_solver.pods.requests import held_requests
-from moorage_solver.pods.standing import claim_keys, gang_of, node_of, priority_of, reserved_node
+from moorage_solver.pods.standing import (
+    claim_keys,
+    gang_of,
+    group_of,
+    node_of,
+    priority_of,
+    reserved_node,
+)
 
+_AHEAD = 2**62  # more than any seq
 _INVENTORY = (
     "Node",
     "ResourceSlice",
@@ -245,6 +253,13 @@ def _unbound(state: State) -> list[Key]:
     return [*waiting, *state.gangs]
 
 
+def _is_short(state: State, gang: Key, membership: GangMembers) -> bool:
+    """Tell whether a gang runs with fewer members than its minimum."""
+    entry = state.objects.get(group) if (group := group_of(gang)) else None
+    size = size_for(next(iter(membership.waiting.values())), entry.view if entry else None)
+    return 0 < membership.counted < size
+
+
 def _position(state: State, key: Key) -> QueuePosition | None:
     """None if there is no such object, or such a gang has no use for a turn."""
     if entry := state.objects.get(key):
@@ -254,6 +269,8 @@ def _position(state: State, key: Key) -> QueuePosition | None:
         return None
     elif membership.waiting:
         created = min([state.objects[each].created for each in membership.waiting])
+        if _is_short(state, key, membership):
+            created -= _AHEAD  # what it holds is of no use until it is whole again
         ranks = sorted(map(priority_of, membership.waiting.values()), reverse=True)
         gang_spec = gang_spec_of(state, key) if ranks[0] != ranks[-1] else None
         needed = gang_spec.constraints.needed if isinstance(gang_spec, GangSpec) else len(ranks)

@@ -71,11 +71,12 @@ def _filled(**fields: object) -> Json:
 
 
 def _metadata(kind: str, metadata: Json) -> Json:
-    labels = metadata.get("labels")
+    labels, owners = metadata.get("labels"), metadata.get("ownerReferences") or ()
+    daemon_sets = [owner for owner in owners if owner.get("kind") == "DaemonSet"]
     return _pick(metadata, "name namespace uid creationTimestamp deletionTimestamp") | _filled(
         labels=labels if kind == "Node" else _matching(labels, _LABEL),
         annotations=_matching(metadata.get("annotations"), _ANNOTATION),
-        ownerReferences=kind == "ResourceClaim" and metadata.get("ownerReferences"),
+        ownerReferences=owners if kind == "ResourceClaim" else kind == "Pod" and daemon_sets,
     )
 
 

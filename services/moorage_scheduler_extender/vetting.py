@@ -65,7 +65,8 @@ def _placed(state: State, uids: list[str]) -> dict[Key, Pod]:
 def _with_gangs(state: State, pod: Pod, node: str, victims: list[str]) -> list[str]:
     """Return no victims if kube-scheduler could evict only part of a gang there."""
     found = dict.fromkeys(victims)
-    for unit in state.fleet.placed_pods.units(_placed(state, victims).items()):
+    placed_pods, pods = state.fleet.placed_pods, _placed(state, victims).items()
+    for unit in placed_pods.units(pods, placed_pods.broken_by(placed_pods.units(pods))):
         is_here = all(node_of(each) == node for each in unit.pods.values())
         if len(unit.pods) > 1 and not (is_here and unit.priority < priority_of(pod)):
             return []

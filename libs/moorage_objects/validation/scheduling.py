@@ -96,11 +96,9 @@ def pod(pod: Pod, path: Path) -> None:
 
 def not_honoured(view: Pod | PodGroup) -> Iterator[str]:
     """Yield warnings about those settings of a gang that have no effect."""
-    if isinstance(view, Pod):
-        if view.spec.scheduling_group and GANG_SIZE in view.metadata.annotations:
-            yield f"the annotation {GANG_SIZE} has no effect: the PodGroup's minCount counts"
-    elif view.spec.scheduling_policy.gang and view.spec.disruption_mode == "Pod":
-        yield "spec.disruptionMode is not honoured: a gang is evicted whole, not pod by pod"
+    is_in_group = isinstance(view, Pod) and view.spec.scheduling_group
+    if is_in_group and GANG_SIZE in view.metadata.annotations:
+        yield f"the annotation {GANG_SIZE} has no effect: the PodGroup's minCount counts"
 
 
 def _is_size(text: str) -> bool:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from moorage_objects.validation import managed
 from moorage_objects.validation.path import Path
 from moorage_schemas.commands import FieldError
@@ -16,7 +18,7 @@ from moorage_schemas.resource import (
     ResourceClaimTemplate,
     ResourceSlice,
 )
-from moorage_schemas.scheduling import GANG, PodGroup, PriorityClass
+from moorage_schemas.scheduling import GANG, GangPolicy, PodGroup, PodGroupSpec, PriorityClass
 from moorage_topology import qos
 
 _MUTABLE_IN_POD = (
@@ -53,7 +55,7 @@ def update_problems(old: Object, new: Object, old_spec: Json, new_spec: Json) ->
         case ResourceClass() as before, ResourceClass() as after:
             _immutable(before.driver_name, after.driver_name, path / "driverName")
         case PodGroup() as before, PodGroup() as after:
-            _immutable(before.spec, after.spec, path / "spec")
+            _immutable(_but_for_size(before), _but_for_size(after), path / "spec")
         case PriorityClass() as before, PriorityClass() as after:
             _immutable(before.value, after.value, path / "value")
             _immutable(before.preemption_policy, after.preemption_policy, path / "preemptionPolicy")
@@ -140,3 +142,9 @@ def _claim_status(old: ResourceClaim, new: ResourceClaim, path: Path) -> None:
         device = (status.driver, status.pool, status.device, status.share_id)
         if device not in allocated and status not in before.devices:
             at.invalid("/".join(filter(None, device)), "must be an allocated device in the claim")
+
+
+def _but_for_size(group: PodGroup) -> PodGroupSpec:
+    """A gang's `minCount` may change, and nothing else."""
+    policy = group.spec.scheduling_policy
+    return replace(group.spec, scheduling_policy=replace(policy, gang=policy.gang and GangPolicy()))

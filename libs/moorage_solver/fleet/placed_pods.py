@@ -1,6 +1,7 @@
 """The pods that take room on each node, and the sets in which they can be evicted."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from moorage_schemas.core import Pod
@@ -23,6 +24,8 @@ class EvictionUnit(NamedTuple):
     born: str  # the earliest creationTimestamp
     devices: int  # in its claims
     is_leaving: bool
+    is_daemon: bool  # a DaemonSet's pod, which could run on no other node
+    gang: Key | None  # of which it is all, or a spare member
 
 
 class PlacedPods:
@@ -38,6 +41,8 @@ class PlacedPods:
         self.changed: Journal[str | Key] = Journal()  # nodes and gangs
         self.leaving: dict[Key, Pod] = {}  # those that are being deleted
         self._loose: set[Key] = set()  # groups whose pods are evicted one by one
+        self._minimums: dict[Key, int] = {}  # of gangs whose members above that may go singly
+        self._daemons = 0
         self._units: dict[Key, EvictionUnit] = {}
 
     def enter(self, key: Key, pod: Pod, node: str) -> None:
@@ -47,6 +52,7 @@ class PlacedPods:
             self.leaving[key] = pod
         priority = priority_of(pod)
         self.priorities[priority] = self.priorities.get(priority, 0) + 1
+        self._daemons += _is_daemon(pod)
         self.changed.touch(node)
         if gang := gang_of(pod):
             self.gangs.setdefault(gang, {})[key] = pod
@@ -56,6 +62,7 @@ class PlacedPods:
         """Forget a pod that has left its node."""
         pod = self.pods.pop(key)
         self.leaving.pop(key, None)
+        self._daemons -= _is_daemon(pod)
         del self.on[node][key]
         if not self.on[node]:
             del self.on[node]
@@ -79,15 +86,34 @@ class PlacedPods:
     def describe(self, key: Key, group: PodGroup | None) -> None:
         """Take in a PodGroup, which says whether its pods are evicted together."""
         self._loose.discard(gang := gang_of_group(key))
-        is_basic = group and not group.spec.scheduling_policy.gang
-        if group and is_basic and group.spec.disruption_mode != "PodGroup":
+        self._minimums.pop(gang, None)
+        policy = group.spec.scheduling_policy.gang if group else None
+        if group and not policy and group.spec.disruption_mode != "PodGroup":
             self._loose.add(gang)
+        elif group and policy and group.spec.disruption_mode == "Pod":
+            self._minimums[gang] = policy.min_count
         self._regrouped(gang)
 
-    def units(self, pods: Iterable[tuple[Key, Pod]]) -> list[EvictionUnit]:
-        """Return the units that these pods belong to, in the order of their keys."""
-        found = {unit.key: unit for unit in (self._unit(key, pod) for key, pod in pods)}
+    @property
+    def has_daemons(self) -> bool:
+        """Whether any of the pods is a DaemonSet's."""
+        return self._daemons > 0
+
+    def units(
+        self, pods: Iterable[tuple[Key, Pod]], whole: Container[Key] = ()
+    ) -> list[EvictionUnit]:
+        """Return the units that these pods belong to, in the order of their keys.
+
+        A gang that can spare members gives a unit for each, unless it is among the `whole`.
+        """
+        found = {unit.key: unit for unit in (self._unit(key, pod, whole) for key, pod in pods)}
         return [found[key] for key in sorted(found)]
+
+    def broken_by(self, victims: Iterable[EvictionUnit]) -> set[Key]:
+        """Return the gangs of which these victims take more single members than they can spare."""
+        singles = (each for each in victims if each.key != each.gang and not each.is_leaving)
+        taken = Counter(each.gang for each in singles if each.gang and each.gang in self._minimums)
+        return {gang for gang, members in taken.items() if members > self._spare(gang)}
 
     def confines(self, claim: ResourceClaim, pod: Pod) -> bool:
         """Tell whether an allocated claim limits a waiting pod, though no other pod is using it."""
@@ -118,10 +144,18 @@ class PlacedPods:
             else:
                 yield from map(node_of, self.gangs.get(each, {}).values())
 
-    def _unit(self, key: Key, pod: Pod) -> EvictionUnit:
+    def _unit(self, key: Key, pod: Pod, whole: Container[Key]) -> EvictionUnit:
         gang = gang_of(pod)
         if gang is None or gang in self._loose or pod.metadata.deletion_timestamp:
             return self._new_unit(key, {key: pod})
+        if gang in self._minimums and gang not in whole and self._spare(gang) > 0:
+            return self._new_unit(key, {key: pod})
+        return self._whole(gang)
+
+    def _spare(self, gang: Key) -> int:
+        return len(self._whole(gang).pods) - self._minimums[gang]
+
+    def _whole(self, gang: Key) -> EvictionUnit:
         if gang not in self._units:
             members = sorted(self.gangs[gang].items(), key=lambda item: item[0])
             pods = {each: p for each, p in members if not p.metadata.deletion_timestamp}
@@ -139,8 +173,15 @@ class PlacedPods:
             min(each.metadata.creation_timestamp for each in views),
             sum(len(each.devices.results) for each in allocations if each),
             bool(views[0].metadata.deletion_timestamp),
+            any(map(_is_daemon, views)),
+            None if (gang := gang_of(views[0])) in self._loose else gang,
         )
 
     def _regrouped(self, gang: Key) -> None:
         self._units.pop(gang, None)
         (self.changed.touch if gang in self.gangs else self.changed.retire)(gang)
+
+
+def _is_daemon(pod: Pod) -> bool:
+    owners = pod.metadata.owner_references
+    return bool(owners) and any(owner.kind == "DaemonSet" for owner in owners)

@@ -1,7 +1,7 @@
 """Chooses the victims: whom to evict so that a pod or a gang fits.
 
-Victims come from the lowest priorities that will do: a higher one is looked at only if all lower
-ones together are not enough. Of those sets the cheapest has the fewest pods of the highest
+A DaemonSet's pod is looked at only if all others together are not enough, and a higher priority
+only if all lower ones are not. Of those sets the cheapest has the fewest pods of the highest
 priority, then of the next, and then holds the fewest devices; the youngest go first. No victim
 could be spared. The cheapest set is found for certain if there are few sites and few candidates
 on each; otherwise the most promising are searched.
@@ -41,6 +41,17 @@ def cheapest_victims(gang: Gang, own: Evictable) -> PreemptionPlan | None:
 
     `own` says which pods are protected from it, and which claims it keeps.
     """
+    placed_pods = gang.fleet.placed_pods
+    for spares_daemons in (True, False) if placed_pods.has_daemons else (False,):
+        evictable = own._replace(spares_daemons=spares_daemons)
+        while plan := _of_lowest_priorities(gang, evictable):
+            if not (broken := placed_pods.broken_by(plan.victims)):
+                return plan
+            evictable = evictable._replace(whole=evictable.whole | broken)
+    return None
+
+
+def _of_lowest_priorities(gang: Gang, own: Evictable) -> PreemptionPlan | None:
     priority = min(priority_of(each.pod) for each in gang.members)
     lower = sorted(each for each in gang.fleet.placed_pods.priorities if each < priority)
     own = own._replace(leaving_below=priority)
@@ -78,7 +89,8 @@ class _VictimSearch:
         self._fleet, self._placer = gang.fleet, gang.placer
         self._network_users: list[EvictionUnit] = []  # those that hold network-attached devices
         if any(self._fleet.network_candidates(shape.demand) for shape in gang.shapes):
-            units = self._fleet.placed_pods.units(self._fleet.network_users().items())
+            users = self._fleet.network_users().items()
+            units = self._fleet.placed_pods.units(users, evictable.whole)
             self._network_users = [each for each in units if evictable.allows(each)]
 
     def has_sites(self) -> bool:

@@ -35,6 +35,8 @@ class Evictable(NamedTuple):
     spared: Key | None = None  # a gang
     kept: frozenset[Key] = frozenset()  # claims that stay allocated
     protected: frozenset[Key] = frozenset()  # pods that stay whatever else holds, with their gangs
+    spares_daemons: bool = False
+    whole: frozenset[Key] = frozenset()  # gangs that go whole, though they could spare members
 
     def allows(self, unit: EvictionUnit) -> bool:
         """Tell whether these pods may go."""
@@ -43,7 +45,9 @@ class Evictable(NamedTuple):
         if unit.is_leaving and unit.priority < self.leaving_below:
             return True
         is_young = not self.born_after or unit.born > self.born_after
-        return unit.priority <= self.ceiling and is_young and unit.key != self.spared
+        is_own = self.spared is not None and unit.gang == self.spared
+        is_spared = is_own or (self.spares_daemons and unit.is_daemon)
+        return unit.priority <= self.ceiling and is_young and not is_spared
 
 
 NOBODY = Evictable()
@@ -186,7 +190,8 @@ class NodeCapacities:
     def _units(self, node: str) -> list[EvictionUnit]:
         if self._evictable == NOBODY:
             return []
-        units = self._fleet.placed_pods.units(self._fleet.in_the_way(node).items())
+        pods = self._fleet.in_the_way(node).items()
+        units = self._fleet.placed_pods.units(pods, self._evictable.whole)
         return [each for each in units if self._evictable.allows(each)]
 
 

@@ -316,3 +316,31 @@ def test_unlike_members_are_seated_whenever_some_assignment_exists(seed):
     homes = [core.node_of(f"p{index}") for index in range(len(asks))]
     is_possible = any(map(fits, itertools.product([None, *room], repeat=len(asks))))
     assert fits(homes) if is_possible else not any(homes)
+
+
+def test_a_gang_that_has_lost_a_member_is_first_in_line():
+    core = fleet(3)
+    core.create(pod("long", "gpus-8"))
+    names = submit(core, "job", 2)
+    for name in "first", "second":
+        core.create(pod(name, "gpus-8"))
+    core.delete("Pod", names[1])
+    core.create(member("again", "job", 2, "gpus-8"))
+    core.delete("Pod", "long")
+    assert [bool(core.node_of(name)) for name in ("first", "again", "second")] == [
+        True,
+        True,
+        False,
+    ]
+
+
+def test_a_gang_is_placed_once_its_minimum_is_lowered():
+    core = fleet(2)
+    core.create(pod_group("job", 3))
+    for name in "abc":
+        core.create(in_group(name, "job", "gpus-8"))
+    assert not nodes(core, "abc")
+    group = core.get("PodGroup", "job")
+    group["spec"]["schedulingPolicy"]["gang"]["minCount"] = 2
+    core.update(group)
+    assert nodes(core, "abc") == ["a0", "a1"]

@@ -298,3 +298,39 @@ def test_the_victims_are_the_cheapest_that_brute_force_finds(seed):
     assert len(placed) == len(asks) * bool(enough)
     assert cost(evicted(core)) == min(map(cost, enough), default=([], 0))
     assert not enough or sorted(evicted(core)) in map(sorted, enough)
+
+
+def of_daemon_set(manifest):
+    owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "agent", "uid": "1"}
+    manifest["metadata"]["ownerReferences"] = [owner]
+    return manifest
+
+
+@pytest.mark.parametrize(("asks", "victims"), [("gpus-4", {"web"}), ("gpus-8", {"web", "agent"})])
+def test_a_daemon_sets_pod_is_the_last_choice(asks, victims):
+    core = fleet(1)
+    core.create(pod("web", "gpus-4", priority=5))
+    core.wait(1)
+    core.create(of_daemon_set(pod("agent", "gpus-4")))
+    core.create(pod("urgent", asks, priority=10))
+    assert (evicted(core).keys(), core.node_of("urgent")) == (victims, "a0")
+
+
+@pytest.mark.parametrize(
+    ("mode", "wanted", "lost"), [("Pod", 1, 1), ("Pod", 2, 2), ("Pod", 3, 4), ("PodGroup", 1, 4)]
+)
+def test_a_gang_that_says_single_gives_up_only_its_members_above_the_minimum(mode, wanted, lost):
+    core = fleet(4)
+    core.create(pod_group("train", 2, disruptionMode=mode))
+    for index in range(4):
+        core.create(in_group(f"w-{index}", "train", "gpus-8"))
+    names = submit(core, "urgent", wanted, priority=10)
+    assert (len(nodes(core, names)), len(evicted(core))) == (wanted, lost)
+
+
+def test_a_member_does_not_evict_its_own_gangs_spare_members():
+    core = fleet(3)
+    core.create(pod_group("train", 1, disruptionMode="Pod"))
+    for index in range(4):
+        core.create(in_group(f"w-{index}", "train", "gpus-8", priority=index))
+    assert not evicted(core)

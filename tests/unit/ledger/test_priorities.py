@@ -101,7 +101,7 @@ def test_what_cannot_change(core):
     for manifest, words in (
         (priority_class("usual", 6, globalDefault=True), "value: .*immutable"),
         (priority_class("polite", 100), "preemptionPolicy: .*immutable"),
-        (pod_group("plain", size=2), "spec: .*immutable"),
+        (pod_group("plain", priorityClassName="polite"), "spec: .*immutable"),
         (objects.pod("p", **member("plain")), "this changes schedulingGroup"),
         (pod | {"metadata": pod["metadata"] | gang}, "cannot join, leave or change a gang"),
     ):
