@@ -10,6 +10,6 @@ In reading order:
     refusals        the errors, in kube-apiserver's words
     documents       reads YAML and JSON as plain values
     manifests       reads files of objects, and puts them in order
-    workloads       the pods that a Deployment, StatefulSet or Job stands for
+    workloads       the pods that a Deployment, a JobSet or the like stands for
     secret_files    reads settings files that no error may quote
 """

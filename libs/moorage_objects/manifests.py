@@ -4,19 +4,24 @@ import sys
 import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import msgspec
 
 from moorage_objects import validation
 from moorage_objects.admission import Admitted, admit
 from moorage_objects.conform import did_you_mean
 from moorage_objects.documents import MAX_FILE_BYTES, Unreadable, documents
 from moorage_objects.refusals import BadManifests, Refused
-from moorage_objects.workloads import WORKLOADS, Workload
-from moorage_schemas.core import Pod
+from moorage_objects.workloads import kinds as workloads
+from moorage_objects.workloads.expansion import Expansion
+from moorage_objects.workloads.pod_sets import PodSet, Workload
+from moorage_schemas.core import Node, Pod
 from moorage_schemas.custom import CustomResourceDefinition
 from moorage_schemas.kinds import KINDS, Kind, defined_by
-from moorage_schemas.meta import Json, Key
+from moorage_schemas.meta import Json, Key, ObjectMeta
 from moorage_schemas.quota import DEVICES, ResourceQuota
 from moorage_schemas.scheduling import GANG, SYSTEM_PRIORITIES, PodGroup
 
@@ -40,6 +45,7 @@ class Manifests(NamedTuple):
 
     objects: list[Manifest]  # the pods that are yet to be placed come last, in file order
     notes: list[str]
+    unread: list[str]  # where there are workloads of a kind whose pods Moorage cannot tell
 
 
 def read_manifests(paths: Sequence[str], namespace: str = "default") -> Manifests:
@@ -59,7 +65,9 @@ class _Reader:
         self._unknown: list[tuple[Json, str]] = []
         self._custom: dict[str, Kind] = {}
         self._read: dict[Key, tuple[Admitted, str]] = {}
-        self._workloads: dict[Key, Workload] = {}
+        self._workloads: dict[Key, tuple[Workload, list[tuple[PodSet, Admitted]]]] = {}
+        self._foreign: list[tuple[Json, str]] = []  # workloads, which a CRD may make objects too
+        self._unread: list[tuple[Json, str]] = []
 
     def read_path(self, path: str) -> None:
         try:
@@ -82,8 +90,8 @@ class _Reader:
         }
         if self._custom:  # which may have come after their objects
             unknown, self._unknown = self._unknown, []
-            for document, place in unknown:
-                self._read_object(document, place)
+            for document, place in unknown + self._foreign:
+                self._read_object(document, place, is_again=True)
         skipped = Counter(f"{each['kind']} ({each['apiVersion']})" for each, _ in self._unknown)
         if not self._has_documents:
             self._errors += self._notes  # as a failed export leaves it
@@ -107,12 +115,16 @@ class _Reader:
             (submitted if waiting else settled).append(manifest)
         settled.sort(key=lambda manifest: ranks[manifest.key.kind])
         _link(settled + submitted)
-        return Manifests(settled + submitted, list(map(_as_one_entry, self._notes)))
+        unread = [_as_one_entry(at) for each, at in self._unread if not self._is_made(each)]
+        return Manifests(
+            settled + submitted, list(map(_as_one_entry, dict.fromkeys(self._notes))), unread
+        )
 
     def _absent_classes(self) -> Iterator[str]:
         """Yield a note for each class that is named and not defined. The cell may have it."""
         noted = set(SYSTEM_PRIORITIES)
-        for admitted, place in self._read.values():
+        templates = ((pod, self._read[k][1]) for k, w in self._workloads.items() for _, pod in w[1])
+        for admitted, place in chain(self._read.values(), templates):
             view = admitted.view
             if isinstance(view, Pod | PodGroup) and view.spec.priority is None:
                 name = view.spec.priority_class_name
@@ -153,7 +165,7 @@ class _Reader:
         for index, item in enumerate(value):
             self._read_value(item, f"{place}, items[{index}]", implied, depth + 1)
 
-    def _read_object(self, document: Json, place: str) -> None:
+    def _read_object(self, document: Json, place: str, *, is_again: bool = False) -> None:
         for field in ("apiVersion", "kind"):
             if not (document.get(field) and isinstance(document[field], str)):
                 self._errors.append(f"{place}: {field}: Required value")
@@ -165,10 +177,16 @@ class _Reader:
         kind = (
             self._custom.get(f"{name}.{group}") or _BUILT_IN.get((name, version)) or KINDS.get(name)
         )
-        is_workload = (group, name) in WORKLOADS
+        workload = workloads.WORKLOADS.get((group, name))
+        is_other = not (workload or is_again or (kind and kind.group == group))
+        if is_other and workloads.runs_pods(document):
+            self._unread.append((document, place))
         try:
-            if is_workload:
-                self._read_workload(Workload.read(document, self._namespace), place)
+            if workload and not is_again:
+                self._read_workload(workloads.read(document, workload, self._namespace), place)
+                self._foreign.append((document, given_place))
+            elif workload and not (kind and kind.group == group):
+                return
             elif kind and kind.group == group and version in kind.versions:
                 has_uid = isinstance(metadata, dict) and bool(metadata.get("uid"))
                 self._keep(self._admit(document, kind, version, place, has_uid), place)
@@ -180,22 +198,41 @@ class _Reader:
             else:
                 self._unknown.append((document, given_place))
         except Refused as error:
-            causes = error.refusal.causes or (error.refusal.message,)
-            self._errors += (f"{place}: {cause}" for cause in causes)
+            self._refuse(error, place)
 
     def _read_workload(self, workload: Workload, place: str) -> None:
-        if workload.spec.volume_claim_templates:
-            ignored = "spec.volumeClaimTemplates is not supported: nodes are chosen without it"
-            self._notes.append(f"{place}: {ignored}")
-        place += ", spec.template"
-        admitted = self._admit(
-            workload.pod(), KINDS["Pod"], "v1", place, bool(workload.metadata.uid)
-        )
-        if GANG in workload.metadata.labels and GANG not in admitted.view.metadata.labels:
-            self._notes.append(f"{place}: its pods are no gang: the label {GANG} belongs here")
-        key = admitted.key._replace(kind=workload.kind)
-        self._workloads[key] = workload
-        self._keep(admitted._replace(key=key), place)
+        meta, templates = workload.metadata, []
+        for setting in workload.not_honoured():
+            self._notes.append(f"{place}: {setting} is not supported: nodes are chosen without it")
+        for pod_set in workload.pod_sets():
+            at = f"{place}, {pod_set.field}"
+            try:
+                pod = self._admit(
+                    pod_set.pod(meta.namespace), KINDS["Pod"], "v1", at, bool(meta.uid)
+                )
+            except Refused as error:
+                self._refuse(error, at)
+                return
+            if GANG in meta.labels and GANG not in pod.view.metadata.labels:
+                self._notes.append(f"{at}: its pods are no gang: the label {GANG} belongs here")
+            templates.append((pod_set, pod))
+        key = Key(_kind_of(workload.api_version, workload.kind), meta.namespace, meta.name)
+        self._workloads[key] = workload, templates
+        self._keep(Admitted(key, msgspec.to_builtins(workload), workload, []), place)
+
+    def _refuse(self, error: Refused, place: str) -> None:
+        causes = error.refusal.causes or (error.refusal.message,)
+        self._errors += (f"{place}: {cause}" for cause in causes)
+
+    def _is_made(self, document: Json) -> bool:
+        """Tell whether a workload in the files has made this object, and so speaks for its pods."""
+        try:
+            meta = msgspec.convert(document.get("metadata"), ObjectMeta)
+        except msgspec.ValidationError:
+            return False
+        namespace = meta.namespace or self._namespace
+        owners = ((_kind_of(o.api_version, o.kind), o.name) for o in meta.owner_references)
+        return any(Key(kind, namespace, name) in self._workloads for kind, name in owners)
 
     def _admit(
         self, document: Json, kind: Kind, version: str, place: str, has_uid: bool
@@ -219,21 +256,52 @@ class _Reader:
 
     def _expanded(self) -> Iterator[tuple[Manifest, bool]]:
         """Yield each object, with whether it is a pod that is yet to be placed."""
-        owned: dict[str, list[Pod]] = {}
-        taken: dict[str, set[str]] = {}
-        for key, (admitted, _) in self._read.items():
-            if key.kind == "Pod" and isinstance(admitted.view, Pod):
-                taken.setdefault(key.namespace, set()).add(key.name)
-                owned.setdefault(key.namespace, []).append(admitted.view)
+        views = [admitted.view for admitted, _ in self._read.values()]
+        nodes = [view for view in views if isinstance(view, Node)]
+        pods: dict[str, list[Pod]] = {}
+        for view in views:
+            if isinstance(view, Pod):
+                pods.setdefault(view.metadata.namespace, []).append(view)
+        taken = {namespace: {p.metadata.name for p in own} for namespace, own in pods.items()}
+        expansions = {
+            key: Expansion(workload, templates, pods.get(key.namespace, ()))
+            for key, (workload, templates) in self._workloads.items()
+            if not self._is_made(self._read[key][0].document)
+        }
+        for key, expansion in expansions.items():
+            if expansion.outdated:
+                how = f"its template has changed, so {len(expansion.outdated)} pods are replaced"
+                self._notes.append(f"{self._read[key][1]}: {how}")
+        gone = {
+            (key.namespace, p.metadata.name) for key, e in expansions.items() for p in e.outdated
+        }
         for key, ((_, document, view, _), place) in self._read.items():
-            if key not in self._workloads:
+            if key in expansions:
+                for pod, field in expansions[key].missing(
+                    taken.setdefault(key.namespace, set()), nodes
+                ):
+                    name = pod["metadata"]["name"]
+                    yield Manifest(Key("Pod", key.namespace, name), pod, f"{place}, {field}"), True
+            elif key not in self._workloads and _outlives(key, document, gone):
                 yield Manifest(key, document, place), isinstance(view, Pod) and view.waiting
-                continue
-            names = taken.setdefault(key.namespace, set())
-            for name in self._workloads[key].missing_pods(owned.get(key.namespace, []), names):
-                names.add(name)
-                pod = document | {"metadata": document["metadata"] | {"name": name}}
-                yield Manifest(Key("Pod", key.namespace, name), pod, place), True
+
+
+def _kind_of(api_version: str, kind: str) -> str:
+    """Return a name for a kind of workload, which differs from that of any stored kind."""
+    return f"{api_version.rpartition('/')[0]}/{kind}"
+
+
+def _outlives(key: Key, document: Json, pods: set[tuple[str, str]]) -> bool:
+    """Tell whether an object stays when these pods go. A claim that stays is freed of them."""
+    if key.kind != "ResourceClaim" or not pods:
+        return key.kind != "Pod" or key[1:] not in pods
+    owners = document["metadata"].get("ownerReferences", ())
+    if any(each["kind"] == "Pod" and (key.namespace, each["name"]) in pods for each in owners):
+        return False
+    users = document.get("status", {}).get("reservedFor", [])
+    if len(left := [u for u in users if (key.namespace, u.get("name")) not in pods]) < len(users):
+        document["status"] = document["status"] | {"reservedFor": left} if left else {}
+    return True
 
 
 def _as_one_entry(text: str) -> str:

@@ -20,6 +20,7 @@ from moorage_solver.ranking.policies import POLICIES
 
 SettingsChange = Callable[[Settings], Settings]
 _Command = Callable[..., None]
+_MOST_NAMED = 20
 _MANY = 1000  # objects, which take over a second to load
 
 
@@ -29,12 +30,19 @@ class Files(NamedTuple):
     paths: tuple[str, ...]
     namespace: str
 
-    def read(self) -> list[Manifest]:
-        """Return the files' objects, and print notes on them. Raises `BadInput`."""
+    def read(self, *, skips_workloads: bool = True) -> list[Manifest]:
+        """Return the files' objects, and print notes on them. Raises `BadInput`.
+
+        `skips_workloads` lets it pass over those of a kind whose pods Moorage cannot tell.
+        """
         try:
             read = read_manifests(self.paths, self.namespace)
         except BadManifests as error:
             raise BadInput(output.printable(str(error))) from None
+        if read.unread and not skips_workloads:
+            lines = [f"{place}: Moorage cannot tell the pods of this kind" for place in read.unread]
+            advice = "Give those pods instead, or add --skip-unknown-workloads."
+            raise BadInput(output.printable("\n".join([*lines[:_MOST_NAMED], advice])))
         for line in read.notes:
             output.note(f"Note: {line}")
         return read.objects

@@ -21,7 +21,10 @@ from moorage_service.clock import now
 @inputs.file_options
 @inputs.settings_options
 @option("-o", "--output", "form", type=click.Choice(["table", "json", "yaml"]), default="table")
-def plan(files: inputs.Files, settings: inputs.SettingsChange, form: str) -> None:
+@option("--skip-unknown-workloads", is_flag=True, help="Leave out kinds whose pods it cannot tell.")
+def plan(
+    files: inputs.Files, settings: inputs.SettingsChange, form: str, skip_unknown_workloads: bool
+) -> None:
     """Will these pods fit, and why not? Needs no server.
 
     Loads everything else, then submits the pods one by one in file order.
@@ -30,7 +33,7 @@ def plan(files: inputs.Files, settings: inputs.SettingsChange, form: str) -> Non
         raise click.UsageError("give the manifests with -f PATH")
     gc.disable()  # a short run that only builds
     click.get_current_context().call_on_close(gc.enable)
-    manifests = files.read()
+    manifests = files.read(skips_workloads=skip_unknown_workloads)
     try:
         with inputs.loading(len(manifests)) as loaded:
             counted = _counted(manifests, loaded)

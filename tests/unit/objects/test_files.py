@@ -160,7 +160,7 @@ def test_workloads_are_expanded_in_file_order_and_other_kinds_are_named(plan):
             objects.pod("single"),
             workload("StatefulSet", "db", ordinals={"start": 5}),
             workload("Job", "batch", parallelism=9, completions=2),
-            workload("Job", "paused", suspend=True),
+            workload("Job", "done") | {"status": {"succeeded": 1}},
             objects.manifest("Service", "web"),
         ],
         FLEET,

@@ -62,7 +62,7 @@ def planned(tmp_path, *items):
     """Each pod's node or else its explanation, and the notes."""
     fleet = objects.device_class(), objects.gpus("a", 1), objects.claim("c")
     (path := tmp_path / "dump.json").write_text(json.dumps(objects.as_list(*fleet, *items)))
-    manifests, notes = read_manifests([str(path)])
+    manifests, notes, _ = read_manifests([str(path)])
     pods = (
         e.view for key, e in plan(manifests, Settings(), 0).objects.items() if key.kind == "Pod"
     )

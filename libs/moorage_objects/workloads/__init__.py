@@ -1,0 +1,9 @@
+"""The pods that a workload in a file stands for, as its controller would make them.
+
+pod_sets   what every kind is turned into: like pods, and the gang that they are in
+built_in   Kubernetes' own kinds
+batch      JobSet, Kubeflow's jobs and Volcano's Job
+serving    LeaderWorkerSet, and Ray's kinds
+kinds      the table of them all, and what gives away a workload that is not in it
+expansion  the pods that are missing, given those that the files hold
+"""

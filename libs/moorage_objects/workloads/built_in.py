@@ -1,0 +1,141 @@
+"""Kubernetes' own workloads."""
+
+from collections.abc import Iterator
+
+from moorage_objects.workloads.pod_sets import (
+    KUEUE_QUEUE,
+    Gang,
+    PodSet,
+    Status,
+    Workload,
+    as_gang,
+    at_most,
+)
+from moorage_schemas.meta import Json, ObjectMeta, Partial
+from moorage_schemas.scheduling import SchedulingConstraints, SchedulingPolicy
+
+_TEMPLATE = "spec.template"
+
+
+class _Ordinals(Partial, frozen=True):
+    start: int = 0
+
+
+class _ReplicatedSpec(Partial, frozen=True):
+    replicas: int = 1
+    ordinals: _Ordinals = _Ordinals()
+    template: Json | None = None
+    volume_claim_templates: tuple[Partial, ...] = ()
+
+
+class Replicated(Workload, frozen=True):
+    """A Deployment, ReplicaSet, ReplicationController or StatefulSet."""
+
+    spec: _ReplicatedSpec = _ReplicatedSpec()
+    status: Partial = Partial()
+
+    def pod_sets(self) -> list[PodSet]:
+        """Return its replicas."""
+        spec, name = self.spec, self.metadata.name
+        pods = at_most(spec.replicas, "spec.replicas")
+        return [PodSet(name, spec.template, _TEMPLATE, pods, first=spec.ordinals.start)]
+
+    def not_honoured(self) -> Iterator[str]:
+        """Yield its volumes, whose zones are not known."""
+        if self.spec.volume_claim_templates:
+            yield "spec.volumeClaimTemplates"
+
+    def owns(self, kind: str, name: str) -> bool:
+        """A Deployment owns its pods through a ReplicaSet, named NAME-HASH."""
+        if self.kind == "Deployment" and kind == "ReplicaSet":
+            return name.rpartition("-")[0] == self.metadata.name
+        return (kind, name) == (self.kind, self.metadata.name)
+
+
+class DaemonSet(Workload, frozen=True):
+    """A pod for each node that its template allows."""
+
+    spec: _ReplicatedSpec = _ReplicatedSpec()
+    status: Partial = Partial()
+
+    def pod_sets(self) -> list[PodSet]:
+        """Return the pod of one node."""
+        return [PodSet(self.metadata.name, self.spec.template, _TEMPLATE, 1)]
+
+
+class _Scheduling(Partial, frozen=True):
+    scheduling_policy: SchedulingPolicy = SchedulingPolicy()
+    scheduling_constraints: SchedulingConstraints = SchedulingConstraints()
+    resource_claims: tuple[Partial, ...] = ()
+
+
+class JobSpec(Partial, frozen=True):
+    """A Job's spec, which other kinds hold too."""
+
+    parallelism: int = 1
+    completions: int | None = None
+    scheduling: _Scheduling = _Scheduling()
+    template: Json | None = None
+
+    def at_once(self, succeeded: int = 0) -> int:
+        """Return how many pods run at once, after so many have succeeded."""
+        if self.completions is None:
+            return 0 if succeeded else self.parallelism
+        return min(self.parallelism, max(0, self.completions - succeeded))
+
+
+class JobTemplate(Partial, frozen=True):
+    """A Job that another kind makes."""
+
+    metadata: ObjectMeta = ObjectMeta()
+    spec: JobSpec = JobSpec()
+
+
+class Job(Workload, frozen=True):
+    """A Job, which is a gang if its `scheduling` says so or Kueue admits it."""
+
+    spec: JobSpec = JobSpec()
+    status: Status = Status()
+
+    def pod_sets(self) -> list[PodSet]:
+        """Return the pods that would run at once."""
+        at_most(self.spec.parallelism, "spec.parallelism")
+        pods = 0 if self.status.has_ended else self.spec.at_once(self.status.succeeded)
+        pod_set = PodSet(self.metadata.name, self.spec.template, _TEMPLATE, pods)
+        return _of_job(pod_set, self.spec, self.metadata)
+
+    def not_honoured(self) -> Iterator[str]:
+        """Yield the claims of its PodGroup."""
+        if self.spec.scheduling.resource_claims:
+            yield "spec.scheduling.resourceClaims"
+
+
+class _CronSpec(Partial, frozen=True):
+    job_template: JobTemplate = JobTemplate()
+
+
+class CronJob(Workload, frozen=True):
+    """A CronJob, of which one run is asked about."""
+
+    spec: _CronSpec = _CronSpec()
+    status: Partial = Partial()
+
+    def pod_sets(self) -> list[PodSet]:
+        """Return the pods of one run."""
+        job, field = self.spec.job_template, "spec.jobTemplate.spec.template"
+        pod_set = PodSet(self.metadata.name, job.spec.template, field, job.spec.at_once())
+        return _of_job(pod_set, job.spec, job.metadata)
+
+    def owns(self, kind: str, name: str) -> bool:
+        """Its Jobs are named NAME-MINUTE."""
+        own, _, minute = name.rpartition("-")
+        return (kind, own) == ("Job", self.metadata.name) and minute.isdecimal()
+
+
+def _of_job(pod_set: PodSet, spec: JobSpec, metadata: ObjectMeta) -> list[PodSet]:
+    policy = spec.scheduling.scheduling_policy.gang
+    key = next((each.key for each in spec.scheduling.scheduling_constraints.topology), "")
+    if policy or key:
+        size = min(pod_set.pods, policy.min_count or pod_set.pods) if policy else 1
+        return [pod_set._replace(gang=Gang(pod_set.name, size, key))]
+    return as_gang(pod_set.name, [pod_set]) if KUEUE_QUEUE in metadata.labels else [pod_set]

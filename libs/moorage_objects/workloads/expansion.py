@@ -1,0 +1,129 @@
+"""The pods that a workload lacks, given the pods and the nodes that the files hold."""
+
+import uuid
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count, islice
+
+import msgspec
+
+from moorage_objects.admission import Admitted
+from moorage_objects.workloads.built_in import DaemonSet, Replicated
+from moorage_objects.workloads.pod_sets import PodSet, Workload
+from moorage_schemas.core import Container, Node, NodeSelector, Pod
+from moorage_schemas.meta import Json
+from moorage_schemas.quantity import nanos
+from moorage_schemas.scheduling import GANG_SIZE
+from moorage_solver.pods.node_rules import NAME, NodeRules, named_node
+
+_REVISIONS = {"pod-template-hash", "controller-revision-hash"}  # labels of a controller's pods
+_DAEMONS_TOLERATE = [
+    {"key": f"node.kubernetes.io/{key}", "operator": "Exists", "effect": effect}
+    for effect, keys in {
+        "NoExecute": ("not-ready", "unreachable"),
+        "NoSchedule": ("unschedulable", "disk-pressure", "memory-pressure", "pid-pressure"),
+    }.items()
+    for key in keys
+]
+
+
+class Expansion:
+    """One workload among the pods of its namespace. `templates` has a pod of each of its sets."""
+
+    def __init__(
+        self, workload: Workload, templates: Sequence[tuple[PodSet, Admitted]], pods: Sequence[Pod]
+    ) -> None:
+        self._workload, self._templates = workload, templates
+        self._present: list[list[Pod]] = [[] for _ in templates]
+        self.outdated: list[Pod] = []  # of an earlier template, which a rollout replaces
+        by_labels: dict[tuple[str, ...], dict[tuple[str | None, ...], int]] = {}
+        for at, (pod_set, _) in enumerate(templates):
+            by_labels.setdefault(tuple(pod_set.labels), {})[tuple(pod_set.labels.values())] = at
+        for pod in pods:
+            found = (self._set_of(pod, keys, sets) for keys, sets in by_labels.items())
+            if (at := next((each for each in found if each is not None), -1)) < 0:
+                continue
+            if self._is_outdated(pod, templates[at][1]):
+                self.outdated.append(pod)
+            elif not pod.finished or (templates[at][0].labels and pod.status.phase == "Succeeded"):
+                self._present[at].append(pod)
+
+    def missing(self, taken: set[str], nodes: Sequence[Node]) -> Iterator[tuple[Json, str]]:
+        """Yield each pod that would be made, and its template's field. Their names join `taken`."""
+        there = Counter[object]()
+        for (pod_set, _), present in zip(self._templates, self._present, strict=True):
+            there[pod_set.gang] += len(present)
+        for (pod_set, admitted), present in zip(self._templates, self._present, strict=True):
+            document = admitted.document
+            if pod_set.gang and there[pod_set.gang] and not pod_set.has_own_gang:
+                size = int(admitted.view.metadata.annotations[GANG_SIZE]) - there[pod_set.gang]
+                notes = document["metadata"]["annotations"] | {GANG_SIZE: str(max(1, size))}
+                document = _with_metadata(document, annotations=notes)
+            documents = [document] * max(0, pod_set.pods - len(present))
+            if isinstance(self._workload, DaemonSet):
+                documents = list(self._daemons(admitted, present, nodes))
+            names = (f"{pod_set.name}-{index}" for index in count(pod_set.first))
+            free = islice((name for name in names if name not in taken), len(documents))
+            for name, each in zip(free, documents, strict=True):
+                taken.add(name)
+                yield _with_metadata(each, name=name), pod_set.field
+
+    def _set_of(
+        self, pod: Pod, keys: tuple[str, ...], sets: Mapping[tuple[str | None, ...], int]
+    ) -> int | None:
+        owners = pod.metadata.owner_references
+        if not keys and not any(self._workload.owns(each.kind, each.name) for each in owners):
+            return None
+        return sets.get(tuple(map(pod.metadata.labels.get, keys)))
+
+    def _is_outdated(self, pod: Pod, template: Admitted) -> bool:
+        """Admission adds to a pod, so it is outdated only if it lacks what the template asks."""
+        wanted = template.view
+        is_rolled = isinstance(self._workload, Replicated | DaemonSet)
+        if not (is_rolled and isinstance(wanted, Pod) and _REVISIONS & pod.metadata.labels.keys()):
+            return False
+        own = {each.name: _amounts(each) for each in pod.spec.containers}
+        is_daemon = isinstance(self._workload, DaemonSet)  # whose pods' affinity names their node
+        return not (
+            all(c.name in own and _amounts(c) <= own[c.name] for c in wanted.spec.containers)
+            and wanted.spec.node_selector.items() <= pod.spec.node_selector.items()
+            and all(claim in pod.spec.resource_claims for claim in wanted.spec.resource_claims)
+            and (is_daemon or _node_affinity(wanted) in (None, _node_affinity(pod)))
+        )
+
+    def _daemons(
+        self, template: Admitted, present: list[Pod], nodes: Sequence[Node]
+    ) -> Iterator[Json]:
+        """Yield a pod for each node that allows one and has none, as the controller writes it."""
+        meta, spec = self._workload.metadata, template.document["spec"]
+        spec = spec | {"tolerations": [*spec.get("tolerations", ()), *_DAEMONS_TOLERATE]}
+        pod = msgspec.convert(template.document | {"spec": spec}, Pod)
+        rules = NodeRules(
+            "", tuple(pod.spec.node_selector.items()), _node_affinity(pod), pod.spec.tolerations
+        )
+        uid = meta.uid or str(uuid.uuid5(uuid.NAMESPACE_URL, f"{meta.namespace}/{meta.name}"))
+        owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": meta.name, "uid": uid}
+        document = _with_metadata(template.document, ownerReferences=[owner])
+        served = {each.spec.node_name or named_node(_node_affinity(each)) for each in present}
+        for node in nodes:
+            name = node.metadata.name
+            labels = node.metadata.labels | {NAME: name}
+            if name not in served and not rules.objection(labels, node.spec.taints):
+                field = {"key": "metadata.name", "operator": "In", "values": [name]}
+                terms = {"nodeSelectorTerms": [{"matchFields": [field]}]}
+                only = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
+                yield document | {"spec": spec | {"affinity": spec.get("affinity", {}) | only}}
+
+
+def _node_affinity(pod: Pod) -> NodeSelector | None:
+    return pod.spec.affinity.node_affinity.required_during_scheduling_ignored_during_execution
+
+
+def _amounts(container: Container) -> set[tuple[str, int]]:
+    """Return what a container asks for, where a limit stands for a request that is not given."""
+    resources = container.resources
+    return {(name, nanos(text)) for name, text in (resources.limits | resources.requests).items()}
+
+
+def _with_metadata(document: Json, **fields: object) -> Json:
+    return document | {"metadata": document["metadata"] | fields}

@@ -1,0 +1,209 @@
+"""The pods that `plan` makes of workloads, and their gangs."""
+
+import json
+from collections import Counter
+
+import pytest
+from click.testing import CliRunner
+
+from moorage_cli.main import main
+from tests.support import objects
+
+RACK = "example.com/rack"
+GPU = {"nvidia.com/gpu": "8"}
+
+
+def template(limits=GPU, annotations=None, **spec):
+    container = {"name": "main", "image": "example", "resources": {"limits": limits}}
+    return {"metadata": {"annotations": annotations}, "spec": {"containers": [container], **spec}}
+
+
+def of(api_version, kind, spec, **metadata):
+    return objects.manifest(kind, "j", spec=spec, **metadata) | {"apiVersion": api_version}
+
+
+def role(replicas, **more):
+    return {"replicas": replicas, "template": template(**more)}
+
+
+def job_set(*jobs, **metadata):
+    listed = [
+        {"name": name, "replicas": replicas, "template": {"spec": {"parallelism": pods, **role(1)}}}
+        for name, replicas, pods in jobs
+    ]
+    return of("jobset.x-k8s.io/v1alpha2", "JobSet", {"replicatedJobs": listed}, **metadata)
+
+
+def leader_workers(replicas, size, **metadata):
+    spec = {
+        "replicas": replicas,
+        "leaderWorkerTemplate": {"size": size, "workerTemplate": template()},
+    }
+    return of("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", spec, **metadata)
+
+
+def torch(workers, **more):
+    specs = {"Master": {"template": template()}, "Worker": role(workers, **more)}
+    return of(
+        "kubeflow.org/v1",
+        "PyTorchJob",
+        {"pytorchReplicaSpecs": specs, "runPolicy": {"suspend": True}},
+    )
+
+
+def ray(**more):
+    group = {"groupName": "g", "minReplicas": 1, "numOfHosts": 2, **role(2)}
+    return {"headGroupSpec": {"template": template({})}, "workerGroupSpecs": [group], **more}
+
+
+def batch_job(pods, **spec):
+    return {"parallelism": pods, "suspend": True, "template": template(), **spec}
+
+
+def planned(*manifests, racks="aab", flags=()):
+    nodes = [
+        objects.node(f"{rack}{at}", {RACK: rack}, cpu="16", **GPU) for at, rack in enumerate(racks)
+    ]
+    text = json.dumps(objects.as_list(*nodes, *manifests))
+    done = CliRunner().invoke(main, ["plan", "-f", "-", "-o", "json", *flags], text)
+    pods = json.loads(done.stdout)["items"] if done.stdout else []
+    return done, {pod["metadata"]["name"]: pod["spec"].get("nodeName") for pod in pods}
+
+
+MPI = {"mpiReplicaSpecs": {"Launcher": {"template": template({})}, "Worker": role(4)}}
+TASKS = [{"name": "ps", **role(1)}, {"name": "worker", **role(3)}]
+GANG = {"schedulingPolicy": {"gang": {}}}
+QUEUED = {"kueue.x-k8s.io/queue-name": "q"}
+
+
+@pytest.mark.parametrize(
+    ("workload", "pods", "placed"),
+    [
+        (job_set(("leader", 1, 1), ("worker", 1, 3)), 4, 0),
+        (torch(3), 4, 0),
+        (
+            of("kubeflow.org/v1", "TFJob", {"tfReplicaSpecs": {"PS": role(2), "Worker": role(2)}}),
+            4,
+            0,
+        ),
+        (of("kubeflow.org/v2beta1", "MPIJob", MPI), 5, 0),
+        (leader_workers(2, 2), 4, 2),
+        (of("ray.io/v1", "RayCluster", ray()), 5, 0),
+        (of("ray.io/v1", "RayCluster", ray(enableInTreeAutoscaling=True)), 5, 4),
+        (of("ray.io/v1", "RayJob", {"rayClusterSpec": ray()}), 6, 1),
+        (of("ray.io/v1", "RayService", {"rayClusterConfig": ray()}), 5, 0),
+        (of("batch.volcano.sh/v1alpha1", "Job", {"tasks": TASKS}), 4, 0),
+        (of("batch.volcano.sh/v1alpha1", "Job", {"tasks": TASKS, "minAvailable": 2}), 4, 3),
+        (of("batch/v1", "Job", batch_job(4)), 4, 3),
+        (of("batch/v1", "Job", batch_job(4, scheduling=GANG)), 4, 0),
+        (of("batch/v1", "Job", batch_job(4), labels=QUEUED), 4, 0),
+        (of("batch/v1", "CronJob", {"jobTemplate": {"spec": batch_job(4)}}), 4, 3),
+        (of("apps/v1", "ReplicaSet", role(4)), 4, 3),
+    ],
+    ids=lambda value: value["kind"] if isinstance(value, dict) else None,
+)
+def test_a_workload_that_needs_four_nodes_waits_on_three_and_runs_on_four(workload, pods, placed):
+    done, nodes = planned(workload)
+    assert (done.exit_code, len(nodes), sum(map(bool, nodes.values()))) == (1, pods, placed)
+    assert planned(workload, racks="aabb")[0].exit_code == 0
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        job_set(("w", 2, 2), annotations={"alpha.jobset.sigs.k8s.io/exclusive-topology": RACK}),
+        leader_workers(2, 2, annotations={"leaderworkerset.sigs.k8s.io/exclusive-topology": RACK}),
+    ],
+    ids=["JobSet", "LeaderWorkerSet"],
+)
+def test_each_replica_keeps_to_one_domain(workload):
+    done, nodes = planned(workload, racks="abab")
+    racks = Counter((name.rpartition("-")[0], node[0]) for name, node in nodes.items())
+    assert (sorted(racks.values()), "keeps other" in done.stderr) == ([2, 2], True)
+    assert planned(workload, racks="abac")[0].exit_code == 1
+
+
+def test_a_role_keeps_to_the_domain_that_kueue_would_give_it():
+    workload = torch(2, annotations={"kueue.x-k8s.io/podset-required-topology": RACK})
+    assert planned(workload, racks="abc")[0].exit_code == 1
+
+
+def test_a_daemon_set_has_a_pod_on_each_node_that_allows_it_and_lacks_one():
+    daemons = of("apps/v1", "DaemonSet", {"template": template({}, nodeSelector={RACK: "a"})})
+    cordoned = objects.node("closed", {RACK: "a"}, {"unschedulable": True})
+    taint = {"key": "other", "effect": "NoSchedule"}
+    tainted = objects.node("tainted", {RACK: "a"}, {"taints": [taint]})
+    running = owned(objects.pod("there", nodeName="a0"), "apps/v1", "DaemonSet", "j")
+    nodes = planned(cordoned, tainted, running, daemons)[1]
+    assert nodes == {"there": "a0", "j-0": "a1", "j-1": "closed"}
+
+
+def owned(manifest, api_version, kind, name, **labels):
+    owner = {"apiVersion": api_version, "kind": kind, "name": name, "uid": "1"}
+    manifest["metadata"] |= {"ownerReferences": [owner], "labels": labels}
+    return manifest
+
+
+def running(name, node, limits=GPU):
+    spec = template(limits, nodeName=node)["spec"]
+    return objects.manifest("Pod", name, spec=spec) | {"status": {"phase": "Running"}}
+
+
+def test_a_dump_of_a_job_set_with_its_jobs_and_pods_asks_only_for_the_missing_pod():
+    known = {"jobset-name": "j", "replicatedjob-name": "w", "job-index": "0"}
+    labels = {f"jobset.sigs.k8s.io/{key}": value for key, value in known.items()}
+    job = owned(of("batch/v1", "Job", batch_job(2)), "jobset.x-k8s.io/v1alpha2", "JobSet", "j")
+    pod = owned(running("j-w-0-0-x", "b2"), "batch/v1", "Job", "j-w-0", **labels)
+    done, nodes = planned(job_set(("w", 1, 2)), job, pod)
+    assert (done.exit_code, nodes) == (0, {"j-w-0-0-x": "b2", "j-w-0-0": "a0"})
+
+
+@pytest.mark.parametrize(
+    ("limits", "status", "names"),
+    [(GPU, 0, ["old"]), (GPU | {"cpu": "8"}, 0, ["j-0"]), (GPU | {"cpu": "64"}, 1, ["j-0"])],
+)
+def test_an_edited_deployment_is_tried_in_place_of_its_pods(limits, status, names):
+    hashed = {"pod-template-hash": "5d9f"}
+    pod = owned(
+        running("old", "a0", GPU | {"memory": "1Gi"}), "apps/v1", "ReplicaSet", "j-5d9f", **hashed
+    )
+    replicas = owned(of("apps/v1", "ReplicaSet", role(1)), "apps/v1", "Deployment", "j")
+    done, nodes = planned(
+        pod, replicas, of("apps/v1", "Deployment", role(1, limits=limits)), racks="a"
+    )
+    assert (done.exit_code, list(nodes)) == (status, names)
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        of("example.com/v1", "Training", {"roles": [role(800)]}),
+        of("trainer.kubeflow.org/v1alpha1", "TrainJob", {}),
+    ],
+)
+def test_plan_never_succeeds_about_pods_that_it_did_not_look_at(workload):
+    done, _ = planned(workload)
+    assert (done.exit_code, f"{workload['kind']} j: Moorage cannot tell" in done.stderr) == (
+        2,
+        True,
+    )
+    assert planned(workload, flags=["--skip-unknown-workloads"])[0].exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("workload", "said"),
+    [
+        (
+            of("kubeflow.org/v1", "PyTorchJob", {"pyTorchReplicaSpecs": {"Worker": role(9)}}),
+            "Required",
+        ),
+        (job_set(("w", 1000, 1000)), "at most 100,000 pods"),
+        (job_set(("w", -1, 1)), "spec.replicatedJobs[0].replicas: must be between"),
+        (leader_workers(1, 0), "negative"),
+        (torch("two"), "spec.pytorchReplicaSpecs"),
+        (torch(2, nodeSelector=[]), "spec.pytorchReplicaSpecs.Worker.template"),
+    ],
+)
+def test_a_faulty_workload_is_refused_with_the_field(workload, said):
+    done, _ = planned(workload)
+    assert (done.exit_code, said in done.stderr) == (2, True), done.stderr
