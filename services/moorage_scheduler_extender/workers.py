@@ -34,6 +34,8 @@ class Workers(Generic[K]):
 
     def start(self, key: K) -> None:
         """Have the work done for a key, and once more if it is under way."""
+        if self._tasks.cancel_scope.cancel_called:
+            return  # the extender is stopping, and the next one finds the work in the ledger
         if key not in self._is_due:
             self._tasks.start_soon(self._run, key)
         self._is_due[key] = True
