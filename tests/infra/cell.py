@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.infra import kubernetes
+from tests.infra.network import Host
 from tests.infra.processes import Process, free_port, until
 
 MOORAGE = [sys.executable, "-m", "moorage_cli"]
@@ -26,7 +27,8 @@ class Answer(NamedTuple):
 class Cell:
     """Stops what it started when the `with` ends."""
 
-    def __init__(self, folder, kafka=None, postgres=None):
+    def __init__(self, folder, kafka=None, postgres=None, host=None):
+        self.host = host or Host()
         self.folder = Path(folder)
         self.name = f"test-{uuid.uuid4().hex[:8]}"
         self.kafka, self.postgres = kafka, postgres
@@ -45,7 +47,7 @@ class Cell:
     def start(self, *words):
         """Any `moorage` command, left running."""
         log = self.folder / f"{words[0]}-{uuid.uuid4().hex[:4]}.log"
-        return self._stack.enter_context(Process([*MOORAGE, *words], log))
+        return self._stack.enter_context(Process([*self.host.launcher, *MOORAGE, *words], log))
 
     def up(self, *flags):
         stores = ["--kafka", self.kafka, "--postgres", self.postgres] if self.kafka else []
@@ -66,9 +68,16 @@ class Cell:
         )
         return allocator, api
 
+    def admit(self, users):
+        """Let these users in, each with `token_of` its name. Call it before claim-api starts."""
+        self.data.mkdir()
+        users = [user | {"token": token_of(user["name"])} for user in users]
+        (self.data / "access.yaml").write_text(json.dumps({"users": users}))
+
     def _serving(self, *words):
         self.kubeconfig.unlink(missing_ok=True)
-        process = self.start(*words, "--data", self.data, "--port", self.port)
+        address = ["--host", self.host.address] if self.host.launcher else []
+        process = self.start(*words, "--data", self.data, *address, "--port", self.port)
         process.wait_for(self.kubeconfig.exists, "the kubeconfig")
         return process
 
@@ -99,9 +108,10 @@ class Cell:
         token = (self.data / "token").read_text()
         usual = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
         data = body if isinstance(body, bytes | None) else json.dumps(body).encode()
-        url = f"https://127.0.0.1:{self.port}{path}"
+        url = f"https://{self.host.address}:{self.port}{path}"
         request = urllib.request.Request(url, data, usual | given, method=method)
         context = ssl.create_default_context(cafile=self.data / "ca.crt")
+        context.check_hostname = not self.host.launcher  # the certificate names only 127.0.0.1
         try:
             response = urllib.request.urlopen(request, context=context, timeout=60)
         except urllib.error.HTTPError as error:
@@ -138,6 +148,10 @@ class Cell:
             return condition.get("status") == "False" and condition["message"]
 
         return until(explanation, f"{name} to wait")
+
+
+def token_of(user):
+    return f"the-token-of-{user}"
 
 
 def scheduled(pod):

@@ -58,6 +58,14 @@ class Kube:
 
     def call(self, method, path, body=None, content_type="application/json"):
         """The answer, or None for a 404."""
+        status, answer = self.request(method, path, body, content_type)
+        if status == 404 and method != "POST":
+            return None
+        assert status < 300, answer
+        return json.loads(answer)
+
+    def request(self, method, path, body=None, content_type="application/json"):
+        """The status and the bytes of the answer, whatever they are."""
         headers = {"Authorization": f"Bearer {self._plane.token}", "Content-Type": content_type}
         for is_last in (False, True):
             if not getattr(self._own, "connection", None):
@@ -67,16 +75,12 @@ class Kube:
             try:
                 self._own.connection.request(method, path, body and json.dumps(body), headers)
                 response = self._own.connection.getresponse()
-                answer = response.read()
-                break
+                return response.status, response.read()
             except (OSError, http.client.HTTPException):  # kept from before a restart
                 self._own.connection = None
                 if is_last:
                     raise
-        if response.status == 404 and method != "POST":
-            return None
-        assert response.status < 300, answer
-        return json.loads(answer)
+        return None
 
     def create(self, *manifests):
         """In their order. Gives the last as it was stored."""

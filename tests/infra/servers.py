@@ -175,10 +175,13 @@ def postgres_server(port):
         data = folder / "data"
         initdb = [programs / "initdb", "-D", data, "-U", "moorage", "-A", "trust", "--no-sync"]
         _run([*initdb, "--encoding=UTF8", "--locale=C"], **options)
+        with (data / "pg_hba.conf").open("a") as rules:
+            rules.write("host all all 127.0.0.0/8 trust\n")  # for the hosts of a private `Network`
         command = [programs / "postgres", "-D", data, "-h", "127.0.0.1", "-p", port, "-k", ""]
         ready = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port)]
         with Process(command, folder / "log", signal.SIGQUIT, **options) as server:
-            server.wait_for(lambda: subprocess.run(ready).returncode == 0, "Postgres to answer")
+            server.is_ready = lambda: subprocess.run(ready).returncode == 0
+            server.wait_for(server.is_ready, "Postgres to answer")
             yield server
 
 
