@@ -3,11 +3,9 @@
 The cell is on Kafka and Postgres, has 1,000 nodes of 8 GPUs, and has a standby allocator.
 """
 
-import json
 import os
 import statistics
 import subprocess
-import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,9 +13,8 @@ from functools import partial
 
 from tests.bench._usage import peak_mebibytes
 from tests.bench.heavy import HOST
-from tests.bench.production import USERS, token
-from tests.infra import servers
-from tests.infra.cell import MOORAGE, Cell
+from tests.bench.production import cell_with_tenants
+from tests.infra.cell import MOORAGE, token_of
 from tests.support import objects
 
 NODES = 1000
@@ -26,7 +23,7 @@ RESOURCES = "/apis/resource.k8s.io/v1"
 
 
 def call(cell, user, *request, **headers):
-    return cell.http(*request, Authorization=f"Bearer {token(user)}", **headers)
+    return cell.http(*request, Authorization=f"Bearer {token_of(user)}", **headers)
 
 
 def in_parallel(work, items):
@@ -122,15 +119,7 @@ def rebuild_mebibytes(cell):
 
 
 def main():
-    with (
-        servers.kafka() as kafka,
-        servers.postgres() as postgres,
-        tempfile.TemporaryDirectory() as folder,
-        Cell(folder, kafka, postgres) as cell,
-    ):
-        cell.data.mkdir()
-        users = [user | {"token": token(user["name"])} for user in USERS]
-        (cell.data / "access.yaml").write_text(json.dumps({"users": users}))
+    with cell_with_tenants() as cell:
         leader, api = cell.apart()
         services = {"leader": leader, "standby": cell.allocator(), "claim-api": api}
         add_fleet(cell)

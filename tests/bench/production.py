@@ -1,18 +1,18 @@
 """Failover of the allocator, and what a flood from one tenant does to another and to a node."""
 
 import asyncio
-import json
 import multiprocessing
 import ssl
 import statistics
 import tempfile
 import time
 from collections import Counter
+from contextlib import contextmanager
 
 import aiohttp
 
 from tests.infra import servers
-from tests.infra.cell import Cell
+from tests.infra.cell import Cell, token_of
 from tests.support import objects
 
 FLOODERS, SECONDS, SETTLE = 200, 20, 12
@@ -23,8 +23,17 @@ USERS = [
 ]
 
 
-def token(name):
-    return f"the-token-of-{name}"
+@contextmanager
+def cell_with_tenants():
+    """A cell on Kafka and Postgres that admits `USERS`. Its services are not started yet."""
+    with (
+        servers.kafka() as kafka,
+        servers.postgres() as postgres,
+        tempfile.TemporaryDirectory() as folder,
+        Cell(folder, kafka, postgres) as cell,
+    ):
+        cell.admit(USERS)
+        yield cell
 
 
 def write(cell):
@@ -61,7 +70,7 @@ async def load(cell, name, method, path, *, clients=1, pause=0.0, seconds=SECOND
             times.append(time.perf_counter() - started)
             await asyncio.sleep(pause)
 
-    headers = {"Authorization": f"Bearer {token(name)}"}
+    headers = {"Authorization": f"Bearer {token_of(name)}"}
     connector = aiohttp.TCPConnector(ssl=context, limit=0)
     async with aiohttp.ClientSession(
         f"https://127.0.0.1:{cell.port}", connector=connector, headers=headers
@@ -93,15 +102,7 @@ async def others(cell):
 
 
 def main():
-    with (
-        servers.kafka() as kafka,
-        servers.postgres() as postgres,
-        tempfile.TemporaryDirectory() as folder,
-        Cell(folder, kafka, postgres) as cell,
-    ):
-        cell.data.mkdir()
-        users = [user | {"token": token(user["name"])} for user in USERS]
-        (cell.data / "access.yaml").write_text(json.dumps({"users": users}))
+    with cell_with_tenants() as cell:
         allocator, _ = cell.apart()
         namespaces = (objects.manifest("Namespace", name) for name in ("flood", "quiet"))
         cell.kubectl(
