@@ -1,10 +1,14 @@
-"""Judges the clients' notes. It imports nothing of Moorage."""
+"""Judges the notes of a standalone cell's clients. It imports nothing of Moorage."""
 
 from collections import Counter
 
 
 def version(each):
     return int(each["metadata"]["resourceVersion"])
+
+
+def by_name(objects):
+    return sorted(objects, key=lambda each: each["metadata"]["name"])
 
 
 def faults(writes, reads, watched, final, stored_versions):
@@ -19,7 +23,7 @@ def faults(writes, reads, watched, final, stored_versions):
             folded[event["object"]["metadata"]["name"]] = (
                 event["type"] != "DELETED" and event["object"]
             )
-        if [each for _, each in sorted(folded.items()) if each] != final[path]:
+        if [each for _, each in sorted(folded.items()) if each] != by_name(final[path]):
             yield f"the watch of {path} does not add up to its list"
         yield from _booked_twice(events)
 

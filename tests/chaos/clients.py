@@ -10,9 +10,11 @@ from tests.support import objects
 
 PODS = "/api/v1/namespaces/default/pods"
 MAPS = "/api/v1/namespaces/default/configmaps"
-CLAIMS = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims"
+CLAIMS = "/apis/resource.k8s.io/v1/resourceclaims"  # of all tenants, since they share the devices
 BROKEN = (OSError, http.client.HTTPException, ValueError)
 MAX_REQUESTS = 200_000  # for each client
+NODE = "scarce"  # tainted, so that no other tenant's pod evicts the clients' pods
+ON_NODE = {"nodeSelector": {NODE: ""}, "tolerations": [{"key": NODE, "operator": "Exists"}]}
 
 
 class Clients:
@@ -36,18 +38,22 @@ class Clients:
             replica, other = choose.sample(self.replicas, 2)
             if not known or choose.random() < 0.4:
                 body = objects.manifest("ConfigMap", counter) | {"data": {"step": str(step)}}
-                status, version = self._write(replica, "PUT", MAPS, counter, body)
+                status, version = self.send(replica, "PUT", MAPS, counter, body)
                 if status == 404:
-                    status, version = self._write(replica, "POST", MAPS, counter, body)
+                    status, version = self.send(replica, "POST", MAPS, counter, body)
                 if known := version or known:
                     self.reads.append(
                         (counter, known, *self._call(other, "GET", f"{MAPS}/{counter}"))
                     )
             elif len(pods) > choose.randrange(4, 12):
-                self._write(replica, "DELETE", PODS, pods.pop(choose.randrange(len(pods))))
+                self.send(replica, "DELETE", PODS, pods.pop(choose.randrange(len(pods))))
             else:
                 pods.append(f"pod-{number}-{step}")
-                self._write(replica, "POST", PODS, pods[-1], objects.pod(pods[-1], "one-gpu"))
+                pod = objects.pod(pods[-1], "one-gpu", **ON_NODE)
+                self.send(replica, "POST", PODS, pods[-1], pod)
+
+    def acknowledged(self):
+        return sum(bool(status) and status < 300 for *_, status, _ in self.writes)
 
     def watch(self, path):
         events, turn = self.watched[path], 0
@@ -60,7 +66,7 @@ class Clients:
                     if (event := json.loads(line))["type"] != "ERROR":
                         events.append(event)
 
-    def _write(self, replica, method, collection, name, body=None):
+    def send(self, replica, method, collection, name, body=None):
         status, version = self._call(
             replica, method, collection if method == "POST" else f"{collection}/{name}", body
         )

@@ -1,8 +1,13 @@
-from tests.chaos import checker
+"""Short runs, which need no namespaces. Each ends with harm that the checker must name."""
+
+import re
+
+from tests.chaos.in_cluster import InCluster
 from tests.chaos.run import run
+from tests.chaos.standalone import Standalone
 
 
-def test_a_short_run(tmp_path):
+def test_a_standalone_cell_loses_only_the_write_that_was_meant_to_be_lost(tmp_path):
     faults = [
         "pause allocator",
         "duplicate records",
@@ -10,35 +15,12 @@ def test_a_short_run(tmp_path):
         "kill claim-api",
         "kill broker",
     ]
-    assert run(tmp_path, 1, faults, brokers=1) == []
+    [finding] = run(Standalone, tmp_path, 1, faults, plant=True, brokers=1)
+    assert re.fullmatch(r"the acknowledged POST of planted at \d+ is lost", finding)
 
 
-def test_the_checker_sees_each_kind_of_fault():
-    def event(name, version, device=None):
-        status = (
-            {"allocation": {"devices": {"results": [{"pool": "n", "device": device}]}}}
-            if device
-            else {}
-        )
-        return {
-            "type": "ADDED",
-            "object": {
-                "metadata": {"name": name, "resourceVersion": str(version)},
-                "status": status,
-            },
-        }
-
-    events = [event("a", 1, "gpu-0"), event("b", 3, "gpu-0")]
-    writes = [("POST", "pods", "lost", 201, 2), ("POST", "pods", "a", 503, 0)]
-    found = checker.faults(
-        writes, [("a", 3, 200, 1)], {"pods": events}, {"pods": []}, {"pods": [1, 2, 3]}
+def test_a_cluster_holds_twice_only_the_device_that_was_meant_to_be(tmp_path):
+    [finding] = run(InCluster, tmp_path, 1, [], plant=True, brokers=1)
+    assert re.fullmatch(
+        r"\S+/gpu-0 is held by \S+/holder\S+ and \S+/planted at revision \d+", finding
     )
-    expected = [
-        "has a gap",
-        "does not add up",
-        "held by a and b",
-        "is lost",
-        "took effect",
-        "was read at 1",
-    ]
-    assert all(words in fault for words, fault in zip(expected, found, strict=True))
