@@ -67,7 +67,7 @@ def test_the_basic_workloads_fill_the_node_and_a_deleted_pod_makes_room(cluster,
     assert [result["adminAccess"] for result in results(kube, admin)] == [True] * 8
 
     [late] = run("cel-selector", wait=False)
-    assert "Held by another team" in kube.refused(*late)
+    assert "refusal by Moorage" in kube.refused(*late, saying="Held by another team")
     leaving = "pod0", "basic-resourceclaimtemplate"
     kube.delete("Pod", *leaving)
     assert kube.bound(*late) == WORKER
@@ -132,7 +132,7 @@ def test_400_pods_at_once_get_300_devices_and_none_twice(cluster, kube):
     calls = cluster.metric(binds) - before
     failed = re.findall(r"cannot bind (.*)", cluster.extender.log.read_text()[logged:])
     assert calls == 300 + len(failed)
-    late = "s behind the cluster|were held for only|did not record it within|still being settled"
+    late = "s behind the cluster|did not record it within|did not answer within"
     clashes = [why for why in failed if not re.search(late, why)]
     assert len(clashes) <= sum("did not record it within" in why for why in failed), clashes
 
