@@ -11,7 +11,7 @@ from pathlib import Path
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
-from tests.chaos import hostile
+from tests.chaos import archiving, hostile
 from tests.chaos.rig import CELL
 from tests.infra.processes import until
 from tests.infra.sql import query
@@ -35,7 +35,7 @@ class Dealer:
         ]
         deck += [f"kill {role}" for role in self.cell.FAVOURITE_VICTIMS]
         deck += ["cut kafka", "cut postgres", "duplicate records", "unreadable records"]
-        deck += ["hostile tenant"] * 2
+        deck += ["hostile tenant", "run archiver", "kill archiver"] * 2
         if self.rig.network:
             deck += [f"partition {role} from {server}" for role, server in self.cell.LINKS]
         deck = [fault for fault in deck if only in fault]
@@ -45,7 +45,12 @@ class Dealer:
         return faults[:count]
 
     def deal(self, fault):
+        """Deal one fault, and return what chance made of it, if that is worth telling."""
         match fault.split():
+            case ["run", "archiver"]:
+                archiving.archive(self.rig, self._old_history())
+            case ["kill", "archiver"]:
+                return archiving.kill_archiver(self.rig, self._old_history(), self.random)
             case ["kill", role]:
                 self._kill(role, self._victim(role))
             case ["restart", role]:
@@ -62,10 +67,12 @@ class Dealer:
             case ["duplicate" | "unreadable" as sort, "records"]:
                 asyncio.run(_send_records(self.rig.kafka, repeats=sort == "duplicate"))
             case ["hostile", "tenant"]:
-                with self._tenant.heavy_input():
+                with self._tenant.heavy_input() as name:
                     self.work_goes_on()
+                return name
             case _:
                 raise ValueError(f"{fault} is no fault")
+        return None
 
     def work_goes_on(self):
         """Wait until the cell has done new work. No process may have ended by itself."""
@@ -79,6 +86,16 @@ class Dealer:
             return has_worked()
 
         until(goes_on, "work to go on", 180)
+
+    def _old_history(self):
+        """Return a recent seq that the extender and the clients' watches have passed.
+
+        Those may not fall behind a cut. A standby allocator may.
+        """
+        seq = self.rig.projected()
+        self.cell.read_past(seq)
+        self.work_goes_on()
+        return seq
 
     def _victim(self, role):
         if role == "allocator":

@@ -14,14 +14,14 @@ NAMESPACE = "hostile"
 USER = {"name": "hostile", "role": "tenant", "namespaces": [NAMESPACE]}
 NODES, GPUS = 40, 4
 MAX_SECONDS = 20  # of sending; what is left by then is not sent
-INPUTS = (
-    partial(heavy.members_that_name_hosts, NODES),
-    partial(heavy.pods_that_name_hosts, NODES),
-    partial(heavy.claims_and_pods_that_name_uuids, NODES),
-    partial(heavy.members_of_an_elastic_gang, 2 * NODES),
-    partial(heavy.unlike_pods, 2 * NODES, "whole-node", priorityClassName="ten"),
-    heavy.pods_with_long_lists,
-)
+INPUTS = {
+    "a gang that names its hosts": partial(heavy.members_that_name_hosts, NODES),
+    "pods that name their hosts": partial(heavy.pods_that_name_hosts, NODES),
+    "claims that name UUIDs": partial(heavy.claims_and_pods_that_name_uuids, NODES),
+    "an elastic gang": partial(heavy.members_of_an_elastic_gang, 2 * NODES),
+    "unlike pods": partial(heavy.unlike_pods, 2 * NODES, "whole-node", priorityClassName="ten"),
+    "long lists": heavy.pods_with_long_lists,
+}
 
 
 class Tenant:
@@ -34,10 +34,11 @@ class Tenant:
 
     @contextmanager
     def heavy_input(self):
-        """Send the next input, and take it away when the `with` ends. A refusal is no fault."""
+        """Send an input and yield its name, and then take it away. The cell may refuse it."""
         if not self._has_fleet:
             self._add_fleet()
-        self._inputs = self._inputs or self._random.sample(INPUTS, len(INPUTS))
+        self._inputs = self._inputs or self._random.sample(list(INPUTS), len(INPUTS))
+        name = self._inputs.pop()
         deadline = time.monotonic() + MAX_SECONDS
 
         def send(manifest):
@@ -48,9 +49,9 @@ class Tenant:
             return self._cell.as_tenant("POST", path_of(manifest["kind"], NAMESPACE), manifest)
 
         with ThreadPoolExecutor(8) as threads:
-            statuses = set(threads.map(send, self._inputs.pop()()))
-        assert not statuses & {401, 404}, f"the tenant's input never reached the cell: {statuses}"
-        yield
+            statuses = set(threads.map(send, INPUTS[name]()))
+        assert not statuses & {401, 403, 404}, f"the tenant is not let in: {statuses}"
+        yield name
         for kind in ("Pod", "ResourceClaim"):
             delete = partial(
                 self._cell.as_admin, "DELETE", path_of(kind, NAMESPACE), {"gracePeriodSeconds": 0}

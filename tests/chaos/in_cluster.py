@@ -114,6 +114,9 @@ class InCluster:
 
         return has_worked
 
+    def read_past(self, seq):
+        """Do nothing, since the checker reads etcd, from which no archive takes anything."""
+
     def plant(self):
         """Give a device that a pod holds to a second claim, as another scheduler could."""
         site = Site(self.kube)

@@ -8,6 +8,7 @@ from tests.infra import servers
 from tests.infra.cell import MOORAGE, Cell
 from tests.infra.processes import free_port
 from tests.infra.relay import Relay
+from tests.infra.sql import query
 
 CELL = "chaos"
 
@@ -29,6 +30,8 @@ class Rig:
             "postgres": [stack.enter_context(servers.postgres_server(postgres_port))],
         }
         self.hosts = {}  # of each service's process
+        self.archive = folder / "archive"
+        self.archive.mkdir()
 
     def _broker_settings(self, settings):
         relay = self.relays[settings["node.id"] - 1]
@@ -71,13 +74,18 @@ class Rig:
 
         return max(self.victims["allocator"], key=last_led)
 
+    def projected(self):
+        """Return the last seq that the read models hold."""
+        return query(self.postgres, "SELECT seq FROM checkpoint", cell=CELL)[0][0]
+
     def command(self, name, *flags):
         """Return the words of a `moorage` command on this cell's ledger."""
         return [*MOORAGE, name, "--kafka", self.kafka, "--cell", CELL, *map(str, flags)]
 
     def ledger_faults(self, served):
         """Make every decision again, and compare the outcome with `served`, the objects by kind."""
-        replay = self.command("replay", "--verify", "-o", "json")
+        archived = ["--archive", self.archive] if any(self.archive.glob("[0-9]*.zst")) else []
+        replay = self.command("replay", *archived, "--verify", "-o", "json")
         done = subprocess.run(replay, capture_output=True, text=True)
         if done.returncode:
             yield f"replay --verify: {done.stderr}"

@@ -21,9 +21,10 @@ def run(mode, folder, seed, faults, *, only="", plant=False, brokers=3, network=
         deck = dealer.schedule(faults, only) if isinstance(faults, int) else faults
         for number, fault in enumerate(deck, 1):
             started = time.monotonic()
-            dealer.deal(fault)
+            note = dealer.deal(fault)
             dealer.work_goes_on()
-            tell(f"{number}: {fault}, work went on after {time.monotonic() - started:.1f} s")
+            what = f"{fault} ({note})" if note else fault
+            tell(f"{number}: {what}, work went on after {time.monotonic() - started:.1f} s")
         if plant:
             cell.plant()
         found = list(cell.finish())

@@ -25,6 +25,7 @@ class Standalone:
 
     def __init__(self, rig, seed):
         self.rig = rig
+        self._versions = {path: set() for path in KINDS}
         rig.start_allocators("standalone")
         replicas = [rig.start_claim_api(f"claim-api-{n}", [hostile.USER]) for n in (1, 2)]
         self.api = replicas[0]
@@ -54,6 +55,11 @@ class Standalone:
         """Return a function that says whether writes sent after this call have succeeded."""
         enough = self.clients.acknowledged() + WRITERS + 2  # each may have one under way
         return lambda: self.clients.acknowledged() >= enough
+
+    def read_past(self, seq):
+        """Take from the cell all that the checker needs of its history up to there."""
+        until(lambda: all(self._seen(path) >= seq for path in KINDS), "the watches", 180)
+        self._stored_versions()
 
     def plant(self):
         """Lose an acknowledged write, as would a load balancer that sends it to another cell."""
@@ -100,9 +106,11 @@ class Standalone:
         return checker.version(events[-1]["object"]) if events else 0
 
     def _stored_versions(self):
+        """Return each collection's versions in the read models, with those seen there before."""
         sql = """SELECT seq FROM object_versions
-            WHERE kind = $1 AND (namespace = 'default' OR kind = 'ResourceClaim') ORDER BY seq"""
-        return {
-            path: [seq for (seq,) in query(self.rig.postgres, sql, kind, cell=CELL)]
-            for path, kind in KINDS.items()
-        }
+            WHERE kind = $1 AND (namespace = 'default' OR kind = 'ResourceClaim')"""
+        for path, kind in KINDS.items():
+            self._versions[path] |= {
+                seq for (seq,) in query(self.rig.postgres, sql, kind, cell=CELL)
+            }
+        return {path: sorted(versions) for path, versions in self._versions.items()}
