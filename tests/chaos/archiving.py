@@ -6,8 +6,8 @@ from contextlib import suppress
 from tests.infra.processes import Process, until
 
 UNREACHABLE = 3  # its exit status while a broker is away
-# From its first write to the folder, about this long passes until it has cut the ledger.
-WORK_SECONDS = 0.6
+# It is killed up to this long after it has begun a file, or has given one its name.
+LATEST_KILL_SECONDS = 0.4
 
 
 def archive(rig, before):
@@ -21,16 +21,17 @@ def archive(rig, before):
 
 def kill_archiver(rig, before, random):
     """Leave an archive half done. The next run, or the replay at the end, must cope with that."""
-    files = set(rig.archive.iterdir())
+    files, awaited = set(rig.archive.iterdir()), random.choice(["*", "[0-9]*.zst"])
+    delay = random.uniform(0, LATEST_KILL_SECONDS)
     with Process(_command(rig, before), rig.folder / "archiver.log") as archiver:
         child = archiver.child
         until(
-            lambda: child.poll() is not None or set(rig.archive.iterdir()) != files,
+            lambda: child.poll() is not None or set(rig.archive.glob(awaited)) - files,
             "the archiver to write",
             180,
         )
         with suppress(subprocess.TimeoutExpired):
-            child.wait(random.random() ** 2 * WORK_SECONDS)  # the early steps are the shortest
+            child.wait(delay)
         archiver.kill()
     assert child.returncode <= 0 or child.returncode == UNREACHABLE, archiver.tail()
     if child.returncode >= 0:

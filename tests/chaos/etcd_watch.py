@@ -46,7 +46,8 @@ class EtcdWatch:
     def _read(self):
         with suppress(OSError, http.client.HTTPException):
             for line in self._connection.getresponse():
-                result = json.loads(line)["result"]
+                if not (result := json.loads(line).get("result")):
+                    return  # etcd is stopping
                 assert not result.get("canceled"), result
                 for event in result.get("events", ()):
                     self._note(event["kv"])
