@@ -102,7 +102,8 @@ def up(
             trial.running(extender) if trial and extender else nullcontext(),
             together.agent(log, database, agent, enforcer(served)),
         ):
-            await together.load(served.api.commander, manifests)
+            with inputs.loading(len(manifests)) as loaded:
+                await together.load(served.api.commander, manifests, loaded)
             served.announce()
             own = shlex.quote(str(served.kubeconfig.absolute()))
             token = shlex.quote(str((data / "token").absolute()))
