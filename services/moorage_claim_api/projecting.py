@@ -80,6 +80,7 @@ class _Projection:
             await self._write(messages)
             if not messages and await self._projector.checkpoint() != self._reached:
                 raise Unavailable("the read models were replaced")
+            # Reading says nothing of a lost log, and this does. So one who is cut off lets go.
             if anyio.current_time() >= next_look:
                 await self._look_at_start()
                 is_pruning, next_look = True, anyio.current_time() + _LOOK_AT_START_SECONDS
