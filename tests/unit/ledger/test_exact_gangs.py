@@ -107,3 +107,89 @@ def test_a_cover_is_found_just_if_there_is_one(seed):
         assert all(map(fits, chosen, [sorts] * len(fleet), fleet))
     else:
         assert chosen is Failure.IMPOSSIBLE
+
+
+def picking(name, *choices):
+    """A claim for one GPU, whose index is in the first of these lists that has a free one."""
+    test = 'device.attributes["%s"].index in %s'
+    alternatives = [
+        {"name": f"c{at}", "deviceClassName": "gpu"}
+        | {"selectors": [{"cel": {"expression": test % (objects.DRIVER, list(indexes))}}]}
+        for at, indexes in enumerate(choices)
+    ]
+    requests = [{"name": "gpu", "firstAvailable": alternatives}]
+    return objects.manifest("ResourceClaim", name, spec={"devices": {"requests": requests}})
+
+
+@pytest.mark.parametrize("is_shared", [False, True], ids=["own devices", "multi-host devices"])
+@pytest.mark.parametrize("seed", range(40))
+def test_members_give_up_their_first_choices_just_if_that_seats_them_all(seed, is_shared):
+    rng, gpus = random.Random(seed), objects.gpus("n0", 5)
+    wishes = [[rng.sample(range(5), 1), rng.sample(range(5), rng.randint(1, 2))] for _ in range(5)]
+    if is_shared:
+        del gpus["spec"]["nodeName"]
+        gpus["spec"]["allNodes"] = True
+    nodes = [
+        objects.node(f"n{at}", cpu="2" if is_shared else "9") for at in range(1 + 2 * is_shared)
+    ]
+    core = Core(objects.device_class(), *nodes, gpus)
+    for at, choices in enumerate(wishes):
+        core.create(picking(f"c{at}", *choices))
+        core.create(objects.member(f"p{at}", "g", 5, claims=[f"c{at}"], requests={"cpu": "1"}))
+    is_possible = any(len(set(each)) == 5 for each in product(*(a + b for a, b in wishes)))
+    held = objects.held(core.all("ResourceClaim"))
+    assert len(set(held)) == len(held) == 5 * is_possible, core.why("p0")
+
+
+def halves(node):
+    """One card, as a whole or as two halves."""
+    parts = {"whole": 2, "half-0": 1, "half-1": 1}
+    devices = [
+        {"name": name, "attributes": {"index": {"int": size}}}
+        | {"consumesCounters": [{"counterSet": "card", "counters": {"m": {"value": str(size)}}}]}
+        for name, size in parts.items()
+    ]
+    spec = objects.gpus(node, 0)["spec"]
+    del spec["devices"]
+    spec["pool"]["resourceSliceCount"] = 2
+    counters = [{"name": "card", "counters": {"m": {"value": "2"}}}]
+    return [
+        objects.manifest(
+            "ResourceSlice", f"{node}-counters", spec=spec | {"sharedCounters": counters}
+        ),
+        objects.manifest("ResourceSlice", f"{node}-parts", spec=spec | {"devices": devices}),
+    ]
+
+
+@pytest.mark.parametrize(("cards", "members"), [(1, 2), (20, 40), (20, 31)])
+def test_members_take_halves_of_cards_before_anyone_is_evicted(cards, members):
+    core = Core(objects.device_class())
+    for name in (f"n{at}" for at in range(cards + 1)):
+        for manifest in objects.node(name, cpu="9"), *halves(name):
+            core.create(manifest)
+    core.create(picking("low", [2]))
+    core.create(objects.pod("low", claims=["low"]))
+    for at in range(members):
+        core.create(picking(f"c{at}", [2], [1]))
+        core.create(objects.member(f"p{at}", "g", members, claims=[f"c{at}"], priority=9))
+    assert all(map(core.node_of, ["low", *(f"p{at}" for at in range(members))]))
+    assert "only node" not in core.why("p0")
+
+
+def test_a_shared_multi_host_device_is_chosen_where_the_other_members_can_follow():
+    def between(one, other):
+        hosts = {"key": "host", "operator": "In", "values": [one, other]}
+        reach = {"nodeSelectorTerms": [{"matchExpressions": [hosts]}]}
+        return {"name": f"{one}-{other}", "nodeSelector": reach}
+
+    links = objects.gpus("a", 0)
+    del links["spec"]["nodeName"]
+    devices = [between(*pair) for pair in ("ab", "cd", "ac", "bd")]
+    links["spec"] |= {"perDeviceNodeSelection": True, "devices": devices}
+    nodes = (
+        objects.node(name, {"host": name}, cpu="1" if name in "ac" else "8") for name in "abcd"
+    )
+    core = Core(objects.device_class(), *nodes, links, objects.claim("link"))
+    for name in "pq":
+        core.create(objects.member(name, "g", 2, claims=["link"], requests={"cpu": "8"}))
+    assert objects.held(core.all("ResourceClaim")) == [("a", "b-d")]
