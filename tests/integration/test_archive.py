@@ -1,13 +1,19 @@
 """A cell whose ledger is cut: it goes on serving, starts, fails over and is rebuilt."""
 
+import gc
 import json
+import os
 import signal
 import subprocess
+import tracemalloc
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import pytest
 
+from moorage_store.kafka import Connection, KafkaLog
+from moorage_store.log import message_at
 from tests.infra.cell import MOORAGE, Cell
 from tests.infra.processes import until
 from tests.infra.sql import query
@@ -207,3 +213,21 @@ def test_a_watch_on_a_replica_that_slept_through_the_cut_misses_nothing_in_silen
             assert [json.loads(line)["type"] for line in response] in ([], ["ERROR"])
         until(lambda: names(other) == {"y"}, "it to serve again")
         assert first_event(other, watch)["object"]["code"] == 410
+
+
+@pytest.mark.anyio
+async def test_a_look_at_the_ledgers_start_keeps_nothing_until_a_full_collection(kafka):
+    async with KafkaLog(Connection(kafka), f"test-{uuid.uuid4().hex[:8]}") as log:
+        await log.prepare()
+        async with log.lead() as writer:
+            await writer.commit([os.urandom(4096) for _ in range(500)], [])
+        gc.disable()
+        tracemalloc.start()
+        try:
+            for _ in range(10):
+                await message_at(log, 0)
+            kept, _ = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+            gc.enable()
+    assert kept < 10 * 2**20  # half of what was fetched

@@ -94,6 +94,7 @@ async def stop(client: Any) -> None:
     with anyio.CancelScope(shield=True):
         orderly = client.close if isinstance(client, AIOKafkaAdminClient) else client.stop
         if await _within_deadline(orderly()):
+            _drop_fetched(client)
             return
         if isinstance(client, AIOKafkaProducer):
             if task := client._sender.sender_task:
@@ -103,6 +104,14 @@ async def stop(client: Any) -> None:
         if fetcher := getattr(client, "_fetcher", None):
             await _within_deadline(fetcher.close())
         await _within_deadline(client._client.close())
+
+
+def _drop_fetched(client: Any) -> None:
+    """Free what a consumer has fetched ahead. Cycles hold it, and full collections are rare."""
+    fetcher = getattr(client, "_fetcher", None)
+    for result in fetcher._records.values() if fetcher else ():
+        if records := getattr(result, "_partition_records", None):
+            vars(records).clear()
 
 
 async def _within_deadline(work: Any) -> bool:

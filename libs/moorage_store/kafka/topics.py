@@ -28,7 +28,7 @@ _SETTINGS = {
     "ledger": _KEEP_FOR_EVER | _SEGMENTS,
     "replies": {"retention.ms": str(_HOUR), "segment.ms": str(_HOUR)},
     "snapshots": {"cleanup.policy": "compact"} | _SEGMENTS,
-    BASE: _KEEP_FOR_EVER | _SEGMENTS,
+    BASE: _KEEP_FOR_EVER | {"segment.bytes": str(32 * 2**20)},
 }
 _READABLE_COMPRESSIONS = ("producer", "uncompressed", "gzip")
 _SAFE_REPLICAS = 3
