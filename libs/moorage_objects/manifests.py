@@ -16,14 +16,14 @@ from moorage_objects.conform import did_you_mean
 from moorage_objects.documents import MAX_FILE_BYTES, Unreadable, documents
 from moorage_objects.refusals import BadManifests, Refused
 from moorage_objects.workloads import kinds as workloads
-from moorage_objects.workloads.expansion import Expansion
-from moorage_objects.workloads.pod_sets import PodSet, Workload
-from moorage_schemas.core import Node, Pod
+from moorage_objects.workloads.pod_sets import Workload
+from moorage_objects.workloads.together import Templates, Workloads, key_of
+from moorage_schemas.core import Pod
 from moorage_schemas.custom import CustomResourceDefinition
 from moorage_schemas.kinds import KINDS, Kind, defined_by
-from moorage_schemas.meta import Json, Key, ObjectMeta
+from moorage_schemas.meta import Json, Key
 from moorage_schemas.quota import DEVICES, ResourceQuota
-from moorage_schemas.scheduling import GANG, SYSTEM_PRIORITIES, PodGroup
+from moorage_schemas.scheduling import GANG, MAX_GANG, SYSTEM_PRIORITIES, PodGroup
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _BUILT_IN = {(k.name_in(version), version): k for k in KINDS.values() for version in k.versions}
@@ -65,7 +65,7 @@ class _Reader:
         self._unknown: list[tuple[Json, str]] = []
         self._custom: dict[str, Kind] = {}
         self._read: dict[Key, tuple[Admitted, str]] = {}
-        self._workloads: dict[Key, tuple[Workload, list[tuple[PodSet, Admitted]]]] = {}
+        self._workloads: dict[Key, tuple[Workload, Templates]] = {}
         self._foreign: list[tuple[Json, str]] = []  # workloads, which a CRD may make objects too
         self._unread: list[tuple[Json, str]] = []
 
@@ -111,11 +111,17 @@ class _Reader:
         ranks = {kind: rank for rank, kind in enumerate([*KINDS, *self._custom, "Pod"])}
         settled: list[Manifest] = []
         submitted: list[Manifest] = []
-        for manifest, waiting in self._expanded():
+        together = Workloads(self._workloads, [each.view for each, _ in self._read.values()])
+        self._notes += (f"{self._read[key][1]}: {note}" for key, note in together.notes())
+        for manifest, waiting in self._expanded(together):
             (submitted if waiting else settled).append(manifest)
         settled.sort(key=lambda manifest: ranks[manifest.key.kind])
         _link(settled + submitted)
-        unread = [_as_one_entry(at) for each, at in self._unread if not self._is_made(each)]
+        unread = [
+            _as_one_entry(place)
+            for document, place in self._unread
+            if not together.speak_for(document, self._namespace)
+        ]
         return Manifests(
             settled + submitted, list(map(_as_one_entry, dict.fromkeys(self._notes))), unread
         )
@@ -208,31 +214,29 @@ class _Reader:
             at = f"{place}, {pod_set.field}"
             try:
                 pod = self._admit(
-                    pod_set.pod(meta.namespace), KINDS["Pod"], "v1", at, bool(meta.uid)
+                    pod_set.pod(meta.namespace, workload.short_kind),
+                    KINDS["Pod"],
+                    "v1",
+                    at,
+                    bool(meta.uid),
                 )
             except Refused as error:
                 self._refuse(error, at)
                 return
             if GANG in meta.labels and GANG not in pod.view.metadata.labels:
                 self._notes.append(f"{at}: its pods are no gang: the label {GANG} belongs here")
+            if pod_set.gang and pod_set.gang.size > MAX_GANG:
+                self._notes.append(
+                    f"{place}: only {MAX_GANG:,} of a gang's pods are placed at once"
+                )
             templates.append((pod_set, pod))
-        key = Key(_kind_of(workload.api_version, workload.kind), meta.namespace, meta.name)
+        key = key_of(workload.api_version, workload.kind, meta.namespace, meta.name)
         self._workloads[key] = workload, templates
         self._keep(Admitted(key, msgspec.to_builtins(workload), workload, []), place)
 
     def _refuse(self, error: Refused, place: str) -> None:
         causes = error.refusal.causes or (error.refusal.message,)
         self._errors += (f"{place}: {cause}" for cause in causes)
-
-    def _is_made(self, document: Json) -> bool:
-        """Tell whether a workload in the files has made this object, and so speaks for its pods."""
-        try:
-            meta = msgspec.convert(document.get("metadata"), ObjectMeta)
-        except msgspec.ValidationError:
-            return False
-        namespace = meta.namespace or self._namespace
-        owners = ((_kind_of(o.api_version, o.kind), o.name) for o in meta.owner_references)
-        return any(Key(kind, namespace, name) in self._workloads for kind, name in owners)
 
     def _admit(
         self, document: Json, kind: Kind, version: str, place: str, has_uid: bool
@@ -254,54 +258,15 @@ class _Reader:
             self._notes.append(f"{place}: replaces the one in {self._read[key][1]}")
         self._read[key] = admitted, place
 
-    def _expanded(self) -> Iterator[tuple[Manifest, bool]]:
+    def _expanded(self, together: Workloads) -> Iterator[tuple[Manifest, bool]]:
         """Yield each object, with whether it is a pod that is yet to be placed."""
-        views = [admitted.view for admitted, _ in self._read.values()]
-        nodes = [view for view in views if isinstance(view, Node)]
-        pods: dict[str, list[Pod]] = {}
-        for view in views:
-            if isinstance(view, Pod):
-                pods.setdefault(view.metadata.namespace, []).append(view)
-        taken = {namespace: {p.metadata.name for p in own} for namespace, own in pods.items()}
-        expansions = {
-            key: Expansion(workload, templates, pods.get(key.namespace, ()))
-            for key, (workload, templates) in self._workloads.items()
-            if not self._is_made(self._read[key][0].document)
-        }
-        for key, expansion in expansions.items():
-            if expansion.outdated:
-                how = f"its template has changed, so {len(expansion.outdated)} pods are replaced"
-                self._notes.append(f"{self._read[key][1]}: {how}")
-        gone = {
-            (key.namespace, p.metadata.name) for key, e in expansions.items() for p in e.outdated
-        }
         for key, ((_, document, view, _), place) in self._read.items():
-            if key in expansions:
-                for pod, field in expansions[key].missing(
-                    taken.setdefault(key.namespace, set()), nodes
-                ):
-                    name = pod["metadata"]["name"]
-                    yield Manifest(Key("Pod", key.namespace, name), pod, f"{place}, {field}"), True
-            elif key not in self._workloads and _outlives(key, document, gone):
+            if key in self._workloads:
+                for pod, field in together.pods_of(key):
+                    own = Key("Pod", key.namespace, pod["metadata"]["name"])
+                    yield Manifest(own, pod, f"{place}, {field}"), True
+            elif together.stays(key, document):
                 yield Manifest(key, document, place), isinstance(view, Pod) and view.waiting
-
-
-def _kind_of(api_version: str, kind: str) -> str:
-    """Return a name for a kind of workload, which differs from that of any stored kind."""
-    return f"{api_version.rpartition('/')[0]}/{kind}"
-
-
-def _outlives(key: Key, document: Json, pods: set[tuple[str, str]]) -> bool:
-    """Tell whether an object stays when these pods go. A claim that stays is freed of them."""
-    if key.kind != "ResourceClaim" or not pods:
-        return key.kind != "Pod" or key[1:] not in pods
-    owners = document["metadata"].get("ownerReferences", ())
-    if any(each["kind"] == "Pod" and (key.namespace, each["name"]) in pods for each in owners):
-        return False
-    users = document.get("status", {}).get("reservedFor", [])
-    if len(left := [u for u in users if (key.namespace, u.get("name")) not in pods]) < len(users):
-        document["status"] = document["status"] | {"reservedFor": left} if left else {}
-    return True
 
 
 def _as_one_entry(text: str) -> str:

@@ -18,8 +18,9 @@ _UNLIMITED = 1 << 62
 class Effort:
     """The steps that are left. Outside `of_a_decision` they do not run out."""
 
-    def __init__(self) -> None:
-        self._left = _UNLIMITED
+    def __init__(self, steps: int = _UNLIMITED, whole: "Effort | None" = None) -> None:
+        """One that is part of a `whole` spends that too."""
+        self._left, self._whole = steps, whole
 
     @contextmanager
     def of_a_decision(self) -> Iterator[None]:
@@ -33,9 +34,11 @@ class Effort:
     @property
     def is_spent(self) -> bool:
         """Whether searches must stop, so that their failure proves nothing."""
-        return self._left < 0
+        return self._left < 0 or (self._whole is not None and self._whole.is_spent)
 
     def spend(self, steps: int) -> bool:
         """Count some steps before they are taken, and tell whether they can be afforded."""
         self._left -= steps
+        if self._whole:
+            self._whole.spend(steps)
         return not self.is_spent

@@ -220,7 +220,7 @@ async def test_a_look_at_the_ledgers_start_keeps_nothing_until_a_full_collection
     async with KafkaLog(Connection(kafka), f"test-{uuid.uuid4().hex[:8]}") as log:
         await log.prepare()
         async with log.lead() as writer:
-            await writer.commit([os.urandom(4096) for _ in range(500)], [])
+            await writer.commit([os.urandom(1024) for _ in range(2000)], [])
         gc.disable()
         tracemalloc.start()
         try:

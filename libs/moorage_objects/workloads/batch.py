@@ -60,9 +60,9 @@ class JobSet(Workload, frozen=True):
     def not_honoured(self) -> Iterator[str]:
         """Yield that a Job has its domain to itself, and that one waits for another's end."""
         if any(map(self._domain, self.spec.replicated_jobs)):
-            yield f"that {_EXCLUSIVE} keeps other Jobs out of a domain"
+            yield f"keeping other Jobs out of a domain, by {_EXCLUSIVE},"
         if any(job.depends_on for job in self.spec.replicated_jobs):
-            yield "that a Job with dependsOn may have the room of one that has ended"
+            yield "waiting for another Job, by dependsOn,"
 
     def _domain(self, job: _ReplicatedJob) -> str:
         own = job.template.metadata.annotations.get(_EXCLUSIVE)
@@ -158,6 +158,11 @@ class VolcanoJob(Workload, frozen=True):
     spec: _VolcanoSpec = _VolcanoSpec()
     status: _VolcanoStatus = _VolcanoStatus()
 
+    @property
+    def short_kind(self) -> str:
+        """Its short name, since Kubernetes has a Job too."""
+        return "vcjob"
+
     def pod_sets(self) -> list[PodSet]:
         """Return the pods of each task."""
         name, spec, pod_sets = self.metadata.name, self.spec, []
@@ -179,7 +184,7 @@ class VolcanoJob(Workload, frozen=True):
             if task.partition_policy is not None:
                 yield f"spec.tasks[{at}].partitionPolicy"
             if task.min_available not in (None, task.replicas):
-                yield f"that spec.tasks[{at}].minAvailable is of that task's pods"
+                yield f"a minimum for one task, in spec.tasks[{at}].minAvailable,"
 
     def _with_priority(self, template: Json | None) -> Json | None:
         name, spec = self.spec.priority_class_name, (template or {}).get("spec")

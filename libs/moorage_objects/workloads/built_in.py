@@ -21,11 +21,22 @@ class _Ordinals(Partial, frozen=True):
     start: int = 0
 
 
+class _UpdateStrategy(Partial, frozen=True):
+    type: str = ""
+
+
 class _ReplicatedSpec(Partial, frozen=True):
+    paused: bool = False
+    update_strategy: _UpdateStrategy = _UpdateStrategy()
     replicas: int = 1
     ordinals: _Ordinals = _Ordinals()
     template: Json | None = None
     volume_claim_templates: tuple[Partial, ...] = ()
+
+    @property
+    def is_rolled_out(self) -> bool:
+        """Whether a new template replaces the pods that run."""
+        return not self.paused and self.update_strategy.type != "OnDelete"
 
 
 class Replicated(Workload, frozen=True):
@@ -136,6 +147,7 @@ def _of_job(pod_set: PodSet, spec: JobSpec, metadata: ObjectMeta) -> list[PodSet
     policy = spec.scheduling.scheduling_policy.gang
     key = next((each.key for each in spec.scheduling.scheduling_constraints.topology), "")
     if policy or key:
-        size = min(pod_set.pods, policy.min_count or pod_set.pods) if policy else 1
+        given = at_most(policy.min_count, "spec.scheduling: minCount") if policy else 1
+        size = max(1, min(pod_set.pods, given or pod_set.pods))
         return [pod_set._replace(gang=Gang(pod_set.name, size, key))]
     return as_gang(pod_set.name, [pod_set]) if KUEUE_QUEUE in metadata.labels else [pod_set]

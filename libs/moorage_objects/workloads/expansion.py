@@ -4,14 +4,15 @@ import uuid
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, islice
+from operator import eq, le
 
 import msgspec
 
 from moorage_objects.admission import Admitted
 from moorage_objects.workloads.built_in import DaemonSet, Replicated
 from moorage_objects.workloads.pod_sets import PodSet, Workload
-from moorage_schemas.core import Container, Node, NodeSelector, Pod
-from moorage_schemas.meta import Json
+from moorage_schemas.core import Node, NodeSelector, Pod
+from moorage_schemas.meta import Json, Object
 from moorage_schemas.quantity import nanos
 from moorage_schemas.scheduling import GANG_SIZE
 from moorage_solver.pods.node_rules import NAME, NodeRules, named_node
@@ -31,9 +32,14 @@ class Expansion:
     """One workload among the pods of its namespace. `templates` has a pod of each of its sets."""
 
     def __init__(
-        self, workload: Workload, templates: Sequence[tuple[PodSet, Admitted]], pods: Sequence[Pod]
+        self,
+        workload: Workload,
+        templates: Sequence[tuple[PodSet, Admitted]],
+        pods: Sequence[Pod],
+        replica_sets: Mapping[str, Object],
     ) -> None:
-        self._workload, self._templates = workload, templates
+        """`replica_sets` has a pod of each ReplicaSet in the namespace, as its template has it."""
+        self._workload, self._templates, self._replica_sets = workload, templates, replica_sets
         self._present: list[list[Pod]] = [[] for _ in templates]
         self.outdated: list[Pod] = []  # of an earlier template, which a rollout replaces
         by_labels: dict[tuple[str, ...], dict[tuple[str | None, ...], int]] = {}
@@ -77,15 +83,21 @@ class Expansion:
         return sets.get(tuple(map(pod.metadata.labels.get, keys)))
 
     def _is_outdated(self, pod: Pod, template: Admitted) -> bool:
-        """Admission adds to a pod, so it is outdated only if it lacks what the template asks."""
-        wanted = template.view
-        is_rolled = isinstance(self._workload, Replicated | DaemonSet)
-        if not (is_rolled and isinstance(wanted, Pod) and _REVISIONS & pod.metadata.labels.keys()):
+        """Tell whether a rollout would replace a pod with one that is placed differently."""
+        workload, wanted = self._workload, template.view
+        if not (isinstance(workload, Replicated | DaemonSet) and isinstance(wanted, Pod)):
             return False
-        own = {each.name: _amounts(each) for each in pod.spec.containers}
-        is_daemon = isinstance(self._workload, DaemonSet)  # whose pods' affinity names their node
+        if not (workload.spec.is_rolled_out and _REVISIONS & pod.metadata.labels.keys()):
+            return False
+        for owner in pod.metadata.owner_references:
+            made_from = self._replica_sets.get(owner.name) if owner.kind == "ReplicaSet" else None
+            if isinstance(made_from, Pod):
+                return _placed_by(made_from) != _placed_by(wanted)
+        # Admission and resizing change a pod. So in a dump, only a template that asks more is new.
+        is_met = le if workload.metadata.uid else eq
+        own, is_daemon = _amounts(pod), isinstance(workload, DaemonSet)  # which sets the affinity
         return not (
-            all(c.name in own and _amounts(c) <= own[c.name] for c in wanted.spec.containers)
+            all(is_met(amount, own.get(key, 0)) for key, amount in _amounts(wanted).items())
             and wanted.spec.node_selector.items() <= pod.spec.node_selector.items()
             and all(claim in pod.spec.resource_claims for claim in wanted.spec.resource_claims)
             and (is_daemon or _node_affinity(wanted) in (None, _node_affinity(pod)))
@@ -108,7 +120,8 @@ class Expansion:
         for node in nodes:
             name = node.metadata.name
             labels = node.metadata.labels | {NAME: name}
-            if name not in served and not rules.objection(labels, node.spec.taints):
+            is_allowed = name not in served and pod.spec.node_name in ("", name)
+            if is_allowed and not rules.objection(labels, node.spec.taints):
                 field = {"key": "metadata.name", "operator": "In", "values": [name]}
                 terms = {"nodeSelectorTerms": [{"matchFields": [field]}]}
                 only = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
@@ -119,10 +132,20 @@ def _node_affinity(pod: Pod) -> NodeSelector | None:
     return pod.spec.affinity.node_affinity.required_during_scheduling_ignored_during_execution
 
 
-def _amounts(container: Container) -> set[tuple[str, int]]:
-    """Return what a container asks for, where a limit stands for a request that is not given."""
-    resources = container.resources
-    return {(name, nanos(text)) for name, text in (resources.limits | resources.requests).items()}
+def _amounts(pod: Pod) -> dict[tuple[str, str], int]:
+    """Return what a pod and each container ask for. A limit stands for a missing request."""
+    parts = {each.name: each.resources for each, _ in pod.spec.in_start_order()}
+    return {
+        (part, name): nanos(text)
+        for part, resources in (parts | {"": pod.spec.resources}).items()
+        for name, text in (resources.limits | resources.requests).items()
+    }
+
+
+def _placed_by(pod: Pod) -> object:
+    spec = pod.spec
+    rules = spec.node_selector, _node_affinity(pod), spec.tolerations, spec.priority_class_name
+    return _amounts(pod), spec.resource_claims, rules
 
 
 def _with_metadata(document: Json, **fields: object) -> Json:

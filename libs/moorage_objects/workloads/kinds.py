@@ -28,7 +28,7 @@ WORKLOADS: dict[tuple[str, str], type[Workload]] = {
     **{("kubeflow.org", kind): batch.TrainingJob for kind in _KUBEFLOW},
 }
 _ONLY_TEMPLATES = ("ClusterTrainingRuntime", "ControllerRevision", "PodTemplate", "TrainingRuntime")
-_TEMPLATE_ELSEWHERE = ("JobFlow", "TrainJob", "Workflow")
+_TEMPLATE_ELSEWHERE = ("CronWorkflow", "JobFlow", "SparkApplication", "TrainJob", "Workflow")
 
 
 def read(document: Json, kind: type[Workload], namespace: str) -> Workload:
@@ -56,7 +56,9 @@ def read(document: Json, kind: type[Workload], namespace: str) -> Workload:
 
 def runs_pods(document: Json) -> bool:
     """Tell whether an object of a kind that Moorage does not know stands for pods."""
-    kind = document["kind"]
+    kind, status = document["kind"], document.get("status")
+    if isinstance(status, dict) and status.get("phase") in ("Succeeded", "Failed"):
+        return False
     return kind in _TEMPLATE_ELSEWHERE or (kind not in _ONLY_TEMPLATES and _has_pod_spec(document))
 
 
@@ -66,8 +68,10 @@ def _has_pod_spec(value: Any) -> bool:
     if not isinstance(value, dict):
         return False
     containers = value.get("containers")
-    if isinstance(containers, list) and any(
-        isinstance(c, dict) and "image" in c for c in containers
-    ):
+    if isinstance(containers, list) and any(map(_is_container, containers)):
         return True
     return any(map(_has_pod_spec, value.values()))
+
+
+def _is_container(value: Any) -> bool:
+    return isinstance(value, dict) and ("image" in value or "resources" in value)

@@ -51,8 +51,8 @@ class PodSet(NamedTuple):
         has_group = isinstance(spec, dict) and bool(spec.get("schedulingGroup"))
         return has_group or GANG in self.metadata("labels")
 
-    def pod(self, namespace: str) -> Json:
-        """Return one of the pods, named like the set itself."""
+    def pod(self, namespace: str, kind: str) -> Json:
+        """Return one of the pods, named like the set itself. `kind` starts its gang's name."""
         labels, annotations = (
             self.metadata("labels") | dict(self.labels),
             self.metadata("annotations"),
@@ -64,7 +64,7 @@ class PodSet(NamedTuple):
                 GANG_REQUIRE: require,
                 GANG_PREFER: prefer,
             }
-            labels[GANG] = _as_label(name)
+            labels[GANG] = _as_label(f"{kind}-{name}")
             annotations = {key: value for key, value in terms.items() if value} | annotations
         metadata: Json = {"labels": labels or None, "annotations": annotations or None}
         metadata |= {"name": self.name, "namespace": namespace}
@@ -86,6 +86,11 @@ class Status(Partial, frozen=True):
 
 class Workload(Object, frozen=True):
     """An object whose controller makes pods. One that is suspended is asked about all the same."""
+
+    @property
+    def short_kind(self) -> str:
+        """A word that no other kind has."""
+        return self.kind.lower()
 
     def pod_sets(self) -> Sequence[PodSet]:
         """Return the pods that it would have running."""

@@ -56,7 +56,7 @@ class LeaderWorkerSet(Workload, frozen=True):
     def not_honoured(self) -> Iterator[str]:
         """Yield that a group has its domain to itself, and the domains of subgroups."""
         if f"{_LWS}exclusive-topology" in self.metadata.annotations:
-            yield f"that {_LWS}exclusive-topology keeps other groups out of a domain"
+            yield f"keeping other groups out of a domain, by {_LWS}exclusive-topology,"
         if f"{_LWS}subgroup-exclusive-topology" in self.metadata.annotations:
             yield f"{_LWS}subgroup-exclusive-topology"
 

@@ -113,7 +113,7 @@ class PlacedPods:
         """Return the gangs of which these victims take more single members than they can spare."""
         singles = (each for each in victims if each.key != each.gang and not each.is_leaving)
         taken = Counter(each.gang for each in singles if each.gang and each.gang in self._minimums)
-        return {gang for gang, members in taken.items() if members > self._spare(gang)}
+        return {gang for gang, members in taken.items() if members > self.spare(gang)}
 
     def confines(self, claim: ResourceClaim, pod: Pod) -> bool:
         """Tell whether an allocated claim limits a waiting pod, though no other pod is using it."""
@@ -148,11 +148,12 @@ class PlacedPods:
         gang = gang_of(pod)
         if gang is None or gang in self._loose or pod.metadata.deletion_timestamp:
             return self._new_unit(key, {key: pod})
-        if gang in self._minimums and gang not in whole and self._spare(gang) > 0:
+        if gang in self._minimums and gang not in whole and self.spare(gang) > 0:
             return self._new_unit(key, {key: pod})
         return self._whole(gang)
 
-    def _spare(self, gang: Key) -> int:
+    def spare(self, gang: Key) -> int:
+        """Return how many members a gang that says `single` has above its minimum."""
         return len(self._whole(gang).pods) - self._minimums[gang]
 
     def _whole(self, gang: Key) -> EvictionUnit:

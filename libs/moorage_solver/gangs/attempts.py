@@ -101,13 +101,16 @@ class Attempts:
 
     def _plan(self, scope: Scope, needed: int) -> dict[str, Load] | Failure:
         """Return which node takes how many members of each shape."""
-        everyone, effort = tuple(len(s.members) for s in self._counted), self._placer.effort
-        spare, loads = sum(everyone) - needed, self._loads.of(scope)
+        self._loads.survey(scope)
+        if self._loads.lack_resources(needed):
+            return Failure.IMPOSSIBLE
+        everyone, effort = tuple(len(s.members) for s in self._counted), self._loads.effort
+        spare, loads = sum(everyone) - needed, self._loads.listed()
         # Those beyond the minimum may be left out, as if one more node took any of them.
         nowhere = [fullest(everyone, lambda load: sum(load) <= spare, effort)] if spare > 0 else []
-        if effort.is_spent:
+        if loads is None or effort.is_spent:
             return Failure.UNDECIDED
-        chosen = cover(everyone, [*loads.values(), *nowhere], effort)
+        chosen = cover(everyone, [*loads.values(), *nowhere], self._placer.effort)
         if isinstance(chosen, Failure):
             return chosen
         return {node: load for node, load in zip(loads, chosen, strict=False) if any(load)}

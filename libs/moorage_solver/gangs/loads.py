@@ -21,7 +21,8 @@ from moorage_solver.pods.demand import ClaimDemand
 from moorage_solver.ranking.capacity import PodCounter
 from moorage_solver.ranking.node_classes import NodeState
 
-_TRYING = 5  # steps, for one vector
+LISTING_STEPS = 2_000_000  # for all the loads of one gang
+_TRYING = 15  # steps, for one vector
 _SEARCHING = 100  # steps, beyond those of the search itself
 
 
@@ -39,6 +40,7 @@ class NodeLoads:
 
     def __init__(self, placer: Placer, shapes: Sequence[MemberShape]) -> None:
         self._placer, self._shapes = placer, shapes
+        self.effort = Effort(LISTING_STEPS, placer.effort)
         demands = [shape.own for shape in shapes]
         claims = tuple(chain.from_iterable(demand.claims for demand in demands))
         extended = tuple(chain.from_iterable(demand.extended for demand in demands))
@@ -53,19 +55,36 @@ class NodeLoads:
         self._searched: dict[tuple[Hashable, ...], bool] = {}
         self._rooms: dict[str, _Room] = {}
 
-    def of(self, nodes: frozenset[str] | None) -> dict[str, Loads]:
-        """Return the nodes that could hold a member, in the policy's order, with their loads."""
+    def survey(self, nodes: frozenset[str] | None) -> None:
+        """Look at those of some nodes that could hold a member, in the policy's order."""
         for counter in self._together, *self._counters:
             counter.class_index.refresh()
-        class_index, effort = self._together.class_index, self._placer.effort
+        class_index = self._together.class_index
         names = class_index.seen.keys() if nodes is None else class_index.seen.keys() & nodes
         rooms = ((node, self._room(node)) for node in sorted(names, key=class_index.order_of))
         self._rooms = {node: room for node, room in rooms if any(room.most)}
-        effort.spend(COUNTING * len(self._shapes) * len(self._rooms))
+        self._placer.effort.spend(COUNTING * len(self._shapes) * len(self._rooms))
+
+    def lack_resources(self, needed: int) -> bool:
+        """Tell whether those nodes together have less of a resource than so many members ask."""
+        seen = self._together.class_index.seen
+        free = [dict(seen[node].state.free) for node in self._rooms]
+        for name, asked in self._asked.items():
+            amounts = (n for n, s in zip(asked, self._shapes, strict=True) for _ in s.members)
+            least = sum(sorted(amounts)[:needed])
+            if all(name in each for each in free) and least > sum(max(0, f[name]) for f in free):
+                return True
+        return False
+
+    def listed(self) -> dict[str, Loads] | None:
+        """Return the loads of those nodes, or None if they are too many to list."""
         for room in self._rooms.values():
-            if room not in self._loads and not effort.is_spent:
-                self._loads[room] = fullest(room.most, partial(self._fits, room), effort)
-        return {} if effort.is_spent else {n: self._loads[room] for n, room in self._rooms.items()}
+            if room not in self._loads:
+                loads = fullest(room.most, partial(self._fits, room), self.effort)
+                if self.effort.is_spent:
+                    return None
+                self._loads[room] = loads
+        return {node: self._loads[room] for node, room in self._rooms.items()}
 
     @property
     def has_struck(self) -> bool:
@@ -73,7 +92,7 @@ class NodeLoads:
         return bool(self._struck)
 
     def strike(self, node: str, load: Load) -> None:
-        """Note that a node of the last `of` does not hold a load, and so neither does its like."""
+        """Note that a surveyed node does not hold a load, and so neither does its like."""
         self._struck.setdefault(room := self._rooms[node], []).append(load)
         self._loads.pop(room, None)
 
@@ -102,7 +121,7 @@ class NodeLoads:
         if (key := (room.devices, room.network, takers)) not in self._searched:
             together: list[ClaimDemand] = [*chain.from_iterable(map(mul, claims, takers))]
             self._searched[key], steps = self._together.may_hold(room.devices, tuple(together))
-            self._placer.effort.spend(_SEARCHING + steps)
+            self.effort.spend(_SEARCHING + steps)
         return self._searched[key]
 
 
@@ -131,6 +150,8 @@ def fullest(most: Load, fits: Callable[[Load], bool], effort: Effort) -> Loads:
         return start in tops
 
     extend(())
+    if effort.is_spent:
+        return ()
     return tuple(
         (*start, top)
         for start, top in tops.items()

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from moorage_solver.effort import COUNTING, VACATING
 from moorage_solver.fleet.overlay import Overlay, overlay
-from moorage_solver.fleet.placed_pods import LEAVING, EvictionUnit
+from moorage_solver.fleet.placed_pods import LEAVING, EvictionUnit, PlacedPods
 from moorage_solver.gangs.gang import Gang
 from moorage_solver.gangs.members import MOST_COUNTED, Domain, Placements, Scope
 from moorage_solver.pods.standing import node_of, priority_of
@@ -26,7 +26,8 @@ _MOST_FAILED_SITES = 64
 _FEW_UNITS = 12
 _COMPARING_STEPS = 2_000  # over all sites; after them each gets only the first set that is found
 
-_Cost = tuple[list[int], int]  # the victims' priorities, the highest first; and their devices
+# How many of the victims are DaemonSets'; their priorities, the highest first; and their devices.
+_Cost = tuple[int, list[int], int]
 
 
 class PreemptionPlan(NamedTuple):
@@ -41,14 +42,44 @@ def cheapest_victims(gang: Gang, own: Evictable) -> PreemptionPlan | None:
 
     `own` says which pods are protected from it, and which claims it keeps.
     """
-    placed_pods = gang.fleet.placed_pods
-    for spares_daemons in (True, False) if placed_pods.has_daemons else (False,):
+    for spares_daemons in (True, False) if gang.fleet.placed_pods.has_daemons else (False,):
         evictable = own._replace(spares_daemons=spares_daemons)
-        while plan := _of_lowest_priorities(gang, evictable):
-            if not (broken := placed_pods.broken_by(plan.victims)):
-                return plan
-            evictable = evictable._replace(whole=evictable.whole | broken)
+        if first := _of_lowest_priorities(gang, evictable):
+            mended = (_mended(gang, evictable, first, way) for way in (_keeping_enough, _whole))
+            if plans := [plan for plan in mended if plan]:
+                return min(plans, key=lambda plan: _cost(plan.victims))
     return None
+
+
+def _mended(
+    gang: Gang,
+    evictable: Evictable,
+    plan: PreemptionPlan | None,
+    way: Callable[[PlacedPods, Evictable, list[EvictionUnit]], Evictable],
+) -> PreemptionPlan | None:
+    """Search again for as long as a plan takes more single members than some gang can spare."""
+    placed_pods = gang.fleet.placed_pods
+    while plan and placed_pods.broken_by(plan.victims):
+        evictable = way(placed_pods, evictable, plan.victims)
+        plan = _of_lowest_priorities(gang, evictable)
+    return plan
+
+
+def _whole(placed: PlacedPods, evictable: Evictable, victims: list[EvictionUnit]) -> Evictable:
+    """The gangs that would be broken go whole, or not at all."""
+    return evictable._replace(whole=evictable.whole | placed.broken_by(victims))
+
+
+def _keeping_enough(
+    placed: PlacedPods, evictable: Evictable, victims: list[EvictionUnit]
+) -> Evictable:
+    """The gangs that would be broken keep all but the cheapest of those victims."""
+    staying = set(evictable.protected)
+    for key in placed.broken_by(victims):
+        own = (unit for unit in victims if unit.gang == key and not unit.is_leaving)
+        going = {unit.key for unit in sorted(own, key=_cheapness)[: placed.spare(key)]}
+        staying |= placed.gangs[key].keys() - going
+    return evictable._replace(protected=frozenset(staying))
 
 
 def _of_lowest_priorities(gang: Gang, own: Evictable) -> PreemptionPlan | None:
@@ -327,18 +358,20 @@ class _Candidate:
         return self._gang.place_within(self._scope, self._gang.constraints.needed)
 
 
-def _rank(unit: EvictionUnit) -> tuple[int, int, int]:
-    return (LEAVING, 0, 0) if unit.is_leaving else (unit.priority, len(unit.pods), unit.devices)
+def _rank(unit: EvictionUnit) -> tuple[int, ...]:
+    if unit.is_leaving:
+        return 0, LEAVING
+    return unit.is_daemon, unit.priority, len(unit.pods), unit.devices
 
 
-def _cheapness(unit: EvictionUnit) -> tuple[tuple[int, int, int], list[int]]:
+def _cheapness(unit: EvictionUnit) -> tuple[tuple[int, ...], list[int]]:
     return _rank(unit), [-ord(letter) for letter in unit.born]
 
 
 def _cost(victims: Iterable[EvictionUnit]) -> _Cost:
     evicted = [each for each in victims if not each.is_leaving]
     priorities = sorted((each.priority for each in evicted for _ in each.pods), reverse=True)
-    return priorities, sum(each.devices for each in evicted)
+    return sum(each.is_daemon for each in evicted), priorities, sum(e.devices for e in evicted)
 
 
 def _distinct(units: Iterable[EvictionUnit]) -> list[EvictionUnit]:

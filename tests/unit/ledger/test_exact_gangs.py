@@ -193,3 +193,10 @@ def test_a_shared_multi_host_device_is_chosen_where_the_other_members_can_follow
     for name in "pq":
         core.create(objects.member(name, "g", 2, claims=["link"], requests={"cpu": "8"}))
     assert objects.held(core.all("ResourceClaim")) == [("a", "b-d")]
+
+
+def test_a_gang_that_asks_for_more_than_all_nodes_have_is_refused_without_a_search(monkeypatch):
+    monkeypatch.setattr("moorage_solver.gangs.loads.fullest", None)
+    sorts = [(0, cpus) for cpus in range(1, 9)]
+    placed, why = submitted(sorts, [12] * 8, [(1, 107)] * 4)
+    assert (placed, "needs room for 96 pods" in why, "Undecided" in why) == (0, True, False)

@@ -334,3 +334,17 @@ def test_a_member_does_not_evict_its_own_gangs_spare_members():
     for index in range(4):
         core.create(in_group(f"w-{index}", "train", "gpus-8", priority=index))
     assert not evicted(core)
+
+
+@pytest.mark.parametrize("gangs", [1, 6])
+def test_spare_members_and_other_pods_go_before_a_whole_gang(gangs):
+    core = fleet(3 * gangs + 1)
+    for name in (f"g{number}" for number in range(gangs)):
+        core.create(pod_group(name, 2, disruptionMode="Pod"))
+        for index in range(3):
+            core.create(in_group(f"{name}-{index}", name, "gpus-8"))
+    core.wait(1)
+    core.create(pod("solo", "gpus-8"))
+    names = submit(core, "urgent", gangs + 1, priority=10)
+    assert len(nodes(core, names)) == len(evicted(core)) == gangs + 1
+    assert len({name.partition("-")[0] for name in evicted(core)}) == gangs + 1

@@ -119,7 +119,7 @@ def test_a_workload_that_needs_four_nodes_waits_on_three_and_runs_on_four(worklo
 def test_each_replica_keeps_to_one_domain(workload):
     done, nodes = planned(workload, racks="abab")
     racks = Counter((name.rpartition("-")[0], node[0]) for name, node in nodes.items())
-    assert (sorted(racks.values()), "keeps other" in done.stderr) == ([2, 2], True)
+    assert (sorted(racks.values()), "keeping other" in done.stderr) == ([2, 2], True)
     assert planned(workload, racks="abac")[0].exit_code == 1
 
 
@@ -158,20 +158,55 @@ def test_a_dump_of_a_job_set_with_its_jobs_and_pods_asks_only_for_the_missing_po
     assert (done.exit_code, nodes) == (0, {"j-w-0-0-x": "b2", "j-w-0-0": "a0"})
 
 
+@pytest.mark.parametrize("has_replica_set", [False, True])
 @pytest.mark.parametrize(
-    ("limits", "status", "names"),
-    [(GPU, 0, ["old"]), (GPU | {"cpu": "8"}, 0, ["j-0"]), (GPU | {"cpu": "64"}, 1, ["j-0"])],
+    ("edit", "status", "names"),
+    [
+        ({}, 0, ["old"]),
+        ({"limits": GPU | {"cpu": "8"}}, 0, ["j-0"]),
+        ({"limits": GPU | {"cpu": "64"}}, 1, ["j-0"]),
+        (
+            {"initContainers": [template({"cpu": "64"})["spec"]["containers"][0] | {"name": "i"}]},
+            1,
+            ["j-0"],
+        ),
+    ],
 )
-def test_an_edited_deployment_is_tried_in_place_of_its_pods(limits, status, names):
-    hashed = {"pod-template-hash": "5d9f"}
-    pod = owned(
-        running("old", "a0", GPU | {"memory": "1Gi"}), "apps/v1", "ReplicaSet", "j-5d9f", **hashed
-    )
+def test_an_edited_deployment_is_tried_in_place_of_its_pods(edit, status, names, has_replica_set):
     replicas = owned(of("apps/v1", "ReplicaSet", role(1)), "apps/v1", "Deployment", "j")
+    replicas["metadata"]["name"] = "j-5d9f"
+    edited = of("apps/v1", "Deployment", role(1, **edit))
     done, nodes = planned(
-        pod, replicas, of("apps/v1", "Deployment", role(1, limits=limits)), racks="a"
+        replica(GPU | {"memory": "1Gi"}), *[replicas] * has_replica_set, edited, racks="a"
     )
     assert (done.exit_code, list(nodes)) == (status, names)
+
+
+def replica(limits):
+    hashed = {"pod-template-hash": "5d9f"}
+    return owned(running("old", "a0", limits), "apps/v1", "ReplicaSet", "j-5d9f", **hashed)
+
+
+def test_a_pod_that_was_resized_keeps_what_it_has():
+    stored = of("apps/v1", "Deployment", role(1, limits={"cpu": "1"}), uid="1")
+    asking = objects.pod("new", requests={"cpu": "8"})
+    assert planned(replica({"cpu": "16"}), stored, asking, racks="a")[1] == {
+        "old": "a0",
+        "new": None,
+    }
+
+
+def test_a_cron_jobs_run_is_asked_about_as_it_was_made():
+    cron = of("batch/v1", "CronJob", {"jobTemplate": {"spec": batch_job(1)}})
+    run = owned(of("batch/v1", "Job", batch_job(4)), "batch/v1", "CronJob", "j")
+    done, nodes = planned(cron, run)
+    assert (done.exit_code, len(nodes)) == (1, 4)
+
+
+def test_jobs_of_two_kinds_with_one_name_are_two_gangs():
+    other = of("kubeflow.org/v1", "TFJob", {"tfReplicaSpecs": {"PS": role(2)}})
+    nodes = planned(torch(1), other)[1]
+    assert [bool(node) for node in nodes.values()] == [True, True, False, False]
 
 
 @pytest.mark.parametrize(
