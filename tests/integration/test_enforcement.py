@@ -43,12 +43,12 @@ CLAIMS = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims"
 @pytest.fixture(scope="module")
 def cell(tmp_path_factory):
     with Cell(tmp_path_factory.mktemp("cell")) as cell:
-        cell.host = Sysfs(cell.folder / "host", packages=2)
+        cell.machine = Sysfs(cell.folder / "host", packages=2)
         (cell.folder / "qos.yaml").touch()
         cell.data.mkdir()
         write_access(cell, {"node": {"name": NODE}})
         cell.up(
-            *("--root", cell.host.root, "--node-name", NODE),
+            *("--root", cell.machine.root, "--node-name", NODE),
             *("--qos-config", cell.folder / "qos.yaml"),
         )
         yield cell
@@ -151,7 +151,7 @@ async def beside_a_kubelet(cell, folder):
         nri_socket=folder / "nri.sock",
         node=NODE,
     )
-    enforcer.follow(machine_of(discover(cell.host).tree), QosOffer())
+    enforcer.follow(machine_of(discover(cell.machine).tree), QosOffer())
     async with (
         await anyio.create_unix_listener(folder / "nri.sock") as listener,
         anyio.create_task_group() as tasks,
@@ -289,7 +289,7 @@ async def test_beside_a_kubelet_a_groups_claim_is_pinned_for_the_pods_that_use_i
 
 async def test_standalone_a_groups_claim_is_prepared_while_a_pod_uses_it(cell, group, folder):
     enforcer = StandaloneEnforcer(Client(cell.kubeconfig), folder, folder / "cdi", node=NODE)
-    enforcer.follow(machine_of(discover(cell.host).tree), QosOffer())
+    enforcer.follow(machine_of(discover(cell.machine).tree), QosOffer())
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(enforcer.run)
         await eventually(lambda: list(folder.glob(f"cdi/*{group.uid}.json")))
