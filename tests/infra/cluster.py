@@ -19,6 +19,8 @@ from tests.support.data import ROOT
 
 USER = "moorage-scheduler-extender"
 OWED = "moorage.dev/owed-"
+# Admission reads Nodes and PriorityClasses from caches, which may lack one that was just made.
+LAGGING_ADMISSION = (b"no PriorityClass with name", b"not found for device", b"not yet ready to")
 
 
 def extender_kubeconfig(plane):
@@ -58,7 +60,13 @@ class Kube:
 
     def call(self, method, path, body=None, content_type="application/json"):
         """The answer, or None for a 404."""
-        status, answer = self.request(method, path, body, content_type)
+
+        def once_admission_knows():
+            status, answer = self.request(method, path, body, content_type)
+            is_early = status == 403 and any(words in answer for words in LAGGING_ADMISSION)
+            return not is_early and (status, answer)
+
+        status, answer = until(once_admission_knows, f"admission to know what {path} refers to")
         if status == 404 and method != "POST":
             return None
         assert status < 300, answer
@@ -90,17 +98,9 @@ class Kube:
         return stored
 
     def admitted(self, pod):
-        """The pod as a dry run stores it, once admission has learnt of its PriorityClass."""
-
-        def attempt():
-            try:
-                return self.call("POST", path + "?dryRun=All", pod)
-            except AssertionError as error:
-                if "no PriorityClass" not in str(error):
-                    raise
-
+        """The pod as a dry run stores it."""
         path = path_of("Pod", pod["metadata"].get("namespace", "default"))
-        return until(attempt, "the priority class to be known")
+        return self.call("POST", path + "?dryRun=All", pod)
 
     def create_at_once(self, manifests):
         with ThreadPoolExecutor(16) as threads:

@@ -68,10 +68,8 @@ def apply(cluster, fault, change=lambda manifest: None, victims=()):
     for manifest in manifests.read(FAULTS / f"{fault}.yaml"):
         change(manifest)
         if manifest["kind"] == "PodGroup":
-            until(lambda manifest=manifest: posted(kube, GROUPS, manifest), "the PodGroup")
+            kube.call("POST", GROUPS, manifest)
             continue
-        if manifest["kind"] == "Pod":
-            kube.admitted(manifest)
         if manifest["kind"] in ("Pod", "Deployment") and not names:
             until_inventory_is_mirrored(cluster)
         for name, _ in manifests.create(kube, [manifest]):
@@ -88,14 +86,6 @@ def has_verdict(pod):
     """A gang's member may be told before its claim is made, and the next could take its quota."""
     is_unmade = "resourceClaims" in pod["spec"] and "resourceClaimStatuses" not in pod["status"]
     return "exceeded quota" in scheduled(pod).get("message", "") if is_unmade else scheduled(pod)
-
-
-def posted(kube, path, manifest):
-    try:
-        return kube.call("POST", path, manifest)
-    except AssertionError as error:
-        if "no PriorityClass" not in str(error):
-            raise
 
 
 def bound(kube):

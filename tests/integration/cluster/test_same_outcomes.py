@@ -154,7 +154,6 @@ def test_in_a_cluster(case, cluster, kube):
             for earlier, outcome in enumerate(expected(case)[:index]):
                 if outcome != WAITS:
                     kube.bound(f"p{earlier}", site)
-        kube.admitted(pod)
         kube.create(pod)
         until(lambda: all(map(scheduled, settled())), "every pod's turn")
         cluster.wait_until_agreed()
