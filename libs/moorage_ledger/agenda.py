@@ -11,16 +11,16 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from heapq import heappop, heappush
 
-from moorage_ledger.lifecycle import eviction, pending_writes, quotas
+from moorage_ledger.lifecycle import composites, eviction, pending_writes, quotas
 from moorage_ledger.nodes import zones
 from moorage_ledger.scheduling import precedence, terms
-from moorage_ledger.scheduling.gang_turn import gang_spec_of
+from moorage_ledger.scheduling.gang_terms import GangSpec, GangTerms
 from moorage_ledger.scheduling.queue import QueuePosition, WaitQueues
 from moorage_ledger.state.draft import Wait
-from moorage_ledger.state.gang_members import GangMembers, GangSpec, size_for
 from moorage_ledger.state.state import State
 from moorage_schemas.core import Pod
 from moorage_schemas.custom import CustomResourceDefinition
+from moorage_schemas.gangs import declaration_of
 from moorage_schemas.meta import Key, Object
 from moorage_schemas.quota import ResourceQuota
 from moorage_schemas.resource import ResourceClaim
@@ -29,7 +29,6 @@ from moorage_solver.pods.requests import held_requests
 from moorage_solver.pods.standing import (
     claim_keys,
     gang_of,
-    group_of,
     node_of,
     priority_of,
     reserved_node,
@@ -43,6 +42,7 @@ _INVENTORY = (
     "DeviceTaintRule",
     "NodeResourceTopology",
     "ResourceQuota",
+    "PodDisruptionBudget",
 )
 
 
@@ -61,7 +61,7 @@ class Agenda:
         self._lines = WaitQueues(state)
         self._watchers: dict[Key, set[Key]] = {}
         self._timers: list[tuple[int, Key]] = []
-        self.add(state.objects, "")
+        self.add([*state.objects, *state.gangs], "")
 
     @property
     def next_timer(self) -> int | None:
@@ -137,17 +137,22 @@ class Agenda:
         self._note_room(key, old, new, cause)
         if state.fleet.nominations and isinstance(new, Pod):
             self._note_intruder(new, cause)
+        self._note_neighbour(key, old, new, cause)
         if isinstance(old, Pod) and (gang := gang_of(old)):
             self._stop_waiting(gang, cause)
             self.add([gang], cause)
             if node_of(old) and not (isinstance(new, Pod) and node_of(new)):
                 self.add(claim_keys(old), cause)  # its group may have held them for it
+        elif isinstance(new, Pod) and new.placed and (gang := gang_of(new)):
+            self.add([gang], cause)  # it may be short, or have been until now
         if state.fleet.quotas.limits(key.namespace):
             self.add(quotas.affected(state, key, old, new), cause)
         if state.fleet.may_evict and new is not None and key.kind != "Pod":
             self.add(eviction.threatened(state, key, new), cause)
         if state.numa_accounts.topologies:
             self.add(zones.affected(old, new), cause)
+        if key.namespace and key.kind != "Pod" and (gang := _declared_by(state, key, new)):
+            self.add([gang], cause)
         if key == terms.IDENTITY and terms.of(state):
             self.add(_unbound(state), cause)
         if not is_done and (view := new or old):
@@ -174,6 +179,17 @@ class Agenda:
                 self.room_appeared(cause)
         elif key.kind in _INVENTORY and not zones.is_bookkeeping(old, new):
             self.room_appeared(cause)
+
+    def _note_neighbour(self, key: Key, old: Object | None, new: Object | None, cause: str) -> None:
+        """Labels decide which pods the rules of others are about, and what a domain is."""
+        if old and new and old.metadata.labels != new.metadata.labels:
+            if key.kind == "Namespace" or (isinstance(new, Pod) and node_of(new)):
+                self.room_appeared(cause)
+        elif not key.namespace and declaration_of(old) != declaration_of(new):
+            self.room_appeared(cause)
+        elif _presence(old) != _presence(new):
+            for pod in (each for each in (old, new) if isinstance(each, Pod) and node_of(each)):
+                self.add(sorted(self._lines.firsts_minding(pod)), cause)
 
     def _note_exposed(self, member: Pod, cause: str) -> None:
         """A gang is as hard to evict as its most urgent member, which may be the one that left."""
@@ -222,7 +238,7 @@ class Agenda:
         self._due_pods.pop(key, None)  # its own decision is no news to it
         self._waits[key] = wait, position
         if wait.room_for is not None:
-            self._lines.join(wait.room_for, position, wait.needs)
+            self._lines.join(wait, position)
         for awaited in wait.objects:
             self._watchers.setdefault(awaited, set()).add(key)
         if wait.until is not None:
@@ -253,11 +269,25 @@ def _unbound(state: State) -> list[Key]:
     return [*waiting, *state.gangs]
 
 
-def _is_short(state: State, gang: Key, membership: GangMembers) -> bool:
-    """Tell whether a gang runs with fewer members than its minimum."""
-    entry = state.objects.get(group) if (group := group_of(gang)) else None
-    size = size_for(next(iter(membership.waiting.values())), entry.view if entry else None)
-    return 0 < membership.counted < size
+def _declared_by(state: State, key: Key, view: Object | None) -> Key | None:
+    """Return the gang whose terms an object gives, which does not wait for it while it runs."""
+    if key.kind == "PodGroup":
+        return composites.lineage(state, key).gang
+    declaration = declaration_of(view)
+    return Key("Gang", key.namespace, declaration.gang) if declaration else None
+
+
+def _presence(view: Object | None) -> tuple[str, bool] | None:
+    node = node_of(view) if isinstance(view, Pod) else ""
+    return (node, bool(view.metadata.deletion_timestamp)) if view and node else None
+
+
+def _may_let_go(state: State, gang: Key) -> bool:
+    """Tell whether a gang may have lost a member before it was bound, or has a time for that."""
+    running = state.gangs[gang].running.values()
+    if state.in_cluster and any(map(pending_writes.attempt, running)):
+        return True
+    return bool(running and GangTerms(state, gang).grace)
 
 
 def _position(state: State, key: Key) -> QueuePosition | None:
@@ -269,14 +299,13 @@ def _position(state: State, key: Key) -> QueuePosition | None:
         return None
     elif membership.waiting:
         created = min([state.objects[each].created for each in membership.waiting])
-        if _is_short(state, key, membership):
+        if membership.running and GangTerms(state, key).short():
             created -= _AHEAD  # what it holds is of no use until it is whole again
         ranks = sorted(map(priority_of, membership.waiting.values()), reverse=True)
-        gang_spec = gang_spec_of(state, key) if ranks[0] != ranks[-1] else None
+        gang_spec = GangTerms(state, key).spec() if ranks[0] != ranks[-1] else None
         needed = gang_spec.constraints.needed if isinstance(gang_spec, GangSpec) else len(ranks)
         priority = ranks[:needed][-1]
-    elif state.in_cluster and any(map(pending_writes.attempt, membership.running.values())):
-        # It may have lost a member before it was bound, and must then let go.
+    elif _may_let_go(state, key):
         priority, created = max(map(priority_of, membership.running.values())), 0
     else:
         return None

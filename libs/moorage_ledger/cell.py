@@ -36,6 +36,7 @@ class Cell:
                 self.agenda.changed(key, old.view if old else None, cause, is_done=is_done)
             if isinstance(record.events[0], Configured):
                 self.agenda.room_appeared(cause)
+                self.agenda.add(sorted(self.state.gangs), cause)
         if isinstance(command.action, Reconcile):
             self.agenda.reconciled(command.action.key, decision.wait)
 

@@ -1,16 +1,16 @@
 """What one object needs next."""
 
 from moorage_ledger.cluster import turns
-from moorage_ledger.lifecycle import claims, deletion, eviction, quotas
+from moorage_ledger.lifecycle import claims, composites, deletion, eviction, quotas
 from moorage_ledger.nodes import agents, lost_hardware, zones
-from moorage_ledger.scheduling import gang_turn, negotiation, pod_turn
-from moorage_ledger.state.draft import Draft
+from moorage_ledger.scheduling import broken_gangs, gang_turn, negotiation, pod_turn
+from moorage_ledger.state.draft import Draft, Wait
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
 from moorage_schemas.nrt import NodeResourceTopology
 from moorage_schemas.quota import ResourceQuota
 from moorage_schemas.resource import ResourceClaim
-from moorage_solver.pods.standing import gang_of
+from moorage_solver.pods.standing import gang_of, pod_group_of
 
 
 def reconcile(draft: Draft, key: Key) -> None:
@@ -22,11 +22,17 @@ def reconcile(draft: Draft, key: Key) -> None:
         zones.reconcile(draft, key, view)
         if draft.state.in_cluster:
             agents.forget_if_gone(draft, key.name)
+    if key.kind == "PodGroup":
+        composites.reconcile(draft, key)
+    elif isinstance(view, Pod) and (group := pod_group_of(view)) and composites.adopt(draft, group):
+        draft.wait = Wait(until=draft.time)
+        return
     if draft.state.in_cluster:
         turns.reconcile(draft, key)
         return
     if key.kind == "Gang":
         gang_turn.schedule(draft, key)
+        broken_gangs.reconcile(draft, key)
     elif isinstance(view, ResourceQuota):
         quotas.reconcile(draft, key, view)
     elif isinstance(view, ResourceClaim):

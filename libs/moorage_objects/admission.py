@@ -7,6 +7,7 @@ import msgspec
 from moorage_objects import refusals, unknown_fields, validation, versions
 from moorage_objects.conform import conform
 from moorage_objects.defaults import set_defaults
+from moorage_objects.dialects import table
 from moorage_schemas.commands import FieldError
 from moorage_schemas.kinds import Kind
 from moorage_schemas.meta import Json, Key, Object
@@ -65,6 +66,7 @@ def admit(
     else:
         metadata.pop("namespace", None)
     key = Key(kind.name, metadata.get("namespace", ""), metadata.get("name", ""))
+    table.mark(kind.name, clean)
     body = msgspec.json.encode(clean)
     if len(body) > MAX_OBJECT_BYTES:
         raise refusals.too_large(f"{key} is larger than {MAX_OBJECT_BYTES // 2**20} MiB")

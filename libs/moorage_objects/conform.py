@@ -13,7 +13,7 @@ from typing import Any
 from msgspec import inspect
 
 from moorage_objects.documents import MAX_DEPTH
-from moorage_schemas import resource, scheduling
+from moorage_schemas import resource
 from moorage_schemas.commands import FieldError
 from moorage_schemas.meta import Json, Model, Partial, milliseconds
 from moorage_schemas.quantity import nanos
@@ -22,7 +22,6 @@ from moorage_schemas.quantity import nanos
 # are kept and reported, and what they describe is set aside like that of an unknown field.
 NOT_SUPPORTED: dict[type, tuple[str, ...]] = {
     resource.Device: ("nodeAllocatableResourceMappings",),  # of 1.36 alone
-    scheduling.PodGroupSpec: ("parentCompositePodGroupName",),
 }
 _MAX_LISTED = 50
 

@@ -13,10 +13,12 @@ import msgspec
 from moorage_objects import validation
 from moorage_objects.admission import Admitted, admit
 from moorage_objects.conform import did_you_mean
+from moorage_objects.dialects import partial_dumps
+from moorage_objects.dialects.table import DECLARING_KINDS
 from moorage_objects.documents import MAX_FILE_BYTES, Unreadable, documents
 from moorage_objects.refusals import BadManifests, Refused
 from moorage_objects.workloads import kinds as workloads
-from moorage_objects.workloads.pod_sets import Workload
+from moorage_objects.workloads.pod_sets import Workload, completed, within_limit
 from moorage_objects.workloads.together import Templates, Workloads, key_of
 from moorage_schemas.core import Pod
 from moorage_schemas.custom import CustomResourceDefinition
@@ -27,6 +29,7 @@ from moorage_schemas.scheduling import GANG, MAX_GANG, SYSTEM_PRIORITIES, PodGro
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _BUILT_IN = {(k.name_in(version), version): k for k in KINDS.values() for version in k.versions}
+_DECLARING = {name: each.kind for name, each in DECLARING_KINDS.items() if each.is_served}
 _CONSUMERS = {"pods": "Pod", "podgroups": "PodGroup"}
 _MAX_ERRORS = 20
 _MAX_LIST_NESTING = 8
@@ -108,7 +111,9 @@ class _Reader:
             for kind, count in skipped.items()
         )
         self._notes += self._absent_classes()
-        ranks = {kind: rank for rank, kind in enumerate([*KINDS, *self._custom, "Pod"])}
+        ranks = {
+            kind: rank for rank, kind in enumerate([*KINDS, *_DECLARING, *self._custom, "Pod"])
+        }
         settled: list[Manifest] = []
         submitted: list[Manifest] = []
         together = Workloads(self._workloads, [each.view for each, _ in self._read.values()])
@@ -117,6 +122,8 @@ class _Reader:
             (submitted if waiting else settled).append(manifest)
         settled.sort(key=lambda manifest: ranks[manifest.key.kind])
         _link(settled + submitted)
+        everything = [(key, document) for key, document, _ in settled + submitted]
+        self._notes += partial_dumps.size_by_count(everything, {each.key for each in submitted})
         unread = [
             _as_one_entry(place)
             for document, place in self._unread
@@ -181,7 +188,10 @@ class _Reader:
         given_place, label = place, metadata.get("name") if isinstance(metadata, dict) else None
         place = f"{place}, {name} {label}" if isinstance(label, str) else f"{place}, {name}"
         kind = (
-            self._custom.get(f"{name}.{group}") or _BUILT_IN.get((name, version)) or KINDS.get(name)
+            self._custom.get(f"{name}.{group}")
+            or _DECLARING.get(f"{name}.{group}")
+            or _BUILT_IN.get((name, version))
+            or KINDS.get(name)
         )
         workload = workloads.WORKLOADS.get((group, name))
         is_other = not (workload or is_again or (kind and kind.group == group))
@@ -210,11 +220,14 @@ class _Reader:
         meta, templates = workload.metadata, []
         for setting in workload.not_honoured():
             self._notes.append(f"{place}: {setting} is not supported: nodes are chosen without it")
-        for pod_set in workload.pod_sets():
+        asked = completed(workload)
+        if any(each.gang and each.terms.pods > MAX_GANG for each in asked):
+            self._notes.append(f"{place}: only {MAX_GANG:,} of a gang's pods are placed at once")
+        for pod_set in within_limit(asked):
             at = f"{place}, {pod_set.field}"
             try:
                 pod = self._admit(
-                    pod_set.pod(meta.namespace, workload.short_kind),
+                    pod_set.pod(meta.namespace),
                     KINDS["Pod"],
                     "v1",
                     at,
@@ -225,10 +238,6 @@ class _Reader:
                 return
             if GANG in meta.labels and GANG not in pod.view.metadata.labels:
                 self._notes.append(f"{at}: its pods are no gang: the label {GANG} belongs here")
-            if pod_set.gang and pod_set.gang.size > MAX_GANG:
-                self._notes.append(
-                    f"{place}: only {MAX_GANG:,} of a gang's pods are placed at once"
-                )
             templates.append((pod_set, pod))
         key = key_of(workload.api_version, workload.kind, meta.namespace, meta.name)
         self._workloads[key] = workload, templates
@@ -266,7 +275,10 @@ class _Reader:
                     own = Key("Pod", key.namespace, pod["metadata"]["name"])
                     yield Manifest(own, pod, f"{place}, {field}"), True
             elif together.stays(key, document):
-                yield Manifest(key, document, place), isinstance(view, Pod) and view.waiting
+                yield (
+                    Manifest(key, together.as_member(key, document), place),
+                    isinstance(view, Pod) and view.waiting,
+                )
 
 
 def _as_one_entry(text: str) -> str:

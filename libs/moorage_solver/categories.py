@@ -9,6 +9,7 @@ class Category(StrEnum):
     UNDECIDED = "undecided"
     ALIGNMENT = "alignment"
     CONSTRAINT = "constraint"
+    NEIGHBOURS = "neighbours"  # affinity, spread or a host port
     DEVICES_BUSY = "devices-busy"
     RESOURCES = "resources"
     HELD = "held"  # for a pod or a gang that waits for others to leave

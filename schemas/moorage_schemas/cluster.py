@@ -36,10 +36,6 @@ class OtherRule(StrEnum):
     """A kind of rule in a pod's spec that only kube-scheduler reads."""
 
     VOLUMES = "volumes"
-    NEIGHBOURS = "neighbours"  # required pod affinity or anti-affinity, hard spread or host ports
-    APART = "apart"  # those of them by which like pods may be unable to share a node
-    REPELS = "repels"  # its anti-affinity also binds the other pods of its namespace
-    REPELS_ALL = "repels-all"  # or those of other namespaces
     PREFERENCES = "preferences"  # which rule out no node
 
 
@@ -52,10 +48,9 @@ class Feedback(Stored, frozen=True):
     barred: tuple[int, ...] = ()  # nodes that suit it, and that kube-scheduler withheld
     nowhere: bool = False  # kube-scheduler offers it no node at all
     offered: tuple[int, ...] = ()  # nodes on which it may evict, if it has other rules
-    has_evicted: bool = False  # as a gang's member that has rules about its neighbours
-    in_vain: tuple[int, ...] = ()  # nodes that it was kept off after that, and never evicts on
     protected: frozenset[str] = frozenset()  # the uids of pods that could not be evicted for it
     protected_until: int = 0
     claim_error: str = ""  # why kube-apiserver does not take a claim from its template
     failures: int = 0  # assignments and evictions that came to nothing
     rests_until: int = 0
+    turn: int = 0  # a seq, by which members that mind each other are let through in their order

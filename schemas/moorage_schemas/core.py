@@ -6,6 +6,7 @@ from msgspec import field
 
 from moorage_schemas.loose import CheckedQuantity, loose, read
 from moorage_schemas.meta import Condition, Model, Object, Partial, Quantity, Timestamp, condition
+from moorage_schemas.neighbours import ContainerPort, PodAffinity, SpreadConstraints
 from moorage_schemas.volumes import Volume
 
 EVENT_LIFETIME = 60 * 60 * 1000  # milliseconds
@@ -102,11 +103,6 @@ class Resources(Partial, frozen=True):
     qos_resources: tuple[QosChoice, ...] = ()
 
 
-class ContainerPort(Partial, frozen=True):
-    container_port: int = 0
-    host_port: int = 0
-
-
 class Container(Partial, frozen=True):
     """A container of a pod, as far as placement reads it."""
 
@@ -129,19 +125,10 @@ class NodeAffinity(Model, frozen=True):
     preferred_during_scheduling_ignored_during_execution: tuple[Partial, ...] = ()
 
 
-class PodAffinity(Model, frozen=True):
-    required_during_scheduling_ignored_during_execution: tuple[Partial, ...] = ()
-    preferred_during_scheduling_ignored_during_execution: tuple[Partial, ...] = ()
-
-
 class Affinity(Model, frozen=True):
     node_affinity: NodeAffinity = NodeAffinity()
     pod_affinity: PodAffinity = PodAffinity()
     pod_anti_affinity: PodAffinity = PodAffinity()
-
-
-class SpreadConstraint(Partial, frozen=True):
-    when_unsatisfiable: str = ""
 
 
 class SchedulingGate(Model, frozen=True):
@@ -171,7 +158,7 @@ class PodSpec(Partial, frozen=True):
 
     carried: ClassVar[frozenset[str]] = frozenset(
         """activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy
-        enableServiceLinks ephemeralContainers evictionResponders hostAliases hostIPC hostNetwork
+        enableServiceLinks ephemeralContainers evictionResponders hostAliases hostIPC
         hostPID hostUsers hostname hostnameOverride imagePullSecrets os readinessGates
         restartPolicy securityContext serviceAccount serviceAccountName setHostnameAsFQDN
         shareProcessNamespace subdomain terminationGracePeriodSeconds""".split()
@@ -186,7 +173,8 @@ class PodSpec(Partial, frozen=True):
     node_selector: dict[str, str] = {}
     affinity: Affinity = Affinity()
     tolerations: tuple[Toleration, ...] = ()
-    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    topology_spread_constraints: Annotated[Any, loose(SpreadConstraints)] = None
+    host_network: Annotated[Any, loose(bool)] = None
     volumes: tuple[Volume, ...] = ()
     runtime_class_name: str = ""
     scheduler_name: str = ""

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from moorage_schemas import core, custom, managed, nrt, quota, resource, scheduling
+from moorage_schemas import core, custom, managed, nrt, policy, quota, resource, scheduling
 from moorage_schemas.meta import Object
 
 RESOURCE_GROUP = "resource.k8s.io"
@@ -139,6 +139,24 @@ KINDS = {
             ("v1alpha2", "v1beta1", "v1alpha3"),
             namespaced=True,
             has_status=True,
+        ),
+        Kind(
+            "CompositePodGroup",
+            "compositepodgroups",
+            scheduling.CompositePodGroup,
+            scheduling.GROUP,
+            ("v1alpha3",),
+            namespaced=True,
+            has_status=True,
+        ),
+        Kind(
+            "PodDisruptionBudget",
+            "poddisruptionbudgets",
+            policy.PodDisruptionBudget,
+            "policy",
+            namespaced=True,
+            has_status=True,
+            short_names=("pdb",),
         ),
         Kind(
             "CustomResourceDefinition",

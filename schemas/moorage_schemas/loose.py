@@ -26,7 +26,7 @@ def read(value: Any, form: type[T], default: T) -> T:
     if value is None:
         return default
     try:
-        return msgspec.convert(_with_numbers_as_text(value), form)
+        return msgspec.convert(_with_numbers_as_text(value), form, strict=False)
     except msgspec.ValidationError:
         return default
 

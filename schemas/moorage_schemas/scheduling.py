@@ -6,11 +6,13 @@ from moorage_schemas.meta import Condition, Model, Object, Partial
 GROUP = "scheduling.k8s.io"
 
 GANG = "moorage.dev/gang"  # a pod's label
-# Annotations of a pod. The last two, each a node label's key, may be on its PodGroup instead.
 GROUP_GANG = "podgroup/"  # starts the name of a PodGroup's gang; no label's value has a slash
+COMPOSITE_GANG = "composite/"  # likewise for a CompositePodGroup
+# Annotations of a pod. All but the first may be on its PodGroup instead.
 GANG_SIZE = "moorage.dev/gang-size"
 GANG_REQUIRE = "moorage.dev/gang-require"
 GANG_PREFER = "moorage.dev/gang-prefer"
+GANG_GRACE = "moorage.dev/gang-grace-seconds"
 MAX_GANG = 2048  # pods in one decision, whose record has a limit
 
 GROUP_CLAIM_NAME = "resource.kubernetes.io/podgroup-claim-name"
@@ -50,6 +52,7 @@ class PodGroupSpec(Model, frozen=True):
     """Says how the pods of a group are scheduled, and which claims they share."""
 
     pod_group_template_ref: Partial | None = None
+    parent_composite_pod_group_name: str = ""
     scheduling_policy: SchedulingPolicy = SchedulingPolicy()
     scheduling_constraints: SchedulingConstraints = SchedulingConstraints()
     resource_claims: tuple[PodResourceClaim, ...] = ()
@@ -68,4 +71,38 @@ class PodGroup(Object, frozen=True):
     """A group of pods, which is a gang if its policy says so."""
 
     spec: PodGroupSpec = PodGroupSpec()
+    status: PodGroupStatus = PodGroupStatus()
+
+
+class CompositeGangPolicy(Model, frozen=True):
+    min_group_count: int = 0
+
+
+class CompositePolicy(Model, frozen=True):
+    basic: Partial | None = None
+    gang: CompositeGangPolicy | None = None
+
+
+class CompositeDisruptionMode(Model, frozen=True):
+    single: Partial | None = None
+    all: Partial | None = None
+
+
+class CompositePodGroupSpec(Model, frozen=True):
+    """Says how the groups that name this one as their parent are scheduled together."""
+
+    parent_composite_pod_group_name: str = ""
+    workload_ref: Partial | None = None
+    scheduling_policy: CompositePolicy = CompositePolicy()
+    scheduling_constraints: SchedulingConstraints = SchedulingConstraints()
+    disruption_mode: CompositeDisruptionMode = CompositeDisruptionMode()
+    priority_class_name: str = ""
+    priority: int | None = None
+    preemption_policy: str = ""
+
+
+class CompositePodGroup(Object, frozen=True):
+    """A group of groups, which is one gang with them as its roles if its policy says so."""
+
+    spec: CompositePodGroupSpec = CompositePodGroupSpec()
     status: PodGroupStatus = PodGroupStatus()

@@ -9,9 +9,9 @@ from collections import Counter
 import msgspec
 from msgspec import Raw, Struct
 
+from moorage_ledger.scheduling.gang_terms import GangTerms
 from moorage_ledger.state.state import State
 from moorage_schemas.commands import Command, Reconcile, Reply
-from moorage_solver.pods.standing import group_of
 
 NOTE = "note"  # stands for the command's id in a reply that is a note
 MAX_FAILURES = 3
@@ -32,7 +32,7 @@ def name_of(state: State, command: Command) -> str:
     key = command.action.key
     keys = [key]
     if membership := state.gangs.get(key):
-        keys = [*membership.waiting, group_of(key) or key]
+        keys = [*membership.waiting, *GangTerms(state, key).sources]
     seqs = [entry.seq for entry in map(state.objects.get, keys) if entry]
     pods = f" with {len(membership.waiting)} waiting" if membership else ""
     return f"{key.kind} {key.namespace}/{key.name}{pods} as of seq {max(seqs, default=0)}"

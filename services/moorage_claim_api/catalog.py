@@ -8,6 +8,7 @@ import msgspec
 from moorage_claim_api import discovery, openapi
 from moorage_claim_api.reading import Cursor, Reading
 from moorage_claim_api.selectors import Selection
+from moorage_objects.dialects.table import DECLARING_KINDS
 from moorage_schemas.custom import CustomResourceDefinition
 from moorage_schemas.kinds import KINDS, Kind, defined_by
 from moorage_schemas.meta import Json
@@ -20,7 +21,10 @@ class Served:
     def __init__(self, definitions: tuple[str, ...] = ()) -> None:
         self.definitions = definitions
         views = (msgspec.json.decode(body, type=CustomResourceDefinition) for body in definitions)
-        self._kinds = [*KINDS.values(), *map(defined_by, views)]
+        # Other projects' PodGroups need no definition here, though they may be given one.
+        custom = {name: each.kind for name, each in DECLARING_KINDS.items() if each.is_served}
+        custom |= {view.defines: defined_by(view) for view in views}
+        self._kinds = [*KINDS.values(), *custom.values()]
         self.by_path: dict[tuple[str, str, str], Kind] = {
             (kind.group, version, kind.plural_in(version)): kind
             for kind in self._kinds

@@ -7,6 +7,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 import click
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from moorage_cli import output
@@ -105,13 +106,25 @@ def settings_options(command: _Command) -> _Command:
         metavar="SECONDS",
         help="How long later pods may overtake a gang. A new cell has 60.",
     )
+    @option(
+        "--gang-grace",
+        type=click.IntRange(0, 10**8),
+        metavar="SECONDS",
+        help="How long a gang may run below its minimum. A new cell has 0, which is for ever.",
+    )
     @wraps(command)
     def with_settings(
-        policy: str | None, aliases: tuple[str, ...], gang_patience: int | None, **rest: Any
+        policy: str | None,
+        aliases: tuple[str, ...],
+        gang_patience: int | None,
+        gang_grace: int | None,
+        **rest: Any,
     ) -> None:
         given: dict[str, Any] = {"policy": policy} if policy else {}
         if gang_patience:
             given["gang_patience"] = gang_patience
+        if gang_grace is not None:
+            given["gang_grace"] = gang_grace or UNSET
         if aliases:
             given["locality_aliases"] = tuple(filter(None, aliases))  # so '' clears a cell's own
             try:

@@ -7,6 +7,7 @@ reports what the cluster would not have.
     live        what the cluster shows of pods that are not bound yet
     nominating  writes nominated nodes and causes on those pods, and lifts their gates
     verbs       answers filter, prioritize and preempt; `choosing` and `vetting` ask the solver
+    member_order  lets members that mind each other through in the order of their placement
     vetoes      tells the allocator what kube-scheduler has offered, or that it offers nothing
     binding     answers bind, where a gang's calls wait for each other in `barriers`
     write_back  the writes of a bind, and those that take them back

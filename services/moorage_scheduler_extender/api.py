@@ -19,6 +19,7 @@ from moorage_client import (
     TooManyRequests,
     Unreachable,
 )
+from moorage_objects.dialects.table import DECLARING_KINDS
 from moorage_schemas.causes import conditions
 from moorage_schemas.events import Noticed
 from moorage_schemas.kinds import KINDS
@@ -30,6 +31,7 @@ from moorage_store.errors import Unavailable, Unusable
 
 T = TypeVar("T")
 
+KNOWN = KINDS | {name: each.kind for name, each in DECLARING_KINDS.items()}
 RETRY = "moorage.dev/retry"  # any edit of a pod makes kube-scheduler try it again
 WRITE_SECONDS = 10  # for which one write is tried again
 # Once a write has used up that time, others like it fail at once, or their pods would hold devices
@@ -87,7 +89,7 @@ class Api:
 
     async def discover(self, kind: str) -> bool:
         """Tell whether the cluster serves the kind in any version that Moorage reads."""
-        known = KINDS[kind]
+        known = KNOWN[kind]
         for version in known.versions:
             resource = Resource(known.api_version(version), known.plural)
             if await self.client.serves(resource):

@@ -2,8 +2,8 @@
 
 import anyio
 
-from moorage_ledger.cluster import turns
 from moorage_ledger.lifecycle import pending_writes
+from moorage_ledger.scheduling.gang_terms import GangTerms
 from moorage_ledger.state.state import State
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
@@ -40,14 +40,17 @@ class Barrier:
 
     def _look_at(self, gang: Key) -> None:
         gathering, membership = self._gatherings[gang], self._state.gangs.get(gang)
-        members = membership.running.values() if membership else ()
-        assigned = [pod for pod in members if pending_writes.attempt(pod)]
-        absent = sum(
-            gathering.attempts.get(pod.metadata.uid) != pending_writes.assignment(pod)
-            for pod in assigned
-        )
-        if not (membership and assigned):
+        members = membership.running.items() if membership else ()
+        assigned = {key: pod for key, pod in members if pending_writes.attempt(pod)}
+        absent = {
+            key
+            for key, pod in assigned.items()
+            if gathering.attempts.get(pod.metadata.uid) != pending_writes.assignment(pod)
+        }
+        if not assigned:
             del self._gatherings[gang]
-        elif membership.counted - absent >= turns.size_of(self._state, assigned[0]):
+        elif len(absent) < len(assigned) and assigned.keys().isdisjoint(
+            GangTerms(self._state, gang).short(absent)
+        ):
             gathering.enough.set()
             gathering.enough = anyio.Event()

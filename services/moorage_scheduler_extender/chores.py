@@ -14,7 +14,7 @@ from moorage_schemas.core import Pod
 from moorage_schemas.events import Change, Record
 from moorage_schemas.meta import Json, Key
 from moorage_schemas.resource import ResourceClaim
-from moorage_solver.pods.standing import gang_of, gang_of_group, group_of
+from moorage_solver.pods.standing import gang_of_group, pod_group_of
 
 # Kubernetes' own condition. kube-scheduler writes it too, without the cause, if it knows PodGroups.
 _INITIALLY_SCHEDULED = "PodGroupInitiallyScheduled"
@@ -48,7 +48,7 @@ class Chores:
             self._deallocating.start(key)
         elif key.kind == "PodGroup":
             self._reporting.start(key)
-        elif isinstance(view, Pod) and (gang := gang_of(view)) and (group := group_of(gang)):
+        elif isinstance(view, Pod) and (group := pod_group_of(view)):
             self._reporting.start(group)
 
     async def _deallocate(self, key: Key) -> None:
@@ -64,8 +64,7 @@ class Chores:
         stored = next(iter(conditions.all_of(entry.document())), None)
         if stored is None or stored == self._reported.get(key):
             return
-        membership = self._state.gangs.get(gang_of_group(key))
-        members = membership.running.values() if membership else ()
+        members = self._state.fleet.placed_pods.gangs.get(gang_of_group(key), {}).values()
         if stored["status"] == "True" and all(map(pending_writes.attempt, members)):
             return  # until one is bound
         shown = {name: stored[name] for name in _FIELDS}

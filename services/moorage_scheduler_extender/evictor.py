@@ -11,7 +11,7 @@ from anyio.abc import TaskGroup
 from moorage_client import ClientError
 from moorage_ledger.cluster import turns
 from moorage_ledger.lifecycle import pending_writes
-from moorage_ledger.scheduling import preemption, terms
+from moorage_ledger.scheduling import broken_gangs, preemption, terms
 from moorage_scheduler_extender import metrics
 from moorage_scheduler_extender.api import Api
 from moorage_scheduler_extender.evictions import Evictions
@@ -25,6 +25,10 @@ from moorage_schemas.core import Pod
 from moorage_schemas.events import Change, Record
 from moorage_schemas.meta import Key
 from moorage_solver.pods.standing import nominee_of, reserved_node
+
+# The reasons of a victim's condition and of its Event.
+_PREEMPTING = preemption.BY_SCHEDULER, preemption.PREEMPTED
+_LETTING_GO = broken_gangs.REASON, broken_gangs.LET_GO
 
 logger = logging.getLogger(__name__)
 
@@ -56,11 +60,13 @@ class Evictor:
                 self._look_at(event.key)
 
     def _look_at(self, key: Key) -> None:
-        if self._marked(key) is None:
+        if (pod := self._marked(key)) is None:
             self._evicted.discard(key)
-        elif key not in self._evicted and (
-            nominee := conditions.preemptor_of(self._state.objects[key].document())
-        ):
+        elif key not in self._evicted:
+            # With no preemptor, it is its own gang that lets go.
+            nominee = conditions.preemptor_of(self._state.objects[key].document()) or nominee_of(
+                pod
+            )
             self._victims.setdefault(nominee, set()).add(key)
             self._evicting.start(nominee)
 
@@ -93,7 +99,8 @@ class Evictor:
             await self._spare(nominee, victims, refused, why)
             return
         is_wanted = any(map(reserved_node, turns.waiting_of(self._state, nominee).values()))
-        if not (is_wanted and terms.allow_eviction(self._state)):
+        lets_go = nominee in units
+        if not ((is_wanted or lets_go) and terms.allow_eviction(self._state)):
             await self._spare(nominee, victims, {}, None)
             return
         whys = {key: self._why_evicted(key) for key in victims}
@@ -102,7 +109,7 @@ class Evictor:
         metrics.EVICTED.inc(len(evicted))
         async with anyio.create_task_group() as tasks:
             for key in evicted:
-                tasks.start_soon(self._tell, key, victims[key].metadata.uid, whys[key])
+                tasks.start_soon(self._tell, key, victims[key].metadata.uid, whys[key], lets_go)
         if refused:
             reason = _first_of(refused)
             why = cause(
@@ -118,16 +125,17 @@ class Evictor:
         why = conditions.cause_of(entry.document(), conditions.DISRUPTION_TARGET) if entry else None
         return render(why, [key.namespace]) if why else ""
 
-    async def _tell(self, key: Key, uid: str, message: str) -> None:
+    async def _tell(self, key: Key, uid: str, message: str, lets_go: bool) -> None:
         """kube-scheduler keeps a nomination only while a pod that is marked so is terminating."""
         condition = {"type": conditions.DISRUPTION_TARGET, "status": "True", "message": message}
-        status = {"conditions": [condition | {"reason": preemption.BY_SCHEDULER}]}
+        reason, event = _LETTING_GO if lets_go else _PREEMPTING
+        status = {"conditions": [condition | {"reason": reason}]}
         patch = partial(
             self._api.patch, key, {"metadata": {"uid": uid}, "status": status}, "status"
         )
         with suppress(ClientError):  # it may have gone already
             await self._api.write(key.namespace, "nominating", patch)
-        await self._api.tell(key, uid, preemption.PREEMPTED, message, is_warning=True)
+        await self._api.tell(key, uid, event, message, is_warning=True)
 
     async def _spare(
         self,

@@ -19,21 +19,23 @@ from moorage_client import Changed, ClientError, Deleted, Interrupted, Listed, N
 from moorage_ledger.cluster import mirroring
 from moorage_ledger.lifecycle import pending_writes
 from moorage_ledger.scheduling import terms
+from moorage_objects.dialects.table import DECLARING_KINDS
 from moorage_objects.refusals import Refused
 from moorage_scheduler_extender import metrics
-from moorage_scheduler_extender.api import Api, retry_api
+from moorage_scheduler_extender.api import KNOWN, Api, retry_api
 from moorage_scheduler_extender.ledger import Condition, Ledger
 from moorage_scheduler_extender.trim import Unreadable, key_of, trim
 from moorage_schemas.cluster import TERMS, Terms
 from moorage_schemas.commands import Mirror, Vanish
-from moorage_schemas.kinds import KINDS
 from moorage_schemas.meta import UNKNOWN_FIELDS, Json, Key
 from moorage_service.lifecycle import Pacer
 from moorage_store.errors import Unusable
 from moorage_store.log import InputStream
 
 REQUIRED = ("Namespace", "Node", "DeviceClass", "ResourceSlice", "ResourceClaim", "Pod")
-OPTIONAL = ("DeviceTaintRule", "NodeResourceTopology", "PodGroup")
+OPTIONAL = ("DeviceTaintRule", "NodeResourceTopology", "PodGroup", "CompositePodGroup")
+# While one of these cannot be read, as when its project's webhook is down, only its gangs wait.
+OTHER_PROJECTS = tuple(DECLARING_KINDS)
 MAX_LAG = 5.0  # seconds from seeing a change to seeing it in the ledger
 _WINDOW = 1000  # commands in flight
 _DISCOVERY_SECONDS = 5
@@ -85,7 +87,7 @@ class ClusterMirror:
     def problem(self) -> str:
         """Why the ledger cannot be taken for the cluster just now. Its words do not vary."""
         for kind, fault in self._faults.items():
-            return f"{KINDS[kind].resource} {fault}"
+            return f"{KNOWN[kind].resource} {fault}"
         since = self._sending_since or self._unsent_since
         if since and anyio.current_time() - since > MAX_LAG:
             return f"the allocator is over {MAX_LAG:g} s behind the cluster"
@@ -138,7 +140,7 @@ class ClusterMirror:
         async with anyio.create_task_group() as tasks:
             for kind in REQUIRED:
                 tasks.start_soon(self._watch, kind)
-            for kind in OPTIONAL:
+            for kind in OPTIONAL + OTHER_PROJECTS:
                 tasks.start_soon(self._watch_while_served, kind)
             await self._send_rounds()
 
@@ -153,9 +155,9 @@ class ClusterMirror:
                     is_cleared = True
                     self._listed(kind, {}, Listed({}, "0"))
             except ClientError as error:
-                if kind not in self._seen and not isinstance(error, NotFound):
+                if kind in OPTIONAL and kind not in self._seen and not isinstance(error, NotFound):
                     raise  # at the start, when an operator is looking
-                logger.warning("cannot watch %s: %s", KINDS[kind].resource, error)
+                logger.warning("cannot watch %s: %s", KNOWN[kind].resource, error)
             await anyio.sleep(_DISCOVERY_SECONDS)
 
     async def _watch(self, kind: str) -> None:
@@ -183,11 +185,12 @@ class ClusterMirror:
                         listing, not_found = None, 0
                     case Interrupted(error):
                         if kind in self._open:
-                            logger.warning("lost the watch of %s: %s", KINDS[kind].resource, error)
+                            logger.warning("lost the watch of %s: %s", KNOWN[kind].resource, error)
                         self._open.discard(kind)
-                        self._faults[kind] = "cannot be watched just now"
+                        if kind not in OTHER_PROJECTS:
+                            self._faults[kind] = "cannot be watched just now"
                         listing, not_found = {}, not_found + isinstance(error, NotFound)
-                        if kind in OPTIONAL and not_found >= _NOT_FOUND_UNTIL_REMOVED:
+                        if kind not in REQUIRED and not_found >= _NOT_FOUND_UNTIL_REMOVED:
                             return
                 await pacer.pace()
 

@@ -14,6 +14,7 @@ from moorage_client import ApiError, ClientError, Resource
 from moorage_ledger.cluster import turns
 from moorage_ledger.lifecycle import pending_writes
 from moorage_ledger.scheduling import feedback, pod_claims, preemption, terms, waiting
+from moorage_scheduler_extender import member_order
 from moorage_scheduler_extender.api import RETRY, Api, is_gone, is_transient
 from moorage_scheduler_extender.evictor import Evictor
 from moorage_scheduler_extender.ledger import Ledger
@@ -28,6 +29,7 @@ from moorage_schemas.core import Pod
 from moorage_schemas.events import Change, Record
 from moorage_schemas.meta import Json, Key, timestamp
 from moorage_service.clock import now
+from moorage_solver.pods.neighbour_rules import neighbour_rules
 from moorage_solver.pods.standing import (
     gang_of,
     nominee_of,
@@ -38,8 +40,6 @@ from moorage_solver.pods.standing import (
 
 # kube-scheduler clears a nomination whenever it fails, and writing one makes it try again.
 _MOST_NOMINATIONS = 3
-# Nominated siblings would bar each other, and one nominated node leaves no preference to weigh.
-_NOT_NOMINATED = frozenset([OtherRule.NEIGHBOURS, OtherRule.PREFERENCES])
 
 _Step = Callable[[], Awaitable[None]]
 
@@ -69,7 +69,7 @@ class Nominator:
         # Apart, so that thousands of pods that wait to be told never delay one that has a node.
         self._nominating = Workers(tasks, "nominate", self._nominate)
         self._telling = Workers(tasks, "give its cause to", self._tell)
-        self._repelled = self._state.cluster_pods.repelled()
+        self._early: set[Key] = set()  # gangs with a member that waits for those before it
         ledger.listeners.append(self._folded)
         pods.listeners.append(self.look_at)
         evictor.listeners.append(self.look_at)
@@ -85,34 +85,21 @@ class Nominator:
 
     def look_at_siblings(self, pod: Pod) -> None:
         """Start the writes that have waited for kube-scheduler to accept this member of a gang."""
-        if OtherRule.NEIGHBOURS not in other_rules(pod):
-            for key, sibling in self._placed_siblings(pod).items():
-                if OtherRule.NEIGHBOURS in other_rules(sibling):
-                    self.look_at(key)
-
-    def _placed_siblings(self, pod: Pod) -> dict[Key, Pod]:
-        membership = self._state.gangs.get(gang) if (gang := gang_of(pod)) else None
-        return membership.running if membership else {}
-
-    def _awaits_siblings(self, pod: Pod) -> bool:
-        """A member may need another beside it, and kube-scheduler would not ask about it twice."""
-        if OtherRule.NEIGHBOURS not in other_rules(pod):
-            return False
-        return any(
-            OtherRule.NEIGHBOURS not in other_rules(sibling)
-            and (live := self._pods.get(key))
-            and live.accepted != pending_writes.attempt(sibling)
-            for key, sibling in self._placed_siblings(pod).items()
-        )
+        if gang_of(pod) in self._early and (
+            key := member_order.next_after(self._state, self._pods, pod)
+        ):
+            self.look_at(key)
 
     def _folded(self, record: Record) -> None:
         for event in record.events:
             if isinstance(event, Change) and event.key in self._pods:
                 self.look_at(event.key)
-        if (repelled := self._state.cluster_pods.repelled()) != self._repelled:
-            self._repelled = repelled  # so more pods may need an offer
-            for key in [key for key, live in self._pods.items() if live.is_gated]:
-                self.look_at(key)
+        for gang in list(self._early):  # a sibling may have lost its assignment
+            members = self._state.gangs[gang].running.values() if gang in self._state.gangs else ()
+            if member := next(filter(pending_writes.assignment, members), None):
+                self.look_at_siblings(member)
+            else:
+                self._early.remove(gang)
 
     def _both(self, key: Key) -> tuple[Pod, LivePod] | None:
         pod = self._ledger.pod(live.uid) if (live := self._pods.get(key)) else None
@@ -125,16 +112,20 @@ class Nominator:
         attempt = pending_writes.assignment(pod)
         if attempt and attempt == live.accepted:
             return None
+        if attempt and member_order.is_too_early(self._state, self._pods, pod):
+            self._early.add(nominee_of(pod))
+            return None
         node = reserved_node(pod)
-        if attempt and _NOT_NOMINATED.isdisjoint(other_rules(pod)):
+        # Nominated siblings could bar each other, and one node leaves no preference to weigh.
+        if attempt and not (
+            neighbour_rules(pod).spreads or OtherRule.PREFERENCES in other_rules(pod)
+        ):
             node = pod.spec.node_name
         is_new = live.nominating != (node, attempt)
         # One that kube-scheduler has made for its own preemption is left alone.
         is_ours = node or live.nominated == live.nominating[0] or attempt or live.gates
         if live.nominated != node and is_ours and (is_new or live.nominations < _MOST_NOMINATIONS):
             return partial(self._write_nomination, live, node, attempt)
-        if live.is_gated and attempt and self._awaits_siblings(pod):
-            return None
         if live.is_gated and (attempt or self._needs_kube_scheduler(pod)):
             return partial(self._lift_gate, live, attempt)
         if attempt and live.woken != attempt and (live.told or live.verdict):

@@ -3,7 +3,6 @@
 from moorage_schemas.cluster import OtherRule
 from moorage_schemas.meta import Json
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 # Volumes that every node can mount any number of.
 _ANYWHERE = frozenset(
@@ -12,26 +11,14 @@ _ANYWHERE = frozenset(
 
 
 def of(pod: Json) -> list[OtherRule]:
-    """Return a pod's kinds of rule. Once it is bound, only those that bind other pods matter."""
+    """Return a pod's kinds of rule, which matter only until it is bound."""
     spec = pod["spec"]
-    affinity = spec.get("affinity") or {}
-    repelling = (affinity.get("podAntiAffinity") or {}).get(_REQUIRED) or ()
-    is_wide = any(term.get("namespaces") or "namespaceSelector" in term for term in repelling)
-    found = {OtherRule.REPELS_ALL if is_wide else OtherRule.REPELS: bool(repelling)}
-    if not spec.get("nodeName"):
-        spreads = {c.get("whenUnsatisfiable") for c in spec.get("topologySpreadConstraints") or ()}
-        attracting = (affinity.get("podAffinity") or {}).get(_REQUIRED)
-        is_apart = bool(repelling or _has_host_ports(spec))
-        found[OtherRule.NEIGHBOURS] = bool(is_apart or attracting or "DoNotSchedule" in spreads)
-        found[OtherRule.APART] = is_apart
-        found[OtherRule.VOLUMES] = any(
-            each.keys() - _ANYWHERE for each in spec.get("volumes") or ()
-        )
-        prefers = any(each and each.get(_PREFERRED) for each in affinity.values())
-        found[OtherRule.PREFERENCES] = prefers or "ScheduleAnyway" in spreads
-    return [rule for rule, has_it in found.items() if has_it]
-
-
-def _has_host_ports(spec: Json) -> bool:
-    containers = (*(spec.get("initContainers") or ()), *(spec.get("containers") or ()))
-    return any(port.get("hostPort") for each in containers for port in each.get("ports") or ())
+    spreads = (
+        each.get("whenUnsatisfiable") for each in spec.get("topologySpreadConstraints") or ()
+    )
+    prefers = any(each and each.get(_PREFERRED) for each in (spec.get("affinity") or {}).values())
+    found = {
+        OtherRule.VOLUMES: any(each.keys() - _ANYWHERE for each in spec.get("volumes") or ()),
+        OtherRule.PREFERENCES: prefers or "ScheduleAnyway" in spreads,
+    }
+    return [] if spec.get("nodeName") else [rule for rule, has_it in found.items() if has_it]

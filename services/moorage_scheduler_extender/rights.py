@@ -12,14 +12,15 @@ import anyio
 import msgspec
 
 from moorage_client import Client, ClientError, Resource
-from moorage_scheduler_extender.api import Api, reaching
-from moorage_scheduler_extender.mirror import OPTIONAL
-from moorage_schemas.kinds import KINDS
+from moorage_scheduler_extender.api import KNOWN, Api, reaching
+from moorage_scheduler_extender.mirror import OPTIONAL, OTHER_PROJECTS
 
 # In a checkout this is a link to the chart's file, since Helm reads nothing outside a chart.
 _ROLE = files("moorage_scheduler_extender") / "role.yaml"
 _REVIEWS = Resource("authorization.k8s.io/v1", "selfsubjectaccessreviews")
-_OPTIONAL_KINDS = {(KINDS[kind].group, KINDS[kind].plural): kind for kind in OPTIONAL}
+_OPTIONAL_KINDS = {
+    (KNOWN[kind].group, KNOWN[kind].plural): kind for kind in OPTIONAL + OTHER_PROJECTS
+}
 # Discovery does not list this subresource, so only the minor version tells whether it is asked for.
 _SINCE_MINOR = {"resourceclaims/binding": 36}
 _SECONDS_WHILE_LACKING = 2

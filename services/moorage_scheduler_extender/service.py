@@ -12,6 +12,7 @@ from anyio.abc import TaskGroup
 from moorage_client import Client, ClientError
 from moorage_ledger.cluster.mirroring import DEVICE_CONFLICT
 from moorage_ledger.cluster.refused import CALLED_OFF
+from moorage_ledger.scheduling.broken_gangs import LET_GO
 from moorage_ledger.scheduling.preemption import PREEMPTED
 from moorage_scheduler_extender import metrics
 from moorage_scheduler_extender.api import Api, reaching
@@ -145,7 +146,7 @@ class Extender:
     def _pass_on_notices(self, tasks: TaskGroup, record: Record) -> None:
         """Owners look for Events in the cluster, not in the ledger."""
         for notice in (event for event in record.events if isinstance(event, Noticed)):
-            if notice.reason in (PREEMPTED, CALLED_OFF):
+            if notice.reason in (PREEMPTED, CALLED_OFF, LET_GO):
                 continue  # a victim is told only once it has really been evicted
             if notice.reason == DEVICE_CONFLICT:
                 metrics.CONFLICTS.inc()

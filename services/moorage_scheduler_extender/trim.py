@@ -11,16 +11,23 @@ import msgspec
 
 from moorage_objects import unknown_fields
 from moorage_objects.conform import conform
+from moorage_objects.dialects import table
+from moorage_objects.refusals import Refused
 from moorage_objects.versions import to_stored
 from moorage_scheduler_extender import other_rules
+from moorage_scheduler_extender.api import KNOWN
 from moorage_schemas.cluster import GATE, OTHER_RULES
 from moorage_schemas.core import NODE_ALLOCATABLE, OPTIONAL_NODE_OPERATIONS, RESIZE_PENDING, Pod
-from moorage_schemas.kinds import KINDS
+from moorage_schemas.gangs import MEMBERSHIP
 from moorage_schemas.meta import Json, Key
+from moorage_schemas.neighbours import HARD_SPREAD
 from moorage_solver.pods.requests import held_requests
 
 _OURS = re.compile(r"([-a-z0-9]+\.)*moorage\.dev/")
-_NEVER_THEIRS = "retry|digest|unsupported|reported-use|agent-status|extender|feedback|other-rules"
+_NEVER_THEIRS = (
+    "retry|digest|unsupported|reported-use|agent-status|extender|feedback|other-rules"
+    "|membership|declaration|not-honoured"
+)
 _ANNOTATION = re.compile(
     rf"(?!moorage\.dev/(owed-|({_NEVER_THEIRS})$)){_OURS.pattern}"
     r"|resource\.kubernetes\.io/"
@@ -42,13 +49,16 @@ def key_of(kind: str, document: Json) -> Key:
 
 def trim(kind: str, document: Json, version: str = "v1") -> Json:
     """In the stored version of its kind. Raises `Unreadable`."""
-    known = KINDS[kind]
+    known = KNOWN[kind]
     try:
         document = to_stored(document, known, version)
-        cut = _pick(document, "apiVersion kind") | _BODIES[kind](document)
+        body = {} if kind in table.DECLARING_KINDS else _BODIES[kind](document)
+        cut = _pick(document, "apiVersion kind") | body
         cut["metadata"] = _metadata(kind, document["metadata"])
-        if kind == "Pod" and (rules := other_rules.of(document)):
-            cut["metadata"].setdefault("annotations", {})[OTHER_RULES] = ",".join(rules)
+        if notes := _summaries(kind, document):
+            cut["metadata"]["annotations"] = cut["metadata"].get("annotations", {}) | notes
+    except Refused as error:
+        raise Unreadable(str(error)) from None
     except (AttributeError, KeyError, TypeError) as error:
         raise Unreadable(f"it is not laid out as a {kind} ({error})") from None
     clean, findings = conform(cut, known.view)
@@ -56,6 +66,16 @@ def trim(kind: str, document: Json, version: str = "v1") -> Json:
         raise Unreadable("; ".join(map(str, findings.wrong[:3])))
     unknown_fields.mark(kind, clean, findings.not_understood)
     return _without_settled_resize(clean) if kind == "Pod" else clean
+
+
+def _summaries(kind: str, document: Json) -> dict[str, str]:
+    """Return the annotations that stand for what is cut out, in Moorage's own terms."""
+    given = document["metadata"].get("annotations") or {}
+    if MEMBERSHIP in given:  # only a file's workload may name its gang so
+        metadata = document["metadata"] | {"annotations": given | {MEMBERSHIP: ""}}
+        document = document | {"metadata": metadata}
+    rules = other_rules.of(document) if kind == "Pod" else ()
+    return table.marks(kind, document) | ({OTHER_RULES: ",".join(rules)} if rules else {})
 
 
 def _pick(source: Json | None, names: str) -> Json:
@@ -74,7 +94,7 @@ def _metadata(kind: str, metadata: Json) -> Json:
     labels, owners = metadata.get("labels"), metadata.get("ownerReferences") or ()
     daemon_sets = [owner for owner in owners if owner.get("kind") == "DaemonSet"]
     return _pick(metadata, "name namespace uid creationTimestamp deletionTimestamp") | _filled(
-        labels=labels if kind == "Node" else _matching(labels, _LABEL),
+        labels=labels if kind in ("Node", "Pod", "Namespace") else _matching(labels, _LABEL),
         annotations=_matching(metadata.get("annotations"), _ANNOTATION),
         ownerReferences=owners if kind == "ResourceClaim" else kind == "Pod" and daemon_sets,
     )
@@ -82,7 +102,9 @@ def _metadata(kind: str, metadata: Json) -> Json:
 
 def _container(container: Json) -> Json:
     resources = _pick(container.get("resources"), "requests limits claims")
-    return _pick(container, "name restartPolicy") | _filled(resources=resources)
+    given = (each for each in container.get("ports") or () if each.get("hostPort"))
+    ports = [_pick(each, "hostPort hostIP protocol") for each in given]
+    return _pick(container, "name restartPolicy") | _filled(resources=resources, ports=ports)
 
 
 def _pod(pod: Json) -> Json:
@@ -92,11 +114,15 @@ def _pod(pod: Json) -> Json:
         """nodeName nodeSelector overhead preemptionPolicy priority priorityClassName
         resourceClaims resources schedulerName schedulingGroup tolerations""",
     )
-    required = _pick((spec.get("affinity") or {}).get("nodeAffinity"), _REQUIRED)
+    affinity = {
+        name: _pick(rules, _REQUIRED) for name, rules in (spec.get("affinity") or {}).items()
+    }
+    spreads = spec.get("topologySpreadConstraints") or ()
     kept |= _filled(
         containers=[_container(each) for each in spec.get("containers") or ()],
         initContainers=[_container(each) for each in spec.get("initContainers") or ()],
-        affinity=_filled(nodeAffinity=required),
+        affinity=_pick(affinity, "nodeAffinity podAffinity podAntiAffinity"),
+        topologySpreadConstraints=[c for c in spreads if c.get("whenUnsatisfiable") == HARD_SPREAD],
         schedulingGates=[g for g in spec.get("schedulingGates") or () if g.get("name") != GATE],
     )
     has_ended = status.get("phase") in ("Succeeded", "Failed")  # starting to run changes nothing
@@ -153,6 +179,7 @@ def _claim(claim: Json) -> Json:
 
 def _group(group: Json) -> Json:
     fields = "schedulingPolicy schedulingConstraints disruptionMode resourceClaims"
+    fields += " parentCompositePodGroupName"
     return {"spec": _pick(group.get("spec"), fields)}
 
 
@@ -171,5 +198,6 @@ _BODIES: dict[str, Callable[[Json], Json]] = {
     "DeviceClass": _spec,
     "DeviceTaintRule": lambda rule: _spec({n: part for n, part in rule.items() if n != "status"}),
     "PodGroup": _group,
+    "CompositePodGroup": _group,
     "NodeResourceTopology": lambda nrt: _pick(nrt, "topologyPolicies attributes zones"),
 }

@@ -7,7 +7,7 @@ import anyio
 from moorage_ledger.cluster import assignments, turns
 from moorage_ledger.lifecycle import pending_writes
 from moorage_ledger.scheduling import terms, waiting
-from moorage_scheduler_extender import asked, choosing, vetting, wire
+from moorage_scheduler_extender import asked, choosing, member_order, vetting, wire
 from moorage_scheduler_extender.binding import Binder
 from moorage_scheduler_extender.ledger import Ledger
 from moorage_scheduler_extender.live import LivePods, refusal
@@ -19,7 +19,6 @@ from moorage_schemas.causes import Cause, cause
 from moorage_schemas.cluster import OtherRule
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Json
-from moorage_service.clock import now
 from moorage_solver.pods.placement import Unplaced
 from moorage_solver.pods.standing import gang_of, other_rules, reserved_node
 
@@ -103,12 +102,10 @@ class Verbs:
         if known is None or reserved_node(known) or not terms.allow_eviction(state):
             return wire.Preempted({})
         named = {node: [v.uid for v in each.pods or ()] for node, each in candidates.items()}
-        ours = {n: v for n, v in named.items() if vetting.is_for_the_allocator(state, known, v)}
-        self._vetoes.offer(known, ours, after_evictions=True)
-        theirs = {node: uids for node, uids in named.items() if node not in ours}
-        if not theirs or vetting.could_use_any(state, pod, ours, now()):
+        if turns.has_turns(state, known):  # so the allocator chooses its victims
+            self._vetoes.offer(known, named, after_evictions=True)
             return wire.Preempted({})
-        kept = vetting.kept(state, pod, theirs, now())
+        kept = vetting.kept(state, pod, named)
         return wire.Preempted(
             {
                 node: wire.Victims(list(map(wire.Victim, uids)), candidates[node].budget_violations)
@@ -129,6 +126,8 @@ class Verbs:
                 self._vetoes.offer(pod, nodes)
                 why = waiting.recorded(self._state, asked.key(pod))
                 return self._refusal(pod, nodes, why or cause("not-reached"))
+            if member_order.is_too_early(self._state, self._pods, pod):
+                return self._refusal(pod, nodes, cause("after-siblings"))
             if pod.spec.node_name in nodes:
                 return self._acceptance(pod, nodes)
             if nodes == [nominated]:  # which is outdated, and the other nodes are offered next
@@ -162,7 +161,8 @@ class Verbs:
         with anyio.move_on_after(_TURN_SECONDS):
             known = await self._decided(uid)
             while pending_writes.attempt(known):
-                if was_asked or self._recovery.is_undoing(known):
+                is_early = member_order.is_too_early(self._state, self._pods, known)
+                if was_asked or is_early or self._recovery.is_undoing(known):
                     break
                 await self._vetoes.veto(known, ())
                 known = await self._decided(uid)

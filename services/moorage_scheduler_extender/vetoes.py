@@ -8,6 +8,7 @@ from anyio.abc import TaskGroup
 
 from moorage_ledger.cluster import offers
 from moorage_ledger.lifecycle import pending_writes
+from moorage_scheduler_extender import member_order
 from moorage_scheduler_extender.ledger import Ledger
 from moorage_scheduler_extender.live import LivePod, LivePods
 from moorage_scheduler_extender.recovery import Recovery
@@ -88,7 +89,8 @@ class Vetoes:
         if not attempt or live.gates or self._recovery.is_busy(live.uid):
             return None
         time = anyio.current_time()
-        if live.unheard[0] != attempt:
+        is_early = pod and member_order.is_too_early(self._ledger.state, self._pods, pod)
+        if is_early or live.unheard[0] != attempt:
             live.unheard = attempt, time
         since = live.unheard[1]
         is_idle = time > max(since, self._last_call) + IDLE_SECONDS

@@ -3,7 +3,7 @@
 import msgspec
 
 from moorage_ledger.api import priorities
-from moorage_ledger.lifecycle import claims, deletion, qos
+from moorage_ledger.lifecycle import claims, deletion, pending_writes, qos
 from moorage_ledger.nodes import zones
 from moorage_ledger.state.draft import Draft, set_condition
 from moorage_ledger.state.state import Entry, view_of
@@ -14,7 +14,8 @@ from moorage_schemas.causes import conditions
 from moorage_schemas.commands import Configure, Create, Delete, Load, Update
 from moorage_schemas.core import NODE_ALLOCATABLE, RESIZE_PENDING, Pod
 from moorage_schemas.events import Configured, Updated
-from moorage_schemas.kinds import KINDS, Kind, defined_by, is_custom
+from moorage_schemas.gangs import DECLARATION, MEMBERSHIP
+from moorage_schemas.kinds import KINDS, defined_by, is_custom
 from moorage_schemas.meta import Json, Key
 from moorage_schemas.resource import ResourceClaim
 
@@ -58,7 +59,9 @@ def create(draft: Draft, action: Create) -> None:
         raise refusals.already_exists(key)
     for field in _SERVER_SET:
         document["metadata"].pop(field, None)
-    if key.kind != "Node" and _kind(draft, key).has_status:  # a node registers with its capacity
+    if key.kind != "Node" and _has_status(
+        draft, key, document
+    ):  # a node registers with its capacity
         document.pop("status", None)
     _complete(draft, key, document, None)
     draft.create(key, document)
@@ -96,7 +99,7 @@ def update(draft: Draft, action: Update) -> None:
         document = stored | {"status": document.get("status", {})}
         if isinstance(old.view, Pod):
             _keep_placement(old.document().get("status", {}), document["status"])
-    elif _kind(draft, old.key).has_status:
+    elif _has_status(draft, old.key, document):
         document["status"] = stored.get("status", {})
     _replace(draft, old, document)
 
@@ -148,7 +151,7 @@ def _replace(draft: Draft, old: Entry, document: Json) -> None:
 
 def _complete(draft: Draft, key: Key, document: Json, stored: Json | None) -> None:
     """Fill in the parts of an object that are the server's."""
-    if _kind(draft, key).has_status:
+    if _has_status(draft, key, document):
         document.setdefault("status", {})
     match key.kind:
         case "Namespace":
@@ -164,6 +167,10 @@ def _complete(draft: Draft, key: Key, document: Json, stored: Json | None) -> No
         case "Pod":
             document["status"].setdefault("phase", "Pending")
             priorities.complete(draft, key, document["spec"], stored)
+            if stored:  # a pod cannot join, leave or change a gang
+                kept = stored["metadata"].get("annotations", {}).get(MEMBERSHIP, "")
+                if kept != document["metadata"].get("annotations", {}).get(MEMBERSHIP, ""):
+                    pending_writes.annotate(document, MEMBERSHIP, kept)
         case "PodGroup":
             priorities.complete(draft, key, document["spec"], stored)
             if stored:  # the allocator's, though a dump's tells which claims are the group's
@@ -181,12 +188,15 @@ def _complete(draft: Draft, key: Key, document: Json, stored: Json | None) -> No
                 taint["timeAdded"] = taint.get("timeAdded") or before.get(name) or draft.now
 
 
-def _kind(draft: Draft, key: Key) -> Kind:
+def _has_status(draft: Draft, key: Key, document: Json) -> bool:
+    """Raises `Refused` for a custom kind that nothing defines, unless the object declares gangs."""
     if not is_custom(key.kind):
-        return KINDS[key.kind]
-    if key.kind not in draft.state.definitions:
+        return KINDS[key.kind].has_status
+    if definition := draft.state.definitions.get(key.kind):
+        return defined_by(definition).has_status
+    if DECLARATION not in document["metadata"].get("annotations", ()):
         raise refusals.refused(404, "NotFound", f"nothing defines the kind {key.kind}")
-    return defined_by(draft.state.definitions[key.kind])
+    return False
 
 
 def _establish(draft: Draft, key: Key, document: Json, stored: Json | None) -> None:

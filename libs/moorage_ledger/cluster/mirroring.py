@@ -17,8 +17,10 @@ from moorage_schemas.causes import cause, render
 from moorage_schemas.cluster import FEEDBACK
 from moorage_schemas.commands import Mirror, Vanish
 from moorage_schemas.core import NODE_ALLOCATABLE, RESIZE_PENDING, Pod
+from moorage_schemas.custom import CustomObject
 from moorage_schemas.events import ClaimAllocated, ClaimReleased, Created, Deleted, Noticed, Updated
-from moorage_schemas.kinds import KINDS
+from moorage_schemas.gangs import MEMBERSHIP
+from moorage_schemas.kinds import KINDS, is_custom
 from moorage_schemas.meta import Json, Key
 from moorage_schemas.nrt import NodeResourceTopology
 from moorage_schemas.resource import Allocation, ResourceClaim
@@ -108,9 +110,10 @@ def same_devices(one: Allocation, other: Allocation) -> bool:
 
 def _readable(action: Mirror) -> Json:
     key = action.key
-    if key.kind not in KINDS:
+    if key.kind not in KINDS and not is_custom(key.kind):
         raise refusals.bad_request(f"{key.kind} is not a kind that is mirrored")
-    document, findings = conform(msgspec.json.decode(action.object), KINDS[key.kind].view)
+    view = KINDS[key.kind].view if key.kind in KINDS else CustomObject
+    document, findings = conform(msgspec.json.decode(action.object), view)
     if findings.wrong:
         raise refusals.invalid(key, findings.wrong)
     metadata = document.get("metadata", {})
@@ -125,6 +128,10 @@ def _merge_pod(old: Entry | None, document: Json) -> None:
     resize = [each for each in status.get("conditions", ()) if each.get("type") == RESIZE_PENDING]
     if old and isinstance(old.view, Pod):
         _keep_eviction(old.view, document)
+        if old.view.spec.scheduling_group:  # which may be a role of a composite's gang
+            pending_writes.annotate(
+                document, MEMBERSHIP, old.view.metadata.annotations.get(MEMBERSHIP, "")
+            )
         if not node:
             _keep_assignment(old, old.view, document)
             node = spec.get("nodeName", "")

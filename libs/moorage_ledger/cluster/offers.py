@@ -76,11 +76,7 @@ def _is_between_tries(state: State, pod: Pod) -> bool:
 def _veto(draft: Draft, entry: Entry, pod: Pod, nodes: frozenset[str]) -> None:
     state, node = draft.state, pod.spec.node_name
     document = assignments.take_back(draft, entry)
-    known, sets = feedback.of(state, pod), state.node_sets
-    if known.has_evicted:
-        # A sibling may be what bars it, and then the same evictions would be in vain again.
-        in_vain = sets.unpack(known.in_vain) | ({node} | sets.unpack(known.offered)) - nodes
-        feedback.update(document, in_vain=sets.pack(in_vain), has_evicted=False)
+    sets = state.node_sets
     if nodes:
         unassigned = view_of(entry.key, msgspec.json.encode(document))
         assert isinstance(unassigned, Pod)

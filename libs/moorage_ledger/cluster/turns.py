@@ -3,11 +3,18 @@
 from collections.abc import Collection
 
 from moorage_ledger.cluster import assignments
-from moorage_ledger.lifecycle import claims, pending_writes
-from moorage_ledger.scheduling import feedback, gang_turn, pod_claims, pod_turn, terms, waiting
-from moorage_ledger.state import gang_members
+from moorage_ledger.lifecycle import claims, composites, pending_writes
+from moorage_ledger.scheduling import (
+    broken_gangs,
+    feedback,
+    gang_turn,
+    pod_claims,
+    pod_turn,
+    terms,
+    waiting,
+)
+from moorage_ledger.scheduling.gang_terms import GangSpec, GangTerms
 from moorage_ledger.state.draft import Draft, Wait
-from moorage_ledger.state.gang_members import GangSpec
 from moorage_ledger.state.state import State
 from moorage_schemas.causes import Cause, cause, render
 from moorage_schemas.core import Pod
@@ -17,7 +24,7 @@ from moorage_schemas.resource import ResourceClaim
 from moorage_solver.categories import Category
 from moorage_solver.pods.placement import Unplaced
 from moorage_solver.pods.requests import is_extended, pod_requests
-from moorage_solver.pods.standing import claim_keys, gang_of, gang_of_group, group_of
+from moorage_solver.pods.standing import claim_keys, gang_of
 from moorage_topology.qos import is_qos_annotation
 
 # From a pod's creation, for its claims to be made before anybody is told that it lacks them.
@@ -32,6 +39,7 @@ def reconcile(draft: Draft, key: Key) -> None:
     view = entry.view if (entry := state.objects.get(key)) else None
     if key in state.gangs:
         _take_gangs_turn(draft, key)
+        broken_gangs.reconcile(draft, key)
     elif isinstance(view, ResourceClaim):
         _free_groups_claim(draft, key, view)
     elif isinstance(view, Pod) and view.waiting:
@@ -59,33 +67,24 @@ def waiting_of(state: State, nominee: Key) -> dict[Key, Pod]:
     return {nominee: pod} if isinstance(pod, Pod) and pod.waiting else {}
 
 
-def size_of(state: State, member: Pod) -> int:
-    """Return how many pods the gang of this member needs."""
-    group = group_of(gang) if (gang := gang_of(member)) else None
-    entry = state.objects.get(group) if group else None
-    return gang_members.size_for(member, entry.view if entry else None)
-
-
 def _take_gangs_turn(draft: Draft, key: Key) -> None:
     state, membership = draft.state, draft.state.gangs[key]
     assigned = {k: pod for k, pod in membership.running.items() if pending_writes.attempt(pod)}
     if any(pending_writes.has(pod, pending_writes.UNDOING) for pod in assigned.values()):
-        _let_go(draft, key, {})  # the last of those to be undone gives it its next turn
-    elif assigned and membership.counted < size_of(state, next(iter(assigned.values()))):
+        _let_go(draft, key, ())  # the last of those to be undone gives it its next turn
+    elif assigned and (short := assigned.keys() & GangTerms(state, key).short()):
         is_resting = _rests_until(draft, membership.waiting.values())
         if is_resting or not (membership.waiting and gang_turn.complete(draft, key)):
-            _let_go(draft, key, assigned)
+            _let_go(draft, key, short)
     elif not (_is_complete(state, key) and _pauses(draft, membership.waiting.values())):
         gang_turn.schedule(draft, key)
 
 
 def _is_complete(state: State, gang: Key) -> bool:
-    members = state.gangs[gang].waiting
-    gang_spec = gang_turn.gang_spec_of(state, gang) if members else None
-    return isinstance(gang_spec, GangSpec) and len(members) >= gang_spec.constraints.needed
+    return bool(state.gangs[gang].waiting) and isinstance(GangTerms(state, gang).spec(), GangSpec)
 
 
-def _let_go(draft: Draft, gang: Key, assigned: dict[Key, Pod]) -> None:
+def _let_go(draft: Draft, gang: Key, assigned: Collection[Key]) -> None:
     """Have the extender undo a gang's assignments, since they are too few to be bound."""
     state = draft.state
     members = sorted(state.gangs[gang].waiting)
@@ -135,7 +134,9 @@ def _free_groups_claim(draft: Draft, key: Key, claim: ResourceClaim) -> None:
     is_groups = len(consumers) == 1 and consumers[0].resource == "podgroups"
     if not is_groups or any(claims.users_of(state, claim)):
         return
-    membership = state.gangs.get(gang_of_group(key._replace(name=consumers[0].name)))
+    membership = state.gangs.get(
+        composites.lineage(state, Key("PodGroup", key.namespace, consumers[0].name)).gang
+    )
     if consumers[0].uid in pending_writes.consumers(claim):
         assignments.unreserve(draft, key, claim, consumers[0].uid)
     elif membership and not (membership.running or membership.succeeded):

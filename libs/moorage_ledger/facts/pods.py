@@ -11,7 +11,6 @@ from moorage_schemas.causes import conditions
 from moorage_schemas.core import Pod
 from moorage_schemas.facts import Fact, Preemptor, Reference
 from moorage_schemas.meta import Key, condition
-from moorage_schemas.scheduling import GROUP_GANG
 from moorage_solver.pods.demand import ALIGNED
 from moorage_solver.pods.standing import gang_of
 
@@ -75,5 +74,5 @@ def _preempted(victim: Reference, before: PodVersion, preemptor: Key | None) -> 
 
 
 def _name(key: Key) -> str:
-    """Old records do not tell a PodGroup's gang from a label's, so facts never do."""
-    return key.name.removeprefix(GROUP_GANG)
+    """Old records do not tell a PodGroup's gang from a label's, so facts name no dialect."""
+    return key.name.rpartition("/")[2]

@@ -2,6 +2,7 @@
 
 claims          making, reserving and releasing ResourceClaims
 groups          a PodGroup's claims and its condition
+composites      PodGroups that are roles of a CompositePodGroup's gang
 deletion        finalizers and garbage collection
 eviction        marking and deleting a pod, and NoExecute taints on devices
 quotas          a ResourceQuota's status

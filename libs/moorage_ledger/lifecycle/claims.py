@@ -214,7 +214,7 @@ def deallocate(draft: Draft, key: Key, claim: ResourceClaim) -> None:
 
 def deserted(state: State) -> list[Key]:
     """Return the claims that kube-controller-manager is about to clear: their pods have ended."""
-    ended = (state.gone | state.cluster_pods.finished) & state.reservations.keys()
+    ended = (state.gone | state.finished) & state.reservations.keys()
     keys = {key for uid in ended for key in state.reservations[uid] if key in state.fleet.claims}
     return sorted(
         key

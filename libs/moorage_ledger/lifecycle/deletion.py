@@ -9,6 +9,7 @@ from moorage_ledger.state.draft import Draft, Wait
 from moorage_ledger.state.state import Entry, State
 from moorage_schemas.core import EVENT_LIFETIME, KubernetesEvent
 from moorage_schemas.events import Change, Deleted, Updated
+from moorage_schemas.gangs import DECLARATION
 from moorage_schemas.kinds import is_custom
 from moorage_schemas.meta import Json, Key, milliseconds
 
@@ -56,7 +57,8 @@ def collect(draft: Draft, entry: Entry) -> None:
     """Take the next step, if any, towards this object's end."""
     state, meta = draft.state, entry.view.metadata
     namespace = state.objects.get(Key("Namespace", "", entry.key.namespace))
-    is_undefined = is_custom(entry.key.kind) and entry.key.kind not in state.definitions
+    is_known = entry.key.kind in state.definitions or DECLARATION in meta.annotations
+    is_undefined = is_custom(entry.key.kind) and not is_known
     orphaned_by = {o.uid for o in meta.owner_references if _deleted_with(state, o.uid, "Orphan")}
     if orphaned_by:
         document = entry.document()

@@ -1,5 +1,7 @@
 """A PodGroup's own part: the claims that its pods share, and its status."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from moorage_ledger.lifecycle import claims
@@ -10,14 +12,9 @@ from moorage_schemas.events import Updated
 from moorage_schemas.meta import Key, condition
 from moorage_schemas.scheduling import GROUP_CLAIM_NAME, PodGroup
 from moorage_solver.pods.placement import Unplaced
-from moorage_solver.pods.standing import gang_of_group, group_of
+from moorage_solver.pods.standing import gang_of_group, pod_group_of
 
 SCHEDULED = "PodGroupScheduled"
-
-
-def named_by(draft: Draft, gang: Key) -> PodGroup | None:
-    """Return the PodGroup that defines a gang, if one does and it exists."""
-    return draft.view(key, PodGroup) if (key := group_of(gang)) else None
 
 
 def templates(group: PodGroup | None) -> list[Key]:
@@ -57,16 +54,21 @@ def claims_named(group: PodGroup | None, pod: Pod) -> list[Key]:
     return [Key("ResourceClaim", pod.metadata.namespace, name) for name in names if name]
 
 
-def report(draft: Draft, group: PodGroup | None, why: Unplaced | None) -> None:
-    """Record whether a PodGroup has been placed. Spare members that wait do not undo that."""
-    if group is None or (now := draft.view(_key(group), PodGroup)) is None:
-        return
+def report(draft: Draft, pods: Iterable[Pod], why: Unplaced | None) -> None:
+    """Record whether the pods' PodGroups are placed. Spare members that wait do not undo that."""
+    for key in sorted(set(filter(None, map(pod_group_of, pods)))):
+        if group := draft.view(key, PodGroup):
+            _report(draft, group, why)
+
+
+def _report(draft: Draft, group: PodGroup, why: Unplaced | None) -> None:
     status, reason = ("False", "Unschedulable") if why else ("True", "Scheduled")
     fields = conditions.fields(why.cause) if why else {"message": render(cause("group-placed"))}
-    told = condition(now.status.conditions, SCHEDULED)
+    told = condition(group.status.conditions, SCHEDULED)
     if told and (told.status, told.message) == (status, fields["message"]):
         return
-    if why and draft.state.gangs[gang_of_group(_key(group))].running:
+    placed = draft.state.fleet.placed_pods.gangs.get(gang_of_group(_key(group)), {}).values()
+    if why and any(pod.standing == "Placed" for pod in placed):
         return
     document = draft.document(_key(group))
     set_condition(document, draft.now, SCHEDULED, status, reason=reason, **fields)

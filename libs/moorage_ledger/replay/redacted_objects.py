@@ -10,14 +10,22 @@ from typing import Any
 
 import msgspec
 from msgspec import inspect
+from msgspec.structs import replace
 
 from moorage_ledger.lifecycle import groups
 from moorage_ledger.replay.digests import Digests
 from moorage_ledger.scheduling import waiting
 from moorage_objects.validation import own_names
-from moorage_schemas import core, custom, quota, resource, scheduling, volumes
+from moorage_schemas import core, custom, gangs, quota, resource, scheduling, volumes
 from moorage_schemas.causes import conditions
 from moorage_schemas.meta import Condition, Json, ObjectMeta, Partial
+from moorage_schemas.neighbours import (
+    LabelSelector,
+    LabelSelectorRequirement,
+    PodAffinityTerm,
+    SpreadConstraint,
+)
+from moorage_schemas.policy import DisruptionBudgetSpec
 from moorage_solver.pods.extended import EXTENDED_CLAIM
 from moorage_topology import compute
 from moorage_topology.qos import is_qos_annotation
@@ -102,9 +110,11 @@ class ObjectRedactor:
         """Return the fields whose type does not say what is to become of them."""
         if view is ObjectMeta:
             return {
-                "labels": self._entries(given.get("labels"), self._is_read_label),
-                "annotations": self._entries(given.get("annotations"), _is_read_annotation),
+                "labels": self._labels(given.get("labels")),
+                "annotations": self._annotations(given.get("annotations")),
             }
+        if selecting := self._selecting(given, view):
+            return selecting
         if view is Condition:
             return self._condition(given)
         if view is core.ConfigMap:
@@ -146,8 +156,56 @@ class ObjectRedactor:
         read = {name: value for name, value in entries.items() if is_read(name)}
         return read | self._digests.merged({n: v for n, v in entries.items() if n not in read})
 
-    def _is_read_label(self, name: str) -> bool:
-        return self._kind == "Node" or name in _LABELS
+    def _annotations(self, given: Any) -> Any:
+        kept = self._entries(given, _is_read_annotation)
+        # What an object says of a whole fleet is about the labels of nodes, which are not hidden.
+        found = isinstance(kept, dict) and gangs.decoded(
+            kept.get(gangs.DECLARATION, ""), gangs.Declaration
+        )
+        if found and found.terms.roles:
+            kept[gangs.DECLARATION] = gangs.encoded(
+                replace(found, terms=self._template(found.terms))
+            )
+        return kept
+
+    def _template(self, template: gangs.RoleTemplate) -> gangs.RoleTemplate:
+        given = msgspec.json.decode(msgspec.json.encode(template.selector))
+        selector = msgspec.convert(self.redacted(given, LabelSelector), LabelSelector)
+        by, roles = map(self._label_key, template.by), map(self._template, template.roles)
+        return replace(template, selector=selector, by=tuple(by), roles=tuple(roles))
+
+    def _labels(self, given: Any) -> Any:
+        """A selector may read any label of a pod or a namespace, so each is hidden by itself."""
+        if self._kind in ("Pod", "Namespace") and isinstance(given, dict):
+            return self._each_label(given)
+        return self._entries(given, lambda name: self._kind == "Node" or name in _LABELS)
+
+    def _selecting(self, given: Json, view: type) -> Json:
+        """Return the fields that name labels, hidden just as those labels are."""
+        if view is LabelSelector and isinstance(labels := given.get("matchLabels"), dict):
+            return {"matchLabels": self._each_label(labels)}
+        if view is LabelSelectorRequirement and (key := given.get("key")) not in _LABELS:
+            return {
+                "key": self._hidden(key),
+                "values": self._each(given.get("values"), self._hidden),
+            }
+        if view in (PodAffinityTerm, SpreadConstraint):
+            names = "matchLabelKeys", "mismatchLabelKeys"
+            return {name: self._each(given.get(name), self._label_key) for name in names}
+        if view is DisruptionBudgetSpec:
+            return {name: given.get(name) for name in ("minAvailable", "maxUnavailable")}
+        return {}
+
+    def _each_label(self, labels: Json) -> Json:
+        return {
+            self._label_key(k): v if k in _LABELS else self._hidden(v) for k, v in labels.items()
+        }
+
+    def _label_key(self, key: Any) -> Any:
+        return key if key in _LABELS else self._hidden(key)
+
+    def _each(self, items: Any, hide: Callable[[Any], Any]) -> Any:
+        return list(map(hide, items)) if isinstance(items, list) else self._hidden(items)
 
 
 def _is_read_annotation(name: str) -> bool:

@@ -2,6 +2,10 @@
 
     pod_turn            one pod: place it, or else preempt, or else say why it waits
     gang_turn           the same for a gang, all or none
+    gang_terms          what a gang asks for, however it was declared
+    gang_roles          its members, sorted into its roles
+    broken_gangs        lets go of a gang that stays below its minimum
+    markers             names what other projects' markers ask for in vain
     pod_claims          finds or makes the pod's claims first
     placing             the one writer of placements
     binding_conditions  what drivers must report before a pod is placed

@@ -68,22 +68,14 @@ def needs_offer(state: State, pod: Pod) -> bool:
     """Tell whether kube-scheduler may bar the pod from a node that the core finds suitable."""
     if not state.in_cluster:
         return False
-    return (
-        any(rule != OtherRule.PREFERENCES for rule in other_rules(pod))
-        or bool(of(state, pod).barred)
-        or state.cluster_pods.may_repel(pod.metadata.namespace)
-    )
+    return OtherRule.VOLUMES in other_rules(pod) or bool(of(state, pod).barred)
 
 
 def as_preemptor(state: State, member: Member) -> Member:
     """Return a pod as it stands in a search for victims, on the nodes where it may evict."""
     if not needs_offer(state, member.pod):
         return member._replace(nodes=None)
-    known, unpack = of(state, member.pod), state.node_sets.unpack
-    # Each was offered its nodes alone, which says nothing of two members on one node.
-    keeps_apart = OtherRule.APART in other_rules(member.pod)
-    nodes = unpack(known.offered) - unpack(known.in_vain)
-    return member._replace(nodes=nodes, keeps_apart=keeps_apart)
+    return member._replace(nodes=state.node_sets.unpack(of(state, member.pod).offered))
 
 
 def protected(state: State, pods: Iterable[Pod], time: int) -> set[Key]:

@@ -17,25 +17,24 @@ from moorage_ledger.scheduling import (
     terms,
     waiting,
 )
+from moorage_ledger.scheduling.gang_terms import GangSpec, GangTerms, lacks_pods
 from moorage_ledger.scheduling.placing import PendingPod
 from moorage_ledger.scheduling.pod_claims import resolve_claims
 from moorage_ledger.scheduling.preemption import Held
-from moorage_ledger.state import gang_members
 from moorage_ledger.state.draft import Draft, Wait
-from moorage_ledger.state.gang_members import GangSpec
 from moorage_ledger.state.state import State
 from moorage_schemas.causes import Cause, cause
 from moorage_schemas.core import Pod
 from moorage_schemas.events import Updated
 from moorage_schemas.meta import Key
 from moorage_schemas.resource import MAX_CONSUMERS
-from moorage_schemas.scheduling import MAX_GANG, NEVER
+from moorage_schemas.scheduling import MAX_GANG, NEVER, PodGroup
 from moorage_solver.categories import Category
-from moorage_solver.gangs import explain
+from moorage_solver.gangs import explain, roles
 from moorage_solver.gangs.gang import Gang
 from moorage_solver.gangs.members import GangPlacement, Member
 from moorage_solver.pods.placement import Unplaced
-from moorage_solver.pods.standing import binding_node, group_of, priority_of
+from moorage_solver.pods.standing import binding_node, pod_group_of, priority_of
 
 _Why = Callable[[], Unplaced]  # worked out only if some member has yet to hear it
 
@@ -45,43 +44,30 @@ def schedule(draft: Draft, key: Key) -> None:
     membership = draft.state.gangs.get(key)
     if membership is None or not membership.waiting:
         return
-    group = group_of(key)
-    gang_spec = gang_spec_of(draft.state, key)
+    gang_terms = GangTerms(draft.state, key)
+    gang_spec = gang_terms.spec()
     pending = [each for each, pod in membership.waiting.items() if binding_node(pod)]
-    draft.wait = Wait(None, (group,) if group else ())
+    draft.wait = Wait(None, tuple(sorted(gang_terms.sources)))
     if pending:
         _resume(draft, key, gang_spec, pending)
     elif isinstance(gang_spec, Unplaced):
         _tell_all(draft, key, gang_spec)
-    elif len(membership.waiting) < gang_spec.constraints.needed:
-        _tell_all(draft, key, gang_members.incomplete(key, gang_spec.size))
     else:
         _Turn(draft, key, gang_spec).take()
 
 
 def complete(draft: Draft, key: Key) -> bool:
     """Place the members that a gang lacks, if they fit now. Nothing else is done for them."""
-    gang_spec, waiting_members = gang_spec_of(draft.state, key), draft.state.gangs[key].waiting
-    if isinstance(gang_spec, Unplaced) or len(waiting_members) < gang_spec.constraints.needed:
-        return False
-    return _Turn(draft, key, gang_spec).place_if_it_fits()
+    gang_spec = GangTerms(draft.state, key).spec()
+    return isinstance(gang_spec, GangSpec) and _Turn(draft, key, gang_spec).place_if_it_fits()
 
 
 def judge(draft: Draft, key: Key, pod: Key) -> Unplaced | None:
     """Return why a member's gang cannot be placed now with no eviction, or None if it can."""
-    membership, gang_spec = draft.state.gangs[key], gang_spec_of(draft.state, key)
+    gang_spec = GangTerms(draft.state, key).spec(counts=True)
     if isinstance(gang_spec, Unplaced):
         return gang_spec
-    if len(membership.waiting) < gang_spec.constraints.needed:
-        has = len(membership.waiting) + membership.counted
-        return gang_members.incomplete(key, gang_spec.size, has)
     return _Turn(draft, key, gang_spec).judge(pod)
-
-
-def gang_spec_of(state: State, key: Key) -> GangSpec | Unplaced:
-    """Return what a gang asks for, or why that is not clear."""
-    entry = state.objects.get(group) if (group := group_of(key)) else None
-    return gang_members.gang_spec(key, state.gangs[key], entry.view if entry else None)
 
 
 def in_order(state: State, keys: Iterable[Key], pods: Mapping[Key, Pod]) -> list[Key]:
@@ -102,27 +88,35 @@ class _Turn:
 
     def __init__(self, draft: Draft, key: Key, gang_spec: GangSpec) -> None:
         self._draft, self._state, self._key, self._gang_spec = draft, draft.state, key, gang_spec
-        self._shared = {} if self._state.in_cluster else groups.claims_of(draft, gang_spec.group)
-        self._groups_own = set(self._shared.values())  # the claims that are the PodGroup's
+        standalone = {} if self._state.in_cluster else gang_spec.groups
+        self._shared = {name: groups.claims_of(draft, group) for name, group in standalone.items()}
+        self._groups_own = {  # the claims that are a PodGroup's
+            key: standalone[name] for name, own in self._shared.items() for key in own.values()
+        }
         self._pods: dict[Key, PendingPod] = {}
         self._blocked: dict[Key, Unplaced] = {}
         self._unsaved: set[Key] = set()  # whose documents name claims that the ledger's do not
         members = self._members()
         self._gang = Gang(self._state.placer, members, gang_spec.constraints)
         self._blocked |= self._gang.blocked
+        taken = {each.key for each in self._gang.members}
+        for each in members if self._gang.has_enough else ():
+            if each.key not in taken:
+                why = Unplaced(lacks_pods(key, "", each.key), category=Category.GANG.value)
+                self._blocked.setdefault(each.key, why)
 
     def take(self) -> None:
         draft, gang = self._draft, self._gang
         awaited = {k for _, _, _, c in self._pods.values() for k in (*c.found, *c.obstacles)}
-        awaited.update(
-            draft.wait.objects if draft.wait else (), groups.templates(self._gang_spec.group)
-        )
+        awaited.update(draft.wait.objects if draft.wait else ())
+        awaited.update(*map(groups.templates, self._gang_spec.groups.values()))
         demands = [shape.own for shape in gang.shapes]
         if stranding.confining(self._state, gang.members):  # room on any node may help it
             demands = []
-        needs = queue.needs(self._state, self._key.namespace, demands)
-        draft.wait = Wait(self._key, tuple(sorted(awaited)), needs=needs)
-        if not self._has_enough():
+        relations = [shape.relations for shape in gang.shapes]
+        needs = queue.needs(self._state, self._key.namespace, demands, relations)
+        draft.wait = Wait(self._key, tuple(sorted(awaited)), None, needs, queue.awaited(relations))
+        if not self._gang.has_enough:
             self._tell(self._pods, self._lacking)
             return
         for tier in gang.tiers():
@@ -149,14 +143,14 @@ class _Turn:
             self._tell(others, why_not, explain.gist(gang))
 
     def place_if_it_fits(self) -> bool:
-        gang_placement = self._gang.place() if self._has_enough() else None
+        gang_placement = self._gang.place() if self._gang.has_enough else None
         if gang_placement is None or self._objection(gang_placement):
             return False
         self._place(gang_placement)
         return True
 
     def judge(self, pod: Key) -> Unplaced | None:
-        if pod in self._blocked or not self._has_enough():
+        if pod in self._blocked or not self._gang.has_enough:
             return self._blocked.get(pod) or self._lacking()
         if (gang_placement := self._gang.place()) is None:
             why = explain.why_not(self._key, self._gang)
@@ -173,12 +167,16 @@ class _Turn:
         draft, pods = self._draft, self._state.gangs[self._key].waiting
         members = []
         users: Counter[Key] = Counter()
-        for key in in_order(self._state, pods, pods)[:MAX_GANG]:
+        complete = self._gang_spec.constraints.members
+        for key in sorted(in_order(self._state, pods, pods), key=lambda k: k not in complete)[
+            :MAX_GANG
+        ]:
             pod, document = pods[key], draft.document(key)
-            pod_claims = resolve_claims(draft, pod, self._shared)
+            name = pod.spec.scheduling_group.pod_group_name if pod.spec.scheduling_group else ""
+            pod_claims = resolve_claims(draft, pod, self._shared.get(name))
             self._pods[key] = PendingPod(key, pod, document, pod_claims)
-            if self._state.in_cluster:
-                self._groups_own.update(groups.claims_named(self._gang_spec.group, pod))
+            if self._state.in_cluster and (group := self._gang_spec.groups.get(name)):
+                self._groups_own |= dict.fromkeys(groups.claims_named(group, pod), group)
             if pod_claims.note_in(draft, document):
                 self._unsaved.add(key)
             for claim_key in pod_claims.managed:
@@ -198,12 +196,12 @@ class _Turn:
                 members.append(Member(key, pod, pod_claims.found, nodes))
         return members
 
-    def _has_enough(self) -> bool:
-        return len(self._pods) - len(self._blocked) >= self._gang_spec.constraints.needed
-
     def _lacking(self) -> Unplaced:
-        key = next(each for each in self._pods if each in self._blocked)
-        return lacking(self._key, key, self._blocked[key])
+        if key := next((each for each in self._pods if each in self._blocked), None):
+            return lacking(self._key, key, self._blocked[key])
+        size = len(self._gang_spec.constraints.members)
+        why = cause("gang-too-large", gang=self._key, size=size, most=MAX_GANG)
+        return Unplaced(why, category=Category.GANG.value)
 
     def _place_unless_held(self, gang_placement: GangPlacement) -> None:
         if objection := self._objection(gang_placement):
@@ -212,16 +210,16 @@ class _Turn:
             self._place(gang_placement)
 
     def _place(self, gang_placement: GangPlacement) -> None:
-        draft, group = self._draft, self._gang_spec.group
+        draft = self._draft
         remarks = explain.why_there(self._key, self._gang, gang_placement)
         placements = [
             (self._pods[key], replace(placed, cause=placed.cause.with_details(*remarks)))
             for key, placed in gang_placement.placements.items()
         ]
-        placing.place(draft, placements, dict.fromkeys(self._groups_own, group) if group else None)
+        placing.place(draft, placements, self._groups_own)
         self._save()
         if (first := draft.view(placements[0][0].key, Pod)) and first.placed:
-            groups.report(draft, group, None)
+            groups.report(draft, (each.pod for each, _ in placements), None)
         draft.wait = Wait(until=draft.time)  # for those that are left, or that await their devices
 
     def _preempt(self, gang: Gang) -> Held | None:
@@ -236,8 +234,10 @@ class _Turn:
         return preemption.preempt(self._draft, self._key, gang, self._pods)
 
     def _reserve_nodes(self) -> Held | None:
-        draft, group = self._draft, self._gang_spec.group
-        if self._gang.over_quota or (group and not group.spec.scheduling_policy.gang):
+        draft, named = self._draft, self._gang_spec.groups.values()
+        if self._gang.over_quota or (
+            named and not any(g.spec.scheduling_policy.gang for g in named)
+        ):
             return None
         held, placements, until = preemption.reserve_nodes(
             self._state, self._key, self._gang, draft.time
@@ -249,12 +249,14 @@ class _Turn:
 
     def _tell(self, keys: Container[Key], why: _Why, gist: Cause | None = None) -> None:
         """Tell those members that have not heard it. With `gist`, `why` is called only for them."""
-        draft, why = self._draft, cache(why)
+        draft, why, told = self._draft, cache(why), []
         for key in [each for each in self._pods if each in keys]:
             own = self._blocked.get(key)
             if waiting.is_news(self._state, key, own.cause if own else gist or why().cause):
                 waiting.record(draft, key, self._pods[key].document, own or why())
-                groups.report(draft, self._gang_spec.group, why())
+                told.append(self._pods[key].pod)
+        if told:
+            groups.report(draft, told, why())
         self._save()
 
     def _save(self) -> None:
@@ -268,24 +270,25 @@ def _tell_all(draft: Draft, key: Key, why: Unplaced) -> None:
     untold = [each for each in pods if waiting.is_news(state, each, why.cause)]
     for each in in_order(state, untold, pods)[:MAX_GANG]:
         waiting.record(draft, each, draft.document(each), why, "Unschedulable")
-    if untold:
-        groups.report(draft, groups.named_by(draft, key), why)
+    groups.report(draft, (pods[each] for each in untold), why)
     if len(untold) > MAX_GANG:
         draft.wait = Wait(until=draft.time)
 
 
 def _resume(draft: Draft, key: Key, gang_spec: GangSpec | Unplaced, pending: list[Key]) -> None:
-    members, group = draft.state.gangs[key].waiting, groups.named_by(draft, key)
-    shared = groups.claims_of(draft, group)
-    pods = [
-        PendingPod(
-            each, members[each], draft.document(each), resolve_claims(draft, members[each], shared)
-        )
-        for each in in_order(draft.state, pending, members)
-    ]
-    is_short = isinstance(gang_spec, Unplaced) or len(pods) < gang_spec.constraints.needed
+    members = draft.state.gangs[key].waiting
+    named = sorted({group for each in pending if (group := pod_group_of(members[each]))})
+    shared = {group: groups.claims_of(draft, draft.view(group, PodGroup)) for group in named}
+    pods = []
+    for each in in_order(draft.state, pending, members):
+        group = pod_group_of(pod := members[each])
+        pod_claims = resolve_claims(draft, pod, shared[group] if group else None)
+        pods.append(PendingPod(each, pod, draft.document(each), pod_claims))
+    is_short = isinstance(gang_spec, Unplaced) or not roles.feasible(
+        gang_spec.constraints, {*pending}
+    )
     placing.resume(draft, key, pods, cause("gang-broken-up") if is_short else None)
     if draft.events:
         draft.wait = Wait(until=draft.time)
     if (first := draft.view(pods[0].key, Pod)) and first.placed:
-        groups.report(draft, group, None)
+        groups.report(draft, (each.pod for each in pods), None)

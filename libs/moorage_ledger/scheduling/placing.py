@@ -10,10 +10,11 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from moorage_ledger.lifecycle import claims, deletion, eviction, pending_writes, qos
 from moorage_ledger.nodes import zones
-from moorage_ledger.scheduling import binding_conditions, negotiation, waiting
+from moorage_ledger.scheduling import binding_conditions, feedback, markers, negotiation, waiting
 from moorage_ledger.scheduling.pod_claims import PodClaims
 from moorage_ledger.state.draft import Draft, Wait, set_condition
 from moorage_schemas.causes import Cause, cause, render
@@ -24,8 +25,9 @@ from moorage_schemas.resource import Allocation, ResourceClaim
 from moorage_solver.categories import Category
 from moorage_solver.pods.demand import ALIGNED
 from moorage_solver.pods.extended import EXTENDED_CLAIM
+from moorage_solver.pods.neighbour_rules import neighbour_rules
 from moorage_solver.pods.placement import ExtendedClaim, Placement, Unplaced
-from moorage_solver.pods.standing import BINDING, binding_node, node_of
+from moorage_solver.pods.standing import BINDING, binding_node, gang_of, node_of
 
 EXTENDED_STATUS = "extendedResourceClaimStatus"  # a field of a pod's status
 _EXTENDED = "extended-resources"  # in the name of the claim that is made for them
@@ -124,6 +126,8 @@ def _assign(
     draft: Draft, pending_pod: PendingPod, placement: Placement, ready: binding_conditions.Readiness
 ) -> None:
     (key, pod, document, pod_claims), node = pending_pod, placement.node
+    if unheeded := markers.notice(draft, key, pod, document):
+        placement = replace(placement, cause=placement.cause.with_details(unheeded))
     for claim_key in pod_claims.managed:
         claims.reserve(draft, claim_key, [pod], node, None)
     if pod_claims.managed:
@@ -133,6 +137,8 @@ def _assign(
     _charge_node(document, placement.node_allocatable)
     if draft.state.in_cluster:
         pending_writes.annotate(document, pending_writes.BINDING, draft.command.id)
+        if gang_of(pod) and neighbour_rules(pod).depend_on_order:
+            feedback.update(document, turn=draft.next_seq)
     pending_writes.annotate(document, ALIGNED, placement.aligned)
     if ready.awaited or ready.failure:
         lines = binding_conditions.awaiting(node, ready), *placement.cause.details

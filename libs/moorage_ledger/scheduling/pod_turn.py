@@ -33,6 +33,7 @@ from moorage_solver.gangs.gang import Gang
 from moorage_solver.gangs.members import GangConstraints, Member, Scope
 from moorage_solver.pods.placement import Placement, Unplaced
 from moorage_solver.pods.standing import binding_node, gates_of
+from moorage_solver.ranking.neighbour_bars import relations_of
 
 CREATION_FAILED = "FailedResourceClaimCreation"
 
@@ -64,14 +65,16 @@ def schedule(draft: Draft, key: Key, pod: Pod) -> None:
         if held := preemption.preempt(draft, key, gang, {key: pending_pod}):
             draft.wait = Wait(key, awaited, held.until)
             return
-    needs = queue.needs(draft.state, key.namespace, [outcome.demand] if outcome.demand else [])
-    line = None if blocked else _line(draft.state, key, pod, pod_claims, outcome)
+    relations = relations_of(draft.state.fleet, pod)
+    demands = [outcome.demand] if outcome.demand else []
+    needs = queue.needs(draft.state, key.namespace, demands, [relations])
+    line = None if blocked else (_line(draft.state, key, pod, pod_claims, outcome), relations)
     retry_at = feedback.retry_at(draft.state, [pod], draft.time)
-    draft.wait = Wait(line, awaited, retry_at, needs)
+    draft.wait = Wait(line, awaited, retry_at, needs, queue.awaited([relations]))
     if retry_at and (obstacle := feedback.obstacle(draft.state, [key])):
         outcome = feedback.obstructed(outcome, obstacle)
     if is_stranded:  # room on any node may help it
-        draft.wait = Wait(key, awaited, retry_at)
+        draft.wait = Wait(key, awaited, retry_at, (), queue.awaited([relations]))
     if pod_claims.managed:
         steps = len(draft.events)
         draft.wait = _negotiate(draft, key, pod, pod_claims)
@@ -142,4 +145,6 @@ def _negotiate(draft: Draft, key: Key, pod: Pod, pod_claims: PodClaims) -> Wait:
         return Wait(None, awaited)
     talks = Negotiation(draft, pod, managed, list(pod_claims.found.values()))
     talks.advance()
-    return Wait(key, awaited, talks.until)  # a line of its own: its drivers have a say too
+    neighbours = queue.awaited([relations_of(draft.state.fleet, pod)])
+    # It has a line of its own, since its drivers have a say too.
+    return Wait(key, awaited, talks.until, (), neighbours)

@@ -14,7 +14,6 @@ from moorage_ledger.scheduling.placing import PendingPod
 from moorage_ledger.state.draft import Draft
 from moorage_ledger.state.state import State
 from moorage_schemas.causes import Cause, cause
-from moorage_schemas.cluster import OtherRule
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Json, Key, condition, milliseconds, timestamp
 from moorage_schemas.scheduling import NEVER
@@ -28,9 +27,7 @@ from moorage_solver.gangs.preemption import PreemptionPlan
 from moorage_solver.pods.placement import Unplaced
 from moorage_solver.pods.standing import (
     RESERVED,
-    gang_of,
     node_of,
-    other_rules,
     priority_of,
     reserved_node,
 )
@@ -99,23 +96,19 @@ def preempt(draft: Draft, nominee: Key, gang: Gang, pods: Mapping[Key, PendingPo
         held = [each.key for each in gang.members if reserved_node(each.pod)]
         return Held(held, draft.time + LONGEST_LEAVING) if held and draft.state.in_cluster else None
     priority = min(priority_of(each.pod) for each in gang.members)
+    overdrawn = list(draft.state.fleet.budgets.overdrawn_by(found.victims))
     for unit in found.victims:
         for key, pod in () if unit.is_leaving else unit.pods.items():
-            why = why_evicted(unit, pod, nominee, priority)
+            own = (cause("budget-overdrawn", budget=b.key.name) for b in overdrawn if key in b.pods)
+            why = why_evicted(unit, pod, nominee, priority).with_details(*own)
             eviction.evict(draft, key, why, BY_SCHEDULER, PREEMPTED)
     has_new_victims = not all(unit.is_leaving for unit in found.victims)
     for key, placement in found.placements.items():
         why_not = awaiting_victims(placement.node, found.victims)
-        if has_new_victims and _may_be_barred_by_siblings(draft.state, pods[key].pod):
-            feedback.update(pods[key].document, has_evicted=True)
         if has_new_victims or waiting.is_news(draft.state, key, why_not.cause):
             waiting.record(draft, key, pods[key].document, why_not, RESERVED, placement.node)
     victims = (pod for unit in found.victims for pod in unit.pods.values())
     return Held(list(found.placements), min(_given_up_at(v, gang, draft.time) for v in victims))
-
-
-def _may_be_barred_by_siblings(state: State, pod: Pod) -> bool:
-    return state.in_cluster and bool(gang_of(pod)) and OtherRule.NEIGHBOURS in other_rules(pod)
 
 
 def _plan_in_cluster(state: State, nominee: Key, gang: Gang, time: int) -> PreemptionPlan | None:

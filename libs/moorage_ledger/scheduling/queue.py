@@ -5,12 +5,16 @@ from collections import OrderedDict
 from collections.abc import Collection, Hashable, Iterator
 from typing import NamedTuple
 
+from moorage_ledger.state.draft import Wait
 from moorage_ledger.state.state import State
+from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
 from moorage_solver.fleet.overlay import overlay
 from moorage_solver.pods.demand import Demand, without_amounts
+from moorage_solver.pods.pod_selectors import BySelector, PodSelector
 from moorage_solver.pods.requests import Amounts
 from moorage_solver.pods.standing import priority_of
+from moorage_solver.ranking.neighbour_bars import Relations
 
 # A line that cannot be helped may yet wait for another cause by now. A few are asked in turn.
 _RECHECKS_AT_ONCE = 8
@@ -26,9 +30,10 @@ class QueuePosition(NamedTuple):
 
 
 class _WaitQueue:
-    __slots__ = ("needs", "positions")
+    __slots__ = ("needs", "neighbours", "positions")
 
-    def __init__(self, needs: tuple[Demand, ...]) -> None:
+    def __init__(self, needs: tuple[Demand, ...], neighbours: tuple[PodSelector, ...]) -> None:
+        self.neighbours = neighbours  # the pods whose coming or going could help
         self.needs = needs  # only a node that would hold one of these can help; if none, any
         self.positions: list[QueuePosition] = []
 
@@ -48,15 +53,16 @@ class WaitQueues:
         self._open: set[_WaitQueue] = set()  # that have no needs
         self._by_need: dict[Amounts, dict[Demand, set[_WaitQueue]]] = {}
         self._by_priority: dict[int, set[_WaitQueue]] = {}  # of the first in line
+        self._by_neighbour: BySelector[set[_WaitQueue]] = BySelector()
         self._rechecked = 0
 
-    def join(self, name: Hashable, position: QueuePosition, needs: tuple[Demand, ...]) -> None:
-        """Put a pod or a gang into the line of that name."""
-        if line := self._lines.get(name):
+    def join(self, wait: Wait, position: QueuePosition) -> None:
+        """Put a pod or a gang into the line in which it waits for room."""
+        if line := self._lines.get(wait.room_for):
             self._unfile(line)
-            line.needs = needs if needs == line.needs else ()
+            line.needs = wait.needs if wait.needs == line.needs else ()
         else:
-            line = self._lines[name] = _WaitQueue(needs)
+            line = self._lines[wait.room_for] = _WaitQueue(wait.needs, wait.neighbours)
         insort(line.positions, position)
         self._file(line)
 
@@ -80,6 +86,13 @@ class WaitQueues:
         lines = self._open.union(self._rechecks(now), *map(self._helped_by, freed))
         lines.update(*map(self._helped_by_evictions, freed))
         return [line.positions[0].key for line in lines]
+
+    def firsts_minding(self, pod: Pod) -> set[Key]:
+        """Return the first of each line whose rules are about this pod."""
+        if not self._by_neighbour.items:
+            return set()
+        found = self._by_neighbour.matching(pod, self._state.fleet.neighbours.namespace_labels(pod))
+        return {line.positions[0].key for _, lines in found for line in lines}
 
     def _helped_by_evictions(self, node: str) -> set[_WaitQueue]:
         """Return the lines that the node could help without its less urgent pods."""
@@ -122,9 +135,17 @@ class WaitQueues:
             self._by_need.setdefault(amounts, {}).setdefault(devices, set()).add(line)
         if not line.needs:
             self._open.add(line)
+        for selector in line.neighbours:
+            if selector not in self._by_neighbour.items:
+                self._by_neighbour.put(selector, set())
+            self._by_neighbour.items[selector].add(line)
 
     def _unfile(self, line: _WaitQueue) -> None:
         self._open.discard(line)
+        for selector in line.neighbours:
+            self._by_neighbour.items[selector].remove(line)
+            if not self._by_neighbour.items[selector]:
+                self._by_neighbour.remove(selector)
         self._by_priority[priority := line.priority].remove(line)
         if not self._by_priority[priority]:
             del self._by_priority[priority]
@@ -137,11 +158,23 @@ class WaitQueues:
                 del self._by_need[amounts]
 
 
-def needs(state: State, namespace: str, demands: Collection[Demand]) -> tuple[Demand, ...]:
+def needs(
+    state: State, namespace: str, demands: Collection[Demand], relations: Collection[Relations]
+) -> tuple[Demand, ...]:
     """Return these demands, or none if what is freed on other nodes could help them too."""
     fleet = state.fleet
     is_open = fleet.quotas.limits(namespace) or any(map(fleet.network_candidates, demands))
-    return () if is_open else tuple(demands)
+    return (
+        ()
+        if is_open or any(each.matched_by or each.rules.selectors() for each in relations)
+        else tuple(demands)
+    )
+
+
+def awaited(relations: Collection[Relations]) -> tuple[PodSelector, ...]:
+    """Return the pods that may open nodes to these by coming. Any that goes makes room anyway."""
+    rules = (rule for each in relations for rule in (each.rules.affinity, *each.rules.spreads))
+    return tuple(dict.fromkeys(rule.selector for rule in rules if rule))
 
 
 def _parts(line: _WaitQueue) -> set[tuple[Amounts, Demand]]:

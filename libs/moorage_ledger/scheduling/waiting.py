@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from moorage_ledger.scheduling import markers
 from moorage_ledger.state.draft import Draft, set_condition
 from moorage_ledger.state.state import State
 from moorage_schemas.causes import Cause, conditions, released, summary
@@ -26,6 +27,8 @@ def record(
     """Write why a pod waits. `node` is nominated for it, and any other nomination ends."""
     pod, status = draft.view(key, Pod), document.setdefault("status", {})
     assert pod is not None
+    if key not in draft.state.causes and not pod.placed:
+        markers.notice(draft, key, pod, document)
     if node:
         status["nominatedNodeName"] = node
     elif reserved_node(pod):

@@ -12,6 +12,7 @@ from moorage_schemas.commands import Command
 from moorage_schemas.events import Change, Created, Deleted, Event
 from moorage_schemas.meta import Json, Key, Object, timestamp
 from moorage_solver.pods.demand import Demand
+from moorage_solver.pods.pod_selectors import PodSelector
 
 T = TypeVar("T", bound=Object)
 
@@ -28,6 +29,7 @@ class Wait(Struct, frozen=True):
     until: int | None = None
     # If given, freed room helps only where it would hold one of these.
     needs: tuple[Demand, ...] = ()
+    neighbours: tuple[PodSelector, ...] = ()  # a change to any such pod may help too
 
 
 class Draft:

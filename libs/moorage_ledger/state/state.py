@@ -9,7 +9,6 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from moorage_ledger.state import gang_members, interning
-from moorage_ledger.state.cluster_pods import ClusterPods
 from moorage_ledger.state.node_sets import NodeSets
 from moorage_objects import refusals
 from moorage_schemas.causes import Cause
@@ -94,7 +93,7 @@ class State:
         self.dependants: dict[str, set[Key]] = {}  # by the owner's uid
         self.reservations: dict[str, set[Key]] = {}  # claims, by the consumer's uid
         self.gangs: dict[Key, gang_members.GangMembers] = {}  # by the gang
-        self.cluster_pods = ClusterPods()  # left empty in a standalone cell
+        self.finished: set[str] = set()  # the uids of such pods, in a cluster
         self.node_sets = NodeSets()
         self.fleet = Fleet(Quotas(self._in_namespace))
         self.numa_accounts = self.fleet.numa_accounts
@@ -227,8 +226,10 @@ def replace(state: State, key: Key, old: Entry | None, new: Entry | None) -> Non
             _refile(state, state.reservations, key, held, holds)
     elif kind == "Pod":
         gang_members.refile(state.gangs, key, before, after)
-        if state.in_cluster:
-            state.cluster_pods.replace(before, after)
+        if before:
+            state.finished.discard(before.metadata.uid)
+        if state.in_cluster and isinstance(after, Pod) and after.finished:
+            state.finished.add(after.metadata.uid)
     elif kind == "Node" and not (old and new):
         state.node_sets.replace(key.name, new.created if new else None)
     elif isinstance(after, CustomResourceDefinition):

@@ -20,9 +20,9 @@ from moorage_schemas.core import Pod
 from moorage_schemas.meta import Object
 from moorage_schemas.quota import ResourceQuota
 from moorage_schemas.resource import ADMIN_ACCESS_LABEL, ResourceClaim, ResourceClaimTemplate
-from moorage_schemas.scheduling import PodGroup
 
 _RULES: dict[str, Callable[[Any, Path], None]] = {
+    "CompositePodGroup": scheduling.composite_pod_group,
     "ConfigMap": core.config_map,
     "CustomResourceDefinition": definitions.definition,
     "DeviceClass": claims.device_class,
@@ -30,6 +30,7 @@ _RULES: dict[str, Callable[[Any, Path], None]] = {
     "Node": core.node,
     "NodeResourceTopology": core.topology,
     "Pod": core.pod,
+    "PodDisruptionBudget": scheduling.disruption_budget,
     "PodGroup": scheduling.pod_group,
     "PodScheduling": managed.pod_scheduling,
     "PriorityClass": scheduling.priority_class,
@@ -55,9 +56,8 @@ def warnings(view: Object) -> Iterator[str]:
     if isinstance(view, Pod) and view.waiting:
         for field in core.ignored_by_placement(view.spec):
             yield f"{field} is not supported: the node is chosen without it"
-    if isinstance(view, Pod | PodGroup):
-        yield from scheduling.not_honoured(view)
-    elif isinstance(view, ResourceQuota):
+    yield from scheduling.not_honoured(view)
+    if isinstance(view, ResourceQuota):
         yield from quotas.not_enforced(view)
 
 

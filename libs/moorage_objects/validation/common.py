@@ -13,6 +13,7 @@ from moorage_schemas.core import (
     Toleration,
 )
 from moorage_schemas.meta import ObjectMeta
+from moorage_schemas.neighbours import LabelSelectorRequirement
 from moorage_schemas.quantity import nanos
 from moorage_solver.pods.node_rules import COMPARISONS, decimal
 
@@ -92,12 +93,15 @@ def node_selector(selector: NodeSelector, path: Path) -> None:
         path.required("must have at least one node selector term")
     for term, at in path.each(selector.node_selector_terms):
         for requirement, where in (at / "matchExpressions").each(term.match_expressions):
-            _label_requirement(requirement, where)
+            label_requirement(requirement, where)
         for requirement, where in (at / "matchFields").each(term.match_fields):
             _field_requirement(requirement, where)
 
 
-def _label_requirement(requirement: NodeSelectorRequirement, path: Path) -> None:
+def label_requirement(
+    requirement: NodeSelectorRequirement | LabelSelectorRequirement, path: Path
+) -> None:
+    """Check one expression of a selector."""
     values = requirement.values
     match requirement.operator:
         case "In" | "NotIn" if not values:

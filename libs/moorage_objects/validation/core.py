@@ -3,10 +3,12 @@
 import base64
 import re
 
-from moorage_objects.validation import common, names, qos, scheduling
+from moorage_objects.validation import common, names, neighbours, qos, scheduling
 from moorage_objects.validation.path import Path
 from moorage_schemas import pod_limits
 from moorage_schemas.core import LEASE_SECONDS, ConfigMap, Node, Pod, PodSpec, Resources
+from moorage_schemas.loose import read
+from moorage_schemas.neighbours import HARD_SPREAD, SpreadConstraints
 from moorage_schemas.nrt import REPORTED_USE, NodeResourceTopology
 from moorage_schemas.quantity import UNIT, nanos
 from moorage_topology import account, nrt
@@ -14,6 +16,7 @@ from moorage_topology import account, nrt
 _NODE_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 _NATIVE_RESOURCE = re.compile(r"cpu|memory|ephemeral-storage|hugepages-.+")
 _MAX_CONFIG_MAP_BYTES = 2**20
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 def pod(pod: Pod, path: Path) -> None:
@@ -29,6 +32,8 @@ def pod(pod: Pod, path: Path) -> None:
     qos.pod(pod, path)
     scheduling.pod(pod, path)
     spec, path = pod.spec, path / "spec"
+    if not pod.metadata.resource_version:
+        neighbours.pod(spec, path)
     common.claim_entries(spec.resource_claims, path / "resourceClaims")
     _containers(spec, path)
     for volume, at in (path / "volumes").each(spec.volumes):
@@ -57,15 +62,16 @@ def ignored_by_placement(spec: PodSpec) -> list[str]:
     """Return the pod's fields that kube-scheduler would honour and Moorage alone does not."""
     affinity = spec.affinity
     preferred = affinity.node_affinity.preferred_during_scheduling_ignored_during_execution
-    containers = (*spec.init_containers, *spec.containers)
+    spreads = read(spec.topology_spread_constraints, SpreadConstraints, ())
     present = {
-        "affinity.podAffinity": affinity.pod_affinity != type(affinity.pod_affinity)(),
-        "affinity.podAntiAffinity": affinity.pod_anti_affinity != type(affinity.pod_affinity)(),
-        "affinity.nodeAffinity.preferredDuringSchedulingIgnoredDuringExecution": preferred,
-        "topologySpreadConstraints": spec.topology_spread_constraints,
+        f"affinity.podAffinity.{_PREFERRED}": affinity.pod_affinity.preferred,
+        f"affinity.podAntiAffinity.{_PREFERRED}": affinity.pod_anti_affinity.preferred,
+        f"affinity.nodeAffinity.{_PREFERRED}": preferred,
+        "topologySpreadConstraints with ScheduleAnyway": any(
+            each.when_unsatisfiable != HARD_SPREAD for each in spreads
+        ),
         "volumes[].persistentVolumeClaim": any(v.persistent_volume_claim for v in spec.volumes),
         "volumes[].ephemeral": any(volume.ephemeral for volume in spec.volumes),
-        "containers[].ports[].hostPort": any(p.host_port for c in containers for p in c.ports),
         "runtimeClassName": spec.runtime_class_name,
     }
     return [f"spec.{field}" for field, value in present.items() if value]

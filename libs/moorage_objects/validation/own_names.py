@@ -7,15 +7,26 @@ from moorage_solver.spelling import closest
 
 _DOMAIN = "moorage.dev/"
 _LABELS = ("gang",)
-_ANNOTATIONS = ("align", "gang-size", "gang-require", "gang-prefer", "lease-seconds", "policy")
+_ANNOTATIONS = (
+    "align",
+    "gang-grace-seconds",
+    "gang-size",
+    "gang-require",
+    "gang-prefer",
+    "lease-seconds",
+    "policy",
+)
 _SET_BY_MOORAGE = (
     "agent-status",
     "aligned",
     "allocating",
+    "declaration",
     "digest",
     "extender",
     "feedback",
+    "membership",
     "next-round",
+    "not-honoured",
     "offered-through",
     "other-rules",
     "owed-allocation",

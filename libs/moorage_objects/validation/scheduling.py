@@ -1,12 +1,17 @@
 """Rules for priorities and gangs."""
 
+import re
 from collections.abc import Iterator
 
-from moorage_objects.validation import common, names
+from moorage_objects.validation import common, names, neighbours
 from moorage_objects.validation.path import Path
 from moorage_schemas.core import Pod
+from moorage_schemas.gangs import MEMBERSHIP, NOT_HONOURED, declaration_of
+from moorage_schemas.meta import Object
+from moorage_schemas.policy import PodDisruptionBudget
 from moorage_schemas.scheduling import (
     GANG,
+    GANG_GRACE,
     GANG_PREFER,
     GANG_REQUIRE,
     GANG_SIZE,
@@ -14,9 +19,11 @@ from moorage_schemas.scheduling import (
     NEVER,
     PREEMPT_LOWER,
     SYSTEM_PRIORITIES,
+    CompositePodGroup,
     PodGroup,
     PriorityClass,
 )
+from moorage_solver.fleet import budgets
 
 _POLICIES = ("", NEVER, PREEMPT_LOWER)
 _LOWEST, _HIGHEST = -(2**31), 1_000_000_000  # of a priority that a user defines
@@ -63,6 +70,8 @@ def pod_group(group: PodGroup, path: Path) -> None:
             names.qualified_name(constraint.key, at / "key")
     common.claim_entries(spec.resource_claims, path / "resourceClaims", _MAX_GROUP_CLAIMS)
     (path / "disruptionMode").one_of(spec.disruption_mode, ("", "Pod", "PodGroup"))
+    if parent := spec.parent_composite_pod_group_name:
+        names.dns_subdomain(parent, path / "parentCompositePodGroupName")
     _priority(group, path)
 
 
@@ -72,8 +81,9 @@ def pod(pod: Pod, path: Path) -> None:
     annotations, annotated = pod.metadata.annotations, path / "metadata" / "annotations"
     gang, group = pod.metadata.labels.get(GANG), pod.spec.scheduling_group
     if gang is None and group is None:
-        for name in (GANG_SIZE, GANG_REQUIRE, GANG_PREFER):
-            if name in annotations:
+        _domains(annotations, annotated)
+        for name in (GANG_SIZE, GANG_REQUIRE, GANG_PREFER, GANG_GRACE):
+            if name in annotations and MEMBERSHIP not in annotations:
                 annotated[name].forbidden(f"needs the label {GANG} or spec.schedulingGroup")
         return
     _domains(annotations, annotated)
@@ -94,11 +104,44 @@ def pod(pod: Pod, path: Path) -> None:
         annotated[GANG_SIZE].invalid(size, f"must be a whole number from 1 to {MAX_GANG}")
 
 
-def not_honoured(view: Pod | PodGroup) -> Iterator[str]:
+def composite_pod_group(group: CompositePodGroup, path: Path) -> None:
+    """Check a CompositePodGroup."""
+    _domains(group.metadata.annotations, path / "metadata" / "annotations")
+    spec, path = group.spec, path / "spec"
+    policy, at = spec.scheduling_policy, path / "schedulingPolicy"
+    if (policy.basic is None) == (policy.gang is None):
+        at.invalid("<value omitted>", "must specify exactly one of: `basic`, `gang`")
+    elif policy.gang and not 1 <= (count := policy.gang.min_group_count) <= MAX_GANG:
+        (at / "gang" / "minGroupCount").invalid(count, f"must be from 1 to {MAX_GANG}")
+    topology = path / "schedulingConstraints" / "topology"
+    for constraint, at in topology.each(spec.scheduling_constraints.topology, 1):
+        names.qualified_name(constraint.key, at / "key")
+
+
+def disruption_budget(budget: PodDisruptionBudget, path: Path) -> None:
+    """Check a PodDisruptionBudget."""
+    spec, path = budget.spec, path / "spec"
+    neighbours.label_selector(spec.selector, path / "selector")
+    given = {"minAvailable": spec.min_available, "maxUnavailable": spec.max_unavailable}
+    if None not in given.values():
+        path.invalid("<value omitted>", "minAvailable and maxUnavailable cannot be both set")
+    for field, value in given.items():
+        if value is not None and budgets.amount(value, 0) is None:
+            (path / field).invalid(value, "must be a number of pods, or a percentage such as 50%")
+
+
+def not_honoured(view: Object) -> Iterator[str]:
     """Yield warnings about those settings of a gang that have no effect."""
-    is_in_group = isinstance(view, Pod) and view.spec.scheduling_group
-    if is_in_group and GANG_SIZE in view.metadata.annotations:
-        yield f"the annotation {GANG_SIZE} has no effect: the PodGroup's minCount counts"
+    notes = view.metadata.annotations
+    if isinstance(view, Pod) and GANG_SIZE in notes:
+        if view.spec.scheduling_group:
+            yield f"the annotation {GANG_SIZE} has no effect: the PodGroup's minCount counts"
+        elif MEMBERSHIP in notes:
+            yield f"the annotation {GANG_SIZE} has no effect without the label {GANG}"
+    declaration = declaration_of(view)
+    markers = declaration.not_honoured if declaration else notes.get(NOT_HONOURED, "").split(",")
+    for marker in filter(None, markers) if not isinstance(view, Pod) or view.waiting else ():
+        yield f"{marker} is not supported: pods are placed without it"
 
 
 def _is_size(text: str) -> bool:
@@ -106,6 +149,8 @@ def _is_size(text: str) -> bool:
 
 
 def _domains(annotations: dict[str, str], path: Path) -> None:
+    if not re.fullmatch("[0-9]{1,8}", grace := annotations.get(GANG_GRACE, "0")):
+        path[GANG_GRACE].invalid(grace, "must be a whole number of seconds")
     for name in (GANG_REQUIRE, GANG_PREFER):
         if name in annotations:
             names.qualified_name(annotations[name], trial := Path())

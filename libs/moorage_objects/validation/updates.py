@@ -18,7 +18,14 @@ from moorage_schemas.resource import (
     ResourceClaimTemplate,
     ResourceSlice,
 )
-from moorage_schemas.scheduling import GANG, GangPolicy, PodGroup, PodGroupSpec, PriorityClass
+from moorage_schemas.scheduling import (
+    GANG,
+    CompositePodGroup,
+    GangPolicy,
+    PodGroup,
+    PodGroupSpec,
+    PriorityClass,
+)
 from moorage_topology import qos
 
 _MUTABLE_IN_POD = (
@@ -56,6 +63,8 @@ def update_problems(old: Object, new: Object, old_spec: Json, new_spec: Json) ->
             _immutable(before.driver_name, after.driver_name, path / "driverName")
         case PodGroup() as before, PodGroup() as after:
             _immutable(_but_for_size(before), _but_for_size(after), path / "spec")
+        case CompositePodGroup() as before, CompositePodGroup() as after:
+            _immutable(before.spec, after.spec, path / "spec")
         case PriorityClass() as before, PriorityClass() as after:
             _immutable(before.value, after.value, path / "value")
             _immutable(before.preemption_policy, after.preemption_policy, path / "preemptionPolicy")

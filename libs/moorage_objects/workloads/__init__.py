@@ -6,5 +6,5 @@ batch      JobSet, Kubeflow's jobs and Volcano's Job
 serving    LeaderWorkerSet, and Ray's kinds
 kinds      the table of them all, and what gives away a workload that is not in it
 expansion  the pods that are missing, given those that the files hold
-    together   all workloads of the files: who owns whom, and which pods are replaced
+together   all workloads of the files: who owns whom, and which pods are replaced
 """

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
+from moorage_objects.dialects import kueue
 from moorage_objects.workloads.pod_sets import (
-    KUEUE_QUEUE,
-    Gang,
     PodSet,
     Status,
     Workload,
     as_gang,
     at_most,
 )
+from moorage_schemas.gangs import Role
 from moorage_schemas.meta import Json, ObjectMeta, Partial
 from moorage_schemas.scheduling import SchedulingConstraints, SchedulingPolicy
 
@@ -148,6 +148,6 @@ def _of_job(pod_set: PodSet, spec: JobSpec, metadata: ObjectMeta) -> list[PodSet
     key = next((each.key for each in spec.scheduling.scheduling_constraints.topology), "")
     if policy or key:
         given = at_most(policy.min_count, "spec.scheduling: minCount") if policy else 1
-        size = max(1, min(pod_set.pods, given or pod_set.pods))
-        return [pod_set._replace(gang=Gang(pod_set.name, size, key))]
-    return as_gang(pod_set.name, [pod_set]) if KUEUE_QUEUE in metadata.labels else [pod_set]
+        return as_gang(pod_set.name, [pod_set], Role(pods=given, require=key))
+    is_kueues = kueue.QUEUE in metadata.labels or kueue.pod_set(pod_set.markers)
+    return as_gang(pod_set.name, [pod_set]) if is_kueues else [pod_set]

@@ -1,7 +1,6 @@
 """The pods that a workload lacks, given the pods and the nodes that the files hold."""
 
 import uuid
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, islice
 from operator import eq, le
@@ -10,11 +9,11 @@ import msgspec
 
 from moorage_objects.admission import Admitted
 from moorage_objects.workloads.built_in import DaemonSet, Replicated
-from moorage_objects.workloads.pod_sets import PodSet, Workload
+from moorage_objects.workloads.pod_sets import PodSet, Workload, with_metadata
 from moorage_schemas.core import Node, NodeSelector, Pod
 from moorage_schemas.meta import Json, Object
 from moorage_schemas.quantity import nanos
-from moorage_schemas.scheduling import GANG_SIZE
+from moorage_schemas.scheduling import GANG
 from moorage_solver.pods.node_rules import NAME, NodeRules, named_node
 
 _REVISIONS = {"pod-template-hash", "controller-revision-hash"}  # labels of a controller's pods
@@ -56,23 +55,24 @@ class Expansion:
 
     def missing(self, taken: set[str], nodes: Sequence[Node]) -> Iterator[tuple[Json, str]]:
         """Yield each pod that would be made, and its template's field. Their names join `taken`."""
-        there = Counter[object]()
-        for (pod_set, _), present in zip(self._templates, self._present, strict=True):
-            there[pod_set.gang] += len(present)
         for (pod_set, admitted), present in zip(self._templates, self._present, strict=True):
-            document = admitted.document
-            if pod_set.gang and there[pod_set.gang] and not pod_set.has_own_gang:
-                size = int(admitted.view.metadata.annotations[GANG_SIZE]) - there[pod_set.gang]
-                notes = document["metadata"]["annotations"] | {GANG_SIZE: str(max(1, size))}
-                document = _with_metadata(document, annotations=notes)
-            documents = [document] * max(0, pod_set.pods - len(present))
+            documents = [admitted.document] * max(0, pod_set.pods - len(present))
             if isinstance(self._workload, DaemonSet):
                 documents = list(self._daemons(admitted, present, nodes))
             names = (f"{pod_set.name}-{index}" for index in count(pod_set.first))
             free = islice((name for name in names if name not in taken), len(documents))
-            for name, each in zip(free, documents, strict=True):
+            for index, (name, each) in enumerate(zip(free, documents, strict=True), len(present)):
                 taken.add(name)
-                yield _with_metadata(each, name=name), pod_set.field
+                yield with_metadata(pod_set.numbered(each, index), name=name), pod_set.field
+
+    def memberships(self) -> Iterator[tuple[str, dict[str, str]]]:
+        """Yield the name of each pod that is there, and the annotation that puts it in its gang."""
+        for (pod_set, _), present in zip(self._templates, self._present, strict=True):
+            # So that `worker-2` comes before `worker-10`.
+            pods = sorted(present, key=lambda pod: (len(pod.metadata.name), pod.metadata.name))
+            for index, pod in enumerate(pods):
+                if not (pod.spec.scheduling_group or GANG in pod.metadata.labels):
+                    yield pod.metadata.name, pod_set.membership(index)
 
     def _set_of(
         self, pod: Pod, keys: tuple[str, ...], sets: Mapping[tuple[str | None, ...], int]
@@ -115,7 +115,7 @@ class Expansion:
         )
         uid = meta.uid or str(uuid.uuid5(uuid.NAMESPACE_URL, f"{meta.namespace}/{meta.name}"))
         owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": meta.name, "uid": uid}
-        document = _with_metadata(template.document, ownerReferences=[owner])
+        document = with_metadata(template.document, ownerReferences=[owner])
         served = {each.spec.node_name or named_node(_node_affinity(each)) for each in present}
         for node in nodes:
             name = node.metadata.name
@@ -146,7 +146,3 @@ def _placed_by(pod: Pod) -> object:
     spec = pod.spec
     rules = spec.node_selector, _node_affinity(pod), spec.tolerations, spec.priority_class_name
     return _amounts(pod), spec.resource_claims, rules
-
-
-def _with_metadata(document: Json, **fields: object) -> Json:
-    return document | {"metadata": document["metadata"] | fields}

@@ -1,30 +1,55 @@
 """What every kind of workload is turned into: sets of like pods, and the gangs that they are in."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from hashlib import blake2b
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from moorage_objects import refusals
-from moorage_schemas.meta import Condition, Json, Object, Partial, condition
-from moorage_schemas.scheduling import GANG, GANG_PREFER, GANG_REQUIRE, GANG_SIZE, MAX_GANG
+from moorage_objects.dialects import kai, kueue, table
+from moorage_objects.dialects.dialect import Markers
+from moorage_schemas.gangs import MEMBERSHIP, Membership, Role, encoded
+from moorage_schemas.meta import Condition, Json, Object, ObjectMeta, Partial, condition
+from moorage_schemas.scheduling import GANG, MAX_GANG
 
 MAX_PODS = 100_000  # of one workload
-KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
-_KUEUE_REQUIRED = "kueue.x-k8s.io/podset-required-topology"
-_KUEUE_PREFERRED = "kueue.x-k8s.io/podset-preferred-topology"
-_KUEUE_GROUP = "kueue.x-k8s.io/podset-group-name"
 _ENDED = ("Complete", "Completed", "Succeeded", "Failed")
-_MAX_LABEL = 63
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
-class Gang(NamedTuple):
-    """The terms on which some pods are placed together."""
+class Exclusive(NamedTuple):
+    """That the pods with one value of a label have a domain to themselves, among those with any."""
 
-    name: str
+    label: str
+    value: str
+    key: str
+    is_across_namespaces: bool = False
+
+    def applied_to(self, pod: Json) -> Json:
+        """Return a pod with the label and the anti-affinity that a webhook would give it."""
+        value = blake2b(self.value.encode(), digest_size=20).hexdigest()
+        others = [
+            {"key": self.label, "operator": "Exists"},
+            {"key": self.label, "operator": "NotIn", "values": [value]},
+        ]
+        term: Json = {"labelSelector": {"matchExpressions": others}, "topologyKey": self.key}
+        term |= {"namespaceSelector": {}} if self.is_across_namespaces else {}
+        affinity = pod["spec"].get("affinity", {})
+        repelling = affinity.get("podAntiAffinity", {})
+        repelling = repelling | {_REQUIRED: [*repelling.get(_REQUIRED, ()), term]}
+        spec = pod["spec"] | {"affinity": affinity | {"podAntiAffinity": repelling}}
+        labels = pod["metadata"].get("labels", {}) | {self.label: value}
+        return with_metadata(pod, labels=labels) | {"spec": spec}
+
+
+class Parts(NamedTuple):
+    """Says that each so many pods of a set are a role of their own, such as a slice."""
+
+    role: Role
     size: int
-    require: str = ""
-    prefer: str = ""
+    offset: int = 0  # how many pods of other sets are counted before this set's first
+    exclusive: Exclusive | None = None
 
 
 class PodSet(NamedTuple):
@@ -35,8 +60,12 @@ class PodSet(NamedTuple):
     field: str  # where the workload has the template
     pods: int
     labels: Mapping[str, str] = {}  # that the controller adds, by which its pods are known
-    gang: Gang | None = None
     first: int = 0  # the number in the first name
+    gang: str = ""
+    terms: Role = Role()  # of its gang
+    roles: tuple[Role, ...] = ()  # each within the one before
+    parts: Parts | None = None
+    exclusive: Exclusive | None = None
 
     def metadata(self, part: str) -> Json:
         """Return the template's labels or annotations."""
@@ -45,30 +74,52 @@ class PodSet(NamedTuple):
         return found if isinstance(found, dict) else {}
 
     @property
+    def markers(self) -> Markers:
+        """The template's own labels and annotations."""
+        labels, notes = (
+            {key: str(value or "") for key, value in self.metadata(part).items()}
+            for part in ("labels", "annotations")
+        )
+        return Markers(ObjectMeta(labels=labels, annotations=notes))
+
+    @property
     def has_own_gang(self) -> bool:
         """Whether the template itself says which gang its pods are in."""
         spec = (self.template or {}).get("spec")
         has_group = isinstance(spec, dict) and bool(spec.get("schedulingGroup"))
-        return has_group or GANG in self.metadata("labels")
+        return has_group or GANG in self.metadata("labels") or bool(table.member(self.markers))
 
-    def pod(self, namespace: str, kind: str) -> Json:
-        """Return one of the pods, named like the set itself. `kind` starts its gang's name."""
-        labels, annotations = (
-            self.metadata("labels") | dict(self.labels),
-            self.metadata("annotations"),
-        )
-        if self.gang and not self.has_own_gang:
-            name, size, require, prefer = self.gang
-            terms = {
-                GANG_SIZE: str(min(size, MAX_GANG)),
-                GANG_REQUIRE: require,
-                GANG_PREFER: prefer,
-            }
-            labels[GANG] = _as_label(f"{kind}-{name}")
-            annotations = {key: value for key, value in terms.items() if value} | annotations
+    def pod(self, namespace: str) -> Json:
+        """Return the first of the pods, unchecked, and named like the set itself."""
+        labels = self.metadata("labels") | dict(self.labels)
+        annotations = self.metadata("annotations") | self.membership(0)
         metadata: Json = {"labels": labels or None, "annotations": annotations or None}
         metadata |= {"name": self.name, "namespace": namespace}
         return (self.template or {}) | {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
+
+    def membership(self, index: int) -> dict[str, str]:
+        """Return the annotation that puts one of the pods into its gang, if it has one."""
+        if not self.gang:
+            return {}
+        part = [replace(self.parts.role, replica=self._part(index))] if self.parts else []
+        roles = self.terms, *self.roles, *part
+        name = table.WORKLOAD_GANG + self.gang
+        return {MEMBERSHIP: encoded(Membership(name, roles, counts_succeeded=True))}
+
+    def numbered(self, pod: Json, index: int) -> Json:
+        """Return the set's checked pod as that one of them differs from the others."""
+        if self.exclusive:
+            pod = self.exclusive.applied_to(pod)
+        if self.parts and (own := self.parts.exclusive):
+            pod = own._replace(value=f"{own.value}/{self._part(index)}").applied_to(pod)
+        notes = self.membership(index) if self.parts else {}
+        return (
+            with_metadata(pod, annotations=pod["metadata"]["annotations"] | notes) if notes else pod
+        )
+
+    def _part(self, index: int) -> str:
+        assert self.parts
+        return f"{self.parts.role.replica}{max(0, index + self.parts.offset) // self.parts.size}"
 
 
 class Status(Partial, frozen=True):
@@ -118,35 +169,67 @@ def required(value: object, field: str) -> None:
         raise refusals.bad_request(f"{field}: Required value")
 
 
-def as_gang(name: str, pod_sets: Sequence[PodSet], minimum: int | None = None) -> list[PodSet]:
-    """Put pod sets into one gang, by default of all their pods.
+def with_metadata(document: Json, **fields: object) -> Json:
+    """Return a copy of an object with other fields in its metadata."""
+    return document | {"metadata": document["metadata"] | fields}
 
-    The sets for which Kueue's annotations ask one domain are a gang of their own.
-    """
-    roles = [_kueue_role(each) for each in pod_sets]
-    sizes = Counter[tuple[str, str, str] | None]()
-    for role, each in zip(roles, pod_sets, strict=True):
-        sizes[role] += each.pods
-    gangs = {
-        role: Gang(f"{name}-{number}", size, *role[1:]) if role else Gang(name, size)
-        for number, (role, size) in enumerate(sizes.items())
-    }
-    if minimum and None in gangs:
-        gangs[None] = Gang(name, max(1, min(sizes[None], minimum - sizes.total() + sizes[None])))
+
+def as_gang(name: str, pod_sets: Sequence[PodSet], terms: Role | None = None) -> list[PodSet]:
+    """Put pod sets into one gang, which needs all of their pods unless the terms give a number."""
+    terms, everyone = terms or Role(), sum(each.pods for each in pod_sets)
+    terms = replace(terms, pods=max(1, min(everyone, terms.pods or everyone)))
+    return [each._replace(gang=name, terms=terms) for each in pod_sets]
+
+
+def completed(workload: Workload) -> list[PodSet]:
+    """Return a workload's pod sets, with what other projects' markers ask of their gangs."""
+    pod_sets, own = list(workload.pod_sets()), Markers(workload.metadata)
+    asked = table.asked_of_workload(own, Role())
+    if asked != Role() and not any(each.gang for each in pod_sets):
+        pod_sets = as_gang(workload.metadata.name, pod_sets, Role(pods=1))
+    earlier, done = dict[str, int](), []
+    for each in pod_sets:
+        if each.gang and not each.has_own_gang:
+            terms = table.asked_of_workload(own, each.terms)
+            gang = f"{workload.short_kind}-{each.gang}"
+            each = _with_topology(each._replace(gang=gang, terms=terms), earlier.get(each.field, 0))
+        else:
+            each = each._replace(gang="")
+        earlier[each.field] = earlier.get(each.field, 0) + each.pods
+        done.append(each)
+    return done
+
+
+def within_limit(pod_sets: Sequence[PodSet]) -> list[PodSet]:
+    """Lower a minimum that no decision could meet. Whole roles may not add up to the limit."""
+    has_roles = {each.gang for each in pod_sets if each.parts or any(r.pods for r in each.roles)}
     return [
-        each._replace(gang=gangs[role] if role or sizes[role] > 1 else None)
-        for role, each in zip(roles, pod_sets, strict=True)
+        each._replace(
+            terms=replace(each.terms, pods=1 if each.gang in has_roles else MAX_GANG, roles=0)
+        )
+        if each.terms.pods > MAX_GANG
+        else each
+        for each in pod_sets
     ]
 
 
-def _kueue_role(pod_set: PodSet) -> tuple[str, str, str] | None:
-    """Return what tells apart the pods that Kueue keeps in one domain, and the keys of that."""
-    notes = {key: str(value) for key, value in pod_set.metadata("annotations").items()}
-    keys = notes.get(_KUEUE_REQUIRED, ""), notes.get(_KUEUE_PREFERRED, "")
-    return (notes.get(_KUEUE_GROUP) or pod_set.field, *keys) if any(keys) else None
+def _with_topology(pod_set: PodSet, earlier: int) -> PodSet:
+    """`earlier` is how many pods of the same template come before the set's."""
+    markers = pod_set.markers
+    if role := kueue.pod_set(markers, _role_name(pod_set.field)):
+        pod_set = pod_set._replace(
+            roles=(role, *pod_set.roles) if not pod_set.terms.roles else (*pod_set.roles, role)
+        )
+    for part in kueue.slices(markers), kai.segment(markers):
+        if (part.require or part.prefer) and pod_set.parts is None:
+            role = replace(part, pods=0, is_optional=True, replica=pod_set.field)
+            pod_set = pod_set._replace(
+                parts=Parts(role, max(1, part.pods or pod_set.pods), earlier)
+            )
+    return pod_set
 
 
-def _as_label(name: str) -> str:
-    if len(name) <= _MAX_LABEL:
-        return name
-    return f"{name[:50]}-{blake2b(name.encode(), digest_size=6).hexdigest()}"
+def _role_name(field: str) -> str:
+    """Return what tells one template's field from the others, such as `workerGroupSpecs[1]`."""
+    words = [word for word in field.split(".") if word not in ("spec", "template")]
+    return words[-1] if words else "main"

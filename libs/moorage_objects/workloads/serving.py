@@ -1,11 +1,18 @@
 """Groups of a leader and its workers: LeaderWorkerSet, and Ray's kinds."""
 
-from collections.abc import Iterator
-
-from moorage_objects.workloads.pod_sets import Gang, PodSet, Workload, as_gang, at_most, required
+from moorage_objects.dialects.lws import EXCLUSIVE, LWS
+from moorage_objects.workloads.pod_sets import (
+    Exclusive,
+    Parts,
+    PodSet,
+    Workload,
+    as_gang,
+    at_most,
+    required,
+)
+from moorage_schemas.gangs import Role
 from moorage_schemas.meta import Json, Partial
 
-_LWS = "leaderworkerset.sigs.k8s.io/"
 _SUBMITTER = {  # as KubeRay makes it by default
     "spec": {
         "containers": [
@@ -19,7 +26,13 @@ _SUBMITTER = {  # as KubeRay makes it by default
 }
 
 
+class _SubGroupPolicy(Partial, frozen=True):
+    sub_group_size: int = 0
+    sub_group_policy_type: str = ""
+
+
 class _GroupTemplate(Partial, frozen=True):
+    sub_group_policy: _SubGroupPolicy = _SubGroupPolicy()
     size: int = 1
     leader_template: Json | None = None
     worker_template: Json | None = None
@@ -39,26 +52,34 @@ class LeaderWorkerSet(Workload, frozen=True):
     def pod_sets(self) -> list[PodSet]:
         """Return the leader and the workers of each group."""
         name, group, pod_sets = self.metadata.name, self.spec.leader_worker_template, []
-        key = self.metadata.annotations.get(f"{_LWS}exclusive-topology", "")
+        key = self.metadata.annotations.get(EXCLUSIVE, "")
         workers = group.worker_template, "spec.leaderWorkerTemplate.workerTemplate"
         leader = group.leader_template, "spec.leaderWorkerTemplate.leaderTemplate"
         for index in range(at_most(self.spec.replicas, "spec.replicas")):
-            own, labels = f"{name}-{index}", {f"{_LWS}name": name, f"{_LWS}group-index": str(index)}
-            first = labels | {f"{_LWS}worker-index": "0"}
+            own, labels = f"{name}-{index}", {f"{LWS}name": name, f"{LWS}group-index": str(index)}
+            first = labels | {f"{LWS}worker-index": "0"}
+            alone = Exclusive(f"{LWS}group-key", own, key) if key else None
+            leaders, others = self._subgroups(own)
+            template = leader if group.leader_template else workers
             both = [
-                PodSet(own, *(leader if group.leader_template else workers), 1, first),
-                PodSet(own, *workers, group.size - 1, labels, first=1),
+                PodSet(own, *template, 1, first, parts=leaders, exclusive=alone),
+                PodSet(own, *workers, group.size - 1, labels, 1, parts=others, exclusive=alone),
             ]
-            gang = Gang(own, group.size, key)
-            pod_sets += [each._replace(gang=gang) for each in both] if key else as_gang(own, both)
+            pod_sets += as_gang(own, both, Role(require=key))
         return pod_sets
 
-    def not_honoured(self) -> Iterator[str]:
-        """Yield that a group has its domain to itself, and the domains of subgroups."""
-        if f"{_LWS}exclusive-topology" in self.metadata.annotations:
-            yield f"keeping other groups out of a domain, by {_LWS}exclusive-topology,"
-        if f"{_LWS}subgroup-exclusive-topology" in self.metadata.annotations:
-            yield f"{_LWS}subgroup-exclusive-topology"
+    def _subgroups(self, group: str) -> tuple[Parts | None, Parts | None]:
+        """Return the leader's subgroup and the workers'. The leader may be the first's extra."""
+        template = self.spec.leader_worker_template
+        policy = template.sub_group_policy
+        key = self.metadata.annotations.get(f"{LWS}subgroup-exclusive-topology")
+        if not key or (size := policy.sub_group_size) < 1:
+            return None, None
+        role = Role("subgroup", require=key, is_optional=True)
+        parts = Parts(role, size, 0, Exclusive(f"{LWS}subgroup-key", group, key))
+        is_extra = (template.size - 1) % size == 0 and template.size % size != 0
+        has_leader = policy.sub_group_policy_type != "LeaderExcluded"
+        return parts if has_leader else None, parts._replace(offset=int(not is_extra))
 
 
 class _HeadGroup(Partial, frozen=True):
@@ -96,7 +117,7 @@ class _ClusterSpec(Partial, frozen=True):
             role = group.group_name.lower() or "worker"
             pod_sets.append(PodSet(f"{name}-{role}", *template, group.pods(group.replicas), own))
         least = 1 + sum(group.pods(0) for group in self.worker_group_specs)
-        return as_gang(name, pod_sets, least if self.enable_in_tree_autoscaling else None)
+        return as_gang(name, pod_sets, Role(pods=least * self.enable_in_tree_autoscaling))
 
 
 class RayCluster(Workload, frozen=True):

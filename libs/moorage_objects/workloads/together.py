@@ -7,7 +7,7 @@ import msgspec
 from moorage_objects.admission import Admitted
 from moorage_objects.workloads.built_in import CronJob, DaemonSet, Job
 from moorage_objects.workloads.expansion import Expansion
-from moorage_objects.workloads.pod_sets import PodSet, Workload
+from moorage_objects.workloads.pod_sets import PodSet, Workload, with_metadata
 from moorage_schemas.core import Node, Pod
 from moorage_schemas.meta import Json, Key, Object, ObjectMeta
 from moorage_schemas.resource import ResourceSlice
@@ -51,6 +51,11 @@ class Workloads:
         }
         outdated = (pod.metadata for each in self._expansions.values() for pod in each.outdated)
         self._gone = {(meta.namespace, meta.name) for meta in outdated}
+        self._memberships = {
+            Key("Pod", key.namespace, name): notes
+            for key, each in self._expansions.items()
+            for name, notes in each.memberships()
+        }
         self._taken = {
             namespace: {
                 p.metadata.name for p in own if (namespace, p.metadata.name) not in self._gone
@@ -62,6 +67,14 @@ class Workloads:
         """Return the pods that a workload adds, each with the field of its template."""
         taken = self._taken.setdefault(key.namespace, set())
         return self._expansions[key].missing(taken, self._nodes) if key in self._expansions else ()
+
+    def as_member(self, key: Key, document: Json) -> Json:
+        """Return an object of the files, in its workload's gang if it is such a pod."""
+        if not (notes := self._memberships.get(key)):
+            return document
+        return with_metadata(
+            document, annotations=document["metadata"].get("annotations", {}) | notes
+        )
 
     def notes(self) -> Iterator[tuple[Key, str]]:
         """Yield what the user should know of some workloads."""

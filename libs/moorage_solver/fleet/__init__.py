@@ -1,10 +1,14 @@
 """What exists and who holds it. The ledger's `evolve` keeps it current, and nothing here judges.
 
 fleet            the whole, and the one place where a changed object comes in
+footprints       what one pod or claim takes
 node_info        one node
-hosts            the nodes by their host names
+domains          the nodes by the values of their labels
+neighbours       where the pods are that affinity, spread and host ports are about
 attribute_index  the nodes by the strings of a device attribute
 placed_pods      the pods on nodes, and the units in which they can be evicted
+budgets          how many of some pods may be evicted
+switches         domains that objects list, where no label gives them
 quotas           what each namespace holds, and may hold
 taint_rules      DeviceTaintRules
 compute_devices  which sorts of device take CPUs or memory

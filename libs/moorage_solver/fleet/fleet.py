@@ -6,10 +6,11 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
-from msgspec.structs import replace
-
-from moorage_schemas.core import Node, Pod, QosOffer, Taint
+from moorage_schemas.core import Namespace, Node, Pod, QosOffer, Taint
+from moorage_schemas.custom import CustomObject
+from moorage_schemas.gangs import declaration_of
 from moorage_schemas.meta import Key, Object
+from moorage_schemas.policy import PodDisruptionBudget
 from moorage_schemas.quantity import nanos
 from moorage_schemas.resource import (
     DeviceClass,
@@ -20,8 +21,11 @@ from moorage_schemas.resource import (
 )
 from moorage_schemas.scheduling import PodGroup
 from moorage_solver.devices import DeviceId, PoolId, Published
+from moorage_solver.fleet.budgets import Budgets
 from moorage_solver.fleet.compute_devices import ComputeDevices
-from moorage_solver.fleet.hosts import Hosts
+from moorage_solver.fleet.domains import Domains
+from moorage_solver.fleet.footprints import Footprint, add_to, footprint_of, results_of
+from moorage_solver.fleet.neighbours import Neighbours
 from moorage_solver.fleet.node_info import NodeInfo
 from moorage_solver.fleet.placed_pods import PlacedPods
 from moorage_solver.fleet.quotas import Quotas
@@ -33,12 +37,9 @@ from moorage_solver.journal import Journal
 from moorage_solver.masks import bits, union
 from moorage_solver.pods import qos
 from moorage_solver.pods.demand import Classes, Demand, Unmeetable, demand_of
-from moorage_solver.pods.requests import Amounts, held_requests
-from moorage_solver.pods.standing import Nomination, node_of, nominee_of, priority_of, reserved_node
+from moorage_solver.pods.standing import Nomination, nominee_of, priority_of, reserved_node
 from moorage_topology.accounts import NumaAccounts
 from moorage_topology.qos import agents_offer, overlaid
-
-_Footprint = tuple[str, Amounts, list[tuple[qos.Slot, int]]]  # a node, requests and QoS classes
 
 
 class Fleet:
@@ -51,13 +52,15 @@ class Fleet:
         self.absent: set[Key] = set()  # the pods and claims that those have taken away
         self.nodes: dict[str, NodeInfo] = {}
         self.needs_node_objects = False  # in a cluster, where slices can outlast their Node
-        self.hosts = Hosts()
+        self.domains = Domains()
         self.classes = Classes()
         self.numa_accounts = NumaAccounts()
         self.pools: dict[PoolId, Pool] = {}
         self.holdings: dict[DeviceId, Holding] = {}
         self.claims: dict[Key, ResourceClaim] = {}  # those that are allocated
         self.placed_pods = PlacedPods(self.claims)
+        self.neighbours = Neighbours(self.placed_pods.pods)
+        self.budgets = Budgets(self.placed_pods)
         self.names: Counter[tuple[str, str]] = Counter()  # what pools publish, for spelling hints
         self.qos_classes: dict[tuple[str, str], int] = {}  # with the nodes that offer each
         self.workload_mix = WorkloadMix()  # the one part that does not follow from the objects
@@ -84,11 +87,12 @@ class Fleet:
 
     def count_pod(self, pod: Pod, sign: int) -> None:
         """Add what a pod of an overlay takes of its node, or with -1 take that away."""
-        self._occupy(_footprint(pod), sign)
+        self._occupy(footprint_of(pod), sign)
+        self.neighbours.suppose(pod, sign)
 
     def count_devices(self, holder: Key, claim: ResourceClaim, sign: int) -> None:
         """Add what an overlay's claim holds, in the name of `holder`, or take it away."""
-        for result in _results(claim):
+        for result in results_of(claim):
             self._hold(holder, result, sign)
 
     def is_allocated(self, claim: Key) -> bool:
@@ -212,7 +216,7 @@ class Fleet:
 
     def _touch(self, node_info: NodeInfo) -> None:
         node_info.touch()
-        self.hosts.update(node_info)
+        self.domains.update(node_info)
         if (
             node_info.exists
             or node_info.has_hardware
@@ -244,7 +248,7 @@ class Fleet:
         node_info.qos_offers = agents, nodes
         for slots, sign in ((before, -1), (node_info.qos, 1)):
             for slot, _ in slots:
-                _add(self.qos_classes, (slot.resource, slot.name), sign)
+                add_to(self.qos_classes, (slot.resource, slot.name), sign)
         return True
 
     def follow_account(self, name: str, *, is_described_anew: bool = False) -> None:
@@ -261,12 +265,14 @@ class Fleet:
         self._touch(node_info)
 
     def _replace_pod(self, key: Key, old: Pod | None, new: Pod | None) -> None:
-        before = _footprint(old) if old else None
-        after = _footprint(new) if new else None
-        if before:
+        before = footprint_of(old) if old else None
+        after = footprint_of(new) if new else None
+        if old and before:
             self.placed_pods.drop(key, before[0])
+            self.neighbours.count(old, before[0], -1)
         if new and after:
             self.placed_pods.enter(key, new, after[0])
+            self.neighbours.count(new, after[0], 1)
         for pod, sign in ((old, -1), (new, 1)):
             if pod and pod.status.nominated_node_name:
                 self._nominate(pod, sign)
@@ -274,25 +280,27 @@ class Fleet:
             self._occupy(before, -1)
             self._occupy(after, 1)
 
-    def _occupy(self, footprint: _Footprint | None, sign: int) -> None:
+    def _occupy(self, footprint: Footprint | None, sign: int) -> None:
         if footprint:
             node_info = self._node_info(footprint[0])
             for name, amount in footprint[1]:
-                _add(node_info.requested, name, sign * amount)
+                add_to(node_info.requested, name, sign * amount)
             for slot, count in footprint[2]:
-                _add(node_info.qos_held, slot, sign * count)
+                add_to(node_info.qos_held, slot, sign * count)
             self._touch(node_info)
 
     def _nominate(self, pod: Pod, sign: int) -> None:
         if node := reserved_node(pod):
             nomination = Nomination(nominee_of(pod), priority_of(pod))
             node_info = self._node_info(node)
-            _add(self.nominations, nomination, sign)
-            _add(node_info.nominations, nomination, sign)
+            add_to(self.nominations, nomination, sign)
+            add_to(node_info.nominations, nomination, sign)
             self._touch(node_info)
 
-    def _replace_group(self, key: Key, old: PodGroup | None, new: PodGroup | None) -> None:
-        self.placed_pods.describe(key, new)
+    def _replace_custom(self, key: Key, old: Object | None, new: Object | None) -> None:
+        self.placed_pods.declare(key.namespace, declaration_of(old), declaration_of(new))
+        if not key.namespace:
+            self.domains.declare(key, declaration_of(new))
 
     def _replace_claim(
         self, key: Key, old: ResourceClaim | None, new: ResourceClaim | None
@@ -301,7 +309,7 @@ class Fleet:
             self.claims[key] = new
         else:
             self.claims.pop(key, None)
-        before, after = _results(old), _results(new)
+        before, after = results_of(old), results_of(new)
         if before != after:
             for result in before:
                 self._hold(key, result, -1)
@@ -313,17 +321,17 @@ class Fleet:
 
     def _hold(self, key: Key, result: DeviceResult, sign: int) -> None:
         pool_id = result.driver, result.pool
-        _add(users := self._users.setdefault(pool_id, {}), key, sign)
+        add_to(users := self._users.setdefault(pool_id, {}), key, sign)
         if not users:
             del self._users[pool_id]
         if result.admin_access:
             return
         device_id = DeviceId(*pool_id, result.device)
         holding = self.holdings.get(device_id) or self.holdings.setdefault(device_id, Holding())
-        _add(holding.claims, key, sign)
+        add_to(holding.claims, key, sign)
         holding.whole += sign * (result.share_id is None)
         for name, amount in result.consumed_capacity.items():
-            _add(holding.consumed, name, sign * nanos(amount))
+            add_to(holding.consumed, name, sign * nanos(amount))
         if not holding.claims:
             del self.holdings[device_id]
 
@@ -386,7 +394,7 @@ class Fleet:
         self._evicting.discard(pool.id)
         self._compute.count(pool, -1)
         for name in pool.names():
-            _add(self.names, name, -1)
+            add_to(self.names, name, -1)
         for device in pool.devices:
             self._published.pop(device.id, None)
         node_infos = [self.nodes[name] for name, _ in pool.parts if name]
@@ -416,26 +424,8 @@ _HANDLERS: dict[type, Any] = {
     Node: Fleet._replace_node,
     DeviceClass: Fleet._replace_class,
     DeviceTaintRule: Fleet._replace_rule,
-    PodGroup: Fleet._replace_group,
+    PodGroup: lambda fleet, key, old, new: fleet.placed_pods.describe(key, new),
+    PodDisruptionBudget: lambda fleet, key, old, new: fleet.budgets.replace(key, new),
+    CustomObject: Fleet._replace_custom,
+    Namespace: lambda fleet, key, old, new: fleet.neighbours.describe(key.name, new),
 }
-
-
-def _footprint(pod: Pod) -> _Footprint | None:
-    node = node_of(pod)
-    return (node, held_requests(pod), qos.held_by(pod)) if node else None
-
-
-def _results(claim: ResourceClaim | None) -> tuple[DeviceResult, ...]:
-    if not (claim and claim.status.allocation):
-        return ()
-    results = claim.status.allocation.devices.results
-    if claim.unknown_fields:  # there is no telling how much a share takes, so it takes all
-        return tuple(replace(result, share_id=None) for result in results)
-    return results
-
-
-def _add(totals: dict[Any, int], key: object, amount: int) -> None:
-    if total := totals.get(key, 0) + amount:
-        totals[key] = total
-    else:
-        totals.pop(key, None)

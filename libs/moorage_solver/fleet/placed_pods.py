@@ -5,12 +5,20 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from moorage_schemas.core import Pod
+from moorage_schemas.gangs import Declaration, membership_of
 from moorage_schemas.meta import Key
 from moorage_schemas.resource import ResourceClaim
 from moorage_schemas.scheduling import PodGroup
 from moorage_solver.journal import Journal
 from moorage_solver.pods.node_rules import named_node
-from moorage_solver.pods.standing import claim_keys, gang_of, gang_of_group, node_of, priority_of
+from moorage_solver.pods.standing import (
+    claim_keys,
+    gang_of,
+    gang_of_group,
+    node_of,
+    pod_group_of,
+    priority_of,
+)
 
 LEAVING = -(2**63)  # ranks below every priority
 
@@ -36,7 +44,7 @@ class PlacedPods:
         self._claims = claims
         self.pods: dict[Key, Pod] = {}
         self.on: dict[str, dict[Key, Pod]] = {}
-        self.gangs: dict[Key, dict[Key, Pod]] = {}
+        self.gangs: dict[Key, dict[Key, Pod]] = {}  # and PodGroups that are roles of a gang
         self.priorities: dict[int, int] = {}  # with the number of pods
         self.changed: Journal[str | Key] = Journal()  # nodes and gangs
         self.leaving: dict[Key, Pod] = {}  # those that are being deleted
@@ -54,7 +62,7 @@ class PlacedPods:
         self.priorities[priority] = self.priorities.get(priority, 0) + 1
         self._daemons += _is_daemon(pod)
         self.changed.touch(node)
-        if gang := gang_of(pod):
+        for gang in _gangs_of(pod):
             self.gangs.setdefault(gang, {})[key] = pod
             self._regrouped(gang)
 
@@ -70,7 +78,7 @@ class PlacedPods:
         if not self.priorities[priority]:
             del self.priorities[priority]
         self.changed.touch(node)
-        if gang := gang_of(pod):
+        for gang in _gangs_of(pod):
             del self.gangs[gang][key]
             if not self.gangs[gang]:
                 del self.gangs[gang]
@@ -80,7 +88,7 @@ class PlacedPods:
         """Note that a claim of this pod has changed, and so what its eviction would free."""
         if pod := self.pods.get(key):
             self.changed.touch(node_of(pod))
-            if gang := gang_of(pod):
+            for gang in _gangs_of(pod):
                 self._regrouped(gang)
 
     def describe(self, key: Key, group: PodGroup | None) -> None:
@@ -93,6 +101,14 @@ class PlacedPods:
         elif group and policy and group.spec.disruption_mode == "Pod":
             self._minimums[gang] = policy.min_count
         self._regrouped(gang)
+
+    def declare(self, namespace: str, old: Declaration | None, new: Declaration | None) -> None:
+        """Take in another project's object, which may say that a gang can spare members."""
+        for declaration in (each for each in (old, new) if each and each.gang):
+            self._minimums.pop(gang := Key("Gang", namespace, declaration.gang), None)
+            if declaration is new and declaration.is_elastic:
+                self._minimums[gang] = declaration.terms.role.pods
+            self._regrouped(gang)
 
     @property
     def has_daemons(self) -> bool:
@@ -145,12 +161,14 @@ class PlacedPods:
                 yield from map(node_of, self.gangs.get(each, {}).values())
 
     def _unit(self, key: Key, pod: Pod, whole: Container[Key]) -> EvictionUnit:
-        gang = gang_of(pod)
-        if gang is None or gang in self._loose or pod.metadata.deletion_timestamp:
+        gangs = _gangs_of(pod)
+        if not gangs or pod.metadata.deletion_timestamp:
             return self._new_unit(key, {key: pod})
-        if gang in self._minimums and gang not in whole and self.spare(gang) > 0:
+        own, membership = gangs[-1], membership_of(pod)
+        can_spare = own in self._minimums and own not in whole and self.spare(own) > 0
+        if (own in self._loose or can_spare) and not (membership and membership.is_whole):
             return self._new_unit(key, {key: pod})
-        return self._whole(gang)
+        return self._whole(gangs[0])
 
     def spare(self, gang: Key) -> int:
         """Return how many members a gang that says `single` has above its minimum."""
@@ -165,6 +183,7 @@ class PlacedPods:
 
     def _new_unit(self, key: Key, pods: dict[Key, Pod]) -> EvictionUnit:
         views = list(pods.values())
+        gang = key if key.kind == "Gang" else next(reversed(_gangs_of(views[0])), None)
         claims = {each for pod in views for each in claim_keys(pod) if each in self._claims}
         allocations = (self._claims[each].status.allocation for each in claims)
         return EvictionUnit(
@@ -175,12 +194,20 @@ class PlacedPods:
             sum(len(each.devices.results) for each in allocations if each),
             bool(views[0].metadata.deletion_timestamp),
             any(map(_is_daemon, views)),
-            None if (gang := gang_of(views[0])) in self._loose else gang,
+            None if gang in self._loose else gang,
         )
 
     def _regrouped(self, gang: Key) -> None:
         self._units.pop(gang, None)
         (self.changed.touch if gang in self.gangs else self.changed.retire)(gang)
+
+
+def _gangs_of(pod: Pod) -> list[Key]:
+    """Return a pod's gang, and then its PodGroup's if that is only a role of the first."""
+    if (gang := gang_of(pod)) is None:
+        return []
+    own = gang_of_group(group) if (group := pod_group_of(pod)) else gang
+    return [gang] if own == gang else [gang, own]
 
 
 def _is_daemon(pod: Pod) -> bool:

@@ -2,6 +2,9 @@
 
     gang        places enough members, all or none, in the smallest domain that fits
     members     what a gang is made of, and the shapes that its members come in
+    roles       what the roles of a gang need, given the members that are at hand
+    role_search gives each role its domain
+    kinship     what members' rules about each other mean for the search
     attempts    the ways in which members are tried on one domain
     loads       how many of each shape one node could hold at once
     covering    which node takes which load; it knows numbers only

@@ -10,16 +10,17 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice, permutations
+from itertools import compress, islice, permutations
 
 from moorage_solver.categories import Category
 from moorage_solver.effort import PLACING
 from moorage_solver.fleet.overlay import Overlay, overlay
-from moorage_solver.gangs import choices
+from moorage_solver.gangs import choices, kinship
 from moorage_solver.gangs.covering import Failure, Load, cover
 from moorage_solver.gangs.loads import NodeLoads, fullest
 from moorage_solver.gangs.members import Member, MemberShape, Placements, Scope, both, shapes_of
 from moorage_solver.placer.placer import Placer, Waiver
+from moorage_solver.pods.node_rules import HOSTNAME
 from moorage_solver.pods.placement import Placement, Unplaced
 
 _SPARE_TRIES = 2_000  # placements, beyond a few for each member
@@ -34,10 +35,10 @@ class Attempts:
     """Places members of some shapes, within a budget of tries that all its calls share."""
 
     def __init__(self, placer: Placer, shapes: Sequence[MemberShape], waiver: Waiver) -> None:
-        self._placer, self._fleet, self._waiver = placer, placer.fleet, waiver
+        self.placer, self._fleet, self._waiver = placer, placer.fleet, waiver
         self._shapes = shapes
         self._members = [member for shape in shapes for member in shape.members]
-        self._apart = {each.key for each in self._members if each.keeps_apart}
+        self._required = {each.key for each in self._members if each.is_required}
         self.tries = _SPARE_TRIES + 8 * len(self._members)
         self.over_quota: Unplaced | None = None  # once an attempt has been cut short by one
         self.is_unproven = False  # whether any failure so far may have been for want of trying
@@ -45,18 +46,34 @@ class Attempts:
     @property
     def is_spent(self) -> bool:
         """Whether its tries or the decision's steps have run out."""
-        return self.tries <= 0 or self._placer.effort.is_spent
+        return self.tries <= 0 or self.placer.effort.is_spent
 
     def place(self, scope: Scope, needed: int) -> Placements | None:
         """Place at least so many members on these nodes, under whatever overlay is open."""
         with overlay(self._fleet) as what_if:
             for placements in self._attempts(what_if, scope, needed):
-                if len(placements) >= needed:
+                if len(placements) >= needed and self._required <= placements.keys():
                     return placements
                 what_if.undo_arrivals()
                 if self.is_spent:
                     break
         return None
+
+    def place_others(
+        self, members: Sequence[Member], scope: Scope, needed: int
+    ) -> Placements | None:
+        """Do as `place` for other members than its own, out of the same tries."""
+        shapes = shapes_of(self.placer, members, self._waiver)[0]
+        attempts = Attempts(self.placer, shapes, self._waiver)
+        attempts.tries = self.tries
+        placements = attempts.place(scope, needed) if len(attempts._members) >= needed else None
+        self.tries, self.over_quota = attempts.tries, self.over_quota or attempts.over_quota
+        self.is_unproven |= attempts.is_unproven
+        return placements
+
+    def is_ruled_out(self, scope: Scope, needed: int) -> bool:
+        """Tell whether counts prove that so many members do not fit on these nodes."""
+        return len(self._shapes) <= _MOST_SHAPES and self._plan(scope, needed) is Failure.IMPOSSIBLE
 
     def in_turn(self, what_if: Overlay, scope: Scope) -> Placements:
         """Place the members one after another, as many as go, the hardest shape first."""
@@ -72,6 +89,9 @@ class Attempts:
         is_counted = len(shapes) <= _MOST_SHAPES and not self.over_quota
         plan = self._plan(scope, needed) if is_counted else Failure.UNDECIDED
         if plan is Failure.IMPOSSIBLE and not self._loads.has_struck:
+            return
+        self.is_unproven |= kinship.order_matters(self._fleet, shapes, scope)
+        if kinship.is_settled_in_turn(shapes) and not sharing:
             return
         if sharing and not self.over_quota:
             yield self._by_shared_claims(what_if, sharing, scope, needed)
@@ -97,7 +117,7 @@ class Attempts:
 
     @cached_property
     def _loads(self) -> NodeLoads:
-        return NodeLoads(self._placer, self._counted)
+        return NodeLoads(self.placer, self._counted)
 
     def _plan(self, scope: Scope, needed: int) -> dict[str, Load] | Failure:
         """Return which node takes how many members of each shape."""
@@ -107,10 +127,11 @@ class Attempts:
         everyone, effort = tuple(len(s.members) for s in self._counted), self._loads.effort
         spare, loads = sum(everyone) - needed, self._loads.listed()
         # Those beyond the minimum may be left out, as if one more node took any of them.
-        nowhere = [fullest(everyone, lambda load: sum(load) <= spare, effort)] if spare > 0 else []
+        most = tuple(0 if s.members[0].is_required else len(s.members) for s in self._counted)
+        nowhere = [fullest(most, lambda load: sum(load) <= spare, effort)] if spare > 0 else []
         if loads is None or effort.is_spent:
             return Failure.UNDECIDED
-        chosen = cover(everyone, [*loads.values(), *nowhere], self._placer.effort)
+        chosen = cover(everyone, [*loads.values(), *nowhere], self.placer.effort)
         if isinstance(chosen, Failure):
             return chosen
         return {node: load for node, load in zip(loads, chosen, strict=False) if any(load)}
@@ -121,7 +142,8 @@ class Attempts:
         """Fill the nodes that hold what they promised, and strike out the loads of the others."""
         placements: Placements = {}
         queues = {id(shape): iter(shape.members) for shape in shapes}
-        for node, load in plan.items():
+        leads = [not kinship.follows(shape) for shape in self._counted]
+        for node, load in sorted(plan.items(), key=lambda each: not any(compress(each[1], leads))):
             counts = dict(zip(map(id, self._counted), load, strict=True))
             members = [m for s in shapes for m in islice(queues[id(s)], counts[id(s)])]
             placed = self._on_one_node(what_if, members, node, placements)
@@ -135,14 +157,14 @@ class Attempts:
     ) -> Placements | None:
         placed: Placements = {}
         for member in members:
-            if (placement := self._try(what_if, member, (node,), {})) is None:
+            if (placement := self._try(what_if, member, (node,))) is None:
                 break
             placed[member.key] = choices.as_chosen(placement)
         else:
             return placed
         what_if.undo_arrivals(len(earlier))
         self._charge(len(members))
-        together = choices.together(self._placer, what_if, members, node, self._waiver)
+        together = choices.together(self.placer, what_if, members, node, self._waiver)
         if together is None:
             what_if.undo_arrivals(len(earlier))
         return together
@@ -155,22 +177,14 @@ class Attempts:
         others = [each for each in self._members if each is not first]
         for node, *_ in self._sorts(scope):
             for placement in self._each_way(what_if, first, node):
-                rest = [_after(each, what_if, first, node) for each in others]
-                shapes = shapes_of(self._placer, rest, self._waiver)[0]
-                attempts = Attempts(self._placer, shapes, self._waiver)
-                attempts.tries = self.tries
-                placements = attempts.place(scope, needed - 1) if shapes else None
-                self.tries, self.over_quota = attempts.tries, attempts.over_quota
-                self.is_unproven |= attempts.is_unproven
-                if placements is not None:
+                rest = [with_shared_claims(each, what_if) for each in others]
+                if (placements := self.place_others(rest, scope, needed - 1)) is not None:
                     return {first.key: placement} | placements
-        if len(others) < needed or self.is_spent:
+        if len(others) < needed or first.is_required or self.is_spent:
             return {}
         # A gang that can spare members may be better off without all of this shape.
-        attempts = Attempts(self._placer, [s for s in self._shapes if s is not shape], self._waiver)
-        placements = attempts.place(scope, needed) if len(attempts._members) >= needed else None
-        self.is_unproven |= attempts.is_unproven or attempts.is_spent
-        return placements or {}
+        rest = [each for other in self._shapes if other is not shape for each in other.members]
+        return self.place_others(rest, scope, needed) or {}
 
     def _each_way(self, what_if: Overlay, member: Member, node: str) -> Iterator[Placement]:
         """Suppose each of a member's placements on a node in turn, until the next is asked for."""
@@ -178,7 +192,7 @@ class Attempts:
             return
         kept, claims = what_if.arrivals, what_if.laid_over(member.claims)
         self._charge(1)
-        for placement in choices.each_way(self._placer, member.pod, claims, node, self._waiver):
+        for placement in choices.each_way(self.placer, member.pod, claims, node, self._waiver):
             what_if.arrive(member.key, member.pod, member.claims, placement)
             yield placement
             what_if.undo_arrivals(kept)
@@ -192,7 +206,7 @@ class Attempts:
         for shape in shapes:
             within = both(scope, shape.members[0].nodes)
             for member in (each for each in shape.members if each.key not in placements):
-                if (placement := self._try(what_if, member, within, placements)) is None:
+                if (placement := self._try(what_if, member, within)) is None:
                     break
                 placements[member.key] = placement
         return placements
@@ -207,36 +221,35 @@ class Attempts:
         start: tuple[int, int],
     ) -> Placements | None:
         """Members of a shape take nodes in order. Of like nodes only one unused is tried."""
-        if len(placements) >= needed:
+        if len(placements) >= needed and self._required <= placements.keys():
             return placements
-        if len(placements) + len(queue) < needed or self.is_spent:
+        if not queue or len(placements) + len(queue) < needed or self.is_spent:
             return None
         (shape, member), rest = queue[0], queue[1:]
         used = {each.node for each in placements.values()}
         for row, nodes in enumerate(sorts):
             fresh = sum(node in used for node in nodes)
             for column, node in enumerate(nodes[: fresh + 1]):
-                taken = (placements[key].node for key in placements.keys() & self._apart)
-                if (row, column) < start or (member.keeps_apart and node in taken):
+                if (row, column) < start:
                     continue
                 for placement in self._each_way(what_if, member, node):
                     after = (row, column) if rest and rest[0][0] is shape else (0, 0)
                     more = placements | {member.key: placement}
                     if found := self._assign(what_if, rest, sorts, more, needed, after):
                         return found
+        if member.is_required:
+            return None
         others = [each for each in rest if each[0] is not shape]
         return self._assign(what_if, others, sorts, placements, needed, (0, 0))
 
     def _try(
-        self, what_if: Overlay, member: Member, within: Collection[str] | None, placed: Placements
+        self, what_if: Overlay, member: Member, within: Collection[str] | None
     ) -> Placement | None:
-        if member.keeps_apart and within is not None:
-            within = set(within) - {placed[key].node for key in placed.keys() & self._apart}
         if within is not None and member.nodes is not None and len(within) == 1:
             within = member.nodes.intersection(within)
         self._charge(1)
         claims = what_if.laid_over(member.claims)
-        outcome = self._placer.place(
+        outcome = self.placer.place(
             member.pod, claims, within=within, explains=False, waiver=self._waiver
         )
         if isinstance(outcome, Placement):
@@ -250,14 +263,14 @@ class Attempts:
 
     def _charge(self, tries: int) -> None:
         self.tries -= tries
-        self._placer.effort.spend(PLACING * tries)
+        self.placer.effort.spend(PLACING * tries)
 
     def _hardest_first(self, scope: Scope) -> list[MemberShape]:
         if len(self._shapes) < 2:
             return list(self._shapes)
 
         def ease(shape: MemberShape) -> tuple[int, int]:
-            pod_counter = self._placer.narrowed_counter(shape.demand)
+            pod_counter = self.placer.narrowed_counter(shape.demand)
             pod_counter.class_index.refresh()
             seen, within = pod_counter.class_index.seen, both(scope, shape.nodes)
             states = Counter(
@@ -266,13 +279,15 @@ class Attempts:
             rooms = [(nodes, pod_counter.count(state, 2)) for state, nodes in states.items()]
             return sum(n for n, room in rooms if room), sum(n * room for n, room in rooms)
 
-        return sorted(self._shapes, key=ease)
+        return sorted(
+            self._shapes, key=lambda s: (kinship.follows(s), not s.members[0].is_required, ease(s))
+        )
 
     def _sorts(self, scope: Scope) -> list[list[str]]:
         """Nodes that some member fits on, and that no member can tell apart, go together."""
-        pod_counters = [(shape, self._placer.narrowed_counter(shape.own)) for shape in self._shapes]
+        pod_counters = [(shape, self.placer.narrowed_counter(shape.own)) for shape in self._shapes]
         class_indexes = {
-            self._placer.pod_counter(shape.demand).class_index: None for shape in self._shapes
+            self.placer.pod_counter(shape.demand).class_index: None for shape in self._shapes
         }
         named = {shape.demand.rules.only_node() for shape in self._shapes}
         for class_index in (
@@ -280,24 +295,28 @@ class Attempts:
             *(pod_counter.class_index for _, pod_counter in pod_counters),
         ):
             class_index.refresh()
-        sorts: dict[object, list[str]] = {}
+        closed = {id(s): kinship.closed_nodes(self._fleet, s, self._shapes) for s in self._shapes}
+        keys, sorts = kinship.keys_between(self._shapes), dict[object, list[str]]()
         counted = {pod_counter.class_index for _, pod_counter in pod_counters}
         for node in sorted({n for each in counted for n in each.seen} if scope is None else scope):
             fits = tuple(
                 shape.allows(node)
+                and node not in closed[id(shape)]
                 and node in pod_counter.class_index.seen
                 and pod_counter.count(pod_counter.class_index.seen[node].state, 1)
                 for shape, pod_counter in pod_counters
             )
             if any(fits):
                 states = tuple(class_index.seen[node].state for class_index in class_indexes)
-                sorts.setdefault((fits, states, node in named and node), []).append(node)
+                values = (self._fleet.domains.value(node, key) for key in keys)
+                domains = (
+                    bool(v) if k == HOSTNAME else v for k, v in zip(keys, values, strict=True)
+                )
+                sorts.setdefault((fits, states, node in named and node, *domains), []).append(node)
         return [nodes[: len(self._members)] for nodes in sorts.values()]
 
 
-def _after(member: Member, what_if: Overlay, first: Member, node: str) -> Member:
-    """Return a member as it stands once another has been placed on a node."""
+def with_shared_claims(member: Member, what_if: Overlay) -> Member:
+    """Return a member with those of its claims allocated that an earlier one shares."""
     claims = dict(zip(member.claims, what_if.laid_over(member.claims), strict=True))
-    if member.keeps_apart and first.keeps_apart and member.nodes is not None:
-        member = member._replace(nodes=member.nodes - {node})
     return member._replace(claims=claims)

@@ -29,8 +29,11 @@ def why_not(key: Key, gang: Gang) -> Unplaced:
     fit, domain, member, why = gang.nearest()
     code = "needs-more-room" if constraints.beside else "needs-room"
     needs, label = cause(code, gang=key, needed=constraints.needed), constraints.require
+    if fit >= constraints.needed and constraints.roles:
+        lines.append(_of_roles(gang, needs))
+        return Unplaced(reason.with_details(*lines), category=category.value)
     if label and domain is None:
-        is_known = any(label in node_info.labels for node_info in gang.fleet.nodes.values())
+        is_known = bool(gang.fleet.domains.of(label).keys() - {None})
         lines.append(
             cause("no-domain-has-room" if is_known else "no-such-label", needs=needs, key=label)
         )
@@ -48,6 +51,26 @@ def why_not(key: Key, gang: Gang) -> Unplaced:
         code = "for-next-member" if fit else "for-member"
         lines.append(cause(code, pod=member.key.name, details=(why.cause,)))
     return Unplaced(reason.with_details(*lines), category=category.value)
+
+
+def _of_roles(gang: Gang, needs: Cause) -> Cause:
+    """The gang would fit if its roles asked for nothing."""
+    role, before = gang.hardest_role or (gang.constraints.roles[0], 0)
+    pod = next(each.key.name for each in gang.members if each.key in role.members)
+    is_known = not role.require or gang.fleet.domains.of(role.require).keys() - {None}
+    return cause(
+        "role-has-no-room" if is_known else "role-has-no-label",
+        needs=needs,
+        role=role_of(role.name, pod),
+        needed=role.needed,
+        within=cause("within-one", key=role.require) if role.require else None,
+        beside=cause("beside-roles", roles=before) if before else None,
+    )
+
+
+def role_of(name: str, pod: str) -> Cause:
+    """Name a role by one of its pods, since the replicas of a role share its name."""
+    return cause("role", name=name, pod=pod) if name else cause("unnamed-role", pod=pod)
 
 
 def why_there(key: Key, gang: Gang, gang_placement: GangPlacement) -> tuple[Cause, ...]:

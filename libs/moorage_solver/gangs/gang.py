@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from moorage_solver.effort import COUNTING, VACATING
 from moorage_solver.fleet.overlay import overlay
+from moorage_solver.gangs import kinship, roles
 from moorage_solver.gangs.attempts import Attempts
 from moorage_solver.gangs.members import (
     MOST_COUNTED,
@@ -17,7 +18,9 @@ from moorage_solver.gangs.members import (
     both,
     shapes_of,
 )
+from moorage_solver.gangs.role_search import RoleSearch
 from moorage_solver.placer.placer import NO_WAIVER, Placer, Waiver
+from moorage_solver.pods.node_rules import HOSTNAME
 from moorage_solver.pods.placement import Unplaced
 from moorage_solver.pods.standing import priority_of
 from moorage_solver.ranking.capacity import NOBODY, CapacityIndex, Evictable
@@ -39,14 +42,25 @@ class Gang:
         constraints: GangConstraints,
         waiver: Waiver = NO_WAIVER,
     ) -> None:
-        self.placer, self.fleet, self.constraints = placer, placer.fleet, constraints
+        self.placer, self.fleet, self._asked = placer, placer.fleet, constraints
         self.members, self._waiver = members, waiver
         # `blocked` are the members that no node could help.
         self.shapes, self.blocked = shapes_of(placer, members, waiver)
+        terms = roles.feasible(constraints, {m.key for s in self.shapes for m in s.members})
+        self.has_enough = terms is not None  # members, for the gang and for its roles
+        if terms and len(terms.members) < len(members) - len(self.blocked):
+            self.members = [each for each in members if each.key in terms.members]
+            self.shapes = shapes_of(placer, self.members, waiver)[0]
+        terms = terms and roles.tightened(terms, 0)
+        for clique, key in kinship.cliques(self.fleet, self.shapes) if len(members) > 1 else ():
+            terms = terms and roles.confined(terms, clique, key)
+        self.constraints = roles.tightened(terms, 0) if terms else constraints
         # The members' own allocated claims, which no eviction frees.
         self.kept = frozenset(
             filter(self.fleet.is_allocated, (k for m in members for k in m.claims))
         )
+        # The role that last found no room, and how many had been given theirs before it.
+        self.hardest_role: tuple[GangConstraints, int] | None = None
         self._attempts = Attempts(placer, self.shapes, waiver)
         self._pinned = sum(placer.is_pinned(shape.own) for shape in self.shapes)
 
@@ -78,7 +92,7 @@ class Gang:
 
     def anew(self, members: Sequence[Member] | None = None) -> "Gang":
         """Return a fresh attempt on the same constraints, for these members or for all."""
-        return Gang(self.placer, members or self.members, self.constraints, self._waiver)
+        return Gang(self.placer, members or self.members, self._asked, self._waiver)
 
     def tiers(self) -> "Iterator[Gang]":
         """Yield the most urgent members that would be enough by themselves, then more, then all."""
@@ -90,11 +104,12 @@ class Gang:
 
     def place(self, within: Scope = None) -> GangPlacement | None:
         """Place all members if they fit in one domain, and otherwise as many as are needed."""
-        if (indexes := self.indexes()) is None:
+        if not self.has_enough or (indexes := self.indexes()) is None:
             return None
         everyone = sum(len(shape.members) for shape in self.shapes)
-        keys = self.constraints.require, self.constraints.prefer
-        counts = {everyone, self.constraints.needed} if any(keys) else {self.constraints.needed}
+        terms = self.constraints, *roles.descendants(self.constraints)
+        has_domains = any(each.require or each.prefer for each in terms)
+        counts = {everyone, self.constraints.needed} if has_domains else {self.constraints.needed}
         for domains in self._choices(indexes):
             for needed in sorted((n for n in counts if n >= self.constraints.needed), reverse=True):
                 for domain in domains:
@@ -108,9 +123,19 @@ class Gang:
 
     def place_within(self, scope: Scope, needed: int) -> Placements | None:
         """Place at least so many members on these nodes, under whatever overlay is open."""
-        if len(self.shapes) > 1 and not self.count_within(scope):
+        if not self.has_enough:
             return None
-        return self._attempts.place(scope, needed)
+        terms = roles.tightened(self.constraints, needed)
+        if (len(self.shapes) > 1 or terms.roles) and not self.count_within(scope):
+            return None
+        if not terms.roles:
+            return self._attempts.place(scope, needed)
+        if len(self.shapes) > 1 and self._attempts.is_ruled_out(scope, needed):
+            return None
+        search = RoleSearch(self._attempts, self.shapes, scope)
+        placements = search.place(terms)
+        self.hardest_role = search.hardest
+        return placements
 
     def may_fit(self, indexes: Sequence[CapacityIndex], scope: Scope, needed: int) -> bool:
         """Tell by counting whether so many may fit, which is quick and errs towards yes."""
@@ -126,7 +151,10 @@ class Gang:
 
     def most(self, shape: MemberShape, counted: int) -> int:
         """Return how many members of a shape a node may hold, given that counting stops early."""
-        if shape.members[0].keeps_apart:
+        relations, is_named = shape.relations, None not in self.fleet.domains.of(HOSTNAME)
+        if any(relations.rules) and kinship.exclude_each_other(
+            relations, relations, has_host_name=is_named
+        ):
             return min(1, counted)
         return len(self.members) if counted >= MOST_COUNTED else counted
 
@@ -154,8 +182,7 @@ class Gang:
         scope = domain.nodes if domain else None
         if domain and domain.labels:  # with its full nodes, since they are the cause
             [(key, value)] = domain.labels
-            node_infos = self.fleet.nodes.values()
-            scope = frozenset(each.name for each in node_infos if each.labels.get(key) == value)
+            scope = frozenset(self.fleet.domains.of(key)[value])
         with overlay(self.fleet) as what_if:
             placements = self._attempts.in_turn(what_if, scope)
             members = (each for shape in self.shapes for each in shape.members)
@@ -175,8 +202,7 @@ class Gang:
         return self._pinned + (len(self.shapes) - self._pinned) * nodes
 
     def _values(self, node: str, keys: tuple[str, ...]) -> tuple[str | None, ...]:
-        node_info = self.fleet.nodes.get(node)
-        return tuple([node_info.labels.get(key) if node_info else None for key in keys])
+        return tuple([self.fleet.domains.value(node, key) for key in keys])
 
     def _choices(self, indexes: Sequence[CapacityIndex]) -> Iterator[list[Domain]]:
         """What it would like best, and then what it would settle for."""

@@ -7,17 +7,19 @@ load may promise too much, and one that turns out to is struck out. None promise
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, combinations_with_replacement
 from operator import ge, mul
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from moorage_solver.effort import COUNTING, Effort
+from moorage_solver.gangs import kinship
 from moorage_solver.gangs.covering import Load, Loads
 from moorage_solver.gangs.members import MOST_COUNTED, MemberShape
 from moorage_solver.placer.placer import Placer
 from moorage_solver.pods.demand import ClaimDemand
+from moorage_solver.pods.node_rules import HOSTNAME
 from moorage_solver.ranking.capacity import PodCounter
 from moorage_solver.ranking.node_classes import NodeState
 
@@ -33,6 +35,7 @@ class _Room(NamedTuple):
     free: tuple[tuple[Load, int], ...]  # what each shape asks of a resource, and what is left of it
     devices: NodeState
     network: Hashable  # the use of its network-attached devices
+    clashes: tuple[tuple[int, int], ...]  # the shapes whose members cannot be there together
 
 
 class NodeLoads:
@@ -49,7 +52,8 @@ class NodeLoads:
         self._counters = [placer.pod_counter(demand) for demand in demands]
         asked = [dict(demand.requests) for demand in demands]
         self._asked = {name: tuple(a.get(name, 0) for a in asked) for name in sorted(chain(*asked))}
-        self._apart = tuple(int(shape.members[0].keeps_apart) for shape in shapes)
+        self._clashes = {named: _clashes(shapes, has_host_name=named) for named in (False, True)}
+        self._closed: list[set[str]] = []
         self._loads: dict[_Room, Loads] = {}
         self._struck: dict[Hashable, list[Load]] = {}
         self._searched: dict[tuple[Hashable, ...], bool] = {}
@@ -59,7 +63,8 @@ class NodeLoads:
         """Look at those of some nodes that could hold a member, in the policy's order."""
         for counter in self._together, *self._counters:
             counter.class_index.refresh()
-        class_index = self._together.class_index
+        class_index, fleet = self._together.class_index, self._placer.fleet
+        self._closed = [kinship.closed_nodes(fleet, shape, self._shapes) for shape in self._shapes]
         names = class_index.seen.keys() if nodes is None else class_index.seen.keys() & nodes
         rooms = ((node, self._room(node)) for node in sorted(names, key=class_index.order_of))
         self._rooms = {node: room for node, room in rooms if any(room.most)}
@@ -98,19 +103,24 @@ class NodeLoads:
 
     def _room(self, node: str) -> _Room:
         most = tuple(
-            _most(shape, counter, node)
-            for shape, counter in zip(self._shapes, self._counters, strict=True)
+            0 if node in closed else _most(shape, counter, node)
+            for shape, counter, closed in zip(
+                self._shapes, self._counters, self._closed, strict=True
+            )
         )
         class_index = self._together.class_index
         free, devices = dict(class_index.seen[node].state.free), class_index.class_of[node].state
         limits = [(asked, free[name]) for name, asked in self._asked.items() if name in free]
         # Nodes that have plenty of a resource are alike, however much that is.
-        scarce = (each for each in [*limits, (self._apart, 1)] if _sum(each[0], most) > each[1])
+        scarce = (each for each in limits if _sum(each[0], most) > each[1])
         network = devices.network_devices.usage(self._placer.fleet.holdings)
-        return _Room(most, tuple(scarce), devices, network)
+        clashes = self._clashes[self._placer.fleet.domains.value(node, HOSTNAME) is not None]
+        return _Room(most, tuple(scarce), devices, network, clashes)
 
     def _fits(self, room: _Room, load: Load) -> bool:
         if any(_sum(asked, load) > max(0, left) for asked, left in room.free):
+            return False
+        if any(load[a] > (a == b) and load[b] for a, b in room.clashes):
             return False
         if any(all(map(ge, load, struck)) for struck in self._struck.get(room, ())):
             return False
@@ -123,6 +133,14 @@ class NodeLoads:
             self._searched[key], steps = self._together.may_hold(room.devices, tuple(together))
             self.effort.spend(_SEARCHING + steps)
         return self._searched[key]
+
+
+def _clashes(shapes: Sequence[MemberShape], *, has_host_name: bool) -> tuple[tuple[int, int], ...]:
+    return tuple(
+        (a, b)
+        for (a, one), (b, other) in combinations_with_replacement(enumerate(shapes), 2)
+        if kinship.exclude_each_other(one.relations, other.relations, has_host_name=has_host_name)
+    )
 
 
 def _most(shape: MemberShape, counter: PodCounter, node: str) -> int:

@@ -1,7 +1,8 @@
 """Chooses the victims: whom to evict so that a pod or a gang fits.
 
-A DaemonSet's pod is looked at only if all others together are not enough, and a higher priority
-only if all lower ones are not. Of those sets the cheapest has the fewest pods of the highest
+A DaemonSet's pod is looked at only if all others together are not enough. A disruption budget is
+overdrawn only if no other victims would do, and a higher priority is touched only if all lower
+ones are not enough. Of those sets the cheapest has the fewest pods of the highest
 priority, then of the next, and then holds the fewest devices; the youngest go first. No victim
 could be spared. The cheapest set is found for certain if there are few sites and few candidates
 on each; otherwise the most promising are searched.
@@ -10,11 +11,14 @@ on each; otherwise the most promising are searched.
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
+from operator import itemgetter
 from typing import NamedTuple
 
+from moorage_schemas.meta import Key
 from moorage_solver.effort import COUNTING, VACATING
 from moorage_solver.fleet.overlay import Overlay, overlay
 from moorage_solver.fleet.placed_pods import LEAVING, EvictionUnit, PlacedPods
+from moorage_solver.gangs import kinship
 from moorage_solver.gangs.gang import Gang
 from moorage_solver.gangs.members import MOST_COUNTED, Domain, Placements, Scope
 from moorage_solver.pods.standing import node_of, priority_of
@@ -44,11 +48,35 @@ def cheapest_victims(gang: Gang, own: Evictable) -> PreemptionPlan | None:
     """
     for spares_daemons in (True, False) if gang.fleet.placed_pods.has_daemons else (False,):
         evictable = own._replace(spares_daemons=spares_daemons)
-        if first := _of_lowest_priorities(gang, evictable):
-            mended = (_mended(gang, evictable, first, way) for way in (_keeping_enough, _whole))
-            if plans := [plan for plan in mended if plan]:
-                return min(plans, key=lambda plan: _cost(plan.victims))
+        if first := _with_gangs_intact(gang, evictable):
+            return _within_budgets(gang, evictable, first) or first
     return None
+
+
+def _within_budgets(
+    gang: Gang, evictable: Evictable, plan: PreemptionPlan | None
+) -> PreemptionPlan | None:
+    """Search again for as long as a plan overdraws a budget, with what that allows to go."""
+    budgets, placed = gang.fleet.budgets, gang.fleet.placed_pods.pods
+    while plan and budgets and (overdrawn := list(budgets.overdrawn_by(plan.victims))):
+        staying = set(evictable.protected)
+        for _, allowed, pods in overdrawn:
+            going: set[Key] = set()
+            for unit in sorted(plan.victims, key=_cheapness):
+                if len(more := going | pods.intersection(unit.pods)) <= allowed:
+                    going = more
+            staying |= {key for key in pods - going if not placed[key].metadata.deletion_timestamp}
+        evictable = evictable._replace(protected=frozenset(staying))
+        is_affordable = gang.placer.effort.spend(len(overdrawn) * len(placed))
+        plan = _with_gangs_intact(gang, evictable) if is_affordable else None
+    return plan
+
+
+def _with_gangs_intact(gang: Gang, evictable: Evictable) -> PreemptionPlan | None:
+    if (first := _of_lowest_priorities(gang, evictable)) is None:
+        return None
+    mended = (_mended(gang, evictable, first, way) for way in (_keeping_enough, _whole))
+    return min(filter(None, mended), key=lambda plan: _cost(plan.victims), default=None)
 
 
 def _mended(
@@ -118,6 +146,9 @@ class _VictimSearch:
     def __init__(self, gang: Gang, evictable: Evictable) -> None:
         self._gang, self._evictable = gang, evictable
         self._fleet, self._placer = gang.fleet, gang.placer
+        # Evictions elsewhere seldom open these nodes, so they are looked at last.
+        closed = [kinship.closed_nodes(gang.fleet, shape, gang.shapes) for shape in gang.shapes]
+        self._closed = set.intersection(*closed) if closed else set()
         self._network_users: list[EvictionUnit] = []  # those that hold network-attached devices
         if any(self._fleet.network_candidates(shape.demand) for shape in gang.shapes):
             users = self._fleet.network_users().items()
@@ -148,7 +179,7 @@ class _VictimSearch:
 
     def _sites(self) -> Iterator[tuple[Scope, list[EvictionUnit]]]:
         """Yield nodes or domains with the pods that may go there, the most promising first."""
-        if sum(len(shape.members) for shape in self._gang.shapes) < self._gang.constraints.needed:
+        if not self._gang.has_enough:
             return
         if not self._network_users:
             yield from self._counted()
@@ -197,11 +228,11 @@ class _VictimSearch:
     def _promising(self, capacity_index: CapacityIndex, scope: Scope) -> Iterator[str]:
         """By turns, a node with the fewest to evict and a node with the most that is free."""
         node_capacities = [
-            (each.weight, -each.spare, node)
+            (node in self._closed, each.weight, -each.spare, node)
             for node, each in capacity_index.open.items()
             if (each.units or self._network_users) and (scope is None or node in scope)
         ]
-        orders = sorted(node_capacities), sorted(node_capacities, key=lambda p: (p[1], p[0], p[2]))
+        orders = sorted(node_capacities), sorted(node_capacities, key=itemgetter(0, 2, 1, 3))
         with_room = ((node for *_, node in order if capacity_index.count(node)) for order in orders)
         seen = set()
         for node in chain.from_iterable(zip(*with_room, strict=True)):
@@ -211,8 +242,8 @@ class _VictimSearch:
 
     def _lightest(self, capacity_index: CapacityIndex, scope: Scope) -> Iterator[str]:
         nodes = capacity_index.open.keys() if scope is None else capacity_index.open.keys() & scope
-        order = sorted((capacity_index.open[node].weight, node) for node in nodes)
-        return (node for _, node in order if capacity_index.count(node))
+        order = sorted((n in self._closed, capacity_index.open[n].weight, n) for n in nodes)
+        return (node for *_, node in order if capacity_index.count(node))
 
     def _estimate(self, capacity_index: CapacityIndex, scope: Scope) -> tuple[int, int]:
         needed, highest, total = self._gang.constraints.needed, 0, 0

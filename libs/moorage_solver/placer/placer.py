@@ -17,24 +17,21 @@ from moorage_solver.categories import Category
 from moorage_solver.effort import Effort
 from moorage_solver.fleet import node_claims
 from moorage_solver.fleet.fleet import Fleet
-from moorage_solver.fleet.node_info import NodeInfo
-from moorage_solver.masks import mask_of
-from moorage_solver.numa import split
 from moorage_solver.placer import completion, why_not
+from moorage_solver.placer.one_node import OneNode, devices_only
 from moorage_solver.placer.rankings import Rankings
 from moorage_solver.pods.demand import POLICY, Demand, Unmeetable, demand_of, without_amounts
-from moorage_solver.pods.node_rules import NO_NODE, selects
 from moorage_solver.pods.placement import Placement, Unplaced
 from moorage_solver.pods.standing import nominee_of, priority_of
+from moorage_solver.ranking import neighbour_bars
 from moorage_solver.ranking.capacity import CapacityIndex, Evictable, NodeCapacities, PodCounter
 from moorage_solver.ranking.named_devices import Narrowed
+from moorage_solver.ranking.neighbour_bars import Bar
 from moorage_solver.ranking.node_choice import Choice, Missed, NodeChooser
-from moorage_solver.ranking.node_classes import NodeState
-from moorage_solver.ranking.node_fit import Fit, NodeFitter
+from moorage_solver.ranking.node_fit import Fit
 from moorage_solver.ranking.policies import POLICIES
 from moorage_solver.ranking.ranking import Ranking
 from moorage_solver.ranking.shortages import Shortages
-from moorage_solver.search import checking
 from moorage_solver.search.diagnosis import UNDECIDED, Miss
 from moorage_solver.search.search import FULL_STEPS, QUICK_STEPS
 from moorage_topology.kubelet.needs import PodNeeds, pod_needs
@@ -74,6 +71,7 @@ class Placer:
         self._settings = settings or Settings()
         self._rankings = Rankings(fleet, self._settings)
         self._shortages = Shortages(fleet)
+        self._one_node = OneNode(fleet, self._rankings)
         self.pod_counter = lru_cache(MAX_CAPACITY_INDEXES)(self._new_pod_counter)
         self._capacity_index = lru_cache(MAX_CAPACITY_INDEXES)(self._new_capacity_index)
         self._node_capacities = lru_cache(MAX_NODE_CAPACITIES)(partial(NodeCapacities, fleet))
@@ -91,12 +89,15 @@ class Placer:
         """Return where the pod would go with all of its claims, or why there is no such node.
 
         Nodes given as `among` are taken to have passed kube-scheduler's checks of selectors,
-        affinity, taints and ordinary requests. Those given as `within` are not.
+        affinity, taints, other pods and ordinary requests. Those given as `within` are not.
         """
         demand = self.demand(pod, claims, vetted=among is not None, waiver=waiver)
         if isinstance(demand, Unplaced):
             return demand
-        found = self._best(demand, within if among is None else among, explains)
+        if among is None and (bars := neighbour_bars.bars(self.fleet, pod)):
+            found = self._best_despite(bars, demand, within, explains)
+        else:
+            found = self._best(demand, within if among is None else among, explains)
         if isinstance(found, list) and not explains:
             is_undecided = any(each.miss is UNDECIDED for each in found)
             return Unplaced(_UNEXPLAINED, demand, Category.UNDECIDED if is_undecided else "")
@@ -111,7 +112,7 @@ class Placer:
         self, demand: Demand, pod: Pod, claims: Sequence[ResourceClaim], node: str
     ) -> Placement | None:
         """Place a pod on a node as if it had this demand for its claims. Quotas play no part."""
-        if isinstance(fit := self._on_node(demand, node, FULL_STEPS), Miss):
+        if isinstance(fit := self._one_node.verdict(demand, node, FULL_STEPS), Miss):
             return None
         return self._placement(pod, claims, demand, Choice(node, fit, -1))
 
@@ -119,10 +120,12 @@ class Placer:
         """Tell quickly whether a pod may fit on a node. It errs only towards yes."""
         verdict: Fit | Miss | None = None
         if (only := demand.rules.only_node()) or self.fleet.zones_matter(demand):
-            verdict = self._on_node(demand, node, QUICK_STEPS) if only in (None, node) else None
+            verdict = (
+                self._one_node.verdict(demand, node, QUICK_STEPS) if only in (None, node) else None
+            )
         elif narrowed := self._rankings.narrowed(demand):
             if node in narrowed.nodes:
-                verdict = self._on_node(without_amounts(demand), node, QUICK_STEPS)
+                verdict = self._one_node.verdict(without_amounts(demand), node, QUICK_STEPS)
         else:
             (ranking := self._rankings.of_fleet(demand)).catch_up()
             if node_class := ranking.class_index.class_of.get(node):
@@ -162,11 +165,15 @@ class Placer:
         demand = self.demand(pod, claims, vetted=False)
         if isinstance(demand, Unplaced):
             return
+        barred = self.barred(pod)
         if (only := demand.rules.only_node()) is not None:
-            if isinstance(self._on_node(demand, only, FULL_STEPS), Fit):
+            if only not in barred and isinstance(
+                self._one_node.verdict(demand, only, FULL_STEPS), Fit
+            ):
                 yield only
             return
-        chooser = self._chooser(demand, None, self._rankings.narrowed(demand))
+        among = self.fleet.domains.nodes - barred if barred else None
+        chooser = self._chooser(demand, among, self._rankings.narrowed(demand))
         if chooser.best():
             judged = chooser.verdicts(one_will_do=True)
             for _, names in sorted((v.score, names) for v, names in judged if isinstance(v, Fit)):
@@ -184,8 +191,19 @@ class Placer:
         demand = self.demand(pod, claims, vetted=vetted)
         if isinstance(demand, Unplaced):
             return {}
+        return self._fitting(demand, nodes if vetted else set(nodes) - self.barred(pod))
+
+    def barred(self, pod: Pod) -> set[str]:
+        """Return the nodes that affinity, spread or host ports keep a pod off."""
+        return neighbour_bars.barred(neighbour_bars.bars(self.fleet, pod))
+
+    def _fitting(self, demand: Demand, nodes: Collection[str]) -> dict[Verdict, list[str]]:
         if (only := demand.rules.only_node()) is not None:
-            judged = [(self._on_node(demand, only, FULL_STEPS), [only])] if only in nodes else []
+            judged = (
+                [(self._one_node.verdict(demand, only, FULL_STEPS), [only])]
+                if only in nodes
+                else []
+            )
         else:
             chooser = self._chooser(demand, nodes, self._rankings.narrowed(demand))
             judged = chooser.verdicts(one_will_do=False)
@@ -214,7 +232,10 @@ class Placer:
         demand = self.demand(pod, claims, vetted=vetted)
         if isinstance(demand, Unplaced):
             return demand
-        outcome = self._checked(demand, node, allocations)
+        outcome = self._one_node.checked(demand, node, allocations)
+        for bar in () if vetted else neighbour_bars.bars(self.fleet, pod):
+            if node in bar.nodes:
+                outcome = Miss(Category.NEIGHBOURS, bar.cause)
         if isinstance(outcome, Miss):
             why = cause("on-node", node=node, reason=outcome.cause)
             return Unplaced(why, demand, outcome.category.value)
@@ -245,7 +266,7 @@ class Placer:
         except Unmeetable as fault:
             why = fault.cause.with_details(*why_not.confinements(self.fleet, pod, claims))
             return Unplaced(why, None, fault.category.value)
-        demand = self.fleet.hosts.resolved(demand)
+        demand = self.fleet.domains.with_host(demand)
         if (policy := pod.metadata.annotations.get(POLICY)) not in (None, self._settings.policy):
             if policy not in POLICIES:
                 choices = tuple(POLICIES)
@@ -271,7 +292,7 @@ class Placer:
         narrowed = self._rankings.narrowed(demand)
         if narrowed and any(each in plural for each in narrowed.stand_in.subrequests()):
             narrowed = None  # that request names no devices, so all nodes may have some
-        (ranking := self._ranking(_devices_only(demand), narrowed)).catch_up()
+        (ranking := self._ranking(devices_only(demand), narrowed)).catch_up()
         return list(why_not.wrong_places(self.fleet, demand, ranking, pods))
 
     def _ranking(self, demand: Demand, narrowed: Narrowed | None) -> Ranking:
@@ -295,8 +316,8 @@ class Placer:
         ranking = rankings.of_stand_in(demand, narrowed)
         others = set(ranking.class_index.class_of if among is None else among) - narrowed.nodes
         chooser = NodeChooser(ranking, rankings.fitter(demand), self._shortages, others)
-        bare = narrowed._replace(stand_in=_devices_only(narrowed.stand_in))
-        by_devices = partial(rankings.of_stand_in, _devices_only(demand), bare)
+        bare = narrowed._replace(stand_in=devices_only(narrowed.stand_in))
+        by_devices = partial(rankings.of_stand_in, devices_only(demand), bare)
         return chooser.missed() + chooser.lacking(by_devices)
 
     def _new_pod_counter(self, demand: Demand) -> PodCounter:
@@ -308,110 +329,62 @@ class Placer:
             self.fleet, pod_counter, self._node_capacities(pod_counter.class_index, evictable)
         )
 
+    def _best_despite(
+        self, bars: list[Bar], demand: Demand, within: Collection[str] | None, explains: bool
+    ) -> Choice | list[Missed]:
+        """A bar is given as the cause only for nodes that would otherwise do."""
+        nodes = set(self.fleet.domains.nodes if within is None else within)
+        barred = neighbour_bars.barred(bars) & nodes
+        found = self._best(demand, nodes - barred, explains=False)
+        if isinstance(found, Choice) or not explains:
+            return found
+        suitable = set[str]().union(*self._fitting(demand, barred).values())
+        is_pinned = suitable and demand.rules.only_node()
+        others = [] if is_pinned else self._best(demand, nodes - suitable, explains=True)
+        missed = others if isinstance(others, list) else found
+        for bar in bars:
+            if names := suitable.intersection(bar.nodes):
+                missed.append(Missed(Miss(Category.NEIGHBOURS, bar.cause), len(names), min(names)))
+                suitable -= names
+        return missed
+
     def _best(
         self, demand: Demand, among: Collection[str] | None, explains: bool
     ) -> Choice | list[Missed]:
         if (name := demand.rules.only_node()) is not None:
-            return self._on_only_node(demand, name, among, explains)
+            return self._one_node.as_only(demand, name, among, explains)
         narrowed = self._rankings.narrowed(demand)
         chooser = self._chooser(demand, among, narrowed)
         if (found := chooser.best()) is None:
             missed = chooser.missed()
             is_broken = any(entry.miss.category is Category.SELECTOR for entry in missed)
             if explains and not is_broken:
-                missed += chooser.lacking(partial(self._ranking, _devices_only(demand), narrowed))
+                missed += chooser.lacking(partial(self._ranking, devices_only(demand), narrowed))
                 if narrowed:
                     missed += self._missed_elsewhere(demand, among, narrowed)
             return missed
         uses_network = chooser.uses_network(found.node)
         if found.fit.found.settled and not uses_network:
             return found
-        verdict = self._on_node(demand, found.node, FULL_STEPS)
+        verdict = self._one_node.verdict(demand, found.node, FULL_STEPS)
         if isinstance(verdict, Fit):
             return found._replace(fit=verdict)
         return [Missed(verdict, 1, found.node)] if uses_network else found
-
-    def _on_only_node(
-        self, demand: Demand, name: str, among: Collection[str] | None, explains: bool
-    ) -> Choice | list[Missed]:
-        is_allowed = among is None or name in among
-        if not (is_allowed or explains):
-            return []
-        verdict = self._on_node(demand, name, FULL_STEPS)
-        if isinstance(verdict, Fit) and is_allowed:
-            return Choice(name, verdict, int(bool(demand.rules.host_node)))
-        missed, others = [], len(among) if among and not is_allowed else 0
-        if demand.rules.host_node and is_allowed:
-            others = len(self.fleet.hosts if among is None else among) - (name != NO_NODE)
-        if others:
-            missed.append(Missed(Miss(Category.NODE_RULES, demand.rules.why_only()), others, name))
-        if isinstance(verdict, Miss) and name != NO_NODE:
-            missed.append(self._with_devices_too(demand, verdict, name))
-        return missed or [Missed(Miss(Category.NODE_RULES, cause("not-offered")), 1, name)]
-
-    def _with_devices_too(self, demand: Demand, miss: Miss, node: str) -> Missed:
-        """Add what else a node lacks, if it is short of CPU or memory."""
-        if miss.cause.code == "not-enough":
-            bare = _devices_only(demand)
-            other = self._on_node(bare, node, QUICK_STEPS)
-            if isinstance(other, Miss) and other is not UNDECIDED and other.cause != miss.cause:
-                return Missed(other, 1, node, miss)
-        return Missed(miss, 1, node)
-
-    def _view(self, demand: Demand, node_info: NodeInfo) -> tuple[NodeFitter, NodeState]:
-        state = self._rankings.classes(demand).state_of(node_info)
-        anchors = 0
-        if demand.anchors and demand.rules.only_node():
-            anchors = mask_of(
-                each.id in demand.anchors for each in self.fleet.devices_of(node_info)
-            )
-        return self._rankings.fitter(demand, anchors), state
-
-    def _on_node(self, demand: Demand, name: str, steps: int) -> Fit | Miss:
-        node_info = self.fleet.nodes.get(name)
-        if not (node_info and node_info.exists):
-            return Miss(Category.NO_NODES, cause("unknown-node", node=name))
-        fitter, state = self._view(demand, node_info)
-        return fitter.verdict(state, state.network_devices.usage(self.fleet.holdings), steps)[0]
-
-    def _checked(self, demand: Demand, node: str, allocations: Sequence[Allocation]) -> Fit | Miss:
-        node_info = self.fleet.nodes.get(node)
-        if not (node_info and node_info.exists):
-            return Miss(Category.NO_NODES, cause("unknown-node", node=node))
-        if not all(selects(each.node_selector, node_info.labels) for each in allocations):
-            return Miss(Category.BAD_POD, cause("selector-excludes-node"))
-        fitter, state = self._view(demand, node_info)
-        entry = fitter.enter(state, state.network_devices.usage(self.fleet.holdings))
-        if isinstance(entry, Miss):
-            return entry
-        task, parts = split.as_given(fitter.task(state), state.device_view, allocations)
-        devices = self.fleet.devices_of(node_info)
-        found = checking.check(task, state.device_view, entry.usage, devices, parts)
-        return found if isinstance(found, Miss) else fitter.fit(state, entry, found)
 
     def _refusal(
         self, pod: Pod, demand: Demand, claims: Sequence[ResourceClaim], missed: list[Missed]
     ) -> Unplaced:
         if not missed:
             return Unplaced(cause("no-nodes"), demand, Category.NO_NODES.value)
-        causes = [self._with_real_numbers(demand, entry) for entry in why_not.by_cause(missed)]
+        causes = [
+            self._one_node.with_real_numbers(demand, entry) for entry in why_not.by_cause(missed)
+        ]
         why = why_not.no_node_fits(self.fleet, demand, why_not.claim_names(pod, claims), causes)
         notes = list(why_not.confinements(self.fleet, pod, claims))
         is_busy = any(entry.miss.category is Category.DEVICES_BUSY for entry in causes)
         if is_busy and not self.fleet.overlays:
             notes += self.wrong_places(demand, 1)
         return Unplaced(why.with_details(*notes), demand, causes[0].miss.category.value)
-
-    def _with_real_numbers(self, demand: Demand, missed: Missed) -> Missed:
-        """A miss was found on a class of nodes, whose devices are not numbered as this one's."""
-        if not missed.miss.held:
-            return missed
-        if missed.shortage:
-            demand = _devices_only(demand)
-        real = self._on_node(demand, missed.example, QUICK_STEPS)
-        if isinstance(real, Miss) and real.cause == missed.miss.cause:
-            return missed._replace(miss=real)
-        return missed._replace(miss=replace(missed.miss, held=0))
 
     def _placement(
         self,
@@ -426,12 +399,6 @@ class Placer:
         return completion.placement(
             self.fleet, pod, claims, demand, choice, aliases=aliases, policy=reason, given=given
         )
-
-
-def _devices_only(demand: Demand) -> Demand:
-    if demand.needs.containers:
-        demand = replace(demand, needs=PodNeeds())
-    return without_amounts(demand)
 
 
 def _verdict(fit: Fit) -> Verdict:

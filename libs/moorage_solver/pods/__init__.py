@@ -6,6 +6,8 @@ extended          extended resources that a DeviceClass backs
 node_allocatable  what devices take of their node's CPU and memory
 qos               QoS classes
 node_rules        node selectors, affinity and tolerations
+neighbour_rules   pod affinity and anti-affinity, spread and host ports
+pod_selectors     label selectors, as those rules use them
 standing          a pod's priority, its gang, and the node that it has or awaits
 placement         the answers: `Placement` and `Unplaced`
 """

@@ -144,12 +144,12 @@ def demand_of(
 
     `as_new` disregards what is allocated. `vetted` leaves out what kube-scheduler has checked.
     """
-    spec, notes = pod.spec, pod.metadata.annotations
+    spec, notes, node_affinity = pod.spec, pod.metadata.annotations, pod.spec.affinity.node_affinity
     # Encoding what a demand is read from is far cheaper than reading it.
     key = encode(
         (
             (spec.containers, spec.init_containers, spec.resources, spec.overhead),
-            vetted or (spec.node_name, spec.node_selector, spec.affinity, spec.tolerations),
+            vetted or (spec.node_name, spec.node_selector, node_affinity, spec.tolerations),
             (spec.qos_resources, pod.status.extended_resource_claim_status),
             [each for each in notes.items() if each[0] == ALIGN or is_qos_annotation(each[0])],
             [

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from moorage_schemas.cluster import GATE, OTHER_RULES
 from moorage_schemas.core import Pod
+from moorage_schemas.gangs import MEMBERSHIP, membership_of
 from moorage_schemas.meta import Key
 from moorage_schemas.scheduling import GANG, GROUP_GANG
 
@@ -46,20 +47,22 @@ def gang_of(pod: Pod) -> Key | None:
     Pods of a PodGroup that is no gang count as a gang that needs only one of them.
     """
     meta = pod.metadata
+    if MEMBERSHIP in meta.annotations and (membership := membership_of(pod)):
+        return Key("Gang", meta.namespace, membership.gang)
     if group := pod.spec.scheduling_group:
         return Key("Gang", meta.namespace, GROUP_GANG + group.pod_group_name)
     return Key("Gang", meta.namespace, meta.labels[GANG]) if GANG in meta.labels else None
 
 
+def pod_group_of(pod: Pod) -> Key | None:
+    """Return the PodGroup that a pod names, which may be only a role of its gang."""
+    group = pod.spec.scheduling_group
+    return Key("PodGroup", pod.metadata.namespace, group.pod_group_name) if group else None
+
+
 def gang_of_group(group: Key) -> Key:
     """Return the key of the gang that a PodGroup defines."""
     return Key("Gang", group.namespace, GROUP_GANG + group.name)
-
-
-def group_of(gang: Key) -> Key | None:
-    """Return the PodGroup that defines a gang, or None if a label does."""
-    is_group = gang.name.startswith(GROUP_GANG)
-    return Key("PodGroup", gang.namespace, gang.name[len(GROUP_GANG) :]) if is_group else None
 
 
 def node_of(pod: Pod) -> str:

@@ -9,6 +9,7 @@ In reading order:
     policies       pack, spread and first-fit, which score the nodes that fit
     fragmentation  what pack counts as usable capacity
     shortages      the nodes that have too little CPU or memory, which classes leave out
+    neighbour_bars the nodes that affinity, spread and host ports keep a pod off
     node_choice    one pod's node, from a ranking and the shortages
     capacity       how many pods of one demand each node would hold, for gangs and preemption
 """

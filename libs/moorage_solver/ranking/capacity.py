@@ -17,6 +17,7 @@ from moorage_solver.fleet.placed_pods import LEAVING, EvictionUnit
 from moorage_solver.inventory.device_set import DeviceUsage
 from moorage_solver.pods import qos
 from moorage_solver.pods.demand import ClaimDemand
+from moorage_solver.pods.standing import gang_of
 from moorage_solver.ranking.node_classes import NodeClassIndex, NodeState, without_free_amounts
 from moorage_solver.ranking.node_fit import NodeFitter
 from moorage_solver.search.diagnosis import UNDECIDED, Miss
@@ -45,7 +46,9 @@ class Evictable(NamedTuple):
         if unit.is_leaving and unit.priority < self.leaving_below:
             return True
         is_young = not self.born_after or unit.born > self.born_after
-        is_own = self.spared is not None and unit.gang == self.spared
+        is_own = (
+            self.spared and unit.gang and self.spared == gang_of(next(iter(unit.pods.values())))
+        )
         is_spared = is_own or (self.spares_daemons and unit.is_daemon)
         return unit.priority <= self.ceiling and is_young and not is_spared
 

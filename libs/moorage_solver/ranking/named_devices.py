@@ -41,7 +41,7 @@ class NamedDevices:
 
     def narrowed(self, demand: Demand) -> Narrowed | None:
         """Return the demand's few nodes, if some request of it can be met on no others."""
-        if len(self._fleet.hosts) <= _SMALL_FLEET:
+        if len(self._fleet.domains) <= _SMALL_FLEET:
             return None
         found: dict[str, set[str]] = {}  # the nodes, by the attribute that led to them
         requests = [

@@ -99,7 +99,7 @@ class NodeClassIndex:
     @property
     def fleet_size(self) -> int:
         """Return the number of nodes in the fleet, with any that are left out here."""
-        return len(self._fleet.hosts)
+        return len(self._fleet.domains)
 
     def refresh(self) -> None:
         """Move each node that has changed to the class where it now belongs."""

@@ -20,7 +20,6 @@ from moorage_schemas.causes.sentences import DISCREET, SENTENCES, SUMMARIES
 from moorage_schemas.causes.value import ANOTHER_TEAM, DETAILS, Cause, Readers, Term
 from moorage_schemas.meta import Key
 from moorage_schemas.quantity import quantity
-from moorage_schemas.scheduling import GROUP_GANG
 from moorage_schemas.text import listed, plural
 
 _JOINTS = {"commas": ", ", "semicolons": "; ", "ands": " and ", "spaces": " ", "lines": "\n"}
@@ -44,7 +43,7 @@ def summary(cause: Cause) -> str:
 def display_name(key: Key) -> str:
     """Name a pod, a gang or a claim as explanations do."""
     kind = key.kind.removeprefix("Resource").lower()
-    return f"{kind} {key.namespace}/{key.name.removeprefix(GROUP_GANG)}"
+    return f"{kind} {key.namespace}/{key.name.rpartition('/')[2]}"
 
 
 def _filled(sentence: str, cause: Cause, readers: Readers) -> str:

@@ -15,8 +15,9 @@ _CUSTOM = "custom"
 # Kinds, with their subresources, and the verbs beyond reading.
 _TENANT = {
     **dict.fromkeys(
-        ("Pod", "PodGroup", "ConfigMap", "ResourceClaim", "ResourceClaimTemplate", _CUSTOM), _WRITES
+        ("Pod", "ConfigMap", "ResourceClaim", "ResourceClaimTemplate", _CUSTOM), _WRITES
     ),
+    **dict.fromkeys(("PodGroup", "CompositePodGroup", "PodDisruptionBudget"), _WRITES),
     **dict.fromkeys(("Pod/eviction", "Pod/lease", "Event"), ("create",)),
 }
 _DRIVER = {

@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from moorage_ledger.cluster import binds
 from moorage_ledger.lifecycle import pending_writes
-from moorage_ledger.scheduling import gang_turn, waiting
-from moorage_ledger.state import gang_members
+from moorage_ledger.scheduling import waiting
+from moorage_ledger.scheduling.gang_terms import GangTerms
 from moorage_ledger.state.draft import Draft
 from moorage_ledger.state.state import State
 from moorage_objects import refusals
@@ -25,14 +25,12 @@ def constraints_of(state: State, nominee: Key) -> GangConstraints | Unplaced:
     """Return a gang's constraints, unless it is too small or an earlier bind has yet to end."""
     if (membership := state.gangs.get(nominee)) is None:
         return GangConstraints()
-    gang_spec = gang_turn.gang_spec_of(state, nominee)
+    gang_spec = GangTerms(state, nominee).spec()
     if isinstance(gang_spec, Unplaced):
         return gang_spec
     # Those may yet be undone, and whoever had counted on them would be left alone.
     if any(map(pending_writes.attempt, membership.running.values())):
         return being_bound(nominee)
-    if len(membership.waiting) < gang_spec.constraints.needed:
-        return gang_members.incomplete(nominee, gang_spec.size)
     return gang_spec.constraints
 
 

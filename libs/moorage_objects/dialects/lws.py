@@ -1,0 +1,42 @@
+"""LeaderWorkerSet. Each group is a gang, and only the object says when its workers are made."""
+
+from moorage_objects.dialects.dialect import Declaring, DeclaringKind, Dialect, Markers, kind_of
+from moorage_schemas.gangs import Declaration, Membership, Role
+from moorage_schemas.meta import Partial
+
+LWS = "leaderworkerset.sigs.k8s.io/"
+EXCLUSIVE = f"{LWS}exclusive-topology"
+_KIND = kind_of("LeaderWorkerSet", "leaderworkerset.x-k8s.io", "v1")
+
+
+def _member(markers: Markers) -> Membership | None:
+    name, index = markers.get(f"{LWS}name"), markers.get(f"{LWS}group-index")
+    if not (group := f"{name}-{index}" if name and index else markers.get(f"{LWS}group-key")):
+        return None
+    if not (size := markers.number(f"{LWS}size")):
+        markers.not_honoured.append(f"{LWS}group-key (the pod has no size)")
+        return None
+    roles = [Role(pods=size, require=markers.get(EXCLUSIVE))]
+    if worker := markers.get(f"{LWS}worker-index"):
+        roles.append(Role("leader", 1) if worker == "0" else Role("workers", size - 1))
+    return Membership(f"lws/{group}", tuple(roles), (_KIND.name, name) if name else None)
+
+
+class _Spec(Partial, frozen=True):
+    startup_policy: str = ""
+
+
+class _LeaderWorkerSet(Declaring, frozen=True):
+    spec: _Spec = _Spec()
+
+    def declaration(self) -> Declaration:
+        """Its workers may be made only once the leader is ready, or has a node."""
+        is_exclusive = EXCLUSIVE in self.metadata.annotations
+        apart = f"a whole group at once under {EXCLUSIVE} (only its leader is made in time)"
+        return Declaration(
+            is_staged=is_exclusive or self.spec.startup_policy == "LeaderReady",
+            not_honoured=(apart,) if is_exclusive else (),
+        )
+
+
+LEADER_WORKER_SET = Dialect(_member, (DeclaringKind(_KIND, _LeaderWorkerSet, is_served=False),))
