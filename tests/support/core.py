@@ -5,6 +5,7 @@ import msgspec
 from moorage_ledger.cell import Cell
 from moorage_ledger.state.state import State
 from moorage_objects.admission import admit
+from moorage_objects.dialects.table import DECLARING_KINDS
 from moorage_objects.refusals import Refused
 from moorage_schemas.commands import Command, Configure, Create, Delete, Load, Settings, Update
 from moorage_schemas.events import Record
@@ -77,6 +78,8 @@ class Core:
         return next(each["message"] for each in conditions if each["type"] == "PodScheduled")
 
     def _admitted(self, manifest, from_file=False):
-        version = manifest["apiVersion"].rpartition("/")[2]
-        admitted = admit(manifest, KINDS[manifest["kind"]], version, "default", from_file=from_file)
+        group, _, version = manifest["apiVersion"].rpartition("/")
+        others = DECLARING_KINDS.get(f"{manifest['kind']}.{group}")
+        kind = others.kind if others else KINDS[manifest["kind"]]
+        admitted = admit(manifest, kind, version, "default", from_file=from_file)
         return admitted.key, msgspec.Raw(msgspec.json.encode(admitted.document))

@@ -78,6 +78,8 @@ class GangTerms:
         gang, root, members = self._gang, self._root, self._members
         if fault := self._fault or self._disagreement():
             return _unfit(fault)
+        if root.pods > MAX_GANG and not members.running:
+            return _unfit(cause("gang-too-large", gang=gang, size=root.pods, most=MAX_GANG))
         has = len(members.waiting) + len(members.running) + len(self._succeeded())
         if has < root.pods:
             return _unfit(

@@ -91,7 +91,7 @@ class Attempts:
         if plan is Failure.IMPOSSIBLE and not self._loads.has_struck:
             return
         self.is_unproven |= kinship.order_matters(self._fleet, shapes, scope)
-        if kinship.is_settled_in_turn(shapes) and not sharing:
+        if kinship.is_settled_in_turn(self._fleet, shapes):
             return
         if sharing and not self.over_quota:
             yield self._by_shared_claims(what_if, sharing, scope, needed)

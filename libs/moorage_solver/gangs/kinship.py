@@ -73,11 +73,18 @@ def order_matters(
     return bool(spreads) or not all(_is_one_domain(fleet, scope, key) for key in keys)
 
 
-def is_settled_in_turn(shapes: Sequence[MemberShape]) -> bool:
-    """Tell whether like members have one rule, which lets no more in whatever nodes they take."""
-    keys = keys_between(shapes)
-    is_one = len(shapes) == len(keys) == 1 and keys != [HOSTNAME]
-    return is_one and not shapes[0].relations.rules.affinity
+def is_settled_in_turn(fleet: Fleet, shapes: Sequence[MemberShape]) -> bool:
+    """Tell whether like members have one rule, which lets no more in whatever they choose."""
+    if len(shapes) != 1 or len(keys_between(shapes)) != 1:
+        return False
+    [shape] = shapes
+    has_alternatives = any(
+        len(each) > 1 for claim in shape.demand.claims for each in claim.requests
+    )
+    has_choice = (
+        has_alternatives or shape.own != shape.demand or fleet.network_candidates(shape.demand)
+    )
+    return not (has_choice or shape.relations.rules.affinity)
 
 
 def outline(relations: Relations) -> Hashable:

@@ -74,6 +74,7 @@ class RoleSearch:
         self._room = cache(self._room_for)
         self._steps: list[tuple[_Role, Callable[[_Role, _Progress], Iterator[_Progress]]]] = []
         self._candidates: dict[Hashable, list[_Nodes]] = {}
+        self._too_much: set[Hashable] = set()  # members with their nodes, that did not fit
         self._keys: set[str] = set()
         self._furthest = 0  # of the steps that give a role its domain
         # The last role that the search came to, and how many it had taken before that.
@@ -102,7 +103,7 @@ class RoleSearch:
         self._keys |= {role.terms.require, role.terms.prefer} - {""}
         own = (each if heeds_wishes else each._replace(prefer="") for each in role.terms.roles)
         alike: dict[Hashable, list[_Role]] = {}
-        for terms in sorted(own, key=lambda t: (t.is_optional, not t.require, -t.needed)):
+        for terms in sorted(own, key=lambda t: (t.is_optional, not t.require, self._replicas(t))):
             outline = self._outline(terms)
             alike.setdefault(outline, []).append(_Role(terms, role, outline))
         for run in alike.values():
@@ -113,6 +114,11 @@ class RoleSearch:
             run[0].run_ends = len(self._steps)
         role.last = len(self._steps)
         self._steps.append((role, self._filled))
+
+    def _replicas(self, terms: GangConstraints) -> int:
+        """Return about how many times a role would fit alone, which is few for a large one."""
+        asked = Counter(self._shape_of[key].own for key in terms.members)
+        return min((16 * self._room(each, self._scope) // n for each, n in asked.items()), default=0)
 
     def _outline(self, terms: GangConstraints) -> Hashable:
         shapes = Counter(id(self._shape_of[key]) for key in terms.members)
@@ -190,13 +196,17 @@ class RoleSearch:
             kinds = {(id(self._shape_of[each.key]), each.nodes) for each in members}
             self._attempts.is_unproven |= len(kinds) > 1
         nodes = progress.domains[role][1]
+        apart, near, wider = self._divided(parts, nodes)
+        earlier = [each._replace(is_required=True) for part in near for each in part.members]
+        kinds = Counter((id(self._shape_of[m.key]), m.nodes, m.is_required) for m in earlier + members)
+        if (load := (needed, frozenset(kinds.items()))) in self._too_much:
+            return
         if part := self._placed(members, needed, nodes, parts):
             yield onward._replace(parts=(*parts, part))
-            return
-        apart, near, nodes = self._divided(parts, nodes)
-        earlier = [each._replace(is_required=True) for part in near for each in part.members]
-        if near and (part := self._placed(earlier + members, len(earlier) + needed, nodes, apart)):
+        elif near and (part := self._placed(earlier + members, len(earlier) + needed, wider, apart)):
             yield onward._replace(parts=(*apart, part))
+        elif not any(shape.relations.matched_by for shape in self._shapes):
+            self._too_much.add(load)
 
     def _at_hand(self, role: _Role, progress: _Progress) -> Iterator[Member]:
         if role in progress.domains:

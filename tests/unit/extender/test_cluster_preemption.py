@@ -19,7 +19,9 @@ VOLUME = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "d
 APART = {
     "affinity": {
         "podAntiAffinity": {
-            "requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "rack"}]
+            "requiredDuringSchedulingIgnoredDuringExecution": [
+                {"topologyKey": "kubernetes.io/hostname", "labelSelector": {}}
+            ]
         }
     }
 }
@@ -105,19 +107,18 @@ def test_a_victim_that_is_not_bound_yet_only_loses_its_assignment():
     assert (core.assigned(), core.view("low").waiting, preempted(core)) == ({"high": "a"}, True, [])
 
 
-@pytest.mark.parametrize("rule", [VOLUME, APART], ids=["volume", "anti-affinity"])
-def test_a_pod_with_rules_of_kube_schedulers_evicts_only_where_it_was_offered(core, rule):
-    core.pod("high", priority=5, **rule)
+def test_a_pod_with_rules_of_kube_schedulers_evicts_only_where_it_was_offered(core):
+    core.pod("high", priority=5, **VOLUME)
     assert core.victims() == []
     core.offer("high", "b")
     assert core.victims() == ["mid"]
 
 
-def test_so_does_a_pod_that_anothers_anti_affinity_may_bind(core):
+def test_nobody_is_evicted_beside_a_pod_whose_anti_affinity_bars_the_preemptor(core):
+    for name in TWO:
+        core.mirror(objects.node(name, {"kubernetes.io/hostname": name}, cpu="8"))
     core.runs("recluse", "a", priority=9, **APART)
     core.pod("high", priority=5)
-    assert core.victims() == []
-    core.offer("high", "b")
     assert core.victims() == ["mid"]
 
 
@@ -176,7 +177,7 @@ def test_a_victim_that_stays_is_given_up_on_but_not_one_that_was_never_evicted(c
 
 def kept(core, name, **victims):
     named = {node: [f"Pod-{each}" for each in names] for node, names in victims.items()}
-    found = vetting.kept(core.state, core.view(name), named, core.time)
+    found = vetting.kept(core.state, core.view(name), named)
     return {node: [uid.removeprefix("Pod-") for uid in uids] for node, uids in found.items()}
 
 
@@ -188,38 +189,6 @@ def test_kube_scheduler_may_evict_a_gang_only_whole():
     assert kept(core, "high", a=["g-0"], c=["h-0"]) == {"c": ["h-0", "h-1"]}
 
 
-@pytest.mark.parametrize(
-    ("size", "count", "nodes"), [(2, 2, ["b1", "b2"]), (2, 1, []), (3, 3, [])], ids=str
-)
-def test_kube_scheduler_evicts_for_a_gang_only_where_all_of_it_could_go(size, count, nodes):
-    core = Mirrored(racks := {"a1": "a", "b1": "b", "b2": "b"})
-    for node in racks:
-        core.runs(f"on-{node}", node, requests={"cpu": "6"})
-    core.gang("g", size, count, require="rack", priority=5, requests={"cpu": "6"}, **APART)
-    assert list(kept(core, "g-0", **{node: [f"on-{node}"] for node in racks})) == nodes
-
-
-@pytest.mark.parametrize(("priority", "victims"), [(0, {"a": ["busy"]}), (9, {})])
-def test_kube_scheduler_evicts_only_where_the_devices_can_be_had_as_well(priority, victims):
-    core = Mirrored({"a": "r"})
-    core.runs("busy", "a", requests={"cpu": "8"})
-    core.runs("holder", "a", 0, priority=priority)
-    core.pod("high", priority=5, requests={"cpu": "4"}, **APART)
-    assert kept(core, "high", a=["busy"]) == victims
-
-
-def test_victims_that_only_take_room_are_left_to_the_allocator(core):
-    core.runs("recluse", "a", **APART)
-    core.pod("plain", 0)
-    core.pod("volume", **VOLUME)
-    core.pod("apart", **APART)
-    asked = ("plain", "low"), ("volume", "low"), ("volume", "recluse"), ("apart", "low")
-    answers = [
-        vetting.is_for_the_allocator(core.state, core.view(p), [f"Pod-{v}"]) for p, v in asked
-    ]
-    assert answers == [False, True, False, False]
-
-
 PORT = {"containers": [{"name": "main", "image": "x", "ports": [{"hostPort": 80}]}]}
 
 
@@ -228,7 +197,7 @@ def test_a_node_that_is_no_longer_offered_loses_nobody():
     core.runs("top-a", "a", 0, priority=9)
     core.runs("low", "a", 1)
     core.runs("top-b", "b", 0, 1, priority=9)
-    core.pod("high", 2, priority=5, **PORT)
+    core.pod("high", 2, priority=5, **VOLUME)
     core.offer("high", "a", "b")
     core.offer("high", "b")
     core.vanish("top-a")
@@ -254,6 +223,5 @@ def test_members_with_a_host_port_evict_for_a_node_each(on_b, evicted):
     for gpu in range(2):
         core.runs(f"a-{gpu}", "a", gpu)
         core.runs(f"b-{gpu}", "b", gpu, priority=on_b)
-    for name in core.gang("g", 2, priority=5, **PORT):
-        core.offer(name, "a", "b")
+    core.gang("g", 2, priority=5, **PORT)
     assert len({name[0] for name in core.victims()}) == len(core.victims()) == evicted

@@ -43,7 +43,7 @@ def said(name, status="True", **more):
 
 
 def full_pod(name, template=None, **spec):
-    term = {"topologyKey": MARK, "labelSelector": {"matchLabels": {MARK: MARK}}}
+    term = {"topologyKey": "rack", "labelSelector": {"matchLabels": {MARK: MARK}}}
     preferred = "preferredDuringSchedulingIgnoredDuringExecution"
     pod = objects.pod(
         name,

@@ -87,7 +87,6 @@ def test_a_fault_is_named(read, manifest, words):
         (quota(hard={"x" + GPUS: 1}), "no file has DeviceClass xgpu"),
         (pod(spec={"priorityClassName": "x"}), "no file has PriorityClass x"),
         (pod(spec=MEMBER, size="2"), "gang-size has no effect"),
-        (pod_group(version="v1beta1", parentCompositePodGroupName="a"), "is not supported"),
     ],
 )
 def test_what_is_not_honoured_is_noted(read, manifest, words):

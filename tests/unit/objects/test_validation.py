@@ -71,14 +71,15 @@ def test_unknown_fields_are_dropped_with_a_warning_unless_strict():
 
 def test_what_placement_does_not_honour_is_named():
     term = {"topologyKey": "kubernetes.io/hostname"}
-    affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    preferred = "preferredDuringSchedulingIgnoredDuringExecution"
+    affinity = {"podAntiAffinity": {preferred: [{"weight": 1, "podAffinityTerm": term}]}}
     volumes = [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]
     warnings = admitted(
         objects.pod("p", affinity=affinity, volumes=volumes, nodeSelecter={})
     ).warnings
     assert [warning.split()[0] for warning in warnings] == [
         "unknown",
-        "spec.affinity.podAntiAffinity",
+        f"spec.affinity.podAntiAffinity.{preferred}",
         "spec.volumes[].persistentVolumeClaim",
     ]
     assert 'did you mean "nodeSelector"' in warnings[0]

@@ -117,10 +117,72 @@ def test_a_workload_that_needs_four_nodes_waits_on_three_and_runs_on_four(worklo
     ids=["JobSet", "LeaderWorkerSet"],
 )
 def test_each_replica_keeps_to_one_domain(workload):
-    done, nodes = planned(workload, racks="abab")
+    nodes = planned(workload, racks="abab")[1]
     racks = Counter((name.rpartition("-")[0], node[0]) for name, node in nodes.items())
-    assert (sorted(racks.values()), "keeping other" in done.stderr) == ([2, 2], True)
+    assert sorted(racks.values()) == [2, 2]
     assert planned(workload, racks="abac")[0].exit_code == 1
+    assert planned(workload, racks="aaaa")[0].exit_code == 1  # and has it to itself
+
+
+SLICES = {
+    "kueue.x-k8s.io/podset-slice-required-topology": RACK,
+    "kueue.x-k8s.io/podset-slice-size": "2",
+}
+SEGMENTS = {
+    "kai.scheduler/segment-topology-required-placement": RACK,
+    "kai.scheduler/segment-size": "2",
+}
+
+
+def with_subgroups():
+    workload = leader_workers(
+        1, 4, annotations={"leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology": RACK}
+    )
+    workload["spec"]["leaderWorkerTemplate"]["subGroupPolicy"] = {"subGroupSize": 2}
+    return workload
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        of(
+            "batch/v1",
+            "Job",
+            batch_job(4) | {"template": template(annotations=SLICES)},
+            labels=QUEUED,
+        ),
+        of(
+            "kubeflow.org/v1",
+            "PyTorchJob",
+            {"pytorchReplicaSpecs": {"Worker": role(4, annotations=SEGMENTS)}},
+        ),
+        with_subgroups(),
+    ],
+    ids=["slices", "segments", "subgroups"],
+)
+def test_each_pair_keeps_to_one_rack(workload):
+    nodes = planned(workload, racks="abcab")[1]
+    first, second, third, fourth = (nodes[name][0] for name in sorted(nodes))
+    assert (first, third) == (second, fourth)
+    assert not any(planned(workload, racks="aaabc")[1].values())
+
+
+def test_each_task_of_a_volcano_job_has_its_minimum():
+    tasks = [
+        {"name": "worker", "minAvailable": 1, **role(3)},
+        {"name": "ps", "minAvailable": 2, **role(2)},
+    ]
+    nodes = planned(of("batch.volcano.sh/v1alpha1", "Job", {"tasks": tasks}))[1]
+    assert sorted(name for name in nodes if nodes[name]) == ["j-ps-0", "j-ps-1", "j-worker-0"]
+
+
+@pytest.mark.parametrize(
+    "name", ["scheduling.volcano.sh/group-min-member", "kai.scheduler/batch-min-member"]
+)
+def test_a_marker_on_a_workload_makes_a_gang_of_it(name):
+    assert not any(
+        planned(of("apps/v1", "Deployment", role(5), annotations={name: "4"}))[1].values()
+    )
 
 
 def test_a_role_keeps_to_the_domain_that_kueue_would_give_it():

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from moorage_solver.fleet.hosts import Hosts
+from moorage_solver.fleet.domains import Domains
 from moorage_solver.ranking.ranking import Ranking
 from tests.support import objects
 from tests.support.core import Core
@@ -51,7 +51,7 @@ def story(seed):
 @pytest.mark.parametrize("seed", range(8))
 def test_pods_go_where_a_look_at_every_node_would_put_them(seed, monkeypatch):
     quick = story(seed)
-    monkeypatch.setattr(Hosts, "resolved", lambda _, demand: demand)
+    monkeypatch.setattr(Domains, "with_host", lambda _, demand: demand)
     assert quick == story(seed)
     assert any(any(nodes.values()) for nodes in quick)
 
