@@ -55,6 +55,8 @@ class Agenda:
         self._chores: OrderedDict[Key, str] = OrderedDict()  # with the command that caused each
         self._pods: list[QueuePosition] = []
         self._due_pods: dict[Key, str] = {}
+        # The gang that was last found so, and when, since each of its members would ask again.
+        self._needs_no_turn: tuple[Key, int] | None = None
         self._room: str | None = None  # the command that has made some
         self._freed: set[str] | None = set()  # on these nodes; None: anywhere
         self._waits: dict[Key, tuple[Wait, QueuePosition]] = {}
@@ -108,9 +110,13 @@ class Agenda:
                 self._queue(key, cause)
 
     def _queue(self, key: Key, cause: str) -> None:
-        if key not in self._due_pods and (position := _position(self._state, key)):
+        if key in self._due_pods or self._needs_no_turn == (key, self._state.seq):
+            return
+        if position := _position(self._state, key):
             self._due_pods[key] = cause
             heappush(self._pods, position)
+        else:
+            self._needs_no_turn = key, self._state.seq
 
     def room_appeared(self, cause: str, node: str | None = None) -> None:
         """Note that waiting pods may fit now, on this node or with None anywhere."""

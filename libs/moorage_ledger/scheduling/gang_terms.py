@@ -73,7 +73,7 @@ class GangTerms:
     def spec(self, *, counts: bool = False) -> GangSpec | Unplaced:
         """Return what the waiting members ask for, or why they cannot be tried.
 
-        `counts` says how many there are, which a cause that is stored would soon have wrong.
+        `counts` says what exactly is lacking, which a cause that is stored would soon have wrong.
         """
         gang, root, members = self._gang, self._root, self._members
         if fault := self._fault or self._disagreement():
@@ -88,7 +88,7 @@ class GangTerms:
         asked = self._tree().constraints()
         asked = asked._replace(needed=max(1, asked.needed))
         if (constraints := roles.feasible(asked, asked.members)) is None:
-            return _unfit(self._lacking(asked))
+            return _unfit(self._lacking(asked) if counts else cause("gang-lacks-roles", gang=gang))
         if constraints.needed > MAX_GANG:
             return _unfit(
                 cause("gang-too-large", gang=gang, size=constraints.needed, most=MAX_GANG)
@@ -212,7 +212,7 @@ class GangTerms:
         for role in sorted(asked.roles, key=lambda each: each.is_optional):
             if roles.feasible(role, role.members) is None:
                 return lacks_pods(self._gang, role.name, min(role.members))
-        return cause("gang-lacks-roles", gang=self._gang, needs=self._root.roles)
+        return cause("gang-lacks-roles", gang=self._gang)
 
 
 def lacks_pods(gang: Key, role: str, member: Key) -> Cause:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, KeysView, Mapping
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -17,15 +18,30 @@ from moorage_solver.pods.pod_selectors import Labels
 _MOST_KEPT = 64  # keys, and likewise sets of rules
 
 
+class _Sorted(NamedTuple):
+    """The nodes by one key, both ways round. Those that are in no domain have None."""
+
+    values: dict[str, str | None]
+    nodes: dict[str | None, set[str]]
+
+    def add(self, node: str, value: str | None) -> None:
+        self.values[node] = value
+        self.nodes.setdefault(value, set()).add(node)
+
+    def remove(self, node: str) -> None:
+        self.nodes[value := self.values.pop(node)].remove(node)
+        if not self.nodes[value]:
+            del self.nodes[value]
+
+
 class Domains:
     """Sorts the nodes by each label that is asked about."""
 
     def __init__(self) -> None:
         self._nodes: dict[str, tuple[dict[str, str], tuple[Taint, ...]]] = {}
-        self._by_key: dict[str, dict[str | None, set[str]]] = {}
+        self._by_key: dict[str, _Sorted] = {}
         self._passing: dict[tuple[NodeRules, tuple[str, ...]], frozenset[str]] = {}
         self._declared: dict[Key, Declaration] = {}
-        self._derived: dict[str, Labels] = {}  # the nodes' values of keys that name no label
 
     def __len__(self) -> int:
         return len(self._nodes)
@@ -43,13 +59,11 @@ class Domains:
             return
         self._passing.clear()
         self._forget_derived()
-        for key, domains in self._by_key.items():
+        for key, known in self._by_key.items():
             if old:
-                domains[value := old[0].get(key)].remove(name)
-                if not domains[value]:
-                    del domains[value]
+                known.remove(name)
             if new:
-                domains.setdefault(new[0].get(key), set()).add(name)
+                known.add(name, new[0].get(key))
         if new:
             self._nodes[name] = new
         else:
@@ -65,25 +79,16 @@ class Domains:
 
     def value(self, node: str, key: str) -> str | None:
         """Return the name of a node's domain, or None if it is in none."""
-        if " " in key:
-            return self._values_of(key).get(node)
-        return known[0].get(key) if (known := self._nodes.get(node)) else None
+        return self._sorted(key).values.get(node)
 
     def of(self, key: str) -> Mapping[str | None, set[str]]:
         """Return the nodes of each value of a label, and under None those that lack it."""
-        if (domains := self._by_key.get(key)) is None:
-            if len(self._by_key) >= _MOST_KEPT:
-                self._by_key.clear()
-            domains = {}
-            for name in self._nodes:
-                domains.setdefault(self.value(name, key), set()).add(name)
-            self._by_key[key] = domains
-        return domains
+        return self._sorted(key).nodes
 
     def around(self, nodes: Iterable[str], key: str) -> set[str]:
         """Return the nodes that share a domain with any of these."""
-        domains, values = self.of(key), {self.value(node, key) for node in nodes} - {None}
-        return set[str]().union(*map(domains.__getitem__, values))
+        values, domains = self._sorted(key)
+        return set[str]().union(*map(domains.__getitem__, set(map(values.get, nodes)) - {None}))
 
     def passing(self, rules: NodeRules, keys: tuple[str, ...]) -> frozenset[str]:
         """Return the nodes that some rules allow, and that have all of these labels."""
@@ -107,25 +112,25 @@ class Domains:
         node, *others = self.of(HOSTNAME).get(host, [NO_NODE])
         return demand if others else replace(demand, rules=replace(demand.rules, host_node=node))
 
+    def _sorted(self, key: str) -> _Sorted:
+        if (known := self._by_key.get(key)) is None:
+            if len(self._by_key) >= _MOST_KEPT:
+                del self._by_key[next(iter(self._by_key))]
+            known, values = _Sorted({}, {}), self._values_of(key)
+            for name in self._nodes:
+                known.add(name, values.get(name))
+            self._by_key[key] = known
+        return known
+
     def _values_of(self, key: str) -> Labels:
         """A key with a space in it is a tier, or another name that an object gives to a key."""
-        if key not in self._derived:
-            if len(self._derived) >= _MOST_KEPT:
-                self._forget_derived()
-            declared = [each for _, each in sorted(self._declared.items())]
-            real = next((each.levels[key] for each in declared if key in each.levels), key)
-            nodes = {name: labels for name, (labels, _) in self._nodes.items()}
-            if (tier := real.removeprefix(TIER)) != real and re.fullmatch("[0-9]{1,9}", tier):
-                switches = {
-                    k.name: each.switch for k, each in self._declared.items() if each.switch
-                }
-                self._derived[key] = domains_at(int(tier), switches, nodes)
-            else:
-                self._derived[key] = {
-                    n: labels[real] for n, labels in nodes.items() if real in labels
-                }
-        return self._derived[key]
+        declared = sorted(self._declared.items()) if " " in key else []
+        real = next((each.levels[key] for _, each in declared if key in each.levels), key)
+        nodes = {name: labels for name, (labels, _) in self._nodes.items()}
+        if tier := re.fullmatch(f"{TIER}([0-9]{{1,9}})", real):
+            switches = {name: each.switch for (*_, name), each in declared if each.switch}
+            return domains_at(int(tier[1]), switches, nodes)
+        return {name: labels[real] for name, labels in nodes.items() if real in labels}
 
     def _forget_derived(self) -> None:
-        self._derived = {}
-        self._by_key = {key: domains for key, domains in self._by_key.items() if " " not in key}
+        self._by_key = {key: known for key, known in self._by_key.items() if " " not in key}

@@ -1,7 +1,7 @@
 """Where the pods are that others' rules are about, under whatever overlay is open."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key, Object
@@ -22,7 +22,7 @@ class Neighbours:
         self._placed = placed
         self._namespaces: dict[str, Labels] = {}
         self._selected: BySelector[Counter[str]] = BySelector()  # a cache
-        self._repelling: BySelector[Counter[tuple[str, str]]] = BySelector()  # by key and node
+        self._repelling: BySelector[dict[str, Counter[str]]] = BySelector()  # by key and node
         self._ports: dict[int, Counter[tuple[HostPort, str]]] = {}
         self._supposed: dict[int, tuple[Pod, int]] = {}  # by identity: has come, or has gone
 
@@ -48,9 +48,12 @@ class Neighbours:
         rules = neighbour_rules(pod)
         for selector, key in rules.anti_affinity:
             if selector not in self._repelling.items:
-                self._repelling.put(selector, Counter())
-            add_to(self._repelling.items[selector], (key, node), sign)
-            if not self._repelling.items[selector]:
+                self._repelling.put(selector, {})
+            by_key = self._repelling.items[selector]
+            add_to(by_key.setdefault(key, Counter()), node, sign)
+            if not by_key[key]:
+                del by_key[key]
+            if not by_key:
                 self._repelling.remove(selector)
         for each in rules.ports:
             add_to(self._ports.setdefault(each.port, Counter()), (each, node), sign)
@@ -76,14 +79,12 @@ class Neighbours:
                     add_to(nodes, node_of(pod), sign)
         return nodes
 
-    def repelling(self, pod: Pod) -> dict[AntiAffinity, list[str]]:
+    def repelling(self, pod: Pod) -> dict[AntiAffinity, Collection[str]]:
         """Return the rules of placed pods that keep this one away, with those pods' nodes."""
-        found: dict[AntiAffinity, list[str]] = {}
-        if self._repelling.items:
-            for selector, places in self._repelling.matching(pod, self.namespace_labels(pod)):
-                for key, node in places:
-                    found.setdefault(AntiAffinity(selector, key), []).append(node)
-        return found
+        if not self._repelling.items:
+            return {}
+        found = self._repelling.matching(pod, self.namespace_labels(pod))
+        return {AntiAffinity(s, key): nodes for s, by_key in found for key, nodes in by_key.items()}
 
     def holding(self, wanted: HostPort) -> Iterator[str]:
         """Yield the nodes on which a host port is taken."""

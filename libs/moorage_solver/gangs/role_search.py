@@ -8,12 +8,14 @@ domains only one is tried.
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
+from moorage_schemas.meta import Key
 from moorage_solver.effort import COUNTING, VACATING
-from moorage_solver.fleet.overlay import Overlay, overlay
+from moorage_solver.fleet.overlay import Claims, Overlay, overlay
 from moorage_solver.gangs import kinship, roles
 from moorage_solver.gangs.attempts import Attempts, with_shared_claims
 from moorage_solver.gangs.members import (
@@ -49,6 +51,7 @@ class _Part(NamedTuple):
     members: tuple[Member, ...]
     nodes: _Nodes
     placements: Placements
+    claims: dict[Key, Claims]  # of each member, as the earlier parts had allocated them
 
 
 class _Progress(NamedTuple):
@@ -79,17 +82,17 @@ class RoleSearch:
         self._furthest = 0  # of the steps that give a role its domain
         # The last role that the search came to, and how many it had taken before that.
         self.hardest: tuple[GangConstraints, int] | None = None
-        self._what_if: Overlay
-        self._shown: list[_Part] = []  # in the overlay
+        self._shown: dict[int, tuple[_Part, Overlay]] = {}  # by the part's identity
 
     def place(self, terms: GangConstraints) -> Placements | None:
         """Place enough members for feasible terms: with what the roles prefer, or else without."""
         has_wishes = any(role.prefer for role in roles.descendants(terms))
         for wishes in (True, False) if has_wishes else (False,):
-            self._steps, self._candidates, self._shown, self._furthest = [], {}, [], 0
+            self._steps, self._candidates, self._furthest = [], {}, 0
             root = terms._replace(require="", prefer="")
             self._add(_Role(root, None, None), heeds_wishes=wishes)
-            with overlay(self._fleet) as self._what_if:
+            with overlay(self._fleet), ExitStack() as stack:
+                stack.callback(self._show, ())
                 if found := self._search():
                     return {key: each for p in found.parts for key, each in p.placements.items()}
         network = (self._fleet.network_candidates(shape.demand) for shape in self._shapes)
@@ -118,7 +121,9 @@ class RoleSearch:
     def _replicas(self, terms: GangConstraints) -> int:
         """Return about how many times a role would fit alone, which is few for a large one."""
         asked = Counter(self._shape_of[key].own for key in terms.members)
-        return min((16 * self._room(each, self._scope) // n for each, n in asked.items()), default=0)
+        return min(
+            (16 * self._room(each, self._scope) // n for each, n in asked.items()), default=0
+        )
 
     def _outline(self, terms: GangConstraints) -> Hashable:
         shapes = Counter(id(self._shape_of[key]) for key in terms.members)
@@ -193,17 +198,21 @@ class RoleSearch:
             return
         if len(members) > needed and role.parent:
             # Which of unlike members make up a role's minimum is not gone back on.
-            kinds = {(id(self._shape_of[each.key]), each.nodes) for each in members}
-            self._attempts.is_unproven |= len(kinds) > 1
+            unlike = {(id(self._shape_of[each.key]), each.nodes) for each in members}
+            self._attempts.is_unproven |= len(unlike) > 1
         nodes = progress.domains[role][1]
         apart, near, wider = self._divided(parts, nodes)
         earlier = [each._replace(is_required=True) for part in near for each in part.members]
-        kinds = Counter((id(self._shape_of[m.key]), m.nodes, m.is_required) for m in earlier + members)
+        kinds = Counter(
+            (id(self._shape_of[m.key]), m.nodes, m.is_required) for m in earlier + members
+        )
         if (load := (needed, frozenset(kinds.items()))) in self._too_much:
             return
         if part := self._placed(members, needed, nodes, parts):
             yield onward._replace(parts=(*parts, part))
-        elif near and (part := self._placed(earlier + members, len(earlier) + needed, wider, apart)):
+        elif near and (
+            part := self._placed(earlier + members, len(earlier) + needed, wider, apart)
+        ):
             yield onward._replace(parts=(*apart, part))
         elif not any(shape.relations.matched_by for shape in self._shapes):
             self._too_much.add(load)
@@ -232,27 +241,28 @@ class RoleSearch:
         self, members: Sequence[Member], needed: int, nodes: _Nodes, beside: Sequence[_Part]
     ) -> _Part | None:
         self._show(beside)
-        current = [with_shared_claims(each, self._what_if) for each in members]
+        current = members
+        for _, what_if in self._shown.values() if self._is_sharing else ():
+            current = [with_shared_claims(each, what_if) for each in current]
         if (placements := self._attempts.place_others(current, nodes, needed)) is None:
             return None
         # Those beyond the minimum come once every role has what it needs.
         required = {each.key for each in members if each.is_required}
         last = max((at for at, key in enumerate(placements) if key in required), default=0)
         kept = dict(islice(placements.items(), max(needed, last + 1)))
-        return _Part(tuple(each for each in members if each.key in kept), nodes, kept)
+        claims = {each.key: each.claims for each in current}
+        return _Part(tuple(each for each in members if each.key in kept), nodes, kept, claims)
 
     def _show(self, parts: Sequence[_Part]) -> None:
-        """Make the overlay suppose just these parts."""
-        pairs = zip(self._shown, parts, strict=False)
-        same = next((at for at, (a, b) in enumerate(pairs) if a is not b), len(parts))
-        del self._shown[same:]
-        self._what_if.undo_arrivals(sum(len(each.placements) for each in self._shown))
-        for part in parts[len(self._shown) :]:
+        """Suppose just these parts. Each has an overlay of its own, so that it can go alone."""
+        wanted = set(map(id, parts))
+        for each in [each for each in reversed(self._shown) if each not in wanted]:
+            self._shown.pop(each)[1].undo()
+        for part in (each for each in parts if id(each) not in self._shown):
             self._placer.effort.spend(VACATING * len(part.placements))
+            self._shown[id(part)] = part, (what_if := Overlay(self._fleet, frozenset()))
             for key, placement in part.placements.items():
-                _, pod, claims, *_ = self._members[key]
-                self._what_if.arrive(key, pod, claims, placement)
-            self._shown.append(part)
+                what_if.arrive(key, self._members[key].pod, part.claims[key], placement)
 
     def _domains(self, role: _Role, within: _Nodes) -> list[_Nodes]:
         """Return the domains that a role might take: those it prefers, and the smallest, first."""

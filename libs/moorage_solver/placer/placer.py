@@ -334,10 +334,10 @@ class Placer:
     ) -> Choice | list[Missed]:
         """A bar is given as the cause only for nodes that would otherwise do."""
         nodes = set(self.fleet.domains.nodes if within is None else within)
-        barred = neighbour_bars.barred(bars) & nodes
-        found = self._best(demand, nodes - barred, explains=False)
+        found = self._best(demand, nodes.difference(*(bar.nodes for bar in bars)), explains=False)
         if isinstance(found, Choice) or not explains:
             return found
+        barred = neighbour_bars.barred(bars) & nodes
         suitable = set[str]().union(*self._fitting(demand, barred).values())
         is_pinned = suitable and demand.rules.only_node()
         others = [] if is_pinned else self._best(demand, nodes - suitable, explains=True)

@@ -59,7 +59,7 @@ def barred(found: Collection[Bar]) -> set[str]:
 
 
 def _bars(
-    fleet: Fleet, pod: Pod, rules: NeighbourRules, repelling: dict[AntiAffinity, list[str]]
+    fleet: Fleet, pod: Pod, rules: NeighbourRules, repelling: dict[AntiAffinity, Collection[str]]
 ) -> Iterator[Bar]:
     neighbours, domains = fleet.neighbours, fleet.domains
     for each in rules.ports:

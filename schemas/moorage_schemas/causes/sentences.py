@@ -209,7 +209,7 @@ SENTENCES = {
     "gang-disagrees": "The members of {gang} disagree on {name}: {values}.",
     "gang-size-invalid": "The {gang} needs a moorage.dev/gang-size from 1 to {most}.",
     "gang-too-large": "The {gang} needs {size:pod}, and Moorage places at most {most} at once.",
-    "gang-lacks-roles": "The {gang} needs {needs:role} with enough pods, and has fewer.",
+    "gang-lacks-roles": "The {gang} has too few pods for its roles.",
     "role-incomplete": "In the {gang}, {role} lacks pods.",
     "role": "the role {name} of pod {pod}",
     "unnamed-role": "the role of pod {pod}",

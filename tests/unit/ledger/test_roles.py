@@ -6,6 +6,8 @@ from itertools import product
 
 import pytest
 
+from moorage_schemas.commands import Explain
+from moorage_schemas.events import PodWaiting
 from tests.support import gangs, objects
 from tests.support.core import Core
 from tests.support.gangs import child, composite, of_group, placed, racks, together
@@ -50,10 +52,31 @@ def test_a_role_that_lacks_pods_holds_up_the_gang_only_if_it_is_needed():
     core = Core(*racks("aabb"), *replicas(2, 2)[:-1])
     assert (placed(core), core.why("r0-0")) == (
         {},
-        "In the gang default/job, the role r1 of pod r1-0 lacks pods.",
+        "The gang default/job has too few pods for its roles.",
     )
+    answer = core.submit(Explain(core.key("Pod", "r0-0")))
+    assert b"the role r1 of pod r1-0 lacks pods" in bytes(answer.object)
     core = Core(*racks("aabb"), *replicas(2, 2, needed=1)[:-1])
-    assert (sorted(placed(core)), "lacks pods" in core.why("r1-0")) == (["r0-0", "r0-1"], True)
+    assert sorted(placed(core)) == ["r0-0", "r0-1"]
+
+
+def test_the_members_are_not_told_anew_as_each_role_is_completed():
+    core = Core(*racks("a"), *replicas(6, 3)[:-1])
+    assert sum(isinstance(e, PodWaiting) for r in core.records for e in r.events) == 17
+
+
+def test_roles_in_different_racks_share_a_claim():
+    fabric = objects.gpus("fabric", 1)
+    fabric["spec"] |= {"nodeName": None, "allNodes": True}
+    declaring = [each for each in replicas(2, 2) if each["kind"] != "Pod"]
+    members = [of_group(f"r{at}", index, claims=["c"]) for at in range(2) for index in range(2)]
+    core = Core(
+        *racks("abab"), objects.device_class(), fabric, objects.claim("c"), *declaring, *members
+    )
+    assert (len(placed(core)), len(core.get("ResourceClaim", "c")["status"]["reservedFor"])) == (
+        4,
+        4,
+    )
 
 
 def test_a_replacement_goes_to_the_rack_of_its_role():
