@@ -5,6 +5,8 @@ import anyio
 from moorage_ledger.lifecycle import pending_writes
 from moorage_ledger.scheduling.gang_terms import GangTerms
 from moorage_ledger.state.state import State
+from moorage_scheduler_extender import member_order
+from moorage_scheduler_extender.live import LivePods
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
 from moorage_solver.pods.standing import gang_of
@@ -19,8 +21,9 @@ class _Gathering:
 class Barrier:
     """One point in a bind that no member passes until those that have reached it make a gang."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, pods: LivePods) -> None:
         self._state = state
+        self._pods = pods
         self._gatherings: dict[Key, _Gathering] = {}
 
     async def reach(self, pod: Pod) -> None:
@@ -49,8 +52,10 @@ class Barrier:
         }
         if not assigned:
             del self._gatherings[gang]
-        elif len(absent) < len(assigned) and assigned.keys().isdisjoint(
-            GangTerms(self._state, gang).short(absent)
-        ):
+            return
+        if len(absent) == len(assigned):
+            return
+        absent -= member_order.bound_later(self._state, self._pods, next(iter(assigned.values())))
+        if assigned.keys().isdisjoint(GangTerms(self._state, gang).short(absent)):
             gathering.enough.set()
             gathering.enough = anyio.Event()

@@ -66,7 +66,7 @@ class Binder:
         self._recovery = recovery
         self._schedulers = schedulers
         self._calls: dict[Key, _Call] = {}  # that have not begun their Binding
-        self._arrived, self._ready = Barrier(self._state), Barrier(self._state)
+        self._arrived, self._ready = Barrier(self._state, pods), Barrier(self._state, pods)
         ledger.listeners.append(self._folded)
 
     async def bind(self, call: wire.BindCall) -> wire.Outcome:

@@ -63,10 +63,8 @@ class Evictor:
         if (pod := self._marked(key)) is None:
             self._evicted.discard(key)
         elif key not in self._evicted:
-            # With no preemptor, it is its own gang that lets go.
-            nominee = conditions.preemptor_of(self._state.objects[key].document()) or nominee_of(
-                pod
-            )
+            preemptor = conditions.preemptor_of(self._state.objects[key].document())
+            nominee = preemptor or nominee_of(pod)  # with no preemptor, its own gang lets go
             self._victims.setdefault(nominee, set()).add(key)
             self._evicting.start(nominee)
 

@@ -25,6 +25,8 @@ class LivePod:
     told: Cause | None = None  # the gist of its last refusal
     accepted: str = ""  # the attempt for which `filter` has given its node
     woken: str = ""  # the attempt for which kube-scheduler was made to ask again
+    relabelled: str = ""  # the same, after it had refused the pod for want of its siblings
+    stuck: str = ""  # the attempt about which it will ask only once those siblings are bound
     nominating: tuple[str, str] = ("", "")  # the node that was last written, and the attempt
     nominations: int = 0  # how often
     unanswered_bindings: int = 0

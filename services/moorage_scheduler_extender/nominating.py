@@ -130,6 +130,9 @@ class Nominator:
             return partial(self._lift_gate, live, attempt)
         if attempt and live.woken != attempt and (live.told or live.verdict):
             return partial(self._wake, live, attempt)
+        is_due = attempt and live.relabelled != attempt
+        if is_due and member_order.misses_siblings(self._state, self._pods, pod, live):
+            return partial(self._relabel, live, attempt)
         return None
 
     def _needs_kube_scheduler(self, pod: Pod) -> bool:
@@ -210,6 +213,10 @@ class Nominator:
     async def _wake(self, live: LivePod, attempt: str) -> None:
         await self._touch(live)
         live.woken = attempt
+
+    async def _relabel(self, live: LivePod, attempt: str) -> None:
+        live.see(await self._api.patch(live.key, live.edit(labels={RETRY: uuid.uuid4().hex})))
+        live.relabelled = attempt
 
     async def _have_asked(self, live: LivePod, why: Cause) -> None:
         await self._touch(live)

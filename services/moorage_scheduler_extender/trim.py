@@ -15,7 +15,7 @@ from moorage_objects.dialects import table
 from moorage_objects.refusals import Refused
 from moorage_objects.versions import to_stored
 from moorage_scheduler_extender import other_rules
-from moorage_scheduler_extender.api import KNOWN
+from moorage_scheduler_extender.api import KNOWN, RETRY
 from moorage_schemas.cluster import GATE, OTHER_RULES
 from moorage_schemas.core import NODE_ALLOCATABLE, OPTIONAL_NODE_OPERATIONS, RESIZE_PENDING, Pod
 from moorage_schemas.gangs import MEMBERSHIP
@@ -91,7 +91,8 @@ def _filled(**fields: object) -> Json:
 
 
 def _metadata(kind: str, metadata: Json) -> Json:
-    labels, owners = metadata.get("labels"), metadata.get("ownerReferences") or ()
+    labels = {name: text for name, text in (metadata.get("labels") or {}).items() if name != RETRY}
+    owners = metadata.get("ownerReferences") or ()
     daemon_sets = [owner for owner in owners if owner.get("kind") == "DaemonSet"]
     return _pick(metadata, "name namespace uid creationTimestamp deletionTimestamp") | _filled(
         labels=labels if kind in ("Node", "Pod", "Namespace") else _matching(labels, _LABEL),

@@ -86,15 +86,22 @@ class Vetoes:
     def _unclaimed(self, live: LivePod) -> Pod | None:
         pod = self._ledger.pod(live.uid) if live.is_refused_by_others else None
         attempt = pending_writes.assignment(pod) if pod else ""
-        if not attempt or live.gates or self._recovery.is_busy(live.uid):
+        if not (pod and attempt) or live.gates or self._recovery.is_busy(live.uid):
             return None
-        time = anyio.current_time()
-        is_early = pod and member_order.is_too_early(self._ledger.state, self._pods, pod)
+        state, time = self._ledger.state, anyio.current_time()
+        misses_siblings = member_order.misses_siblings(state, self._pods, pod, live)
+        is_stuck = misses_siblings and live.stuck == attempt
+        is_early = is_stuck or member_order.is_too_early(state, self._pods, pod)
         if is_early or live.unheard[0] != attempt:
             live.unheard = attempt, time
         since = live.unheard[1]
         is_idle = time > max(since, self._last_call) + IDLE_SECONDS
-        return pod if is_idle or time > since + BUSY_SECONDS else None
+        if not (is_idle or time > since + BUSY_SECONDS):
+            return None
+        if misses_siblings:
+            live.stuck, live.unheard = attempt, (attempt, time)
+            return None
+        return pod
 
     async def _veto_if_unclaimed(self, key: Key) -> None:
         if (live := self._pods.get(key)) and (pod := self._unclaimed(live)):

@@ -66,7 +66,7 @@ class ApiServer:
         return self.put(edited) if edited != document else edited
 
     async def serves(self, resource):
-        return _KINDS[resource.plural] in _SERVED
+        return _KINDS.get(resource.plural) in _SERVED
 
     async def list(self, resource, **_):
         return []  # of disruption budgets

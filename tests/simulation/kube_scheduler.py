@@ -1,7 +1,7 @@
-"""kube-scheduler as the extender meets it, with two rules that the core does not know.
+"""kube-scheduler as the extender meets it, with one rule that the core knows and one it does not.
 
-A pod with a volume may use only the rack that the volume is named after. A pod with a host port may
-share its node with no other such pod.
+A pod with a host port may share its node with no other such pod. A pod with a volume may use only
+the rack that the volume is named after.
 """
 
 import copy
@@ -13,6 +13,8 @@ import msgspec
 from moorage_client import Deleted, NotFound
 from moorage_scheduler_extender import wire
 from moorage_scheduler_extender.ledger import Condition
+
+NO_NODE = "no node reaches its volume or has its port"
 
 
 def has_port(pod):
@@ -70,7 +72,7 @@ class KubeScheduler:
     async def _schedule(self, name, pod):
         events, allowed = self._events, self._allowed(pod)
         nominated = [each for each in allowed if each == pod["status"].get("nominatedNodeName")]
-        answer = wire.Filtered([], {"": "no node reaches its volume or has its port"})
+        answer = wire.Filtered([], {"": NO_NODE})
         try:
             for nodes in filter(None, (nominated, allowed)):
                 names = msgspec.Raw(msgspec.json.encode(nodes))

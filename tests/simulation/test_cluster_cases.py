@@ -5,6 +5,7 @@ import pytest
 
 from moorage_client import ApiError
 from moorage_scheduler_extender import wire
+from moorage_scheduler_extender.api import RETRY
 from moorage_schemas.cluster import GATE
 from tests.simulation import kube_scheduler
 from tests.simulation.in_cluster import InCluster
@@ -12,7 +13,10 @@ from tests.simulation.kube_scheduler import KubeScheduler
 from tests.support import objects
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-APART = {"podAntiAffinity": {REQUIRED: [{"topologyKey": "rack"}]}}
+IN_GANG = {"labelSelector": {"matchLabels": {"moorage.dev/gang": "g"}}}
+APART = {"podAntiAffinity": {REQUIRED: [IN_GANG | {"topologyKey": "rack"}]}}
+LEADER = {"labelSelector": {"matchLabels": {"role": "leader"}}}
+BESIDE_LEADER = {"podAffinity": {REQUIRED: [LEADER | {"topologyKey": "rack"}]}}
 GATED = {"schedulingGates": [{"name": GATE}]}
 BROKEN = {"code": 500, "reason": "InternalError", "message": "a webhook has failed"}
 
@@ -32,12 +36,10 @@ class Scene(InCluster):
 
         self._beside(once_ready)
 
-    def add(self, name, gpus=1, gang=None, port=False, **spec):
+    def add(self, name, gpus=1, gang=None, labels=None, **spec):
         spec = {"schedulerName": "moorage", "claims": [name] * bool(gpus)} | spec
         pod = objects.member(name, gang, 2, **spec) if gang else objects.pod(name, **spec)
-        pod["metadata"].setdefault("labels", {})["gpus"] = str(gpus)
-        if port:
-            pod["spec"]["containers"][0]["ports"] = [{"hostPort": 80}]
+        pod["metadata"].setdefault("labels", {}).update(labels or {}, gpus=str(gpus))
         if gpus:
             self.server.put(objects.claim(name, gpus, namespace=pod["metadata"]["namespace"]))
         self.server.put(pod)
@@ -89,30 +91,31 @@ def test_a_gate_that_could_not_be_lifted_is_tried_again(scene, monkeypatch):
     scene.play(story)
 
 
-def test_a_gated_pod_gets_the_offer_that_it_comes_to_need(scene):
+def test_a_gated_pod_gets_the_offer_that_it_needs_to_evict(scene):
     async def story():
-        for name, gpus, priority in ("a", 4, 9), ("b", 4, 9), ("top", 2, 9), ("low", 2, 0):
-            await scene.runs(name, gpus, priority=priority)
-        scene.add("urgent", 4, priority=5, **GATED)
-        await anyio.sleep(10)
-        scene.add("web", 0, priority=9, nodeName="node-3", affinity=APART)
-        await anyio.sleep(10)
-        scene.server.terminate("top")
+        for name, rack in ("a1", "a"), ("a2", "a"), ("b", "b"):
+            await scene.runs(name, 4, nodeSelector={"rack": rack})
+        volumes = [{"name": "b", "persistentVolumeClaim": {}}]
+        scene.add("urgent", 4, priority=5, volumes=volumes, **GATED)
         assert await scene.is_bound("urgent", within=60)
-        assert scene.server.evicted == ["low"]
+        assert scene.server.evicted == ["b"]
 
     scene.play(story)
 
 
 def test_a_second_refusal_in_the_same_words_is_a_veto_too(scene, monkeypatch):
+    # The core does not know of this port, which stands for a node's last slot for a volume.
+    port = {"labels": {"port": "yes"}}
+    monkeypatch.setattr(kube_scheduler, "has_port", lambda pod: "port" in pod["metadata"]["labels"])
+
     def lose_the_port(body):
-        scene.add("port-again", 0, port=True, nodeName=body["target"]["name"])
+        scene.add("port-again", 0, nodeName=body["target"]["name"], **port)
         raise ApiError({"code": 403, "message": "denied"})
 
     async def story():
         for node in scene.server.objects["Node"]:
-            scene.add(f"on-{node}", 0, port=True, nodeName=node)
-        scene.add("pod", 4, port=True)
+            scene.add(f"on-{node}", 0, nodeName=node, **port)
+        scene.add("pod", 4, **port)
         await anyio.sleep(1.5)
         monkeypatch.setattr(scene.server, "_bind", lose_the_port)
         scene.server.remove("Pod", f"on-{scene.core.node_of('pod')}")
@@ -145,48 +148,101 @@ def test_a_pod_that_kube_scheduler_never_binds_gives_way(scene, monkeypatch):
     scene.play(story)
 
 
-def tie_to_sibling(monkeypatch, siblings, nodes_beside):
-    """Give pods a rule: a function from the sibling's node, or None, to their own nodes."""
-    allowed = KubeScheduler._allowed
+def tie_worker_to_leader(monkeypatch, woken_by):
+    """kube-scheduler allows the worker a node only once it has accepted the leader.
+
+    After a refusal it looks again only when `woken_by` is true of a pod that has changed.
+    """
+    allowed, heard = KubeScheduler._allowed, KubeScheduler._heard
 
     def with_the_rule(self, pod):
-        if (sibling := siblings.get(pod["metadata"]["name"])) is None:
-            return allowed(self, pod)
-        spec = self._server.objects["Pod"].get(sibling, {}).get("spec", {})
-        return nodes_beside(spec.get("nodeName") or self._assumed.get(sibling))
+        is_early = pod["metadata"]["name"] == "worker" and not self._assumed.get("leader")
+        return [] if is_early else allowed(self, pod)
+
+    def with_the_hint(self, kind, event):
+        heard(self, kind, event)
+        if kind == "Pod" and woken_by(event.object):
+            self._wake_refused(is_all=True)
 
     monkeypatch.setattr(KubeScheduler, "_allowed", with_the_rule)
+    monkeypatch.setattr(KubeScheduler, "_heard", with_the_hint)
+    monkeypatch.setattr(kube_scheduler, "NO_NODE", "3 node(s) didn't match pod affinity rules")
 
 
-def test_a_gated_member_that_needs_its_sibling_is_bound_beside_it(scene, monkeypatch):
-    tie_to_sibling(monkeypatch, {"worker": "leader"}, lambda node: [node] if node else [])
-    beside = {"podAffinity": {REQUIRED: [{"topologyKey": "kubernetes.io/hostname"}]}}
+def is_relabelled(pod):
+    return RETRY in pod["metadata"]["labels"]
+
+
+def has_node(pod):
+    return "nodeName" in pod["spec"]
+
+
+async def worker_and_then_leader(scene, **spec):
+    scene.add("worker", gang="g", affinity=BESIDE_LEADER, priority=5, **spec)
+    await anyio.sleep(1)
+    scene.add("leader", gang="g", labels={"role": "leader"}, priority=5, **spec)
+
+
+@pytest.mark.parametrize(
+    ("spec", "woken_by", "seconds"),
+    [(GATED, lambda pod: False, 2), ({}, is_relabelled, 2), ({}, has_node, 10)],
+    ids=["gated", "woken by its label", "woken by the leader's Binding"],
+)
+def test_a_member_that_needs_its_sibling_is_bound(scene, monkeypatch, spec, woken_by, seconds):
+    tie_worker_to_leader(monkeypatch, woken_by)
 
     async def story():
-        scene.add("worker", gang="g", affinity=beside, **GATED)
-        await anyio.sleep(1)
-        scene.add("leader", gang="g", **GATED)
-        assert await scene.is_bound("worker", within=10)
+        await worker_and_then_leader(scene, **spec)
+        assert await scene.is_bound("worker", within=seconds)
+        assert await scene.is_bound("leader")
 
     scene.play(story)
 
 
-def test_members_that_bar_each_other_across_a_rack_do_not_evict_again_and_again(scene, monkeypatch):
-    nodes = list(scene.server.objects["Node"])
-    tie_to_sibling(
-        monkeypatch, {"one": "two", "two": "one"}, lambda node: ["node-3"] if node else nodes
-    )
+def test_a_leader_is_not_bound_ahead_of_a_member_whose_volume_is_in_doubt(scene, monkeypatch):
+    tie_worker_to_leader(monkeypatch, has_node)
+    reasons = f"{kube_scheduler.NO_NODE}, 1 node(s) didn't match PersistentVolume's node affinity"
+    monkeypatch.setattr(kube_scheduler, "NO_NODE", reasons)
 
     async def story():
+        await worker_and_then_leader(scene)
+        assert not await scene.is_bound("leader", within=60)
+
+    scene.play(story)
+
+
+def test_members_that_bar_each_other_from_the_only_rack_evict_nobody(scene):
+    async def story():
         await scene.runs("top", 4, priority=9, nodeSelector={"rack": "b"})
-        for second in range(300):
-            if len(scene._pods(lambda pod: pod["metadata"]["name"].startswith("low"))) < 2:
-                scene.add(f"low-{second}", 4)
-            if second == 5:
-                scene.add("one", 4, gang="g", priority=5, affinity=APART)
-                scene.add("two", 4, gang="g", priority=5, affinity=APART)
-            await anyio.sleep(1)
-        assert len(scene.server.evicted) == 2
+        for name in "low-1", "low-2":
+            await scene.runs(name, 4)
+        for name in "one", "two":
+            scene.add(name, 4, gang="g", priority=5, affinity=APART)
+        await anyio.sleep(60)
+        assert scene.server.evicted == []
+        scene.server.terminate("top")
+        assert await scene.is_bound("one", within=60)
+        assert await scene.is_bound("two")
+        assert len(scene.server.evicted) == 1
+
+    scene.play(story)
+
+
+def test_a_gang_lets_go_once_a_disruption_budget_allows_it(scene):
+    async def story():
+        for name in "one", "two":
+            scene.add(name, gang="g")
+        assert await scene.is_bound("one", within=10)
+        assert await scene.is_bound("two")
+        grace = {"annotations": {"moorage.dev/gang-grace-seconds": "30"}}
+        scene.server.edit("Pod", "two", {"metadata": grace})
+        scene.server.protected.add("two")
+        scene.server.terminate("one")
+        await anyio.sleep(100)
+        assert scene.server.evicted == []
+        scene.server.protected.clear()
+        await anyio.sleep(40)
+        assert scene.server.evicted == ["two"]
 
     scene.play(story)
 
@@ -218,20 +274,21 @@ def test_a_webhook_that_hangs_delays_no_other_namespace(scene, monkeypatch):
     scene.play(story)
 
 
-def test_a_useless_node_among_kube_schedulers_candidates_does_not_hide_a_useful_one(
-    scene, monkeypatch
-):
-    scene.server.put(objects.node("cpu-only", {"rack": "b"}, cpu="64"))
+def test_kube_scheduler_evicts_only_for_a_pod_that_has_no_turns(scene, monkeypatch):
     monkeypatch.setattr(KubeScheduler, "_allowed", lambda *_: [])
 
+    async def kept_for(name):
+        candidates = {"node-3": wire.Victims([wire.Victim("Pod-web")], 0)}
+        call = wire.PreemptCall(pod=scene.pods[name], node_name_to_meta_victims=candidates)
+        return list((await scene._call("preempt", call)).node_name_to_meta_victims)
+
     async def story():
-        scene.add("web", 0, nodeName="node-3", requests={"cpu": "64"}, affinity=APART)
-        scene.add("batch", 0, nodeName="cpu-only", requests={"cpu": "64"})
-        scene.add("urgent", requests={"cpu": "8"}, priority=5, nodeSelector={"rack": "b"})
+        urgent = {"requests": {"cpu": "8"}, "priority": 5, "nodeSelector": {"rack": "b"}}
+        scene.add("web", 0, nodeName="node-3", requests={"cpu": "64"})
+        scene.add("plain", 0, **urgent)
         await anyio.sleep(5)
-        victims = {"node-3": "Pod-web", "cpu-only": "Pod-batch"}
-        candidates = {node: wire.Victims([wire.Victim(uid)], 0) for node, uid in victims.items()}
-        call = wire.PreemptCall(pod=scene.pods["urgent"], node_name_to_meta_victims=candidates)
-        assert list((await scene._call("preempt", call)).node_name_to_meta_victims) == ["node-3"]
+        assert await kept_for("plain") == ["node-3"]
+        scene.add("with-a-gpu", **urgent)
+        assert await kept_for("with-a-gpu") == []
 
     scene.play(story)

@@ -1,8 +1,20 @@
 """Gangs, and preemption for devices, through the real kube-scheduler."""
 
 from tests.infra.processes import until
+from tests.integration.cluster.waits import told, until_inventory_is_mirrored
 
 BUDGETS = "/apis/policy/v1/namespaces/{}/poddisruptionbudgets"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+def beside_the_leader(gang):
+    term = {"labelSelector": {"matchLabels": {"leads": gang}}}
+    return {"podAffinity": {REQUIRED: [term | {"topologyKey": "kubernetes.io/hostname"}]}}
+
+
+def leader_of(gang, pod):
+    pod["metadata"].setdefault("labels", {})["leads"] = gang
+    return pod
 
 
 def test_of_two_interleaved_gangs_one_is_bound_whole_and_the_other_when_it_ends(cluster, site):
@@ -19,15 +31,57 @@ def test_of_two_interleaved_gangs_one_is_bound_whole_and_the_other_when_it_ends(
     assert len({site.bound(f"{second}-{index}") for index in range(6)}) == 6
 
 
-def test_a_gang_keeps_to_one_rack_and_to_rules_that_only_kube_scheduler_reads(site):
+def test_a_gang_keeps_to_one_rack_and_to_its_anti_affinity(site):
     site.node("alone", 3, labels={"rack": "small"})
     large = {site.node(f"n{index}", 3, labels={"rack": "large"}) for index in range(3)}
     site.node("near", 3, labels={"rack": "small"})
     apart = {"labelSelector": {"matchLabels": {"moorage.dev/gang": "g"}}}
     rules = [apart | {"topologyKey": "kubernetes.io/hostname"}]
-    affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": rules}}
+    affinity = {"podAntiAffinity": {REQUIRED: rules}}
     site.kube.create(*(site.member("g", i, 3, require="rack", affinity=affinity) for i in range(3)))
     assert {site.bound(f"g-{index}") for index in range(3)} == large
+
+
+def test_members_that_kube_scheduler_has_refused_for_want_of_their_leader_join_it(cluster, site):
+    site.node("small", 2)
+    large, urgent = site.node("large", 3), {"priorityClassName": site.urgent()}
+    until_inventory_is_mirrored(cluster, site.name)
+    for index in (1, 2):
+        site.kube.create(site.member("g", index, 3, affinity=beside_the_leader("g"), **urgent))
+        site.refused(f"g-{index}", saying="pod affinity")
+    site.kube.create(leader_of("g", site.member("g", 0, 3, **urgent)))
+    assert {site.bound(f"g-{index}") for index in range(3)} == {large}
+
+
+def test_a_gang_that_is_spread_over_zones_waits_for_room_in_both(cluster, site):
+    zone_of = {site.node("a", 4, labels={"zone": "a"}): "a"}
+    zone_of[site.node("b", 1, labels={"zone": "b"})] = "b"
+    until_inventory_is_mirrored(cluster, site.name)
+    spread = {"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule"}
+    spread["labelSelector"] = {"matchLabels": {"moorage.dev/gang": "g"}}
+    site.kube.create(
+        *(site.member("g", i, 4, topologySpreadConstraints=[spread]) for i in range(4))
+    )
+    for index in range(4):
+        site.refused(f"g-{index}", saying="needs room for 4 pods")
+    assert site.nodes_of_pods() == {}
+    zone_of[site.node("b-more", 1, labels={"zone": "b"})] = "b"
+    assert sorted(zone_of[site.bound(f"g-{index}")] for index in range(4)) == list("aabb")
+
+
+def test_a_gang_that_stays_below_its_minimum_lets_go(cluster, site):
+    site.node("n", 3)
+    for index in range(3):
+        member = site.member("g", index, 3)
+        member["metadata"]["annotations"]["moorage.dev/gang-grace-seconds"] = "1"
+        site.kube.create(member)
+    for index in range(3):
+        site.bound(f"g-{index}")
+    site.delete("g-0")
+    for name in "g-1", "g-2":
+        assert "lets go if that lasts 1 s" in told(site, name, "GangBelowMinimum")
+        assert "below its minimum for 1 s" in told(site, name, "GangLetGo")
+    assert site.leaving() == ["g-1", "g-2"]
 
 
 def test_a_gang_whose_claim_cannot_be_written_binds_nobody_until_it_is(cluster, site):

@@ -36,7 +36,7 @@ def hold_finalizer(cluster, site):
 def test_the_ledger_gets_only_what_placement_needs_and_only_when_that_changes(cluster, kube, site):
     node = site.node("n", devices=1)
     pod = site.manifest("private")
-    pod["metadata"] |= {"annotations": {"note": "hush"}, "labels": {"team": "hush"}}
+    pod["metadata"] |= {"annotations": {"note": "hush"}, "labels": {"team": "vision"}}
     pod["spec"]["containers"][0] |= {"command": ["hush"], "env": [{"name": "A", "value": "hush"}]}
     uid = kube.create(pod)["metadata"]["uid"]
     site.pod("elsewhere", None, schedulerName="other")
@@ -44,6 +44,7 @@ def test_the_ledger_gets_only_what_placement_needs_and_only_when_that_changes(cl
     cluster.wait_until_agreed()
     before = cluster.mirrored("Pod", "private", site.name), cluster.mirrored("Node", node)
     assert before[0]["metadata"]["uid"] == uid
+    assert before[0]["metadata"]["labels"] == {"team": "vision"}  # other pods' rules select by them
     assert "hush" not in json.dumps(before)
     assert cluster.mirrored("Pod", "elsewhere", site.name) is None
 

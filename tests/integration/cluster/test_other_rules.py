@@ -1,4 +1,4 @@
-"""Rules that only kube-scheduler reads, which the allocator learns of by vetoes."""
+"""Rules about other pods, and volumes, which the allocator learns of only by vetoes."""
 
 import pytest
 
@@ -105,7 +105,7 @@ def test_nobody_is_evicted_where_the_preemptor_could_not_go(site, cpus):
     assert (site.bound("high"), site.leaving()) == (nodes["b"], [])
 
 
-def test_kube_scheduler_still_evicts_for_a_host_port(kube, site):
+def test_an_urgent_pod_evicts_for_a_host_port(kube, site):
     node = site.node("n", 2)
     kube.create(keep_apart(site.manifest("low"), "host port"))
     site.bound("low")

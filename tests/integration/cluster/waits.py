@@ -35,3 +35,14 @@ def until_once_refused(kube, pod, saying):
         messages = (scheduled(json.loads(line)["object"]).get("message", "") for line in response)
         assert any(saying in each for each in messages), f"{meta['name']} never said {saying!r}"
         end()
+
+
+def told(site, name, reason):
+    """Wait for a pod to get an Event with that reason, and return its message."""
+
+    def messages():
+        events = site.kube.items("Event", site.name)
+        own = (each for each in events if each["involvedObject"]["name"] == name)
+        return [each["message"] for each in own if each["reason"] == reason]
+
+    return until(messages, f"{name} to get the Event {reason}")[0]
