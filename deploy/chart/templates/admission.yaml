@@ -25,6 +25,7 @@ spec:
     - name: takes-devices
       expression: >-
         has(object.spec.resourceClaims) ||
+        has(object.spec.schedulingGroup) ||
         "moorage.dev/gang" in object.metadata.?labels.orValue({}) ||
         (object.spec.containers + object.spec.?initContainers.orValue([])).exists(container,
           container.?resources.?limits.orValue({}).exists(name,

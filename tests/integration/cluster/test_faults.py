@@ -217,6 +217,8 @@ def test_the_policy_routes_and_gates_just_the_pods_that_take_devices(cluster, ku
     assert admitted("one-gpu", schedulerName="volcano") == ("volcano", [])
     assert admitted("one-gpu", schedulingGates=[{"name": "a.io/b"}])[1] == ["a.io/b", *ours[1]]
     assert kube.admitted(objects.member("launcher", "g", 2))["spec"]["schedulerName"] == "moorage"
+    if kubernetes.minor() >= 37:
+        assert admitted(schedulingGroup={"podGroupName": "g"}) == ours
     assert len(set(two_schedulers(kube))) == 32
 
     kube.create(objects.pod("waits", "one-gpu"))
