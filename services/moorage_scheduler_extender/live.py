@@ -9,6 +9,8 @@ from moorage_schemas.meta import Json, Key
 
 # kube-scheduler counts the nodes that give each reason, and writes "1 refusal by Moorage: …".
 _REFUSAL = "refusal by Moorage"
+# All that it writes on the pods under a CompositePodGroup, whoever has refused them.
+_NO_REASON = "pod group is unschedulable"
 
 
 @dataclass(slots=True)
@@ -20,9 +22,11 @@ class LivePod:
     version: int = 0
     nominated: str = ""
     gates: tuple[str, ...] = ()
+    lacks_claims: bool = False  # that have yet to be made from their templates
     verdict: str = ""  # the message with which it is marked as unschedulable
 
     told: Cause | None = None  # the gist of its last refusal
+    noted: Cause | None = None  # the gist of the last one that was left as an Event
     accepted: str = ""  # the attempt for which `filter` has given its node
     woken: str = ""  # the attempt for which kube-scheduler was made to ask again
     relabelled: str = ""  # the same, after it had refused the pod for want of its siblings
@@ -46,6 +50,11 @@ class LivePod:
         """Whether kube-scheduler last found no node for it, and so never asked the extender."""
         return self.verdict not in ("", self.outdated_verdict) and _REFUSAL not in self.verdict
 
+    @property
+    def lacks_reason(self) -> bool:
+        """Whether kube-scheduler has marked it as unschedulable without saying why."""
+        return self.verdict == _NO_REASON
+
     def see(self, document: Json) -> None:
         """Take in a version of the pod, unless a later one has been seen."""
         version = int(document["metadata"].get("resourceVersion") or 0)
@@ -54,6 +63,7 @@ class LivePod:
         self.version = version
         self.nominated = (document.get("status") or {}).get("nominatedNodeName") or ""
         self.gates = tuple(each["name"] for each in document["spec"].get("schedulingGates") or ())
+        self.lacks_claims = _lacks_claims(document)
         refusals = (c for c in conditions.all_of(document) if c.get("reason") == "Unschedulable")
         self.verdict = next((each.get("message") or "" for each in refusals), "")
         if self.verdict != self.outdated_verdict:
@@ -95,3 +105,9 @@ class LivePods(dict[Key, LivePod]):
 def refusal(key: Key, why: Cause) -> str:
     """Return a cause on one line, as a pod's own team may read it."""
     return f"{_REFUSAL}: {' '.join(render(why, [key.namespace]).split()).rstrip('.')}"
+
+
+def _lacks_claims(pod: Json) -> bool:
+    made = {each["name"] for each in (pod.get("status") or {}).get("resourceClaimStatuses") or ()}
+    entries = pod["spec"].get("resourceClaims") or ()
+    return any(e.get("resourceClaimTemplateName") and e["name"] not in made for e in entries)

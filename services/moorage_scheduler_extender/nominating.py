@@ -151,8 +151,14 @@ class Nominator:
         why = waiting.recorded(self._state, key)
         if why is None or not turns.is_told(why) or self._evictor.is_evicting(nominee_of(pod)):
             return None
+        if pod_claims.unmade(pod) and not live.lacks_claims:
+            return (
+                None  # the ledger is behind, and kube-scheduler's verdict must not be overwritten
+            )
         if pod_claims.unmade(pod) and not live.is_probed:
             return partial(self._probe_claims, pod, live)
+        if live.lacks_reason and live.noted != why.gist:
+            return partial(self._leave_event, live, why)
         if live.told == why.gist:
             return None
         if live.is_gated or (pod_claims.unmade(pod) and not live.gates):
@@ -232,6 +238,12 @@ class Nominator:
         patch = live.edit() | {"status": {"conditions": [condition]}}
         live.see(await self._api.patch(live.key, patch, "status"))
         live.told = why.gist
+
+    async def _leave_event(self, live: LivePod, why: Cause) -> None:
+        """kube-scheduler would write over the condition at its next try."""
+        message = refusal(live.key, why)
+        await self._api.tell(live.key, live.uid, "FailedScheduling", message, is_warning=True)
+        live.noted = why.gist
 
     async def _probe_claims(self, pod: Pod, live: LivePod) -> None:
         """Learn by a dry run why kube-controller-manager has not made a claim, such as a quota."""
