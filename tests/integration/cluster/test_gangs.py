@@ -77,6 +77,7 @@ def test_a_gang_that_stays_below_its_minimum_lets_go(cluster, site):
         site.kube.create(member)
     for index in range(3):
         site.bound(f"g-{index}")
+    cluster.wait_until_agreed()
     site.delete("g-0")
     for name in "g-1", "g-2":
         assert "lets go if that lasts 1 s" in told(site, name, "GangBelowMinimum")

@@ -37,12 +37,12 @@ def until_once_refused(kube, pod, saying):
         end()
 
 
-def told(site, name, reason):
-    """Wait for a pod to get an Event with that reason, and return its message."""
+def told(site, name, reason, saying=""):
+    """Wait for a pod to get an Event with that reason and those words, and return its message."""
 
     def messages():
         events = site.kube.items("Event", site.name)
         own = (each for each in events if each["involvedObject"]["name"] == name)
-        return [each["message"] for each in own if each["reason"] == reason]
+        return [e["message"] for e in own if e["reason"] == reason and saying in e["message"]]
 
     return until(messages, f"{name} to get the Event {reason}")[0]
