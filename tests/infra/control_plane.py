@@ -210,7 +210,7 @@ class ControlPlane:
         ]
 
         def ready():
-            return _answers(http.client.HTTPConnection("127.0.0.1", port, timeout=5), "/health")
+            return answers(http.client.HTTPConnection("127.0.0.1", port, timeout=5), "/health")
 
         self.etcd = Component(command, self.folder / "etcd.log", ready)
         self.etcd.start()
@@ -254,7 +254,7 @@ class ControlPlane:
 
         def ready():
             connection = http.client.HTTPSConnection("127.0.0.1", port, timeout=5, context=tls)
-            return _answers(connection, f"/{probe}")
+            return answers(connection, f"/{probe}")
 
         return Component(command, self.folder / f"{name}.log", ready)
 
@@ -264,7 +264,8 @@ class ControlPlane:
                 part.stop()
 
 
-def _answers(connection, path):
+def answers(connection, path):
+    """Whether a server answers a GET with 200."""
     try:
         with closing(connection):
             connection.request("GET", path)

@@ -28,6 +28,7 @@ PROGRAMS = {
 """Each program, and the conda-forge package that has it."""
 
 GO = (1, 26)
+COMPILER_FLAGS = "-gcflags=all=-dwarf=false"
 
 
 def chosen():
@@ -75,23 +76,27 @@ def _gates_off_by_default():
 
 def _build(folder):
     """Compile the programs from Kubernetes' Go module, which takes about 20 CPU minutes."""
-    go = _go()
     _, minor_number, patch = BUILT.split(".")
     module = f"k8s.io/kubernetes@v{BUILT}"
-    _output(go, "mod", "init", "programs", cwd=folder)
-    theirs = Path(_output(go, "list", "-m", "-f", "{{.GoMod}}", module, cwd=folder)).read_text()
+    go("mod", "init", "programs", cwd=folder)
+    theirs = Path(go("list", "-m", "-f", "{{.GoMod}}", module, cwd=folder)).read_text()
     # Its go.mod points at folders that the module leaves out. Each is a module of its own.
     staged = re.findall(r"(k8s\.io/\S+) => \./staging/", theirs)
     edits = [f"-replace={name}={name}@v0.{minor_number}.{patch}" for name in staged]
-    _output(go, "mod", "edit", f"-require={module}", *edits, cwd=folder)
+    go("mod", "edit", f"-require={module}", *edits, cwd=folder)
     stamps = {"gitVersion": f"v{BUILT}", "gitMajor": "1", "gitMinor": minor_number}
     linker = " ".join(f"-X k8s.io/component-base/version.{k}={v}" for k, v in stamps.items())
-    flags = ["-mod=mod", "-gcflags=all=-dwarf=false", f"-ldflags=-s -w {linker}", "-o", "bin/"]
+    flags = ["-mod=mod", COMPILER_FLAGS, f"-ldflags=-s -w {linker}", "-o", "bin/"]
     packages = [f"k8s.io/kubernetes/cmd/{name}" for name in PROGRAMS]
-    _output(go, "build", *flags, *packages, cwd=folder)
+    go("build", *flags, *packages, cwd=folder)
 
 
-def _go():
+def go(*words, cwd, **environment):
+    """What a Go command prints. All builds share its settings, and so their compiled packages."""
+    return _output(_compiler(), *words, cwd=cwd, **environment)
+
+
+def _compiler():
     """The machine's Go if Kubernetes builds with it, or else one from conda-forge."""
     if found := shutil.which("go"):
         version = re.search(r"go(\d+)\.(\d+)", _output(found, "version"))
@@ -100,9 +105,9 @@ def _go():
     return tools.conda("go-nocgo={}.{}".format(*GO)) / "bin" / "go"
 
 
-def _output(*command, cwd=None):
+def _output(*command, cwd=None, **environment):
     # The compiler spends a third of its time collecting garbage unless it is told to wait longer.
-    environment = os.environ | {"CGO_ENABLED": "0", "GOGC": "400"}
+    environment = os.environ | {"CGO_ENABLED": "0", "GOGC": "400"} | environment
     done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"{command[0]} {command[1]} failed:\n{done.stderr[-4000:]}")
