@@ -127,7 +127,10 @@ def _read(pod: Pod, ports: tuple[HostPort, ...]) -> NeighbourRules:
 
 def _selector(term: PodAffinityTerm, pod: Pod) -> PodSelector:
     labels = requirements_of(term.label_selector)
-    labels += _like(pod, term.match_label_keys) + _like(pod, term.mismatch_label_keys, True)
+    # kube-apiserver merges these keys in when it makes the pod, whose labels may change later.
+    merged = {each.key for each in labels if each.values and not each.is_negated}
+    alike = tuple(key for key in term.match_label_keys if key not in merged)
+    labels += _like(pod, alike) + _like(pod, term.mismatch_label_keys, True)
     names = term.namespaces
     if not names and term.namespace_selector is None:
         names = (pod.metadata.namespace,)
