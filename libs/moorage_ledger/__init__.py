@@ -10,7 +10,8 @@ state and the agenda together, and is what `plan` and the allocator drive.
 
 Each of these imports only those listed after it.
 
-    replay      `plan`, verifying a ledger, and trying it under another policy
+    planning    `plan` and `audit`: questions about a fleet, with no ledger kept
+    replay      verifying a ledger, and trying it under another policy
     facts       what an event meant for devices, pods and nodes
     cell        the state and the agenda, moved forward together
     agenda      whose turn it is: chores first, then pods by priority and age

@@ -50,7 +50,6 @@ class Agenda:
     """The queue of objects to reconcile. It is only advice: no decision reads it."""
 
     def __init__(self, state: State) -> None:
-        """Everything is due at first: the last leader may have stopped halfway."""
         self._state = state
         self._chores: OrderedDict[Key, str] = OrderedDict()  # with the command that caused each
         self._pods: list[QueuePosition] = []
@@ -63,7 +62,6 @@ class Agenda:
         self._lines = WaitQueues(state)
         self._watchers: dict[Key, set[Key]] = {}
         self._timers: list[tuple[int, Key]] = []
-        self.add([*state.objects, *state.gangs], "")
 
     @property
     def next_timer(self) -> int | None:

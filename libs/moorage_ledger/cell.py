@@ -12,9 +12,12 @@ ALLOCATOR = "system:allocator"
 class Cell:
     """What `plan` and the allocator drive: commands go in, and records come out."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, *, is_settled: bool = False) -> None:
+        """Unless it `is_settled`, everything is due: the last leader may have stopped halfway."""
         self.state = state
         self.agenda = Agenda(state)
+        if not is_settled:
+            self.agenda.add([*state.objects, *state.gangs], "")
 
     def follow_up(self, command_id: str, time: int) -> Command | None:
         """Return the next command that earlier decisions or the time call for, if any."""

@@ -3,7 +3,7 @@
 import sys
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,12 +20,14 @@ from moorage_objects.refusals import BadManifests, Refused
 from moorage_objects.workloads import kinds as workloads
 from moorage_objects.workloads.pod_sets import Workload, completed, within_limit
 from moorage_objects.workloads.together import Templates, Workloads, key_of
-from moorage_schemas.core import Pod
+from moorage_schemas.core import Node, Pod
 from moorage_schemas.custom import CustomResourceDefinition
 from moorage_schemas.kinds import KINDS, Kind, defined_by
-from moorage_schemas.meta import Json, Key
+from moorage_schemas.meta import Json, Key, Object
 from moorage_schemas.quota import DEVICES, ResourceQuota
+from moorage_schemas.resource import ResourceSlice
 from moorage_schemas.scheduling import GANG, MAX_GANG, SYSTEM_PRIORITIES, PodGroup
+from moorage_schemas.text import listed
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _BUILT_IN = {(k.name_in(version), version): k for k in KINDS.values() for version in k.versions}
@@ -49,11 +51,24 @@ class Manifests(NamedTuple):
     objects: list[Manifest]  # the pods that are yet to be placed come last, in file order
     notes: list[str]
     unread: list[str]  # where there are workloads of a kind whose pods Moorage cannot tell
+    asked: frozenset[Key]  # the objects that are not merely the fleet's
+    waiting: int  # how many of the last objects are pods that are yet to be placed
 
 
-def read_manifests(paths: Sequence[str], namespace: str = "default") -> Manifests:
-    """Read files, folders or `-` for standard input. Raises `BadManifests`."""
+class Fleet(NamedTuple):
+    """A fleet as it stands, whose workloads have the pods that they have."""
+
+    paths: Sequence[str] = ()
+    listed: Iterable[tuple[Json, str]] = ()  # objects from an API server, each with its name
+
+
+def read_manifests(
+    paths: Sequence[str], namespace: str = "default", fleet: Fleet | None = None
+) -> Manifests:
+    """Read files, folders or `-` for standard input, on top of a fleet. Raises `BadManifests`."""
     reader = _Reader(namespace)
+    if fleet:
+        reader.read_fleet(fleet)
     for path in paths:
         reader.read_path(path)
     return reader.finish()
@@ -71,6 +86,19 @@ class _Reader:
         self._workloads: dict[Key, tuple[Workload, Templates]] = {}
         self._foreign: list[tuple[Json, str]] = []  # workloads, which a CRD may make objects too
         self._unread: list[tuple[Json, str]] = []
+        self._standing: dict[Key, Admitted] = {}  # the fleet's objects, as it had them
+        self._asked: set[Key] = set()
+
+    def read_fleet(self, fleet: Fleet) -> None:
+        for path in fleet.paths:
+            self.read_path(path)
+        for document, place in fleet.listed:
+            self._has_documents = True
+            self._read_object(document, place)
+        self._standing = {key: admitted for key, (admitted, _) in self._read.items()}
+        # What a fleet's own pods ask for in vain is not the asker's concern.
+        self._notes = [each for each in self._notes if "is not supported" not in each]
+        self._unread = []
 
     def read_path(self, path: str) -> None:
         try:
@@ -116,7 +144,9 @@ class _Reader:
         }
         settled: list[Manifest] = []
         submitted: list[Manifest] = []
-        together = Workloads(self._workloads, [each.view for each, _ in self._read.values()])
+        self._notes += _implied_nodes(each.view for each, _ in self._read.values())
+        standing = set(filter(self._is_standing, self._workloads))
+        together = Workloads(self._workloads, [v.view for v, _ in self._read.values()], standing)
         self._notes += (f"{self._read[key][1]}: {note}" for key, note in together.notes())
         for manifest, waiting in self._expanded(together):
             (submitted if waiting else settled).append(manifest)
@@ -130,14 +160,22 @@ class _Reader:
             if not together.speak_for(document, self._namespace)
         ]
         return Manifests(
-            settled + submitted, list(map(_as_one_entry, dict.fromkeys(self._notes))), unread
+            settled + submitted,
+            list(map(_as_one_entry, dict.fromkeys(self._notes))),
+            unread,
+            frozenset(self._asked),
+            len(submitted),
         )
+
+    def _is_standing(self, key: Key) -> bool:
+        return self._standing.get(key) is self._read[key][0]
 
     def _absent_classes(self) -> Iterator[str]:
         """Yield a note for each class that is named and not defined. The cell may have it."""
         noted = set(SYSTEM_PRIORITIES)
         templates = ((pod, self._read[k][1]) for k, w in self._workloads.items() for _, pod in w[1])
-        for admitted, place in chain(self._read.values(), templates):
+        asked = (each for key, each in self._read.items() if not self._is_standing(key))
+        for admitted, place in chain(asked, templates):
             view = admitted.view
             if isinstance(view, Pod | PodGroup) and view.spec.priority is None:
                 name = view.spec.priority_class_name
@@ -263,7 +301,9 @@ class _Reader:
                 name=f"{admitted.view.metadata.generate_name[:58]}{len(self._read):05x}"
             )
             admitted.document["metadata"]["name"] = key.name
-        if key in self._read and self._read[key][0].document != admitted.document:
+        if key.kind == "Node" and key in self._read and not admitted.view.metadata.uid:
+            admitted = _laid_over(self._read[key][0], admitted)
+        elif key in self._read and self._read[key][0].document != admitted.document:
             self._notes.append(f"{place}: replaces the one in {self._read[key][1]}")
         self._read[key] = admitted, place
 
@@ -273,12 +313,41 @@ class _Reader:
             if key in self._workloads:
                 for pod, field in together.pods_of(key):
                     own = Key("Pod", key.namespace, pod["metadata"]["name"])
+                    self._asked.add(own)
                     yield Manifest(own, pod, f"{place}, {field}"), True
+                self._asked.update(together.waiting_of(key))
             elif together.stays(key, document):
+                if not self._is_standing(key):
+                    self._asked.add(key)
                 yield (
                     Manifest(key, together.as_member(key, document), place),
                     isinstance(view, Pod) and view.waiting,
                 )
+
+
+def _laid_over(earlier: Admitted, later: Admitted) -> Admitted:
+    """Return a hand-written Node with what it leaves out taken from an earlier one of its name."""
+
+    def merged(old: Any, new: Any) -> Any:
+        if not (isinstance(old, dict) and isinstance(new, dict)):
+            return new
+        return old | {name: merged(old.get(name), value) for name, value in new.items()}
+
+    has_resources = later.document.get("status", {}).keys() & {"capacity", "allocatable"}
+    document = later.document if has_resources else merged(earlier.document, later.document)
+    return later._replace(document=document, view=msgspec.convert(document, Node))
+
+
+def _implied_nodes(views: Iterable[Object]) -> Iterator[str]:
+    """Yield a note if some nodes have a Node object, and others only a ResourceSlice."""
+    described, named = set[str](), set[str]()
+    for view in views:
+        if isinstance(view, Node):
+            described.add(view.metadata.name)
+        elif isinstance(view, ResourceSlice) and view.spec.node_name:
+            named.add(view.spec.node_name)
+    if described and (others := sorted(named - described)):
+        yield f"ResourceSlices name nodes for which there is no Node: {listed(others, 3)}"
 
 
 def _as_one_entry(text: str) -> str:

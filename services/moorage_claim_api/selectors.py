@@ -54,8 +54,7 @@ class Selection:
         fields: str = "",
         shows: Callable[[str], bool] = bool,
     ) -> None:
-        requirements = _label_requirements(labels)
-        self._labels = NodeSelector((NodeSelectorTerm(requirements),)) if requirements else None
+        self._labels = labels_selector(labels)
         self._fields = _field_requirements(kind, fields)
         self._namespace = namespace
         self._shows = shows
@@ -78,6 +77,12 @@ class Selection:
             (_field(document, field) == value) == is_equal
             for field, is_equal, value in self._fields
         )
+
+
+def labels_selector(text: str) -> NodeSelector | None:
+    """Return a selector as kubectl's `-l` takes it, or None for an empty one. Raises `Refused`."""
+    requirements = _label_requirements(text)
+    return NodeSelector((NodeSelectorTerm(requirements),)) if requirements else None
 
 
 def _label_requirements(text: str) -> tuple[NodeSelectorRequirement, ...]:

@@ -1,6 +1,6 @@
 """Flags for what a cell is fed: files, and the settings that affect decisions."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from itertools import count
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from moorage_cli import output
 from moorage_cli.exits import BadInput
 from moorage_cli.options import option
-from moorage_objects.manifests import Manifest, read_manifests
+from moorage_objects.manifests import Fleet, Manifest, Manifests, read_manifests
 from moorage_objects.refusals import BadManifests
 from moorage_schemas.commands import Settings
 from moorage_solver.inventory.locality import check_aliases
@@ -32,12 +32,16 @@ class Files(NamedTuple):
     namespace: str
 
     def read(self, *, skips_workloads: bool = True) -> list[Manifest]:
-        """Return the files' objects, and print notes on them. Raises `BadInput`.
+        """Return the files' objects, as `read_on` does with no fleet."""
+        return self.read_on(None, skips_workloads=skips_workloads).objects
+
+    def read_on(self, fleet: Fleet | None, *, skips_workloads: bool = True) -> Manifests:
+        """Return the objects of a fleet and of the files, and print notes on them. Raises `BadInput`.
 
         `skips_workloads` lets it pass over those of a kind whose pods Moorage cannot tell.
         """
         try:
-            read = read_manifests(self.paths, self.namespace)
+            read = read_manifests(self.paths, self.namespace, fleet)
         except BadManifests as error:
             raise BadInput(output.printable(str(error))) from None
         if read.unread and not skips_workloads:
@@ -46,7 +50,7 @@ class Files(NamedTuple):
             raise BadInput(output.printable("\n".join([*lines[:_MOST_NAMED], advice])))
         for line in read.notes:
             output.note(f"Note: {line}")
-        return read.objects
+        return read
 
 
 @contextmanager
@@ -60,6 +64,25 @@ def loading(total: int) -> Iterator[Callable[[], None]]:
     done = count(1)
     with Progress(f"Loading {total:,} objects") as progress:
         yield lambda: progress(next(done) / total)
+
+
+def counted(manifests: Iterable[Manifest], loaded: Callable[[], None]) -> Iterator[Manifest]:
+    """Yield some objects, and call what `loading` gave after each."""
+    for manifest in manifests:
+        yield manifest
+        loaded()
+
+
+class TakesPaths(click.Command):
+    """A command after whose `--on` several paths may stand, as a shell pattern leaves them."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        spelled, is_after_path = list[str](), False
+        for word in args:
+            is_path = word == "-" or not word.startswith("-")
+            spelled += ["--on", word] if is_path and is_after_path else [word]
+            is_after_path = word.startswith("--on=") or (is_path and spelled[-2:-1] == ["--on"])
+        return super().parse_args(ctx, spelled)
 
 
 def file_options(command: _Command) -> _Command:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from moorage_ledger.replay.plan import plan
+from moorage_ledger.planning.plan import plan
 from moorage_objects.manifests import read_manifests
 from moorage_schemas.commands import Settings
 from moorage_solver.ranking.policies import POLICIES

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from moorage_ledger.replay.plan import plan
+from moorage_ledger.planning.plan import plan
 from moorage_objects.manifests import read_manifests
 from moorage_schemas.commands import Settings
 from moorage_schemas.core import Pod

@@ -1,6 +1,5 @@
 """Runs the core with no services.
 
-plan              loads manifests into an empty cell
 verify            makes every recorded decision again, and compares
 substance         what is compared: a decision apart from its wording
 invariants        what must hold after any decision, checked without the solver

@@ -1,6 +1,6 @@
 """On what terms a gang is placed, from what its members and the objects that they name say."""
 
-from collections.abc import Container
+from collections.abc import Collection, Container
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -103,6 +103,10 @@ class GangTerms:
         running = [key for key in members.running if key not in absent]
         return running if len(running) + len(self._succeeded()) < self._root.pods else []
 
+    def on_restart(self, keys: Collection[Key]) -> GangConstraints:
+        """Return the terms on which some running members would all be placed again."""
+        return self._tree(keys, keys).constraints()._replace(needed=len(keys), roles_needed=0)
+
     def _of_labels(self) -> Role:
         sizes = self._sizes(
             self._members.said(GANG_SIZE, only_waiting=True), self._members.said(GANG_SIZE)
@@ -185,15 +189,17 @@ class GangTerms:
             or any(len(each.roles) > 1 for each in self._memberships)
         )
 
-    def _tree(self, absent: Container[Key] = ()) -> RoleMembers:
+    def _tree(self, absent: Container[Key] = (), waiting: Collection[Key] = ()) -> RoleMembers:
+        """If running members are given as `waiting`, they take the place of those that do."""
         require, prefer = (min(self._said[n], default="") for n in (GANG_REQUIRE, GANG_PREFER))
         tree = RoleMembers(replace(self._root, require=require, prefer=prefer))
         members, objects, has_roles = self._members, self._state.objects, self._has_roles()
-        for own in members.waiting, members.running, self._succeeded():
+        unplaced = {key: members.running[key] for key in waiting} or members.waiting
+        for own in unplaced, members.running, self._succeeded():
             # The oldest first, so that the order of the roles does not depend on a snapshot.
             for key in sorted(own, key=lambda key: objects[key].created) if has_roles else own:
                 for role in tree.along(self._path(own[key])) if has_roles else (tree,):
-                    if own is members.waiting:
+                    if own is unplaced:
                         role.waiting.append(key)
                     elif own is not members.running:
                         role.succeeded += 1

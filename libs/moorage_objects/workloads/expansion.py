@@ -65,6 +65,10 @@ class Expansion:
                 taken.add(name)
                 yield with_metadata(pod_set.numbered(each, index), name=name), pod_set.field
 
+    def waiting(self) -> list[Pod]:
+        """Return the pods that are there and have no node."""
+        return [pod for present in self._present for pod in present if pod.waiting]
+
     def memberships(self) -> Iterator[tuple[str, dict[str, str]]]:
         """Yield the name of each pod that is there, and the annotation that puts it in its gang."""
         for (pod_set, _), present in zip(self._templates, self._present, strict=True):

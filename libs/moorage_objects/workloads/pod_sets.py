@@ -9,11 +9,14 @@ from msgspec.structs import replace
 from moorage_objects import refusals
 from moorage_objects.dialects import kai, kueue, table
 from moorage_objects.dialects.dialect import Markers
+from moorage_objects.dialects.jobset import JOBSET
+from moorage_objects.dialects.lws import LWS
 from moorage_schemas.gangs import MEMBERSHIP, Membership, Role, encoded
 from moorage_schemas.meta import Condition, Json, Object, ObjectMeta, Partial, condition
 from moorage_schemas.scheduling import GANG, MAX_GANG
 
 MAX_PODS = 100_000  # of one workload
+EXCLUSIVE_LABELS = f"{JOBSET}job-key", f"{LWS}group-key", f"{LWS}subgroup-key"
 _ENDED = ("Complete", "Completed", "Succeeded", "Failed")
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 

@@ -1,6 +1,6 @@
 """The workloads of some files, among each other and the files' other objects."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 import msgspec
 
@@ -24,9 +24,12 @@ class Workloads:
     """Says which pods the workloads add to the files, and which they replace."""
 
     def __init__(
-        self, read: dict[Key, tuple[Workload, Templates]], views: Sequence[Object]
+        self,
+        read: dict[Key, tuple[Workload, Templates]],
+        views: Sequence[Object],
+        standing: Container[Key] = (),
     ) -> None:
-        """`views` are all objects of the files, the workloads among them."""
+        """`views` are all objects of the files. A `standing` workload adds and replaces no pods."""
         self._read, self._nodes = read, _nodes(views)
         self._owners = {owner for view in views for owner in _owners(view.metadata)}
         pods: dict[str, list[Pod]] = {}
@@ -49,7 +52,8 @@ class Workloads:
             if not self._is_made(each.metadata)
             and not (isinstance(each, CronJob) and key in running)
         }
-        outdated = (pod.metadata for each in self._expansions.values() for pod in each.outdated)
+        self._asked = {key: each for key, each in self._expansions.items() if key not in standing}
+        outdated = (pod.metadata for each in self._asked.values() for pod in each.outdated)
         self._gone = {(meta.namespace, meta.name) for meta in outdated}
         self._memberships = {
             Key("Pod", key.namespace, name): notes
@@ -66,7 +70,12 @@ class Workloads:
     def pods_of(self, key: Key) -> Iterable[tuple[Json, str]]:
         """Return the pods that a workload adds, each with the field of its template."""
         taken = self._taken.setdefault(key.namespace, set())
-        return self._expansions[key].missing(taken, self._nodes) if key in self._expansions else ()
+        return self._asked[key].missing(taken, self._nodes) if key in self._asked else ()
+
+    def waiting_of(self, key: Key) -> list[Key]:
+        """Return the pods of a workload that is asked about, which are there and have no node."""
+        pods = self._asked[key].waiting() if key in self._asked else ()
+        return [Key("Pod", key.namespace, each.metadata.name) for each in pods]
 
     def as_member(self, key: Key, document: Json) -> Json:
         """Return an object of the files, in its workload's gang if it is such a pod."""
@@ -78,7 +87,7 @@ class Workloads:
 
     def notes(self) -> Iterator[tuple[Key, str]]:
         """Yield what the user should know of some workloads."""
-        for key, expansion in self._expansions.items():
+        for key, expansion in self._asked.items():
             if expansion.outdated:
                 yield key, "its template differs from its pods, so those are replaced"
             if isinstance(self._read[key][0], DaemonSet) and not self._nodes:

@@ -47,6 +47,7 @@ class Overlay:
         self._absent: dict[Key, Pod] = {}
         self._freed: set[Key] = set()  # claims, with their pods
         self._deallocated: list[Key] = []
+        self._uncharged: list[Pod | ResourceClaim] = []  # that count against no quota meanwhile
 
     @property
     def arrivals(self) -> int:
@@ -91,6 +92,17 @@ class Overlay:
                     self._freed.add(key)
                     self._show_claim(key, -1)
 
+    def restart(self, pods: Mapping[Key, Pod]) -> None:
+        """Suppose that placed pods have gone to be made anew, and so have their quota back too."""
+        freed, going = (
+            set(self._freed),
+            [p for key, p in pods.items() if key not in self._fleet.absent],
+        )
+        self.depart(pods)
+        for each in (*going, *(self._fleet.claims[key] for key in sorted(self._freed - freed))):
+            self._uncharged.append(each)
+            self._fleet.quotas.assume(each, -1)
+
     def come_back(self, pods: Iterable[Key]) -> None:
         """Take back the departure of these pods, if this overlay supposed it."""
         for key in pods:
@@ -112,6 +124,8 @@ class Overlay:
         """Take everything back."""
         self.undo_arrivals()
         self.come_back(list(self._absent))
+        while self._uncharged:
+            self._fleet.quotas.assume(self._uncharged.pop(), 1)
         while self._deallocated:
             self._show_claim(key := self._deallocated.pop(), 1)
             self._fleet.quotas.assume(self._fleet.claims[key], 1)

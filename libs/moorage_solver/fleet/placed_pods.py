@@ -1,7 +1,7 @@
 """The pods that take room on each node, and the sets in which they can be evicted."""
 
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from moorage_schemas.core import Pod
@@ -11,6 +11,7 @@ from moorage_schemas.resource import ResourceClaim
 from moorage_schemas.scheduling import PodGroup
 from moorage_solver.journal import Journal
 from moorage_solver.pods.node_rules import named_node
+from moorage_solver.pods.requests import plugin_devices
 from moorage_solver.pods.standing import (
     claim_keys,
     gang_of,
@@ -19,6 +20,7 @@ from moorage_solver.pods.standing import (
     pod_group_of,
     priority_of,
 )
+from moorage_topology.compute import DRIVER
 
 LEAVING = -(2**63)  # ranks below every priority
 
@@ -30,10 +32,11 @@ class EvictionUnit(NamedTuple):
     pods: dict[Key, Pod]
     priority: int  # the highest
     born: str  # the earliest creationTimestamp
-    devices: int  # in its claims
+    devices: int  # in its claims, or from device plugins
     is_leaving: bool
     is_daemon: bool  # a DaemonSet's pod, which could run on no other node
     gang: Key | None  # of which it is all, or a spare member
+    price: int = 0  # that counts before its priority, in a search that is not about urgency
 
 
 class PlacedPods:
@@ -125,6 +128,15 @@ class PlacedPods:
         found = {unit.key: unit for unit in (self._unit(key, pod, whole) for key, pod in pods)}
         return [found[key] for key in sorted(found)]
 
+    def devices_of(self, pods: Collection[Pod]) -> int:
+        """Return how many devices some placed pods hold, by claims or from device plugins."""
+        claims = {each for pod in pods for each in claim_keys(pod) if each in self._claims}
+        allocations = (self._claims[each].status.allocation for each in claims)
+        results = (
+            r for each in allocations if each for r in each.devices.results if r.driver != DRIVER
+        )
+        return sum(1 for _ in results) + sum(sum(plugin_devices(pod).values()) for pod in pods)
+
     def broken_by(self, victims: Iterable[EvictionUnit]) -> set[Key]:
         """Return the gangs of which these victims take more single members than they can spare."""
         singles = (each for each in victims if each.key != each.gang and not each.is_leaving)
@@ -184,14 +196,12 @@ class PlacedPods:
     def _new_unit(self, key: Key, pods: dict[Key, Pod]) -> EvictionUnit:
         views = list(pods.values())
         gang = key if key.kind == "Gang" else next(reversed(_gangs_of(views[0])), None)
-        claims = {each for pod in views for each in claim_keys(pod) if each in self._claims}
-        allocations = (self._claims[each].status.allocation for each in claims)
         return EvictionUnit(
             key,
             pods,
             max(map(priority_of, views)),
             min(each.metadata.creation_timestamp for each in views),
-            sum(len(each.devices.results) for each in allocations if each),
+            self.devices_of(views),
             bool(views[0].metadata.deletion_timestamp),
             any(map(_is_daemon, views)),
             None if gang in self._loose else gang,

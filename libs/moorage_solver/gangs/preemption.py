@@ -14,7 +14,6 @@ from itertools import chain, islice
 from operator import itemgetter
 from typing import NamedTuple
 
-from moorage_schemas.meta import Key
 from moorage_solver.effort import COUNTING, VACATING
 from moorage_solver.fleet.overlay import Overlay, overlay
 from moorage_solver.fleet.placed_pods import LEAVING, EvictionUnit, PlacedPods
@@ -30,8 +29,8 @@ _MOST_FAILED_SITES = 64
 _FEW_UNITS = 12
 _COMPARING_STEPS = 2_000  # over all sites; after them each gets only the first set that is found
 
-# How many of the victims are DaemonSets'; their priorities, the highest first; and their devices.
-_Cost = tuple[int, list[int], int]
+# How many victims are DaemonSets'; their price; their priorities, the highest first; their devices.
+_Cost = tuple[int, int, list[int], int]
 
 
 class PreemptionPlan(NamedTuple):
@@ -49,26 +48,37 @@ def cheapest_victims(gang: Gang, own: Evictable) -> PreemptionPlan | None:
     for spares_daemons in (True, False) if gang.fleet.placed_pods.has_daemons else (False,):
         evictable = own._replace(spares_daemons=spares_daemons)
         if first := _with_gangs_intact(gang, evictable):
-            return _within_budgets(gang, evictable, first) or first
+            return _kept_to_budgets(gang, evictable, first, _with_gangs_intact) or first
     return None
 
 
-def _within_budgets(
-    gang: Gang, evictable: Evictable, plan: PreemptionPlan | None
+def within_budgets(
+    gang: Gang, evictable: Evictable, earlier: Sequence[EvictionUnit]
+) -> PreemptionPlan | None:
+    """Return what `plan_without` does, unless that and some earlier victims overdraw a budget."""
+    return _kept_to_budgets(gang, evictable, plan_without(gang, evictable), plan_without, earlier)
+
+
+def _kept_to_budgets(
+    gang: Gang,
+    evictable: Evictable,
+    plan: PreemptionPlan | None,
+    search: Callable[[Gang, Evictable], PreemptionPlan | None],
+    earlier: Sequence[EvictionUnit] = (),
 ) -> PreemptionPlan | None:
     """Search again for as long as a plan overdraws a budget, with what that allows to go."""
     budgets, placed = gang.fleet.budgets, gang.fleet.placed_pods.pods
-    while plan and budgets and (overdrawn := list(budgets.overdrawn_by(plan.victims))):
+    while plan and budgets and (overdrawn := list(budgets.overdrawn_by([*earlier, *plan.victims]))):
         staying = set(evictable.protected)
         for _, allowed, pods in overdrawn:
-            going: set[Key] = set()
+            going = {key for unit in earlier for key in unit.pods if key in pods}
             for unit in sorted(plan.victims, key=_cheapness):
                 if len(more := going | pods.intersection(unit.pods)) <= allowed:
                     going = more
             staying |= {key for key in pods - going if not placed[key].metadata.deletion_timestamp}
         evictable = evictable._replace(protected=frozenset(staying))
         is_affordable = gang.placer.effort.spend(len(overdrawn) * len(placed))
-        plan = _with_gangs_intact(gang, evictable) if is_affordable else None
+        plan = search(gang, evictable) if is_affordable else None
     return plan
 
 
@@ -153,7 +163,7 @@ class _VictimSearch:
         if any(self._fleet.network_candidates(shape.demand) for shape in gang.shapes):
             users = self._fleet.network_users().items()
             units = self._fleet.placed_pods.units(users, evictable.whole)
-            self._network_users = [each for each in units if evictable.allows(each)]
+            self._network_users = evictable.among(units)
 
     def has_sites(self) -> bool:
         return next(self._sites(), None) is not None
@@ -391,8 +401,8 @@ class _Candidate:
 
 def _rank(unit: EvictionUnit) -> tuple[int, ...]:
     if unit.is_leaving:
-        return 0, LEAVING
-    return unit.is_daemon, unit.priority, len(unit.pods), unit.devices
+        return 0, 0, LEAVING
+    return unit.is_daemon, unit.price, unit.priority, len(unit.pods), unit.devices
 
 
 def _cheapness(unit: EvictionUnit) -> tuple[tuple[int, ...], list[int]]:
@@ -402,7 +412,8 @@ def _cheapness(unit: EvictionUnit) -> tuple[tuple[int, ...], list[int]]:
 def _cost(victims: Iterable[EvictionUnit]) -> _Cost:
     evicted = [each for each in victims if not each.is_leaving]
     priorities = sorted((each.priority for each in evicted for _ in each.pods), reverse=True)
-    return sum(each.is_daemon for each in evicted), priorities, sum(e.devices for e in evicted)
+    daemons, price = sum(each.is_daemon for each in evicted), sum(each.price for each in evicted)
+    return daemons, price, priorities, sum(each.devices for each in evicted)
 
 
 def _distinct(units: Iterable[EvictionUnit]) -> list[EvictionUnit]:

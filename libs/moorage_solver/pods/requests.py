@@ -103,3 +103,11 @@ def _requests_of(container: Container) -> Mapping[str, str]:
 
 def _amounts(quantities: Mapping[str, str]) -> Counter[str]:
     return Counter({name: nanos(quantity) for name, quantity in quantities.items()})
+
+
+def plugin_devices(pod: Pod) -> dict[str, int]:
+    """Return how many of each extended resource a placed pod has from device plugins."""
+    status = pod.status.extended_resource_claim_status
+    claimed = {each.resource_name for each in status.request_mappings} if status else ()
+    asked = pod_requests(pod.spec)
+    return {name: n // UNIT for name, n in asked if is_extended(name) and name not in claimed}

@@ -5,6 +5,7 @@ search that is not soon decided counts as a fit. An index is revisited only wher
 changed, and a node that would hold none is not looked at again until then.
 """
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -38,6 +39,12 @@ class Evictable(NamedTuple):
     protected: frozenset[Key] = frozenset()  # pods that stay whatever else holds, with their gangs
     spares_daemons: bool = False
     whole: frozenset[Key] = frozenset()  # gangs that go whole, though they could spare members
+    by_devices: bool = False  # whether those with the fewest go first, whatever their priority
+
+    def among(self, units: Iterable[EvictionUnit]) -> list[EvictionUnit]:
+        """Return those of some units that may go, with their prices."""
+        allowed = filter(self.allows, units)
+        return [u._replace(price=u.devices, priority=0) if self.by_devices else u for u in allowed]
 
     def allows(self, unit: EvictionUnit) -> bool:
         """Tell whether these pods may go."""
@@ -65,7 +72,8 @@ class NodeCapacity:
         self.now, self.units = now, units
         self.vacated = None if units else now  # the state without them, once it is asked for
         sizes = [(each.priority, len(each.pods)) for each in units if not each.is_leaving]
-        self.weight = sum(n for at, n in sizes if at == ceiling), sum(n for _, n in sizes)
+        dearest = sum(n for at, n in sizes if at == ceiling) + sum(each.price for each in units)
+        self.weight = dearest, sum(n for _, n in sizes)
 
     @property
     def spare(self) -> int:
@@ -195,7 +203,7 @@ class NodeCapacities:
             return []
         pods = self._fleet.in_the_way(node).items()
         units = self._fleet.placed_pods.units(pods, self._evictable.whole)
-        return [each for each in units if self._evictable.allows(each)]
+        return self._evictable.among(units)
 
 
 class CapacityIndex:

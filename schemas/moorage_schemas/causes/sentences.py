@@ -285,6 +285,7 @@ SENTENCES = {
     "claim-released": "one of its claims has been released",
     "binding-failed": "Its devices were released, and it will be tried again: {details:run}.",
     "bind-undone": "Its bind was undone: {details:run}.",
+    "fits-now": "It would fit now, by the rules that Moorage reads.",
     "next-in-line": "It fits, and is next in line.",
     "gang-next-in-line": "Its gang fits, and is next in line.",
     "not-reached": "Moorage has yet to give it its turn.",

@@ -5,7 +5,7 @@ import json
 import msgspec
 import pytest
 
-from moorage_ledger.replay.plan import plan
+from moorage_ledger.planning.plan import plan
 from moorage_objects.admission import admit
 from moorage_objects.manifests import read_manifests
 from moorage_objects.refusals import BadManifests, Refused
@@ -62,7 +62,7 @@ def planned(tmp_path, *items):
     """Each pod's node or else its explanation, and the notes."""
     fleet = objects.device_class(), objects.gpus("a", 1), objects.claim("c")
     (path := tmp_path / "dump.json").write_text(json.dumps(objects.as_list(*fleet, *items)))
-    manifests, notes, _ = read_manifests([str(path)])
+    manifests, notes, *_ = read_manifests([str(path)])
     pods = (
         e.view for key, e in plan(manifests, Settings(), 0).objects.items() if key.kind == "Pod"
     )

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Iterable
 
-import msgspec
-
 from moorage_ledger.cell import Cell
+from moorage_ledger.planning import standing
 from moorage_ledger.state.state import State
-from moorage_objects.refusals import BadManifests
-from moorage_schemas.commands import Action, Command, Configure, Load, Reply, Settings
+from moorage_schemas.commands import Action, Configure, Settings
 from moorage_schemas.events import Deleted, Noticed
 from moorage_schemas.meta import Json, Key
 
@@ -26,9 +24,7 @@ def plan(
     reasons: dict[Key, str] = {}
 
     def submit(action: Action, place: str) -> None:
-        outcome = cell.submit(Command(f"plan-{cell.state.seq}", "plan", time, action), time)
-        if isinstance(outcome, Reply) and outcome.refusal:
-            raise BadManifests(f"{place}: {outcome.refusal.message}")
+        standing.checked(cell.submit(standing.command(cell.state, action, time), time), place)
         for event in (event for record in cell.settle(time) for event in record.events):
             if isinstance(event, Noticed):
                 reasons[event.key] = event.explanation
@@ -37,5 +33,5 @@ def plan(
 
     submit(Configure(settings), "settings")
     for key, document, place in manifests:
-        submit(Load(key, msgspec.Raw(msgspec.json.encode(document))), place)
+        submit(standing.loading(key, document), place)
     return cell.state

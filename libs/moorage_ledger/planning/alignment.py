@@ -1,0 +1,135 @@
+"""How close together running pods' devices are, how close they could be, and would have been."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from moorage_ledger.planning import inventory, jobs
+from moorage_ledger.planning.jobs import Job
+from moorage_ledger.planning.report import Misaligned, Repacked
+from moorage_ledger.state.state import State
+from moorage_schemas.core import Pod
+from moorage_schemas.meta import Key
+from moorage_schemas.text import plural
+from moorage_solver.devices import DeviceId
+from moorage_solver.fleet.overlay import overlay
+from moorage_solver.gangs.members import GangConstraints
+from moorage_solver.inventory.device_view import Reads, device_view_of, localities
+from moorage_solver.masks import bits, mask_of
+from moorage_solver.pods.demand import ALIGN, Demand
+from moorage_solver.pods.placement import Placement
+from moorage_solver.pods.standing import claim_keys, gang_of, node_of
+from moorage_solver.search.alignment import Level, measure
+
+LEVELS = {str(level): level for level in Level}
+
+
+class Spread(NamedTuple):
+    """How far apart the devices of a running pod are."""
+
+    level: Level
+    words: str
+    is_in_doubt: bool  # they are on several PCIe roots, and no driver says on which NUMA nodes
+
+
+def spreads(state: State) -> dict[Key, Spread]:
+    """Return the running pods that have several devices, which say where they are."""
+    found = ((key, spread_of(state, pod)) for key, pod in state.fleet.placed_pods.pods.items())
+    return {key: spread for key, spread in found if spread}
+
+
+def misaligned(
+    state: State, spread: dict[Key, Spread], possible: dict[Key, Level]
+) -> list[Misaligned]:
+    """Return the pods that could be closer, the furthest first, and then those in doubt."""
+    pods, found = state.fleet.placed_pods.pods, []
+    for key, (level, words, is_in_doubt) in spread.items():
+        best = min(level, possible.get(key, level))
+        if best < level or is_in_doubt:
+            entry = Misaligned(key.path, str(level), str(best), node_of(pods[key]), words)
+            found.append(((best == level, -level, best, key), entry))
+    return [entry for _, entry in sorted(found, key=lambda each: each[0])]
+
+
+def repack(state: State, on_step: Callable[[float], None]) -> tuple[dict[Key, Level], Repacked]:
+    """Take every pod that holds devices off the fleet, and place them again as they came.
+
+    Return how close each one's devices could be on the emptied fleet, and what came of it.
+    """
+    fleet, possible = state.fleet, dict[Key, Level]()
+    pods = {key: pod for key, pod in inventory.holders(fleet) if jobs.can_restart(state, pod)}
+    with overlay(fleet) as what_if:
+        what_if.restart(pods)
+        for key, level in _on_emptied_fleet(state, pods):
+            possible[key] = level
+    # One that fits nowhere even then, as on a node that has since been cordoned, stays put.
+    pods = {key: pod for key, pod in pods.items() if key in possible}
+    groups: dict[Key, dict[Key, Pod]] = {}
+    for key in sorted(
+        pods, key=lambda key: (pods[key].metadata.creation_timestamp, state.objects[key].created)
+    ):
+        groups.setdefault(gang_of(pods[key]) or key, {})[key] = pods[key]
+    apart = unplaced = 0
+    with overlay(fleet) as what_if:
+        what_if.restart(pods)
+        for done, own in enumerate(groups.values()):
+            on_step(done / len(groups))
+            job = jobs.restarted(state, own, what_if)
+            for member in job.members:
+                fleet.note_demand(member.pod, list(member.claims.values()))
+            if (placements := job.place(state)) is None:
+                unplaced += len(own)
+                continue
+            job.arrive(what_if, placements)
+            apart += sum(
+                possible[key] < level_of(each) < Level.UNKNOWN
+                for key, each in placements.items()
+                if _cares(own[key])
+            )
+        return possible, Repacked(len(inventory.whole_nodes_free(fleet)), apart, unplaced)
+
+
+def level_of(placement: Placement) -> Level:
+    """Return how close the devices of a placement are."""
+    return LEVELS.get(placement.aligned, Level.SINGLE_DEVICE)
+
+
+def _on_emptied_fleet(state: State, pods: dict[Key, Pod]) -> Iterator[tuple[Key, Level]]:
+    known: dict[object, Level | None] = {}
+    for key, pod in pods.items():
+        [member] = jobs.restarted_members(state, {key: pod})
+        demand = state.placer.demand(member.pod, list(member.claims.values()))
+        if isinstance(demand, Demand):
+            if demand not in known:
+                placements = Job([member], GangConstraints()).place(state)
+                known[demand] = level_of(placements[key]) if placements else None
+            if (level := known[demand]) is not None:
+                yield key, level
+
+
+def _cares(pod: Pod) -> bool:
+    return pod.metadata.annotations.get(ALIGN) != "none"
+
+
+def spread_of(state: State, pod: Pod) -> Spread | None:
+    """Return how far apart a running pod's devices are, if it has several and that is known."""
+    fleet, aliases = state.fleet, state.settings.locality_aliases
+    allocations = (
+        fleet.claims[key].status.allocation for key in claim_keys(pod) if key in fleet.claims
+    )
+    results = (
+        r for each in allocations if each for r in each.devices.results if not r.admin_access
+    )
+    held = {DeviceId(each.driver, each.pool, each.device) for each in results}
+    if len(held) < 2 or not _cares(pod):
+        return None
+    node_info = fleet.nodes[node_of(pod)]
+    own, network = fleet.device_sets(node_info)
+    mask = mask_of(each.id in held for each in own.devices)
+    view = device_view_of(own, network, Reads(), aliases, node_info.layout, True)
+    level, zones, _, roots = measure(view, [mask])
+    if level in (Level.SINGLE_DEVICE, Level.UNKNOWN):
+        return None
+    places = localities(own, aliases, node_info.layout)
+    has_numa = all(places[index].numa for index in bits(mask))
+    words = plural(zones, "NUMA node") if has_numa and zones > 1 else plural(roots, "PCIe root")
+    return Spread(level, words, level is Level.NODE and not has_numa)

@@ -1,0 +1,131 @@
+"""More nodes like one of the fleet's, and more copies of a question."""
+
+import copy
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from moorage_ledger.planning import jobs
+from moorage_ledger.planning.standing import Manifest
+from moorage_ledger.state.state import State
+from moorage_objects.workloads.pod_sets import EXCLUSIVE_LABELS
+from moorage_schemas.gangs import DECLARATION, MEMBERSHIP, Declaration, Membership, decoded, encoded
+from moorage_schemas.meta import Json, Key
+from moorage_schemas.resource import ResourceSlice
+from moorage_schemas.scheduling import GANG
+from moorage_solver.pods.node_rules import HOSTNAME
+from moorage_solver.pods.standing import claim_keys
+
+_OF_ONE_COPY = ("Pod", "PodGroup", "CompositePodGroup", "ResourceClaim")
+_TRANSIENT = (
+    "node.kubernetes.io/",
+    "ToBeDeletedByClusterAutoscaler",
+)  # taints that a new node lacks
+_LONGEST_LABEL = 63
+
+
+class NodeTemplate:
+    """A node with its own devices and its DaemonSets' pods, as it would be if it were new."""
+
+    def __init__(self, state: State, name: str) -> None:
+        self._name, objects = name, state.objects
+        keys = [
+            Key("Node", "", name),
+            Key("NodeResourceTopology", "", name),
+            *slices_of(state, {name}),
+        ]
+        pods = state.fleet.placed_pods.on.get(name, {})
+        keys += (
+            key for key, pod in pods.items() if jobs.is_tied_to_node(pod) and not claim_keys(pod)
+        )
+        self._documents = {key: objects[key].document() for key in keys if key in objects}
+
+    def copy(self, number: int) -> Iterator[Manifest]:
+        """Yield the objects of one more such node."""
+        suffix = f"-new-{number}"
+        node = self._name[-(_LONGEST_LABEL - len(suffix)) :].lstrip("-.") + suffix
+        for key, given in self._documents.items():
+            is_named = key.kind in ("Node", "NodeResourceTopology")
+            document = _renamed(given, node if is_named else key.name + suffix)
+            metadata, spec = document["metadata"], document.setdefault("spec", {})
+            if key.kind == "Node":
+                metadata["labels"] = metadata.get("labels", {}) | {HOSTNAME: node}
+                taints = [t for t in spec.get("taints", ()) if not t["key"].startswith(_TRANSIENT)]
+                document["spec"] = {"taints": taints}
+                document.get("status", {}).pop("conditions", None)
+            elif key.kind == "NodeResourceTopology":
+                del document["spec"]
+                metadata.pop("annotations", None)
+                for each in (
+                    r for zone in document.get("zones", ()) for r in zone.get("resources", ())
+                ):
+                    each["available"] = each.get("allocatable", "0")
+            else:
+                spec["nodeName"] = node
+            if key.kind == "ResourceSlice":
+                own = spec["pool"]["name"]
+                spec["pool"]["name"] = node if own == self._name else own + suffix
+            yield key._replace(name=metadata["name"]), document, f"a copy of {key}"
+
+
+def slices_of(state: State, nodes: set[str]) -> list[Key]:
+    """Return the ResourceSlices that name one of some nodes."""
+    views = ((key, state.objects[key].view) for key in state.contents.get("", ()))
+    return sorted(k for k, v in views if isinstance(v, ResourceSlice) and v.spec.node_name in nodes)
+
+
+def of_question(question: Sequence[Manifest], number: int) -> list[Manifest]:
+    """Return a question's pods, groups and claims under other names, which refer to each other."""
+    suffix, copies = f"-copy-{number}", []
+    own = {key for key, *_ in question}
+
+    def follow(holder: Json, field: str, kind: str, namespace: str) -> None:
+        if Key(kind, namespace, holder.get(field) or "") in own:
+            holder[field] += suffix
+
+    for key, given, place in question:
+        document = _renamed(given, key.name + suffix)
+        spec = document.get("spec", {})
+        if key.kind in _OF_ONE_COPY:
+            document.pop("status", None)
+            follow(spec.get("schedulingGroup", {}), "podGroupName", "PodGroup", key.namespace)
+            follow(spec, "parentCompositePodGroupName", "CompositePodGroup", key.namespace)
+            for entry in spec.get("resourceClaims", ()):
+                follow(entry, "resourceClaimName", "ResourceClaim", key.namespace)
+        _regroup(document, suffix, {each[::2] for each in own})
+        copies.append((key._replace(name=key.name + suffix), document, place))
+    return copies
+
+
+def is_of_one_copy(manifest: Manifest) -> bool:
+    """Tell whether each copy of a question needs its own of an object that is no pod."""
+    key, document, _ = manifest
+    if key.kind == "ResourceClaim":
+        return not document.get("status", {}).get("allocation")
+    declares = key.namespace and DECLARATION in document["metadata"].get("annotations", ())
+    return key.kind in ("PodGroup", "CompositePodGroup") or bool(declares)
+
+
+def _regroup(document: Json, suffix: str, copied: set[tuple[str, ...]]) -> None:
+    """Put an object into a gang of its own copy, with its own exclusive domains."""
+    labels, notes = (document["metadata"].get(each, {}) for each in ("labels", "annotations"))
+    for name in labels.keys() & {GANG, *EXCLUSIVE_LABELS}:
+        labels[name] += suffix
+    repelling = document.get("spec", {}).get("affinity", {}).get("podAntiAffinity", {})
+    for term in repelling.get("requiredDuringSchedulingIgnoredDuringExecution", ()):
+        for each in term.get("labelSelector", {}).get("matchExpressions", ()):
+            if each.get("key") in EXCLUSIVE_LABELS and "values" in each:
+                each["values"] = [value + suffix for value in each["values"]]
+    if membership := decoded(notes.get(MEMBERSHIP, ""), Membership):
+        if (named := membership.declared_by) in copied and named:
+            membership = replace(membership, declared_by=(named[0], named[1] + suffix))
+        notes[MEMBERSHIP] = encoded(replace(membership, gang=membership.gang + suffix))
+    if declaration := decoded(notes.get(DECLARATION, ""), Declaration):
+        notes[DECLARATION] = encoded(replace(declaration, gang=declaration.gang + suffix))
+
+
+def _renamed(given: Json, name: str) -> Json:
+    document = copy.deepcopy(given)
+    document["metadata"]["name"] = name
+    document["metadata"].pop("uid", None)
+    return document

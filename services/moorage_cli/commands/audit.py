@@ -1,0 +1,43 @@
+import click
+
+from moorage_cli import fleets, inputs, output
+from moorage_cli.exits import BadInput
+from moorage_cli.options import option
+from moorage_cli.reports import screen
+from moorage_cli.sources import Progress
+from moorage_ledger.planning.audit import audit as run_audit
+from moorage_solver.fleet.usage import left_out
+
+
+@click.command(cls=inputs.TakesPaths)
+@fleets.source_options
+@option("--kubeconfig", metavar="FILE", help="Read the fleet from this cell instead.")
+@option(
+    "--by", metavar="LABEL", help="The node label to group by. By default one such as the rack."
+)
+@inputs.settings_options
+@option("-o", "--output", "form", type=click.Choice(["table", "json", "html"]), default="table")
+def audit(
+    source: fleets.Source,
+    kubeconfig: str | None,
+    by: str | None,
+    settings: inputs.SettingsChange,
+    form: str,
+) -> None:
+    """What is free, what is badly placed, and what Moorage would gain. It only reads."""
+    source = source or fleets.Source(kubeconfig=kubeconfig)
+    if not source:
+        raise click.UsageError(
+            "give the fleet with --on PATH, --cluster KUBECONFIG or --kubeconfig FILE"
+        )
+    state = fleets.load(inputs.Files((), "default").read_on(source.fleet()).objects, settings)
+    if by and not state.fleet.domains.of(by).keys() - {None}:
+        raise BadInput(output.printable(f"--by: no node has the label {by}"))
+    for fault in left_out(state.fleet):
+        output.note(f"Note: {fault}, so its devices cannot be used and are not counted")
+    with Progress("Placing the same pods again") as progress:
+        report = run_audit(state, by, progress)
+    if form == "json":
+        output.structured(report, form)
+    else:
+        screen.show(report)

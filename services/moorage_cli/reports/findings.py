@@ -1,0 +1,73 @@
+"""What an audit has found, in sentences, the worst first. The screen and the page share them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from moorage_ledger.planning.report import Advice, Misaligned, Report, Room
+from moorage_schemas.text import listed, plural
+
+_PLACES = {"pcie-root": "one PCIe root", "numa": "one NUMA node", "package": "one package"}
+
+
+class Finding(NamedTuple):
+    """One kind of fault, and each case of it."""
+
+    headline: str
+    cases: list[str]
+
+
+def findings(report: Report) -> Iterator[Finding]:
+    """Yield what is wrong with a fleet."""
+    if twice := report.held_twice:
+        yield Finding(f"Held twice: {plural(len(twice), 'device')}.", twice)
+    if report.waiting:
+        pods = sum(len(each.pods) for each in report.waiting)
+        cases = [f"{listed(each.pods, 2)}: {each.cause}" for each in report.waiting]
+        yield Finding(f"Waiting: {plural(pods, 'pod')}.", cases)
+    if report.misaligned:
+        several = plural(report.multi_device_pods, "pod")
+        headline = f"Further apart than they need be: the devices of {report.improvable} of {several} that have several."
+        yield Finding(headline, list(map(_misaligned, report.misaligned)))
+    if report.unowned:
+        devices = plural(sum(len(each.devices) for each in report.unowned), "device")
+        cases = [f"claim {each.claim}: {listed(each.devices, 2)}" for each in report.unowned]
+        yield Finding(f"Held by nobody's pod: {devices}.", cases)
+    if stranded := [f"{each.stranded} {each.name}" for each in report.classes if each.stranded]:
+        cases = [
+            f"{s.node}: {s.devices} {s.device_class}, for want of {s.lacks}"
+            for s in report.stranded
+        ]
+        yield Finding(f"Free, but stranded: {listed(stranded)}.", cases)
+
+
+def largest_job(room: Room, label: str) -> str:
+    """Say how large a job of one class could start now."""
+    if not room.largest_pod:
+        return f"No pod that takes {room.device_class} could start now."
+    within = f", {room.pods_in_one_domain} of them within one {label}" if label else ""
+    return f"The largest pods that could start now have {room.largest_pod} {room.device_class}: {room.pods} such{within}."
+
+
+def gain(report: Report) -> str:
+    """Say what the fleet would look like if Moorage had placed the same pods."""
+    repacked = report.repacked
+    unplaced = f" In that order {plural(repacked.unplaced, 'pod')} would have had to wait." * bool(
+        repacked.unplaced
+    )
+    return (
+        f"Had Moorage placed the same pods: {plural(repacked.whole_nodes_free, 'node')} wholly free "
+        f"(now {report.whole_nodes_free}), and {plural(repacked.misaligned, 'pod')} further apart "
+        f"than need be (now {report.improvable}).{unplaced}"
+    )
+
+
+def advised(advice: Advice) -> str:
+    """Say what some moves gain and cost."""
+    moves = listed([f"{each.pod} from {each.source} to {each.to}" for each in advice.moves], 3)
+    return f"{advice.gain}, by restarting {plural(advice.devices, 'device')}: {moves}"
+
+
+def _misaligned(each: Misaligned) -> str:
+    better = f"{_PLACES.get(each.possible, 'one device')} is possible"
+    verdict = "no better place exists on this fleet" if each.possible == each.aligned else better
+    return f"{each.pod} on {each.node}: spread over {each.spread}; {verdict}"
