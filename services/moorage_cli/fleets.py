@@ -55,7 +55,8 @@ def source_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add `--on` and `--cluster` to a command, which gets them as `source`."""
 
     @option("--on", multiple=True, metavar="PATH…", help="A dump of the fleet as it stands.")
-    @option(
+    # It has no variable: MOORAGE_CLUSTER is set for services, and must not change a `plan -f`.
+    @click.option(
         "--cluster",
         type=click.Path(exists=True, dir_okay=False, path_type=Path),
         metavar="KUBECONFIG",

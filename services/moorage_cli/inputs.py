@@ -36,9 +36,10 @@ class Files(NamedTuple):
         return self.read_on(None, skips_workloads=skips_workloads).objects
 
     def read_on(self, fleet: Fleet | None, *, skips_workloads: bool = True) -> Manifests:
-        """Return the objects of a fleet and of the files, and print notes on them. Raises `BadInput`.
+        """Return the objects of a fleet and of the files, and print notes on them.
 
         `skips_workloads` lets it pass over those of a kind whose pods Moorage cannot tell.
+        Raises `BadInput`.
         """
         try:
             read = read_manifests(self.paths, self.namespace, fleet)

@@ -81,7 +81,7 @@ def _unowned(state: State) -> Iterator[Unowned]:
 
 
 def _waiting(state: State) -> tuple[list[Waiting], dict[Key, Job]]:
-    """Return why pods wait, and one job of each group that room would help, the most urgent first."""
+    """Return why pods wait, and a job of each group that room would help, most urgent first."""
     views = ((key, entry.view) for key, entry in state.objects.items())
     pods = [(key, pod) for key, pod in views if isinstance(pod, Pod) and pod.waiting]
     pods.sort(key=lambda each: (-priority_of(each[1]), each[1].metadata.creation_timestamp))

@@ -17,10 +17,8 @@ from moorage_solver.pods.node_rules import HOSTNAME
 from moorage_solver.pods.standing import claim_keys
 
 _OF_ONE_COPY = ("Pod", "PodGroup", "CompositePodGroup", "ResourceClaim")
-_TRANSIENT = (
-    "node.kubernetes.io/",
-    "ToBeDeletedByClusterAutoscaler",
-)  # taints that a new node lacks
+# Taints that a new node lacks.
+_TRANSIENT = ("node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler")
 _LONGEST_LABEL = 63
 
 

@@ -1,6 +1,6 @@
 """A fleet's devices by class, team and node label: in all, free, and usable by a pod."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from functools import cached_property
@@ -73,12 +73,13 @@ class Inventory:
 
     def teams(self) -> list[Team]:
         """Return what each namespace holds of each class, the most first."""
-        held: dict[tuple[str, str], Fraction] = {}
-        claims = ((key, self._parts(claim)) for key, claim in self._fleet.claims.items())
-        pods = ((key, plugin_devices(pod)) for key, pod in self._fleet.placed_pods.pods.items())
-        for key, parts in (*claims, *pods):
-            for name, part in parts.items():
-                held[key.namespace, name] = held.get((key.namespace, name), Fraction()) + part
+        held: dict[tuple[str, str], Fraction] = defaultdict(Fraction)
+        for key, claim in self._fleet.claims.items():
+            for name, part in self._parts(claim).items():
+                held[key.namespace, name] += part
+        for key, pod in self._fleet.placed_pods.pods.items():
+            for name, count in plugin_devices(pod).items():
+                held[key.namespace, name] += count
         order = sorted(held.items(), key=lambda item: (-item[1], item[0]))
         return [Team(*names, round(float(part), 3)) for names, part in order if part]
 
@@ -110,7 +111,7 @@ class Inventory:
         if not (counted.at_once and _takes_pods(node_info)):
             return Row(counted, 0, 0, "")
         free, least = dict(node_info.free()), self._least_asked.get(counted.device_class, {})
-        enough = {
+        enough: dict[str, int] = {
             name: max(0, free[name]) // least.get(name, 1)
             for name in ("cpu", "memory")
             if name in free

@@ -63,7 +63,7 @@ def together(jobs: Sequence[Job]) -> Job:
 
 
 def waiting(draft: Draft, nominee: Key) -> Job | None:
-    """Return a waiting pod or gang, unless no node could help it. Its claims are made if need be."""
+    """Return a waiting pod or gang, unless no node could help it. Missing claims are made."""
     state, constraints, keys = draft.state, GangConstraints(), [nominee]
     if nominee.kind == "Gang":
         if not isinstance(gang_spec := GangTerms(state, nominee).spec(), GangSpec):

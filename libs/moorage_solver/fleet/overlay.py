@@ -94,12 +94,11 @@ class Overlay:
 
     def restart(self, pods: Mapping[Key, Pod]) -> None:
         """Suppose that placed pods have gone to be made anew, and so have their quota back too."""
-        freed, going = (
-            set(self._freed),
-            [p for key, p in pods.items() if key not in self._fleet.absent],
-        )
+        going = [pod for key, pod in pods.items() if key not in self._fleet.absent]
+        freed_before = set(self._freed)
         self.depart(pods)
-        for each in (*going, *(self._fleet.claims[key] for key in sorted(self._freed - freed))):
+        freed = [self._fleet.claims[key] for key in sorted(self._freed - freed_before)]
+        for each in going + freed:
             self._uncharged.append(each)
             self._fleet.quotas.assume(each, -1)
 

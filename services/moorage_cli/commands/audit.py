@@ -2,7 +2,7 @@ import click
 
 from moorage_cli import fleets, inputs, output
 from moorage_cli.exits import BadInput
-from moorage_cli.options import option
+from moorage_cli.options import is_typed, option
 from moorage_cli.reports import screen
 from moorage_cli.sources import Progress
 from moorage_ledger.planning.audit import audit as run_audit
@@ -25,6 +25,8 @@ def audit(
     form: str,
 ) -> None:
     """What is free, what is badly placed, and what Moorage would gain. It only reads."""
+    if source and kubeconfig and is_typed("kubeconfig"):
+        raise click.UsageError("give only one of --on, --cluster and --kubeconfig")
     source = source or fleets.Source(kubeconfig=kubeconfig)
     if not source:
         raise click.UsageError(

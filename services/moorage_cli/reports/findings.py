@@ -25,9 +25,7 @@ def findings(report: Report) -> Iterator[Finding]:
         cases = [f"{listed(each.pods, 2)}: {each.cause}" for each in report.waiting]
         yield Finding(f"Waiting: {plural(pods, 'pod')}.", cases)
     if report.misaligned:
-        several = plural(report.multi_device_pods, "pod")
-        headline = f"Further apart than they need be: the devices of {report.improvable} of {several} that have several."
-        yield Finding(headline, list(map(_misaligned, report.misaligned)))
+        yield Finding(_apart(report), list(map(_misaligned, report.misaligned)))
     if report.unowned:
         devices = plural(sum(len(each.devices) for each in report.unowned), "device")
         cases = [f"claim {each.claim}: {listed(each.devices, 2)}" for each in report.unowned]
@@ -45,20 +43,21 @@ def largest_job(room: Room, label: str) -> str:
     if not room.largest_pod:
         return f"No pod that takes {room.device_class} could start now."
     within = f", {room.pods_in_one_domain} of them within one {label}" if label else ""
-    return f"The largest pods that could start now have {room.largest_pod} {room.device_class}: {room.pods} such{within}."
+    size = f"{room.largest_pod} {room.device_class}"
+    return f"The largest pods that could start now have {size}: {room.pods} such{within}."
 
 
 def gain(report: Report) -> str:
     """Say what the fleet would look like if Moorage had placed the same pods."""
     repacked = report.repacked
-    unplaced = f" In that order {plural(repacked.unplaced, 'pod')} would have had to wait." * bool(
-        repacked.unplaced
+    whole, apart = plural(repacked.whole_nodes_free, "node"), plural(repacked.misaligned, "pod")
+    text = (
+        f"Had Moorage placed the same pods: {whole} wholly free (now {report.whole_nodes_free}), "
+        f"and {apart} further apart than need be (now {report.improvable})."
     )
-    return (
-        f"Had Moorage placed the same pods: {plural(repacked.whole_nodes_free, 'node')} wholly free "
-        f"(now {report.whole_nodes_free}), and {plural(repacked.misaligned, 'pod')} further apart "
-        f"than need be (now {report.improvable}).{unplaced}"
-    )
+    if repacked.unplaced:
+        text += f" In that order {plural(repacked.unplaced, 'pod')} would have had to wait."
+    return text
 
 
 def advised(advice: Advice) -> str:
@@ -71,3 +70,10 @@ def _misaligned(each: Misaligned) -> str:
     better = f"{_PLACES.get(each.possible, 'one device')} is possible"
     verdict = "no better place exists on this fleet" if each.possible == each.aligned else better
     return f"{each.pod} on {each.node}: spread over {each.spread}; {verdict}"
+
+
+def _apart(report: Report) -> str:
+    several = f"of {plural(report.multi_device_pods, 'pod')} with several devices"
+    if report.improvable:
+        return f"Further apart than they need be: {report.improvable} {several}."
+    return f"Spread out, though no better place exists: {len(report.misaligned)} {several}."

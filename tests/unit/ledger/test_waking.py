@@ -5,7 +5,7 @@ import random
 import pytest
 
 from moorage_ledger import cell
-from moorage_ledger.agenda import Agenda
+from moorage_ledger.cell import Cell
 from moorage_schemas.events import PodPlaced
 from tests.support.objects import pod
 from tests.unit.ledger.test_gangs import fleet, submit
@@ -47,7 +47,7 @@ def test_no_pod_is_left_waiting_that_a_look_at_all_would_place(seed):
         living = [name for name in living if core.get("Pod", name)]
         if len(living) > 14:
             core.delete("Pod", living.pop(choose.randrange(len(living))))
-        kept, core.cell.agenda = core.cell.agenda, Agenda(core.state)
+        kept, core.cell.agenda = core.cell.agenda, Cell(core.state).agenda
         events = [event for record in core.cell.settle(core.time) for event in record.events]
         assert not any(isinstance(each, PodPlaced) for each in events)
         core.cell.agenda = core.cell.agenda if events else kept
