@@ -64,6 +64,15 @@ class Switch(Stored, frozen=True):
     switch_patterns: tuple[str, ...] = ()
 
 
+class Followers(Stored, frozen=True):
+    """Pods like a leader, which their controller makes only once that leader has a node."""
+
+    among: dict[str, str]  # labels that they and their leader have
+    leader: tuple[str, str]  # the label that only a leader has, with its value
+    pods: int  # of each leader
+    key: str = ""  # of the domain that they must share with it
+
+
 class Declaration(Stored, frozen=True):
     """What an object says of the gangs that name it, or of the fleet's domains."""
 
@@ -74,6 +83,7 @@ class Declaration(Stored, frozen=True):
     not_honoured: tuple[str, ...] = ()
     levels: dict[str, str] = {}  # other names for the keys of labels, or for tiers
     switch: Switch | None = None
+    followers: tuple[Followers, ...] = ()
 
 
 def membership_of(pod: Object) -> Membership | None:

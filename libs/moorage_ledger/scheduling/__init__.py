@@ -4,6 +4,7 @@
     gang_turn           the same for a gang, all or none
     gang_terms          what a gang asks for, however it was declared
     gang_roles          its members, sorted into its roles
+    followers           leaves room for members that are made only once their leader runs
     broken_gangs        lets go of a gang that stays below its minimum
     markers             names what other projects' markers ask for in vain
     pod_claims          finds or makes the pod's claims first

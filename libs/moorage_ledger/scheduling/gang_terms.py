@@ -14,6 +14,7 @@ from moorage_schemas.core import Pod
 from moorage_schemas.gangs import (
     MEMBERSHIP,
     Declaration,
+    Followers,
     Membership,
     Role,
     declaration_of,
@@ -41,6 +42,7 @@ class GangSpec(NamedTuple):
 
     constraints: GangConstraints  # its `members` are those that wait and whose roles are complete
     groups: dict[str, PodGroup]  # that its members name
+    followers: tuple[Followers, ...]
 
 
 class GangTerms:
@@ -93,7 +95,7 @@ class GangTerms:
             return _unfit(
                 cause("gang-too-large", gang=gang, size=constraints.needed, most=MAX_GANG)
             )
-        return GangSpec(constraints, self._groups)
+        return GangSpec(constraints, self._groups, self._declaration.followers)
 
     def short(self, absent: Container[Key] = ()) -> list[Key]:
         """Return the running members that are too few to be of use, were some others gone."""

@@ -17,6 +17,7 @@ from moorage_ledger.scheduling import (
     terms,
     waiting,
 )
+from moorage_ledger.scheduling.followers import Leaders
 from moorage_ledger.scheduling.gang_terms import GangSpec, GangTerms, lacks_pods
 from moorage_ledger.scheduling.placing import PendingPod
 from moorage_ledger.scheduling.pod_claims import resolve_claims
@@ -168,9 +169,10 @@ class _Turn:
         members = []
         users: Counter[Key] = Counter()
         complete = self._gang_spec.constraints.members
-        for key in sorted(in_order(self._state, pods, pods), key=lambda k: k not in complete)[
-            :MAX_GANG
-        ]:
+        running = self._state.gangs[self._key].running.values()
+        leaders = Leaders(self._state, self._gang_spec.followers, running)
+        order = sorted(in_order(self._state, pods, pods), key=lambda key: key not in complete)
+        for key in order[:MAX_GANG]:
             pod, document = pods[key], draft.document(key)
             name = pod.spec.scheduling_group.pod_group_name if pod.spec.scheduling_group else ""
             pod_claims = resolve_claims(draft, pod, self._shared.get(name))
@@ -189,11 +191,12 @@ class _Turn:
                 if users[claim_key] + len(claim.status.reserved_for) > MAX_CONSUMERS:
                     why = cause("claim-too-shared", claim=str(claim_key), most=MAX_CONSUMERS)
                     pod_claims.obstacles[claim_key] = why
-            if blocked := pod_claims.blocked(pod):
-                self._blocked[key] = blocked
+            member = Member(key, pod, pod_claims.found, feedback.allowed_nodes(self._state, pod))
+            outcome = pod_claims.blocked(pod) or leaders.confined(member)
+            if isinstance(outcome, Unplaced):
+                self._blocked[key] = outcome
             else:
-                nodes = feedback.allowed_nodes(self._state, pod)
-                members.append(Member(key, pod, pod_claims.found, nodes))
+                members.append(outcome)
         return members
 
     def _lacking(self) -> Unplaced:

@@ -10,7 +10,7 @@ from moorage_objects.dialects.dialect import (
     kind_of,
     one_of,
 )
-from moorage_schemas.gangs import Declaration, Membership, Role, RoleTemplate
+from moorage_schemas.gangs import Declaration, Followers, Membership, Role, RoleTemplate
 from moorage_schemas.meta import ObjectMeta, Partial
 from moorage_schemas.neighbours import LabelSelector
 
@@ -18,6 +18,7 @@ JOBSET = "jobset.sigs.k8s.io/"
 EXCLUSIVE = f"alpha.{JOBSET}exclusive-topology"
 BY_NODE_SELECTOR = f"alpha.{JOBSET}node-selector"
 _REPLICATED_JOB = f"{JOBSET}replicatedjob-name"
+_INDEX = "batch.kubernetes.io/job-completion-index"
 _KIND = kind_of("JobSet", "jobset.x-k8s.io", "v1alpha2")
 
 
@@ -90,9 +91,12 @@ class _JobSet(Declaring, frozen=True):
             Role("first", pods), one_of(_REPLICATED_JOB, [job.name for job in first])
         )
         roles = together, *(role for job in later for role in self._roles(job))
-        apart = f"a whole Job at once under {EXCLUSIVE} (only its first pod is made in time)"
-        unmet = (apart,) if any(self._has_leaders(job) for job in jobs) else ()
-        return Declaration(gang, RoleTemplate(roles=roles), is_staged=True, not_honoured=unmet)
+        followers = tuple(self._followers(job) for job in jobs if self._has_leaders(job))
+        return Declaration(gang, RoleTemplate(roles=roles), is_staged=True, followers=followers)
+
+    def _followers(self, job: _ReplicatedJob) -> Followers:
+        key = (self.metadata.annotations | job.template.metadata.annotations)[EXCLUSIVE]
+        return Followers({_REPLICATED_JOB: job.name}, (_INDEX, "0"), job.pods_of_one - 1, key)
 
     def _has_leaders(self, job: _ReplicatedJob) -> bool:
         """Its webhook refuses a Job's other pods until the first has a node."""
@@ -108,7 +112,7 @@ class _JobSet(Declaring, frozen=True):
         if not self._has_leaders(job):
             yield RoleTemplate(Role(job.name, jobs * job.pods_of_one), LabelSelector(own))
             return
-        leaders = LabelSelector(own | {"batch.kubernetes.io/job-completion-index": "0"})
+        leaders = LabelSelector(own | {_INDEX: "0"})
         yield RoleTemplate(Role(f"{job.name} leaders", jobs), leaders)
         followers = Role(job.name, job.pods_of_one - 1)
         yield RoleTemplate(followers, LabelSelector(own), (f"{JOBSET}job-index",))

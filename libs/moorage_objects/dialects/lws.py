@@ -1,8 +1,8 @@
 """LeaderWorkerSet. Each group is a gang, and only the object says when its workers are made."""
 
 from moorage_objects.dialects.dialect import Declaring, DeclaringKind, Dialect, Markers, kind_of
-from moorage_schemas.gangs import Declaration, Membership, Role
-from moorage_schemas.meta import Partial
+from moorage_schemas.gangs import Declaration, Followers, Membership, Role
+from moorage_schemas.meta import Json, Partial
 
 LWS = "leaderworkerset.sigs.k8s.io/"
 EXCLUSIVE = f"{LWS}exclusive-topology"
@@ -22,8 +22,29 @@ def _member(markers: Markers) -> Membership | None:
     return Membership(f"lws/{group}", tuple(roles), (_KIND.name, name) if name else None)
 
 
+class _Container(Partial, frozen=True):
+    resources: Json = {}
+
+
+class _PodSpec(Partial, frozen=True):
+    containers: tuple[_Container, ...] = ()
+    resource_claims: tuple[Json, ...] = ()
+    node_selector: Json = {}
+
+
+class _PodTemplate(Partial, frozen=True):
+    spec: _PodSpec = _PodSpec()
+
+
+class _Group(Partial, frozen=True):
+    size: int = 1
+    leader_template: _PodTemplate | None = None
+    worker_template: _PodTemplate = _PodTemplate()
+
+
 class _Spec(Partial, frozen=True):
     startup_policy: str = ""
+    leader_worker_template: _Group = _Group()
 
 
 class _LeaderWorkerSet(Declaring, frozen=True):
@@ -31,12 +52,14 @@ class _LeaderWorkerSet(Declaring, frozen=True):
 
     def declaration(self) -> Declaration:
         """Its workers may be made only once the leader is ready, or has a node."""
-        is_exclusive = EXCLUSIVE in self.metadata.annotations
-        apart = f"a whole group at once under {EXCLUSIVE} (only its leader is made in time)"
-        return Declaration(
-            is_staged=is_exclusive or self.spec.startup_policy == "LeaderReady",
-            not_honoured=(apart,) if is_exclusive else (),
-        )
+        key, group = self.metadata.annotations.get(EXCLUSIVE, ""), self.spec.leader_worker_template
+        if not (key or self.spec.startup_policy == "LeaderReady"):
+            return Declaration()
+        if group.leader_template in (None, group.worker_template):
+            workers = Followers({}, (f"{LWS}worker-index", "0"), group.size - 1, key)
+            return Declaration(is_staged=True, followers=(workers,) if workers.pods > 0 else ())
+        apart = f"a whole group at once under {EXCLUSIVE} (its leader is unlike its workers)"
+        return Declaration(is_staged=True, not_honoured=(apart,) if key else ())
 
 
 LEADER_WORKER_SET = Dialect(_member, (DeclaringKind(_KIND, _LeaderWorkerSet, is_served=False),))

@@ -15,6 +15,7 @@ from moorage_objects.workloads.pod_sets import (
     Workload,
     as_gang,
     at_most,
+    distinct,
     required,
 )
 from moorage_schemas.gangs import Role
@@ -42,6 +43,7 @@ class JobSet(Workload, frozen=True):
     def pod_sets(self) -> list[PodSet]:
         """Return the pods of each of its Jobs."""
         required(self.spec.replicated_jobs, "spec.replicatedJobs")
+        distinct([job.name for job in self.spec.replicated_jobs], "spec.replicatedJobs")
         at_most(sum(abs(job.replicas) for job in self.spec.replicated_jobs), "spec: its replicas")
         together, apart = list[PodSet](), list[PodSet]()
         is_in_order = self.spec.startup_policy.startup_policy_order == "InOrder"
@@ -193,6 +195,7 @@ class VolcanoJob(Workload, frozen=True):
         """Return the pods of each task."""
         name, spec, pod_sets = self.metadata.name, self.spec, []
         required(spec.tasks, "spec.tasks")
+        distinct([task.name for task in spec.tasks if task.name], "spec.tasks")
         has_ended = self.status.state.phase in ("Completed", "Failed", "Terminated", "Aborted")
         in_all = sum(task.minimum for task in spec.tasks)
         # Volcano drops the tasks' minimums where they add up to more than the job's.

@@ -1,5 +1,6 @@
 """What every kind of workload is turned into: sets of like pods, and the gangs that they are in."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from hashlib import blake2b
 from typing import NamedTuple
@@ -170,6 +171,13 @@ def required(value: object, field: str) -> None:
     """Raise `Refused` for an empty field, or a misspelt one would pass for a job of no pods."""
     if not value:
         raise refusals.bad_request(f"{field}: Required value")
+
+
+def distinct(names: Sequence[str], field: str) -> None:
+    """Raise `Refused` if two parts of a workload have one name, as its own webhook would."""
+    for name, count in Counter(names).most_common(1):
+        if count > 1:
+            raise refusals.bad_request(f'{field}: Duplicate value: "{name}"')
 
 
 def with_metadata(document: Json, **fields: object) -> Json:

@@ -8,6 +8,7 @@ from moorage_objects.workloads.pod_sets import (
     Workload,
     as_gang,
     at_most,
+    distinct,
     required,
 )
 from moorage_schemas.gangs import Role
@@ -111,6 +112,8 @@ class _ClusterSpec(Partial, frozen=True):
         labels = {"ray.io/cluster": cluster}
         template = self.head_group_spec.template, f"{field}.headGroupSpec.template"
         pod_sets = [PodSet(f"{name}-head", *template, 1, labels | {"ray.io/node-type": "head"})]
+        names = [each.group_name for each in self.worker_group_specs if each.group_name]
+        distinct(names, "workerGroupSpecs")
         for at, group in enumerate(self.worker_group_specs):
             template = group.template, f"{field}.workerGroupSpecs[{at}].template"
             own = labels | {"ray.io/node-type": "worker", "ray.io/group": group.group_name}

@@ -27,7 +27,9 @@ def why_not(key: Key, gang: Gang) -> Unplaced:
     if gang.placer.effort.is_spent:
         return Unplaced(reason.with_details(*lines), category=category.value)
     fit, domain, member, why = gang.nearest()
-    code = "needs-more-room" if constraints.beside else "needs-room"
+    code = "needs-more-room" if constraints.beside or constraints.is_optional else "needs-room"
+    if constraints.is_optional and constraints.needed == 1:
+        code = "needs-spare-room"
     needs, label = cause(code, gang=key, needed=constraints.needed), constraints.require
     if fit >= constraints.needed and constraints.roles:
         lines.append(_of_roles(gang, needs))

@@ -42,10 +42,9 @@ class GangConstraints(NamedTuple):
     beside: tuple[str, ...] = ()  # the nodes of members that are placed already
     roles: "tuple[GangConstraints, ...]" = ()
     roles_needed: int = 0  # of those that are not optional
-    # Only a role has the rest.
-    name: str = ""
+    name: str = ""  # of a role
     members: frozenset[Key] = frozenset()  # with those of its own roles
-    is_optional: bool = False
+    is_optional: bool = False  # a gang is so once it has its minimum
 
 
 class Domain(NamedTuple):

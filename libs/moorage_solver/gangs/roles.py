@@ -19,6 +19,8 @@ def feasible(terms: GangConstraints, at_hand: Set[Key]) -> GangConstraints | Non
     sizes = sorted(role.needed for role in roles if not role.is_optional)
     members = frozenset(own.union(*(role.members for role in roles)))
     needed = max(terms.needed, sum(sizes[: terms.roles_needed]))
+    if needed and roles and not own:  # whichever member is placed, its whole role is
+        needed = max(needed, min(role.needed for role in roles))
     if len(sizes) < terms.roles_needed or len(members) < needed:
         return None
     return terms._replace(needed=needed, roles=tuple(roles), members=members)

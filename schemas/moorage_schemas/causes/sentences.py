@@ -219,6 +219,10 @@ SENTENCES = {
     "role-has-no-label": (
         "{needs}. Among them, {role} needs room for {needed}{within}, and no node has that label."
     ),
+    "followers-have-no-room": (
+        "Its controller makes {pods:more pod} like it once it has a node, and there is no room for "
+        "them all{within}."
+    ),
     "within-one": " within one {key}",
     "beside-roles": " beside {roles:other role}",
     "group-not-read": "{what} was stored before Moorage read such objects. Apply it again.",
@@ -232,6 +236,7 @@ SENTENCES = {
     "gang-over-quota": "{details:lines}",
     "not-ruled-out": "Undecided: no placement was found, but not all were ruled out.",
     "needs-room": "The {gang} needs room for {needed:pod}",
+    "needs-spare-room": "The {gang} has its minimum. To grow it needs room for {needed:more pod}",
     "needs-more-room": "The {gang} needs room for {needed:more pod}",
     "room-for": "{needs}, and there is room for {fit}.",
     "roomiest-domain": "{needs} within one {key}, and {domain}, the roomiest, has room for {fit}.",

@@ -330,3 +330,39 @@ def test_pods_in_files_without_their_group_are_placed_together(layout, status):
     nodes = [each["spec"].get("nodeName") for each in json.loads(done.stdout)["items"]]
     assert (done.exit_code, sum(map(bool, nodes))) == (status, 0 if status else 3)
     assert "no file has PodGroup default/g of scheduling.run.ai" in done.stderr
+
+
+def test_a_leader_goes_only_where_its_workers_would_fit():
+    exclusive = {f"{LWS}exclusive-topology": "rack"}
+    leader, *workers = lws_pods(**exclusive)
+    group = leader_worker_set({"leaderWorkerTemplate": {"size": 3}})
+    group["metadata"]["annotations"] = exclusive
+    core = Core(*racks("abb"), group, leader)
+    assert "makes 2 more pods like it once it has a node" in core.why("p-0")
+    core.create(racks("abbb")[3])
+    together(core, *workers)
+    assert sorted(placed(core).values()) == ["b1", "b2", "b3"]
+
+
+def test_a_job_sets_leaders_pass_over_a_rack_that_is_too_small():
+    prefix = "jobset.sigs.k8s.io/"
+    jobs = [{"name": "w", "replicas": 1, "template": {"spec": {"parallelism": 2}}}]
+    notes = {f"alpha.{prefix}exclusive-topology": "rack"}
+    job_set = foreign("jobset.x-k8s.io/v1alpha2", "JobSet", {"replicatedJobs": jobs})
+    job_set["metadata"]["annotations"] = notes
+    labels = {f"{prefix}jobset-name": "g", f"{prefix}replicatedjob-name": "w"}
+    leader = pod("p", 1, labels | {"batch.kubernetes.io/job-completion-index": "0"})
+    core = Core(*racks("abb"), job_set, leader)
+    assert core.node_of("p")[0] == "b"
+
+
+def test_workers_that_come_after_their_leader_are_told_how_many_they_are():
+    leader, *workers = lws_pods()
+    core = Core(*racks("aa"), leader_worker_set({"startupPolicy": "LeaderReady"}), leader)
+    together(core, *workers)
+    assert "needs room for 2 more pods, and there is room for 1" in core.why("p-1")
+
+
+def test_a_member_above_the_minimum_is_told_that_its_gang_runs():
+    core = Core(*racks("aa"), volcano({"minMember": 2}), *pods(3, annotations=OF_VOLCANO))
+    assert "has its minimum. To grow it needs room for 1 more pod" in core.why("p-2")

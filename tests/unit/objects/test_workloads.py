@@ -304,3 +304,9 @@ def test_plan_never_succeeds_about_pods_that_it_did_not_look_at(workload):
 def test_a_faulty_workload_is_refused_with_the_field(workload, said):
     done, _ = planned(workload)
     assert (done.exit_code, said in done.stderr) == (2, True), done.stderr
+
+
+def test_two_jobs_of_one_name_are_refused():
+    twice = json.dumps(job_set(("w", 1, 1), ("w", 1, 2)))
+    result = CliRunner().invoke(main, ["plan", "-f", "-"], input=twice)
+    assert (result.exit_code, 'Duplicate value: "w"' in result.stderr) == (2, True)
