@@ -14,7 +14,7 @@ Each of these imports only those listed after it.
     replay      verifying a ledger, and trying it under another policy
     facts       what an event meant for devices, pods and nodes
     cell        the state and the agenda, moved forward together
-    agenda      whose turn it is: chores first, then pods by priority and age
+    agenda      whose turn it is: chores first, then pods by queue, priority and age
     decide      from a command to its events
     reconcile   what one object needs next
     cluster     the mirror, assignments and vetoes of a cell in a cluster

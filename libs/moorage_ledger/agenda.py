@@ -1,9 +1,9 @@
 """Which objects are worth a look, and in what order.
 
-Chores come first, so that devices are free before pods are tried. Pods then go in the order of
-`precedence`. Waiting pods of one shape stand in one line: when room appears that could help it only
-its first pod is tried, and the next only if that changed something. A gang has one turn for all of
-its pods.
+Chores come first, so that devices are free before pods are tried. Pods then go queue by queue as
+`queue_order` has it, and within each in the order of `precedence`. Waiting pods of one shape stand
+in one line: when room appears that could help it only its first pod is tried, and the next only if
+that changed something. A gang has one turn for all of its pods.
 """
 
 import math
@@ -13,9 +13,12 @@ from heapq import heappop, heappush
 
 from moorage_ledger.lifecycle import composites, eviction, pending_writes, quotas
 from moorage_ledger.nodes import zones
-from moorage_ledger.scheduling import precedence, terms
+from moorage_ledger.scheduling import nominations, precedence, terms
 from moorage_ledger.scheduling.gang_terms import GangSpec, GangTerms
-from moorage_ledger.scheduling.queue import QueuePosition, WaitQueues
+from moorage_ledger.scheduling.lines import Lines
+from moorage_ledger.scheduling.precedence import Position
+from moorage_ledger.scheduling.queue_order import QueueOrder
+from moorage_ledger.scheduling.review import Review
 from moorage_ledger.state.draft import Wait
 from moorage_ledger.state.state import State
 from moorage_schemas.core import Pod
@@ -24,6 +27,7 @@ from moorage_schemas.gangs import declaration_of
 from moorage_schemas.meta import Key, Object
 from moorage_schemas.quota import ResourceQuota
 from moorage_schemas.resource import ResourceClaim
+from moorage_solver.pods.deadlines import deadline_of
 from moorage_solver.pods.node_rules import named_node
 from moorage_solver.pods.requests import held_requests
 from moorage_solver.pods.standing import (
@@ -52,20 +56,27 @@ class Agenda:
     def __init__(self, state: State) -> None:
         self._state = state
         self._chores: OrderedDict[Key, str] = OrderedDict()  # with the command that caused each
-        self._pods: list[QueuePosition] = []
+        self._pods: dict[str, list[Position]] = {}  # a heap for each account
         self._due_pods: dict[Key, str] = {}
         # The gang that was last found so, and when, since each of its members would ask again.
         self._needs_no_turn: tuple[Key, int] | None = None
         self._room: str | None = None  # the command that has made some
         self._freed: set[str] | None = set()  # on these nodes; None: anywhere
-        self._waits: dict[Key, tuple[Wait, QueuePosition]] = {}
-        self._lines = WaitQueues(state)
+        self._waits: dict[Key, tuple[Wait, Position]] = {}
+        self._order, self._review = QueueOrder(state), Review(state)
+        self._lines = Lines(state, self._order)
+        self._shape = state.fleet.queues.shape  # of the queues, when the pods got their positions
+        self._gave_way: dict[Key, int] = {}  # to another queue's pod, at this seq
         self._watchers: dict[Key, set[Key]] = {}
         self._timers: list[tuple[int, Key]] = []
 
     @property
     def next_timer(self) -> int | None:
-        """The time at which the first waiting object is due, if any has a timer."""
+        """The time at which something is next due, if anything has a timer."""
+        return min(filter(None, (self._first_timer, self._review.due)), default=None)
+
+    @property
+    def _first_timer(self) -> int | None:
         while self._timers:
             time, key = self._timers[0]
             if key in self._waits and self._waits[key][0].until == time:
@@ -80,18 +91,55 @@ class Agenda:
 
     def pop(self, now: int) -> tuple[Key, str] | None:
         """Return the next object to reconcile, and the id of the command that made it due."""
-        while self._timers and (time := self.next_timer) is not None and time <= now:
+        while self._timers and (time := self._first_timer) is not None and time <= now:
             self.add([heappop(self._timers)[1]], "")
+        self._review.watch(now)
+        if self._review.due and self._review.due <= now:
+            self.review()
         if self._chores:
             return self._chores.popitem(last=False)
         if self._room is not None:
             self.add(sorted(self._lines.firsts(self._freed, now)), self._room)
             self._room, self._freed = None, set()
         while self._pods:
-            key = heappop(self._pods).key
-            if key in self._due_pods:
-                return key, self._due_pods.pop(key)
+            position = self._order.first(self._pods)
+            if position.key in self._due_pods and self._gives_way(position):
+                continue
+            heappop(self._pods[position.account])
+            if not self._pods[position.account]:
+                del self._pods[position.account]
+            self._gave_way.pop(position.key, None)
+            if position.key in self._due_pods:
+                return position.key, self._due_pods.pop(position.key)
+        self._review.watch(now)
         return None
+
+    def review(self) -> bool:
+        """Look over the queues now, if that is pending. Tell whether it was."""
+        if self._review.due is None:
+            return False
+        self._order.forget()
+        if self._shape != (shape := self._state.fleet.queues.shape):
+            self._shape, waiting = shape, _unbound(self._state)
+            for key in waiting:
+                self._stop_waiting(key, "")
+            self.add(waiting, "")
+        heads = ((each, self._waits[each.key][0]) for each in self._lines.heads())
+        self.add(self._review.run(heads), "")
+        return True
+
+    def _gives_way(self, position: Position) -> bool:
+        """Make another queue's pod due, if one is ahead in the same line. Tell whether one is."""
+        key, seq = position.key, self._state.seq
+        line = self._waits[key][0].room_for if key in self._waits else None
+        if line is None or not self._state.fleet.queues or self._gave_way.get(key) == seq:
+            return False
+        first = self._lines.first_of(line)
+        if first is None or first.account == position.account:
+            return False
+        self._gave_way[key] = seq
+        self._queue(first.key, self._due_pods[key])
+        return True
 
     def add(self, keys: Iterable[Key], cause: str) -> None:
         """Make these objects due. `cause` is the id of the command that led to it."""
@@ -112,7 +160,7 @@ class Agenda:
             return
         if position := _position(self._state, key):
             self._due_pods[key] = cause
-            heappush(self._pods, position)
+            heappush(self._pods.setdefault(position.account, []), position)
         else:
             self._needs_no_turn = key, self._state.seq
 
@@ -134,7 +182,9 @@ class Agenda:
         new = entry.view if entry else None
         self._stop_waiting(key, cause)
         self._due_pods.pop(key, None)
-        if not is_done:
+        # A Queue's status waits for the review, so that many can be created cheaply.
+        is_put_off = key.kind == "Queue" and new and not new.metadata.deletion_timestamp
+        if not (is_done or is_put_off) or (isinstance(new, Pod) and deadline_of(new)):
             self.add((key,), cause)
         if key in self._watchers:
             self.add(sorted(self._watchers[key]), cause)
@@ -171,6 +221,8 @@ class Agenda:
                 isinstance(new, Pod) and reserved_node(new) == node
             ):
                 self.room_appeared(cause)
+            elif node and nominations.is_open_meanwhile(self._state, key):
+                self.room_appeared(cause, node)
             if old.metadata.deletion_timestamp and new and not new.metadata.deletion_timestamp:
                 self.room_appeared(cause)  # a victim is spared, and others may have counted on it
         elif isinstance(old, ResourceClaim):
@@ -294,11 +346,12 @@ def _may_let_go(state: State, gang: Key) -> bool:
     return bool(running and GangTerms(state, gang).grace)
 
 
-def _position(state: State, key: Key) -> QueuePosition | None:
+def _position(state: State, key: Key) -> Position | None:
     """None if there is no such object, or such a gang has no use for a turn."""
     if entry := state.objects.get(key):
-        priority = priority_of(entry.view) if isinstance(entry.view, Pod) else 0
-        created = entry.created
+        if not isinstance(pod := entry.view, Pod):
+            return Position((0, entry.created), key, 0)
+        priority, created = priority_of(pod), entry.created
     elif (membership := state.gangs.get(key)) is None:
         return None
     elif membership.waiting:
@@ -308,9 +361,10 @@ def _position(state: State, key: Key) -> QueuePosition | None:
         ranks = sorted(map(priority_of, membership.waiting.values()), reverse=True)
         gang_spec = GangTerms(state, key).spec() if ranks[0] != ranks[-1] else None
         needed = gang_spec.constraints.needed if isinstance(gang_spec, GangSpec) else len(ranks)
-        priority = ranks[:needed][-1]
+        priority, pod = ranks[:needed][-1], next(iter(membership.waiting.values()))
     elif _may_let_go(state, key):
         priority, created = max(map(priority_of, membership.running.values())), 0
+        pod = next(iter(membership.running.values()))
     else:
         return None
-    return QueuePosition(precedence.of(state).order(state, key, priority, created), key, priority)
+    return precedence.of(state).position(state, key, pod, priority, created)

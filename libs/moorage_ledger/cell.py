@@ -51,6 +51,13 @@ class Cell:
         self.apply(command, decision)
         return decision.outcome
 
+    def settle_now(self, time: int) -> list[Record]:
+        """Do as `settle` does, and then what would otherwise wait a second for more changes."""
+        records = self.settle(time)
+        while self.agenda.review():
+            records += self.settle(time)
+        return records
+
     def settle(self, time: int) -> list[Record]:
         """Run follow-ups until none is due. For callers with nothing else to serve."""
         records = []

@@ -1,13 +1,22 @@
 """What one object needs next."""
 
 from moorage_ledger.cluster import turns
-from moorage_ledger.lifecycle import claims, composites, deletion, eviction, quotas
+from moorage_ledger.lifecycle import (
+    claims,
+    composites,
+    deadlines,
+    deletion,
+    eviction,
+    queue_status,
+    quotas,
+)
 from moorage_ledger.nodes import agents, lost_hardware, zones
 from moorage_ledger.scheduling import broken_gangs, gang_turn, negotiation, pod_turn
 from moorage_ledger.state.draft import Draft, Wait
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
 from moorage_schemas.nrt import NodeResourceTopology
+from moorage_schemas.queues import Queue
 from moorage_schemas.quota import ResourceQuota
 from moorage_schemas.resource import ResourceClaim
 from moorage_solver.pods.standing import gang_of, pod_group_of
@@ -22,7 +31,9 @@ def reconcile(draft: Draft, key: Key) -> None:
         zones.reconcile(draft, key, view)
         if draft.state.in_cluster:
             agents.forget_if_gone(draft, key.name)
-    if key.kind == "PodGroup":
+    if isinstance(view, Queue):
+        queue_status.reconcile(draft, key, view)
+    elif key.kind == "PodGroup":
         composites.reconcile(draft, key)
     elif isinstance(view, Pod) and (group := pod_group_of(view)) and composites.adopt(draft, group):
         draft.wait = Wait(until=draft.time)
@@ -46,3 +57,5 @@ def reconcile(draft: Draft, key: Key) -> None:
         negotiation.conclude(draft, pod)
         if pod.standing == "Placed":
             eviction.reconcile(draft, key, pod)
+        if (pod := draft.view(key, Pod)) and pod.standing == "Placed":
+            deadlines.reconcile(draft, key, pod)

@@ -10,6 +10,7 @@ afterwards, is up to `moorage_ledger.scheduling`. Each package imports only thos
     search     the best devices on one node, by a search that leaves nothing out
     fleet      what exists and who holds it, which is the only mutable part; overlays
     inventory  published devices as the search sees them, and where each one is
+    queues     what each team's queue holds, wants and is due
     pods       what a pod asks for, and the answer that it gets
     selectors  CEL selectors and derived attributes
 

@@ -22,7 +22,8 @@ class Category(StrEnum):
     NO_CLASS = "no-class"
     BAD_POD = "bad-pod"
     BLOCKED = "blocked"  # by a gate, or a claim that is missing or cannot be used
-    QUOTA = "quota"
+    QUOTA = "quota"  # or a queue's limit
+    SHARE = "share"  # its queue has had its part of what others want too
     GANG = "gang"  # it lacks members, or they do not fit together
     PREEMPTING = "preempting"  # its victims have yet to leave
     BINDING = "binding"

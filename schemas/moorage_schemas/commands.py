@@ -25,6 +25,7 @@ class Settings(Stored, frozen=True, omit_defaults=False):
     locality_aliases: tuple[str, ...] = ()  # each LEVEL=ATTRIBUTE
     gang_patience: int = 60  # seconds before nodes are held for a gang that is being overtaken
     gang_grace: int | UnsetType = UNSET  # seconds before a gang below its minimum lets go
+    usage_half_life: int | UnsetType = UNSET  # seconds, if past use counts towards queues' shares
     max_record_bytes: int | UnsetType = UNSET  # where the log takes less than the format allows
 
 

@@ -157,11 +157,11 @@ class PodSpec(Partial, frozen=True):
     """The spec of a pod, as far as placement reads it."""
 
     carried: ClassVar[frozenset[str]] = frozenset(
-        """activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy
+        """automountServiceAccountToken dnsConfig dnsPolicy
         enableServiceLinks ephemeralContainers evictionResponders hostAliases hostIPC
         hostPID hostUsers hostname hostnameOverride imagePullSecrets os readinessGates
         restartPolicy securityContext serviceAccount serviceAccountName setHostnameAsFQDN
-        shareProcessNamespace subdomain terminationGracePeriodSeconds""".split()
+        shareProcessNamespace subdomain""".split()
     )
 
     containers: tuple[Container, ...] = ()
@@ -183,6 +183,8 @@ class PodSpec(Partial, frozen=True):
     priority: int | None = None
     priority_class_name: str = ""
     preemption_policy: str = ""
+    active_deadline_seconds: Annotated[Any, loose(int)] = None
+    termination_grace_period_seconds: Annotated[Any, loose(int)] = None
     qos_resources: tuple[QosChoice, ...] = ()
 
     def in_start_order(self) -> list[tuple[Container, bool]]:
@@ -279,6 +281,7 @@ class PodStatus(ResizeStatus, frozen=True):
     phase: str = ""
     conditions: tuple[Condition, ...] = ()
     nominated_node_name: str = ""
+    start_time: Annotated[Any, loose(str)] = None
     resource_claim_statuses: tuple[PodResourceClaimStatus, ...] = ()
     extended_resource_claim_status: ExtendedResourceClaimStatus | None = None
     numa_zones: tuple[ZoneShare, ...] = ()

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from moorage_schemas import core, custom, managed, nrt, policy, quota, resource, scheduling
+from moorage_schemas import core, custom, managed, nrt, policy, queues, quota, resource, scheduling
 from moorage_schemas.meta import Object
 
 RESOURCE_GROUP = "resource.k8s.io"
@@ -131,6 +131,7 @@ KINDS = {
             scheduling.GROUP,
             short_names=("pc",),
         ),
+        Kind("Queue", "queues", queues.Queue, queues.GROUP, ("v1alpha1",), has_status=True),
         Kind(
             "PodGroup",
             "podgroups",

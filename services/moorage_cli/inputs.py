@@ -136,12 +136,19 @@ def settings_options(command: _Command) -> _Command:
         metavar="SECONDS",
         help="How long a gang may run below its minimum. A new cell has 0, which is for ever.",
     )
+    @option(
+        "--usage-half-life",
+        type=click.IntRange(0, 10**8),
+        metavar="SECONDS",
+        help="Count queues' past use, with this half-life. A new cell has 0, which does not.",
+    )
     @wraps(command)
     def with_settings(
         policy: str | None,
         aliases: tuple[str, ...],
         gang_patience: int | None,
         gang_grace: int | None,
+        usage_half_life: int | None,
         **rest: Any,
     ) -> None:
         given: dict[str, Any] = {"policy": policy} if policy else {}
@@ -149,6 +156,8 @@ def settings_options(command: _Command) -> _Command:
             given["gang_patience"] = gang_patience
         if gang_grace is not None:
             given["gang_grace"] = gang_grace or UNSET
+        if usage_half_life is not None:
+            given["usage_half_life"] = usage_half_life or UNSET
         if aliases:
             given["locality_aliases"] = tuple(filter(None, aliases))  # so '' clears a cell's own
             try:

@@ -175,7 +175,7 @@ def _complete(draft: Draft, key: Key, document: Json, stored: Json | None) -> No
             priorities.complete(draft, key, document["spec"], stored)
             if stored:  # the allocator's, though a dump's tells which claims are the group's
                 document["status"] = stored.get("status", {})
-        case "ResourceQuota":
+        case "ResourceQuota" | "Queue":
             document["status"] = stored.get("status", {}) if stored else {}
         case "PriorityClass":
             priorities.check_default(draft, key, document)

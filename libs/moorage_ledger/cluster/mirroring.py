@@ -94,7 +94,7 @@ def merged(key: Key, old: Entry | None, document: Json) -> Json:
             _keep_deallocation(old.view, document)
         if old.view.status.devices and "allocation" in document.get("status", ()):
             document["status"]["devices"] = old.document()["status"]["devices"]  # what is unplugged
-    elif old and key.kind == "PodGroup" and (status := old.document().get("status")):
+    elif old and key.kind in ("PodGroup", "Queue") and (status := old.document().get("status")):
         document["status"] = status
     return document
 

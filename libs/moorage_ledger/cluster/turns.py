@@ -53,10 +53,16 @@ def has_turns(state: State, pod: Pod) -> bool:
     return bool(
         pod.spec.resource_claims
         or gang_of(pod)
+        or _has_queue(state, pod)
         or feedback.of(state, pod) is not feedback.NONE
         or any(map(is_qos_annotation, pod.metadata.annotations))
         or any(is_extended(name) for name, _ in pod_requests(pod.spec))
     )
+
+
+def _has_queue(state: State, pod: Pod) -> bool:
+    queues = state.fleet.queues
+    return bool(queues and (queues.account_of(pod).queue or queues.refusal(pod)))
 
 
 def waiting_of(state: State, nominee: Key) -> dict[Key, Pod]:

@@ -6,6 +6,8 @@ composites      PodGroups that are roles of a CompositePodGroup's gang
 deletion        finalizers and garbage collection
 eviction        marking and deleting a pod, and NoExecute taints on devices
 quotas          a ResourceQuota's status
+queue_status    a Queue's status, and its past use
+deadlines       pods that have run for as long as they may
 qos             the QoS classes in a pod's status
 leases          pods whose holder has gone silent
 pending_writes  what was decided here, and a mirrored cluster does not show yet

@@ -9,7 +9,7 @@ from moorage_ledger.state.state import State
 from moorage_schemas.events import Updated
 from moorage_schemas.meta import Key, Object
 from moorage_schemas.quota import ResourceQuota
-from moorage_solver.fleet.quotas import charge_of
+from moorage_solver.fleet.quota_accounts import charge_of
 
 
 def reconcile(draft: Draft, key: Key, quota: ResourceQuota) -> None:

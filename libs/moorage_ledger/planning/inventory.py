@@ -14,12 +14,13 @@ from moorage_schemas.resource import ResourceClaim
 from moorage_solver.devices import DeviceId
 from moorage_solver.fleet.fleet import Fleet
 from moorage_solver.fleet.node_info import NodeInfo
-from moorage_solver.fleet.usage import ClassUsage, part_of, usage
+from moorage_solver.fleet.usage import ClassUsage, usage
 from moorage_solver.inventory.device_set import DeviceSet
 from moorage_solver.masks import bits
 from moorage_solver.pods.node_rules import CORDON, NOT_READY
 from moorage_solver.pods.requests import is_extended, plugin_devices, pod_requests
 from moorage_solver.pods.standing import claim_keys
+from moorage_solver.queues.amounts import part_of
 from moorage_topology.compute import CPU_CLASS, DRIVER, MEMORY_CLASS
 
 _DOMAIN_WORDS = ("rack", "clique", "block", "zone")  # in a label's key, the most telling first

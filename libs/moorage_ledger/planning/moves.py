@@ -17,6 +17,7 @@ from moorage_ledger.planning.report import Move
 from moorage_ledger.state.state import State
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
+from moorage_solver.fleet.evictable import Evictable
 from moorage_solver.fleet.overlay import Overlay, overlay
 from moorage_solver.fleet.placed_pods import EvictionUnit
 from moorage_solver.gangs import preemption
@@ -25,7 +26,6 @@ from moorage_solver.gangs.members import Placements
 from moorage_solver.pods.demand import Demand
 from moorage_solver.pods.neighbour_rules import neighbour_rules
 from moorage_solver.pods.standing import node_of
-from moorage_solver.ranking.capacity import Evictable
 
 _MOST_ROUNDS = 16  # each without the pods that found no place in the one before
 _FEW_UNITS = 20

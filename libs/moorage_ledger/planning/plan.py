@@ -6,7 +6,7 @@ from moorage_ledger.cell import Cell
 from moorage_ledger.planning import standing
 from moorage_ledger.state.state import State
 from moorage_schemas.commands import Action, Configure, Settings
-from moorage_schemas.events import Deleted, Noticed
+from moorage_schemas.events import Deleted, Noticed, Record
 from moorage_schemas.meta import Json, Key
 
 
@@ -23,15 +23,19 @@ def plan(
     cell = Cell(State())
     reasons: dict[Key, str] = {}
 
-    def submit(action: Action, place: str) -> None:
-        standing.checked(cell.submit(standing.command(cell.state, action, time), time), place)
-        for event in (event for record in cell.settle(time) for event in record.events):
+    def follow(records: list[Record]) -> None:
+        for event in (event for record in records for event in record.events):
             if isinstance(event, Noticed):
                 reasons[event.key] = event.explanation
             elif isinstance(event, Deleted) and event.key.kind == "Pod":
                 evicted(event.key, reasons.get(event.key, ""))
 
+    def submit(action: Action, place: str) -> None:
+        standing.checked(cell.submit(standing.command(cell.state, action, time), time), place)
+        follow(cell.settle(time))
+
     submit(Configure(settings), "settings")
     for key, document, place in manifests:
         submit(standing.loading(key, document), place)
+    follow(cell.settle_now(time))
     return cell.state

@@ -42,7 +42,7 @@ class Trial(Cell):
 
     def run(self) -> None:
         """Give everything its turn that is due."""
-        self.settle(self.state.time)
+        self.settle_now(self.state.time)
 
     @contextmanager
     def editing(self) -> Iterator[Draft]:

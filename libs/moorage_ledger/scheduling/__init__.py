@@ -12,12 +12,19 @@
     binding_conditions  what drivers must report before a pod is placed
     stranding           frees an unused claim that keeps its pod from running
     precedence          who goes first, and who may evict whom
-    preemption          evicts and holds the nodes; reserves nodes for a starved gang
+    shares              whether a request is within its queue's share
+    reclaim             what it may then take back from other queues
+    candidates          lists such pods, a few at first
+    preemption          evicts, and holds the nodes
+    over_quota          victims that make room in a quota or under a limit
+    reservations        holds nodes for a starved gang or large pod, and says for how long
     nominations         what others owe to a pod or a gang for which nodes are held
     negotiation         agrees on a node with drivers that allocate their own claims
     waiting             records why a pod waits
     why_waiting         judges a waiting pod anew, for `moorage explain`
-    queue               the lines in which the agenda keeps waiting pods
+    lines               the lines in which the agenda keeps waiting pods
+    queue_order         which queue has the next turn
+    review              wakes the pods that a change in other queues concerns
     terms               in a cluster: whether the allocator leads, and what the cluster lacks
     feedback            in a cluster: what kube-scheduler and kube-apiserver have refused a pod
 

@@ -5,17 +5,16 @@ A leader that took such a domain would hold its devices for ever, while its foll
 
 from collections.abc import Iterable, Sequence
 
-from moorage_ledger.scheduling import preemption
+from moorage_ledger.scheduling import precedence, preemption
 from moorage_ledger.state.state import State
 from moorage_schemas.causes import cause
 from moorage_schemas.core import Pod
 from moorage_schemas.gangs import Followers
 from moorage_solver.categories import Category
+from moorage_solver.fleet.evictable import NOBODY, Evictable
 from moorage_solver.gangs.members import MOST_COUNTED, Member, Scope, both
 from moorage_solver.pods.demand import Demand
 from moorage_solver.pods.placement import Unplaced
-from moorage_solver.pods.standing import priority_of
-from moorage_solver.ranking.capacity import NOBODY, Evictable
 
 
 class Leaders:
@@ -52,7 +51,7 @@ class Leaders:
         domains = state.fleet.domains.of(key) if key else {"": set(state.fleet.domains.nodes)}
         choices = [NOBODY]
         if preemption.may_preempt(state, [leader]):
-            choices.append(Evictable(priority_of(leader) - 1))
+            choices.append(Evictable(precedence.of(state).ceiling([leader]) - 1))
         for evictable in choices:
             index, found = state.placer.capacity_index(demand, evictable), set[str]()
             for value, nodes in domains.items():

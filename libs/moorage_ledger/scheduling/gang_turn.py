@@ -2,17 +2,19 @@
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping
-from functools import cache, partial
+from functools import cache, cached_property
 
 from msgspec.structs import replace
 
 from moorage_ledger.lifecycle import groups
 from moorage_ledger.scheduling import (
     feedback,
+    lines,
     nominations,
     placing,
     preemption,
-    queue,
+    reservations,
+    shares,
     stranding,
     terms,
     waiting,
@@ -98,7 +100,10 @@ class _Turn:
         self._blocked: dict[Key, Unplaced] = {}
         self._unsaved: set[Key] = set()  # whose documents name claims that the ledger's do not
         members = self._members()
-        self._gang = Gang(self._state.placer, members, gang_spec.constraints)
+        needed = gang_spec.constraints.needed
+        waiver = nominations.waiver(self._state, members, needed, draft.time)
+        self._gang = Gang(self._state.placer, members, gang_spec.constraints, waiver)
+        self._timers: list[int] = []  # when it may find more to evict
         self._blocked |= self._gang.blocked
         taken = {each.key for each in self._gang.members}
         for each in members if self._gang.has_enough else ():
@@ -115,10 +120,13 @@ class _Turn:
         if stranding.confining(self._state, gang.members):  # room on any node may help it
             demands = []
         relations = [shape.relations for shape in gang.shapes]
-        needs = queue.needs(self._state, self._key.namespace, demands, relations)
-        draft.wait = Wait(self._key, tuple(sorted(awaited)), None, needs, queue.awaited(relations))
-        if not self._gang.has_enough:
-            self._tell(self._pods, self._lacking)
+        needs = lines.needs(self._state, self._key.namespace, demands, relations)
+        draft.wait = Wait(self._key, tuple(sorted(awaited)), None, needs, lines.awaited(relations))
+        if not gang.has_enough:
+            is_over_quota = any(why.category == Category.QUOTA for why in gang.blocked.values())
+            has_all = len(gang.members) >= self._gang_spec.constraints.needed
+            held = self._preempt(gang) if is_over_quota and has_all else None
+            self._tell(self._wait(held), self._lacking)
             return
         for tier in gang.tiers():
             if gang_placement := tier.place():
@@ -128,20 +136,40 @@ class _Turn:
                 self._save()
                 draft.wait = Wait(until=draft.time)
                 return
-            if not tier.over_quota and (held := self._preempt(tier)):
+            if held := self._preempt(tier):
                 break
         else:
             held = self._reserve_nodes()
-        pods = [each.pod for each in gang.members]
-        retry_at = feedback.retry_at(self._state, pods, draft.time)
-        if times := list(filter(None, [held and held.until, retry_at])):
-            draft.wait = replace(draft.wait, until=min(times))
-        others = self._pods.keys() - (held.members if held else ())
-        why_not = partial(explain.why_not, self._key, gang)
+        if retry_at := feedback.retry_at(self._state, (m.pod for m in gang.members), draft.time):
+            self._timers.append(retry_at)
+        others, gist = self._wait(held), explain.gist(gang)
+        if gang.over_quota and draft.wait:  # what is freed on any node may help it
+            draft.wait = replace(draft.wait, needs=())
         if retry_at and (obstacle := feedback.obstacle(self._state, self._pods)):
-            self._tell(others, lambda: feedback.obstructed(why_not(), obstacle))
+            self._tell(others, lambda: feedback.obstructed(self._why_not(), obstacle))
+        elif self._request and not gang.over_quota:
+            self._tell(others, self._why_not, self._request.gist(gist))
         else:
-            self._tell(others, why_not, explain.gist(gang))
+            self._tell(others, self._why_not, gist)
+
+    @cached_property
+    def _request(self) -> shares.Request | None:
+        return shares.request_of(self._state, self._gang.members, self._gang.constraints.needed)
+
+    def _why_not(self) -> Unplaced:
+        why = explain.why_not(self._key, self._gang)
+        return self._request.told(why) if self._request else why
+
+    def _wait(self, held: Held | None) -> set[Key]:
+        """Note what else the gang waits for, and return the members for which no node is held."""
+        assert self._draft.wait
+        holding = held.members if held else []
+        self._draft.wait = replace(
+            self._draft.wait,
+            until=min([*self._timers, *([held.until] if held else [])], default=None),
+            share=self._request.as_wait(is_holding=bool(holding)) if self._request else None,
+        )
+        return self._pods.keys() - holding
 
     def place_if_it_fits(self) -> bool:
         gang_placement = self._gang.place() if self._gang.has_enough else None
@@ -154,8 +182,7 @@ class _Turn:
         if pod in self._blocked or not self._gang.has_enough:
             return self._blocked.get(pod) or self._lacking()
         if (gang_placement := self._gang.place()) is None:
-            why = explain.why_not(self._key, self._gang)
-            return feedback.with_bars(self._state, self._pods[pod].pod, why)
+            return feedback.with_bars(self._state, self._pods[pod].pod, self._why_not())
         return self._objection(gang_placement)
 
     def _objection(self, gang_placement: GangPlacement) -> Unplaced | None:
@@ -234,7 +261,7 @@ class _Turn:
             return None
         if len(willing) < len(gang.members):
             gang = gang.anew(willing)
-        return preemption.preempt(self._draft, self._key, gang, self._pods)
+        return preemption.preempt(self._draft, self._key, gang, self._pods, self._timers)
 
     def _reserve_nodes(self) -> Held | None:
         draft, named = self._draft, self._gang_spec.groups.values()
@@ -242,13 +269,12 @@ class _Turn:
             named and not any(g.spec.scheduling_policy.gang for g in named)
         ):
             return None
-        held, placements, until = preemption.reserve_nodes(
-            self._state, self._key, self._gang, draft.time
-        )
-        for key, placement in (placements or {}).items():
-            why = preemption.why_reserved(self._key, placement.node)
-            preemption.nominate(draft, key, self._pods[key].document, placement.node, why)
-        return Held(held, until)
+        if self._request and not self._request.fits_in_share:
+            return None
+        reservation = reservations.for_gang(self._state, self._key, self._gang, draft.time)
+        documents = {key: each.document for key, each in self._pods.items()}
+        reservations.record(draft, self._key, reservation, documents)
+        return Held(reservation.held, reservation.until)
 
     def _tell(self, keys: Container[Key], why: _Why, gist: Cause | None = None) -> None:
         """Tell those members that have not heard it. With `gist`, `why` is called only for them."""

@@ -1,13 +1,13 @@
-"""What others owe to a pod or a gang for which nodes are held, beyond keeping off those nodes."""
+"""What others owe to a pod or a gang for which nodes are held, and who may use those meanwhile."""
 
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from moorage_ledger.scheduling import waiting
+from moorage_ledger.scheduling import shares, waiting
 from moorage_ledger.state.state import State
-from moorage_schemas.causes import cause
+from moorage_schemas.causes import Cause, cause
 from moorage_schemas.core import Pod
-from moorage_schemas.meta import Key
+from moorage_schemas.meta import Key, milliseconds
 from moorage_schemas.resource import ResourceClaim
 from moorage_solver.categories import Category
 from moorage_solver.devices import DeviceId
@@ -15,10 +15,13 @@ from moorage_solver.fleet.overlay import Overlay, overlay
 from moorage_solver.fleet.placed_pods import EvictionUnit
 from moorage_solver.gangs.gang import Gang
 from moorage_solver.gangs.members import Member, Placements
-from moorage_solver.placer.placer import Waiver
+from moorage_solver.placer.placer import NO_WAIVER, Waiver
+from moorage_solver.pods.deadlines import lasts
 from moorage_solver.pods.demand import Demand
 from moorage_solver.pods.placement import Placement, Unplaced
 from moorage_solver.pods.standing import claim_keys, nominee_of, priority_of, reserved_node
+
+_STARTING = 10_000  # milliseconds from an assignment until the kubelet counts its deadline
 
 
 class _Nominee(NamedTuple):
@@ -44,13 +47,11 @@ def objection(
     results = (result for each in allocations for result in each.devices.results)
     devices = (fleet.published(DeviceId(r.driver, r.pool, r.device)) for r in results)
     network = {each.id for each in devices if each and fleet.is_network_attached(each)}
-    limited = pod.metadata.namespace if fleet.quotas.limits(pod.metadata.namespace) else None
-    rank = min(priority_of(each.pod) for each in members if each.key in placements)
-    if any(nomination.nominee == nominee_of(pod) for nomination in fleet.nominations):
-        rank += 1  # nominees of one priority let each other by, or each would wait for the other
-    for nominee in _nominees(state, nominee_of(pod), rank) if network or limited else ():
+    priority = min(priority_of(each.pod) for each in members if each.key in placements)
+    is_limited = fleet.quotas.restrict(pod)
+    for nominee in _nominees(state, pod, priority) if network or is_limited else ():
         wanted = any(network & fleet.network_candidates(each) for each in _demands(state, nominee))
-        if not (wanted or nominee.key.namespace == limited):
+        if not (wanted or fleet.quotas.are_shared(pod, nominee.members[0].pod)):
             continue
         if _is_displaced(state, nominee, members, placements, victims, unless_it_fits=wanted):
             why = cause("takes-held-devices" if wanted else "takes-held-quota", nominee=nominee.key)
@@ -63,7 +64,7 @@ def fits_beside(state: State, key: Key, gang: Gang) -> bool:
     fleet, priority = state.fleet, min(priority_of(each.pod) for each in gang.members)
     if any(nomination.nominee == key for nomination in fleet.nominations):
         return False
-    nominees = _nominees(state, key, priority)
+    nominees = _nominees(state, gang.members[0].pod, priority)
     if all(each.is_starved for each in nominees):
         return False
     with overlay(fleet, gang.kept) as what_if:
@@ -77,24 +78,77 @@ def fits_beside(state: State, key: Key, gang: Gang) -> bool:
         return passing.place(scope) is not None
 
 
+def waiver(state: State, members: Sequence[Member], needed: int, time: int) -> Waiver:
+    """Return which reserved nodes some pods may use all the same.
+
+    Those are the ones that they will have left in time. With queues, a request that is within its
+    guarantee also passes the reservations of those that are not.
+    """
+    fleet = state.fleet
+    if not (fleet.nominations and members):
+        return NO_WAIVER
+    lengths = [lasts(each.pod, in_cluster=state.in_cluster) or 0 for each in members]
+    end = time + max(lengths) + _STARTING * state.in_cluster if all(lengths) else None
+    is_guaranteed = _is_guaranteed(state, members, needed)
+    passed = set()
+    for nominee in {each.nominee for each in fleet.nominations} if end or is_guaranteed else ():
+        pods = state.gangs[nominee].waiting.items() if nominee in state.gangs else ()
+        first = next((key for key, pod in pods if reserved_node(pod)), nominee)
+        if not (is_reservation(state, first) and (told := waiting.gist(state, first))):
+            continue
+        if end and end <= idle_until(told):
+            passed.add(nominee)
+        elif is_guaranteed and nominee != nominee_of(members[0].pod):
+            others = _nominee(state, nominee).members
+            passed.update(() if _is_guaranteed(state, others, len(others)) else [nominee])
+    return Waiver(nominees=frozenset(passed))
+
+
 def is_reservation(state: State, pod: Key) -> bool:
-    """Tell whether a pod's node is held because its gang is starved, and not for a preemption."""
-    why = waiting.recorded(state, pod)
-    return why is not None and why.code in ("reserved", "reserved-earlier")
+    """Tell whether a pod's node is held because it is starved, and not for a preemption."""
+    why = waiting.gist(state, pod)
+    return why is not None and why.code in ("reserved", "reserved-earlier", "promised")
 
 
-def _nominees(state: State, own: Key, rank: int) -> list[_Nominee]:
-    """Return the other nominees of this priority or a higher one."""
-    keys = {each.nominee for each in state.fleet.nominations if each.priority >= rank} - {own}
-    nominees = []
-    for key in sorted(keys):
-        pods = sorted(state.gangs[key].waiting) if key in state.gangs else [key]
-        views = ((each, state.objects[each].view) for each in pods)
-        members = [
-            _member(state, k, v) for k, v in views if isinstance(v, Pod) and reserved_node(v)
-        ]
-        nominees.append(_Nominee(key, members, is_reservation(state, members[0].key)))
-    return nominees
+def is_open_meanwhile(state: State, pod: Key) -> bool:
+    """Tell whether a node is reserved for a pod, and takes others that end in time."""
+    why = waiting.gist(state, pod) if pod in state.causes else None
+    return why is not None and idle_until(why) > 0
+
+
+def idle_until(reservation: Cause) -> int:
+    """Return the time before which a reserved node is not needed, or 0."""
+    text = reservation.get("idle_until")
+    return milliseconds(text) if isinstance(text, str) else 0
+
+
+def _is_guaranteed(state: State, members: Sequence[Member], needed: int) -> bool:
+    request = shares.request_of(state, members, needed)
+    return bool(request and request.is_guaranteed(request.account, request.decisive))
+
+
+def _nominees(state: State, pod: Pod, priority: int) -> list[_Nominee]:
+    """Return the other nominees that a pod, or its gang of this priority, must heed.
+
+    Equal nominees let each other by, or each would wait for the other.
+    """
+    fleet, own = state.fleet, nominee_of(pod)
+    is_nominee = any(each.nominee == own for each in fleet.nominations)
+    if not fleet.queues:
+        keys = {n.nominee for n in fleet.nominations if n.priority >= priority + is_nominee}
+    elif is_nominee:
+        keys = set()
+    else:
+        keys = {each.nominee for each in fleet.nominations}
+        keys -= fleet.queues.outranked(pod, fleet.nominations)
+    return [_nominee(state, key) for key in sorted(keys - {own})]
+
+
+def _nominee(state: State, key: Key) -> _Nominee:
+    pods = sorted(state.gangs[key].waiting) if key in state.gangs else [key]
+    views = ((each, state.objects[each].view) for each in pods)
+    members = [_member(state, k, v) for k, v in views if isinstance(v, Pod) and reserved_node(v)]
+    return _Nominee(key, members, is_reservation(state, members[0].key))
 
 
 def _member(state: State, key: Key, pod: Pod) -> Member:
@@ -123,7 +177,7 @@ def _is_displaced(
     with overlay(state.fleet) as what_if:
         _see_off(state, what_if, [nominee])
         for unit in victims:
-            what_if.depart(unit.pods)
+            what_if.restart(unit.pods)
         if not _arrives(state, what_if, nominee):
             return unless_it_fits
         what_if.undo_arrivals()
@@ -133,15 +187,18 @@ def _is_displaced(
         return not _arrives(state, what_if, nominee)
 
 
-def _see_off(state: State, what_if: Overlay, nominees: Iterable[_Nominee]) -> None:
+def _see_off(state: State, what_if: Overlay, nominees: Collection[_Nominee]) -> None:
     """Suppose that all pods have gone that are being deleted where a nominee's victims may be."""
     fleet = state.fleet
     pods = fleet.network_users()
     for node in {reserved_node(each.pod) for nominee in nominees for each in nominee.members}:
         pods |= fleet.in_the_way(node)
-    leaving = (item for item in pods.items() if item[1].metadata.deletion_timestamp)
-    for unit in fleet.placed_pods.units(leaving):
-        what_if.depart(unit.pods)
+    leaving = fleet.placed_pods.leaving
+    for user in (nominee.members[0].pod for nominee in nominees):
+        if fleet.quotas.restrict(user):
+            pods |= {key: pod for key, pod in leaving.items() if fleet.quotas.are_shared(user, pod)}
+    for unit in fleet.placed_pods.units(each for each in pods.items() if each[0] in leaving):
+        what_if.restart(unit.pods)
 
 
 def _arrives(state: State, what_if: Overlay, nominee: _Nominee) -> bool:

@@ -7,14 +7,17 @@ claim of its own, preempt, or take a step with its drivers, and otherwise it is 
 from collections.abc import Hashable
 
 import msgspec
+from msgspec.structs import replace
 
 from moorage_ledger.scheduling import (
     feedback,
+    lines,
     negotiation,
     nominations,
     placing,
     preemption,
-    queue,
+    reservations,
+    shares,
     stranding,
     terms,
     waiting,
@@ -22,6 +25,7 @@ from moorage_ledger.scheduling import (
 from moorage_ledger.scheduling.negotiation import Negotiation
 from moorage_ledger.scheduling.placing import PendingPod
 from moorage_ledger.scheduling.pod_claims import PodClaims, resolve_claims
+from moorage_ledger.scheduling.preemption import Held
 from moorage_ledger.state.draft import Draft, Wait
 from moorage_ledger.state.state import State
 from moorage_schemas.causes import render
@@ -31,6 +35,8 @@ from moorage_schemas.meta import Key
 from moorage_solver.categories import Category
 from moorage_solver.gangs.gang import Gang
 from moorage_solver.gangs.members import GangConstraints, Member, Scope
+from moorage_solver.pods.deadlines import deadline_of
+from moorage_solver.pods.demand import Demand
 from moorage_solver.pods.placement import Placement, Unplaced
 from moorage_solver.pods.standing import binding_node, gates_of
 from moorage_solver.ranking.neighbour_bars import relations_of
@@ -60,21 +66,36 @@ def schedule(draft: Draft, key: Key, pod: Pod) -> None:
             draft.put(Updated, key, document)
         draft.wait = Wait(until=draft.time)
         return
-    if outcome.demand and not pod_claims.managed and preemption.is_worth_trying(draft.state, [pod]):
-        gang = Gang(draft.state.placer, alone, GangConstraints())
-        if held := preemption.preempt(draft, key, gang, {key: pending_pod}):
-            draft.wait = Wait(key, awaited, held.until)
+    state, timers = draft.state, list[int]()
+    is_hopeful = outcome.demand or (outcome.category == Category.QUOTA and not blocked)
+    request = shares.request_of(state, alone) if is_hopeful else None
+    if is_hopeful and not pod_claims.managed:
+        held = _make_room(draft, pending_pod, alone, request, timers)
+        if held:
+            share = request.as_wait(is_holding=True) if request else None
+            needs = lines.needs(
+                state, key.namespace, _demands(outcome), [relations_of(state.fleet, pod)]
+            )
+            is_reserved = request and nominations.is_reservation(state, key)
+            draft.wait = Wait(key, awaited, held.until, needs if is_reserved else (), share=share)
             return
-    relations = relations_of(draft.state.fleet, pod)
-    demands = [outcome.demand] if outcome.demand else []
-    needs = queue.needs(draft.state, key.namespace, demands, [relations])
-    line = None if blocked else (_line(draft.state, key, pod, pod_claims, outcome), relations)
-    retry_at = feedback.retry_at(draft.state, [pod], draft.time)
-    draft.wait = Wait(line, awaited, retry_at, needs, queue.awaited([relations]))
-    if retry_at and (obstacle := feedback.obstacle(draft.state, [key])):
+    relations = relations_of(state.fleet, pod)
+    line = None if blocked else (_line(state, key, pod, pod_claims, outcome), relations)
+    retry_at = feedback.retry_at(state, [pod], draft.time)
+    draft.wait = Wait(
+        line,
+        awaited,
+        min(filter(None, [retry_at, *timers]), default=None),
+        lines.needs(state, key.namespace, _demands(outcome), [relations]),
+        lines.awaited([relations]),
+        lines.limit_in(outcome.cause),
+        request.as_wait() if request else None,
+    )
+    outcome = request.told(outcome) if request else outcome
+    if retry_at and (obstacle := feedback.obstacle(state, [key])):
         outcome = feedback.obstructed(outcome, obstacle)
     if is_stranded:  # room on any node may help it
-        draft.wait = Wait(key, awaited, retry_at, (), queue.awaited([relations]))
+        draft.wait = replace(draft.wait, room_for=key, needs=())
     if pod_claims.managed:
         steps = len(draft.events)
         draft.wait = _negotiate(draft, key, pod, pod_claims)
@@ -83,12 +104,40 @@ def schedule(draft: Draft, key: Key, pod: Pod) -> None:
             if has_new_claims:
                 draft.put(Updated, key, document)
             return
-    if waiting.is_news(draft.state, key, outcome.cause):
+    if waiting.is_news(state, key, outcome.cause):
         for failure in pod_claims.failures:
             draft.put(Noticed, key, document, reason=CREATION_FAILED, explanation=render(failure))
         waiting.record(draft, key, document, outcome)
     elif has_new_claims:
         draft.put(Updated, key, document)
+
+
+def _make_room(
+    draft: Draft,
+    pending_pod: PendingPod,
+    alone: list[Member],
+    request: shares.Request | None,
+    timers: list[int],
+) -> Held | None:
+    """Evict others, or else reserve a node. Times at which either may work go into `timers`."""
+    state, (key, pod, document, _) = draft.state, pending_pod
+    may_preempt = preemption.is_worth_trying(state, [pod])
+    if not (may_preempt or request):
+        return None
+    gang = Gang(state.placer, alone, GangConstraints())
+    if may_preempt and (held := preemption.preempt(draft, key, gang, {key: pending_pod}, timers)):
+        return held
+    if not (request and gang.has_enough):
+        return None
+    if (reservation := reservations.for_pod(state, gang, request, draft.time)) is None:
+        return None
+    reservations.record(draft, key, reservation, {key: document})
+    timers.append(reservation.until)
+    return Held(reservation.held, min(timers)) if reservation.held else None
+
+
+def _demands(outcome: Unplaced) -> list[Demand]:
+    return [outcome.demand] if outcome.demand else []
 
 
 def _line(state: State, key: Key, pod: Pod, pod_claims: PodClaims, why: Unplaced) -> Hashable:
@@ -103,6 +152,7 @@ def _line(state: State, key: Key, pod: Pod, pod_claims: PodClaims, why: Unplaced
         why.demand or why.cause.gist,
         pod.spec.preemption_policy,
         feedback.needs_offer(state, pod),
+        deadline_of(pod),  # which decides what reserved nodes it may use
     )
 
 
@@ -114,14 +164,14 @@ def judge(draft: Draft, pod: Pod, pod_claims: PodClaims, nodes: Scope) -> Placem
     if pod_claims.managed:
         return Negotiation(draft, pod, list(pod_claims.managed.values()), found).judge()
     state = draft.state
-    outcome = state.placer.place(pod, found, within=nodes)
+    key = Key("Pod", pod.metadata.namespace, pod.metadata.name)
+    alone = [Member(key, pod, pod_claims.found)]
+    waiver = nominations.waiver(state, alone, 1, draft.time)
+    outcome = state.placer.place(pod, found, within=nodes, waiver=waiver)
     if isinstance(outcome, Unplaced):
         return feedback.with_bars(state, pod, outcome)
-    if state.fleet.nominations:
-        key = Key("Pod", pod.metadata.namespace, pod.metadata.name)
-        alone = [Member(key, pod, pod_claims.found)]
-        if objection := nominations.objection(state, alone, {key: outcome}):
-            return objection
+    if objection := nominations.objection(state, alone, {key: outcome}):
+        return objection
     return terms.objection(state, [outcome]) or outcome
 
 
@@ -145,6 +195,6 @@ def _negotiate(draft: Draft, key: Key, pod: Pod, pod_claims: PodClaims) -> Wait:
         return Wait(None, awaited)
     talks = Negotiation(draft, pod, managed, list(pod_claims.found.values()))
     talks.advance()
-    neighbours = queue.awaited([relations_of(draft.state.fleet, pod)])
+    neighbours = lines.awaited([relations_of(draft.state.fleet, pod)])
     # It has a line of its own, since its drivers have a say too.
     return Wait(key, awaited, talks.until, (), neighbours)

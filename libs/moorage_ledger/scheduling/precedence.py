@@ -1,50 +1,116 @@
-"""Who goes first, and who may evict whom. Another way to share a fleet replaces this alone."""
+"""Who goes first, and who may evict whom: by priority alone, or by queue and then by priority."""
 
-from collections.abc import Collection
-from typing import Protocol
+from collections.abc import Callable, Collection, Iterator
+from typing import NamedTuple, Protocol
 
+from moorage_ledger.scheduling import candidates
+from moorage_ledger.scheduling.candidates import Rank
+from moorage_ledger.scheduling.reclaim import Reclaim
+from moorage_ledger.scheduling.shares import Request
 from moorage_ledger.state.state import State
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
+from moorage_solver.fleet.evictable import Candidates
 from moorage_solver.gangs.gang import Gang
-from moorage_solver.pods.standing import priority_of
-from moorage_solver.ranking.capacity import Evictable
+from moorage_solver.gangs.members import Placements
+from moorage_solver.pods.demand import ABOVE_ALL
+from moorage_solver.pods.standing import priority_of, reserved_node
+
+
+class Position(NamedTuple):
+    """Where a pod or a gang stands among those of its queue. The lowest comes first."""
+
+    order: tuple[int, int]  # its priority, negated, and its age
+    key: Key
+    priority: int
+    account: str = ""
+
+
+class Prey(NamedTuple):
+    """Pods among which to search for victims."""
+
+    only: Candidates | None = None  # None: all that are less urgent
+    allows: Callable[[Placements], bool] = lambda placements: True
 
 
 class Precedence(Protocol):
-    """The order of the queue and the rule for evictions, in every mode."""
+    """The order of turns and the rule for evictions, in every mode."""
 
-    def order(self, state: State, nominee: Key, priority: int, created: int) -> tuple[int, ...]:
-        """Return where a pod or a gang stands in the queue. The lowest has the next turn."""
+    def position(self, state: State, nominee: Key, pod: Pod, priority: int, age: int) -> Position:
+        """Return where a pod, or the gang of which it is one, stands."""
 
     def may_evict(self, state: State, pods: Collection[Pod]) -> bool:
         """Tell quickly whether any placed pod could be a victim of these."""
 
-    def evictable(self, state: State, nominee: Key, gang: Gang) -> Evictable:
-        """Return which of the less urgent pods a pod or a gang may evict."""
+    def ceiling(self, pods: Collection[Pod]) -> int:
+        """Return the highest priority that these can keep off the nodes that they hold."""
+
+    def prey(self, state: State, gang: Gang, time: int, timers: list[int]) -> Iterator[Prey]:
+        """Yield what to search, in order. Times at which there will be more go into `timers`."""
 
 
 class ByPriority:
     """The most urgent goes first, and then the oldest. Anybody may evict the less urgent."""
 
-    def order(self, state: State, nominee: Key, priority: int, created: int) -> tuple[int, ...]:
-        """Return the priority, negated, and then the age."""
-        return -priority, created
+    def position(self, state: State, nominee: Key, pod: Pod, priority: int, age: int) -> Position:
+        """Return a place in the cell's one queue."""
+        return Position((-priority, age), nominee, priority)
 
     def may_evict(self, state: State, pods: Collection[Pod]) -> bool:
         """Tell whether any placed pod is less urgent than all of these."""
         lowest = min(map(priority_of, pods))
         return any(each < lowest for each in state.fleet.placed_pods.priorities)
 
-    def evictable(self, state: State, nominee: Key, gang: Gang) -> Evictable:
-        """Spare only the gang's own members that run already."""
-        spared = nominee if nominee in state.fleet.placed_pods.gangs else None
-        return Evictable(spared=spared, kept=gang.kept)
+    def ceiling(self, pods: Collection[Pod]) -> int:
+        """Return their own priority."""
+        return min(map(priority_of, pods))
+
+    def prey(self, state: State, gang: Gang, time: int, timers: list[int]) -> Iterator[Prey]:
+        """Yield all less urgent pods at once."""
+        yield Prey()
 
 
-_BY_PRIORITY = ByPriority()
+class ByShare:
+    """Priority counts only within a queue. Between queues, each takes back up to its share."""
+
+    def position(self, state: State, nominee: Key, pod: Pod, priority: int, age: int) -> Position:
+        """Return a place in the pod's own queue."""
+        account = state.fleet.queues.account_of(pod)
+        priority = account.capped(priority)
+        return Position((-priority, age), nominee, priority, account.name)
+
+    def may_evict(self, state: State, pods: Collection[Pod]) -> bool:
+        """Tell whether there is any placed pod, since any may run on borrowed room."""
+        return bool(state.fleet.placed_pods.pods)
+
+    def ceiling(self, pods: Collection[Pod]) -> int:
+        """No priority of another queue gets past them."""
+        return ABOVE_ALL
+
+    def prey(self, state: State, gang: Gang, time: int, timers: list[int]) -> Iterator[Prey]:
+        """Yield those it is waiting for, then what others have borrowed, then its queue's own."""
+        fleet, members = state.fleet, gang.members
+        request = Request(state, members, gang.constraints.needed)
+        is_holding = any(reserved_node(each.pod) for each in members)
+        if is_holding and fleet.placed_pods.leaving:
+            yield Prey(candidates.listed(fleet, {}))
+        if request.is_within_share:
+            reclaim = Reclaim(state, request, time)
+            yield from (Prey(each, request.covers) for each in reclaim.offers(len(members)))
+            timers += filter(None, [reclaim.ripens_at])
+        if not any(each < request.priority for each in fleet.placed_pods.priorities):
+            return
+
+        def rank(key: Key, pod: Pod) -> Rank | None:
+            is_own = fleet.queues.account_of(pod) is request.account
+            return (priority_of(pod),) if is_own and priority_of(pod) < request.priority else None
+
+        running = fleet.queues.running(request.account)
+        lower = (each for each in running if priority_of(each[1]) < request.priority)
+        pods = candidates.cheapest_first(lower, priority_of)
+        yield from map(Prey, candidates.widening(fleet, pods, rank, len(members)))
 
 
 def of(state: State) -> Precedence:
     """Return the precedence that holds in this cell."""
-    return _BY_PRIORITY
+    return ByShare() if state.fleet.queues else ByPriority()

@@ -52,8 +52,13 @@ def recorded(state: State, key: Key) -> Cause | None:
     return released.why_waiting(state.causes[key], scheduled.message if scheduled else "")
 
 
-def is_news(state: State, key: Key, why: Cause) -> bool:
-    """Tell whether this is another cause than the pod was last given, details apart."""
+def gist(state: State, key: Key) -> Cause | None:
+    """Return what `recorded` does without the details, and quickly."""
     if key not in state.gists:  # each new member of a gang has all the others asked
         state.gists[key] = told.gist if (told := recorded(state, key)) else None
-    return state.gists[key] != why.gist
+    return state.gists[key]
+
+
+def is_news(state: State, key: Key, why: Cause) -> bool:
+    """Tell whether this is another cause than the pod was last given, details apart."""
+    return gist(state, key) != why.gist

@@ -13,12 +13,22 @@ from moorage_schemas.events import Change, Created, Deleted, Event
 from moorage_schemas.meta import Json, Key, Object, timestamp
 from moorage_solver.pods.demand import Demand
 from moorage_solver.pods.pod_selectors import PodSelector
+from moorage_solver.pods.requests import Amounts
 
 T = TypeVar("T", bound=Object)
 
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # as in Kubernetes: no vowels, so no words
 _SUFFIX_OF_BYTE = (_SUFFIX_LETTERS * 10)[:256].encode()
 _MAX_GENERATED_NAME = 63
+
+
+class ShareWait(Struct, frozen=True):
+    """What a waiting pod or gang asks of its queue, and how that stood at its last turn."""
+
+    account: str
+    asked: Amounts
+    is_within_share: bool
+    is_holding: bool = False  # nodes, so that the queue's books count it already
 
 
 class Wait(Struct, frozen=True):
@@ -30,6 +40,8 @@ class Wait(Struct, frozen=True):
     # If given, freed room helps only where it would hold one of these.
     needs: tuple[Demand, ...] = ()
     neighbours: tuple[PodSelector, ...] = ()  # a change to any such pod may help too
+    limit: str = ""  # the queue whose limit it has met: only what that one frees can help
+    share: ShareWait | None = None
 
 
 class Draft:

@@ -22,7 +22,6 @@ from moorage_schemas.resource import Consumer, ResourceClaim
 from moorage_schemas.scheduling import PriorityClass
 from moorage_solver.effort import Effort
 from moorage_solver.fleet.fleet import Fleet
-from moorage_solver.fleet.quotas import Quotas
 from moorage_solver.placer.placer import Placer
 from moorage_solver.ranking.policies import POLICIES
 
@@ -95,7 +94,7 @@ class State:
         self.gangs: dict[Key, gang_members.GangMembers] = {}  # by the gang
         self.finished: set[str] = set()  # the uids of such pods, in a cluster
         self.node_sets = NodeSets()
-        self.fleet = Fleet(Quotas(self._in_namespace))
+        self.fleet = Fleet(self.objects, self._in_namespace)
         self.numa_accounts = self.fleet.numa_accounts
         self.unheard: dict[Key, Object | None] | None = None  # as the fleet last knew them
         self.effort = Effort()
@@ -121,6 +120,7 @@ class State:
         """Take the cell's settings."""
         self.configured, self.settings = True, settings
         self.fleet.needs_node_objects = self.in_cluster
+        self.fleet.queues.configure(heeds_past=bool(settings.usage_half_life))
 
     @contextmanager
     def catching_up(self) -> Iterator[None]:
@@ -241,6 +241,7 @@ def replace(state: State, key: Key, old: Entry | None, new: Entry | None) -> Non
     elif isinstance(before, PriorityClass) and before.global_default:
         state.default_priority = None
     state.fleet.quotas.replace(key, before, after)
+    state.fleet.queues.replace(key, before, after)
     if state.unheard is None or kind not in ("Pod", "ResourceClaim"):
         state.tell_fleet(key, before, new)
     elif state.unheard.setdefault(key, before) is None and after is None:

@@ -34,6 +34,9 @@ def pod(pod: Pod, path: Path) -> None:
     spec, path = pod.spec, path / "spec"
     if not pod.metadata.resource_version:
         neighbours.pod(spec, path)
+    deadline = read(spec.active_deadline_seconds, int, 1)
+    if not (pod.metadata.resource_version or 1 <= deadline < 2**31):
+        (path / "activeDeadlineSeconds").invalid(deadline, f"must be between 1 and {2**31 - 1}")
     common.claim_entries(spec.resource_claims, path / "resourceClaims")
     _containers(spec, path)
     for volume, at in (path / "volumes").each(spec.volumes):

@@ -6,7 +6,7 @@ from moorage_schemas.meta import ObjectMeta
 from moorage_solver.spelling import closest
 
 _DOMAIN = "moorage.dev/"
-_LABELS = ("gang",)
+_LABELS = ("gang", "queue")
 _ANNOTATIONS = (
     "align",
     "gang-grace-seconds",
@@ -36,6 +36,7 @@ _SET_BY_MOORAGE = (
     "owed-deallocation",
     "owed-eviction",
     "owed-undoing",
+    "queue-hint",
     "reported-use",
     "retry",
     "unsupported",

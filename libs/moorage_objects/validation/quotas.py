@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from moorage_objects.validation import common, names
 from moorage_objects.validation.path import Path
 from moorage_schemas.quantity import UNIT, nanos
+from moorage_schemas.queues import resource_of
 from moorage_schemas.quota import DEVICES, ResourceQuota
 from moorage_topology.qos import MAX_CLASSES, MAX_RESOURCES, canonical
 
@@ -33,5 +34,6 @@ def not_enforced(quota: ResourceQuota) -> Iterator[str]:
     if spec.scoped:
         field = "scopes" if spec.scopes else "scopeSelector"
         yield f"spec.{field} is not supported: no limit of this quota is enforced"
-    elif others := sorted(name for name in spec.hard if not name.endswith(DEVICES)):
-        yield f"spec.hard: not enforced: {', '.join(others)}. Only CLASS{DEVICES} limits apply"
+    elif others := sorted(name for name in spec.hard if not resource_of(name)):
+        enforced = "devices, requests.cpu, requests.memory and extended resources"
+        yield f"spec.hard: not enforced: {', '.join(others)}. Only limits on {enforced} apply"

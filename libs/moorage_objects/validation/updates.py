@@ -26,6 +26,7 @@ from moorage_schemas.scheduling import (
     PodGroupSpec,
     PriorityClass,
 )
+from moorage_solver.pods.deadlines import deadline_of
 from moorage_topology import qos
 
 _MUTABLE_IN_POD = (
@@ -97,6 +98,8 @@ def _pod(old: Pod, new: Pod, old_spec: Json, new_spec: Json, path: Path) -> None
     kept = {(t.key, t.operator, t.value, t.effect) for t in new.spec.tolerations}
     if any((t.key, t.operator, t.value, t.effect) not in kept for t in old.spec.tolerations):
         (path / "spec" / "tolerations").forbidden("an existing toleration cannot be removed")
+    if deadline_of(old) and not 0 < deadline_of(new) <= deadline_of(old):
+        (path / "spec" / "activeDeadlineSeconds").forbidden("it can only be lowered")
     if set(new.spec.scheduling_gates) - set(old.spec.scheduling_gates):
         (path / "spec" / "schedulingGates").forbidden("gates can only be removed")
     has_room = old.placed or old.status.nominated_node_name

@@ -9,7 +9,10 @@ attribute_index  the nodes by the strings of a device attribute
 placed_pods      the pods on nodes, and the units in which they can be evicted
 budgets          how many of some pods may be evicted
 switches         domains that objects list, where no label gives them
-quotas           what each namespace holds, and may hold
+evictable        which of them a search may suppose to be gone
+quotas           holds pods to their namespaces' quotas and their queues' limits
+quota_accounts   what one namespace holds, and may hold
+supply           how much there is of each resource that queues share
 taint_rules      DeviceTaintRules
 compute_devices  which sorts of device take CPUs or memory
 node_claims      what a pod's claims add to its requests

@@ -1,7 +1,7 @@
 """What exists and what is held. The ledger's `evolve` keeps it current; nothing here judges."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
@@ -28,7 +28,8 @@ from moorage_solver.fleet.footprints import Footprint, add_to, footprint_of, res
 from moorage_solver.fleet.neighbours import Neighbours
 from moorage_solver.fleet.node_info import NodeInfo
 from moorage_solver.fleet.placed_pods import PlacedPods
-from moorage_solver.fleet.quotas import Quotas
+from moorage_solver.fleet.quotas import Contents, Quotas
+from moorage_solver.fleet.supply import Supply
 from moorage_solver.fleet.taint_rules import TaintRules
 from moorage_solver.fleet.workload_mix import WorkloadMix, shape_of
 from moorage_solver.inventory.device_set import DeviceSet, Holding
@@ -37,7 +38,9 @@ from moorage_solver.journal import Journal
 from moorage_solver.masks import bits, union
 from moorage_solver.pods import qos
 from moorage_solver.pods.demand import Classes, Demand, Unmeetable, demand_of
-from moorage_solver.pods.standing import Nomination, nominee_of, priority_of, reserved_node
+from moorage_solver.pods.standing import Nomination, nominee_of, priority_of, reserved_node, team_of
+from moorage_solver.queues.amounts import Meter
+from moorage_solver.queues.books import Books, Stored
 from moorage_topology.accounts import NumaAccounts
 from moorage_topology.qos import agents_offer, overlaid
 
@@ -45,8 +48,10 @@ from moorage_topology.qos import agents_offer, overlaid
 class Fleet:
     """The nodes, their devices and who holds what, indexed for placement."""
 
-    def __init__(self, quotas: Quotas | None = None) -> None:
-        self.quotas = quotas or Quotas(lambda namespace: ())  # whoever changes the fleet tells it
+    def __init__(
+        self, objects: Mapping[Key, Stored] = {}, contents: Contents = lambda namespace: ()
+    ) -> None:
+        """Quotas and queues read the cell's objects, and whoever changes one tells them."""
         self.nominations: dict[Nomination, int] = {}
         self.overlays = 0  # that are open: what changes meanwhile will be undone
         self.absent: set[Key] = set()  # the pods and claims that those have taken away
@@ -54,6 +59,9 @@ class Fleet:
         self.needs_node_objects = False  # in a cluster, where slices can outlast their Node
         self.domains = Domains()
         self.classes = Classes()
+        self.supply = Supply(self)
+        self.queues = Books(objects, Meter(self.classes, self.published), self.supply.of)
+        self.quotas = Quotas(contents, self.classes, self.queues)
         self.numa_accounts = NumaAccounts()
         self.pools: dict[PoolId, Pool] = {}
         self.holdings: dict[DeviceId, Holding] = {}
@@ -80,6 +88,8 @@ class Fleet:
         """Take in one change to one object. Kinds that placement does not read pass by."""
         if handler := _HANDLERS.get(type(new or old)):
             handler(self, key, old, new)
+        if not key.namespace:
+            self.supply.replace(key, old, new)
         nodes = self.numa_accounts.replace(key, old, new)
         is_described_anew = key.kind == "NodeResourceTopology"
         for name in sorted(nodes) if self.numa_accounts.topologies or is_described_anew else ():
@@ -291,7 +301,7 @@ class Fleet:
 
     def _nominate(self, pod: Pod, sign: int) -> None:
         if node := reserved_node(pod):
-            nomination = Nomination(nominee_of(pod), priority_of(pod))
+            nomination = Nomination(nominee_of(pod), priority_of(pod), team_of(pod))
             node_info = self._node_info(node)
             add_to(self.nominations, nomination, sign)
             add_to(node_info.nominations, nomination, sign)

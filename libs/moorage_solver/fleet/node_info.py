@@ -115,6 +115,11 @@ class NodeInfo:
         return self.described or (self.has_hardware and not self.needs_object)
 
     @property
+    def takes_pods(self) -> bool:
+        """Tell whether the node exists, is ready and is not cordoned."""
+        return self.exists and CORDON not in self.taints and NOT_READY not in self.taints
+
+    @property
     def has_hardware(self) -> bool:
         """Tell whether any devices or NUMA zones are published for the node."""
         return bool(self.parts) or self.layout is not None

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from msgspec import to_builtins
 from msgspec.structs import replace
 
-from moorage_schemas.core import Pod
+from moorage_schemas.core import ExtendedResourceClaimStatus, Pod
 from moorage_schemas.meta import Condition, Key
 from moorage_schemas.resource import (
     MAX_CONSUMERS,
@@ -35,8 +35,8 @@ _SCHEDULED = (Condition("PodScheduled", "True"),)
 class Overlay:
     """Suppositions about a fleet, all of which `undo` takes back.
 
-    Arrivals are undone last first, and departures in any order. A departure frees no quota, since
-    nobody is evicted so that another pod gets under one.
+    Arrivals are undone last first, and departures in any order. A departure frees no quota, and a
+    restart does.
     """
 
     def __init__(self, fleet: Fleet, kept: frozenset[Key]) -> None:
@@ -47,7 +47,8 @@ class Overlay:
         self._absent: dict[Key, Pod] = {}
         self._freed: set[Key] = set()  # claims, with their pods
         self._deallocated: list[Key] = []
-        self._uncharged: list[Pod | ResourceClaim] = []  # that count against no quota meanwhile
+        # Pods and claims that count against no quota meanwhile, each with the pod that it is for.
+        self._uncharged: list[tuple[Pod | ResourceClaim, Pod]] = []
 
     @property
     def arrivals(self) -> int:
@@ -95,12 +96,13 @@ class Overlay:
     def restart(self, pods: Mapping[Key, Pod]) -> None:
         """Suppose that placed pods have gone to be made anew, and so have their quota back too."""
         going = [pod for key, pod in pods.items() if key not in self._fleet.absent]
-        freed_before = set(self._freed)
+        users = {key: pod for pod in going for key in claim_keys(pod) if key not in self._freed}
         self.depart(pods)
-        freed = [self._fleet.claims[key] for key in sorted(self._freed - freed_before)]
-        for each in going + freed:
-            self._uncharged.append(each)
-            self._fleet.quotas.assume(each, -1)
+        uncharged: list[tuple[Pod | ResourceClaim, Pod]] = [(pod, pod) for pod in going]
+        uncharged += ((self._fleet.claims[key], users[key]) for key in users.keys() & self._freed)
+        for view, user in uncharged:
+            self._fleet.quotas.assume(view, -1, user)
+        self._uncharged += uncharged
 
     def come_back(self, pods: Iterable[Key]) -> None:
         """Take back the departure of these pods, if this overlay supposed it."""
@@ -124,7 +126,8 @@ class Overlay:
         self.undo_arrivals()
         self.come_back(list(self._absent))
         while self._uncharged:
-            self._fleet.quotas.assume(self._uncharged.pop(), 1)
+            view, user = self._uncharged.pop()
+            self._fleet.quotas.assume(view, 1, user)
         while self._deallocated:
             self._show_claim(key := self._deallocated.pop(), 1)
             self._fleet.quotas.assume(self._fleet.claims[key], 1)
@@ -132,7 +135,7 @@ class Overlay:
     def _count(self, key: Key, pod: Pod, allocated: Claims, sign: int) -> None:
         assume_pod(self._fleet, pod, sign)
         for claim in allocated.values():
-            assume_claim(self._fleet, key, claim, sign)
+            assume_claim(self._fleet, key, claim, sign, pod)
 
     def _show_pod(self, key: Key, pod: Pod, sign: int) -> None:
         fleet = self._fleet
@@ -188,14 +191,16 @@ def assume_pod(fleet: Fleet, pod: Pod, sign: int) -> None:
     fleet.quotas.assume(pod, sign)
 
 
-def assume_claim(fleet: Fleet, pod: Key, claim: ResourceClaim, sign: int) -> None:
+def assume_claim(
+    fleet: Fleet, pod: Key, claim: ResourceClaim, sign: int, user: Pod | None = None
+) -> None:
     """Count a claim from `as_allocated` in its pod's name, or with -1 stop counting it."""
     assert claim.status.allocation
     for share in shares_of(claim.status.allocation):
         fleet.numa_accounts.assume(share.result.pool, share, sign)
         fleet.follow_account(share.result.pool)
     fleet.count_devices(pod, claim, sign)
-    fleet.quotas.assume(claim, sign)
+    fleet.quotas.assume(claim, sign, user)
 
 
 def as_placed(pod: Pod, placement: Placement) -> Pod:
@@ -206,6 +211,9 @@ def as_placed(pod: Pod, placement: Placement) -> Pod:
         numa_zones=placement.numa_zones,
         node_allocatable_resource_claim_statuses=to_builtins(placement.node_allocatable) or None,
     )
+    if made := placement.extended:
+        served = ExtendedResourceClaimStatus(request_mappings=made.mappings)
+        status = replace(status, extended_resource_claim_status=served)
     return replace(pod, spec=replace(pod.spec, node_name=placement.node), status=status)
 
 

@@ -10,6 +10,7 @@ from moorage_schemas.meta import Key
 from moorage_schemas.resource import ResourceClaim
 from moorage_schemas.scheduling import PodGroup
 from moorage_solver.journal import Journal
+from moorage_solver.pods.deadlines import deadline_of
 from moorage_solver.pods.node_rules import named_node
 from moorage_solver.pods.requests import plugin_devices
 from moorage_solver.pods.standing import (
@@ -51,6 +52,7 @@ class PlacedPods:
         self.priorities: dict[int, int] = {}  # with the number of pods
         self.changed: Journal[str | Key] = Journal()  # nodes and gangs
         self.leaving: dict[Key, Pod] = {}  # those that are being deleted
+        self.with_deadlines: dict[Key, Pod] = {}
         self._loose: set[Key] = set()  # groups whose pods are evicted one by one
         self._minimums: dict[Key, int] = {}  # of gangs whose members above that may go singly
         self._daemons = 0
@@ -61,6 +63,8 @@ class PlacedPods:
         self.pods[key] = self.on.setdefault(node, {})[key] = pod
         if pod.metadata.deletion_timestamp:
             self.leaving[key] = pod
+        if deadline_of(pod):
+            self.with_deadlines[key] = pod
         priority = priority_of(pod)
         self.priorities[priority] = self.priorities.get(priority, 0) + 1
         self._daemons += _is_daemon(pod)
@@ -73,6 +77,7 @@ class PlacedPods:
         """Forget a pod that has left its node."""
         pod = self.pods.pop(key)
         self.leaving.pop(key, None)
+        self.with_deadlines.pop(key, None)
         self._daemons -= _is_daemon(pod)
         del self.on[node][key]
         if not self.on[node]:

@@ -1,96 +1,79 @@
-"""What each namespace holds, against what its ResourceQuotas allow.
+"""Holds pods to the ResourceQuotas of their namespaces, and to the limits of their queues."""
 
-Each result of an allocation counts as one device of its request's class. That includes a share of
-a device and admin access, as in Kubernetes. A namespace with no quota is not counted at all.
-"""
-
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from operator import and_
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from moorage_schemas.causes import Cause, cause, counted
-from moorage_schemas.core import Pod, QosClass
+from moorage_schemas.causes import Cause
+from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key, Object
-from moorage_schemas.quantity import UNIT, nanos
-from moorage_schemas.quota import (
-    DEVICES,
-    AllowedClasses,
-    QosQuota,
-    ResourceQuota,
-    ResourceQuotaSpec,
-    ResourceQuotaStatus,
-)
+from moorage_schemas.quantity import UNIT
+from moorage_schemas.quota import DEVICES, ResourceQuota, ResourceQuotaStatus
 from moorage_schemas.resource import Allocation, DeviceClaim, RequestedDevices, ResourceClaim
-from moorage_solver.pods.qos import Slot, qos_requests
-from moorage_solver.pods.standing import node_of
-from moorage_topology.qos import canonical, request_of
+from moorage_solver.fleet import quota_accounts
+from moorage_solver.fleet.quota_accounts import Charge, QuotaAccount, Requested, charge_of
+from moorage_solver.pods.demand import Classes
+from moorage_solver.queues.amounts import Tally, asked_by
+from moorage_solver.queues.books import Books
+from moorage_topology.compute import CPU_CLASS, MEMORY_CLASS
 
-Charge = Counter[str | Slot]  # devices by their class's name, and assignments by their QoS class
+Contents = Callable[[str], Iterable[tuple[Key, Object]]]  # a namespace's objects as they stand
 _Options = list[RequestedDevices]  # the ways that are left to meet one request, best first
 
 
-class _Limits(NamedTuple):
-    """One quota's."""
-
-    limits: dict[str | Slot, int | None]  # None: allowed, any number of times
-    restricted: frozenset[tuple[str, bool]]  # QoS resources, each with whether it counts pods
-
-
-class _Account:
-    __slots__ = ("held", "is_counted", "terms", "used")
-
-    def __init__(self) -> None:
-        self.terms: dict[str, _Limits] = {}  # by the quota's name, in that order
-        self.held: dict[Key, Charge] = {}
-        self.used = Charge()
-        self.is_counted = False
-
-    def hold(self, key: Key, charge: Charge) -> None:
-        """In place of what the object held, so hearing of a change twice does no harm."""
-        self.used.subtract(self.held.pop(key, ()))
-        if charge:
-            self.held[key] = charge
-            self.used.update(charge)
-
-    def excess(self, asked: Charge, *, is_least: bool = False) -> Cause | None:
-        for name, terms in self.terms.items():
-            for item, count in sorted(asked.items(), key=str):
-                if count and (
-                    found := _excess(name, terms, item, count, self.used[item], is_least)
-                ):
-                    return found
-        return None
-
-
 class Quotas:
-    """Each namespace's ResourceQuotas, and what it holds of devices and QoS classes."""
+    """Each namespace's account. A namespace with no quota is not counted at all."""
 
-    def __init__(self, contents: Callable[[str], Iterable[tuple[Key, Object]]]) -> None:
-        """`contents` gives a namespace's objects as they stand."""
-        self._contents = contents
-        self._accounts: dict[str, _Account] = {}
+    def __init__(self, contents: Contents, classes: Classes, queues: Books) -> None:
+        self._contents, self._classes, self._queues = contents, classes, queues
+        self._accounts: dict[str, QuotaAccount] = {}
 
     def replace(self, key: Key, old: Object | None, new: Object | None) -> None:
         """Take in one change to one object."""
         if key.kind == "ResourceQuota":
-            self._replace_quota(key, new)
+            account = self._accounts.setdefault(key.namespace, QuotaAccount(self._classes))
+            account.limit(key.name, new.spec if isinstance(new, ResourceQuota) else None)
+            if not account.terms:
+                del self._accounts[key.namespace]
         elif key.namespace in self._accounts and key.kind in ("Pod", "ResourceClaim"):
             self._account(key.namespace).hold(key, charge_of(new))
 
-    def assume(self, view: Object, sign: int) -> None:
-        """Add what a pod or a claim would hold to its namespace's use, or take it away."""
+    def assume(self, view: Object, sign: int, user: Pod | None = None) -> None:
+        """Count what a pod or a claim would hold, or with -1 stop counting it.
+
+        A claim counts towards the limits of its `user`'s queue.
+        """
         if self.limits(namespace := view.metadata.namespace):
             used = self._account(namespace).used
             for item, count in charge_of(view).items():
                 used[item] += sign * count
+        user, queues = view if isinstance(view, Pod) else user, self._queues
+        if user and queues.has_limits(user):
+            if isinstance(view, ResourceClaim) and (allocation := view.status.allocation):
+                queues.suppose(
+                    user, queues.meter.of_allocation(view.spec.devices, allocation), sign
+                )
+            elif view is user:
+                queues.suppose(user, queues.meter.of_pod(user), sign)
 
     def limits(self, namespace: str) -> bool:
         """Tell whether the namespace has a quota."""
         return namespace in self._accounts
+
+    def restrict(self, pod: Pod) -> bool:
+        """Tell whether any quota or limit applies to a pod."""
+        return pod.metadata.namespace in self._accounts or self._queues.has_limits(pod)
+
+    def are_shared(self, one: Pod, other: Pod) -> bool:
+        """Tell whether two pods count towards the same quota or limit."""
+        if (namespace := one.metadata.namespace) == other.metadata.namespace and self.limits(
+            namespace
+        ):
+            return True
+        paths = [self._queues.account_of(pod).path for pod in (one, other) if self._queues]
+        return bool(paths) and any(each.limit and each in paths[1] for each in paths[0])
 
     def keys_in(self, namespace: str) -> list[Key]:
         """Return the namespace's quotas."""
@@ -98,52 +81,46 @@ class Quotas:
         return [Key("ResourceQuota", namespace, name) for name in account.terms] if account else []
 
     def narrowed(self, pod: Pod, claims: Sequence[ResourceClaim]) -> list[ResourceClaim] | Cause:
-        """Return the claims, less the alternatives that the quotas leave no room for."""
-        if not self.limits(pod.metadata.namespace):
+        """Return the claims, less the alternatives that quotas and limits leave no room for."""
+        if not self.restrict(pod):
             return list(claims)
-        account = self._account(pod.metadata.namespace)
-        pending = (claim for claim in claims if not claim.status.allocation)
-        requests = (request for claim in pending for request in claim.spec.devices.requests)
-        options = [list(request.alternatives.values()) for request in requests]
-        if found := account.excess(_classes_of(pod)) or _narrow(account, options):
+        options = _options(claims)
+        judge = self._judge(pod, options)
+        if found := judge.excess(quota_accounts.of_pod(pod)) or _narrow(judge, options):
             return found
         left = iter(options)
         return [claim if claim.status.allocation else _with_only(claim, left) for claim in claims]
 
-    def excess(self, pod: Pod, allocated: Sequence[tuple[DeviceClaim, Allocation]]) -> Cause | None:
-        """Return why the pod may not have its QoS classes and these allocations, if it may not."""
-        if not self.limits(pod.metadata.namespace):
+    def shortfall(self, pods: Sequence[Pod], claims: Iterable[ResourceClaim]) -> Cause | None:
+        """Return why some pods of one queue could not all be placed, wherever they went."""
+        if not self.restrict(pods[0]):
             return None
-        asked = sum((_devices_of(*each) for each in allocated), _classes_of(pod))
-        return self._account(pod.metadata.namespace).excess(asked)
+        options = _options(claims)
+        asked = sum(map(quota_accounts.of_pod, pods), _least(options))
+        return self._judge(pods[0], options).excess(asked, is_least=True)
+
+    def excess(self, pod: Pod, allocated: Sequence[tuple[DeviceClaim, Allocation]]) -> Cause | None:
+        """Return why a pod, as it would be once placed, may not have these allocations."""
+        if self.limits(namespace := pod.metadata.namespace):
+            devices = (quota_accounts.of_allocation(*each) for each in allocated)
+            if found := self._account(namespace).excess(sum(devices, quota_accounts.of_pod(pod))):
+                return found
+        if not (queues := self._queues).has_limits(pod):
+            return None
+        amounts = (queues.meter.of_allocation(*each) for each in allocated)
+        return queues.excess(queues.account_of(pod), sum(amounts, queues.meter.of_pod(pod)))
 
     def status_of(self, quota: ResourceQuota) -> ResourceQuotaStatus:
-        """Return a quota's status, which shows the limits that are enforced and no others."""
-        spec, used = _enforced(quota.spec), self._account(quota.metadata.namespace).used
+        """Return a quota's status."""
+        return self._account(quota.metadata.namespace).status_of(quota.spec)
 
-        def usage(listed: Iterable[AllowedClasses], per_pod: bool) -> Iterator[AllowedClasses]:
-            for each in listed:
-                slots = (Slot(canonical(each.name), c.name, per_pod) for c in each.classes)
-                yield AllowedClasses(each.name, tuple(QosClass(s.name, used[s]) for s in slots))
+    def _judge(self, pod: Pod, options: list[_Options]) -> "_Judge":
+        namespace = pod.metadata.namespace
+        account = self._account(namespace) if self.limits(namespace) else None
+        return _Judge(pod, options, account, self._queues)
 
-        qos = spec.qos_resources
-        return ResourceQuotaStatus(
-            spec.hard,
-            {name: str(used[name.removesuffix(DEVICES)]) for name in spec.hard},
-            qos,
-            QosQuota(tuple(usage(qos.pod, True)), tuple(usage(qos.container, False))),
-        )
-
-    def _replace_quota(self, key: Key, new: Object | None) -> None:
-        account = self._accounts.setdefault(key.namespace, _Account())
-        account.terms.pop(key.name, None)
-        if isinstance(new, ResourceQuota):
-            account.terms = dict(sorted((account.terms | {key.name: _limits(new.spec)}).items()))
-        if not account.terms:
-            del self._accounts[key.namespace]
-
-    def _account(self, namespace: str) -> _Account:
-        """Counted on first use."""
+    def _account(self, namespace: str) -> QuotaAccount:
+        """It is counted on first use."""
         account = self._accounts[namespace]
         if not account.is_counted:
             account.is_counted = True
@@ -152,85 +129,47 @@ class Quotas:
         return account
 
 
-def charge_of(view: Object | None) -> Charge:
-    """Return what a pod or a claim holds that a quota can limit."""
-    if isinstance(view, ResourceClaim) and view.status.allocation:
-        return _devices_of(view.spec.devices, view.status.allocation)
-    if isinstance(view, Pod) and node_of(view):
-        return _classes_of(view)
-    return Charge()
+class _Judge:
+    """Judges what a pod asks for, before its devices are known."""
+
+    def __init__(
+        self, pod: Pod, options: list[_Options], account: QuotaAccount | None, queues: Books
+    ) -> None:
+        self._pod, self._account, self._queues = pod, account, queues
+        # A queue counts these by parts, or not at all, so only a placement tells.
+        self._unknown = {CPU_CLASS, MEMORY_CLASS} | {
+            each.device_class_name
+            for alternatives in options
+            for each in alternatives
+            if asked_by(each).total() < UNIT
+        }
+
+    def excess(self, asked: Charge, *, is_least: bool = False) -> Cause | None:
+        if self._account and (found := self._account.excess(asked, is_least=is_least)):
+            return found
+        if not self._queues.has_limits(self._pod):
+            return None
+        amounts = Tally()
+        for item, count in asked.items():
+            if isinstance(item, Requested):
+                amounts[self._queues.meter.resource(item.key)] += count
+            elif isinstance(item, str) and item not in self._unknown:
+                amounts[item + DEVICES] += count * UNIT
+        return self._queues.excess(self._queues.account_of(self._pod), amounts)
 
 
-def _devices_of(claim: DeviceClaim, allocation: Allocation) -> Charge:
-    subrequests = {
-        name: subrequest
-        for request in claim.requests
-        for name, subrequest in request.alternatives.items()
-    }
-    names = (result.request for result in allocation.devices.results)
-    return Charge(subrequests[name].device_class_name for name in names if name in subrequests)
-
-
-def _classes_of(pod: Pod) -> Charge:
-    """At both levels, so that asking at the other level is no way round a quota."""
-    charge = Charge()
-    for subrequest in qos_requests(pod, request_of(pod)):
-        for name, count in subrequest.containers:
-            charge[Slot(subrequest.resource, name, False)] = count
-            charge[Slot(subrequest.resource, name, True)] = 1
-    return charge
-
-
-def _enforced(spec: ResourceQuotaSpec) -> ResourceQuotaSpec:
-    if spec.scoped:
-        return ResourceQuotaSpec()
-    return replace(spec, hard={n: most for n, most in spec.hard.items() if n.endswith(DEVICES)})
-
-
-def _limits(spec: ResourceQuotaSpec) -> _Limits:
-    spec = _enforced(spec)
-    limits: dict[str | Slot, int | None] = {
-        name.removesuffix(DEVICES): nanos(most) // UNIT for name, most in spec.hard.items()
-    }
-    restricted = set()
-    for listed, per_pod in ((spec.qos_resources.pod, True), (spec.qos_resources.container, False)):
-        for each in listed:
-            restricted.add((resource := canonical(each.name), per_pod))
-            limits |= {Slot(resource, c.name, per_pod): c.capacity or None for c in each.classes}
-    return _Limits(limits, frozenset(restricted))
-
-
-def _excess(
-    quota: str, terms: _Limits, item: str | Slot, count: int, used: int, is_least: bool
-) -> Cause | None:
-    limit = terms.limits.get(item)
-    is_restricted = isinstance(item, Slot) and (item.resource, item.per_pod) in terms.restricted
-    is_forbidden = is_restricted and item not in terms.limits
-    if not is_forbidden and (limit is None or used + count <= limit):
-        return None
-    what: str | Cause
-    if isinstance(item, str):
-        what, unit = item + DEVICES, "device"
-    else:
-        what = cause("qos-class", name=item.name, resource=item.resource)
-        unit = "pod" if item.per_pod else "container"
-        if is_forbidden:
-            others = (s for s in terms.limits if isinstance(s, Slot))
-            allowed = tuple(s.name for s in others if s._replace(name=item.name) == item)
-            return cause("quota-forbids", quota=quota, what=what, allowed=allowed or ("none",))
-    code = "quota-use-at-least" if is_least else "quota-use"
-    use = cause(code, asked=counted(count, unit), used=used, limit=limit)
-    return cause("quota-exceeded", quota=quota, what=what, details=(use,))
+def _options(claims: Iterable[ResourceClaim]) -> list[_Options]:
+    pending = (claim for claim in claims if not claim.status.allocation)
+    requests = (request for claim in pending for request in claim.spec.devices.requests)
+    return [list(request.alternatives.values()) for request in requests]
 
 
 def _fewest(subrequest: RequestedDevices) -> Charge:
-    return Charge(
-        {
-            subrequest.device_class_name: 1
-            if subrequest.allocation_mode == "All"
-            else subrequest.count or 1
-        }
-    )
+    count = 1 if subrequest.allocation_mode == "All" else subrequest.count or 1
+    charge = Charge({subrequest.device_class_name: count})
+    if subrequest.device_class_name in (CPU_CLASS, MEMORY_CLASS):
+        charge.update({Requested(key): amount for key, amount in asked_by(subrequest).items()})
+    return charge
 
 
 def _least(options: Iterable[_Options]) -> Charge:
@@ -242,7 +181,7 @@ def _least(options: Iterable[_Options]) -> Charge:
     return total
 
 
-def _narrow(account: _Account, options: list[_Options]) -> Cause | None:
+def _narrow(account: _Judge, options: list[_Options]) -> Cause | None:
     """Drop alternatives, in place."""
     is_open = any(
         len(subrequests) > 1 or subrequests[0].allocation_mode == "All"

@@ -2,14 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from fractions import Fraction
-from operator import sub
 
 from msgspec import Struct
 
-from moorage_schemas.quantity import UNIT, nanos
-from moorage_schemas.resource import DeviceResult
-from moorage_solver.devices import Published
+from moorage_schemas.quantity import UNIT
+from moorage_solver.fleet import supply
 from moorage_solver.fleet.fleet import Fleet
 from moorage_solver.inventory.device_set import DeviceSet, DeviceSetLayout, Vector
 from moorage_solver.masks import bits
@@ -36,21 +33,18 @@ def usage(fleet: Fleet) -> list[ClassUsage]:
         busy, shared, left = device_set.usage(fleet.holdings)
         layout = device_set.layout
         for name, selectors in fleet.classes.selectors.items():
-            remaining = list(left)
-            # The smallest partitions first, of which the most fit together.
-            for index in sorted(
-                bits(device_set.passing(selectors)), key=lambda at: _size(layout, at)
-            ):
+            idle: dict[tuple[str, str], list[int]] = {}
+            for index in bits(device_set.passing(selectors)):
                 row = name, device_set.devices[index].node_name or ""
                 total[row] += 1
                 if (busy | shared) >> index & 1:
                     used[row] += 1
                 elif not layout.taints[index] and _is_affordable(layout, index, left):
                     free[row] += 1
-                    if _is_affordable(layout, index, remaining):
-                        at_once[row] += 1
-                        for at, draw in layout.draws[index]:
-                            remaining[at] = tuple(map(sub, remaining[at], draw))
+                    idle.setdefault(row, []).append(index)
+            remaining = list(left)
+            for row, devices in idle.items():
+                at_once[row] += supply.at_once(layout, devices, remaining)
     for node_info in fleet.nodes.values():
         for name, amount in node_info.totals:
             if is_extended(name):
@@ -67,17 +61,6 @@ def usage(fleet: Fleet) -> list[ClassUsage]:
     return [ClassUsage(*row, count, used[row], free[row], at_once[row]) for row, count in rows]
 
 
-def part_of(device: Published | None, result: DeviceResult) -> Fraction:
-    """Return how much of a device a result holds: of a share, its largest part of any capacity."""
-    if result.admin_access:
-        return Fraction(0)
-    if not (device and result.share_id and result.consumed_capacity):
-        return Fraction(1)
-    whole = {name: nanos(each.value) for name, each in device.spec.capacity.items()}
-    taken = ((nanos(amount), whole.get(name)) for name, amount in result.consumed_capacity.items())
-    return min(Fraction(1), max((Fraction(n, of) for n, of in taken if of), default=Fraction(1)))
-
-
 def left_out(fleet: Fleet) -> list[str]:
     """Return a line for each pool whose devices `usage` does not count, with the reason."""
     return [
@@ -85,10 +68,6 @@ def left_out(fleet: Fleet) -> list[str]:
         for pool_id, pool in sorted(fleet.pools.items())
         if pool.fault
     ]
-
-
-def _size(layout: DeviceSetLayout, device: int) -> int:
-    return sum(sum(draw) for _, draw in layout.draws[device])
 
 
 def _is_affordable(layout: DeviceSetLayout, device: int, left: Sequence[Vector]) -> bool:

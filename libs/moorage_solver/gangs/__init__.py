@@ -9,7 +9,8 @@
     loads       how many of each shape one node could hold at once
     covering    which node takes which load; it knows numbers only
     choices     other devices than a member would take alone
-    preemption  chooses the victims
+    preemption  chooses the victims, among the nodes or domains that would do
+    victims     the cheapest victims on one of those
     explain     says why a gang waits, or why it went where it did
 
 Both searches run on an overlay, so the fleet is as it was when they return.

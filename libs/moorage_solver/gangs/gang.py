@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from moorage_solver.effort import COUNTING, VACATING
+from moorage_solver.fleet.evictable import NOBODY, Evictable
 from moorage_solver.fleet.overlay import overlay
 from moorage_solver.gangs import kinship, roles
 from moorage_solver.gangs.attempts import Attempts
@@ -23,7 +24,7 @@ from moorage_solver.placer.placer import NO_WAIVER, Placer, Waiver
 from moorage_solver.pods.node_rules import HOSTNAME
 from moorage_solver.pods.placement import Unplaced
 from moorage_solver.pods.standing import priority_of
-from moorage_solver.ranking.capacity import NOBODY, CapacityIndex, Evictable
+from moorage_solver.ranking.capacity import CapacityIndex
 
 _MOST_TIERS = 4  # priorities among its members that get a try of their own
 _SMALL_DOMAIN = 8  # nodes
@@ -43,7 +44,7 @@ class Gang:
         waiver: Waiver = NO_WAIVER,
     ) -> None:
         self.placer, self.fleet, self._asked = placer, placer.fleet, constraints
-        self.members, self._waiver = members, waiver
+        self.members, self.waiver = members, waiver
         # `blocked` are the members that no node could help.
         self.shapes, self.blocked = shapes_of(placer, members, waiver)
         terms = roles.feasible(constraints, {m.key for s in self.shapes for m in s.members})
@@ -92,7 +93,7 @@ class Gang:
 
     def anew(self, members: Sequence[Member] | None = None) -> "Gang":
         """Return a fresh attempt on the same constraints, for these members or for all."""
-        return Gang(self.placer, members or self.members, self._asked, self._waiver)
+        return Gang(self.placer, members or self.members, self._asked, self.waiver)
 
     def tiers(self) -> "Iterator[Gang]":
         """Yield the most urgent members that would be enough by themselves, then more, then all."""

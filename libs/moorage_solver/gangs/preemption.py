@@ -12,32 +12,21 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from operator import itemgetter
-from typing import NamedTuple
 
-from moorage_solver.effort import COUNTING, VACATING
-from moorage_solver.fleet.overlay import Overlay, overlay
+from moorage_solver.fleet.evictable import Evictable
+from moorage_solver.fleet.overlay import overlay
 from moorage_solver.fleet.placed_pods import LEAVING, EvictionUnit, PlacedPods
 from moorage_solver.gangs import kinship
 from moorage_solver.gangs.gang import Gang
-from moorage_solver.gangs.members import MOST_COUNTED, Domain, Placements, Scope
-from moorage_solver.pods.standing import node_of, priority_of
-from moorage_solver.ranking.capacity import CapacityIndex, Evictable
+from moorage_solver.gangs.members import Domain, Scope
+from moorage_solver.gangs.victims import FEW_UNITS, Cost, PreemptionPlan, Site, cheapness, cost_of
+from moorage_solver.pods.demand import ABOVE_ALL
+from moorage_solver.pods.standing import priority_of
+from moorage_solver.ranking.capacity import CapacityIndex
 
-MOST_VICTIMS = 4_096  # pods in one decision, whose record has a limit
 _MOST_SITES = 16  # nodes for a pod, or domains for a gang, that are compared
 _MOST_FAILED_SITES = 64
-_FEW_UNITS = 12
 _COMPARING_STEPS = 2_000  # over all sites; after them each gets only the first set that is found
-
-# How many victims are DaemonSets'; their price; their priorities, the highest first; their devices.
-_Cost = tuple[int, int, list[int], int]
-
-
-class PreemptionPlan(NamedTuple):
-    """The pods that must go, and where the preemptor goes then."""
-
-    victims: list[EvictionUnit]  # with those that are leaving anyway
-    placements: Placements  # once they have gone
 
 
 def cheapest_victims(gang: Gang, own: Evictable) -> PreemptionPlan | None:
@@ -72,7 +61,7 @@ def _kept_to_budgets(
         staying = set(evictable.protected)
         for _, allowed, pods in overdrawn:
             going = {key for unit in earlier for key in unit.pods if key in pods}
-            for unit in sorted(plan.victims, key=_cheapness):
+            for unit in sorted(plan.victims, key=cheapness):
                 if len(more := going | pods.intersection(unit.pods)) <= allowed:
                     going = more
             staying |= {key for key in pods - going if not placed[key].metadata.deletion_timestamp}
@@ -83,10 +72,10 @@ def _kept_to_budgets(
 
 
 def _with_gangs_intact(gang: Gang, evictable: Evictable) -> PreemptionPlan | None:
-    if (first := _of_lowest_priorities(gang, evictable)) is None:
+    if (first := of_lowest_priorities(gang, evictable)) is None:
         return None
     mended = (_mended(gang, evictable, first, way) for way in (_keeping_enough, _whole))
-    return min(filter(None, mended), key=lambda plan: _cost(plan.victims), default=None)
+    return min(filter(None, mended), key=lambda plan: cost_of(plan.victims), default=None)
 
 
 def _mended(
@@ -99,7 +88,7 @@ def _mended(
     placed_pods = gang.fleet.placed_pods
     while plan and placed_pods.broken_by(plan.victims):
         evictable = way(placed_pods, evictable, plan.victims)
-        plan = _of_lowest_priorities(gang, evictable)
+        plan = of_lowest_priorities(gang, evictable)
     return plan
 
 
@@ -115,14 +104,18 @@ def _keeping_enough(
     staying = set(evictable.protected)
     for key in placed.broken_by(victims):
         own = (unit for unit in victims if unit.gang == key and not unit.is_leaving)
-        going = {unit.key for unit in sorted(own, key=_cheapness)[: placed.spare(key)]}
+        going = {unit.key for unit in sorted(own, key=cheapness)[: placed.spare(key)]}
         staying |= placed.gangs[key].keys() - going
     return evictable._replace(protected=frozenset(staying))
 
 
-def _of_lowest_priorities(gang: Gang, own: Evictable) -> PreemptionPlan | None:
-    priority = min(priority_of(each.pod) for each in gang.members)
-    lower = sorted(each for each in gang.fleet.placed_pods.priorities if each < priority)
+def of_lowest_priorities(gang: Gang, own: Evictable) -> PreemptionPlan | None:
+    """Return the cheapest victims whose highest priority, or rank, is as low as can be."""
+    if own.only:
+        priority, lower = ABOVE_ALL, sorted({0, *own.only.ranks.values()})
+    else:
+        priority = min(priority_of(each.pod) for each in gang.members)
+        lower = sorted(each for each in gang.fleet.placed_pods.priorities if each < priority)
     own = own._replace(leaving_below=priority)
     ceilings = [LEAVING, *lower]
 
@@ -169,19 +162,18 @@ class _VictimSearch:
         return next(self._sites(), None) is not None
 
     def cheapest(self) -> PreemptionPlan | None:
-        best: tuple[_Cost, PreemptionPlan] | None = None
+        best: tuple[Cost, PreemptionPlan] | None = None
         found, failed, steps = 0, 0, iter(range(_COMPARING_STEPS))
         for scope, units in self._sites():
             if not self._gang.count_within(scope):
                 break
             with overlay(self._fleet, self._evictable.kept) as what_if:
-                plan = _Candidate(self._gang, what_if, scope, steps).cheapest(
-                    units, best and best[0]
-                )
+                site = Site(self._gang, what_if, scope, steps, self._evictable.only)
+                plan = site.cheapest(units, best and best[0])
             if plan is None:
                 failed += best is None
-            elif best is None or _cost(plan.victims) < best[0]:
-                best = _cost(plan.victims), plan
+            elif best is None or cost_of(plan.victims) < best[0]:
+                best = cost_of(plan.victims), plan
             found += best is not None
             if found == _MOST_SITES or failed == _MOST_FAILED_SITES or self._gang.is_spent:
                 break
@@ -199,7 +191,7 @@ class _VictimSearch:
                 what_if.depart(unit.pods)
             sites = list(islice(self._counted(), _MOST_FAILED_SITES))
         for scope, units in sites:
-            yield scope, _distinct(chain(sorted(self._network_users, key=_cheapness), units))
+            yield scope, _distinct(chain(sorted(self._network_users, key=cheapness), units))
 
     def _counted(self) -> Iterator[tuple[Scope, list[EvictionUnit]]]:
         gang, constraints = self._gang, self._gang.constraints
@@ -216,7 +208,7 @@ class _VictimSearch:
             allowed = domains[0].nodes if len(domains) == 1 else _union(d.nodes for d in domains)
             for node in self._promising(own[0], allowed):
                 if gang.shapes[0].allows(node):
-                    yield frozenset([node]), sorted(own[0].open[node].units, key=_cheapness)
+                    yield frozenset([node]), sorted(own[0].open[node].units, key=cheapness)
             return
         if constraints.prefer:  # first, so that they win where the cost is the same
             preferred = gang.domains(own, constraints.require, constraints.prefer)
@@ -268,152 +260,15 @@ class _VictimSearch:
         self, capacity_indexes: Iterable[CapacityIndex], scope: Scope
     ) -> list[EvictionUnit]:
         """Return the pods of the lightest nodes, about two nodes for each member."""
-        most = 2 * len(self._gang.members) + _FEW_UNITS
+        # Of listed pods only so many may go together, and the lightest may all be of one kind.
+        most = None if self._evictable.only else 2 * len(self._gang.members) + FEW_UNITS
         node_capacities = (
             (capacity_index.open[node] for node in self._lightest(capacity_index, scope))
             for capacity_index in capacity_indexes
         )
         taken = (islice((each for each in own if each.units), most) for own in node_capacities)
         every = chain.from_iterable(taken)
-        return _distinct(unit for each in every for unit in sorted(each.units, key=_cheapness))
-
-
-class _Candidate:
-    """One site, a node or a domain, on which victims are tried.
-
-    Counting picks them. Only if the gang then cannot be placed does each step try to place it.
-    """
-
-    def __init__(self, gang: Gang, what_if: Overlay, scope: Scope, steps: Iterator[int]) -> None:
-        self._gang, self._what_if, self._scope, self._steps = gang, what_if, scope, steps
-        self._pod_counters = [gang.placer.pod_counter(shape.own) for shape in gang.shapes]
-        self._counts: dict[str, list[int]] = {}
-        self._totals = [0] * len(gang.shapes)
-        self._is_local = not any(
-            gang.fleet.network_candidates(shape.demand) for shape in gang.shapes
-        )
-        self._gone: dict[object, EvictionUnit] = {}
-        self._count(gang.fleet.nodes if scope is None else scope)
-
-    def cheapest(
-        self, units: Sequence[EvictionUnit], to_beat: _Cost | None
-    ) -> PreemptionPlan | None:
-        for fits in (self._may_fit, self._fits) if self._is_local else (self._fits,):
-            if (victims := self._fewest(units, fits)) is None:
-                return None
-            if to_beat and _cost(victims) >= to_beat:
-                return None
-            if placements := self._place():
-                return PreemptionPlan(victims, placements)
-            for unit in victims:
-                self._spare(unit)
-        return None
-
-    def _fewest(
-        self, units: Sequence[EvictionUnit], fits: Callable[[], bool]
-    ) -> list[EvictionUnit] | None:
-        """Return victims of which none could be spared, and leave them absent."""
-        count = pods = 0
-        while not fits():
-            if count == len(units) or pods > 2 * MOST_VICTIMS or self._gang.placer.effort.is_spent:
-                return None
-            for unit in units[count : (count := min(len(units), max(_FEW_UNITS, 2 * count)))]:
-                self._evict(unit)
-                pods += len(unit.pods)
-        # The dearest are spared first, and of equals those that came last.
-        order = sorted(units[:count], key=_rank)[::-1]
-        if count <= _FEW_UNITS:
-            best = self._cheapest_of(order, [], None, fits)
-            for unit in order if best else ():
-                if best and unit.key not in best[1]:
-                    self._spare(unit)
-        for unit in order:
-            if unit.key in self._gone:
-                self._spare(unit)
-                if not fits():
-                    self._evict(unit)
-        victims = [unit for unit in order if unit.key in self._gone]
-        return victims if sum(len(each.pods) for each in victims) <= MOST_VICTIMS else None
-
-    def _cheapest_of(
-        self,
-        undecided: Sequence[EvictionUnit],
-        victims: list[EvictionUnit],
-        best: tuple[_Cost, set[object]] | None,
-        fits: Callable[[], bool],
-    ) -> tuple[_Cost, set[object]] | None:
-        """With all of both lists absent it fits. They are absent again afterwards."""
-        cost = _cost(victims)
-        if (best and cost >= best[0]) or next(self._steps, None) is None:
-            return best
-        if not undecided:
-            return cost, {each.key for each in victims}
-        unit, rest = undecided[0], undecided[1:]
-        if not unit.is_leaving:
-            self._spare(unit)
-            if fits():
-                best = self._cheapest_of(rest, victims, best, fits)
-            self._evict(unit)
-        return self._cheapest_of(rest, [*victims, unit], best, fits)
-
-    def _evict(self, unit: EvictionUnit) -> None:
-        self._gone[unit.key] = unit
-        self._what_if.depart(unit.pods)
-        self._recount(unit)
-
-    def _spare(self, unit: EvictionUnit) -> None:
-        del self._gone[unit.key]
-        self._what_if.come_back(unit.pods)
-        self._recount(unit)
-
-    def _recount(self, unit: EvictionUnit) -> None:
-        each_pod = VACATING + COUNTING * len(self._gang.shapes)
-        self._gang.placer.effort.spend(each_pod * len(unit.pods))
-        nodes = {near for pod in unit.pods.values() for near in self._gang.fleet.near(node_of(pod))}
-        self._count(nodes if self._scope is None else nodes & self._scope)
-
-    def _count(self, nodes: Iterable[str]) -> None:
-        gang = self._gang
-        for node in nodes if self._is_local else ():
-            counts = [
-                gang.most(shape, pod_counter.count_on(node, min(len(shape.members), MOST_COUNTED)))
-                if shape.allows(node)
-                else 0
-                for shape, pod_counter in zip(gang.shapes, self._pod_counters, strict=True)
-            ]
-            before = self._counts.get(node) or [0] * len(counts)
-            self._counts[node] = counts
-            self._totals = [t + r - b for t, r, b in zip(self._totals, counts, before, strict=True)]
-
-    def _may_fit(self) -> bool:
-        pairs = zip(self._gang.shapes, self._totals, strict=True)
-        return (
-            sum(min(len(shape.members), n) for shape, n in pairs) >= self._gang.constraints.needed
-        )
-
-    def _fits(self) -> bool:
-        is_hopeful = not self._gang.is_spent and (not self._is_local or self._may_fit())
-        return is_hopeful and self._place() is not None
-
-    def _place(self) -> Placements | None:
-        return self._gang.place_within(self._scope, self._gang.constraints.needed)
-
-
-def _rank(unit: EvictionUnit) -> tuple[int, ...]:
-    if unit.is_leaving:
-        return 0, 0, LEAVING
-    return unit.is_daemon, unit.price, unit.priority, len(unit.pods), unit.devices
-
-
-def _cheapness(unit: EvictionUnit) -> tuple[tuple[int, ...], list[int]]:
-    return _rank(unit), [-ord(letter) for letter in unit.born]
-
-
-def _cost(victims: Iterable[EvictionUnit]) -> _Cost:
-    evicted = [each for each in victims if not each.is_leaving]
-    priorities = sorted((each.priority for each in evicted for _ in each.pods), reverse=True)
-    daemons, price = sum(each.is_daemon for each in evicted), sum(each.price for each in evicted)
-    return daemons, price, priorities, sum(each.devices for each in evicted)
+        return _distinct(unit for each in every for unit in sorted(each.units, key=cheapness))
 
 
 def _distinct(units: Iterable[EvictionUnit]) -> list[EvictionUnit]:

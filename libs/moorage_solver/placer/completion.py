@@ -1,6 +1,6 @@
 """Turns the choice of a node and devices into all that is written down about a placement."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from moorage_schemas.causes import Cause
 from moorage_schemas.core import ContainerExtendedResourceRequest, NodeAllocatableClaimStatus, Pod
@@ -13,6 +13,7 @@ from moorage_schemas.resource import (
 )
 from moorage_solver.fleet import node_claims
 from moorage_solver.fleet.fleet import Fleet
+from moorage_solver.fleet.overlay import as_placed
 from moorage_solver.inventory.device_view import localities
 from moorage_solver.inventory.locality import Locality
 from moorage_solver.numa import admission
@@ -82,13 +83,19 @@ def placement(
 def over_quota(
     fleet: Fleet, pod: Pod, claims: Sequence[ResourceClaim], placed: Placement
 ) -> Cause | None:
-    """Return why a placement would exceed a quota of the pod's namespace, if it would."""
-    if not fleet.quotas.limits(pod.metadata.namespace):
+    """Return why a placement would exceed a quota or a queue's limit, if it would."""
+    if not fleet.quotas.restrict(pod):
         return None
+    return fleet.quotas.excess(as_placed(pod, placed), allocated(claims, placed))
+
+
+def allocated(
+    claims: Iterable[ResourceClaim], placed: Placement
+) -> list[tuple[DeviceClaim, Allocation]]:
+    """Return each allocation that a placement makes, with what its claim asks for."""
     specs = (each.spec.devices for each in claims if not each.status.allocation)
-    allocated = list(zip(specs, placed.allocations, strict=True))
-    allocated += [(made.spec, made.allocation)] if (made := placed.extended) else []
-    return fleet.quotas.excess(pod, allocated)
+    found = list(zip(specs, placed.allocations, strict=True))
+    return [*found, (made.spec, made.allocation)] if (made := placed.extended) else found
 
 
 def _places(

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from moorage_schemas.causes import Cause, cause
 from moorage_schemas.commands import Settings
 from moorage_schemas.core import Pod
+from moorage_schemas.meta import Key
 from moorage_schemas.resource import (
     Allocation,
     ResourceClaim,
@@ -16,15 +17,24 @@ from moorage_schemas.resource import (
 from moorage_solver.categories import Category
 from moorage_solver.effort import Effort
 from moorage_solver.fleet import node_claims
+from moorage_solver.fleet.evictable import NOBODY, Evictable
 from moorage_solver.fleet.fleet import Fleet
 from moorage_solver.placer import completion, why_not
 from moorage_solver.placer.one_node import OneNode, devices_only
 from moorage_solver.placer.rankings import Rankings
-from moorage_solver.pods.demand import POLICY, Demand, Unmeetable, demand_of, without_amounts
+from moorage_solver.pods.demand import (
+    ABOVE_ALL,
+    BELOW_ALL,
+    POLICY,
+    Demand,
+    Unmeetable,
+    demand_of,
+    without_amounts,
+)
 from moorage_solver.pods.placement import Placement, Unplaced
 from moorage_solver.pods.standing import nominee_of, priority_of
 from moorage_solver.ranking import neighbour_bars
-from moorage_solver.ranking.capacity import CapacityIndex, Evictable, NodeCapacities, PodCounter
+from moorage_solver.ranking.capacity import CapacityIndex, NodeCapacities, PodCounter
 from moorage_solver.ranking.named_devices import Narrowed
 from moorage_solver.ranking.neighbour_bars import Bar
 from moorage_solver.ranking.node_choice import Choice, Missed, NodeChooser
@@ -39,7 +49,6 @@ from moorage_topology.kubelet.needs import PodNeeds, pod_needs
 MAX_CAPACITY_INDEXES = 512  # that of a pod which cannot be helped is all but empty
 MAX_NODE_CAPACITIES = 32
 
-_ABOVE_ALL = 2**31  # priorities
 _UNEXPLAINED = cause("no-node-fits")
 
 
@@ -48,6 +57,7 @@ class Waiver(NamedTuple):
 
     requests: bool = False  # CPU, memory and all else that kube-scheduler weighs
     nominations: bool = False  # that some nodes are held for others
+    nominees: frozenset[Key] = frozenset()  # that some are held for these
 
 
 NO_WAIVER = Waiver()
@@ -134,6 +144,8 @@ class Placer:
 
     def capacity_index(self, demand: Demand, evictable: Evictable) -> CapacityIndex:
         """Return how many such pods each node would hold. It is invalid once the fleet changes."""
+        if evictable.only:
+            return self.capacity_index(demand, NOBODY).without(evictable)
         # One that is kept would not follow an overlay, the network-attached devices, or a named
         # device that moves to another node.
         is_narrowed = self._rankings.narrowed(demand) is not None
@@ -256,6 +268,8 @@ class Placer:
         if self.fleet.workload_mix.weights is not self._rankings.weights and self._rankings.learn():
             self.pod_counter.cache_clear()
             self._capacity_index.cache_clear()
+        if self.fleet.queues and (refusal := self.fleet.queues.refusal(pod)):
+            return Unplaced(refusal, None, Category.BAD_POD.value)
         allowed = self.fleet.quotas.narrowed(pod, claims)
         if isinstance(allowed, Cause):
             return Unplaced(allowed, None, Category.QUOTA.value)
@@ -277,13 +291,20 @@ class Placer:
             demand = replace(demand, needs=pod_needs(pod.spec))
         if waiver.requests:
             demand = replace(demand, requests=(), extended=(), needs=PodNeeds(), pod_level=())
+        return self._among_nominations(demand, pod, waiver)
+
+    def _among_nominations(self, demand: Demand, pod: Pod, waiver: Waiver) -> Demand:
+        """Return the demand with what decides which held nodes it may use."""
+        nominations, queues = self.fleet.nominations, self.fleet.queues
         if waiver.nominations:
-            demand = replace(demand, priority=_ABOVE_ALL)
-        elif nominations := self.fleet.nominations:
-            nominee = nominee_of(pod)
-            holds = any(nomination.nominee == nominee for nomination in nominations)
-            demand = replace(demand, priority=priority_of(pod), nominee=nominee if holds else None)
-        return demand
+            return replace(demand, priority=ABOVE_ALL)
+        if not nominations:
+            return demand
+        nominee, priority, passed = nominee_of(pod), priority_of(pod), waiver.nominees
+        if queues:
+            priority, passed = BELOW_ALL, passed | queues.outranked(pod, nominations)
+        own = nominee if any(each.nominee == nominee for each in nominations) else None
+        return replace(demand, priority=priority, nominee=own, passed=passed)
 
     def wrong_places(self, demand: Demand, pods: int) -> list[Cause]:
         """Say if the fleet has enough devices free for so many pods, but on too many nodes."""

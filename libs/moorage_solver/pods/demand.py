@@ -30,6 +30,7 @@ ALIGN = "moorage.dev/align"
 ALIGNED = "moorage.dev/aligned"
 ALIGN_VALUES = ("prefer", "none", "pcie-root", "numa", "package")
 POLICY = "moorage.dev/policy"
+ABOVE_ALL, BELOW_ALL = 2**63, -(2**63)  # priorities
 _MOST_DEMANDS = 4096
 
 
@@ -92,10 +93,12 @@ class Demand(Struct, frozen=True, cache_hash=True):
     # Left at their defaults while no node is held.
     priority: int = 0
     nominee: Key | None = None  # the pod or its gang, if nodes are held for it
+    passed: frozenset[Key] = frozenset()  # nominees whose nodes it may use, whatever its priority
 
     def passes(self, nomination: Nomination) -> bool:
         """Tell whether the pod may use a node that has this nomination."""
-        return nomination.nominee == self.nominee or nomination.priority < self.priority
+        is_open = nomination.nominee == self.nominee or nomination.nominee in self.passed
+        return is_open or nomination.priority < self.priority
 
     def subrequests(self) -> list[Subrequest]:
         """Return every alternative of every request, with those for extended resources."""

@@ -6,6 +6,7 @@ from moorage_schemas.cluster import GATE, OTHER_RULES
 from moorage_schemas.core import Pod
 from moorage_schemas.gangs import MEMBERSHIP, membership_of
 from moorage_schemas.meta import Key
+from moorage_schemas.queues import QUEUE, QUEUE_HINT
 from moorage_schemas.scheduling import GANG, GROUP_GANG
 
 # Reasons in the condition of a waiting pod that has a nominated node.
@@ -13,16 +14,26 @@ BINDING = "BindingConditionsPending"  # its devices are allocated, and not yet r
 RESERVED = "RoomHeld"  # the node is closed to pods that are no more urgent
 
 
+Team = tuple[str, str]  # a namespace, and the queue that some of its pods have chosen, or ""
+
+
 class Nomination(NamedTuple):
     """A node's promise to a waiting pod or gang. Only a higher priority gets past it."""
 
     nominee: Key
     priority: int
+    team: Team
 
 
 def priority_of(pod: Pod) -> int:
     """Return the pod's priority, which is 0 if it has none."""
     return pod.spec.priority or 0
+
+
+def team_of(pod: Pod) -> Team:
+    """Return all that decides which queue a pod is in."""
+    meta = pod.metadata
+    return meta.namespace, meta.labels.get(QUEUE) or meta.annotations.get(QUEUE_HINT, "")
 
 
 def gates_of(pod: Pod) -> tuple[str, ...]:

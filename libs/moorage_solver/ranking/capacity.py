@@ -5,20 +5,17 @@ search that is not soon decided counts as a fit. An index is revisited only wher
 changed, and a node that would hold none is not looked at again until then.
 """
 
-from collections.abc import Iterable
 from functools import lru_cache
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from moorage_schemas.meta import Key
+from moorage_solver.fleet.evictable import NOBODY, Evictable
 from moorage_solver.fleet.fleet import Fleet
 from moorage_solver.fleet.overlay import overlay
-from moorage_solver.fleet.placed_pods import LEAVING, EvictionUnit
+from moorage_solver.fleet.placed_pods import EvictionUnit
 from moorage_solver.inventory.device_set import DeviceUsage
 from moorage_solver.pods import qos
 from moorage_solver.pods.demand import ClaimDemand
-from moorage_solver.pods.standing import gang_of
 from moorage_solver.ranking.node_classes import NodeClassIndex, NodeState, without_free_amounts
 from moorage_solver.ranking.node_fit import NodeFitter
 from moorage_solver.search.diagnosis import UNDECIDED, Miss
@@ -26,41 +23,6 @@ from moorage_solver.search.problem import Order
 from moorage_solver.search.search import QUICK_STEPS, Result, Task, search
 
 _JOINT_STEPS = 4 * QUICK_STEPS  # for the claims of several pods
-
-
-class Evictable(NamedTuple):
-    """Which placed pods may go. By default none."""
-
-    ceiling: int = LEAVING  # the highest priority
-    leaving_below: int = LEAVING  # pods under this priority that are being deleted count as gone
-    born_after: str = ""  # if given, only those created later
-    spared: Key | None = None  # a gang
-    kept: frozenset[Key] = frozenset()  # claims that stay allocated
-    protected: frozenset[Key] = frozenset()  # pods that stay whatever else holds, with their gangs
-    spares_daemons: bool = False
-    whole: frozenset[Key] = frozenset()  # gangs that go whole, though they could spare members
-    by_devices: bool = False  # whether those with the fewest go first, whatever their priority
-
-    def among(self, units: Iterable[EvictionUnit]) -> list[EvictionUnit]:
-        """Return those of some units that may go, with their prices."""
-        allowed = filter(self.allows, units)
-        return [u._replace(price=u.devices, priority=0) if self.by_devices else u for u in allowed]
-
-    def allows(self, unit: EvictionUnit) -> bool:
-        """Tell whether these pods may go."""
-        if self.protected and not self.protected.isdisjoint(unit.pods):
-            return False
-        if unit.is_leaving and unit.priority < self.leaving_below:
-            return True
-        is_young = not self.born_after or unit.born > self.born_after
-        is_own = (
-            self.spared and unit.gang and self.spared == gang_of(next(iter(unit.pods.values())))
-        )
-        is_spared = is_own or (self.spares_daemons and unit.is_daemon)
-        return unit.priority <= self.ceiling and is_young and not is_spared
-
-
-NOBODY = Evictable()
 
 
 class NodeCapacity:
@@ -228,6 +190,18 @@ class CapacityIndex:
             else:
                 self.open.pop(node, None)
         self._tick = self._fleet.placed_pods.changed.tick
+
+    def without(self, evictable: Evictable) -> "CapacityIndex":
+        """Return this index as it would be without some listed pods, on whose nodes it differs."""
+        assert evictable.only
+        counter, only = self._pod_counter, self._pod_counter.demand.rules.only_node()
+        node_capacities = NodeCapacities(self._fleet, counter.class_index, evictable)
+        other, seen = CapacityIndex(self._fleet, counter, node_capacities), counter.class_index.seen
+        other.open = dict(self.open)
+        for node in evictable.only.nodes:
+            if only in (None, node) and node in seen and counter.is_large_enough(seen[node].state):
+                other.open[node] = node_capacities.of(node)
+        return other
 
     def count(self, node: str, most: int = 1) -> int:
         """Return how many the node would hold, up to `most`."""

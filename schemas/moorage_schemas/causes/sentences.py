@@ -186,6 +186,9 @@ SENTENCES = {
     "qos-class": "class {name} of QoS resource {resource}",
     "quota-use": "It asks for {asked}, and the namespace uses {used} of {limit}.",
     "quota-use-at-least": "It asks for at least {asked}, and the namespace uses {used} of {limit}.",
+    "quota-amounts": (
+        "It asks for {asked:quantity}, and the namespace uses {used:quantity} of {limit:quantity}."
+    ),
     "gated": "It has scheduling gates: {gates:commas}.",
     "missing": "There is no {what}.",
     "claim-not-made": "Its claim {entry} has yet to be made from its template.",
@@ -204,6 +207,32 @@ SENTENCES = {
         "{claim} is allocated by its driver, which cannot do so for a whole gang at once."
     ),
     "cannot-be-placed": "It cannot be placed: {error}.",
+    # Queues.
+    "queue": "queue {name}",
+    "no-queue": "the pods of no queue",
+    "no-such-queue": "There is no Queue {queue}, which its label moorage.dev/queue names.",
+    "queue-not-open": "Queue {queue} does not list the namespace {namespace}.",
+    "queue-limit": "It would exceed the limit of queue {queue}: {what}. {details:spaces}",
+    "queue-use": (
+        "It asks for {asked:quantity}, and the queue uses {used:quantity} of {limit:quantity}."
+    ),
+    "waits-for-share": "It waits for the share of {queue}: {what}.",
+    "share-use": (
+        "It asks for {asked:quantity}, on top of {used:quantity} in use, and the share is "
+        "{share:quantity}. It can borrow only what is idle."
+    ),
+    "waits-for-hardware": "It waits for hardware, not for the share of {queue}.",
+    "place-in-line": "It is number {place} of {of} in line for {queue}. No time can be promised.",
+    "reclaimed": (
+        "Evicted from {node}{together}, to make room for {preemptor}: it was borrowed, beyond the "
+        "share of {queue}."
+    ),
+    "promised": (
+        "{node} is held for it. By the deadlines of the pods in its way, {nominee} starts by "
+        "{idle_until} at the latest, unless more urgent work comes. Until then its nodes take only "
+        "pods that end in time."
+    ),
+    "deadline-exceeded": "It has run for its activeDeadlineSeconds, {seconds}.",
     # Gangs.
     "gang-incomplete": "The {gang} needs {size:pod}, and has {has}.",
     "gang-disagrees": "The members of {gang} disagree on {name}: {values}.",
@@ -380,6 +409,9 @@ SUMMARIES = {
     "gang-over-quota": "gang exceeds ResourceQuota {quota}",
     "preempting": "preempting on {node}",
     "reserved": "draining {node}",
+    "promised": "draining {node}",
+    "queue-limit": "exceeds the limit of queue {queue}: {what}",
+    "waits-for-share": "over the share of {queue}: {what}",
     "said-earlier": "{summary}",
     "room-released": "room released",
     "obstructed": "{obstacle}",

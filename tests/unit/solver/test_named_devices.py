@@ -6,12 +6,12 @@ from random import Random
 
 import pytest
 
+from moorage_solver.fleet.evictable import NOBODY
 from moorage_solver.inventory.device_set import DeviceSet
 from moorage_solver.masks import mask_of
 from moorage_solver.placer.placer import Placer
 from moorage_solver.pods.placement import Placement
 from moorage_solver.ranking import named_devices, node_choice, node_classes, node_fit
-from moorage_solver.ranking.capacity import NOBODY
 from moorage_solver.ranking.named_devices import NamedDevices
 from moorage_solver.ranking.policies import POLICIES
 from moorage_solver.selectors import cel, naming, selection

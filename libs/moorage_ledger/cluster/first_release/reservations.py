@@ -9,7 +9,7 @@ from moorage_ledger.cluster import binds, turns
 from moorage_ledger.cluster.first_release import gang_binds
 from moorage_ledger.cluster.refused import CALLED_OFF, FAILED
 from moorage_ledger.lifecycle import claims, eviction
-from moorage_ledger.scheduling import preemption, waiting
+from moorage_ledger.scheduling import preemption, reservations, waiting
 from moorage_ledger.state.draft import Draft, set_condition
 from moorage_ledger.state.state import State
 from moorage_objects import refusals
@@ -60,7 +60,7 @@ def drain(draft: Draft, action: Drain) -> None:
     _hold(
         draft,
         nominee,
-        {s.key: (s.node, preemption.why_reserved(nominee, s.node)) for s in action.seats},
+        {s.key: (s.node, reservations.why_reserved(nominee, s.node)) for s in action.seats},
     )
 
 
@@ -162,7 +162,7 @@ def _check_fit(
 def _hold(draft: Draft, nominee: Key, placements: dict[Key, tuple[str, Unplaced]]) -> None:
     for key, pod in sorted(turns.waiting_of(draft.state, nominee).items(), key=lambda e: e[0]):
         if key in placements:
-            preemption.nominate(draft, key, draft.document(key), *placements[key])
+            reservations.nominate(draft, key, draft.document(key), *placements[key])
         elif reserved_node(pod):
             _open(draft, key, cause("held-for-others", nominee=nominee))
 

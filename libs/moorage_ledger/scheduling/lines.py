@@ -3,14 +3,18 @@
 from bisect import bisect_left, insort
 from collections import OrderedDict
 from collections.abc import Collection, Hashable, Iterator
-from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from moorage_ledger.scheduling.precedence import Position
+from moorage_ledger.scheduling.queue_order import QueueOrder
 from moorage_ledger.state.draft import Wait
 from moorage_ledger.state.state import State
+from moorage_schemas.causes import Cause
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
 from moorage_solver.fleet.overlay import overlay
-from moorage_solver.pods.demand import Demand, without_amounts
+from moorage_solver.pods.demand import ABOVE_ALL, Demand, without_amounts
 from moorage_solver.pods.pod_selectors import BySelector, PodSelector
 from moorage_solver.pods.requests import Amounts
 from moorage_solver.pods.standing import priority_of
@@ -21,82 +25,105 @@ _RECHECKS_AT_ONCE = 8
 _RECHECK_EVERY = 250  # milliseconds
 
 
-class QueuePosition(NamedTuple):
-    """The order of turns: the lowest comes first."""
+class _Line:
+    """Pods that share their fate. Each queue's stand in their own order."""
 
-    order: tuple[int, ...]  # as `precedence` has it
-    key: Key
-    priority: int
+    __slots__ = ("limit", "needs", "neighbours", "positions", "priority")
 
-
-class _WaitQueue:
-    __slots__ = ("needs", "neighbours", "positions")
-
-    def __init__(self, needs: tuple[Demand, ...], neighbours: tuple[PodSelector, ...]) -> None:
-        self.neighbours = neighbours  # the pods whose coming or going could help
-        self.needs = needs  # only a node that would hold one of these can help; if none, any
-        self.positions: list[QueuePosition] = []
-
-    @property
-    def priority(self) -> int:
-        """That of the first in line."""
-        return self.positions[0].priority
+    def __init__(self, wait: Wait) -> None:
+        self.neighbours = wait.neighbours  # the pods whose coming or going could help
+        self.needs = wait.needs  # only a node that would hold one of these can help; if none, any
+        self.limit = wait.limit
+        self.positions: dict[str, list[Position]] = {}  # by the account
+        self.priority = 0  # of the first in line, in a cell without queues
 
 
-class WaitQueues:
-    """Every line of pods that share their fate, indexed by what could help each line."""
+class Lines:
+    """Every line of waiting pods, indexed by what could help each."""
 
-    def __init__(self, state: State) -> None:
-        self._state = state
+    def __init__(self, state: State, order: QueueOrder) -> None:
+        self._state, self._order = state, order
         # The next to be rechecked comes first.
-        self._lines: OrderedDict[Hashable, _WaitQueue] = OrderedDict()
-        self._open: set[_WaitQueue] = set()  # that have no needs
-        self._by_need: dict[Amounts, dict[Demand, set[_WaitQueue]]] = {}
-        self._by_priority: dict[int, set[_WaitQueue]] = {}  # of the first in line
-        self._by_neighbour: BySelector[set[_WaitQueue]] = BySelector()
-        self._rechecked = 0
+        self._lines: OrderedDict[Hashable, _Line] = OrderedDict()
+        self._open: set[_Line] = set()  # that have no needs
+        self._by_need: dict[Amounts, dict[Demand, set[_Line]]] = {}
+        self._by_priority: dict[int, set[_Line]] = {}
+        self._by_neighbour: BySelector[set[_Line]] = BySelector()
+        self._by_limit: dict[str, set[_Line]] = {}
+        self._rechecked = self._tick = 0
 
-    def join(self, wait: Wait, position: QueuePosition) -> None:
+    def join(self, wait: Wait, position: Position) -> None:
         """Put a pod or a gang into the line in which it waits for room."""
         if line := self._lines.get(wait.room_for):
             self._unfile(line)
             line.needs = wait.needs if wait.needs == line.needs else ()
         else:
-            line = self._lines[wait.room_for] = _WaitQueue(wait.needs, wait.neighbours)
-        insort(line.positions, position)
+            line = self._lines[wait.room_for] = _Line(wait)
+        insort(line.positions.setdefault(position.account, []), position)
         self._file(line)
 
-    def leave(self, name: Hashable, position: QueuePosition) -> list[Key]:
-        """Take a pod or a gang out of its line, and return the one behind it, if any."""
+    def leave(self, name: Hashable, position: Position) -> list[Key]:
+        """Take a pod or a gang out of its line, and return those to whom its turn passes."""
         self._unfile(line := self._lines[name])
-        del line.positions[at := bisect_left(line.positions, position)]
-        if line.positions:
-            self._file(line)
-        else:
+        own = line.positions[position.account]
+        del own[at := bisect_left(own, position)]
+        if not own:
+            del line.positions[position.account]
+        if not line.positions:
             del self._lines[name]
-        return [each.key for each in line.positions[at : at + 1]]
+            return []
+        self._file(line)
+        behind = [each.key for each in own[at : at + 1]]
+        # The one behind it gives way to any of another queue that is ahead.
+        return (
+            behind if behind or line.positions.keys() == {position.account} else [self._first(line)]
+        )
+
+    def first_of(self, name: Hashable) -> Position | None:
+        """Return the first of a line, if pods of several queues stand in it."""
+        positions = self._lines[name].positions
+        return self._order.first(positions) if len(positions) > 1 else None
+
+    def heads(self) -> list[Position]:
+        """Return the first of each queue in each line."""
+        return [own[0] for line in self._lines.values() for own in line.positions.values()]
 
     def firsts(self, freed: Collection[str] | None, now: int) -> list[Key]:
         """Return the first of each line that is worth a try, given the nodes `freed`.
 
         None says that anything may have changed.
         """
-        if freed is None or self._state.fleet.nominations:
-            return [line.positions[0].key for line in self._lines.values()]
-        lines = self._open.union(self._rechecks(now), *map(self._helped_by, freed))
-        lines.update(*map(self._helped_by_evictions, freed))
-        return [line.positions[0].key for line in lines]
+        fleet, limited = self._state.fleet, self._under_limits()
+        if freed is None or (fleet.nominations and not fleet.queues):
+            return list(map(self._first, self._lines.values()))
+        lines = self._open.union(limited, self._rechecks(now), *map(self._helped_by, freed))
+        if not fleet.queues:  # with queues, the review finds those that may evict
+            lines.update(*map(self._helped_by_evictions, freed))
+        held = (fleet.nodes[node].nominations for node in freed if node in fleet.nodes)
+        return [*map(self._first, lines), *(each.nominee for own in held for each in own)]
 
     def firsts_minding(self, pod: Pod) -> set[Key]:
         """Return the first of each line whose rules are about this pod."""
         if not self._by_neighbour.items:
             return set()
         found = self._by_neighbour.matching(pod, self._state.fleet.neighbours.namespace_labels(pod))
-        return {line.positions[0].key for _, lines in found for line in lines}
+        return {self._first(line) for _, lines in found for line in lines}
 
-    def _helped_by_evictions(self, node: str) -> set[_WaitQueue]:
+    def _first(self, line: _Line) -> Key:
+        return self._order.first(line.positions).key
+
+    def _under_limits(self) -> set[_Line]:
+        """Return the lines that wait for the limit of a queue whose pods have changed."""
+        if not (books := self._state.fleet.queues):
+            return set()
+        accounts, changed = books.tree.accounts, books.changed.since(self._tick) or ()
+        self._tick = books.changed.tick
+        above = {each.queue for name in changed if name in accounts for each in accounts[name].path}
+        return set().union(*(self._by_limit.get(name, ()) for name in above))
+
+    def _helped_by_evictions(self, node: str) -> set[_Line]:
         """Return the lines that the node could help without its less urgent pods."""
-        fleet, helped = self._state.fleet, set[_WaitQueue]()
+        fleet, helped = self._state.fleet, set[_Line]()
         if (most_urgent := max(self._by_priority, default=None)) is None:
             return helped
         pods = fleet.in_the_way(node)
@@ -107,10 +134,11 @@ class WaitQueues:
                 helped.update(each for each in self._helped_by(node) if each.priority > ceiling)
         return helped
 
-    def _helped_by(self, node: str) -> Iterator[_WaitQueue]:
+    def _helped_by(self, node: str) -> Iterator[_Line]:
         if not self._by_need or (node_info := self._state.fleet.nodes.get(node)) is None:
             return
         free, holds = dict(node_info.free()), dict[Demand, bool]()
+        is_held = bool(node_info.nominations)
         for amounts, lines in self._by_need.items():
             for name, amount in amounts:
                 if free.get(name, amount) < amount:
@@ -118,30 +146,39 @@ class WaitQueues:
             else:
                 for devices in lines:
                     if devices not in holds:
-                        holds[devices] = self._state.placer.might_fit(devices, node)
+                        # Who may use a node that is held is settled in the turn.
+                        own = replace(devices, priority=ABOVE_ALL) if is_held else devices
+                        holds[devices] = self._state.placer.might_fit(own, node)
                     if holds[devices]:
                         yield from lines[devices]
 
-    def _rechecks(self, now: int) -> Iterator[_WaitQueue]:
+    def _rechecks(self, now: int) -> Iterator[_Line]:
         self._rechecked = max(self._rechecked, now - _RECHECKS_AT_ONCE * _RECHECK_EVERY)
         for _ in range(min(len(self._lines), (now - self._rechecked) // _RECHECK_EVERY)):
             self._rechecked += _RECHECK_EVERY
             self._lines.move_to_end(name := next(iter(self._lines)))
             yield self._lines[name]
 
-    def _file(self, line: _WaitQueue) -> None:
+    def _file(self, line: _Line) -> None:
+        line.priority = next(iter(line.positions.values()))[0].priority
         self._by_priority.setdefault(line.priority, set()).add(line)
         for amounts, devices in _parts(line):
             self._by_need.setdefault(amounts, {}).setdefault(devices, set()).add(line)
-        if not line.needs:
+        if line.limit:
+            self._by_limit.setdefault(line.limit, set()).add(line)
+        elif not line.needs:
             self._open.add(line)
         for selector in line.neighbours:
             if selector not in self._by_neighbour.items:
                 self._by_neighbour.put(selector, set())
             self._by_neighbour.items[selector].add(line)
 
-    def _unfile(self, line: _WaitQueue) -> None:
+    def _unfile(self, line: _Line) -> None:
         self._open.discard(line)
+        if line.limit:
+            self._by_limit[line.limit].remove(line)
+            if not self._by_limit[line.limit]:
+                del self._by_limit[line.limit]
         for selector in line.neighbours:
             self._by_neighbour.items[selector].remove(line)
             if not self._by_neighbour.items[selector]:
@@ -177,7 +214,12 @@ def awaited(relations: Collection[Relations]) -> tuple[PodSelector, ...]:
     return tuple(dict.fromkeys(rule.selector for rule in rules if rule))
 
 
-def _parts(line: _WaitQueue) -> set[tuple[Amounts, Demand]]:
+def limit_in(why: Cause) -> str:
+    """Return the queue whose limit a cause names, or ""."""
+    return str(why.get("queue")) if why.code == "queue-limit" else ""
+
+
+def _parts(line: _Line) -> set[tuple[Amounts, Demand]]:
     """An extended resource that a node lacks may come from its devices."""
     return {
         (tuple(each for each in need.requests if "/" not in each[0]), without_amounts(need))

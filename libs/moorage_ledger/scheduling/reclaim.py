@@ -1,0 +1,148 @@
+"""Which pods a queue that is below its share may take back from those that have borrowed.
+
+Each borrower keeps its own share, and so does each queue above it that is not also above the
+taker. So a victim that is made anew has no right to evict in its turn. Only to meet a guarantee,
+and if nothing else would do, may the last victim of a borrower take it below its share.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from fractions import Fraction
+from functools import partial
+from typing import NamedTuple
+
+from moorage_ledger.scheduling import candidates
+from moorage_ledger.scheduling.candidates import Rank
+from moorage_ledger.scheduling.shares import Request
+from moorage_ledger.state.state import State
+from moorage_schemas.core import Pod
+from moorage_schemas.meta import Key
+from moorage_solver.effort import VACATING
+from moorage_solver.fleet.evictable import Candidates, Takings
+from moorage_solver.fleet.placed_pods import EvictionUnit
+from moorage_solver.pods.deadlines import placed_at
+from moorage_solver.pods.standing import priority_of
+from moorage_solver.queues.amounts import Tally, foremost
+from moorage_solver.queues.tree import Account, Standing
+
+_NOTHING = Fraction(0)
+_SYSTEM = "kube-system"  # a namespace whose pods belong to no team
+
+
+class _Stake(NamedTuple):
+    """What the eviction of one unit means for its queue."""
+
+    accounts: tuple[Account, ...]  # its own, and those above it that are not above the taker
+    held: Tally
+    resources: set[str]  # in which those accounts must keep their shares
+    is_for_guarantee: bool
+
+
+class Reclaim:
+    """The borrowers from which one request may take, until the state changes."""
+
+    def __init__(self, state: State, request: Request, time: int) -> None:
+        self._state, self._request, self._time = state, request, time
+        self._books, self._tree = state.fleet.queues, request.tree
+        self._stakes: dict[Key, _Stake] = {}
+        self._kept: dict[tuple[Account, str], int] = {}
+        above = ((self._excess(each), each) for each in self._tree.leaves)
+        order = sorted((-excess, each.name, each) for excess, each in above if excess)
+        self._borrowers = {account: place for place, (*_, account) in enumerate(order)}
+        self.ripens_at: int | None = None  # when the first pod that is too young may be taken
+
+    def offers(self, members: int) -> Iterator[Candidates]:
+        """Yield the pods to search among: from the queue furthest above its share first."""
+        request = self._request
+        has_guarantee = any(
+            request.is_guaranteed(account, {resource})
+            for account in (request.account.path if self._borrowers else ())
+            for resource in request.owed
+        )
+        for is_last_resort in (False, True) if has_guarantee else (False,):
+            takings = partial(_Takings, self, is_last_resort=is_last_resort)
+            rank = partial(self._rank, takings, {})
+            yield from candidates.widening(self._state.fleet, self._pods(), rank, members, takings)
+
+    def stake(self, unit: EvictionUnit) -> _Stake:
+        """Return what a unit holds, and which shares its eviction touches."""
+        if unit.key not in self._stakes:
+            request, account = self._request, self._books.account_of(next(iter(unit.pods.values())))
+            held = self._books.charged_for(unit.pods, Standing.HELD)
+            main = foremost(held)
+            borrowed = {each for each in main & request.owed if self.spare(account, each) > 0}
+            resources = main & request.lacking or borrowed
+            accounts = tuple(each for each in account.path if each not in request.account.path)
+            own_side = [each for each in request.account.path if each not in account.path]
+            is_for_guarantee = bool(own_side) and request.is_guaranteed(own_side[-1], resources)
+            self._stakes[unit.key] = _Stake(accounts, held, resources, is_for_guarantee)
+        return self._stakes[unit.key]
+
+    def spare(self, account: Account, resource: str) -> int:
+        """Return how far an account is above its share."""
+        if (account, resource) not in self._kept:
+            self._kept[account, resource] = self._tree.shares(account, resource)[1]
+        return account.held[resource] - self._kept[account, resource]
+
+    def _excess(self, account: Account) -> Fraction:
+        """Return the largest part of its holdings that an account has borrowed."""
+        held = (each for each in self._request.owed if account.held[each])
+        spare = ((self.spare(account, each), account.held[each]) for each in held)
+        return max((Fraction(over, of) for over, of in spare if over > 0), default=_NOTHING)
+
+    def _pods(self) -> Iterator[tuple[Key, Pod]]:
+        for account in self._borrowers:
+            pods = self._books.running(account)
+            yield from candidates.cheapest_first(pods, partial(_priority, account))
+
+    def _rank(
+        self, takings: "partial[_Takings]", known: dict[Key, bool], key: Key, pod: Pod
+    ) -> Rank | None:
+        account = self._books.account_of(pod)
+        is_exempt = key.namespace == _SYSTEM or pod.metadata.deletion_timestamp
+        if is_exempt or account not in self._borrowers or not self._state.effort.spend(VACATING):
+            return None
+        [unit] = self._state.fleet.placed_pods.units([(key, pod)])
+        if unit.key not in known:
+            (alone := takings()).add(unit, 1)
+            resources = self.stake(unit).resources
+            is_borrowed = bool(resources) and resources <= self._request.owed
+            known[unit.key] = is_borrowed and not alone.overdraws(unit)
+        if not known[unit.key]:
+            return None
+        if account.min_run_seconds and (
+            (ripe := placed_at(pod) + 1000 * (account.min_run_seconds + 1)) > self._time
+        ):  # a second more, since its time is rounded down
+            self.ripens_at = min(ripe, self.ripens_at or ripe)
+            return None
+        return self._borrowers[account], _priority(account, pod)
+
+
+class _Takings(Takings):
+    """Counts what some victims take of each queue."""
+
+    def __init__(self, reclaim: Reclaim, *, is_last_resort: bool) -> None:
+        self._reclaim, self._is_last_resort = reclaim, is_last_resort
+        self._taken: Counter[tuple[Account, str]] = Counter()
+        self._sizes: dict[tuple[Account, str], Counter[int]] = defaultdict(Counter)
+
+    def add(self, unit: EvictionUnit, sign: int) -> None:
+        stake = self._reclaim.stake(unit)
+        for account in stake.accounts:
+            for resource, amount in stake.held.items():
+                self._taken[account, resource] += sign * amount
+                self._sizes[account, resource][amount] += sign
+
+    def overdraws(self, unit: EvictionUnit) -> bool:
+        stake = self._reclaim.stake(unit)
+        for account in stake.accounts:
+            for resource in stake.resources:
+                over = self._taken[account, resource] - self._reclaim.spare(account, resource)
+                may_dip = self._is_last_resort and stake.is_for_guarantee
+                if over > 0 and not (may_dip and over < max(+self._sizes[account, resource])):
+                    return True
+        return False
+
+
+def _priority(account: Account, pod: Pod) -> int:
+    return account.capped(priority_of(pod))
