@@ -23,6 +23,7 @@ class Client:
 
     `kubeconfig` is a path or a parsed kubeconfig. Without it the client tries `KUBECONFIG`,
     `~/.kube/config`, then the pod's service account. `timeout` bounds each request, in seconds.
+    A client that is `read_only` sends only GETs, and raises `Forbidden` in place of anything else.
 
     No method assumes a namespace: leave it out for cluster-scoped resources and for all namespaces.
     """
@@ -34,8 +35,9 @@ class Client:
         context: str | None = None,
         timeout: float = 30,
         user_agent: str = "moorage",
+        read_only: bool = False,
     ) -> None:
-        self._configure(_kubeconfig.load(kubeconfig, context), timeout, user_agent)
+        self._configure(_kubeconfig.load(kubeconfig, context), timeout, user_agent, read_only)
 
     @classmethod
     def in_cluster(
@@ -44,14 +46,18 @@ class Client:
         service_account: str | os.PathLike[str] = _kubeconfig.SERVICE_ACCOUNT,
         timeout: float = 30,
         user_agent: str = "moorage",
+        read_only: bool = False,
     ) -> Self:
         """Return a client that uses the pod's service account, and ignores any kubeconfig."""
         client = cls.__new__(cls)
-        client._configure(_kubeconfig.in_cluster(Path(service_account)), timeout, user_agent)
+        config = _kubeconfig.in_cluster(Path(service_account))
+        client._configure(config, timeout, user_agent, read_only)
         return client
 
-    def _configure(self, config: _kubeconfig.Config, timeout: float, user_agent: str) -> None:
-        self._transport = Transport(config, timeout, user_agent)
+    def _configure(
+        self, config: _kubeconfig.Config, timeout: float, user_agent: str, read_only: bool
+    ) -> None:
+        self._transport = Transport(config, timeout, user_agent, read_only)
         self._namespace = config.namespace
 
     @property
@@ -63,6 +69,11 @@ class Client:
     def namespace(self) -> str:
         """Return the namespace of the kubeconfig's context, or that of the pod."""
         return self._namespace
+
+    @property
+    def read_only(self) -> bool:
+        """Tell whether the client refuses to send anything but a GET."""
+        return self._transport.read_only
 
     def __repr__(self) -> str:
         return f"<Client of {self.server}>"

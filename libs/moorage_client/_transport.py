@@ -11,7 +11,7 @@ import anyio
 import msgspec
 
 from moorage_client._credentials import Credentials
-from moorage_client._errors import ConfigError, Unreachable, from_response
+from moorage_client._errors import ConfigError, Forbidden, Unreachable, from_response
 from moorage_client._kubeconfig import Config
 
 JSON = "application/json"
@@ -24,9 +24,10 @@ Query = Mapping[str, str | int | None]
 class Transport:
     """Sends HTTP requests to one server, as one user."""
 
-    def __init__(self, config: Config, timeout: float, user_agent: str) -> None:
+    def __init__(self, config: Config, timeout: float, user_agent: str, read_only: bool) -> None:
         self.server = _checked_url(config.cluster.server)
         self.timeout = timeout
+        self.read_only = read_only
         self._cluster = config.cluster
         self._credentials = Credentials(config.cluster, config.user)
         self._headers = [("User-Agent", user_agent)]
@@ -107,6 +108,9 @@ class Transport:
             raise RuntimeError("the client is not open: use it in `async with`")
         if not path.startswith("/"):
             raise ValueError(f"the path {path!r} does not start with /")
+        if self.read_only and method != "GET":
+            message = f"this client only reads, and did not send {method} {path}"
+            raise Forbidden({"kind": "Status", "code": 403, "message": message})
         credentials = self._credentials
         secure = self.server.startswith("https:")
         tries, renewed = 0, False

@@ -11,6 +11,7 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from heapq import heappop, heappush
 
+from moorage_ledger.cluster import observing
 from moorage_ledger.lifecycle import composites, eviction, pending_writes, quotas
 from moorage_ledger.nodes import zones
 from moorage_ledger.scheduling import precedence, terms
@@ -159,6 +160,9 @@ class Agenda:
             self.add([gang], cause)
         if key == terms.IDENTITY and terms.of(state):
             self.add(_unbound(state), cause)
+            if terms.only_observe(state):
+                entries = state.objects.values()
+                self.add([e.key for e in entries if observing.has_leftovers(e.view)], cause)
         if not is_done and (view := new or old):
             self._note_ends(key, view, old, new, cause)
 

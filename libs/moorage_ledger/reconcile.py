@@ -1,9 +1,9 @@
 """What one object needs next."""
 
-from moorage_ledger.cluster import turns
+from moorage_ledger.cluster import observing, turns
 from moorage_ledger.lifecycle import claims, composites, deletion, eviction, quotas
 from moorage_ledger.nodes import agents, lost_hardware, zones
-from moorage_ledger.scheduling import broken_gangs, gang_turn, negotiation, pod_turn
+from moorage_ledger.scheduling import broken_gangs, gang_turn, negotiation, pod_turn, terms
 from moorage_ledger.state.draft import Draft, Wait
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
@@ -26,6 +26,9 @@ def reconcile(draft: Draft, key: Key) -> None:
         composites.reconcile(draft, key)
     elif isinstance(view, Pod) and (group := pod_group_of(view)) and composites.adopt(draft, group):
         draft.wait = Wait(until=draft.time)
+        return
+    if terms.only_observe(draft.state):
+        observing.reconcile(draft, key)
         return
     if draft.state.in_cluster:
         turns.reconcile(draft, key)

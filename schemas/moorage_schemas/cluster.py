@@ -16,11 +16,13 @@ OTHER_RULES = "moorage.dev/other-rules"  # on a pod: `OtherRule`s, with commas b
 
 
 class Terms(Stored, frozen=True):
-    """The extender's word that the mirror is complete, and that it carries out assignments."""
+    """The extender's word that the mirror is complete, and whether it carries out assignments."""
 
     evicts: bool = True
     lacking: tuple[str, ...] = ()  # feature gates that the cluster has off
     rivals: tuple[str, ...] = ()  # other schedulers that allocate on Moorage's nodes
+    observes: bool = False  # it writes nothing, so nothing may be assigned, evicted or held
+    profiles: tuple[str, ...] = ()  # only pods of these schedulers have turns; if none, any
 
 
 def rivalry(schedulers: tuple[str, ...]) -> str:

@@ -16,6 +16,7 @@ from moorage_cli.options import option
 
 if TYPE_CHECKING:
     from moorage_client import Client
+    from moorage_scheduler_extender.observer import Observer
     from moorage_scheduler_extender.service import Extender
     from moorage_store.log import Log
 
@@ -28,6 +29,11 @@ no_evict_option = option(
     is_flag=True,
     help="In a cluster, evict no pod, however urgent the one that waits.",
 )
+observe_option = option(
+    "--observe",
+    is_flag=True,
+    help="Only mirror the cluster, with every scheduler's pods. Nothing is written to it.",
+)
 
 
 def in_mode(mode: Mode, change: SettingsChange) -> SettingsChange:
@@ -35,7 +41,7 @@ def in_mode(mode: Mode, change: SettingsChange) -> SettingsChange:
     return lambda settings: replace(change(settings), mode=mode)
 
 
-def client_of(kubeconfig: Path | None) -> "Client":
+def client_of(kubeconfig: Path | None, *, read_only: bool = False) -> "Client":
     """Return a client for the given kubeconfig, or else for the pod's service account.
 
     It never takes a kubeconfig that happens to lie about: the extender writes to what it reaches.
@@ -45,8 +51,8 @@ def client_of(kubeconfig: Path | None) -> "Client":
     agent = "moorage-scheduler-extender"
     try:
         if kubeconfig:
-            return Client(kubeconfig, user_agent=agent)
-        return Client.in_cluster(user_agent=agent)
+            return Client(kubeconfig, user_agent=agent, read_only=read_only)
+        return Client.in_cluster(user_agent=agent, read_only=read_only)
     except ConfigError as error:
         hint = "" if kubeconfig else "; outside a pod, give --cluster KUBECONFIG"
         raise BadInput(f"{error}{hint}") from None
@@ -89,6 +95,7 @@ class Trial(NamedTuple):
     kubeconfig: Path
     config: Path  # for kube-scheduler
     evicts: bool
+    observes: bool = False
 
     def has_node(self, name: str) -> bool:
         """Tell whether the cluster has this node.
@@ -106,23 +113,28 @@ class Trial(NamedTuple):
         return with_client(str(self.kubeconfig), look)
 
     @asynccontextmanager
-    async def extender(self, log: "Log") -> AsyncIterator["Extender"]:
+    async def extender(self, log: "Log") -> AsyncIterator["Extender | Observer"]:
         """Give an extender that is connected to the cluster, and not yet running."""
+        from moorage_scheduler_extender.observer import Observer
         from moorage_scheduler_extender.service import Extender
 
-        async with client_of(self.kubeconfig) as client:
-            yield Extender(log, client, (PROFILE,), evicts=self.evicts)
+        async with client_of(self.kubeconfig, read_only=self.observes) as client:
+            if self.observes:
+                yield Observer(log, client)
+            else:
+                yield Extender(log, client, (PROFILE,), evicts=self.evicts)
 
     @asynccontextmanager
-    async def running(self, extender: "Extender") -> AsyncIterator[None]:
-        """Enter when the extender is ready, and kube-scheduler's file is written."""
+    async def running(self, extender: "Extender | Observer") -> AsyncIterator[None]:
+        """Enter when the extender is ready, and kube-scheduler's file is written if need be."""
         with self._listen() as listener:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(extender.run, listener)
                 await extender.ready.wait()
-                write_scheduler_config(
-                    self.config, listener, (PROFILE,), self.kubeconfig, evicts=self.evicts
-                )
+                if not self.observes:
+                    write_scheduler_config(
+                        self.config, listener, (PROFILE,), self.kubeconfig, evicts=self.evicts
+                    )
                 yield
                 tasks.cancel_scope.cancel()
 

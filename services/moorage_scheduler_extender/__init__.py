@@ -17,6 +17,7 @@ reports what the cluster would not have.
     publishing  keeps the node-agents' objects in the cluster
     rivals      other schedulers that allocate devices too
     leading     tells the allocator that it may lead, and on what terms
+    observer    with --observe, runs the mirror and none of the rest
 
 A Binding is written only while kube-scheduler's bind call is open, because only then does
 kube-scheduler keep the node's room for the pod.

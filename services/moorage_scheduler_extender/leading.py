@@ -1,7 +1,7 @@
 """Tells the allocator that it may lead and on what terms, and warns of other schedulers."""
 
 import logging
-from collections.abc import Container
+from collections.abc import Collection
 from typing import NoReturn
 
 import anyio
@@ -26,7 +26,7 @@ class Leading:
         state: State,
         mirror: ClusterMirror,
         features: Features,
-        schedulers: Container[str],
+        schedulers: Collection[str],
         *,
         evicts: bool,
     ) -> None:
@@ -41,7 +41,8 @@ class Leading:
         """Return once the ledger has the terms as they are now."""
         shared = rivals.on_our_nodes(self._state, self._schedulers)
         lacking = tuple(feature.gate for feature in self._features.lacking)
-        terms = Terms(self._evicts, lacking, tuple(sorted(shared)))
+        profiles = tuple(sorted(self._schedulers))
+        terms = Terms(self._evicts, lacking, tuple(sorted(shared)), profiles=profiles)
         if terms == self._stated:
             return
         if terms.rivals:

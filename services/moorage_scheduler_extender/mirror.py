@@ -34,6 +34,8 @@ from moorage_store.log import InputStream
 
 REQUIRED = ("Namespace", "Node", "DeviceClass", "ResourceSlice", "ResourceClaim", "Pod")
 OPTIONAL = ("DeviceTaintRule", "NodeResourceTopology", "PodGroup", "CompositePodGroup")
+# `audit` reads these too. A cell that allocates leaves budgets and quotas to kube-apiserver.
+ONLY_OBSERVED = ("PodDisruptionBudget", "PriorityClass", "ResourceClaimTemplate", "ResourceQuota")
 # While one of these cannot be read, as when its project's webhook is down, only its gangs wait.
 OTHER_PROJECTS = tuple(DECLARING_KINDS)
 MAX_LAG = 5.0  # seconds from seeing a change to seeing it in the ledger
@@ -62,14 +64,18 @@ class ClusterMirror:
         self,
         api: Api,
         ledger: Ledger,
-        schedulers: Container[str],
-        intercept: Callable[[Key, Json | None], bool],
+        schedulers: Container[str] | None,
+        intercept: Callable[[Key, Json | None], bool] = lambda key, document: False,
     ) -> None:
-        """`intercept` sees each object first, or None once it is gone, and may keep it out."""
+        """Take the schedulers whose waiting pods are mirrored, or None to observe all of them.
+
+        `intercept` sees each object first, or None once it is gone, and may keep it out.
+        """
         self._intercept = intercept
         self._api = api
         self._ledger = ledger
         self._schedulers = schedulers
+        self._optional = OPTIONAL + ONLY_OBSERVED if schedulers is None else OPTIONAL
         self._unsent: dict[Key, _Version] = {}
         self._unsent_since: float | None = None
         self._sending: dict[Key, _Version] = {}
@@ -77,7 +83,7 @@ class ClusterMirror:
         self._open: set[str] = set()  # kinds whose watch is
         self._seen: dict[str, int] = {}  # the resourceVersion that each watch has reached
         self._recorded: dict[str, int] = {}  # and that the ledger has
-        self._faults = dict.fromkeys(REQUIRED + OPTIONAL, "has not been listed yet")
+        self._faults = dict.fromkeys(REQUIRED + self._optional, "has not been listed yet")
         self._awaited: WeakValueDictionary[Key, anyio.Event] = WeakValueDictionary()
         self._identity: Json = {}
         self._terms: Terms | None = None
@@ -94,7 +100,7 @@ class ClusterMirror:
         return ""
 
     async def state_terms(self, stated: Terms) -> None:
-        """Let the allocator lead, and return once the ledger says so."""
+        """Tell the allocator the terms, and return once the ledger says so."""
         self._terms = stated
         self._unsent[terms.IDENTITY] = self._identity_with_terms()
         self._unsent_since = self._unsent_since or anyio.current_time()
@@ -137,10 +143,12 @@ class ClusterMirror:
             raise Unusable(str(error)) from None
 
     async def run(self) -> None:
+        for kind in set(ONLY_OBSERVED).difference(self._optional):
+            self._listed(kind, {}, Listed({}, "0"))  # an observer may have left some
         async with anyio.create_task_group() as tasks:
             for kind in REQUIRED:
                 tasks.start_soon(self._watch, kind)
-            for kind in OPTIONAL + OTHER_PROJECTS:
+            for kind in self._optional + OTHER_PROJECTS:
                 tasks.start_soon(self._watch_while_served, kind)
             await self._send_rounds()
 
@@ -155,7 +163,8 @@ class ClusterMirror:
                     is_cleared = True
                     self._listed(kind, {}, Listed({}, "0"))
             except ClientError as error:
-                if kind in OPTIONAL and kind not in self._seen and not isinstance(error, NotFound):
+                is_first = kind in self._optional and kind not in self._seen
+                if is_first and not isinstance(error, NotFound):
                     raise  # at the start, when an operator is looking
                 logger.warning("cannot watch %s: %s", KNOWN[kind].resource, error)
             await anyio.sleep(_DISCOVERY_SECONDS)
@@ -222,7 +231,9 @@ class ClusterMirror:
         return _Version(msgspec.json.encode(document))
 
     def _matters(self, spec: Json) -> bool:
-        return bool(spec.get("nodeName")) or spec.get("schedulerName") in self._schedulers
+        if self._schedulers is None or spec.get("nodeName"):
+            return True
+        return spec.get("schedulerName") in self._schedulers
 
     def _saw(self, kind: str, document: Json) -> None:
         self._note(kind, _number(document["metadata"]["resourceVersion"]))

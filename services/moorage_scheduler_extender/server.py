@@ -26,8 +26,12 @@ async def serving(
     tls: ssl.SSLContext | None,
     verbs: Callable[[], Verbs | None],
     problem: Callable[[], str | None],
+    idle: str = "it is standing by",
 ) -> AsyncIterator[None]:
-    """`verbs` gives them once they exist. `problem` says why the extender is not ready."""
+    """`verbs` gives them once they exist. `problem` says why the extender is not ready.
+
+    `idle` says why one that is ready has no verbs.
+    """
 
     async def alive(_: web.Request) -> web.Response:
         return web.Response(text="ok")
@@ -49,7 +53,8 @@ async def serving(
         ("bind", wire.BindCall, Verbs.bind),
         ("preempt", wire.PreemptCall, Verbs.preempt),
     ):
-        app.router.add_post(f"/{name}", _Route(name, question, verb, verbs, problem).handle)
+        route = _Route(name, question, verb, verbs, lambda: problem() or idle)
+        app.router.add_post(f"/{name}", route.handle)
     # A bind must stop when kube-scheduler hangs up.
     runner = web.AppRunner(
         app, handler_cancellation=True, shutdown_timeout=_SHUTDOWN_SECONDS, access_log=None
@@ -70,7 +75,7 @@ class _Route:
         question: type[wire.Message],
         verb: Callable[[Verbs, Any], Awaitable[object]],
         verbs: Callable[[], Verbs | None],
-        problem: Callable[[], str | None],
+        problem: Callable[[], str],
     ) -> None:
         self._name = name
         self._decoder = msgspec.json.Decoder(question)
@@ -86,7 +91,7 @@ class _Route:
         try:
             question = self._decoder.decode(body)
             if (verbs := self._verbs()) is None:
-                raise wire.NotReady(self._problem() or "it is standing by")
+                raise wire.NotReady(self._problem())
             return _json(await self._verb(verbs, question))
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             return _error(f"this is not a {self._name} call of kube-scheduler: {error}", 400)

@@ -92,12 +92,10 @@ def _filled(**fields: object) -> Json:
 
 def _metadata(kind: str, metadata: Json) -> Json:
     labels = {name: text for name, text in (metadata.get("labels") or {}).items() if name != RETRY}
-    owners = metadata.get("ownerReferences") or ()
-    daemon_sets = [owner for owner in owners if owner.get("kind") == "DaemonSet"]
     return _pick(metadata, "name namespace uid creationTimestamp deletionTimestamp") | _filled(
         labels=labels if kind in ("Node", "Pod", "Namespace") else _matching(labels, _LABEL),
         annotations=_matching(metadata.get("annotations"), _ANNOTATION),
-        ownerReferences=owners if kind == "ResourceClaim" else kind == "Pod" and daemon_sets,
+        ownerReferences=kind in ("Pod", "ResourceClaim") and metadata.get("ownerReferences"),
     )
 
 
@@ -184,6 +182,18 @@ def _group(group: Json) -> Json:
     return {"spec": _pick(group.get("spec"), fields)}
 
 
+def _template(template: Json) -> Json:
+    spec = template["spec"]
+    notes = _matching((spec.get("metadata") or {}).get("annotations"), _ANNOTATION)
+    return {"spec": _filled(metadata=_filled(annotations=notes)) | {"spec": spec.get("spec") or {}}}
+
+
+def _budget(budget: Json) -> Json:
+    status = budget.get("status") or {}
+    counts = {n: status[n] for n in ("disruptionsAllowed", "expectedPods") if n in status}
+    return {"spec": budget.get("spec") or {}, "status": counts}
+
+
 def _spec(document: Json) -> Json:
     """With any part that a later Kubernetes puts beside it, so that this is noticed."""
     others = {name: part for name, part in document.items() if name not in ("spec", "metadata")}
@@ -201,4 +211,8 @@ _BODIES: dict[str, Callable[[Json], Json]] = {
     "PodGroup": _group,
     "CompositePodGroup": _group,
     "NodeResourceTopology": lambda nrt: _pick(nrt, "topologyPolicies attributes zones"),
+    "PodDisruptionBudget": _budget,
+    "PriorityClass": lambda priority: _pick(priority, "value globalDefault preemptionPolicy"),
+    "ResourceClaimTemplate": _template,
+    "ResourceQuota": lambda quota: {"spec": quota.get("spec") or {}, "status": {}},
 }

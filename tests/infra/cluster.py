@@ -18,6 +18,7 @@ from tests.support import ledgers, objects
 from tests.support.data import ROOT
 
 USER = "moorage-scheduler-extender"
+OBSERVER = "moorage-observer"
 OWED = "moorage.dev/owed-"
 # Admission reads Nodes and PriorityClasses from caches, which may lack one that was just made.
 LAGGING_ADMISSION = (b"no PriorityClass with name", b"not found for device", b"not yet ready to")
@@ -28,6 +29,13 @@ def extender_kubeconfig(plane):
     plane.kubectl("apply", "-f", ROOT / "deploy/rbac")
     bind_role(plane, USER, USER)
     return plane.kubeconfig_for(USER)
+
+
+def observer_kubeconfig(plane):
+    """The kubeconfig of a user who has just the read-only role of deploy/rbac."""
+    plane.kubectl("apply", "-f", ROOT / "deploy/rbac/observer.yaml")
+    bind_role(plane, OBSERVER, OBSERVER)
+    return plane.kubeconfig_for(OBSERVER)
 
 
 def bind_role(plane, role, user):

@@ -2,6 +2,7 @@
 
     mirroring      the cluster's objects come in
     turns          which pods have turns, and when a turn must wait or a gang must let go
+    observing      in place of turns, while other schedulers place all pods: why each waits
     assignments    a placement that is not bound yet: moving it, and taking it back
     offers         what kube-scheduler's offers and vetoes say of where a pod may go
     refused        evictions and claims that kube-apiserver would not make

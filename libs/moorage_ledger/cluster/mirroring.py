@@ -6,7 +6,7 @@ from moorage_ledger.cluster.conflicts import conflicts
 from moorage_ledger.lifecycle import pending_writes, qos
 from moorage_ledger.nodes import agents, zones
 from moorage_ledger.scheduling.placing import EXTENDED_STATUS
-from moorage_ledger.scheduling.terms import IDENTITY
+from moorage_ledger.scheduling.terms import IDENTITY, only_observe
 from moorage_ledger.state.draft import Draft
 from moorage_ledger.state.state import Entry, State, view_of
 from moorage_objects import refusals
@@ -18,7 +18,15 @@ from moorage_schemas.cluster import FEEDBACK
 from moorage_schemas.commands import Mirror, Vanish
 from moorage_schemas.core import NODE_ALLOCATABLE, RESIZE_PENDING, Pod
 from moorage_schemas.custom import CustomObject
-from moorage_schemas.events import ClaimAllocated, ClaimReleased, Created, Deleted, Noticed, Updated
+from moorage_schemas.events import (
+    ClaimAllocated,
+    ClaimReleased,
+    Created,
+    Deleted,
+    Noticed,
+    PodPlaced,
+    Updated,
+)
 from moorage_schemas.gangs import MEMBERSHIP
 from moorage_schemas.kinds import KINDS, is_custom
 from moorage_schemas.meta import Json, Key
@@ -58,6 +66,8 @@ def mirror(draft: Draft, action: Mirror) -> None:
         return
     if key.kind == "ResourceClaim":
         _put_claim(draft, key, old, document)
+    elif key.kind == "Pod" and only_observe(draft.state):
+        _put_observed_pod(draft, key, old, document)
     else:
         draft.put(Updated if old else Created, key, document)
 
@@ -202,6 +212,17 @@ def _merge_claim(old: Entry, document: Json) -> None:
         kept = [each for each in stored["reservedFor"] if each["uid"] in unseen]
         status["reservedFor"] = status.get("reservedFor", []) + kept
         pending_writes.annotate(document, pending_writes.CONSUMERS, ",".join(unseen))
+
+
+def _put_observed_pod(draft: Draft, key: Key, old: Entry | None, document: Json) -> None:
+    """Record another scheduler's binding as a placement, even if the pod was never seen to wait."""
+    node = document["spec"].get("nodeName")
+    if not old:
+        draft.put(Created, key, document)
+    if node and not (old and isinstance(old.view, Pod) and old.view.spec.node_name == node):
+        draft.put(PodPlaced, key, document, node=node, explanation="")
+    elif old:
+        draft.put(Updated, key, document)
 
 
 def _put_claim(draft: Draft, key: Key, old: Entry | None, document: Json) -> None:

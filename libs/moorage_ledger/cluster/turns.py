@@ -34,8 +34,11 @@ _CLAIMS_GRACE = 5000
 def reconcile(draft: Draft, key: Key) -> None:
     """Do what is due for a pod, a gang or a claim. The cluster's controllers do the rest."""
     state = draft.state
-    if terms.of(state) is None:
+    if (stated := terms.of(state)) is None:
         return
+    schedulers = {pod.spec.scheduler_name for pod in waiting_of(state, key).values()}
+    if stated.profiles and not schedulers.issubset(stated.profiles):
+        return  # an observer has mirrored it, and nobody may be evicted for another's pod
     view = entry.view if (entry := state.objects.get(key)) else None
     if key in state.gangs:
         _take_gangs_turn(draft, key)

@@ -3,10 +3,12 @@
 Inventory and arrivals happen when they did. A pod runs for as long as it did and leaves no
 earlier than it did: one that starts later here ends later. A pod that never started in the ledger
 leaves when it did there. People are assumed not to have acted differently, and neither
-are drivers: a driver-managed claim is allocated when and where it was.
+are drivers: a driver-managed claim is allocated when and where it was. What another
+scheduler decided while the cell observed is decided again.
 """
 
 from collections import Counter
+from collections.abc import Callable
 from heapq import heappop, heappush
 
 import msgspec
@@ -15,6 +17,7 @@ from msgspec.structs import replace
 
 from moorage_ledger.cell import Cell
 from moorage_ledger.lifecycle import pending_writes
+from moorage_ledger.scheduling import terms
 from moorage_ledger.state.state import Entry, State, evolve
 from moorage_schemas.commands import Action, Command, Configure, Delete, Load, Reconcile, Update
 from moorage_schemas.core import Pod
@@ -23,8 +26,11 @@ from moorage_schemas.managed import IMMEDIATE
 from moorage_schemas.meta import Json, Key
 from moorage_schemas.resource import POD_CLAIM_NAME, ResourceClaim
 from moorage_solver.pods.extended import EXTENDED_CLAIM
+from moorage_solver.pods.standing import claim_keys
 
 _IRRELEVANT = ("Namespace", "ConfigMap", "Event", "PodScheduling")
+
+Measure = Callable[[State, Pod], str]  # gives the level at which a placed pod is aligned
 
 
 class Outcome(Struct, rename="camel"):
@@ -40,7 +46,9 @@ class Outcome(Struct, rename="camel"):
 
 
 class _Tally:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, measure: Measure | None = None) -> None:
+        self._measure = measure
+        self._unmeasured: set[Key] = set()  # placed by another scheduler
         self.started: dict[Key, int] = {}  # pods that are running, and since when
         self._state = state
         self._waiting: dict[Key, int] = {}
@@ -68,8 +76,11 @@ class _Tally:
                 since = self._waiting.pop(event.key, record.time)
                 self._placements[event.key] = since, record.time - since, event.aligned
                 self._add(record.time - since, event.aligned, 1)
+                if terms.only_observe(self._state):
+                    self._unmeasured.add(event.key)
             if isinstance(event, Change):
                 self._note(event.key, record.time)
+        self._measure_observed()
         self._idle = 0
         if self._waiting_for_devices:
             fleet = self._state.fleet
@@ -94,6 +105,17 @@ class _Tally:
         self._longest = max(self._longest, waited)
         if aligned:
             self._aligned[aligned] += sign
+
+    def _measure_observed(self) -> None:
+        """Each kind has a watch of its own, so a pod's node may be seen before its devices."""
+        for key in list(self._unmeasured):
+            pod = _pod(self._state.objects.get(key))
+            if not (self._measure and pod and pod.placed) or pod.finished:
+                self._unmeasured.remove(key)
+            elif all(map(self._state.fleet.is_allocated, claim_keys(pod))):
+                self._unmeasured.remove(key)
+                if aligned := self._measure(self._state, pod):
+                    self._aligned[aligned] += 1
 
     def _take_back(self, key: Key) -> None:
         """In a cluster an assignment may be vetoed or moved, and the pod has then waited on."""
@@ -126,9 +148,14 @@ class _Tally:
 class WhatIf:
     """Feeds the arrivals and departures of a ledger to a second cell with another policy."""
 
-    def __init__(self, recorded: State, start: State, policy: str) -> None:
-        """Take two separate states from where the records begin. Both will be changed."""
-        self._recorded, self._recorded_tally = recorded, _Tally(recorded)
+    def __init__(
+        self, recorded: State, start: State, policy: str, measure: Measure | None = None
+    ) -> None:
+        """Take two separate states from where the records begin. Both will be changed.
+
+        `measure` tells the alignment of pods that another scheduler placed, which no record has.
+        """
+        self._recorded, self._recorded_tally = recorded, _Tally(recorded, measure)
         self._cell, self._tally = Cell(start), _Tally(start)
         self._policy = policy
         self._time = start.time
@@ -181,11 +208,21 @@ class WhatIf:
         if not (new and after and is_live) or after.spec.scheduling_gates:
             return
         if not (before and old and _same(old, new)) or before.spec.scheduling_gates:
-            document, key = _plain(new), new.key
+            document, key = self._arriving(new), new.key
             if key in self._cell.state.objects:  # its namesake is running late
                 key = self._names[after.metadata.uid] = key._replace(name=f"{key.name}.{new.seq}")
                 document["metadata"]["name"] = key.name
             self._submit(Load(key, _raw(document)))
+
+    def _arriving(self, entry: Entry) -> Json:
+        """Return a new pod or claim, without what an observed scheduler has already given it."""
+        document = _plain(entry)
+        is_static = any(owner.kind == "Node" for owner in entry.view.metadata.owner_references)
+        if terms.only_observe(self._recorded) and not is_static:
+            document["spec"].pop("nodeName", None)
+            names = document.get("status", {}).get("resourceClaimStatuses")
+            document["status"] = {"resourceClaimStatuses": names} if names else {}
+        return document
 
     def _end(self, key: Key, ran: int | None) -> None:
         if ran is not None and key in self._tally.started:
@@ -202,7 +239,7 @@ class WhatIf:
             return  # the second cell makes its own
         if new and is_new and isinstance(new.view, ResourceClaim):
             self._unused.discard(key)
-            self._submit(Load(key, _raw(_plain(new))))
+            self._submit(Load(key, _raw(self._arriving(new))))
             owners = (state.by_uid.get(owner.uid) for owner in new.view.metadata.owner_references)
             self._cell.agenda.add(filter(None, owners), "")
             self._settle()

@@ -32,6 +32,12 @@ def stated_in(namespace: Object) -> Terms | None:
     return _decoded(text) if text else None
 
 
+def only_observe(state: State) -> bool:
+    """Tell whether the cell mirrors a cluster in which nothing that it decides is carried out."""
+    terms = of(state)
+    return terms is not None and terms.observes
+
+
 def allow_eviction(state: State) -> bool:
     """Tell whether pods may be preempted at all."""
     terms = of(state)

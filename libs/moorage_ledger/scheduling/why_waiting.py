@@ -1,6 +1,13 @@
 """Answers `moorage explain`: why a pod waits, with the numbers as they are now, in every mode."""
 
-from moorage_ledger.scheduling import binding_conditions, feedback, gang_turn, pod_turn, waiting
+from moorage_ledger.scheduling import (
+    binding_conditions,
+    feedback,
+    gang_turn,
+    pod_turn,
+    terms,
+    waiting,
+)
 from moorage_ledger.scheduling.pod_claims import resolve_claims
 from moorage_ledger.state.draft import Draft
 from moorage_schemas.causes import Cause, cause
@@ -34,5 +41,12 @@ def why_waiting(scratch: Draft, key: Key, pod: Pod) -> Cause:
         return told if told and is_making_room else outcome.cause
     if not state.in_cluster:
         return cause("gang-next-in-line" if gang else "next-in-line")
+    if terms.only_observe(state):
+        return fits_and_waits(pod)
     # It rests after a failure, or has no turns because it takes no devices.
     return told or cause("waits-for-kube-scheduler")
+
+
+def fits_and_waits(pod: Pod) -> Cause:
+    """Return the cause for an observed pod that Moorage could place, and its scheduler has not."""
+    return cause("fits-and-waits", scheduler=pod.spec.scheduler_name or "default-scheduler")

@@ -286,6 +286,11 @@ SENTENCES = {
     "binding-failed": "Its devices were released, and it will be tried again: {details:run}.",
     "bind-undone": "Its bind was undone: {details:run}.",
     "fits-now": "It would fit now, by the rules that Moorage reads.",
+    "fits-and-waits": (
+        "It fits by the rules that Moorage reads, and {scheduler} has not placed it: "
+        "`kubectl describe pod` may say why."
+    ),
+    "assignments-dropped": "Moorage now only observes, and keeps no place for it.",
     "next-in-line": "It fits, and is next in line.",
     "gang-next-in-line": "Its gang fits, and is next in line.",
     "not-reached": "Moorage has yet to give it its turn.",

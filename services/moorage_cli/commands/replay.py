@@ -10,6 +10,7 @@ from moorage_cli.exits import ANSWER_IS_NO, BadInput
 from moorage_cli.moments import MomentType
 from moorage_cli.options import option
 from moorage_cli.placements import show_placements
+from moorage_ledger.planning.alignment import spread_of
 from moorage_ledger.replay.verify import Difference, Verifier
 from moorage_ledger.replay.what_if import Outcome, WhatIf
 from moorage_ledger.state.state import State
@@ -18,7 +19,9 @@ from moorage_schemas.events import Record
 from moorage_schemas.meta import BEGINNING, END, Moment, timestamp
 from moorage_schemas.resource import ResourceClaim
 from moorage_service.recording import Recording, fold, part_before
+from moorage_solver.pods.standing import claim_keys
 from moorage_solver.ranking.policies import POLICIES
+from moorage_solver.search.alignment import Level
 
 _ASSUMPTION = """\
 Assumed: pods arrive when they did. Each runs as long as it did and leaves no earlier than it did,
@@ -132,11 +135,20 @@ async def _show(recording: Recording, at: Moment, form: str, *, verify: bool) ->
             show_placements(pods, (e.view for e in entries if isinstance(e.view, ResourceClaim)))
 
 
+def _alignment(state: State, pod: Pod) -> str:
+    """Return the level that a placement with this pod's devices would have been recorded with."""
+    if spread := spread_of(state, pod):
+        return str(spread.level)
+    allocations = (state.fleet.claims[key].status.allocation for key in claim_keys(pod))
+    devices = sum(len(each.devices.results) for each in allocations if each)
+    return str(Level.SINGLE_DEVICE if devices == 1 else Level.UNKNOWN) if devices else ""
+
+
 async def _compare(recording: Recording, at: Moment, policy: str, form: str) -> None:
     other, recorded = await recording.start(BEGINNING), await recording.start(BEGINNING)
     if recorded.seq:
         output.note(f"Note: the comparison starts with the state at seq {recorded.seq}.")
-    what_if = WhatIf(recorded, other, policy)
+    what_if = WhatIf(recorded, other, policy, _alignment)
     await _play(recording, recorded, at, what_if.step)
     outcomes = what_if.outcomes()
     if form != "table":

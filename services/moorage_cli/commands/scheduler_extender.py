@@ -10,8 +10,9 @@ import click
 
 from moorage_cli import clusters, monitoring, stores
 from moorage_cli.exits import BadInput
-from moorage_cli.options import option
+from moorage_cli.options import is_typed, option
 from moorage_scheduler_extender.lease import Lease
+from moorage_scheduler_extender.observer import Observer
 from moorage_scheduler_extender.service import Extender
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -51,6 +52,7 @@ _LEASE = r"[a-z0-9][-a-z0-9]*/[a-z0-9][-.a-z0-9]*"
     help="Stand by unless the kube-scheduler on this host holds this Lease.",
 )
 @clusters.no_evict_option
+@clusters.observe_option
 @monitoring.monitor_options
 @stores.log_level_option
 def scheduler_extender(
@@ -66,10 +68,11 @@ def scheduler_extender(
     config: Path | None,
     follow_lease: str | None,
     no_evict: bool,
+    observe: bool,
     monitor: monitoring.Monitor,
     log_level: str,
 ) -> None:
-    """Mirror a cluster into a cell, and allocate for its kube-scheduler.
+    """Mirror a cluster into a cell, and allocate for its kube-scheduler or only --observe.
 
     The cell's allocator must run with --mode in-cluster. Run one of these for a cell, or
     several with --follow-lease.
@@ -83,13 +86,22 @@ def scheduler_extender(
         raise click.UsageError("--follow-lease must be NAMESPACE/NAME")
     if follow_lease and config:
         raise click.UsageError("--write-scheduler-config is for one replica, with no election")
-    client = clusters.client_of(cluster)
+    if observe and (config or follow_lease or is_typed("profiles")):
+        raise click.UsageError(
+            "--observe serves no kube-scheduler, so it takes no --write-scheduler-config, "
+            "--follow-lease or --scheduler-name"
+        )
+    client = clusters.client_of(cluster, read_only=observe)
     namespace, _, name = (follow_lease or "").partition("/")
     lease = Lease(client, namespace, name, socket.gethostname()) if follow_lease else None
 
     async def main() -> None:
         async with stores.kafka_log(kafka, cell) as log, client:
-            extender = Extender(log, client, profiles, lease, evicts=not no_evict)
+            extender = (
+                Observer(log, client)
+                if observe
+                else Extender(log, client, profiles, lease, evicts=not no_evict)
+            )
             async with monitor.serving(extender.problem), anyio.create_task_group() as tasks:
                 tasks.start_soon(extender.run, listener, tls)
                 await extender.ready.wait()

@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     help="Allocate for this cluster, and write DIR/scheduler.yaml for `kube-scheduler --config`.",
 )
 @clusters.no_evict_option
+@clusters.observe_option
 @stores.cell_option
 @inputs.settings_options
 @monitoring.monitor_options
@@ -59,6 +60,7 @@ def up(
     postgres: str | None,
     cluster: Path | None,
     no_evict: bool,
+    observe: bool,
     cell: str,
     settings: inputs.SettingsChange,
     monitor: monitoring.Monitor,
@@ -75,10 +77,14 @@ def up(
         raise click.UsageError("--kubelet-dir needs --cluster")
     if no_evict and not cluster:
         raise click.UsageError("--no-evict needs --cluster")
+    if observe and (node.kubelet_dir or not cluster):
+        raise click.UsageError("--observe needs --cluster, and runs no agent for --kubelet-dir")
     manifests = files.read()
-    agent = None if no_agent else _local_agent(machine, node)
+    agent = None if no_agent or observe else _local_agent(machine, node)
     settings = clusters.in_mode("in-cluster" if cluster else "standalone", settings)
-    trial = clusters.Trial(cluster, data / "scheduler.yaml", not no_evict) if cluster else None
+    trial = (
+        clusters.Trial(cluster, data / "scheduler.yaml", not no_evict, observe) if cluster else None
+    )
     if trial and not trial.has_node(agent.node if agent else "any") and agent:
         output.note(f"Note: {agent.node} is not a node of the cluster, so no agent runs here")
         agent = None
@@ -108,7 +114,10 @@ def up(
             own = shlex.quote(str(served.kubeconfig.absolute()))
             token = shlex.quote(str((data / "token").absolute()))
             output.note(f"The console is at {served.url}/console/ and takes the token in {token}")
-            if trial:
+            if observe:
+                output.note("Moorage is observing, and writes nothing to the cluster. Try:")
+                output.say(f"moorage audit --kubeconfig {own}")
+            elif trial:
                 output.note("Moorage is ready. To have it place pods with schedulerName: moorage:")
                 config = shlex.quote(str(trial.config.absolute()))
                 output.say(f"kube-scheduler --config {config} --secure-port 0")

@@ -1,0 +1,1 @@
+../chart/rbac/observer.yaml
