@@ -8,14 +8,26 @@ cell: default
 logLevel: info
 hostAliases: [] # for all pods, such as brokers that the cluster's DNS does not know
 
+# Only mirror the cluster, with a read-only role. There is then no kube-scheduler, no agent and no
+# admission policy. The pod takes `imageTag`, `kafkaSecret` and `resources` from `extender`.
+observe:
+  enabled: false
+  volume: # for the embedded store, which is used if kafka.brokers is empty
+    size: 10Gi
+    storageClassName: "" # by default the cluster's default
+  args: [] # of `scheduler-extender`, or with the embedded store of `up`, such as --policy=spread
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+
 kafka:
-  brokers: "" # required: HOST:PORT, with commas between several
+  brokers: "" # required, except to observe: HOST:PORT, with commas between several
   # A Secret with kafka.yaml, the file of --kafka-config, and the certificates that it names.
   # Each service below can have a `kafkaSecret` of its own instead.
   secret: ""
 
 postgres:
-  # Required: a Secret with `url`. Its other keys are files in /etc/moorage/postgres.
+  # Required with Kafka: a Secret with `url`. Its other keys are files in /etc/moorage/postgres.
   secret: ""
 
 allocator:

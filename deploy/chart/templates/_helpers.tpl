@@ -1,5 +1,18 @@
 {{/* Most of these take (list $ COMPONENT VALUES), VALUES being that component's section. */}}
 
+{{/* These three take $, and give "true" or nothing. */}}
+{{- define "moorage.observes" -}}
+{{- if eq (toString (.Values.observe | default dict).enabled) "true" }}true{{ end }}
+{{- end }}
+
+{{- define "moorage.isEmbedded" -}}
+{{- if not .Values.kafka.brokers }}{{ include "moorage.observes" . }}{{ end }}
+{{- end }}
+
+{{- define "moorage.hasAgents" -}}
+{{- if and .Values.nodeAgent.enabled (not (include "moorage.observes" .)) }}true{{ end }}
+{{- end }}
+
 {{- define "moorage.selector" -}}
 app.kubernetes.io/name: moorage
 app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
@@ -79,10 +92,12 @@ env:
   - {name: MOORAGE_LOG_LEVEL, value: {{ quote $root.Values.logLevel }}}
   - {name: MOORAGE_METRICS_PORT, value: "9090"}
   - {name: MOORAGE_METRICS_HOST, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+  {{- if not (include "moorage.isEmbedded" $root) }}
   - name: MOORAGE_KAFKA
     value: {{ required "kafka.brokers is required" $root.Values.kafka.brokers | quote }}
   {{- if or $own.kafkaSecret $root.Values.kafka.secret }}
   - {name: MOORAGE_KAFKA_CONFIG, value: /etc/moorage/kafka/kafka.yaml}
+  {{- end }}
   {{- end }}
 {{- end }}
 

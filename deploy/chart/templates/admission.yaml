@@ -1,5 +1,5 @@
 {{- $own := .Values.admission | default dict }}
-{{- if or $own.route $own.gate }}
+{{- if and (or $own.route $own.gate) (not (include "moorage.observes" .)) }}
 {{- $name := printf "%s-%s" .Release.Namespace .Release.Name }}
 {{- $ours := toJson (toString .Values.scheduler.name) }}
 {{- $version := ternary "v1" "v1beta1" (semverCompare ">=1.36.0-0" .Capabilities.KubeVersion.Version) -}}

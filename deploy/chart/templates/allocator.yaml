@@ -1,4 +1,5 @@
-{{- $it := list $ "allocator" .Values.allocator -}}
+{{- if not (include "moorage.isEmbedded" .) }}
+{{- $it := list $ "allocator" .Values.allocator }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "moorage.metadata" $it | nindent 2 }}
@@ -21,3 +22,4 @@ spec:
         - {{- include "moorage.kafkaVolume" $it | nindent 10 }}
 ---
 {{ include "moorage.budget" $it }}
+{{- end }}

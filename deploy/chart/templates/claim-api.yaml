@@ -1,6 +1,7 @@
+{{- if not (include "moorage.isEmbedded" .) }}
 {{- $own := .Values.claimApi }}
 {{- $it := list $ "claim-api" $own }}
-{{- $postgres := required "postgres.secret is required" .Values.postgres.secret -}}
+{{- $postgres := required "postgres.secret is required" .Values.postgres.secret }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "moorage.metadata" $it | nindent 2 }}
@@ -57,3 +58,4 @@ spec:
   ports: [{name: https, port: 7443}]
 ---
 {{ include "moorage.budget" $it }}
+{{- end }}

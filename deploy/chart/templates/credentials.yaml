@@ -3,7 +3,7 @@
 {{- $name := print .Release.Name "-claim-api" }}
 {{- $host := printf "%s.%s.svc" $name .Release.Namespace }}
 {{- $authority := b64enc $own.ca }}
-{{- if not $own.secret }}
+{{- if not (or $own.secret (include "moorage.isEmbedded" .)) }}
 {{- $data := (lookup "v1" "Secret" .Release.Namespace $name).data }}
 {{- if not $data }}
 {{- $ca := genCA "moorage-ca" 3650 }}
@@ -19,7 +19,7 @@ data: {{- toYaml $data | nindent 2 }}
 {{- end }}
 
 {{- $access := dict "users" $own.users }}
-{{- if .Values.nodeAgent.enabled }}
+{{- if include "moorage.hasAgents" . }}
 {{- $issuer := required "claimApi.nodeTokens.issuer is required" $own.nodeTokens.issuer }}
 {{- $account := printf "%s/%s-node-agent" .Release.Namespace .Release.Name }}
 {{- $tokens := dict "issuer" $issuer "audience" "moorage" "serviceAccount" $account }}

@@ -1,6 +1,10 @@
 {{- $own := .Values.networkPolicy | default dict }}
 {{- if $own.enabled }}
-{{- range $component := list "allocator" "claim-api" "scheduler" "node-agent" }}
+{{- $components := list "allocator" "claim-api" "scheduler" "node-agent" }}
+{{- if include "moorage.observes" . }}
+{{- $components = include "moorage.isEmbedded" . | empty | ternary (list "allocator" "claim-api" "observer") (list "observer") }}
+{{- end }}
+{{- range $component := $components }}
 {{- $it := list $ $component }}
 ---
 apiVersion: networking.k8s.io/v1

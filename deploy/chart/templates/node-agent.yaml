@@ -1,4 +1,4 @@
-{{- if .Values.nodeAgent.enabled }}
+{{- if include "moorage.hasAgents" . }}
 {{- $own := .Values.nodeAgent }}
 {{- $it := list $ "node-agent" $own }}
 {{- $name := print .Release.Name "-node-agent" }}

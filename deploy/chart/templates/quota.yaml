@@ -1,5 +1,9 @@
 {{- $classes := list }}
-{{- range list .Values.allocator .Values.claimApi .Values.scheduler .Values.nodeAgent }}
+{{- $parts := list .Values.allocator .Values.claimApi .Values.scheduler .Values.nodeAgent }}
+{{- if include "moorage.observes" . }}
+{{- $parts = include "moorage.isEmbedded" . | empty | ternary (list .Values.allocator .Values.claimApi .Values.observe) (list .Values.observe) }}
+{{- end }}
+{{- range $parts }}
 {{- if hasPrefix "system-" (default "" .priorityClassName) }}
 {{- $classes = append $classes .priorityClassName }}
 {{- end }}

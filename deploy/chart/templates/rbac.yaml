@@ -1,8 +1,9 @@
+{{- if not (include "moorage.observes" .) }}
 {{- /* Only the scheduler's pods have any rights in the cluster. */}}
 {{- $it := list $ "scheduler" }}
 {{- $name := print .Release.Name "-scheduler" }}
 {{- $unique := printf "%s:%s" .Release.Namespace .Release.Name }}
-{{- $subjects := dict "kind" "ServiceAccount" "name" $name "namespace" .Release.Namespace | list | toJson -}}
+{{- $subjects := dict "kind" "ServiceAccount" "name" $name "namespace" .Release.Namespace | list | toJson }}
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "moorage.metadata" $it | nindent 2 }}
@@ -45,3 +46,4 @@ roleRef:
   kind: Role
   name: extension-apiserver-authentication-reader
 subjects: {{ $subjects }}
+{{- end }}

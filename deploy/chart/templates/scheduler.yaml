@@ -1,3 +1,4 @@
+{{- if not (include "moorage.observes" .) }}
 {{- $own := .Values.scheduler }}
 {{- $it := list $ "scheduler" $own }}
 {{- $extender := list $ "extender" .Values.extender }}
@@ -13,7 +14,7 @@
 {{- end }}
 {{- end }}
 {{- $why := printf "scheduler.image.tag is required, since %s may be Helm's guess and not your cluster's version" .Capabilities.KubeVersion.Version }}
-{{- $tag = required $why $tag -}}
+{{- $tag = required $why $tag }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "moorage.metadata" $it | nindent 2 }}
@@ -67,3 +68,4 @@ spec:
         - {name: config, configMap: {name: {{ $name }}}}
 ---
 {{ include "moorage.budget" $it }}
+{{- end }}

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import shutil
 
 import pytest
 import yaml
@@ -23,6 +24,7 @@ REQUIRED = [
     "--set=claimApi.nodeTokens.issuer=https://issuer.invalid/id/1",
 ]
 VERSION = "--kube-version=1.37.2"
+OBSERVING = "--set=image.repository=moorage.invalid/moorage,observe.enabled=true"
 CRITICAL = ["system-cluster-critical", "system-node-critical"]
 
 
@@ -37,8 +39,8 @@ def helm(tmp_path):
 def render(helm):
     """Gives the chart's objects by KIND/NAME."""
 
-    def render(*flags, chart=CHART):
-        text = helm("template", "m", chart, "-n", "moorage", *REQUIRED, *flags)
+    def render(*flags, chart=CHART, required=REQUIRED):
+        text = helm("template", "m", chart, "-n", "moorage", *required, *flags)
         found = filter(None, yaml.safe_load_all(text))
         return {f"{each['kind']}/{each['metadata']['name']}": each for each in found}
 
@@ -122,6 +124,56 @@ def test_there_is_no_quota_without_a_system_priority_class(render):
     assert "ResourceQuota/m-critical-pods" not in plain
 
 
+@pytest.mark.parametrize(
+    ("stores", "command", "workloads"),
+    [
+        ("cell=c", "up", {"m-observer"}),
+        (
+            "kafka.brokers=kafka:9092,postgres.secret=pg",
+            "scheduler-extender",
+            {"m-observer", "m-allocator", "m-claim-api"},
+        ),
+    ],
+)
+def test_to_observe_takes_only_reads_and_no_scheduler_agent_or_policy(
+    render, stores, command, workloads
+):
+    others = "--set=admission.route=true,networkPolicy.enabled=true"
+    rendered = render(f"--set={stores}", others, required=[OBSERVING])
+
+    def named(*kinds):
+        return {each["metadata"]["name"] for each in rendered.values() if each["kind"] in kinds}
+
+    assert named("Deployment", "DaemonSet") == named("NetworkPolicy") == workloads
+    assert not named("MutatingAdmissionPolicy", "Role", "RoleBinding")
+    assert named("ClusterRole") == named("ClusterRoleBinding") == {"moorage:m-observer"}
+    role = yaml.safe_load((ROOT / "deploy/rbac/observer.yaml").read_text())
+    assert rendered["ClusterRole/moorage:m-observer"]["rules"] == role["rules"]
+    [container] = rendered["Deployment/m-observer"]["spec"]["template"]["spec"]["containers"]
+    assert container["args"][:2] == [command, "--observe"]
+    is_embedded = command == "up"
+    assert bool(named("PersistentVolumeClaim")) == is_embedded
+    assert ("MOORAGE_KAFKA" in json.dumps(container)) != is_embedded
+
+
+def test_stores_are_required_together_and_only_an_observer_does_without(render):
+    with pytest.raises(RuntimeError, match=r"postgres\.secret needs kafka\.brokers"):
+        render("--set=postgres.secret=pg", required=[OBSERVING])
+    with pytest.raises(RuntimeError, match=r"postgres\.secret is required"):
+        render("--set=kafka.brokers=kafka:9092", required=[OBSERVING])
+    with pytest.raises(RuntimeError, match=r"kafka\.brokers is required"):
+        render(VERSION, "--set=kafka.brokers=")
+
+
+def test_values_that_were_stored_before_observing_existed_still_render(render, tmp_path):
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    values = yaml.safe_load((CHART / "values.yaml").read_text())
+    del values["observe"]
+    (chart / "values.yaml").write_text(yaml.safe_dump(values))
+    assert render(VERSION, chart=chart).keys() == render(VERSION).keys()
+    assert "PersistentVolumeClaim/m-observer" in render(chart=chart, required=[OBSERVING])
+
+
 def test_an_install_takes_the_clusters_version_and_its_pods_pass_gkes_admission(helm, tmp_path):
     scope = {"scopeName": "PriorityClass", "operator": "In", "values": CRITICAL}
     version = {"apiVersion": "apiserver.config.k8s.io/v1"}
@@ -146,3 +198,18 @@ def test_an_install_takes_the_clusters_version_and_its_pods_pass_gkes_admission(
             kube.create(objects.pod("elsewhere", priorityClassName=CRITICAL[0]))
         scheduler = kube.call("GET", "/apis/apps/v1/namespaces/moorage/deployments/m-scheduler")
         assert scheduler_tag(scheduler) == kube.call("GET", "/version")["gitVersion"]
+
+        # The same release goes to observing, and back with its volume kept.
+        def deployments():
+            found = kube.call("GET", "/apis/apps/v1/namespaces/moorage/deployments")["items"]
+            return [each["metadata"]["name"] for each in found]
+
+        def has_observer():
+            return any("observer" in p["metadata"]["name"] for p in kube.items("Pod", "moorage"))
+
+        helm("upgrade", "m", CHART, *own, OBSERVING)
+        until(lambda: deployments() == ["m-observer"] and has_observer(), "only the observer")
+        helm("upgrade", "m", CHART, *own, *REQUIRED)
+        until(lambda: deployments() == ["m-allocator", "m-claim-api", "m-scheduler"], "the rest")
+        claim = kube.call("GET", "/api/v1/namespaces/moorage/persistentvolumeclaims/m-observer")
+        assert "deletionTimestamp" not in claim["metadata"]
