@@ -107,4 +107,5 @@ def _describe(lacking: list[Right]) -> str | None:
     named = ", ".join(map(str, lacking[:_MOST_NAMED]))
     if len(lacking) > _MOST_NAMED:
         named += f" and {len(lacking) - _MOST_NAMED} more"
-    return f"it lacks the right to {named}: bind the ClusterRole of deploy/rbac to its user"
+    remedy = "bind the ClusterRole of deploy/rbac/scheduler-extender.yaml to its user"
+    return f"it lacks the right to {named}: {remedy}"

@@ -90,7 +90,7 @@ class _Tally:
     def outcome(self) -> Outcome:
         span = self._time - self._first_time
         return Outcome(
-            self._state.settings.policy,
+            "observed" if terms.only_observe(self._state) else self._state.settings.policy,
             self._placed,
             self._left_waiting + len(self._waiting),
             round(self._waited / max(self._placed, 1) / 1000, 3),

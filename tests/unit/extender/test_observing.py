@@ -124,9 +124,9 @@ def test_another_policy_places_anew_what_the_observed_scheduler_placed(tmp_path,
         core.pod("pair", 2)
     core.runs("pair", "a", 1, 2)
     outcomes = json.loads(replayed(core, tmp_path, "--policy", "pack", "-o", "json"))
-    assert [(each["placed"], each["aligned"]) for each in outcomes.values()] == [
-        (1, {"node": 1}),
-        (1, {"numa": 1}),
+    assert [(each["policy"], each["placed"], each["aligned"]) for each in outcomes.values()] == [
+        ("observed", 1, {"node": 1}),
+        ("pack", 1, {"numa": 1}),
     ]
 
 
