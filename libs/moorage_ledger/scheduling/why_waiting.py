@@ -6,6 +6,7 @@ from moorage_ledger.scheduling import (
     gang_turn,
     pod_turn,
     shares,
+    terms,
     waiting,
 )
 from moorage_ledger.scheduling.pod_claims import resolve_claims
@@ -53,6 +54,8 @@ def why_waiting(scratch: Draft, key: Key, pod: Pod) -> Cause:
         return why.with_details(_place_in_line(state, key, pod)) if is_in_line else why
     if not state.in_cluster:
         return cause("gang-next-in-line" if gang else "next-in-line")
+    if terms.only_observe(state):
+        return fits_and_waits(pod)
     # It rests after a failure, or has no turns because it takes no devices.
     return told or cause("waits-for-kube-scheduler")
 
@@ -67,3 +70,8 @@ def _place_in_line(state: State, key: Key, pod: Pod) -> Cause:
         orders[nominee_of(other)] = min(order, orders.get(nominee_of(other), order))
     place = 1 + sum(order < orders[nominee_of(pod)] for order in orders.values())
     return cause("place-in-line", place=place, of=len(orders), queue=shares.named(account))
+
+
+def fits_and_waits(pod: Pod) -> Cause:
+    """Return the cause for an observed pod that Moorage could place, and its scheduler has not."""
+    return cause("fits-and-waits", scheduler=pod.spec.scheduler_name or "default-scheduler")

@@ -81,7 +81,7 @@ def test_a_fault_is_named(read, manifest, words):
 @pytest.mark.parametrize(
     ("manifest", "words"),
     [
-        (quota(hard={GPUS: 1, "pods": 5, "requests.cpu": "2"}), "enforced: pods, requests.cpu."),
+        (quota(hard={GPUS: 1, "pods": 5, "limits.cpu": "2"}), "enforced: limits.cpu, pods."),
         (quota(gpus=1, scopes=["BestEffort"]), "spec.scopes is not supported: no limit"),
         (quota(scopeSelector={"matchExpressions": [{}]}), "spec.scopeSelector is not supported"),
         (quota(hard={"x" + GPUS: 1}), "no file has DeviceClass xgpu"),

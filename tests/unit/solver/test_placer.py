@@ -276,7 +276,10 @@ def test_counters_may_span_nodes_and_sit_in_a_slice_of_their_own():
         world.slice(name, [device(f"on-{name}", draws=one)], pool=pool, nodeName=name)
     assert devices_of(world.run(claim(r=ask()))) == ["on-a"]
     assert world.run(claim(r=ask())).category == "devices-busy"
-    assert usage(world.fleet) == [ClassUsage("any", "a", 1, 1, 0), ClassUsage("any", "b", 1, 0, 0)]
+    assert usage(world.fleet) == [
+        ClassUsage("any", "a", 1, 1, 0, 0),
+        ClassUsage("any", "b", 1, 0, 0, 0),
+    ]
 
 
 def test_share_ids_follow_from_the_claim():
