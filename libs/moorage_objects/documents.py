@@ -2,7 +2,9 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import yaml
@@ -24,6 +26,9 @@ _INTEGER = re.compile(
     r"[+-]?(0x[0-9a-fA-F_]{1,20}|0o?[0-7_]{1,24}|0b[01_]{1,70}|[0-9][0-9_]{0,40})"
 )
 _FLOAT = re.compile(r"[+-]?([0-9]{1,40}(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?")
+# Web pages and word processors leave these. They look like a space, or like nothing, and are text.
+_ODD_SPACE = "[\u00a0\u2000-\u200b\u202f\u205f\u2060\u3000]"
+_IN_STRUCTURE = re.compile(rf"[ -]*(?:[-./\w]+:?)?({_ODD_SPACE})")  # of a line, around its key
 _MERGE = object()
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
@@ -45,7 +50,9 @@ def documents(data: bytes) -> Iterator[tuple[int, Any]]:
         try:  # flow-style YAML starts like JSON
             return iter(list(_Yaml(text).documents()))
         except Unreadable:
-            raise Unreadable(f"line {error.lineno}, column {error.colno}: {error.msg}") from None
+            found = re.match(_ODD_SPACE, text[error.pos : error.pos + 1])
+            problem = _not_a_space(found[0]) if found else error.msg
+            raise Unreadable(f"line {error.lineno}, column {error.colno}: {problem}") from None
 
 
 def _decode(data: bytes) -> str:
@@ -103,7 +110,10 @@ class _Yaml:
                         yield first.start_mark.line + 1, value
         except yaml.MarkedYAMLError as error:
             mark = error.problem_mark
-            line = "".join(self._text.splitlines()[mark.line : mark.line + 1]) if mark else ""
+            number = mark.line if mark else -1
+            for suspect in (number - 1, number):  # the parser may notice only at the next line
+                self._refuse_odd_space(suspect)
+            line = self._lines.get(number, "")
             hint = " (YAML is indented with spaces, not tabs)" if "\t" in line else ""
             raise _at(mark, f"{error.problem}{hint}: {line[:80]!r}") from None
         except yaml.YAMLError as error:
@@ -119,6 +129,8 @@ class _Yaml:
         value: Any
         if isinstance(event, yaml.ScalarEvent):
             self._built += len(event.value) // 64
+            if event.start_mark and not event.style and _looks_structured(event.value):
+                self._refuse_odd_space(event.start_mark.line)
             typed = event.implicit[0] or (event.tag or "").endswith((":int", ":float", ":bool"))
             value = _scalar(event.value) if typed else event.value
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -130,6 +142,15 @@ class _Yaml:
         if event.anchor:
             self._anchors[event.anchor] = value, self._built - before
         return value
+
+    @cached_property
+    def _lines(self) -> dict[int, str]:
+        return dict(enumerate(self._text.splitlines()))
+
+    def _refuse_odd_space(self, line: int) -> None:
+        if found := _IN_STRUCTURE.match(self._lines.get(line, "")):
+            where = f"line {line + 1}, column {found.start(1) + 1}"
+            raise Unreadable(f"{where}: {_not_a_space(found[1])}") from None
 
     def _alias(self, event: Any) -> Any:
         if event.anchor not in self._anchors:
@@ -156,12 +177,29 @@ class _Yaml:
                     merged = source | merged
             elif not isinstance(key, str):
                 raise _at(event.start_mark, "a key must be text; is this an unrendered template?")
+            elif not key.isascii() and (odd := _odd_space_in_key(event)):
+                raise _at(event.start_mark, f"{_not_a_space(odd[0])}, in the key {key[:80]!r}")
             elif key in own:
                 hint = "; is a --- missing between two objects?" if depth == 0 else ""
                 raise _at(event.start_mark, f"the key {key!r} appears twice{hint}")
             else:
                 own[key] = value
         return merged | own
+
+
+def _looks_structured(scalar: str) -> bool:
+    """Tell whether unquoted text would be a key and its value, or an item, with a plain space."""
+    return not scalar.isascii() and bool(re.match(rf"(?:-|[-./\w]+:)?{_ODD_SPACE}", scalar))
+
+
+def _odd_space_in_key(event: Any) -> re.Match[str] | None:
+    is_unquoted = isinstance(event, yaml.ScalarEvent) and not event.style
+    return re.search(_ODD_SPACE, event.value) if is_unquoted else None
+
+
+def _not_a_space(character: str) -> str:
+    name = f"{unicodedata.name(character).lower()} (U+{ord(character):04X})"
+    return f"a {name} stands where only a plain space may; type that part again"
 
 
 def _scalar(text: str) -> Any:

@@ -1,5 +1,6 @@
 """Files of manifests to checked objects, in the order in which to load them."""
 
+import shlex
 import sys
 import uuid
 from collections import Counter
@@ -30,7 +31,9 @@ from moorage_schemas.scheduling import GANG, MAX_GANG, SYSTEM_PRIORITIES, PodGro
 from moorage_schemas.text import listed
 
 _SUFFIXES = (".yaml", ".yml", ".json")
+_KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml")
 _BUILT_IN = {(k.name_in(version), version): k for k in KINDS.values() for version in k.versions}
+_LISTS = {"list", *(f"{name.lower()}list" for name in KINDS)}  # in whatever case
 _DECLARING = {name: each.kind for name, each in DECLARING_KINDS.items() if each.is_served}
 _CONSUMERS = {"pods": "Pod", "podgroups": "PodGroup"}
 _MAX_ERRORS = 20
@@ -80,6 +83,7 @@ class _Reader:
         self._has_documents = False
         self._errors: list[str] = []
         self._notes: list[str] = []
+        self._skipped: list[str] = []  # said with errors too, which a patch beside one may cause
         self._unknown: list[tuple[Json, str]] = []
         self._custom: dict[str, Kind] = {}
         self._read: dict[Key, tuple[Admitted, str]] = {}
@@ -109,6 +113,10 @@ class _Reader:
             if not files:
                 self._errors.append(f"{path}: the folder has no {', '.join(_SUFFIXES)} files")
             for file in files:
+                if file.name.lower() in _KUSTOMIZATIONS:
+                    piped = f"kubectl kustomize {shlex.quote(str(file.parent))} | moorage plan -f -"
+                    self._skipped.append(f"{file} is skipped; to apply it, use `{piped}`")
+                    continue
                 with file.open("rb") as stream:
                     self._read_file(str(file), stream.read(MAX_FILE_BYTES + 1))
         except OSError as error:
@@ -125,7 +133,8 @@ class _Reader:
                 self._read_object(document, place, is_again=True)
         skipped = Counter(f"{each['kind']} ({each['apiVersion']})" for each, _ in self._unknown)
         if not self._has_documents:
-            self._errors += self._notes  # as a failed export leaves it
+            self._errors += self._notes + self._skipped  # as a failed export leaves it
+            self._skipped = []
         for admitted, place in self._read.values():
             if namespace := self._read.get(Key("Namespace", "", admitted.key.namespace)):
                 for problem in validation.admin_access_problems(admitted.view, namespace[0].view):
@@ -133,7 +142,8 @@ class _Reader:
         if self._errors:
             more = len(self._errors) - _MAX_ERRORS
             lines = self._errors[:_MAX_ERRORS] + [f"and {more} more"] * (more > 0)
-            raise BadManifests("\n".join(map(_as_one_entry, lines)))
+            raise BadManifests("\n".join(map(_as_one_entry, lines + self._skipped)))
+        self._notes += self._skipped
         self._notes += (
             f"skipped {count} {kind}: Moorage does not use this kind"
             for kind, count in skipped.items()
@@ -203,11 +213,15 @@ class _Reader:
         if isinstance(value, dict):
             value = implied | value
             kind = value.get("kind")
-            if not (isinstance(kind, str) and kind.endswith("List") and "items" in value):
+            is_list = isinstance(kind, str) and (kind.endswith("List") or kind.lower() in _LISTS)
+            if is_list and "items" not in value and (hint := _meant("items", value)):
+                self._errors.append(f"{place}: items: Required value{hint}")
+                return
+            if not (is_list and "items" in value):
                 self._read_object(value, place)
                 return
             # The API server's own lists do not repeat the kind on each item.
-            implied = {"apiVersion": value.get("apiVersion"), "kind": kind.removesuffix("List")}
+            implied = {"apiVersion": value.get("apiVersion"), "kind": kind[: -len("List")]}
             implied = implied if implied["kind"] else {}
             value = value["items"] or []
         if not isinstance(value, list) or depth > _MAX_LIST_NESTING:
@@ -219,7 +233,7 @@ class _Reader:
     def _read_object(self, document: Json, place: str, *, is_again: bool = False) -> None:
         for field in ("apiVersion", "kind"):
             if not (document.get(field) and isinstance(document[field], str)):
-                self._errors.append(f"{place}: {field}: Required value")
+                self._errors.append(f"{place}: {field}: Required value{_meant(field, document)}")
                 return
         group, _, version = document["apiVersion"].rpartition("/")
         name, metadata = document["kind"], document.get("metadata")
@@ -353,6 +367,12 @@ def _implied_nodes(views: Iterable[Object]) -> Iterator[str]:
 def _as_one_entry(text: str) -> str:
     """Indent a message's later lines, so that what it quotes cannot pass for another message."""
     return text.replace("\n", "\n  ")
+
+
+def _meant(field: str, document: Json) -> str:
+    """Return a clause that names the key which was probably meant to be this field, if any."""
+    slips = (key for key in document if key != field and did_you_mean(key, [field]))
+    return next((f'; write "{field}" for "{key[:100]}"' for key in slips), "")
 
 
 def _is_misspelt(group: str, name: str) -> bool:

@@ -200,3 +200,42 @@ def test_admin_access_needs_the_label_only_on_a_namespace_that_a_file_defines(pl
     claim["spec"]["devices"]["requests"][0]["exactly"]["adminAccess"] = True
     assert plan([claim]).exit_code == 0
     assert "adminAccess: Forbidden" in plan([claim, objects.manifest("Namespace", "ops")]).stderr
+
+
+def test_a_kustomization_is_skipped_with_the_way_to_apply_it(plan, tmp_path):
+    (tmp_path / "kustomization.yaml").write_text("resources: [0.yaml]\n")
+    result = plan(FLEET)
+    assert (result.exit_code, "kubectl kustomize" in result.stderr) == (0, True)
+    (tmp_path / "kustomization.yaml").write_text("patches: [{path: 1.yaml}]\n")
+    result = plan(FLEET, "- {op: remove, path: /spec}\n")
+    assert (result.exit_code, "kubectl kustomize" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("kind", ["LIST", "list"])
+def test_a_list_is_one_in_any_case(plan, kind):
+    assert plan([objects.as_list(*ITEMS) | {"kind": kind}]).stdout == plan(CLEAN).stdout
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"), [("apiVersion", "apiversion"), ("kind", "Kind"), ("items", "Items")]
+)
+def test_a_misspelt_first_field_is_pointed_out(plan, right, wrong):
+    result = plan(yaml.safe_dump(objects.as_list(*ITEMS)).replace(f"{right}:", f"{wrong}:"))
+    assert (result.exit_code, f'write "{right}" for "{wrong}"' in result.stderr) == (2, True)
+
+
+def test_a_no_break_space_is_named_wherever_it_breaks_a_line():
+    lines = CLEAN.splitlines()
+    for number, line in enumerate(lines):
+        typed = {line.replace(": ", ":\xa0", 1), line.replace(":", "\xa0:", 1)}
+        typed |= {line.replace(" ", "\xa0", 1), line + "\xa0" * line.endswith(":")}
+        for broken in typed - {line}:
+            text = "\n".join([*lines[:number], broken, *lines[number + 1 :]])
+            with pytest.raises(Unreadable, match=rf"line {number + 1}, .*no-break space"):
+                list(documents(text.encode()))
+
+
+def test_a_no_break_space_in_a_value_is_text():
+    text = "a: 10\xa0GB\nb: Note:\xa0x\n'c\xa0': |\n  d:\xa0e\n"
+    read = {"a": "10\xa0GB", "b": "Note:\xa0x", "c\xa0": "d:\xa0e\n"}
+    assert list(documents(text.encode())) == [(1, read)]
