@@ -12,14 +12,16 @@ import msgspec
 from moorage_allocator.service import Allocator
 from moorage_claim_api.commander import Commander
 from moorage_claim_api.service import Limits
-from moorage_cli import output, serving
+from moorage_cli import inputs, output, serving
 from moorage_cli.exits import BadInput
+from moorage_cli.reloading import Reload
 from moorage_node_agent.observer import AgentSettings
 from moorage_node_agent.service import Agent
 from moorage_objects.manifests import Manifest
 from moorage_objects.refusals import Refused
 from moorage_schemas.commands import Load, Settings
 from moorage_schemas.meta import Key
+from moorage_schemas.text import plural
 from moorage_store.database import Database
 from moorage_store.log import Log
 from moorage_store.read_models import ReadModels
@@ -66,21 +68,41 @@ async def agent(
         tasks.cancel_scope.cancel()
 
 
-async def load(
-    commander: Commander, manifests: Sequence[Manifest], loaded: Callable[[], None] = lambda: None
+async def load_edits(
+    commander: Commander, database: Database, data: Path, manifests: Sequence[Manifest]
 ) -> None:
-    """Load the objects in their order, without waiting for each answer before the next."""
-    kept = 0
+    """Load those of the objects that are new or edited since the last start in this folder."""
+    if not manifests:
+        return
+    reload = Reload(data, ReadModels(database), manifests)
+    changed = await reload.changes()
+    with inputs.loading(len(changed)) as loaded:
+        kept = await _load(commander, changed, loaded)
+    await reload.save(kept)
+    if same := len(manifests) - len(changed):
+        output.note(
+            f"Note: not loaded again, since the files have them as before: {plural(same, 'object')}"
+        )
+    if kept:
+        output.note(
+            f"Note: {len(kept)} pods, claims and templates were there already, and stay as they are"
+        )
+
+
+async def _load(
+    commander: Commander, manifests: Sequence[Manifest], loaded: Callable[[], None]
+) -> list[Key]:
+    """Load the objects in order, many at a time. Return those that the cell kept as they were."""
+    kept = []
 
     async def load_one(manifest: Manifest) -> None:
-        nonlocal kept
         action = Load(manifest.key, msgspec.Raw(msgspec.json.encode(manifest.document)))
         try:
             await commander.submit(action, "admin", anyio.current_time() + _LOAD_SECONDS)
         except Refused as error:
             if error.refusal.reason != "AlreadyExists":
                 raise BadInput(f"{manifest.place}: {error}") from None
-            kept += 1
+            kept.append(manifest.key)
         loaded()
 
     for _, group in groupby(manifests, lambda manifest: manifest.key.kind):
@@ -89,7 +111,4 @@ async def load(
             async with anyio.create_task_group() as tasks:
                 for manifest in alike[start : start + _LOADS_AT_ONCE]:
                     tasks.start_soon(load_one, manifest)
-    if kept:
-        output.note(
-            f"Note: {kept} pods, claims and templates were there already, and stay as they are"
-        )
+    return kept

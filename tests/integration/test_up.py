@@ -134,3 +134,41 @@ def test_the_example_drivers_taint_sequences(tmp_path, sequence, outcome):
                 check=False,
             )
         until(lambda: standings() == outcome, f"the pods to be {outcome}")
+
+
+def test_a_restart_takes_in_edits_and_undoes_nothing_that_was_done_in_the_cell(tmp_path):
+    file, pods = tmp_path / "fleet.yaml", "/api/v1/namespaces/default/pods"
+
+    def restart(labels, taint, image="example"):
+        if running:
+            assert running.pop().stop() == 0
+        node = objects.node("node-1", labels, {"taints": [{"key": taint, "effect": "NoSchedule"}]})
+        edited = objects.pod("edited", containers=[{"name": "main", "image": image}])
+        file.write_text(yaml.safe_dump_all([node, objects.pod("deleted"), edited]))
+        running.append(cell.up("--no-agent", "-f", file))
+        node = cell.get("/api/v1/nodes/node-1")
+        images = {
+            p["metadata"]["name"]: p["spec"]["containers"][0]["image"] for p in cell.items(pods)
+        }
+        taints = {each["key"] for each in node["spec"]["taints"]}
+        return node["spec"].get("unschedulable"), taints, node["metadata"]["labels"], images
+
+    with Cell(tmp_path) as cell:
+        running, old = [], {"edited": "example"}
+        restart({"rack": "a"}, "first")
+        cell.kubectl("cordon", "node-1")
+        cell.kubectl("taint", "node", "node-1", "broken:NoSchedule")
+        cell.kubectl("label", "node", "node-1", "by=hand")
+        cell.http("DELETE", f"{pods}/deleted")
+
+        same = restart({"rack": "a"}, "first")
+        assert same == (True, {"first", "broken"}, {"rack": "a", "by": "hand"}, old)
+        changed = restart({"row": "1"}, "second", "new")
+        assert changed == (True, {"second", "broken"}, {"row": "1", "by": "hand"}, old)
+        cell.http("DELETE", f"{pods}/edited")
+        assert restart({"row": "1"}, "second", "new")[3] == {"edited": "new"}
+
+        running.pop().stop()
+        for each in cell.data.glob("moorage.db*"):
+            each.unlink()
+        assert restart({"row": "1"}, "second")[3].keys() == {"deleted", "edited"}

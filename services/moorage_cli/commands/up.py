@@ -102,8 +102,7 @@ def up(
             trial.running(extender) if trial and extender else nullcontext(),
             together.agent(log, database, agent, enforcer(served)),
         ):
-            with inputs.loading(len(manifests)) as loaded:
-                await together.load(served.api.commander, manifests, loaded)
+            await together.load_edits(served.api.commander, database, data, manifests)
             served.announce()
             own = shlex.quote(str(served.kubeconfig.absolute()))
             token = shlex.quote(str((data / "token").absolute()))
