@@ -10,6 +10,7 @@ state and the agenda together, and is what `plan` and the allocator drive.
 
 Each of these imports only those listed after it.
 
+    usage       device-hours and waits over a span, and what is free now
     planning    `plan` and `audit`: questions about a fleet, with no ledger kept
     replay      verifying a ledger, and trying it under another policy
     facts       what an event meant for devices, pods and nodes

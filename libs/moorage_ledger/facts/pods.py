@@ -54,13 +54,17 @@ def compare(key: Key, before: PodVersion | None, after: PodVersion | None) -> It
     if old.node and old.node != after.node:
         yield facts.PodUnplaced(reference, old.node)
     if after.node and old.node != after.node:
-        gang = gang_of(pod)
         aligned = pod.metadata.annotations.get(ALIGNED, "")
-        yield facts.PodPlaced(reference, after.node, aligned, _name(gang) if gang else "")
+        yield facts.PodPlaced(reference, after.node, aligned, gang_name(pod))
     if before and is_deleted(pod):
         yield from _preempted(reference, before, after.preemptor)
     if pod.finished and not old.pod.finished:
         yield facts.PodFinished(reference, after.node, pod.status.phase)
+
+
+def gang_name(pod: Pod) -> str:
+    """Return the name of a pod's gang or PodGroup, without its dialect, or "" if it has none."""
+    return _name(gang) if (gang := gang_of(pod)) else ""
 
 
 def _preempted(victim: Reference, before: PodVersion, preemptor: Key | None) -> Iterator[Fact]:
