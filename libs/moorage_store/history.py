@@ -1,5 +1,6 @@
-"""Questions about the past. Each is answered from an index, whatever the ledger's length."""
+"""Questions about the past. Those about one object are answered from an index."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from moorage_schemas.meta import Key
@@ -43,6 +44,26 @@ class History:
         where = "kind = $3 AND namespace = $4 AND name = $5"
         return await self._newest(where, through, limit, *columns.key(key))
 
+    async def of_namespaces(
+        self, namespaces: Collection[str] | None, after: int, through: int, limit: int
+    ) -> list[Version]:
+        """Return the versions after a seq in these namespaces, or with None those of all."""
+        names = sorted(map(columns.text, namespaces or ()))
+        where = "seq > $3"
+        if namespaces is not None:
+            where += (
+                f" AND namespace IN ({', '.join(f'${4 + n}' for n in range(len(names))) or 'NULL'})"
+            )
+        return await self._newest(where, through, limit, after, *names)
+
+    async def of_pods_with(
+        self, text: str, namespace: str, through: int, limit: int
+    ) -> list[Version]:
+        """Return the versions of a namespace's pods that have this text, and perhaps others."""
+        where = "kind = 'Pod' AND namespace = $3 AND CAST(body AS text) LIKE $4"
+        pattern = "%" + columns.text(text).replace("\\", "_") + "%"
+        return await self._newest(where, through, limit, columns.text(namespace), pattern)
+
     async def placements_on(self, node: str, through: int, limit: int) -> list[Version]:
         """Return the versions in which pods were placed on this node."""
         return await self._newest("event = 'pod-placed' AND node = $3", through, limit, node)
@@ -59,7 +80,7 @@ class History:
 
     async def devices_given(self, pod: Key, uid: str) -> list[str]:
         """Return every device that a pod has held, as DRIVER/POOL/NAME."""
-        sql = """SELECT driver || '/' || pool || '/' || device FROM pod_devices
+        sql = """SELECT DISTINCT driver || '/' || pool || '/' || device FROM pod_devices
             WHERE namespace = $1 AND pod = $2 AND pod_uid = $3 ORDER BY 1"""
         return [row[0] for row in await self._database.fetch(sql, pod.namespace, pod.name, uid)]
 
@@ -85,6 +106,6 @@ class History:
             low, high = (middle, high) if not rows or rows[0][0] <= time else (low, middle - 1)
         return low
 
-    async def _newest(self, where: str, through: int, limit: int, *values: str) -> list[Version]:
+    async def _newest(self, where: str, through: int, limit: int, *values: object) -> list[Version]:
         sql = f"{SELECT_ABRIDGED} WHERE seq <= $1 AND {where} ORDER BY seq DESC LIMIT $2"
         return [Version(*row) for row in await self._database.fetch(sql, through, limit, *values)]

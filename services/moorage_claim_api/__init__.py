@@ -12,6 +12,6 @@ In the order in which a request meets them:
     reading, lists, watches      get, list and watch
     selectors, derived_events    label and field selectors; Events made from the ledger
     responses, tables            what is sent back
-    own_routes, history          the routes under /moorage/v1
+    own_routes, history, usage   the routes under /moorage/v1
     console                      a read-only page for browsers
 """

@@ -7,11 +7,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from moorage_ledger.facts import facts_between
+from moorage_ledger.facts import facts_between, pods
 from moorage_objects import refusals
 from moorage_schemas.causes import conditions
+from moorage_schemas.commands import Settings
 from moorage_schemas.facts import ConsumerReleased, ConsumerReserved, DevicesAllocated, DevicesFreed
-from moorage_schemas.kinds import KINDS
+from moorage_schemas.kinds import KINDS, is_custom
 from moorage_schemas.meta import Json, Key, milliseconds, timestamp
 from moorage_schemas.resource import ResourceClaim
 from moorage_store.history import History
@@ -20,6 +21,7 @@ from moorage_store.read_models import Version
 DEFAULT_LIMIT = 200
 MAX_LIMIT = 2000
 _MAX_FIELDS = 6
+_NO_OBJECTS = ("Device", "Gang")
 _BOOKKEEPING = (
     "resourceVersion",
     "generation",
@@ -46,33 +48,44 @@ class Step(Struct, rename="camel", omit_defaults=True):
 async def history(
     past: History, query: Mapping[str, str], last: int, namespaces: Collection[str] | None
 ) -> Json:
-    """Answer a query for one object's history. Raises `Refused` for a query that is not valid.
+    """Answer a query for one object's history, or with no kind for that of a span.
 
     `last` is the seq that the read models have reached, and `namespaces` are those that the caller
-    may see, or None for all.
+    may see, or None for all. Raises `Refused` for a query that is not valid.
     """
     kind, namespace, name = (query.get(each, "") for each in ("kind", "namespace", "name"))
-    if kind != "Device" and kind not in KINDS:
-        raise refusals.bad_request(f"kind must be Device or one of {', '.join(KINDS)}")
-    if not (name and (namespace + name).isprintable()):
+    if (kind or name) and not (kind in _NO_OBJECTS or kind in KINDS or is_custom(kind)):
+        known = ", ".join([*_NO_OBJECTS, *KINDS])
+        raise refusals.bad_request(f"kind must be KIND.GROUP or one of {known}")
+    if (kind and not name) or not (kind + namespace + name).isprintable():
         raise refusals.bad_request("name must be given, and be printable")
     through, limit = await seq_at(past, query.get("at", ""), last), _limit(query)
+    since = await seq_at(past, query.get("since") or "0", last, "since")
+    base = await past.base_seq()
+    after = max(base, since)
     if kind == "Device":
         found = await _of_device(past, name, through, limit + 1)
     else:
-        key = Key(kind, namespace * KINDS[kind].namespaced, name)
-        versions = await past.of_object(key, through, limit + 1)
+        if not kind:
+            scope = [namespace] if namespace else namespaces
+            versions = await past.of_namespaces(scope, after, through, limit + 1)
+        elif kind == "Gang":
+            versions = await _of_gang(past, Key(kind, namespace, name), after, through, limit + 1)
+        else:
+            key = Key(kind, namespace if is_namespaced(kind) else "", name)
+            versions = await past.of_object(key, through, limit + 1)
         if kind == "Node":
             versions += await past.placements_on(name, through, limit + 1)
         found = [(version, "") for version in versions]
-    base = await past.base_seq()
-    found = sorted((each for each in found if each[0].seq > base), key=lambda each: each[0].seq)
+    found = sorted((each for each in found if each[0].seq > after), key=lambda each: each[0].seq)
     steps = [
         await _step(past, version, namespaces, summary)
         for version, summary in found[-limit:]
         if _is_seen(version, namespaces)
     ]
     answer = {"seq": through, "steps": steps, "hasEarlier": len(found) > limit}
+    if since:
+        answer["since"] = since
     if base:
         answer["archivedThrough"] = base
     if base and (last_archived := await past.version(base)):
@@ -80,12 +93,17 @@ async def history(
     return answer
 
 
+def is_namespaced(kind: str) -> bool:
+    """Tell whether the history of this kind goes by namespace. A custom kind's may."""
+    return KINDS[kind].namespaced if kind in KINDS else kind != "Device"
+
+
 def _is_seen(version: Version, namespaces: Collection[str] | None) -> bool:
     owner = version.name if version.kind == "Namespace" else version.namespace
     return namespaces is None or not owner or owner in namespaces
 
 
-async def seq_at(past: History, at: str, last: int) -> int:
+async def seq_at(past: History, at: str, last: int, parameter: str = "at") -> int:
     """Return the seq that `at` names: it is a seq, an RFC 3339 time, or empty for the present."""
     if re.fullmatch("[0-9]{1,18}", at):
         if int(at) > last:
@@ -94,7 +112,7 @@ async def seq_at(past: History, at: str, last: int) -> int:
     try:
         return await past.seq_at(milliseconds(at), last) if at else last
     except (ValueError, OverflowError):
-        raise refusals.bad_request("at must be a seq or an RFC 3339 time") from None
+        raise refusals.bad_request(f"{parameter} must be a seq or an RFC 3339 time") from None
 
 
 def _limit(query: Mapping[str, str]) -> int:
@@ -102,6 +120,17 @@ def _limit(query: Mapping[str, str]) -> int:
     if not (re.fullmatch("[0-9]{1,9}", text) and 0 < int(text) <= MAX_LIMIT):
         raise refusals.bad_request(f"limit must be from 1 to {MAX_LIMIT}")
     return int(text)
+
+
+async def _of_gang(past: History, gang: Key, after: int, through: int, limit: int) -> list[Version]:
+    found: list[Version] = []
+    while len(found) < limit and through > after:
+        versions = await past.of_pods_with(gang.name, gang.namespace, through, MAX_LIMIT)
+        for version in versions:
+            if pods.gang_name(pods.read((await past.whole(version)).body).pod) == gang.name:
+                found.append(version)
+        through = versions[-1].seq - 1 if versions else after
+    return found
 
 
 async def _of_device(
@@ -150,6 +179,8 @@ async def _summary(past: History, version: Version) -> str:
     match version.event:
         case "created" | "deleted":
             return version.event
+        case "configured":
+            return f"policy {msgspec.json.decode(version.body, type=Settings).policy}"
         case "pod-placed":
             devices = _short(await past.devices_given(key, version.uid))
             return f"placed on {version.node}" + (f" with {devices}" if devices else "")

@@ -11,7 +11,8 @@ from moorage_claim_api.access import rights
 from moorage_claim_api.access.users import User
 from moorage_claim_api.call import no_such_route
 from moorage_claim_api.commander import Commander
-from moorage_claim_api.history import history
+from moorage_claim_api.history import history, is_namespaced
+from moorage_claim_api.usage import Accounting
 from moorage_claim_api.watches import Watches
 from moorage_objects import refusals
 from moorage_schemas.causes import conditions
@@ -21,6 +22,10 @@ from moorage_schemas.kinds import KINDS
 from moorage_schemas.meta import Key
 from moorage_store.history import History
 
+_USAGE = "/moorage/v1/usage"
+_AVAILABILITY = "/moorage/v1/availability"
+# Their work follows the size of the cell. It ends when the caller goes, who has a seat until then.
+WITHOUT_DEADLINE = (_USAGE, _AVAILABILITY)
 _OF_POD = re.compile(r"/moorage/v1/namespaces/([-a-z0-9]+)/pods/([-.a-z0-9]+)/(explanation|lease)")
 
 
@@ -29,6 +34,7 @@ class OwnRoutes:
         self._commander = commander
         self._reading = watches.reading
         self._past = History(watches.models.database)
+        self._accounting = Accounting(watches.models, watches.reading)
 
     async def serve(self, request: web.Request, user: User, deadline: float) -> web.StreamResponse:
         if user.role == "node":
@@ -38,6 +44,12 @@ class OwnRoutes:
             return responses.json_response(
                 await history(self._past, request.query, await self._reading.seq(), user.namespaces)
             )
+        if (request.method, request.path) == ("GET", _USAGE):
+            statement = await self._accounting.usage(request.query, user.namespaces)
+            return responses.json_response(statement)
+        if (request.method, request.path) == ("GET", _AVAILABILITY):
+            counts = msgspec.to_builtins(await self._accounting.availability())
+            return responses.json_response(counts | {"namespaces": sorted(user.namespaces or ())})
         if not (route := _OF_POD.fullmatch(request.path)):
             raise no_such_route()
         key = Key("Pod", route[1], route[2])
@@ -63,6 +75,7 @@ def explained(body: str, readers: Readers) -> str:
 
 def _check_history(user: User, query: Mapping[str, str]) -> None:
     key = Key(query.get("kind", ""), query.get("namespace", ""), query.get("name", ""))
-    is_namespaced = key.kind in KINDS and KINDS[key.kind].namespaced
-    if user.namespaces is not None and not (is_namespaced and key.namespace in user.namespaces):
+    if user.namespaces is None or not any(key):  # a span is narrowed to the tenant's namespaces
+        return
+    if not (is_namespaced(key.kind) and key.namespace in user.namespaces):
         raise refusals.forbidden(key, "a tenant sees only its own history")

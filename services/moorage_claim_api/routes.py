@@ -18,7 +18,7 @@ from moorage_claim_api.commander import Commander
 from moorage_claim_api.console import routes as console
 from moorage_claim_api.fairness.gate import Gate
 from moorage_claim_api.fairness.level import Rejected
-from moorage_claim_api.own_routes import OwnRoutes
+from moorage_claim_api.own_routes import WITHOUT_DEADLINE, OwnRoutes
 from moorage_claim_api.reading import Reading
 from moorage_claim_api.watches import Watches
 from moorage_claim_api.writes import Writes
@@ -84,6 +84,8 @@ class Routes:
                     seat.release()  # it has no deadline: a first picture takes time
                 return await self._console.handle(request, user.namespaces)
             with anyio.fail_after(deadline + _GRACE - anyio.current_time()) as in_time:
+                if request.path in WITHOUT_DEADLINE:
+                    in_time.deadline = math.inf
                 if request.path.startswith("/moorage/"):
                     return await self._own.serve(request, user, deadline)
                 if request.method == "GET" and (response := await self._about_the_api(request)):
