@@ -15,6 +15,7 @@ import msgspec
 
 from moorage_cli import exporting, output, sources
 from moorage_cli.exits import BadInput
+from moorage_cli.progress import Progress
 from moorage_ledger.state.state import State
 from moorage_schemas.events import Record
 from moorage_schemas.meta import BEGINNING, END, Moment
@@ -123,7 +124,7 @@ async def _restore_base(log: Log, base: Moment, folder: Path) -> None:
 
 async def _records_in(files: Iterable[Path]) -> AsyncGenerator[Record, None]:
     for file in files:
-        with sources.open_file(file) as recording, sources.Progress("Verifying") as progress:
+        with sources.open_file(file) as recording, Progress("Verifying") as progress:
             if recording.header().redacted:
                 raise BadInput(f"{file} is redacted, so it cannot be part of an archive")
             await recording.rewind()

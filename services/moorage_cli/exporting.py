@@ -12,6 +12,7 @@ import msgspec
 
 from moorage_cli import sources
 from moorage_cli.exits import BadInput
+from moorage_cli.progress import Progress
 from moorage_ledger.replay.redaction import Redactor
 from moorage_ledger.state import snapshot
 from moorage_ledger.state.state import State
@@ -63,7 +64,7 @@ async def _export(
     sources.check_start(state, until)
     if since != BEGINNING:
         sources.check_start(state, since)
-    with sources.Progress("Exporting") as progress:
+    with Progress("Exporting") as progress:
         async with aclosing(recording.records(progress)) as records:
             async for record in records:
                 if not (part := part_before(until, record)) or (strictly and part is not record):

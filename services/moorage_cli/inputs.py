@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from moorage_cli import output
 from moorage_cli.exits import BadInput
 from moorage_cli.options import option
+from moorage_cli.progress import Progress
 from moorage_objects.manifests import Fleet, Manifest, Manifests, read_manifests
 from moorage_objects.refusals import BadManifests
 from moorage_schemas.commands import Settings
@@ -42,7 +43,8 @@ class Files(NamedTuple):
         Raises `BadInput`.
         """
         try:
-            read = read_manifests(self.paths, self.namespace, fleet)
+            with Progress("Reading"):
+                read = read_manifests(self.paths, self.namespace, fleet)
         except BadManifests as error:
             raise BadInput(output.printable(str(error))) from None
         if read.unread and not skips_workloads:
@@ -60,8 +62,6 @@ def loading(total: int) -> Iterator[Callable[[], None]]:
     if total < _MANY:
         yield lambda: None
         return
-    from moorage_cli.sources import Progress  # with the stores, which a quick `plan` need not load
-
     done = count(1)
     with Progress(f"Loading {total:,} objects") as progress:
         yield lambda: progress(next(done) / total)

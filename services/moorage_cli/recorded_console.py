@@ -3,7 +3,7 @@
 import secrets
 import socket
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import asynccontextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,8 +13,9 @@ from moorage_claim_api.console.recorded import Recorded, serving
 from moorage_claim_api.console.routes import PAGE, Console
 from moorage_cli import output, sources
 from moorage_cli.exits import BadInput
-from moorage_schemas.meta import BEGINNING, END, Moment
-from moorage_service.recording import Recording, fold, part_before
+from moorage_cli.progress import Progress
+from moorage_schemas.meta import BEGINNING, Moment
+from moorage_service.recording import Recording, fold
 from moorage_store.sqlite import EmbeddedFile
 
 
@@ -45,13 +46,7 @@ async def _project(recording: Recording, at: Moment, recorded: Recorded) -> None
     state = await recording.start(BEGINNING)
     sources.check_start(state, at)
     await recorded.begin(state)
-    with sources.Progress("Reading") as progress:
-        async with aclosing(recording.records(progress)) as records:
-            async for record in records:
-                if part := part_before(at, record):
-                    fold(state, part)  # so that a broken ledger is refused now, with its place
-                    await recorded.add(part)
-                if part is not record:
-                    return
-    if state.seq < at.seq != END.seq:
-        raise BadInput(f"the ledger ends at seq {state.seq}")
+    with Progress("Reading") as progress:
+        async for record in sources.records(recording, state.seq, at, progress):
+            fold(state, record)  # so that a broken ledger is refused now, with its place
+            await recorded.add(record)

@@ -1,10 +1,8 @@
-"""Flags that name a ledger, and reading it with a sign of progress."""
+"""Flags that name a ledger, and reading it up to a moment."""
 
 import re
-import sys
-import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +13,8 @@ from moorage_cli import output, stores
 from moorage_cli.exits import BadInput
 from moorage_cli.options import option
 from moorage_ledger.state.state import State
-from moorage_schemas.meta import Moment, timestamp
+from moorage_schemas.events import Record
+from moorage_schemas.meta import END, Moment, timestamp
 from moorage_service.recording import (
     FileRecording,
     JoinedRecording,
@@ -23,6 +22,7 @@ from moorage_service.recording import (
     Opener,
     Part,
     Recording,
+    part_before,
 )
 from moorage_store.log import Log
 from moorage_store.sqlite import Access, EmbeddedFile
@@ -140,25 +140,25 @@ def check_start(state: State, at: Moment) -> None:
         )
 
 
-class Progress:
-    """A line on stderr for a run that takes more than a moment."""
+def check_end(last: int, at: Moment) -> None:
+    """Raise `BadInput` if a ledger ends before the seq that was asked for."""
+    if last < at.seq != END.seq:
+        raise BadInput(f"the ledger ends at seq {last}")
 
-    def __init__(self, doing: str) -> None:
-        self._doing = doing
-        self._on_terminal = sys.stderr.isatty()
-        self._next = time.monotonic() + 1
 
-    def __call__(self, done: float) -> None:
-        if time.monotonic() >= self._next:
-            self._next = time.monotonic() + (0.2 if self._on_terminal else 10)
-            if self._on_terminal:
-                click.echo(f"{self._doing}: {done:.0%}\r", err=True, nl=False)
-            else:
-                output.note(f"{self._doing}: {done:.0%}")
-
-    def __enter__(self) -> "Progress":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._on_terminal:
-            click.echo("\x1b[K", err=True, nl=False)
+async def records(
+    recording: Recording, seq: int, until: Moment, progress: Callable[[float], None]
+) -> AsyncIterator[Record]:
+    """Yield the records that follow the state at `seq`, as far as a moment, which may cut one."""
+    async with aclosing(recording.records(progress)) as following:
+        async for whole in following:
+            if whole.events[0].seq != seq + 1:
+                raise BadInput(
+                    f"the ledger is broken: event {whole.events[0].seq} follows event {seq}"
+                )
+            if record := part_before(until, whole):
+                seq = record.last_seq
+                yield record
+            if record is not whole:
+                return
+    check_end(seq, until)

@@ -1,36 +1,57 @@
-"""The argument KIND/NAME."""
+"""The arguments KIND/NAME and KIND NAME."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import click
 
-from moorage_objects.validation.names import is_subdomain
-from moorage_schemas.kinds import KINDS
-from moorage_schemas.meta import Key
+from moorage_objects.conform import did_you_mean
+from moorage_objects.dialects.table import DECLARING_KINDS
+from moorage_schemas.kinds import KINDS, Kind
+from moorage_schemas.meta import Object
 
-DEVICE = "Device"  # not a kind of object; its name may have a driver and a pool before it
-_ALSO = {"ResourceClaim": ("claim", "claims")}
+# These two are no kinds of object. A device's name may have a driver and a pool before it.
+DEVICE = Kind("Device", "devices", Object)
+GANG = Kind("Gang", "gangs", Object, namespaced=True)
+
+_KNOWN = (*KINDS.values(), DEVICE, GANG, *(each.kind for each in DECLARING_KINDS.values()))
+_ALSO = {
+    "ResourceClaim": ("claim", "claims"),
+    "ResourceSlice": ("slice", "slices"),
+    "PodGroup": ("pg",),
+}
+_NAME = re.compile(r"[-.:\w]{1,253}", re.ASCII)
 
 
-class Target(click.ParamType[Key]):
-    """Gives a key with no namespace. A kind is spelled in any way that kubectl takes."""
+class Target(NamedTuple):
+    """An object as it was typed. Its kind is spelled in any way that kubectl takes."""
 
-    name = "target"
+    word: str
+    name: str
 
-    def __init__(self, *kinds: str) -> None:
-        self._kinds = kinds
+    @classmethod
+    def of(cls, words: tuple[str, ...]) -> "Target":
+        """Return the target that one or two arguments name. Raises `UsageError`."""
+        word, _, name = "/".join(words).partition("/")
+        is_device = word.lower() in _spellings(DEVICE)
+        if len(words) > 2 or not (name and (is_device or _NAME.fullmatch(name))):
+            advice = "; give its namespace with -n" if name.count("/") == 1 else ""
+            raise click.UsageError(f"name one object, as KIND/NAME or KIND NAME{advice}")
+        return cls(word.lower(), name)
 
-    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> Key:
-        """Return the key of the object that the text names."""
-        word, _, name = value.partition("/")
-        if DEVICE in self._kinds and word.lower() in ("device", "devices") and name:
-            return Key(DEVICE, "", name)
-        for kind in (KINDS[each] for each in self._kinds if each != DEVICE):
-            spellings = (
-                kind.name.lower(),
-                kind.plural,
-                *kind.short_names,
-                *_ALSO.get(kind.name, ()),
-            )
-            if word.lower().removesuffix(f".{kind.group}") in spellings and is_subdomain(name):
-                return Key(kind.name, "", name)
-        forms = ", ".join(kind.lower() for kind in self._kinds)
-        raise click.BadParameter(f"must be KIND/NAME, where KIND is one of {forms}", ctx, param)
+    def kind(self, custom: Callable[[], Iterable[Kind]]) -> Kind:
+        """Return its kind. `custom` gives the cell's own kinds, and is called only if need be."""
+        for kinds in (lambda: _KNOWN, custom):
+            for kind in kinds():
+                if self.word in _spellings(kind):
+                    return kind
+        names = [kind.name.lower() for kind in (*KINDS.values(), DEVICE, GANG)]
+        hint = did_you_mean(self.word, names) or f"; there are {', '.join(names)}"
+        raise click.UsageError(f"the cell has no kind {self.word!r}{hint}")
+
+
+def _spellings(kind: Kind) -> set[str]:
+    words = kind.name_in().lower(), kind.plural, *kind.short_names, *_ALSO.get(kind.name, ())
+    suffixes = "", f".{kind.group}", *(f".{version}.{kind.group}" for version in kind.versions)
+    return {word + suffix for word in words for suffix in suffixes}

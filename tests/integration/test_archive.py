@@ -57,6 +57,8 @@ def test_a_cell_goes_on_from_its_base_and_its_past_is_in_the_archive(
         create(cell, "gone")
         cell.http("DELETE", f"{MAPS}/gone")
         base, pods = seq(cell), cell.items(PODS)
+        span = "--until", base, "-o", "json"
+        used = cell.moorage("usage", *span).stdout
         told = {
             target: steps(target) for target in ("configmap/gone", "pod/train-a", "node/node-1")
         }
@@ -84,6 +86,16 @@ def test_a_cell_goes_on_from_its_base_and_its_past_is_in_the_archive(
 
         assert "add --archive" in cell.moorage("history", "configmap/gone").stderr
         assert "archived" in cell.moorage("explain", "pod/train-d", "--at", old).stderr
+        then = cell.moorage("explain", "pod/train-d", "--at", old, *folder)
+        assert (then.returncode, "Waiting" in then.stdout) == (1, True)
+        assert "archived" in cell.moorage("usage", "--since", old).stderr
+        assert attempt("usage", *source(cell), *folder, *span).stdout == used != ""
+        assert "gpu" in cell.moorage("usage").stdout
+        assert [step["seq"] for step in steps("--since", old, *folder)][:3] == [
+            old + 1,
+            base,
+            base + 1,
+        ]
         assert steps("pod/train-a")[0]["seq"] > base
         for target, earlier in told.items():
             assert steps(target, *folder, "--at", base) == earlier

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 from click.testing import CliRunner
 
-from moorage_cli import sources
+from moorage_cli import progress
 from moorage_cli.main import main
 from tests.infra import cell as cells
 from tests.support import objects
@@ -15,8 +15,8 @@ from tests.support import objects
 # Each look at the clock finds it a second later, so what is shown does not depend on the machine.
 WITH_A_FAST_CLOCK = """
 import itertools, runpy, types
-from moorage_cli import sources
-sources.time = types.SimpleNamespace(monotonic=itertools.count().__next__)
+from moorage_cli import progress
+progress.time = types.SimpleNamespace(monotonic=itertools.count().__next__)
 runpy.run_module("moorage_cli", run_name="__main__")
 """
 
@@ -29,7 +29,7 @@ def deployment(folder, replicas):
 
 
 def test_plan_shows_progress_on_stderr_and_only_for_many_objects(tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "time", SimpleNamespace(monotonic=count().__next__))
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=count().__next__))
     few, many = (
         CliRunner().invoke(main, ["plan", "-o", "json", "-f", str(deployment(tmp_path, replicas))])
         for replicas in (50, 1000)

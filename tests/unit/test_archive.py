@@ -13,7 +13,7 @@ import msgspec
 import pytest
 
 from moorage_claim_api.history import history
-from moorage_cli import archived_history, archiving, exporting, sources
+from moorage_cli import archiving, exporting, recorded_history, sources
 from moorage_schemas.meta import END, Key, timestamp
 from moorage_store import archive, pruning, sqlite
 from moorage_store.history import History
@@ -134,7 +134,7 @@ def test_the_history_in_an_archive_is_the_one_that_claim_api_told(day, whole, da
         async with EmbeddedFile(whole / "moorage.db", "read") as file:
             told = await history(History(file.database), target._asdict(), day.state.seq, None)
         async with sources.open_recording(None, None, None, "", folder) as recording:
-            assert await archived_history.answer(recording, target, END, 200) == told
+            assert await recorded_history.answer(recording, target, END, 200) == told
         return told["steps"]
 
     for before in day.state.seq // 2, day.state.seq + 1:

@@ -3,9 +3,11 @@ import click
 from moorage_cli import fleets, inputs, output
 from moorage_cli.exits import BadInput
 from moorage_cli.options import is_typed, option
+from moorage_cli.progress import Progress
 from moorage_cli.reports import screen
-from moorage_cli.sources import Progress
 from moorage_ledger.planning.audit import audit as run_audit
+from moorage_objects.manifests import Manifest
+from moorage_schemas.cluster import TERMS
 from moorage_solver.fleet.usage import left_out
 
 
@@ -27,12 +29,16 @@ def audit(
     """What is free, what is badly placed, and what Moorage would gain. It only reads."""
     if source and kubeconfig and is_typed("kubeconfig"):
         raise click.UsageError("give only one of --on, --cluster and --kubeconfig")
+    is_cell = not source
     source = source or fleets.Source(kubeconfig=kubeconfig)
     if not source:
         raise click.UsageError(
             "give the fleet with --on PATH, --cluster KUBECONFIG or --kubeconfig FILE"
         )
-    state = fleets.load(inputs.Files((), "default").read_on(source.fleet()).objects, settings)
+    objects = inputs.Files((), "default").read_on(source.fleet()).objects
+    # In a standalone cell a slice is enough to make a node, as `status` counts it.
+    is_dump = not is_cell or any(_states_terms(each) for each in objects)
+    state = fleets.load(objects, settings, is_dump=is_dump)
     if by and not state.fleet.domains.of(by).keys() - {None}:
         raise BadInput(output.printable(f"--by: no node has the label {by}"))
     for fault in left_out(state.fleet):
@@ -43,3 +49,9 @@ def audit(
         output.structured(report, form)
     else:
         screen.show(report)
+
+
+def _states_terms(manifest: Manifest) -> bool:
+    """Tell whether this is the object on which the extender of a cluster states its terms."""
+    annotations = manifest.document["metadata"].get("annotations", ())
+    return manifest.key.kind == "Namespace" and TERMS in annotations

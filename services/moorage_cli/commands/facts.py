@@ -9,10 +9,11 @@ from moorage_cli import output, sources, stores
 from moorage_cli.exits import BadInput
 from moorage_cli.moments import MomentType
 from moorage_cli.options import option
+from moorage_cli.progress import Progress
 from moorage_ledger.facts import FactReader
 from moorage_ledger.state.state import BrokenLedger, State
 from moorage_schemas.events import Record
-from moorage_schemas.meta import BEGINNING, END, Moment
+from moorage_schemas.meta import BEGINNING, Moment
 from moorage_service import snapshots
 from moorage_service.lifecycle import retry_store
 from moorage_service.recording import Recording
@@ -66,12 +67,13 @@ def facts(
 
 
 async def _print_all(recording: Recording, since: Moment | None) -> None:
-    start = await recording.start(since or BEGINNING)
+    with Progress("Reading"):
+        start = await recording.start(since or BEGINNING)
     reader = _reader(start, since)
     async with aclosing(recording.records(lambda _done: None)) as records:
         async for record in records:
             _print(reader, record, since or BEGINNING)
-    _check_end(reader.seq, since or BEGINNING)
+    sources.check_end(reader.seq, since or BEGINNING)
 
 
 def _reader(start: State, since: Moment | None) -> FactReader:
@@ -84,7 +86,7 @@ def _reader(start: State, since: Moment | None) -> FactReader:
 
 async def _follow(log: Log, asked: Moment | None) -> None:
     since = asked or BEGINNING
-    _check_end(await last_seq(log), since)
+    sources.check_end(await last_seq(log), since)
     loaded = await snapshots.load(log, seq=since.seq, time=since.time)
     reader = _reader(loaded.state if loaded else State(), asked)
     position = loaded.mark.position + 1 if loaded else 0
@@ -109,8 +111,3 @@ def _print(reader: FactReader, record: Record, since: Moment) -> None:
     if wanted := [line for line in lines if line.seq > since.seq or line.time > since.time]:
         sys.stdout.buffer.write(_ENCODER.encode_lines(wanted))
         sys.stdout.buffer.flush()
-
-
-def _check_end(last: int, since: Moment) -> None:
-    if last < since.seq != END.seq:
-        raise BadInput(f"the ledger ends at seq {last}")

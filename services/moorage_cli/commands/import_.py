@@ -10,12 +10,13 @@ import msgspec
 from moorage_cli import output, serving, sources, stores
 from moorage_cli.exits import BadInput
 from moorage_cli.options import option
+from moorage_cli.progress import Progress
 from moorage_ledger.state import snapshot
 from moorage_ledger.state.state import State
 from moorage_schemas.events import Record
 from moorage_schemas.meta import BEGINNING
 from moorage_service import snapshots
-from moorage_service.recording import Progress, Recording, fold
+from moorage_service.recording import Recording, fold
 from moorage_store.log import (
     BATCH_BYTES,
     Log,
@@ -61,7 +62,7 @@ def import_(data: Path | None, kafka: str | None, cell: str, file: Path) -> None
 
 async def _check(recording: Recording) -> State:
     state = await recording.start(BEGINNING)
-    with sources.Progress("Checking") as progress, state.catching_up():
+    with Progress("Checking") as progress, state.catching_up():
         async for record in recording.records(progress):
             fold(state, record)
     return state
@@ -76,7 +77,7 @@ async def _restore(recording: Recording, log: Log) -> int:
     )
     writer, batch, size, count = None, list[bytes](), 0, 0
     async with AsyncExitStack() as stack:
-        with sources.Progress("Importing") as progress:
+        with Progress("Importing") as progress:
             async for record in _records(recording, progress):
                 if record.events[0].seq <= present:
                     last = None if last and _is_same(record, last) else last

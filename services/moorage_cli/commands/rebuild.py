@@ -7,6 +7,7 @@ from moorage_claim_api import projecting
 from moorage_cli import output, sources, stores
 from moorage_cli.exits import BadInput
 from moorage_cli.options import option
+from moorage_cli.progress import Progress
 from moorage_service import snapshots
 from moorage_store.database import Database
 from moorage_store.history import History
@@ -50,7 +51,7 @@ def rebuild(
 async def _rebuild(log: Log, database: Database, discard_history: bool) -> None:
     async with database.replacement() as (new, swap):
         newest = None if discard_history else await _newest_event(database)
-        with sources.Progress("Rebuilding") as progress:
+        with Progress("Rebuilding") as progress:
             project = partial(projecting.bring_up_to_date, log, new, progress)
             await project()
             if newest:

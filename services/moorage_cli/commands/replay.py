@@ -6,10 +6,11 @@ from pathlib import Path
 import click
 
 from moorage_cli import output, sources, stores
-from moorage_cli.exits import ANSWER_IS_NO, BadInput
+from moorage_cli.exits import ANSWER_IS_NO
 from moorage_cli.moments import MomentType
 from moorage_cli.options import option
 from moorage_cli.placements import show_placements
+from moorage_cli.progress import Progress
 from moorage_ledger.replay.verify import Difference, Verifier
 from moorage_ledger.replay.what_if import Outcome, WhatIf
 from moorage_ledger.state.state import State
@@ -91,7 +92,7 @@ async def _play(
 ) -> None:
     """A decision that the moment falls inside is only folded."""
     sources.check_start(state, at)
-    with sources.Progress("Replaying") as progress:
+    with Progress("Replaying") as progress:
         async with aclosing(recording.records(progress)) as records:
             async for record in records:
                 if (part := part_before(at, record)) is not record:
@@ -99,12 +100,12 @@ async def _play(
                         fold(state, part)
                     return
                 step(record)
-    if state.seq < at.seq != END.seq:
-        raise BadInput(f"the ledger ends at seq {state.seq}")
+    sources.check_end(state.seq, at)
 
 
 async def _show(recording: Recording, at: Moment, form: str, *, verify: bool) -> None:
-    state = await recording.start(BEGINNING if verify else at)
+    with Progress("Reading"):
+        state = await recording.start(BEGINNING if verify else at)
     if verify:
         verifier, first = Verifier(state), state.seq
         await _play(recording, state, at, verifier.step)
@@ -133,7 +134,8 @@ async def _show(recording: Recording, at: Moment, form: str, *, verify: bool) ->
 
 
 async def _compare(recording: Recording, at: Moment, policy: str, form: str) -> None:
-    other, recorded = await recording.start(BEGINNING), await recording.start(BEGINNING)
+    with Progress("Reading"):
+        other, recorded = await recording.start(BEGINNING), await recording.start(BEGINNING)
     if recorded.seq:
         output.note(f"Note: the comparison starts with the state at seq {recorded.seq}.")
     what_if = WhatIf(recorded, other, policy)

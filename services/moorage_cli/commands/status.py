@@ -1,104 +1,115 @@
+import math
 from contextlib import suppress
+from typing import NamedTuple
 
 import click
 import msgspec
 
-from moorage_cli import connecting, output
+from moorage_cli import connecting, output, status_tables
 from moorage_cli.options import option
+from moorage_cli.progress import Progress
 from moorage_client import Client, Forbidden, NotFound
+from moorage_ledger.usage.availability import COUNTED, Availability, Census
 from moorage_schemas.cluster import TERMS, Terms, rivalry
-from moorage_schemas.core import Node, Pod
-from moorage_schemas.meta import Key, Object
+from moorage_schemas.core import Pod
+from moorage_schemas.kinds import KINDS
+from moorage_schemas.meta import Json
 from moorage_schemas.nrt import NodeResourceTopology
 from moorage_schemas.quantity import nanos, quantity
 from moorage_schemas.quota import ResourceQuota
-from moorage_schemas.resource import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice
-from moorage_solver.fleet.fleet import Fleet
-from moorage_solver.fleet.usage import left_out, usage
-from moorage_topology.compute import CPU_CLASS, MEMORY_CLASS
+
+_OPTIONAL = ("NodeResourceTopology", "DeviceTaintRule")
+
+
+class _Status(NamedTuple):
+    availability: Availability
+    topologies: list[NodeResourceTopology]
+    pods: list[Pod]
+    quotas: list[ResourceQuota]
+    rivals: str = ""
 
 
 @click.command()
 @connecting.kubeconfig_option
 @option("-n", "--namespace", help="Only this namespace's pods and quotas. Devices are in none.")
+@option("--all-nodes", is_flag=True, help="A row for each node, however many there are.")
 @option("-o", "--output", "form", type=click.Choice(["table", "json", "yaml"]), default="table")
-def status(kubeconfig: str | None, namespace: str | None, form: str) -> None:
-    """Show free and used devices, by class and node, what each NUMA zone has left, and quotas."""
+def status(kubeconfig: str | None, namespace: str | None, all_nodes: bool, form: str) -> None:
+    """Show free and used devices and QoS classes, what each NUMA zone has left, and quotas."""
 
-    async def read(
-        client: Client,
-    ) -> tuple[Fleet, list[Pod], list[NodeResourceTopology], list[ResourceQuota]]:
-        await _warn_of_rivals(client)
-        fleet = Fleet()
-        kinds: list[type[Object]] = [Node, DeviceClass, ResourceSlice, ResourceClaim]
-        if await client.serves(connecting.resource("DeviceTaintRule")):
-            kinds.append(DeviceTaintRule)
-        for kind in kinds:
-            for view in await connecting.views(client, kind):
-                key = Key(kind.__name__, view.metadata.namespace, view.metadata.name)
-                fleet.replace(key, None, view)
-        topologies = []
-        if await client.serves(connecting.resource("NodeResourceTopology")):
-            topologies = await connecting.views(client, NodeResourceTopology)
-        quotas = []
-        if await client.serves(connecting.resource("ResourceQuota")):
-            quotas = await connecting.views(client, ResourceQuota, namespace)
-        return fleet, await connecting.views(client, Pod, namespace), topologies, quotas
+    async def read(client: Client) -> _Status:
+        try:
+            return await _of_all(client, namespace)
+        except Forbidden:
+            with suppress(NotFound):  # a cluster's own API server has no such route
+                return await _of_tenant(client, namespace)
+            raise
 
-    fleet, pods, topologies, quotas = connecting.with_client(kubeconfig, read)
-    for fault in (faults := left_out(fleet)):
+    with Progress("Asking the cell"):
+        availability, topologies, pods, quotas, rivals = connecting.with_client(kubeconfig, read)
+    if rivals:
+        output.note(f"Warning: {rivals}")
+    for fault in availability.left_out:
         output.note(f"Note: {fault}, so its devices cannot be used and are not counted")
     zones = [
-        (nrt.metadata.name, zone.name, each.name, *map(_short, (each.allocatable, each.available)))
+        status_tables.Zone(
+            nrt.metadata.name, zone.name, each.name, nanos(each.allocatable), nanos(each.available)
+        )
         for nrt in topologies
         for zone in nrt.zones
         for each in zone.resources
         if nanos(each.allocatable)
     ]
-    # Counting zones as devices would call one used when a single CPU of it is.
-    counted = (row for row in usage(fleet) if row.device_class not in (CPU_CLASS, MEMORY_CLASS))
-    rows = [(r.device_class, r.node, r.total, r.used, r.free) for r in counted]
     uses = [(q.metadata.namespace, q.metadata.name, *u) for q in quotas for u in q.status.uses()]
     placed, waiting = sum(p.placed and not p.finished for p in pods), sum(p.waiting for p in pods)
-    if form != "table":
-        fields = ("deviceClass", "node", "total", "used", "free")
-        devices = [dict(zip(fields, row, strict=True)) for row in rows]
-        fields = ("node", "zone", "resource", "total", "free")
-        numa = [dict(zip(fields, row, strict=True)) for row in zones]
-        pod_counts = {"placed": placed, "waiting": waiting}
-        names = ("namespace", "name", "resource", "class", "unit", "used", "limit")
-        limits = [dict(zip(names, row, strict=True)) for row in uses]
-        whole = {"devices": devices, "zones": numa, "quotas": limits, "pods": pod_counts}
-        output.structured(whole, form)
+    if form == "table":
+        status_tables.show(availability, zones, uses, all_nodes=all_nodes)
+        output.say(f"Pods: {placed} placed, {waiting} waiting.")
         return
-    if rows:
-        shown = (
-            (device_class, node or "(network)", *counts) for device_class, node, *counts in rows
-        )
-        output.table(("CLASS", "NODE", "TOTAL", "USED", "FREE"), shown)
-    elif not (zones or faults):
-        output.say("No DeviceClass matches any device.")
-    if rows and zones:
-        output.say()
-    if zones:
-        output.table(("NODE", "ZONE", "RESOURCE", "TOTAL", "FREE"), zones)
-    if uses:
-        output.say()
-        output.table(
-            ("NAMESPACE", "QUOTA", "RESOURCE", "CLASS", "UNIT", "USED", "LIMIT"),
-            ((*row, "unlimited" if limit is None else limit) for *row, limit in uses),
-        )
-    output.say(f"\nPods: {placed} placed, {waiting} waiting.")
+    names = ("namespace", "name", "resource", "class", "unit", "used", "limit")
+    whole: Json = {
+        "devices": availability.devices,
+        "zones": [
+            z._asdict() | {"total": quantity(z.total), "free": quantity(z.free)} for z in zones
+        ],
+        "quotas": [dict(zip(names, row, strict=True)) for row in uses],
+        "pods": {"placed": placed, "waiting": waiting},
+    }
+    output.structured(whole | msgspec.to_builtins(availability), form)
 
 
-async def _warn_of_rivals(client: Client) -> None:
-    with suppress(NotFound, Forbidden):  # a standalone cell, or a tenant
+async def _of_all(client: Client, namespace: str | None) -> _Status:
+    terms = await _terms(client)
+    census, topologies, pods = Census(in_cluster=terms is not None), [], []
+    for kind in COUNTED:
+        if kind in _OPTIONAL and not await client.serves(connecting.resource(kind)):
+            continue
+        for view in await connecting.views(client, KINDS[kind].view):
+            census.add(kind, view)
+            if isinstance(view, NodeResourceTopology):
+                topologies.append(view)
+            elif isinstance(view, Pod) and namespace in (None, "", view.metadata.namespace):
+                pods.append(view)
+    quotas = []
+    if await client.serves(connecting.resource("ResourceQuota")):
+        quotas = await connecting.views(client, ResourceQuota, namespace)
+    rivals = rivalry(terms.rivals) if terms and terms.rivals else ""
+    return _Status(census.availability(), topologies, pods, quotas, rivals)
+
+
+async def _of_tenant(client: Client, namespace: str | None) -> _Status:
+    """A tenant may not list the claims of others, so claim-api counts the devices for it."""
+    answer = await client.request("GET", "/moorage/v1/availability", timeout=math.inf)
+    pods, quotas = [], []
+    for own in [namespace] if namespace else answer["namespaces"]:
+        pods += await connecting.views(client, Pod, own)
+        quotas += await connecting.views(client, ResourceQuota, own)
+    return _Status(msgspec.convert(answer, Availability), [], pods, quotas)
+
+
+async def _terms(client: Client) -> Terms | None:
+    """Return what the extender has stated, if this is the cell of a cluster."""
+    with suppress(NotFound, Forbidden, KeyError, msgspec.DecodeError):
         namespace = await client.get(connecting.resource("Namespace"), "kube-system")
-        stated = namespace["metadata"].get("annotations", {}).get(TERMS, "{}")
-        with suppress(msgspec.DecodeError):
-            if rivals := msgspec.json.decode(stated, type=Terms).rivals:
-                output.note(f"Warning: {rivalry(rivals)}")
-
-
-def _short(amount: str) -> str:
-    return quantity(nanos(amount))
+        return msgspec.json.decode(namespace["metadata"]["annotations"][TERMS], type=Terms)
+    return None
