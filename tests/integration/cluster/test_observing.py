@@ -4,6 +4,7 @@ import json
 import subprocess
 import time
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 import pytest
 
@@ -171,10 +172,10 @@ def test_the_facts_agree_with_the_tests_own_record(story):
 def test_device_hours_agree_with_the_tests_own_record(story):
     end = story.facts("devices-freed.v1")[-1]["time"]
     least, most = story.device_hours(end)
-    signed = [(1, e) for e in story.facts("devices-allocated.v1")]
-    signed += [(-1, e) for e in story.facts("devices-freed.v1")]
-    hours = sum(sign * len(e["devices"]) * (end - e["time"]) for sign, e in signed) / 3600
-    assert 0 < least <= hours <= most
+    until = datetime.fromtimestamp(end, UTC).isoformat()
+    rows = json.loads(moorage("usage", "--data", story.cell.data, "--until", until, "-o", "json"))
+    [row] = (each for each in rows if each["name"] == each["class"] == story.site.name)
+    assert 0 < least <= row["deviceHours"] <= most
 
 
 def test_explain_history_and_the_console_tell_of_the_stock_schedulers_pods(story):
