@@ -187,7 +187,8 @@ class _Turn:
 
     def _objection(self, gang_placement: GangPlacement) -> Unplaced | None:
         state, placements = self._state, gang_placement.placements
-        held = nominations.objection(state, self._gang.members, placements)
+        passed = self._gang.waiver.nominees
+        held = nominations.objection(state, self._gang.members, placements, (), passed)
         return held or terms.objection(state, placements.values())
 
     def _members(self) -> list[Member]:
@@ -269,7 +270,7 @@ class _Turn:
             named and not any(g.spec.scheduling_policy.gang for g in named)
         ):
             return None
-        if self._request and not self._request.fits_in_share:
+        if self._request and not reservations.is_allowed(self._state, self._request):
             return None
         reservation = reservations.for_gang(self._state, self._key, self._gang, draft.time)
         documents = {key: each.document for key, each in self._pods.items()}

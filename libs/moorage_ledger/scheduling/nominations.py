@@ -1,6 +1,6 @@
 """What others owe to a pod or a gang for which nodes are held, and who may use those meanwhile."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from typing import NamedTuple
 
 from moorage_ledger.scheduling import shares, waiting
@@ -16,7 +16,7 @@ from moorage_solver.fleet.placed_pods import EvictionUnit
 from moorage_solver.gangs.gang import Gang
 from moorage_solver.gangs.members import Member, Placements
 from moorage_solver.placer.placer import NO_WAIVER, Waiver
-from moorage_solver.pods.deadlines import lasts
+from moorage_solver.pods.deadlines import ends_at, lasts
 from moorage_solver.pods.demand import Demand
 from moorage_solver.pods.placement import Placement, Unplaced
 from moorage_solver.pods.standing import claim_keys, nominee_of, priority_of, reserved_node
@@ -35,10 +35,12 @@ def objection(
     members: Sequence[Member],
     placements: Placements,
     victims: Collection[EvictionUnit] = (),
+    passed: Container[Key] = (),
 ) -> Unplaced | None:
     """Return why placements would take what a nominee is waiting for, if they would.
 
-    Closing a node keeps neither network-attached devices nor quota for its nominee. This does.
+    Closing a node keeps neither network-attached devices nor quota for its nominee. This does,
+    unless the nominee is among the `passed`.
     """
     fleet, pod = state.fleet, members[0].pod
     if not fleet.nominations:
@@ -51,7 +53,8 @@ def objection(
     is_limited = fleet.quotas.restrict(pod)
     for nominee in _nominees(state, pod, priority) if network or is_limited else ():
         wanted = any(network & fleet.network_candidates(each) for each in _demands(state, nominee))
-        if not (wanted or fleet.quotas.are_shared(pod, nominee.members[0].pod)):
+        is_rival = wanted or fleet.quotas.are_shared(pod, nominee.members[0].pod)
+        if nominee.key in passed or not is_rival:
             continue
         if _is_displaced(state, nominee, members, placements, victims, unless_it_fits=wanted):
             why = cause("takes-held-devices" if wanted else "takes-held-quota", nominee=nominee.key)
@@ -108,6 +111,12 @@ def is_reservation(state: State, pod: Key) -> bool:
     """Tell whether a pod's node is held because it is starved, and not for a preemption."""
     why = waiting.gist(state, pod)
     return why is not None and why.code in ("reserved", "reserved-earlier", "promised")
+
+
+def promised_start(state: State, pod: Key) -> int:
+    """Return the time by which a waiting pod has been told that it starts, or 0."""
+    why = waiting.gist(state, pod) if pod in state.causes else None
+    return idle_until(why) if why and why.code == "promised" else 0
 
 
 def is_open_meanwhile(state: State, pod: Key) -> bool:
@@ -172,10 +181,14 @@ def _is_displaced(
     unless_it_fits: bool,
 ) -> bool:
     """`unless_it_fits` is the answer for a nominee that would not fit yet in any case."""
-    if nominee.is_starved:
+    promise = promised_start(state, nominee.members[0].key)
+    if nominee.is_starved and not promise:
         return unless_it_fits
     with overlay(state.fleet) as what_if:
         _see_off(state, what_if, [nominee])
+        dated = state.fleet.placed_pods.with_deadlines if promise else {}
+        ends = {key: ends_at(pod, in_cluster=state.in_cluster) or 0 for key, pod in dated.items()}
+        what_if.restart({key: dated[key] for key, end in ends.items() if end <= promise})
         for unit in victims:
             what_if.restart(unit.pods)
         if not _arrives(state, what_if, nominee):

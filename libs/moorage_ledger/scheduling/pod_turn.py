@@ -124,7 +124,8 @@ def _make_room(
     may_preempt = preemption.is_worth_trying(state, [pod])
     if not (may_preempt or request):
         return None
-    gang = Gang(state.placer, alone, GangConstraints())
+    waiver = nominations.waiver(state, alone, 1, draft.time)
+    gang = Gang(state.placer, alone, GangConstraints(), waiver)
     if may_preempt and (held := preemption.preempt(draft, key, gang, {key: pending_pod}, timers)):
         return held
     if not (request and gang.has_enough):
@@ -170,7 +171,7 @@ def judge(draft: Draft, pod: Pod, pod_claims: PodClaims, nodes: Scope) -> Placem
     outcome = state.placer.place(pod, found, within=nodes, waiver=waiver)
     if isinstance(outcome, Unplaced):
         return feedback.with_bars(state, pod, outcome)
-    if objection := nominations.objection(state, alone, {key: outcome}):
+    if objection := nominations.objection(state, alone, {key: outcome}, (), waiver.nominees):
         return objection
     return terms.objection(state, [outcome]) or outcome
 

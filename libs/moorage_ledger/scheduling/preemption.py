@@ -97,7 +97,9 @@ def victims_for(
         else:
             found = preemption.cheapest_victims(gang if prey is first else gang.anew(), evictable)
         if found and prey.allows(found.placements):
-            held = nominations.objection(state, gang.members, found.placements, found.victims)
+            victims, placements = found
+            passed = gang.waiver.nominees
+            held = nominations.objection(state, gang.members, placements, victims, passed)
             return None if held else found
     return None
 

@@ -22,6 +22,7 @@ from moorage_solver.gangs import preemption
 from moorage_solver.gangs.gang import Gang
 from moorage_solver.gangs.members import Placements
 from moorage_solver.gangs.victims import PreemptionPlan
+from moorage_solver.placer.placer import NO_WAIVER
 from moorage_solver.pods.deadlines import ends_at
 from moorage_solver.pods.demand import ABOVE_ALL
 from moorage_solver.pods.placement import Unplaced
@@ -46,12 +47,18 @@ class Reservation(NamedTuple):
     is_promised: bool = False  # that it starts by then
 
 
+def is_allowed(state: State, request: Request) -> bool:
+    """Tell whether a queue may reserve so much. A promise holds even if its share has shrunk."""
+    promises = (nominations.promised_start(state, each.key) for each in request.members)
+    return request.fits_in_share or any(promises)
+
+
 def for_gang(state: State, nominee: Key, gang: Gang, time: int) -> Reservation:
     """Decide which nodes to close to later pods, so that a gang is not overtaken for ever.
 
     The nodes are chosen anew each time that the wait has doubled, in case a pod stays.
     """
-    search = _Search(state, nominee, gang, time)
+    search = _Search(state, nominee, gang)
     patience, complete = state.settings.gang_patience * 1000, search.complete
     held = [each.key for each in gang.members if reserved_node(each.pod)]
     since = _reserved_since(state, held[0]) if held else None
@@ -72,7 +79,7 @@ def for_pod(state: State, gang: Gang, request: Request, time: int) -> Reservatio
     """
     [(key, pod, *_)] = gang.members
     devices = sum(amount for each, amount in request.asked.items() if is_device(each))
-    if devices < 2 * UNIT or not request.fits_in_share:
+    if devices < 2 * UNIT or not is_allowed(state, request):
         return None
     if reserved_node(pod):
         return for_gang(state, key, gang, time)
@@ -86,7 +93,7 @@ def for_pod(state: State, gang: Gang, request: Request, time: int) -> Reservatio
         last = time - (time - due) % (pause := 1000 * patience * _LONGEST_PAUSE)
         due = last + pause
     if time < last + _LOOKING and _has_slot(state, request):
-        found = _Search(state, key, gang, time, devices).reservation(born, due)
+        found = _Search(state, key, gang, devices).reservation(born, due)
         if found.held:
             return found
     return Reservation([], due)
@@ -121,9 +128,10 @@ def nominate(draft: Draft, key: Key, document: Json, node: str, why: Unplaced) -
 class _Search:
     """Looks for the nodes to hold for one gang, or for one pod of so many devices."""
 
-    def __init__(self, state: State, nominee: Key, gang: Gang, time: int, devices: int = 0) -> None:
-        self._state, self._fleet, self._gang, self._time = state, state.fleet, gang, time
-        self._devices = devices
+    def __init__(self, state: State, nominee: Key, gang: Gang, devices: int = 0) -> None:
+        self._state, self._fleet, self._devices = state, state.fleet, devices
+        # It may use others' reserved nodes for a while, and that gives it no right to reserve them.
+        self._gang = gang = gang.anew(waiver=NO_WAIVER) if gang.waiver != NO_WAIVER else gang
         births = sorted(each.pod.metadata.creation_timestamp for each in gang.members)
         self.complete = milliseconds(births[gang.constraints.needed - 1])
         spared = nominee if nominee in state.fleet.placed_pods.gangs else None
@@ -148,9 +156,8 @@ class _Search:
         nodes = frozenset(filter(None, (reserved_node(each.pod) for each in gang.members)))
         if any(fleet.network_candidates(shape.demand) for shape in gang.shapes):
             return all(fleet.nodes[each].exists for each in nodes)  # no count covers those devices
-        evictable, told = self._later_than(self.complete), waiting.gist(self._state, member)
-        if told and told.code == "promised":
-            end = nominations.idle_until(told)
+        evictable = self._later_than(self.complete)
+        if end := nominations.promised_start(self._state, member):
 
             def in_time(key: Key, pod: Pod) -> tuple[int] | None:
                 return (0,) if 0 < self._ends(pod) <= end else None

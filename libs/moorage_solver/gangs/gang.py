@@ -91,9 +91,9 @@ class Gang:
         """Charge for counting every shape on some nodes. Tell whether that can be afforded."""
         return self.placer.effort.spend(COUNTING * self._reach(scope))
 
-    def anew(self, members: Sequence[Member] | None = None) -> "Gang":
+    def anew(self, members: Sequence[Member] | None = None, waiver: Waiver | None = None) -> "Gang":
         """Return a fresh attempt on the same constraints, for these members or for all."""
-        return Gang(self.placer, members or self.members, self._asked, self.waiver)
+        return Gang(self.placer, members or self.members, self._asked, waiver or self.waiver)
 
     def tiers(self) -> "Iterator[Gang]":
         """Yield the most urgent members that would be enough by themselves, then more, then all."""
