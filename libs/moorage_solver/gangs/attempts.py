@@ -279,9 +279,10 @@ class Attempts:
             rooms = [(nodes, pod_counter.count(state, 2)) for state, nodes in states.items()]
             return sum(n for n, room in rooms if room), sum(n * room for n, room in rooms)
 
-        return sorted(
+        by_ease = sorted(
             self._shapes, key=lambda s: (kinship.follows(s), not s.members[0].is_required, ease(s))
         )
+        return kinship.leaders_first(by_ease, lambda shape: [shape])
 
     def _sorts(self, scope: Scope) -> list[list[str]]:
         """Nodes that some member fits on, and that no member can tell apart, go together."""

@@ -4,15 +4,19 @@ Each placement is checked against those rules anyway. What is here lets the sear
 try the members in an order that can work, and know when its failure is a proof.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from itertools import product
+from typing import TypeVar
 
 from moorage_schemas.meta import Key
 from moorage_solver.fleet.fleet import Fleet
 from moorage_solver.gangs.members import MemberShape
 from moorage_solver.pods.node_rules import HOSTNAME
+from moorage_solver.pods.pod_selectors import PodSelector
 from moorage_solver.ranking import neighbour_bars
 from moorage_solver.ranking.neighbour_bars import UNRELATED, Relations
+
+T = TypeVar("T")
 
 
 def exclude_each_other(one: Relations, other: Relations, *, has_host_name: bool) -> bool:
@@ -35,6 +39,40 @@ def follows(shape: MemberShape) -> bool:
     """Tell whether these members must be near pods that are not like themselves."""
     affinity = shape.relations.rules.affinity
     return affinity is not None and affinity.selector not in shape.relations.matched_by
+
+
+def awaited(shapes: Iterable[MemberShape]) -> set[PodSelector]:
+    """Return the selectors of the pods whose coming may open a node to some of these members."""
+    found = set[PodSelector]()
+    for affinity, _, spreads, _ in {shape.relations.rules for shape in shapes}:
+        found.update(each.selector for each in spreads)
+        if affinity:
+            found.add(affinity.selector)
+    return found
+
+
+def leaders_first(groups: list[T], shapes_in: Callable[[T], Iterable[MemberShape]]) -> list[T]:
+    """Return groups of members with each after those that it must be near, or else as they are."""
+    left = []
+    for group in groups:
+        shapes = list(shapes_in(group))
+        matched = frozenset[PodSelector]().union(*(each.relations.matched_by for each in shapes))
+        left.append((group, awaited(filter(follows, shapes)) - matched, matched))
+    ordered: list[T] = []
+    while left:
+        to_come = frozenset[PodSelector]().union(*(matched for *_, matched in left))
+        ready = [group for group, leaders, _ in left if to_come.isdisjoint(leaders)]
+        if not ready:  # they follow each other in a ring
+            return ordered + [group for group, *_ in left]
+        ordered += ready
+        left = [each for each in left if not to_come.isdisjoint(each[1])]
+    return ordered
+
+
+def repelled(shapes: Iterable[MemberShape], but_by: Collection[str]) -> set[PodSelector]:
+    """Return the selectors of these members' anti-affinity, less that by some node labels."""
+    rules = (each for shape in shapes for each in shape.relations.rules.anti_affinity)
+    return {each.selector for each in rules if each.key not in but_by}
 
 
 def cliques(fleet: Fleet, shapes: Sequence[MemberShape]) -> Iterator[tuple[frozenset[Key], str]]:

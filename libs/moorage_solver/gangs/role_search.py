@@ -4,6 +4,9 @@ It goes through the roles, gives each a domain, and places what the role needs t
 not fit beside the earlier roles, all that share its nodes are placed anew together. If they do not
 fit either, it goes back to another domain. Like roles take their domains in order, and of like
 domains only one is tried.
+
+Rules about other pods can tie roles together. Then a role comes after those that it must be near,
+all that has been placed is placed anew with it, and a failure is no proof.
 """
 
 from collections import Counter
@@ -28,6 +31,8 @@ from moorage_solver.gangs.members import (
     both,
 )
 from moorage_solver.pods.demand import Demand
+from moorage_solver.pods.node_rules import HOSTNAME
+from moorage_solver.pods.pod_selectors import PodSelector
 
 _Nodes = frozenset[str]
 
@@ -79,6 +84,7 @@ class RoleSearch:
         self._candidates: dict[Hashable, list[_Nodes]] = {}
         self._too_much: set[Hashable] = set()  # members with their nodes, that did not fit
         self._keys: set[str] = set()
+        self._is_tied = False  # whether where one role's members go bears on other domains
         self._furthest = 0  # of the steps that give a role its domain
         # The last role that the search came to, and how many it had taken before that.
         self.hardest: tuple[GangConstraints, int] | None = None
@@ -87,6 +93,7 @@ class RoleSearch:
     def place(self, terms: GangConstraints) -> Placements | None:
         """Place enough members for feasible terms: with what the roles prefer, or else without."""
         has_wishes = any(role.prefer for role in roles.descendants(terms))
+        self._is_tied = self._ties_roles(terms)
         for wishes in (True, False) if has_wishes else (False,):
             self._steps, self._candidates, self._furthest = [], {}, 0
             root = terms._replace(require="", prefer="")
@@ -96,8 +103,29 @@ class RoleSearch:
                 if found := self._search():
                     return {key: each for p in found.parts for key, each in p.placements.items()}
         network = (self._fleet.network_candidates(shape.demand) for shape in self._shapes)
-        self._attempts.is_unproven |= self._is_sharing or any(network)
+        self._attempts.is_unproven |= self._is_sharing or self._is_tied or any(network)
         return None
+
+    def _ties_roles(self, terms: GangConstraints) -> bool:
+        """Tell whether a rule reaches into or out of a role, which domains do not settle."""
+        matching: dict[PodSelector, set[Key]] = {}
+        for shape in self._shapes:
+            for selector in shape.relations.matched_by:
+                matching.setdefault(selector, set()).update(each.key for each in shape.members)
+        if not matching:
+            return False
+        role_of = dict.fromkeys(terms.members, 0)
+        settled = {HOSTNAME}
+        for at, role in enumerate(roles.descendants(terms), 1):
+            role_of |= dict.fromkeys(role.members, at)
+            settled.add(role.require)
+        for shape in self._shapes:
+            for selector in kinship.awaited([shape]) | kinship.repelled([shape], settled):
+                others = matching.get(selector, set())
+                both_sides = others.union(each.key for each in shape.members)
+                if others and len({role_of.get(key) for key in both_sides}) > 1:
+                    return True
+        return False
 
     def _add(self, role: _Role, *, heeds_wishes: bool) -> None:
         """List the steps of a role: those that are needed and hard to place come first."""
@@ -106,7 +134,8 @@ class RoleSearch:
         self._keys |= {role.terms.require, role.terms.prefer} - {""}
         own = (each if heeds_wishes else each._replace(prefer="") for each in role.terms.roles)
         alike: dict[Hashable, list[_Role]] = {}
-        for terms in sorted(own, key=lambda t: (t.is_optional, not t.require, self._replicas(t))):
+        by_need = sorted(own, key=lambda t: (t.is_optional, not t.require, self._replicas(t)))
+        for terms in self._leaders_first(by_need, role.own) if self._is_tied else by_need:
             outline = self._outline(terms)
             alike.setdefault(outline, []).append(_Role(terms, role, outline))
         for run in alike.values():
@@ -117,6 +146,16 @@ class RoleSearch:
             run[0].run_ends = len(self._steps)
         role.last = len(self._steps)
         self._steps.append((role, self._filled))
+
+    def _leaders_first(
+        self, siblings: list[GangConstraints], others: frozenset[Key]
+    ) -> list[GangConstraints]:
+        """Order some roles. One may follow another by way of members that have no role."""
+        no_role = GangConstraints(members=others)
+        ordered = kinship.leaders_first(
+            [*siblings, no_role], lambda terms: (self._shape_of[key] for key in terms.members)
+        )
+        return [each for each in ordered if each is not no_role]
 
     def _replicas(self, terms: GangConstraints) -> int:
         """Return about how many times a role would fit alone, which is few for a large one."""
@@ -129,7 +168,8 @@ class RoleSearch:
         shapes = Counter(id(self._shape_of[key]) for key in terms.members)
         kinds = Counter[Hashable]()
         for shape in (each for each in self._shapes if id(each) in shapes):
-            kinds[shape.demand, shape.nodes, kinship.outline(shape.relations)] += shapes[id(shape)]
+            relations = shape.relations if self._is_tied else kinship.outline(shape.relations)
+            kinds[shape.demand, shape.nodes, relations] += shapes[id(shape)]
         inner = frozenset(Counter(map(self._outline, terms.roles)).items())
         bare = terms._replace(name="", members=frozenset(), roles=())
         return bare, frozenset(kinds.items()), inner
@@ -143,7 +183,8 @@ class RoleSearch:
                 stack.pop()
                 role = self._steps[step][0]
                 # Each domain has been filled in turn with like roles, so no other way holds more.
-                if role.like and step == role.first and furthest[role.run] < role.run.run_ends:
+                is_run_begun = role.like and step == role.first and not self._is_tied
+                if is_run_begun and furthest[role.run] < role.run.run_ends:
                     while stack[-1][0] >= role.run.first:
                         stack.pop()
                 continue
@@ -152,10 +193,8 @@ class RoleSearch:
             self._placer.effort.spend(VACATING + len(progress.domains) // 16)
             role, moves_from = self._steps[progress.step]
             if role.parent and progress.step == role.first > self._furthest:
-                self._furthest, self.hardest = (
-                    progress.step,
-                    (role.terms, len(progress.domains) - 1),
-                )
+                self._furthest = progress.step
+                self.hardest = role.terms, len(progress.domains) - 1
             for run in furthest:
                 furthest[run] = max(furthest[run], progress.step)
             if progress.step == role.run.first and role.run_ends > role.last + 1:
@@ -210,12 +249,28 @@ class RoleSearch:
             return
         if part := self._placed(members, needed, nodes, parts):
             yield onward._replace(parts=(*parts, part))
+        elif leaders := self._leaders(role, progress):
+            required = [each._replace(is_required=True) for each in earlier + members[:needed]]
+            if part := self._placed(required + leaders, len(required), wider, apart):
+                yield onward._replace(parts=(*apart, part))
         elif near and (
             part := self._placed(earlier + members, len(earlier) + needed, wider, apart)
         ):
             yield onward._replace(parts=(*apart, part))
         elif not any(shape.relations.matched_by for shape in self._shapes):
             self._too_much.add(load)
+
+    def _leaders(self, role: _Role, progress: _Progress) -> list[Member]:
+        """Return the members outside a role that are yet to be placed, and that others wait for."""
+        if not self._is_tied:
+            return []
+        awaited = kinship.awaited(self._shapes)
+        taken = role.terms.members.union(*(part.placements for part in progress.parts))
+        return [
+            each
+            for each in self._at_hand(self._steps[0][0], progress)
+            if each.key not in taken and awaited & self._shape_of[each.key].relations.matched_by
+        ]
 
     def _at_hand(self, role: _Role, progress: _Progress) -> Iterator[Member]:
         if role in progress.domains:
@@ -229,7 +284,7 @@ class RoleSearch:
         self, parts: Sequence[_Part], nodes: _Nodes
     ) -> tuple[list[_Part], list[_Part], _Nodes]:
         """Return the parts that have nothing to do with some nodes, the rest, and their nodes."""
-        if self._is_sharing:
+        if self._is_sharing or self._is_tied:
             return [], list(parts), self._scope
         apart, near = list(parts), list[_Part]()
         while more := [each for each in apart if not each.nodes.isdisjoint(nodes)]:
