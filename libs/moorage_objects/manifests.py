@@ -154,6 +154,7 @@ class _Reader:
         _link(settled + submitted)
         everything = [(key, document) for key, document, _ in settled + submitted]
         self._notes += partial_dumps.size_by_count(everything, {each.key for each in submitted})
+        self._notes += partial_dumps.lacking_switches(everything)
         unread = [
             _as_one_entry(place)
             for document, place in self._unread

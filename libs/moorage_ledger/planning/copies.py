@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from moorage_ledger.planning import jobs
 from moorage_ledger.planning.standing import Manifest
 from moorage_ledger.state.state import State
-from moorage_objects.workloads.pod_sets import EXCLUSIVE_LABELS
+from moorage_objects.workloads.labels import OF_ONE_WORKLOAD
 from moorage_schemas.gangs import DECLARATION, MEMBERSHIP, Declaration, Membership, decoded, encoded
 from moorage_schemas.meta import Json, Key
 from moorage_schemas.resource import ResourceSlice
@@ -20,6 +20,7 @@ _OF_ONE_COPY = ("Pod", "PodGroup", "CompositePodGroup", "ResourceClaim")
 # Taints that a new node lacks.
 _TRANSIENT = ("node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler")
 _LONGEST_LABEL = 63
+_NAMING = OF_ONE_WORKLOAD | {GANG}
 
 
 class NodeTemplate:
@@ -76,6 +77,9 @@ def of_question(question: Sequence[Manifest], number: int) -> list[Manifest]:
     """Return a question's pods, groups and claims under other names, which refer to each other."""
     suffix, copies = f"-copy-{number}", []
     own = {key for key, *_ in question}
+    names = {key[::2] for key in own}
+    labels = (each["metadata"].get("labels", {}).items() for _, each, _ in question)
+    naming = {pair for pairs in labels for pair in pairs if pair[0] in _NAMING}
 
     def follow(holder: Json, field: str, kind: str, namespace: str) -> None:
         if Key(kind, namespace, holder.get(field) or "") in own:
@@ -90,7 +94,8 @@ def of_question(question: Sequence[Manifest], number: int) -> list[Manifest]:
             follow(spec, "parentCompositePodGroupName", "CompositePodGroup", key.namespace)
             for entry in spec.get("resourceClaims", ()):
                 follow(entry, "resourceClaimName", "ResourceClaim", key.namespace)
-        _regroup(document, suffix, {each[::2] for each in own})
+        _relabel(document, suffix, naming)
+        _regroup(document, suffix, names)
         copies.append((key._replace(name=key.name + suffix), document, place))
     return copies
 
@@ -104,16 +109,34 @@ def is_of_one_copy(manifest: Manifest) -> bool:
     return key.kind in ("PodGroup", "CompositePodGroup") or bool(declares)
 
 
-def _regroup(document: Json, suffix: str, copied: set[tuple[str, ...]]) -> None:
-    """Put an object into a gang of its own copy, with its own exclusive domains."""
-    labels, notes = (document["metadata"].get(each, {}) for each in ("labels", "annotations"))
-    for name in labels.keys() & {GANG, *EXCLUSIVE_LABELS}:
-        labels[name] += suffix
-    repelling = document.get("spec", {}).get("affinity", {}).get("podAntiAffinity", {})
-    for term in repelling.get("requiredDuringSchedulingIgnoredDuringExecution", ()):
-        for each in term.get("labelSelector", {}).get("matchExpressions", ()):
-            if each.get("key") in EXCLUSIVE_LABELS and "values" in each:
-                each["values"] = [value + suffix for value in each["values"]]
+def _relabel(document: Json, suffix: str, naming: set[tuple[str, str]]) -> None:
+    """Give a copy its own value of each label that names the question, in its rules too."""
+
+    def follow(label: str, value: str) -> str:
+        return value + suffix if (label, value) in naming else value
+
+    selectors = list(_selectors(document.get("spec", {})))
+    label_maps = (each.get("matchLabels") or {} for each in selectors)
+    for labels in document["metadata"].get("labels", {}), *label_maps:
+        labels.update({label: follow(label, value) for label, value in labels.items()})
+    for selector in selectors:
+        for expression in selector.get("matchExpressions") or ():
+            if values := expression.get("values"):
+                expression["values"] = [follow(expression["key"], each) for each in values]
+
+
+def _selectors(spec: Json) -> Iterator[Json]:
+    """Yield the label selectors of a pod's hard rules about other pods."""
+    rules = list(spec.get("topologySpreadConstraints", ()))
+    for name in "podAffinity", "podAntiAffinity":
+        terms = spec.get("affinity", {}).get(name, {})
+        rules += terms.get("requiredDuringSchedulingIgnoredDuringExecution", ())
+    return (rule["labelSelector"] for rule in rules if rule.get("labelSelector"))
+
+
+def _regroup(document: Json, suffix: str, copied: set[tuple[str, str]]) -> None:
+    """Put an object into a gang of its own copy."""
+    notes = document["metadata"].get("annotations", {})
     if membership := decoded(notes.get(MEMBERSHIP, ""), Membership):
         if (named := membership.declared_by) in copied and named:
             membership = replace(membership, declared_by=(named[0], named[1] + suffix))

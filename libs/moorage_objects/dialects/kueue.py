@@ -15,6 +15,7 @@ from moorage_schemas.meta import Partial
 
 _KUEUE = "kueue.x-k8s.io/"
 QUEUE = f"{_KUEUE}queue-name"
+MIN_PARALLELISM = f"{_KUEUE}job-min-parallelism"  # with which a Job may be admitted in part
 _REQUIRED, _PREFERRED = f"{_KUEUE}podset-required-topology", f"{_KUEUE}podset-preferred-topology"
 _SLICE = f"{_KUEUE}podset-slice-required-topology"
 _ADMITTED = f"{_KUEUE}workload"  # on a pod whose domains Kueue has chosen already

@@ -1,13 +1,27 @@
-"""Pods in files whose gang is declared by an object that the files lack."""
+"""Pods in files whose gang or whose domains are declared by objects that the files lack."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from moorage_schemas.gangs import MEMBERSHIP, Membership, Role, decoded, encoded
+from moorage_schemas.gangs import DECLARATION, MEMBERSHIP, TIER, Membership, Role, decoded, encoded
 from moorage_schemas.meta import Json, Key
 from moorage_schemas.scheduling import MAX_GANG
+
+
+def lacking_switches(objects: Sequence[tuple[Key, Json]]) -> Iterator[str]:
+    """Yield a note if a gang requires a tier of the network, and no object describes any."""
+    if any(key.kind.startswith("HyperNode.") for key, _ in objects):
+        return
+    for key, document in objects:
+        notes = document["metadata"].get("annotations", {})
+        if any(f'"require":"{TIER}' in notes.get(name, "") for name in (MEMBERSHIP, DECLARATION)):
+            yield (
+                f"no file has a HyperNode, so the networkTopology of {key} is not kept: "
+                "all nodes count as one domain"
+            )
+            return
 
 
 def size_by_count(objects: Sequence[tuple[Key, Json]], waiting: set[Key]) -> Iterator[str]:

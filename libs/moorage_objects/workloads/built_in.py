@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from moorage_objects.dialects import kueue
+from moorage_objects.dialects.dialect import Markers
+from moorage_objects.workloads import labels
 from moorage_objects.workloads.pod_sets import (
     PodSet,
     Status,
@@ -49,7 +51,13 @@ class Replicated(Workload, frozen=True):
         """Return its replicas."""
         spec, name = self.spec, self.metadata.name
         pods = at_most(spec.replicas, "spec.replicas")
-        return [PodSet(name, spec.template, _TEMPLATE, pods, first=spec.ordinals.start)]
+        pod_set = PodSet(name, spec.template, _TEMPLATE, pods, first=spec.ordinals.start)
+        revision = labels.revision_of(name, spec.template)
+        if self.kind == "Deployment":
+            return [pod_set._replace(more_labels={labels.TEMPLATE_HASH: revision})]
+        if self.kind == "StatefulSet":
+            return [of_stateful_set(pod_set, f"{name}-{revision}")]
+        return [pod_set]
 
     def not_honoured(self) -> Iterator[str]:
         """Yield its volumes, whose zones are not known."""
@@ -63,6 +71,15 @@ class Replicated(Workload, frozen=True):
         return (kind, name) == (self.kind, self.metadata.name)
 
 
+def of_stateful_set(pod_set: PodSet, revision: str) -> PodSet:
+    """Return some pods with the labels that a StatefulSet gives them."""
+    return pod_set._replace(
+        more_labels={labels.REVISION_HASH: revision},
+        index_label=labels.POD_INDEX,
+        labels_by_number=lambda number: {labels.POD_NAME: f"{pod_set.name}-{number}"},
+    )
+
+
 class DaemonSet(Workload, frozen=True):
     """A pod for each node that its template allows."""
 
@@ -71,7 +88,9 @@ class DaemonSet(Workload, frozen=True):
 
     def pod_sets(self) -> list[PodSet]:
         """Return the pod of one node."""
-        return [PodSet(self.metadata.name, self.spec.template, _TEMPLATE, 1)]
+        name, template = self.metadata.name, self.spec.template
+        more = {labels.REVISION_HASH: labels.revision_of(name, template)}
+        return [PodSet(name, template, _TEMPLATE, 1, more_labels=more)]
 
 
 class _Scheduling(Partial, frozen=True):
@@ -85,6 +104,7 @@ class JobSpec(Partial, frozen=True):
 
     parallelism: int = 1
     completions: int | None = None
+    completion_mode: str = ""
     scheduling: _Scheduling = _Scheduling()
     template: Json | None = None
 
@@ -93,6 +113,13 @@ class JobSpec(Partial, frozen=True):
         if self.completions is None:
             return 0 if succeeded else self.parallelism
         return min(self.parallelism, max(0, self.completions - succeeded))
+
+    def labelled(self, pod_set: PodSet, namespace: str, uid: str = "") -> PodSet:
+        """Return the pods of such a Job, which is named like the set, with the Job's labels."""
+        return pod_set._replace(
+            more_labels={**pod_set.more_labels, **labels.of_job(namespace, pod_set.name, uid)},
+            index_label=labels.COMPLETION_INDEX if self.completion_mode == "Indexed" else "",
+        )
 
 
 class JobTemplate(Partial, frozen=True):
@@ -113,6 +140,7 @@ class Job(Workload, frozen=True):
         at_most(self.spec.parallelism, "spec.parallelism")
         pods = 0 if self.status.has_ended else self.spec.at_once(self.status.succeeded)
         pod_set = PodSet(self.metadata.name, self.spec.template, _TEMPLATE, pods)
+        pod_set = self.spec.labelled(pod_set, self.metadata.namespace, self.metadata.uid)
         return _of_job(pod_set, self.spec, self.metadata)
 
     def not_honoured(self) -> Iterator[str]:
@@ -135,7 +163,7 @@ class CronJob(Workload, frozen=True):
         """Return the pods of one run."""
         job, field = self.spec.job_template, "spec.jobTemplate.spec.template"
         pod_set = PodSet(self.metadata.name, job.spec.template, field, job.spec.at_once())
-        return _of_job(pod_set, job.spec, job.metadata)
+        return _of_job(job.spec.labelled(pod_set, self.metadata.namespace), job.spec, job.metadata)
 
     def owns(self, kind: str, name: str) -> bool:
         """Its Jobs are named NAME-MINUTE."""
@@ -149,5 +177,7 @@ def _of_job(pod_set: PodSet, spec: JobSpec, metadata: ObjectMeta) -> list[PodSet
     if policy or key:
         given = at_most(policy.min_count, "spec.scheduling: minCount") if policy else 1
         return as_gang(pod_set.name, [pod_set], Role(pods=given, require=key))
-    is_kueues = kueue.QUEUE in metadata.labels or kueue.pod_set(pod_set.markers)
-    return as_gang(pod_set.name, [pod_set]) if is_kueues else [pod_set]
+    if kueue.QUEUE in metadata.labels or kueue.pod_set(pod_set.markers):
+        least = Markers(metadata).number(kueue.MIN_PARALLELISM)
+        return as_gang(pod_set.name, [pod_set], Role(pods=least))
+    return [pod_set]

@@ -27,8 +27,15 @@ WORKLOADS: dict[tuple[str, str], type[Workload]] = {
     ("ray.io", "RayService"): serving.RayService,
     **{("kubeflow.org", kind): batch.TrainingJob for kind in _KUBEFLOW},
 }
-_ONLY_TEMPLATES = ("ClusterTrainingRuntime", "ControllerRevision", "PodTemplate", "TrainingRuntime")
-_TEMPLATE_ELSEWHERE = ("CronWorkflow", "JobFlow", "SparkApplication", "TrainJob", "Workflow")
+_WITHOUT_PODS = (  # though they hold a template, or resources
+    *("ClusterServingRuntime", "ClusterStorageContainer", "ClusterTrainingRuntime"),
+    *("ControllerRevision", "LLMInferenceServiceConfig", "NodeClaim", "PodTemplate"),
+    *("ServingRuntime", "TrainingRuntime"),
+)
+_TEMPLATE_ELSEWHERE = (
+    *("CronWorkflow", "InferenceService", "JobFlow", "LLMInferenceService"),
+    *("SparkApplication", "TrainJob", "Workflow"),
+)
 
 
 def read(document: Json, kind: type[Workload], namespace: str) -> Workload:
@@ -59,7 +66,7 @@ def runs_pods(document: Json) -> bool:
     kind, status = document["kind"], document.get("status")
     if isinstance(status, dict) and status.get("phase") in ("Succeeded", "Failed"):
         return False
-    return kind in _TEMPLATE_ELSEWHERE or (kind not in _ONLY_TEMPLATES and _has_pod_spec(document))
+    return kind in _TEMPLATE_ELSEWHERE or (kind not in _WITHOUT_PODS and _has_pod_spec(document))
 
 
 def _has_pod_spec(value: Any) -> bool:
@@ -70,7 +77,16 @@ def _has_pod_spec(value: Any) -> bool:
     containers = value.get("containers")
     if isinstance(containers, list) and any(map(_is_container, containers)):
         return True
-    return any(map(_has_pod_spec, value.values()))
+    return _asks_of_a_node(value.get("resources")) or any(map(_has_pod_spec, value.values()))
+
+
+def _asks_of_a_node(resources: Any) -> bool:
+    """Many operators take just a container's resources. A volume has them too, but for storage."""
+    if not isinstance(resources, dict):
+        return False
+    amounts = (resources.get(part) for part in ("limits", "requests"))
+    names = (name for each in amounts if isinstance(each, dict) for name in each)
+    return any(name in ("cpu", "memory") or "/" in name for name in names)
 
 
 def _is_container(value: Any) -> bool:

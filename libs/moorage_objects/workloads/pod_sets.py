@@ -1,8 +1,7 @@
 """What every kind of workload is turned into: sets of like pods, and the gangs that they are in."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from hashlib import blake2b
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,14 +9,12 @@ from msgspec.structs import replace
 from moorage_objects import refusals
 from moorage_objects.dialects import kai, kueue, table
 from moorage_objects.dialects.dialect import Markers
-from moorage_objects.dialects.jobset import JOBSET
-from moorage_objects.dialects.lws import LWS
+from moorage_objects.workloads.labels import shortened
 from moorage_schemas.gangs import MEMBERSHIP, Membership, Role, encoded
 from moorage_schemas.meta import Condition, Json, Object, ObjectMeta, Partial, condition
 from moorage_schemas.scheduling import GANG, MAX_GANG
 
 MAX_PODS = 100_000  # of one workload
-EXCLUSIVE_LABELS = f"{JOBSET}job-key", f"{LWS}group-key", f"{LWS}subgroup-key"
 _ENDED = ("Complete", "Completed", "Succeeded", "Failed")
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
@@ -26,25 +23,29 @@ class Exclusive(NamedTuple):
     """That the pods with one value of a label have a domain to themselves, among those with any."""
 
     label: str
-    value: str
     key: str
     is_across_namespaces: bool = False
 
-    def applied_to(self, pod: Json) -> Json:
-        """Return a pod with the label and the anti-affinity that a webhook would give it."""
-        value = blake2b(self.value.encode(), digest_size=20).hexdigest()
-        others = [
-            {"key": self.label, "operator": "Exists"},
-            {"key": self.label, "operator": "NotIn", "values": [value]},
-        ]
-        term: Json = {"labelSelector": {"matchExpressions": others}, "topologyKey": self.key}
-        term |= {"namespaceSelector": {}} if self.is_across_namespaces else {}
+    def applied_to(self, pod: Json, *, attracts: bool) -> Json:
+        """Return a pod with the anti-affinity that a webhook would give it.
+
+        If it `attracts`, the pod gets the affinity too, since no role keeps it with its like.
+        """
+        if (value := pod["metadata"]["labels"].get(self.label)) is None:
+            return pod
+        unlike = {"key": self.label, "operator": "NotIn", "values": [value]}
+        pod = self._with(pod, "podAntiAffinity", {"key": self.label, "operator": "Exists"}, unlike)
+        return self._with(pod, "podAffinity", unlike | {"operator": "In"}) if attracts else pod
+
+    def _with(self, pod: Json, rule: str, *expressions: Json) -> Json:
+        selector = {"matchExpressions": list(expressions)}
+        term: Json = {"labelSelector": selector, "topologyKey": self.key}
+        if self.is_across_namespaces:
+            term["namespaceSelector"] = {}
         affinity = pod["spec"].get("affinity", {})
-        repelling = affinity.get("podAntiAffinity", {})
-        repelling = repelling | {_REQUIRED: [*repelling.get(_REQUIRED, ()), term]}
-        spec = pod["spec"] | {"affinity": affinity | {"podAntiAffinity": repelling}}
-        labels = pod["metadata"].get("labels", {}) | {self.label: value}
-        return with_metadata(pod, labels=labels) | {"spec": spec}
+        given = affinity.get(rule, {})
+        affinity = affinity | {rule: given | {_REQUIRED: [*given.get(_REQUIRED, ()), term]}}
+        return pod | {"spec": pod["spec"] | {"affinity": affinity}}
 
 
 class Parts(NamedTuple):
@@ -53,7 +54,6 @@ class Parts(NamedTuple):
     role: Role
     size: int
     offset: int = 0  # how many pods of other sets are counted before this set's first
-    exclusive: Exclusive | None = None
 
 
 class PodSet(NamedTuple):
@@ -65,11 +65,15 @@ class PodSet(NamedTuple):
     pods: int
     labels: Mapping[str, str] = {}  # that the controller adds, by which its pods are known
     first: int = 0  # the number in the first name
+    role: str = "main"  # as the user calls these pods
+    more_labels: Mapping[str, str] = {}  # that the controller adds too
+    index_label: str = ""  # in which each pod has its number
+    labels_by_number: Callable[[int], Mapping[str, str]] | None = None  # others that differ so
     gang: str = ""
     terms: Role = Role()  # of its gang
     roles: tuple[Role, ...] = ()  # each within the one before
     parts: Parts | None = None
-    exclusive: Exclusive | None = None
+    exclusive: tuple[Exclusive, ...] = ()
 
     def metadata(self, part: str) -> Json:
         """Return the template's labels or annotations."""
@@ -95,7 +99,8 @@ class PodSet(NamedTuple):
 
     def pod(self, namespace: str) -> Json:
         """Return the first of the pods, unchecked, and named like the set itself."""
-        labels = self.metadata("labels") | dict(self.labels)
+        more = {key: shortened(value) for key, value in self.more_labels.items()}
+        labels = more | self.metadata("labels") | dict(self.labels)
         annotations = self.metadata("annotations") | self.membership(0)
         metadata: Json = {"labels": labels or None, "annotations": annotations or None}
         metadata |= {"name": self.name, "namespace": namespace}
@@ -112,14 +117,26 @@ class PodSet(NamedTuple):
 
     def numbered(self, pod: Json, index: int) -> Json:
         """Return the set's checked pod as that one of them differs from the others."""
-        if self.exclusive:
-            pod = self.exclusive.applied_to(pod)
-        if self.parts and (own := self.parts.exclusive):
-            pod = own._replace(value=f"{own.value}/{self._part(index)}").applied_to(pod)
-        notes = self.membership(index) if self.parts else {}
-        return (
-            with_metadata(pod, annotations=pod["metadata"]["annotations"] | notes) if notes else pod
-        )
+        labels, number = dict(pod["metadata"].get("labels", {})), self.first + index
+        if self.index_label:
+            labels[self.index_label] = str(number)
+        if self.labels_by_number:
+            labels |= self.labels_by_number(number)
+        if labels:
+            pod = with_metadata(pod, labels=labels)
+        for exclusive in self.exclusive:
+            pod = exclusive.applied_to(pod, attracts=not self.gang)
+        if self.parts and (notes := self.membership(index)):
+            pod = with_metadata(pod, annotations=pod["metadata"]["annotations"] | notes)
+        return pod
+
+    def with_priority(self, class_name: str) -> "PodSet":
+        """Return the set with its job's PriorityClass, unless its template names one."""
+        spec = (self.template or {}).get("spec")
+        if not (self.template and class_name and isinstance(spec, dict)):
+            return self
+        spec = {"priorityClassName": class_name} | spec
+        return self._replace(template=self.template | {"spec": spec})
 
     def _part(self, index: int) -> str:
         assert self.parts
@@ -211,6 +228,17 @@ def completed(workload: Workload) -> list[PodSet]:
     return done
 
 
+def lost_domains(workload: Workload) -> set[str]:
+    """Return the keys of the domains that are not kept, since a template names its own gang."""
+    asked, lost = table.asked_of_workload(Markers(workload.metadata), Role()), set[str]()
+    for pod_set in (each for each in workload.pod_sets() if each.has_own_gang):
+        roles = [asked, pod_set.terms, *pod_set.roles]
+        if pod_set.parts:
+            roles.append(pod_set.parts.role)
+        lost |= {role.require for role in roles} - {each.key for each in pod_set.exclusive}
+    return lost - {""}
+
+
 def within_limit(pod_sets: Sequence[PodSet]) -> list[PodSet]:
     """Lower a minimum that no decision could meet. Whole roles may not add up to the limit."""
     has_roles = {each.gang for each in pod_sets if each.parts or any(r.pods for r in each.roles)}
@@ -227,7 +255,7 @@ def within_limit(pod_sets: Sequence[PodSet]) -> list[PodSet]:
 def _with_topology(pod_set: PodSet, earlier: int) -> PodSet:
     """`earlier` is how many pods of the same template come before the set's."""
     markers = pod_set.markers
-    if role := kueue.pod_set(markers, _role_name(pod_set.field)):
+    if role := kueue.pod_set(markers, pod_set.role):
         pod_set = pod_set._replace(
             roles=(role, *pod_set.roles) if not pod_set.terms.roles else (*pod_set.roles, role)
         )
@@ -238,9 +266,3 @@ def _with_topology(pod_set: PodSet, earlier: int) -> PodSet:
                 parts=Parts(role, max(1, part.pods or pod_set.pods), earlier)
             )
     return pod_set
-
-
-def _role_name(field: str) -> str:
-    """Return what tells one template's field from the others, such as `workerGroupSpecs[1]`."""
-    words = [word for word in field.split(".") if word not in ("spec", "template")]
-    return words[-1] if words else "main"

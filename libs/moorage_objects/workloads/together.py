@@ -7,10 +7,11 @@ import msgspec
 from moorage_objects.admission import Admitted
 from moorage_objects.workloads.built_in import CronJob, DaemonSet, Job
 from moorage_objects.workloads.expansion import Expansion
-from moorage_objects.workloads.pod_sets import PodSet, Workload, with_metadata
+from moorage_objects.workloads.pod_sets import PodSet, Workload, lost_domains, with_metadata
 from moorage_schemas.core import Node, Pod
 from moorage_schemas.meta import Json, Key, Object, ObjectMeta
 from moorage_schemas.resource import ResourceSlice
+from moorage_schemas.text import listed
 
 Templates = Sequence[tuple[PodSet, Admitted]]  # a pod of each of a workload's sets
 
@@ -90,6 +91,8 @@ class Workloads:
         for key, expansion in self._asked.items():
             if expansion.outdated:
                 yield key, "its template differs from its pods, so those are replaced"
+            if lost := sorted(lost_domains(self._read[key][0])):
+                yield key, f"its template names a gang, so one {listed(lost)} is not asked for"
             if isinstance(self._read[key][0], DaemonSet) and not self._nodes:
                 yield key, "it has no pods, since the files have no nodes"
 

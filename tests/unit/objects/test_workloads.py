@@ -276,6 +276,8 @@ def test_jobs_of_two_kinds_with_one_name_are_two_gangs():
     [
         of("example.com/v1", "Training", {"roles": [role(800)]}),
         of("trainer.kubeflow.org/v1alpha1", "TrainJob", {}),
+        of("serving.kserve.io/v1beta1", "InferenceService", {"predictor": {}}),
+        of("example.com/v1", "Model", {"server": {"resources": {"limits": GPU}}}),
     ],
 )
 def test_plan_never_succeeds_about_pods_that_it_did_not_look_at(workload):
@@ -310,3 +312,121 @@ def test_two_jobs_of_one_name_are_refused():
     twice = json.dumps(job_set(("w", 1, 1), ("w", 1, 2)))
     result = CliRunner().invoke(main, ["plan", "-f", "-"], input=twice)
     assert (result.exit_code, 'Duplicate value: "w"' in result.stderr) == (2, True)
+
+
+def test_a_refusal_calls_a_role_what_the_user_does():
+    workload = job_set(("trainers", 1, 2), ("server", 1, 1))
+    pods = workload["spec"]["replicatedJobs"][0]["template"]["spec"]
+    pods["template"] = template(annotations={"kueue.x-k8s.io/podset-required-topology": RACK})
+    assert "the role trainers of pod" in planned(workload, racks="abc")[0].stdout
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        {"spec": {"schedulingGroup": {"podGroupName": "g"}}},
+        {"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": "g"}}},
+        {"metadata": {"annotations": {"scheduling.k8s.io/group-name": "g"}}},
+    ],
+    ids=["Kubernetes", "coscheduling", "Volcano"],
+)
+@pytest.mark.parametrize("kind", ["JobSet", "LeaderWorkerSet"])
+def test_exclusive_topology_holds_for_a_template_that_names_its_own_gang(kind, own):
+    if kind == "JobSet":
+        notes = {"alpha.jobset.sigs.k8s.io/exclusive-topology": RACK}
+        workload = job_set(("w", 1, 3), annotations=notes)
+        pod = workload["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]
+    else:
+        notes = {"leaderworkerset.sigs.k8s.io/exclusive-topology": RACK}
+        workload = leader_workers(1, 3, annotations=notes)
+        pod = workload["spec"]["leaderWorkerTemplate"]["workerTemplate"]
+    for part, fields in own.items():
+        pod[part] |= fields
+    group = objects.pod_group("g", 3)
+    assert not any(planned(workload, group, racks="aabb")[1].values())
+    assert sorted(planned(workload, group, racks="ababb")[1].values()) == ["b1", "b3", "b4"]
+
+
+def test_a_domain_that_is_lost_to_a_templates_own_gang_is_named():
+    spec = batch_job(2, scheduling={"schedulingConstraints": {"topology": [{"key": RACK}]}})
+    spec["template"] = template(annotations={"scheduling.k8s.io/group-name": "g"})
+    assert f"one {RACK} is not asked for" in planned(of("batch/v1", "Job", spec))[0].stderr
+
+
+HERE = {"labelSelector": {"matchLabels": {"app": "j"}}, "topologyKey": RACK}
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+SPREAD = HERE | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+PORT = {"name": "main", "image": "example", "ports": [{"containerPort": 9, "hostPort": 9}]}
+
+
+@pytest.mark.parametrize("has_replica_set", [False, True])
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"affinity": {"podAffinity": {REQUIRED: [HERE]}}},
+        {"affinity": {"podAntiAffinity": {REQUIRED: [HERE]}}},
+        {"topologySpreadConstraints": [SPREAD]},
+        {"topologySpreadConstraints": [SPREAD | {"matchLabelKeys": ["pod-template-hash"]}]},
+        {"containers": [PORT]},
+    ],
+)
+def test_a_new_rule_about_other_pods_is_an_edit(edit, has_replica_set):
+    def pods_after(old):
+        pod = replica({})
+        pod["spec"] |= old
+        made = of("apps/v1", "ReplicaSet", role(1, limits={}, **old))
+        made = owned(made, "apps/v1", "Deployment", "j")
+        made["metadata"]["name"] = "j-5d9f"
+        edited = of("apps/v1", "Deployment", role(1, limits={}, **edit), uid="1")
+        return list(planned(pod, *[made] * has_replica_set, edited)[1])
+
+    assert (pods_after({}), pods_after(edit)) == (["j-0"], ["old"])
+
+
+def test_an_autoscaling_ray_cluster_needs_its_head_and_each_groups_minimum():
+    spare = {"groupName": "spare", **role(5, limits={"cpu": "1"})}
+    headless = ray(
+        enableInTreeAutoscaling=True, headGroupSpec={"template": template({"cpu": "99"})}
+    )
+    short = ray(enableInTreeAutoscaling=True)
+    for spec, racks in (headless, "aabb"), (short, "a"):
+        spec["workerGroupSpecs"].append(spare)
+        assert not any(planned(of("ray.io/v1", "RayCluster", spec), racks=racks)[1].values())
+
+
+def test_a_training_jobs_priority_class_is_its_pods():
+    urgent = objects.manifest("PriorityClass", "urgent") | {"value": 9}
+    workload = torch(0)
+    workload["spec"]["runPolicy"] = {"schedulingPolicy": {"priorityClass": "urgent"}}
+    known = urgent | {"apiVersion": "scheduling.k8s.io/v1"}
+    assert planned(known, running("low", "a0"), workload, racks="a")[1] == {"j-master-0": "a0"}
+
+
+@pytest.mark.parametrize(("least", "placed"), [("3", 3), ("4", 0)])
+def test_kueue_may_admit_a_job_in_part(least, placed):
+    notes = {"kueue.x-k8s.io/job-min-parallelism": least}
+    nodes = planned(of("batch/v1", "Job", batch_job(5), labels=QUEUED, annotations=notes))[1]
+    assert sum(map(bool, nodes.values())) == placed
+
+
+ELASTIC = {"elasticPolicy": {"minReplicas": 1}, "pytorchReplicaSpecs": {"Worker": role(2)}}
+IN_TURN = {"tasks": [TASKS[0], TASKS[1] | {"dependsOn": {"name": ["ps"]}}]}
+CLOSE = {"networkTopology": {"highestTierAllowed": 1}}
+
+
+@pytest.mark.parametrize(
+    ("workload", "said"),
+    [
+        (of("kubeflow.org/v1", "PyTorchJob", ELASTIC), "elasticPolicy.minReplicas"),
+        (of("batch.volcano.sh/v1alpha1", "Job", IN_TURN), "dependsOn"),
+        (of("batch.volcano.sh/v1alpha1", "Job", {"tasks": TASKS} | CLOSE), "has a HyperNode"),
+        (of("scheduling.volcano.sh/v1beta1", "PodGroup", CLOSE), "has a HyperNode"),
+    ],
+)
+def test_what_is_not_honoured_is_named(workload, said):
+    assert said in planned(workload)[0].stderr
+
+
+def test_a_volumes_resources_do_not_make_it_a_workload():
+    volume = of("v1", "PersistentVolumeClaim", {"resources": {"requests": {"storage": "1Gi"}}})
+    assert planned(volume)[0].exit_code == 0
