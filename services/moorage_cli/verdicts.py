@@ -22,7 +22,8 @@ def show(state: State, question: Question, answer: Answer, form: str) -> None:
     if form == "verdict":
         output.structured(_verdict(answer, pods), "json")
     elif form != "table":
-        output.structured(output.object_list(each.body for each in entries + claims), form)
+        listed = output.object_list(each.body for each in entries + claims)
+        output.structured(listed | {name: own for name, own in _cost(answer).items() if own}, form)
         for line in _summary(question, answer):
             output.note(line)
     else:
@@ -42,17 +43,22 @@ def _verdict(answer: Answer, pods: list[Pod]) -> Json:
     waiting: dict[str, list[str]] = {}
     for pod in pods:
         if pod.waiting and (scheduled := condition(pod.status.conditions, "PodScheduled")):
-            waiting.setdefault(scheduled.message, []).append(
-                f"{pod.metadata.namespace}/{pod.metadata.name}"
-            )
+            path = f"{pod.metadata.namespace}/{pod.metadata.name}"
+            waiting.setdefault(scheduled.message, []).append(path)
     return {
         "asked": len(answer.asked),
         "placed": len(answer.placed),
-        "evicted": [key.path for key in answer.evicted],
-        "moves": [{"pod": each.pod, "from": each.source, "to": each.to} for each in answer.moves],
+        **_cost(answer),
         "nodesAdded": answer.nodes_added,
         "howMany": answer.how_many,
         "waiting": [{"pods": names, "explanation": why} for why, names in waiting.items()],
+    }
+
+
+def _cost(answer: Answer) -> Json:
+    return {
+        "evicted": [key.path for key in answer.evicted],
+        "moves": [{"pod": each.pod, "from": each.source, "to": each.to} for each in answer.moves],
     }
 
 
@@ -79,7 +85,9 @@ def _summary(question: Question, answer: Answer) -> list[str]:
         lines.append("No fewer nodes would do." if answer.nodes_added else "No node need be added.")
     if answer.how_many is not None:
         copies = "copy fits" if answer.how_many == 1 else "copies fit"
-        lines.append(f"{'At least ' * answer.has_more}{answer.how_many} {copies} in all.")
+        # Each copy's moves are chosen with no thought for the next.
+        is_a_floor = answer.has_more or (question.allows_moves and answer.how_many > 0)
+        lines.append(f"{'At least ' if is_a_floor else ''}{answer.how_many} {copies} in all.")
     if answer.evicted:
         lines.append(f"That evicts {plural(len(answer.evicted), 'pod')}.")
     if answer.moves:

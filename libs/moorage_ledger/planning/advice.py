@@ -64,9 +64,8 @@ def _making_whole(state: State, mover: Mover) -> Iterator[_Gain]:
 
 def _aligning(state: State, mover: Mover, improvable: Mapping[Key, Level]) -> Iterator[_Gain]:
     alone = {unit.key: unit for unit in mover.units if unit.key in improvable}
-    for key in sorted(alone, key=lambda key: (-improvable[key], alone[key].devices, key))[
-        :_MOST_TRIES
-    ]:
+    worst_first = sorted(alone, key=lambda key: (-improvable[key], alone[key].devices, key))
+    for key in worst_first[:_MOST_TRIES]:
         used = frozenset(state.fleet.domains.nodes - inventory.whole_nodes_free(state.fleet))
         found = _moved(state, mover, [alone[key]], used)
         if found and (level := alignment.level_of(found.placements[key])) < improvable[key]:
@@ -86,11 +85,10 @@ def _moved(
             job = jobs.restarted(state, unit.pods, what_if)
             if (placements := job.place(state, within)) is None:
                 return None
-            now = (
-                (alignment.spread_of(state, unit.pods[key]), new) for key, new in placements.items()
-            )
-            if any(old and alignment.level_of(new) > old.level for old, new in now):
-                return None
+            for key, placement in placements.items():
+                now = alignment.spread_of(state, unit.pods[key])
+                if now and alignment.level_of(placement) > now.level:
+                    return None
             job.arrive(what_if, placements)
             placed.append((job, placements))
     return Moves(units, placed)

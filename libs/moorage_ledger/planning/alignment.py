@@ -64,9 +64,10 @@ def repack(state: State, on_step: Callable[[float], None]) -> tuple[dict[Key, Le
     # One that fits nowhere even then, as on a node that has since been cordoned, stays put.
     pods = {key: pod for key, pod in pods.items() if key in possible}
     groups: dict[Key, dict[Key, Pod]] = {}
-    for key in sorted(
-        pods, key=lambda key: (pods[key].metadata.creation_timestamp, state.objects[key].created)
-    ):
+    born = {
+        k: (pod.metadata.creation_timestamp, state.objects[k].created) for k, pod in pods.items()
+    }
+    for key in sorted(pods, key=born.__getitem__):
         groups.setdefault(gang_of(pods[key]) or key, {})[key] = pods[key]
     apart = unplaced = 0
     with overlay(fleet) as what_if:

@@ -33,9 +33,8 @@ def audit(
     waiting, stuck = _waiting(state)
     spread = alignment.spreads(state)
     possible, repacked = alignment.repack(state, on_step)
-    improvable = {
-        k: each.level for k, each in spread.items() if possible.get(k, each.level) < each.level
-    }
+    levels = {key: each.level for key, each in spread.items()}
+    improvable = {key: level for key, level in levels.items() if possible.get(key, level) < level}
     return Report(
         time=timestamp(state.time),
         nodes=len(fleet.domains),
@@ -95,19 +94,24 @@ def _waiting(state: State) -> tuple[list[Waiting], dict[Key, Job]]:
             if why is not _FITS and (job := jobs.waiting(scratch(state), nominee_of(pod))):
                 stuck[nominee_of(pod)] = job
         why = causes[like]
-        if why.gist not in groups:
-            groups[why.gist] = Waiting(summary(why).rstrip("."), [], render(why))
-        groups[why.gist].pods.append(key.path)
+        if (brief := _in_brief(why)) not in groups:
+            text = render(brief) if brief.details else summary(why)
+            groups[brief] = Waiting(" ".join(text.split()).rstrip("."), [], render(why))
+        groups[brief].pods.append(key.path)
     return sorted(groups.values(), key=lambda each: -len(each.pods)), stuck
+
+
+def _in_brief(why: Cause) -> Cause:
+    """Return the gist of a cause. That of a gang says too little without how many would fit."""
+    kept = {"gang-does-not-fit": 1, "gang-undecided": 2}.get(why.code, 0)
+    return why.gist.with_details(*why.details[:kept])
 
 
 def _looks(state: State, pod: Pod) -> Hashable:
     """Return what is equal for pods that wait for the same cause."""
-    [pending] = jobs.pending(
-        scratch(state), [Key("Pod", pod.metadata.namespace, pod.metadata.name)]
-    )
-    found = pending.claims.blocked(pod) or state.placer.demand(
-        pod, list(pending.claims.found.values())
-    )
+    key = Key("Pod", pod.metadata.namespace, pod.metadata.name)
+    [pending] = jobs.pending(scratch(state), [key])
+    claims = list(pending.claims.found.values())
+    found = pending.claims.blocked(pod) or state.placer.demand(pod, claims)
     quota = state.fleet.quotas.limits(pod.metadata.namespace) and pod.metadata.namespace
     return found, quota, relations_of(state.fleet, pod), tuple(pending.claims.managed)

@@ -16,6 +16,7 @@ from moorage_schemas.scheduling import GANG
 from moorage_solver.pods.node_rules import HOSTNAME
 from moorage_solver.pods.standing import claim_keys
 
+NAMED_LIKE_NODE = ("Node", "NodeResourceTopology")
 _OF_ONE_COPY = ("Pod", "PodGroup", "CompositePodGroup", "ResourceClaim")
 # Taints that a new node lacks.
 _TRANSIENT = ("node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler")
@@ -28,11 +29,7 @@ class NodeTemplate:
 
     def __init__(self, state: State, name: str) -> None:
         self._name, objects = name, state.objects
-        keys = [
-            Key("Node", "", name),
-            Key("NodeResourceTopology", "", name),
-            *slices_of(state, {name}),
-        ]
+        keys = [Key(kind, "", name) for kind in NAMED_LIKE_NODE] + slices_of(state, {name})
         pods = state.fleet.placed_pods.on.get(name, {})
         keys += (
             key for key, pod in pods.items() if jobs.is_tied_to_node(pod) and not claim_keys(pod)
@@ -44,7 +41,7 @@ class NodeTemplate:
         suffix = f"-new-{number}"
         node = self._name[-(_LONGEST_LABEL - len(suffix)) :].lstrip("-.") + suffix
         for key, given in self._documents.items():
-            is_named = key.kind in ("Node", "NodeResourceTopology")
+            is_named = key.kind in NAMED_LIKE_NODE
             document = _renamed(given, node if is_named else key.name + suffix)
             metadata, spec = document["metadata"], document.setdefault("spec", {})
             if key.kind == "Node":
@@ -55,10 +52,9 @@ class NodeTemplate:
             elif key.kind == "NodeResourceTopology":
                 del document["spec"]
                 metadata.pop("annotations", None)
-                for each in (
-                    r for zone in document.get("zones", ()) for r in zone.get("resources", ())
-                ):
-                    each["available"] = each.get("allocatable", "0")
+                for zone in document.get("zones", ()):
+                    for resource in zone.get("resources", ()):
+                        resource["available"] = resource.get("allocatable", "0")
             else:
                 spec["nodeName"] = node
             if key.kind == "ResourceSlice":

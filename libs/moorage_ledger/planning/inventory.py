@@ -1,5 +1,6 @@
 """A fleet's devices by class, team and node label: in all, free, and usable by a pod."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
@@ -61,14 +62,13 @@ class Inventory:
         """Return the totals for each value of a label, among the nodes that have devices."""
         rows: dict[str, list[Row]] = {}
         for row in (each for each in self.rows if label and each.counted.node):
-            rows.setdefault(self._fleet.domains.value(row.counted.node, label) or "", []).append(
-                row
-            )
+            value = self._fleet.domains.value(row.counted.node, label)
+            rows.setdefault(value or "", []).append(row)
         whole = whole_nodes_free(self._fleet)
         nodes = {value: {row.counted.node for row in own} for value, own in rows.items()}
         return [
             Domain(value, len(nodes[value]), len(nodes[value] & whole), self.classes(own))
-            for value, own in sorted(rows.items())
+            for value, own in sorted(rows.items(), key=lambda item: _as_people_sort(item[0]))
         ]
 
     def teams(self) -> list[Team]:
@@ -173,6 +173,11 @@ def holders(fleet: Fleet) -> Iterator[tuple[Key, Pod]]:
     for key, pod in fleet.placed_pods.pods.items():
         if fleet.placed_pods.devices_of([pod]):
             yield key, pod
+
+
+def _as_people_sort(name: str) -> str:
+    """Return a key by which `rack-2` comes before `rack-10`."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
 
 
 def _is_idle(node_info: NodeInfo) -> bool:

@@ -19,6 +19,12 @@ from moorage_solver.pods.standing import nominee_of, pod_group_of, priority_of
 
 MOST_PODS = 100_000  # in all the copies that are counted
 
+OnStep = Callable[[float], None]
+
+
+def _unheard(done: float) -> None:
+    pass
+
 
 class Question(NamedTuple):
     """What is asked of a fleet."""
@@ -49,33 +55,34 @@ class Answer(NamedTuple):
         return len(self.placed) == len(self.asked)
 
 
-def answer(state: State, question: Question, on_step: Callable[[], None] = lambda: None) -> Answer:
+def answer(state: State, question: Question, on_step: OnStep = _unheard) -> Answer:
     """Answer a question, and leave the state as it would then be. Raises `BadManifests`.
 
-    `on_step` is called whenever a pod of the question has been tried.
+    `on_step` hears which part of the pods is placed, unless the number of tries is not known.
     """
     if question.added != "auto":
+        on_step = _unheard if question.counts_copies else on_step
         return _Attempt(state, question, question.added, on_step).to_the_end()
 
     def tried(nodes: int) -> Answer:
-        attempt = _Attempt(state, question, nodes, on_step)
+        attempt = _Attempt(state, question, nodes)
         attempt.trial.undo()
         return attempt.answer
 
     low, high = 0, 0
     while not (found := tried(high)).is_yes:
         if high >= len(found.asked):  # so each pod could have had a node of its own
-            return _Attempt(state, question, 0, on_step).to_the_end()._replace(is_hopeless=True)
+            return _Attempt(state, question, 0).to_the_end()._replace(is_hopeless=True)
         low, high = high + 1, min(2 * high + 1, len(found.asked))
     fewest = bisect_left(range(high), True, low, key=lambda nodes: tried(nodes).is_yes)
-    return _Attempt(state, question, fewest, on_step).to_the_end()
+    return _Attempt(state, question, fewest).to_the_end()
 
 
 class _Attempt:
     """One try of a question, with so many nodes added."""
 
     def __init__(
-        self, state: State, question: Question, nodes: int, on_step: Callable[[], None]
+        self, state: State, question: Question, nodes: int, on_step: OnStep = _unheard
     ) -> None:
         self._state, self._question, self._on_step = state, question, on_step
         self._asked: set[Key] = set()  # in all copies
@@ -112,18 +119,12 @@ class _Attempt:
         """Take away some nodes. Return their pods that need another, in the order of the queue."""
         state, on = self._state, self._state.fleet.placed_pods.on
         pods = {key: pod for node in sorted(nodes) for key, pod in on.get(node, {}).items()}
-        ending = [
-            k for k, p in pods.items() if jobs.is_tied_to_node(p) or p.metadata.deletion_timestamp
-        ]
+        ending = [key for key, pod in pods.items() if _ends_with_its_node(pod)]
         displaced = sorted(
             pods.keys() - ending,
             key=lambda key: (-priority_of(pods[key]), pods[key].metadata.creation_timestamp, key),
         )
-        own = [
-            Key(kind, "", node)
-            for node in sorted(nodes)
-            for kind in ("Node", "NodeResourceTopology")
-        ]
+        own = [Key(kind, "", node) for node in sorted(nodes) for kind in copies.NAMED_LIKE_NODE]
         with self.trial.editing() as draft:
             jobs.unplace(draft, dict.fromkeys(displaced))
             for key in (*ending, *own, *(copies.slices_of(state, nodes) if nodes else ())):
@@ -137,8 +138,7 @@ class _Attempt:
         for manifest in manifests:
             self.trial.load(manifest)
         made = self._with_moves(asked) if self._question.allows_moves else []
-        self.trial.run()
-        self._on_step()
+        self.trial.run(lambda placed: self._on_step(placed / max(1, placed, len(asked))))
         pods = self._state.fleet.placed_pods.pods
         placed = [key for key in asked if key in pods and not pods[key].metadata.deletion_timestamp]
         return Answer(asked, placed, dict(self.trial.evicted), made)
@@ -168,7 +168,6 @@ class _Attempt:
                     made += self._carry_out(found)
                 else:
                     failed.add(shape)
-            self._on_step()
         return made
 
     def _carry_out(self, found: moves.Moves) -> list[Move]:
@@ -181,3 +180,7 @@ class _Attempt:
             pods = jobs.pending(draft, found.placements)
             placing.place(draft, list(zip(pods, found.placements.values(), strict=True)))
         return listed
+
+
+def _ends_with_its_node(pod: Pod) -> bool:
+    return jobs.is_tied_to_node(pod) or bool(pod.metadata.deletion_timestamp)

@@ -8,8 +8,10 @@ from moorage_ledger.decide import decide
 from moorage_ledger.state.state import State, evolve
 from moorage_objects.refusals import BadManifests
 from moorage_schemas.commands import Action, Command, Configure, Load, Reply, Settings
+from moorage_schemas.core import Pod
 from moorage_schemas.events import Record
 from moorage_schemas.meta import Json, Key
+from moorage_solver.pods.standing import claim_keys
 
 Manifest = tuple[Key, Json, str]  # with its place in the files
 
@@ -31,11 +33,27 @@ def load(manifests: Iterable[Manifest], settings: Settings, time: int, *, has_no
     submit(Configure(settings), "settings")
     state.fleet.needs_node_objects = has_nodes
     for key, document, place in manifests:
-        if key.kind == "Pod" and "deletionTimestamp" not in document["metadata"]:
-            document["metadata"].pop("finalizers", None)  # nobody here would lift them
+        if key.kind == "Pod":
+            _as_it_stands(state, document)
         submit(loading(key, document), place)
     state.recent.clear()
     return state
+
+
+def _as_it_stands(state: State, document: Json) -> None:
+    """A pod with a node and all its devices is bound, though its status is cut or yet to come."""
+    if "deletionTimestamp" not in document["metadata"]:
+        document["metadata"].pop("finalizers", None)  # nobody here would lift them
+    status = document.get("status", {})
+    conditions = status.get("conditions", [])
+    has_word = any(each.get("type") == "PodScheduled" for each in conditions)
+    if has_word or status.get("phase", "Pending") != "Pending":
+        return
+    pod = msgspec.convert(document, Pod)
+    allocated = sum(map(state.fleet.is_allocated, claim_keys(pod)))
+    if pod.spec.node_name and allocated >= len(pod.spec.resource_claims):
+        bound = {"type": "PodScheduled", "status": "True"}
+        document["status"] = status | {"conditions": [*conditions, bound]}
 
 
 def loading(key: Key, document: Json) -> Load:

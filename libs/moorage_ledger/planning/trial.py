@@ -1,7 +1,7 @@
 """Tries commands on a state with the core's own turns, and then takes them all back."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from moorage_ledger.cell import Cell
@@ -12,7 +12,7 @@ from moorage_ledger.state import state as fold
 from moorage_ledger.state.draft import Draft
 from moorage_ledger.state.state import Entry, State
 from moorage_schemas.commands import Command, Explain
-from moorage_schemas.events import Change, Noticed, Record
+from moorage_schemas.events import Change, Noticed, PodPlaced, Record
 from moorage_schemas.meta import Key
 
 
@@ -40,9 +40,13 @@ class Trial(Cell):
         action, time = standing.loading(key, document), self.state.time
         standing.checked(self.submit(standing.command(self.state, action, time), time), place)
 
-    def run(self) -> None:
-        """Give everything its turn that is due."""
-        self.settle(self.state.time)
+    def run(self, on_placed: Callable[[int], None]) -> None:
+        """Give everything its turn that is due. `on_placed` hears how many pods have got a node."""
+        placed, time = 0, self.state.time
+        while command := self.follow_up(f"follow-up-{self.state.seq}", time):
+            if isinstance(record := self.submit(command, time), Record):
+                placed += sum(isinstance(each, PodPlaced) for each in record.events)
+                on_placed(placed)
 
     @contextmanager
     def editing(self) -> Iterator[Draft]:

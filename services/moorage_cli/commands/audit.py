@@ -3,8 +3,8 @@ import click
 from moorage_cli import fleets, inputs, output
 from moorage_cli.exits import BadInput
 from moorage_cli.options import is_typed, option
-from moorage_cli.reports import screen
-from moorage_cli.sources import Progress
+from moorage_cli.progress import Progress
+from moorage_cli.reports import page, screen
 from moorage_ledger.planning.audit import audit as run_audit
 from moorage_solver.fleet.usage import left_out
 
@@ -37,9 +37,11 @@ def audit(
         raise BadInput(output.printable(f"--by: no node has the label {by}"))
     for fault in left_out(state.fleet):
         output.note(f"Note: {fault}, so its devices cannot be used and are not counted")
-    with Progress("Placing the same pods again") as progress:
+    with Progress("Auditing") as progress:
         report = run_audit(state, by, progress)
     if form == "json":
         output.structured(report, form)
+    elif form == "html":
+        output.say(page.html(report))
     else:
         screen.show(report)

@@ -7,6 +7,7 @@ from moorage_cli import fleets, inputs, output, verdicts
 from moorage_cli.exits import ANSWER_IS_NO, BadInput
 from moorage_cli.options import option
 from moorage_cli.placements import show_placements
+from moorage_cli.progress import Progress
 from moorage_ledger.cell import Cell
 from moorage_ledger.planning import copies, question
 from moorage_ledger.planning.plan import plan as run_plan
@@ -86,13 +87,15 @@ def plan(
         else:
             fleet, asked = _divided(read, is_all_asked=not (source and (files.paths or drain)))
             state = fleets.load(fleet, settings, is_dump=bool(source))
-            Cell(state).settle(state.time)
+            with Progress("Settling the fleet"):
+                Cell(state).settle(state.time)
             if like and like not in state.fleet.domains.nodes:
                 raise BadInput(output.printable(f"--like: the fleet has no node {like}"))
             asking = Question(
                 asked, _selected(state, drain), add_nodes or 0, like or "", allow_moves, how_many
             )
-            answer = question.answer(state, asking)
+            with Progress("Placing") as progress:
+                answer = question.answer(state, asking, progress)
             verdicts.show(state, asking, answer, form)
             is_yes = answer.is_yes
     except BadManifests as error:
@@ -119,11 +122,18 @@ def _plan_everything(manifests: list[Manifest], settings: inputs.SettingsChange,
 
 def _divided(read: Manifests, *, is_all_asked: bool) -> tuple[list[Manifest], list[Manifest]]:
     """Return the fleet without its own waiting pods, and the question."""
-    settled = read.objects[: len(read.objects) - read.waiting]
-    pods = [each for each in read.objects[len(settled) :] if is_all_asked or each.key in read.asked]
-    own = {each.key for each in settled if each.key in read.asked and copies.is_of_one_copy(each)}
+    fleet, asked = list[Manifest](), list[Manifest]()
+    first_waiting = len(read.objects) - read.waiting
+    for at, each in enumerate(read.objects):
+        is_own = each.key in read.asked
+        if at < first_waiting:
+            (asked if is_own and copies.is_of_one_copy(each) else fleet).append(each)
+        elif not is_own and each.document["spec"].get("nodeName"):
+            fleet.append(each)
+        elif is_own or is_all_asked:
+            asked.append(each)
     read.objects.clear()
-    return [e for e in settled if e.key not in own], [e for e in settled if e.key in own] + pods
+    return fleet, asked
 
 
 def _selected(state: State, selectors: Sequence[str]) -> set[str]:
@@ -132,17 +142,15 @@ def _selected(state: State, selectors: Sequence[str]) -> set[str]:
         return set()
     from moorage_claim_api.selectors import labels_selector
 
-    found, nodes = set[str](), state.fleet.nodes
+    found, nodes, known = set[str](), state.fleet.nodes, set(state.fleet.domains.nodes)
     for text in selectors:
         try:
             selector = labels_selector(text)
         except Refused as error:
             raise BadInput(output.printable(f"--drain: {error}")) from None
-        own = {
-            n
-            for n in state.fleet.domains.nodes
-            if n == text or (selector and selects(selector, nodes[n].labels))
-        }
+        own = known & {text}
+        if selector:
+            own |= {name for name in known if selects(selector, nodes[name].labels)}
         if not own:
             raise BadInput(output.printable(f"--drain: no node matches {text!r}"))
         found |= own

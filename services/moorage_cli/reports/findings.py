@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from moorage_ledger.planning.report import Advice, Misaligned, Report, Room
+from moorage_ledger.planning.report import Advice, Devices, Domain, Misaligned, Report, Room, Team
 from moorage_schemas.text import listed, plural
 
+NO_DEVICES = "No DeviceClass matches any device, and no node has a device plugin."
 _PLACES = {"pcie-root": "one PCIe root", "numa": "one NUMA node", "package": "one package"}
 
 
@@ -14,6 +15,14 @@ class Finding(NamedTuple):
 
     headline: str
     cases: list[str]
+
+
+def size(report: Report) -> str:
+    """Say how large a fleet is."""
+    return (
+        f"{plural(report.nodes, 'node')}, of which {report.whole_nodes_free} wholly free, and "
+        f"{plural(report.pods, 'running pod')}."
+    )
 
 
 def findings(report: Report) -> Iterator[Finding]:
@@ -43,8 +52,19 @@ def largest_job(room: Room, label: str) -> str:
     if not room.largest_pod:
         return f"No pod that takes {room.device_class} could start now."
     within = f", {room.pods_in_one_domain} of them within one {label}" if label else ""
-    size = f"{room.largest_pod} {room.device_class}"
-    return f"The largest pods that could start now have {size}: {room.pods} such{within}."
+    each = f"{room.largest_pod} {room.device_class}"
+    return f"The largest pods that could start now have {each}: {room.pods} such{within}."
+
+
+def by_domain(report: Report) -> list[tuple[Domain, Devices]]:
+    """Return each domain that has devices of the main class, with those."""
+    main = report.classes[0].name
+    return [(each, own) for each in report.domains for own in each.classes if own.name == main]
+
+
+def held(team: Team) -> str:
+    """Say how many devices a namespace holds, where a share is a part of one."""
+    return f"{team.devices:.3f}".rstrip("0").rstrip(".")
 
 
 def gain(report: Report) -> str:

@@ -5,22 +5,20 @@ from collections.abc import Sequence
 from moorage_cli import output
 from moorage_cli.reports import findings
 from moorage_ledger.planning.report import Report
-from moorage_schemas.text import listed, plural
+from moorage_schemas.text import listed
 
 _MOST_CASES = 3
 _MOST_ROWS = 6
+_MOST_BLOCKS = 8
 
 
 def show(report: Report) -> None:
     """Print a report."""
-    output.say(
-        f"{plural(report.nodes, 'node')}, of which {report.whole_nodes_free} wholly free, and "
-        f"{plural(report.pods, 'running pod')}.\n"
-    )
+    output.say(f"{findings.size(report)}\n")
     for headline, cases in findings.findings(report):
         _section(headline, cases)
     if not report.classes:
-        output.say("No DeviceClass matches any device, and no node has a device plugin.")
+        output.say(findings.NO_DEVICES)
         return
     _devices(report)
     output.say(findings.gain(report))
@@ -31,28 +29,20 @@ def show(report: Report) -> None:
 
 
 def _devices(report: Report) -> None:
-    rows = [
-        (
-            each.name,
-            each.total,
-            each.used,
-            each.free,
-            each.usable,
-            ", ".join(f"{b.nodes} x {b.size}" for b in room.blocks[:8]),
-        )
-        for each, room in zip(report.classes, report.room, strict=True)
-    ]
+    rows = []
+    for each, room in zip(report.classes, report.room, strict=True):
+        blocks = ", ".join(f"{block.nodes} x {block.size}" for block in room.blocks[:_MOST_BLOCKS])
+        rows.append((each.name, each.total, each.used, each.free, each.usable, blocks))
     _table(("CLASS", "TOTAL", "USED", "FREE", "USABLE", "NODES x USABLE"), rows)
     main = report.classes[0].name
     output.say(findings.largest_job(report.room[0], report.label))
-    if teams := [f"{t.namespace} {t.devices:g}" for t in report.teams if t.device_class == main]:
-        output.say(f"Held by: {listed(teams, _MOST_ROWS)}.")
+    if teams := [each for each in report.teams if each.device_class == main]:
+        holders = [f"{each.namespace} {findings.held(each)}" for each in teams]
+        output.say(f"Held by: {listed(holders, _MOST_ROWS)}.")
     output.say()
     domains = [
-        (domain.value or "(none)", domain.nodes, domain.whole_nodes_free, c.total, c.free, c.usable)
-        for domain in report.domains
-        for c in domain.classes
-        if c.name == main
+        (each.value or "(none)", each.nodes, each.whole_nodes_free, own.total, own.free, own.usable)
+        for each, own in findings.by_domain(report)
     ]
     if domains:
         _table((report.label, "NODES", "WHOLLY FREE", main, "FREE", "USABLE"), domains)
