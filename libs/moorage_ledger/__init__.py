@@ -10,11 +10,12 @@ state and the agenda together, and is what `plan` and the allocator drive.
 
 Each of these imports only those listed after it.
 
+    usage       device-hours and waits over a span, and what is free now
     planning    `plan` and `audit`: questions about a fleet, with no ledger kept
     replay      verifying a ledger, and trying it under another policy
     facts       what an event meant for devices, pods and nodes
     cell        the state and the agenda, moved forward together
-    agenda      whose turn it is: chores first, then pods by priority and age
+    agenda      whose turn it is: chores first, then pods by queue, priority and age
     decide      from a command to its events
     reconcile   what one object needs next
     cluster     the mirror, assignments and vetoes of a cell in a cluster

@@ -34,8 +34,11 @@ _CLAIMS_GRACE = 5000
 def reconcile(draft: Draft, key: Key) -> None:
     """Do what is due for a pod, a gang or a claim. The cluster's controllers do the rest."""
     state = draft.state
-    if terms.of(state) is None:
+    if (stated := terms.of(state)) is None:
         return
+    schedulers = {pod.spec.scheduler_name for pod in waiting_of(state, key).values()}
+    if stated.profiles and not schedulers.issubset(stated.profiles):
+        return  # an observer has mirrored it, and nobody may be evicted for another's pod
     view = entry.view if (entry := state.objects.get(key)) else None
     if key in state.gangs:
         _take_gangs_turn(draft, key)
@@ -53,10 +56,16 @@ def has_turns(state: State, pod: Pod) -> bool:
     return bool(
         pod.spec.resource_claims
         or gang_of(pod)
+        or _has_queue(state, pod)
         or feedback.of(state, pod) is not feedback.NONE
         or any(map(is_qos_annotation, pod.metadata.annotations))
         or any(is_extended(name) for name, _ in pod_requests(pod.spec))
     )
+
+
+def _has_queue(state: State, pod: Pod) -> bool:
+    queues = state.fleet.queues
+    return bool(queues and (queues.account_of(pod).queue or queues.refusal(pod)))
 
 
 def waiting_of(state: State, nominee: Key) -> dict[Key, Pod]:

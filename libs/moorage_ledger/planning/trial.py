@@ -23,6 +23,8 @@ class Trial(Cell):
         super().__init__(state, is_settled=True)
         self.evicted: dict[Key, str] = {}  # each pod that was preempted, and why
         self._replaced: list[tuple[Key, Entry | None]] = []
+        self._placed = 0
+        self._on_placed: Callable[[int], None] = lambda placed: None
         self._workload_mix = copy.deepcopy(state.fleet.workload_mix)
 
     def apply(self, command: Command, decision: Decision) -> None:
@@ -33,6 +35,8 @@ class Trial(Cell):
         notices = (each for each in events if isinstance(each, Noticed))
         self.evicted |= {each.key: each.explanation for each in notices if each.reason == PREEMPTED}
         super().apply(command, decision)
+        self._placed += sum(isinstance(each, PodPlaced) for each in events)
+        self._on_placed(self._placed)
 
     def load(self, manifest: standing.Manifest) -> None:
         """Load an object, and decide nothing about it yet. Raises `BadManifests`."""
@@ -42,11 +46,8 @@ class Trial(Cell):
 
     def run(self, on_placed: Callable[[int], None]) -> None:
         """Give everything its turn that is due. `on_placed` hears how many pods have got a node."""
-        placed, time = 0, self.state.time
-        while command := self.follow_up(f"follow-up-{self.state.seq}", time):
-            if isinstance(record := self.submit(command, time), Record):
-                placed += sum(isinstance(each, PodPlaced) for each in record.events)
-                on_placed(placed)
+        self._on_placed = on_placed
+        self.settle_now(self.state.time)
 
     @contextmanager
     def editing(self) -> Iterator[Draft]:

@@ -137,16 +137,18 @@ def test_a_holder_that_loses_its_node_to_a_higher_priority_looks_elsewhere():
 
 
 def test_quota_is_held_for_a_preemptor():
-    core, limit = fleet(2), {"gpu.deviceclass.resource.k8s.io/devices": "17"}
+    core, limit = fleet(2), {"gpu.deviceclass.resource.k8s.io/devices": "9"}
     core.create(objects.manifest("ResourceQuota", "q", spec={"hard": limit}) | {"apiVersion": "v1"})
-    core.create(lingering(pod("victim", "gpus-8", nodeName="a0")))
+    for name in ("quick", "slow"):
+        core.create(lingering(pod(name, "gpus-4", nodeName="a0")))
     core.create(pod("urgent", "gpus-8", nodeName="a0", priority=1))
+    let_go(core, "quick")
     for name in ("harmless", "harmful"):
         core.create(pod(name, "gpus-1"))
     assert core.node_of("harmless")
     assert core.why("harmful") == "It would take quota held for pod default/urgent."
-    let_go(core, "victim")
-    assert nodes(core, ["urgent", "harmful"]) == ["a0", "a1"]
+    let_go(core, "slow")
+    assert core.node_of("urgent") == "a0"
 
 
 def on_a_fabric(devices):
@@ -243,10 +245,11 @@ def test_a_large_gang_spares_all_that_it_can():
     assert (len(evicted(core)), len(held(core))) == (80, 160)
 
 
-def test_a_pod_over_quota_evicts_nobody():
-    core, limit = fleet(1), {"gpu.deviceclass.resource.k8s.io/devices": "8"}
+def test_a_pod_over_quota_evicts_nobody_who_is_as_urgent():
+    core, limit = fleet(2), {"gpu.deviceclass.resource.k8s.io/devices": "8"}
     core.create(objects.manifest("ResourceQuota", "q", spec={"hard": limit}) | {"apiVersion": "v1"})
-    core.create(pod("low", "gpus-8"))
+    core.create(pod("equal", "gpus-8", priority=1))
+    core.create(pod("low"))
     core.create(pod("urgent", "gpus-1", priority=1))
     submit(core, "job", 2, "gpus-1", priority=1)
     assert not evicted(core)
