@@ -33,6 +33,7 @@ from moorage_solver.gangs.members import (
 from moorage_solver.pods.demand import Demand
 from moorage_solver.pods.node_rules import HOSTNAME
 from moorage_solver.pods.pod_selectors import PodSelector
+from moorage_solver.ranking import neighbour_bars
 
 _Nodes = frozenset[str]
 
@@ -210,7 +211,11 @@ class RoleSearch:
                 role, domains[role.parent][1] if role.parent else self._scope
             )
             tried = set[Hashable]()
-            for rank in range(domains[role.like][0] if role.like else 0, len(candidates)):
+            ranks: Sequence[int] = range(domains[role.like][0] if role.like else 0, len(candidates))
+            if self._is_tied and len(ranks) > 1:
+                bars = self._barred(role, progress.parts)
+                ranks = sorted(ranks, key=lambda at: any(candidates[at] <= each for each in bars))
+            for rank in ranks:
                 nodes = candidates[rank]
                 if not self._may_hold(role, nodes, progress.parts):
                     continue
@@ -224,6 +229,14 @@ class RoleSearch:
             left = sum(not each.terms.is_optional for each in others)
             if left >= role.parent.terms.roles_needed:
                 yield progress._replace(step=role.last + 1)
+
+    def _barred(self, role: _Role, parts: Sequence[_Part]) -> list[set[str]]:
+        """Return for each of a role's shapes the nodes that it could have only if others moved."""
+        self._show(parts)
+        shapes = {id(self._shape_of[key]): self._shape_of[key] for key in role.terms.members}
+        self._placer.effort.spend(COUNTING * len(shapes) * len(self._scope))
+        bars = (neighbour_bars.bars(self._fleet, each.members[0].pod) for each in shapes.values())
+        return list(map(neighbour_bars.barred, bars))
 
     def _filled(self, role: _Role, progress: _Progress) -> Iterator[_Progress]:
         """Yield the gang with as many of the role's members placed as it needs, if they fit."""

@@ -89,6 +89,21 @@ def test_a_gang_is_placed_just_if_brute_force_finds_room(seed):
         assert isinstance(found, str)
 
 
+def test_many_replicas_follow_a_leader_that_has_a_rack_to_itself():
+    nodes = [
+        objects.node(f"n{at}", {"rack": str(at // 8), "hall": str(at // 160)}, **{GPU: "8"})
+        for at in range(320)
+    ]
+    jobs = [replicated_job(0, Role(1, 1, False)), replicated_job(1, Role(8, 8, False))]
+    jobs[1]["replicas"] = 16
+    jobs[1]["template"]["spec"]["template"]["spec"] |= gangs.near("hall", role="0")
+    notes = {"alpha.jobset.sigs.k8s.io/exclusive-topology": "rack"}
+    spec = {"replicatedJobs": jobs}
+    job_set = gangs.foreign("jobset.x-k8s.io/v1alpha2", "JobSet", spec, annotations=notes)
+    text = json.dumps(objects.as_list(*nodes, job_set))
+    assert CliRunner().invoke(main, ["plan", "-f", "-"], text).exit_code == 0
+
+
 def test_a_search_that_did_not_try_every_order_does_not_say_that_there_is_no_room():
     roles = [Role(4, 2, False), Role(5, 1, True, follows=0), Role(5, 1, True, follows=1)]
     assert planned({"a0": 8, "b0": 8, "c0": 8}, roles).startswith("Undecided")
