@@ -11,6 +11,8 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from heapq import heappop, heappush
 
+from msgspec.structs import replace
+
 from moorage_ledger.cluster import observing
 from moorage_ledger.lifecycle import composites, eviction, pending_writes, quotas
 from moorage_ledger.nodes import zones
@@ -22,12 +24,14 @@ from moorage_ledger.scheduling.queue_order import QueueOrder
 from moorage_ledger.scheduling.review import Review
 from moorage_ledger.state.draft import Wait
 from moorage_ledger.state.state import State
+from moorage_schemas.commands import Reconcile
 from moorage_schemas.core import Pod
 from moorage_schemas.custom import CustomResourceDefinition
 from moorage_schemas.gangs import declaration_of
 from moorage_schemas.meta import Key, Object
 from moorage_schemas.quota import ResourceQuota
 from moorage_schemas.resource import ResourceClaim
+from moorage_solver.categories import Category
 from moorage_solver.pods.deadlines import deadline_of
 from moorage_solver.pods.node_rules import named_node
 from moorage_solver.pods.requests import held_requests
@@ -68,6 +72,7 @@ class Agenda:
         self._lines = Lines(state, self._order)
         self._shape = state.fleet.queues.shape  # of the queues, when the pods got their positions
         self._gave_way: dict[Key, int] = {}  # to another queue's pod, at this seq
+        self._thorough: set[Key] = set()  # whose next turns search the whole fleet for victims
         self._watchers: dict[Key, set[Key]] = {}
         self._timers: list[tuple[int, Key]] = []
 
@@ -90,15 +95,16 @@ class Agenda:
         """How many objects are due now."""
         return len(self._chores) + len(self._due_pods)
 
-    def pop(self, now: int) -> tuple[Key, str] | None:
-        """Return the next object to reconcile, and the id of the command that made it due."""
+    def pop(self, now: int) -> tuple[Reconcile, str] | None:
+        """Return what to reconcile next, and the id of the command that made it due."""
         while self._timers and (time := self._first_timer) is not None and time <= now:
-            self.add([heappop(self._timers)[1]], "")
+            self._add_searchers([heappop(self._timers)[1]], "")
         self._review.watch(now)
         if self._review.due and self._review.due <= now:
             self.review()
         if self._chores:
-            return self._chores.popitem(last=False)
+            key, cause = self._chores.popitem(last=False)
+            return Reconcile(key), cause
         if self._room is not None:
             self.add(sorted(self._lines.firsts(self._freed, now)), self._room)
             self._room, self._freed = None, set()
@@ -109,9 +115,11 @@ class Agenda:
             heappop(self._pods[position.account])
             if not self._pods[position.account]:
                 del self._pods[position.account]
-            self._gave_way.pop(position.key, None)
-            if position.key in self._due_pods:
-                return position.key, self._due_pods.pop(position.key)
+            self._gave_way.pop(key := position.key, None)
+            is_thorough = key in self._thorough
+            self._thorough.discard(key)
+            if key in self._due_pods:
+                return Reconcile(key, is_thorough), self._due_pods.pop(key)
         self._review.watch(now)
         return None
 
@@ -125,9 +133,18 @@ class Agenda:
             for key in waiting:
                 self._stop_waiting(key, "")
             self.add(waiting, "")
+            self._review.due = None  # it is done anew, once those have had their turns
+            return True
         heads = ((each, self._waits[each.key][0]) for each in self._lines.heads())
-        self.add(self._review.run(heads), "")
+        others, searchers = self._review.run(heads)
+        self.add(others, "")
+        self._add_searchers(searchers, "")
         return True
+
+    def _add_searchers(self, keys: list[Key], cause: str) -> None:
+        self.add(keys, cause)
+        if self._state.fleet.queues:
+            self._thorough.update(filter(self._due_pods.__contains__, keys))
 
     def _gives_way(self, position: Position) -> bool:
         """Make another queue's pod due, if one is ahead in the same line. Tell whether one is."""
@@ -289,6 +306,9 @@ class Agenda:
         before = self._waits.get(key)
         if not (before or wait):
             return
+        if before and wait and wait.share and (before[0].until or 0) > self._state.time:
+            # A turn that did not search for victims knows nothing of when to search again.
+            wait = replace(wait, until=min(filter(None, (wait.until, before[0].until))))
         # A timer that is not in the future may have been used up, and must be set again.
         if before and before[0] == wait and (wait.until or math.inf) > self._state.time:
             return
@@ -313,7 +333,9 @@ class Agenda:
             if not self._watchers[awaited]:
                 del self._watchers[awaited]
         if wait.room_for is not None:
-            self.add(self._lines.leave(wait.room_for, position), cause)  # its turn passes on
+            behind = self._lines.leave(wait.room_for, position)  # its turn passes on
+            has_evicted = wait.share and self._state.categories.get(key) == Category.PREEMPTING
+            (self._add_searchers if has_evicted else self.add)(behind, cause)
 
 
 def _keeps_its_room(old: Pod, new: Object | None) -> bool:

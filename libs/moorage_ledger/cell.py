@@ -22,7 +22,7 @@ class Cell:
     def follow_up(self, command_id: str, time: int) -> Command | None:
         """Return the next command that earlier decisions or the time call for, if any."""
         due = self.agenda.pop(time)
-        return Command(command_id, ALLOCATOR, time, Reconcile(due[0]), due[1]) if due else None
+        return Command(command_id, ALLOCATOR, time, *due) if due else None
 
     def apply(self, command: Command, decision: Decision) -> None:
         """Fold a decision into the state, and tell the agenda what it changed."""

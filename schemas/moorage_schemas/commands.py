@@ -66,6 +66,7 @@ class Reconcile(Stored, frozen=True, tag="reconcile.v1"):
     """The allocator's own input: do what this object needs next. A timer is one of these."""
 
     key: Key
+    is_thorough: bool = False  # with queues: search the whole fleet for victims
 
 
 class Explain(Stored, frozen=True, tag="explain.v1"):

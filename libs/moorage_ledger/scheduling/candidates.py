@@ -15,7 +15,7 @@ from moorage_solver.pods.standing import gang_of, node_of
 Rank = tuple[int, ...]  # the lowest goes first
 Ranker = Callable[[Key, Pod], Rank | None]  # None: the pod stays
 
-_FIRST = 64  # pods, for each that needs room
+_FIRST = 12  # pods, for each that needs room
 _GROWTH = 8
 
 

@@ -37,7 +37,7 @@ from moorage_solver.gangs import explain, roles
 from moorage_solver.gangs.gang import Gang
 from moorage_solver.gangs.members import GangPlacement, Member
 from moorage_solver.pods.placement import Unplaced
-from moorage_solver.pods.standing import binding_node, pod_group_of, priority_of
+from moorage_solver.pods.standing import binding_node, pod_group_of, priority_of, reserved_node
 
 _Why = Callable[[], Unplaced]  # worked out only if some member has yet to hear it
 
@@ -142,15 +142,13 @@ class _Turn:
             held = self._reserve_nodes()
         if retry_at := feedback.retry_at(self._state, (m.pod for m in gang.members), draft.time):
             self._timers.append(retry_at)
-        others, gist = self._wait(held), explain.gist(gang)
+        others = self._wait(held)
         if gang.over_quota and draft.wait:  # what is freed on any node may help it
             draft.wait = replace(draft.wait, needs=())
         if retry_at and (obstacle := feedback.obstacle(self._state, self._pods)):
             self._tell(others, lambda: feedback.obstructed(self._why_not(), obstacle))
-        elif self._request and not gang.over_quota:
-            self._tell(others, self._why_not, self._request.gist(gist))
         else:
-            self._tell(others, self._why_not, gist)
+            self._tell(others, self._why_not, self._gist())
 
     @cached_property
     def _request(self) -> shares.Request | None:
@@ -256,13 +254,25 @@ class _Turn:
     def _preempt(self, gang: Gang) -> Held | None:
         willing = [each for each in gang.members if each.pod.spec.preemption_policy != NEVER]
         pods = [each.pod for each in willing]
-        if len(willing) < gang.constraints.needed or not preemption.is_worth_trying(
-            self._state, pods
-        ):
+        is_news = bool(self._request) and self._is_news(gang)
+        hunt = preemption.hunt_for(self._draft, pods, is_news=is_news) if pods else None
+        if len(willing) < gang.constraints.needed or hunt is None:
             return None
         if len(willing) < len(gang.members):
             gang = gang.anew(willing)
-        return preemption.preempt(self._draft, self._key, gang, self._pods, self._timers)
+        held = preemption.preempt(self._draft, self._key, gang, self._pods, hunt)
+        self._timers += hunt.retry_times
+        return held
+
+    def _is_news(self, gang: Gang) -> bool:
+        """Tell whether the gang waits for another cause than it was last given."""
+        first = gang.members[0].key
+        gist = self._gist() if gang.has_enough else self._blocked.get(first, self._lacking()).cause
+        return not reserved_node(gang.members[0].pod) and waiting.is_news(self._state, first, gist)
+
+    def _gist(self) -> Cause:
+        gist = explain.gist(self._gang)
+        return self._request.gist(gist) if self._request and not self._gang.over_quota else gist
 
     def _reserve_nodes(self) -> Held | None:
         draft, named = self._draft, self._gang_spec.groups.values()

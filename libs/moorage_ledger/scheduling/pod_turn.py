@@ -25,6 +25,7 @@ from moorage_ledger.scheduling import (
 from moorage_ledger.scheduling.negotiation import Negotiation
 from moorage_ledger.scheduling.placing import PendingPod
 from moorage_ledger.scheduling.pod_claims import PodClaims, resolve_claims
+from moorage_ledger.scheduling.precedence import Hunt
 from moorage_ledger.scheduling.preemption import Held
 from moorage_ledger.state.draft import Draft, Wait
 from moorage_ledger.state.state import State
@@ -36,7 +37,6 @@ from moorage_solver.categories import Category
 from moorage_solver.gangs.gang import Gang
 from moorage_solver.gangs.members import GangConstraints, Member, Scope
 from moorage_solver.pods.deadlines import deadline_of
-from moorage_solver.pods.demand import Demand
 from moorage_solver.pods.placement import Placement, Unplaced
 from moorage_solver.pods.standing import binding_node, gates_of
 from moorage_solver.ranking.neighbour_bars import relations_of
@@ -66,32 +66,32 @@ def schedule(draft: Draft, key: Key, pod: Pod) -> None:
             draft.put(Updated, key, document)
         draft.wait = Wait(until=draft.time)
         return
-    state, timers = draft.state, list[int]()
+    state, relations = draft.state, relations_of(draft.state.fleet, pod)
     is_hopeful = outcome.demand or (outcome.category == Category.QUOTA and not blocked)
     request = shares.request_of(state, alone) if is_hopeful else None
+    needs = lines.needs(
+        state, key.namespace, [outcome.demand] if outcome.demand else [], [relations]
+    )
+    line = None if blocked else (_line(state, key, pod, pod_claims, outcome), relations)
+    outcome, timers = request.told(outcome) if request else outcome, list[int]()
     if is_hopeful and not pod_claims.managed:
-        held = _make_room(draft, pending_pod, alone, request, timers)
-        if held:
+        is_news = bool(request) and waiting.is_news(state, key, outcome.cause)
+        hunt = preemption.hunt_for(draft, [pod], is_news=is_news)
+        if held := _make_room(draft, pending_pod, alone, request, hunt, timers):
             share = request.as_wait(is_holding=True) if request else None
-            needs = lines.needs(
-                state, key.namespace, _demands(outcome), [relations_of(state.fleet, pod)]
-            )
             is_reserved = request and nominations.is_reservation(state, key)
             draft.wait = Wait(key, awaited, held.until, needs if is_reserved else (), share=share)
             return
-    relations = relations_of(state.fleet, pod)
-    line = None if blocked else (_line(state, key, pod, pod_claims, outcome), relations)
     retry_at = feedback.retry_at(state, [pod], draft.time)
     draft.wait = Wait(
         line,
         awaited,
         min(filter(None, [retry_at, *timers]), default=None),
-        lines.needs(state, key.namespace, _demands(outcome), [relations]),
+        needs,
         lines.awaited([relations]),
         lines.limit_in(outcome.cause),
         request.as_wait() if request else None,
     )
-    outcome = request.told(outcome) if request else outcome
     if retry_at and (obstacle := feedback.obstacle(state, [key])):
         outcome = feedback.obstructed(outcome, obstacle)
     if is_stranded:  # room on any node may help it
@@ -117,28 +117,24 @@ def _make_room(
     pending_pod: PendingPod,
     alone: list[Member],
     request: shares.Request | None,
+    hunt: Hunt | None,
     timers: list[int],
 ) -> Held | None:
     """Evict others, or else reserve a node. Times at which either may work go into `timers`."""
-    state, (key, pod, document, _) = draft.state, pending_pod
-    may_preempt = preemption.is_worth_trying(state, [pod])
-    if not (may_preempt or request):
-        return None
-    waiver = nominations.waiver(state, alone, 1, draft.time)
-    gang = Gang(state.placer, alone, GangConstraints(), waiver)
-    if may_preempt and (held := preemption.preempt(draft, key, gang, {key: pending_pod}, timers)):
+    state, (key, _, document, _) = draft.state, pending_pod
+
+    def gang() -> Gang:
+        waiver = nominations.waiver(state, alone, 1, draft.time)
+        return Gang(state.placer, alone, GangConstraints(), waiver)
+
+    if hunt and (held := preemption.preempt(draft, key, gang(), {key: pending_pod}, hunt)):
         return held
-    if not (request and gang.has_enough):
-        return None
-    if (reservation := reservations.for_pod(state, gang, request, draft.time)) is None:
+    timers += hunt.retry_times if hunt else ()
+    if not (reservation := request and reservations.for_pod(state, gang, request, draft.time)):
         return None
     reservations.record(draft, key, reservation, {key: document})
     timers.append(reservation.until)
     return Held(reservation.held, min(timers)) if reservation.held else None
-
-
-def _demands(outcome: Unplaced) -> list[Demand]:
-    return [outcome.demand] if outcome.demand else []
 
 
 def _line(state: State, key: Key, pod: Pod, pod_claims: PodClaims, why: Unplaced) -> Hashable:

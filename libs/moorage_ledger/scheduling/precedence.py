@@ -1,6 +1,7 @@
 """Who goes first, and who may evict whom: by priority alone, or by queue and then by priority."""
 
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from moorage_ledger.scheduling import candidates
@@ -33,6 +34,14 @@ class Prey(NamedTuple):
     allows: Callable[[Placements], bool] = lambda placements: True
 
 
+@dataclass
+class Hunt:
+    """How far one turn looks for victims in other queues, and when it would find more."""
+
+    is_thorough: bool = True
+    retry_times: list[int] = field(default_factory=list)
+
+
 class Precedence(Protocol):
     """The order of turns and the rule for evictions, in every mode."""
 
@@ -45,8 +54,8 @@ class Precedence(Protocol):
     def ceiling(self, pods: Collection[Pod]) -> int:
         """Return the highest priority that these can keep off the nodes that they hold."""
 
-    def prey(self, state: State, gang: Gang, time: int, timers: list[int]) -> Iterator[Prey]:
-        """Yield what to search, in order. Times at which there will be more go into `timers`."""
+    def prey(self, state: State, gang: Gang, time: int, hunt: Hunt) -> Iterator[Prey]:
+        """Yield what to search, in order."""
 
 
 class ByPriority:
@@ -65,7 +74,7 @@ class ByPriority:
         """Return their own priority."""
         return min(map(priority_of, pods))
 
-    def prey(self, state: State, gang: Gang, time: int, timers: list[int]) -> Iterator[Prey]:
+    def prey(self, state: State, gang: Gang, time: int, hunt: Hunt) -> Iterator[Prey]:
         """Yield all less urgent pods at once."""
         yield Prey()
 
@@ -87,7 +96,7 @@ class ByShare:
         """No priority of another queue gets past them."""
         return ABOVE_ALL
 
-    def prey(self, state: State, gang: Gang, time: int, timers: list[int]) -> Iterator[Prey]:
+    def prey(self, state: State, gang: Gang, time: int, hunt: Hunt) -> Iterator[Prey]:
         """Yield those it is waiting for, then what others have borrowed, then its queue's own."""
         fleet, members = state.fleet, gang.members
         request = Request(state, members, gang.constraints.needed)
@@ -96,8 +105,9 @@ class ByShare:
             yield Prey(candidates.listed(fleet, {}))
         if request.is_within_share:
             reclaim = Reclaim(state, request, time)
-            yield from (Prey(each, request.covers) for each in reclaim.offers(len(members)))
-            timers += filter(None, [reclaim.ripens_at])
+            offers = reclaim.offers(len(members), is_thorough=hunt.is_thorough)
+            yield from (Prey(each, request.covers) for each in offers)
+            hunt.retry_times += filter(None, [reclaim.ripens_at])
         if not any(each < request.priority for each in fleet.placed_pods.priorities):
             return
 

@@ -20,9 +20,11 @@ from moorage_ledger.scheduling import (
     waiting,
 )
 from moorage_ledger.scheduling.placing import PendingPod
+from moorage_ledger.scheduling.precedence import Hunt
 from moorage_ledger.state.draft import Draft
 from moorage_ledger.state.state import State
 from moorage_schemas.causes import Cause, cause
+from moorage_schemas.commands import Reconcile
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key, condition, milliseconds
 from moorage_schemas.scheduling import NEVER
@@ -68,19 +70,38 @@ def is_worth_trying(state: State, pods: Collection[Pod]) -> bool:
     return may_preempt(state, pods) or (state.in_cluster and any(map(reserved_node, pods)))
 
 
+def hunt_for(draft: Draft, pods: Collection[Pod], *, is_news: bool) -> Hunt | None:
+    """Return how far this turn looks for victims, or None if it does not.
+
+    With queues any pod may have victims, and most turns only ask whether freed room fits. So one
+    glances at them if its pods wait for a new cause, and leaves the rest to `review`.
+    """
+    if not is_worth_trying(draft.state, pods):
+        return None
+    action = draft.command.action
+    is_asked = isinstance(action, Reconcile) and action.is_thorough
+    is_holding = any(
+        reserved_node(pod)
+        and not nominations.is_reservation(
+            draft.state, Key("Pod", pod.metadata.namespace, pod.metadata.name)
+        )
+        for pod in pods
+    )
+    if is_asked or is_holding or not draft.state.fleet.queues:
+        return Hunt()
+    return Hunt(is_thorough=False) if is_news else None
+
+
 def victims_for(
     state: State,
     nominee: Key,
     gang: Gang,
     time: int,
     protected: Collection[Key] = (),
-    timers: list[int] | None = None,
+    hunt: Hunt | None = None,
 ) -> PreemptionPlan | None:
-    """Return whom a pod or a gang should evict, if anybody. The `protected` pods stay.
-
-    Times at which it could evict more than now go into `timers`.
-    """
-    every = precedence.of(state).prey(state, gang, time, [] if timers is None else timers)
+    """Return whom a pod or a gang should evict, if anybody. The `protected` pods stay."""
+    every = precedence.of(state).prey(state, gang, time, hunt or Hunt())
     if (first := next(every, None)) is None or nominations.fits_beside(state, nominee, gang):
         return None
     placed_pods = state.fleet.placed_pods
@@ -105,11 +126,11 @@ def victims_for(
 
 
 def preempt(
-    draft: Draft, nominee: Key, gang: Gang, pods: Mapping[Key, PendingPod], timers: list[int]
+    draft: Draft, nominee: Key, gang: Gang, pods: Mapping[Key, PendingPod], hunt: Hunt
 ) -> Held | None:
     """Evict what is in the way and hold the nodes, or return None if that would not help."""
     plan = _plan_in_cluster if draft.state.in_cluster else victims_for
-    found = plan(draft.state, nominee, gang, draft.time, timers=timers)
+    found = plan(draft.state, nominee, gang, draft.time, hunt=hunt)
     if found is None:
         return None
     if not found.victims:
@@ -133,7 +154,7 @@ def preempt(
 
 
 def _plan_in_cluster(
-    state: State, nominee: Key, gang: Gang, time: int, timers: list[int]
+    state: State, nominee: Key, gang: Gang, time: int, hunt: Hunt
 ) -> PreemptionPlan | None:
     """The plan has no victims if claims that are about to be cleared will make room enough."""
     pods = [each.pod for each in gang.members]
@@ -144,7 +165,7 @@ def _plan_in_cluster(
             return None
         members = [feedback.as_preemptor(state, each) for each in gang.members]
         protected = feedback.protected(state, pods, time)
-        return victims_for(state, nominee, gang.anew(members), time, protected, timers)
+        return victims_for(state, nominee, gang.anew(members), time, protected, hunt)
 
 
 @contextmanager

@@ -7,8 +7,8 @@ and if nothing else would do, may the last victim of a borrower take it below it
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from fractions import Fraction
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 from moorage_ledger.scheduling import candidates
@@ -25,7 +25,8 @@ from moorage_solver.pods.standing import priority_of
 from moorage_solver.queues.amounts import Tally, foremost
 from moorage_solver.queues.tree import Account, Standing
 
-_NOTHING = Fraction(0)
+_WHOLE = 2**32
+_AT_A_GLANCE = 64  # pods, for each that needs room
 _SYSTEM = "kube-system"  # a namespace whose pods belong to no team
 
 
@@ -46,12 +47,10 @@ class Reclaim:
         self._books, self._tree = state.fleet.queues, request.tree
         self._stakes: dict[Key, _Stake] = {}
         self._kept: dict[tuple[Account, str], int] = {}
-        above = ((self._excess(each), each) for each in self._tree.leaves)
-        order = sorted((-excess, each.name, each) for excess, each in above if excess)
-        self._borrowers = {account: place for place, (*_, account) in enumerate(order)}
+        self._borrowers = {each: place for place, each in enumerate(self._above_their_shares())}
         self.ripens_at: int | None = None  # when the first pod that is too young may be taken
 
-    def offers(self, members: int) -> Iterator[Candidates]:
+    def offers(self, members: int, *, is_thorough: bool) -> Iterator[Candidates]:
         """Yield the pods to search among: from the queue furthest above its share first."""
         request = self._request
         has_guarantee = any(
@@ -62,7 +61,8 @@ class Reclaim:
         for is_last_resort in (False, True) if has_guarantee else (False,):
             takings = partial(_Takings, self, is_last_resort=is_last_resort)
             rank = partial(self._rank, takings, {})
-            yield from candidates.widening(self._state.fleet, self._pods(), rank, members, takings)
+            pods = islice(self._pods(), None if is_thorough else _AT_A_GLANCE * members)
+            yield from candidates.widening(self._state.fleet, pods, rank, members, takings)
 
     def stake(self, unit: EvictionUnit) -> _Stake:
         """Return what a unit holds, and which shares its eviction touches."""
@@ -84,11 +84,14 @@ class Reclaim:
             self._kept[account, resource] = self._tree.shares(account, resource)[1]
         return account.held[resource] - self._kept[account, resource]
 
-    def _excess(self, account: Account) -> Fraction:
-        """Return the largest part of its holdings that an account has borrowed."""
-        held = (each for each in self._request.owed if account.held[each])
-        spare = ((self.spare(account, each), account.held[each]) for each in held)
-        return max((Fraction(over, of) for over, of in spare if over > 0), default=_NOTHING)
+    def _above_their_shares(self) -> list[Account]:
+        """Return the borrowers, by the largest part of its holdings that each has borrowed."""
+        excess: dict[Account, int] = {}
+        for resource in self._request.owed:
+            for account, spare in self._tree.borrowers(resource):
+                part = spare * _WHOLE // account.held[resource]
+                excess[account] = max(part, excess.get(account, 0))
+        return sorted(excess, key=lambda each: (-excess[each], each.name))
 
     def _pods(self) -> Iterator[tuple[Key, Pod]]:
         for account in self._borrowers:

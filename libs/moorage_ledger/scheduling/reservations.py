@@ -4,7 +4,7 @@ Where the deadlines of the pods in its way say when it can start, pods that will
 may use those nodes meanwhile. That is backfill.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -72,17 +72,19 @@ def for_gang(state: State, nominee: Key, gang: Gang, time: int) -> Reservation:
     return search.reservation(since or complete, time + max(patience, time - complete, 1000))
 
 
-def for_pod(state: State, gang: Gang, request: Request, time: int) -> Reservation | None:
+def for_pod(
+    state: State, as_gang: Callable[[], Gang], request: Request, time: int
+) -> Reservation | None:
     """Do as `for_gang` does for a pod of several devices, if it is the first such of its queue.
 
     Any number of pods may be starved, so each looks for a node only now and then.
     """
-    [(key, pod, *_)] = gang.members
+    [(key, pod, *_)] = request.members
     devices = sum(amount for each, amount in request.asked.items() if is_device(each))
     if devices < 2 * UNIT or not is_allowed(state, request):
         return None
     if reserved_node(pod):
-        return for_gang(state, key, gang, time)
+        return for_gang(state, key, gang, time) if (gang := as_gang()).has_enough else None
     if not _is_first(state, key, request):
         return None
     born, patience = milliseconds(pod.metadata.creation_timestamp), state.settings.gang_patience
@@ -92,7 +94,7 @@ def for_pod(state: State, gang: Gang, request: Request, time: int) -> Reservatio
     if due <= time:
         last = time - (time - due) % (pause := 1000 * patience * _LONGEST_PAUSE)
         due = last + pause
-    if time < last + _LOOKING and _has_slot(state, request):
+    if time < last + _LOOKING and _has_slot(state, request) and (gang := as_gang()).has_enough:
         found = _Search(state, key, gang, devices).reservation(born, due)
         if found.held:
             return found

@@ -27,6 +27,8 @@ class Review:
         self._version = 0
         self._statuses: deque[Key] = deque()
         self._searchers: deque[Key] = deque()
+        self._hopeful: set[Key] = set()  # at the last review
+        self._credit = 0  # pods that searches may look at
         self._statuses_of = 0  # the version of the books at which that round began
 
     def watch(self, now: int) -> None:
@@ -37,8 +39,11 @@ class Review:
         if self.due is None and (is_unfinished or is_behind):
             self.due = now + _PAUSE
 
-    def run(self, heads: Iterable[tuple[Position, Wait]]) -> list[Key]:
-        """Return what is worth a look, given the first of each queue in each line."""
+    def run(self, heads: Iterable[tuple[Position, Wait]]) -> tuple[list[Key], list[Key]]:
+        """Return what is worth a look, and who should search for victims.
+
+        `heads` are the first of each queue in each line.
+        """
         books, due, hopeful = self._books, [], []
         lowest = min(self._state.fleet.placed_pods.priorities, default=None)
         for position, wait in heads if books and self._version != books.version else ():
@@ -48,14 +53,22 @@ class Review:
                 due.append(position.key)
             elif wait.share.is_within_share or (lowest is not None and lowest < position.priority):
                 hopeful.append(position.key)
+        if self._version != books.version:
+            self._line_up(hopeful)
         self.due, self._version = None, books.version
-        queued = set(self._searchers)
-        self._searchers.extend(key for key in hopeful if key not in queued)
         if not self._statuses and self._statuses_of != books.version:
             self._statuses.extend(Key("Queue", "", name) for name in sorted(books.queues))
             self._statuses_of = books.version
-        searches = 1 + _SEARCHED_PODS // (1 + len(self._state.fleet.placed_pods.pods))
-        return due + _taken(self._searchers, searches) + _taken(self._statuses, _MOST_STATUSES)
+        cost = 1 + len(self._state.fleet.placed_pods.pods)
+        searches, self._credit = divmod(self._credit + _SEARCHED_PODS, cost)
+        return due + _taken(self._statuses, _MOST_STATUSES), _taken(self._searchers, searches)
+
+    def _line_up(self, hopeful: list[Key]) -> None:
+        """Those that are new go first, and those that have had a search go last."""
+        before, self._hopeful = self._hopeful, set(hopeful)
+        new = [key for key in hopeful if key not in before]
+        waiting = [key for key in self._searchers if key in self._hopeful]
+        self._searchers = deque(dict.fromkeys([*new, *waiting, *hopeful]))
 
 
 def _taken(keys: deque[Key], most: int) -> list[Key]:

@@ -56,7 +56,7 @@ class PlacedPods:
         self._loose: set[Key] = set()  # groups whose pods are evicted one by one
         self._minimums: dict[Key, int] = {}  # of gangs whose members above that may go singly
         self._daemons = 0
-        self._units: dict[Key, EvictionUnit] = {}
+        self._units: dict[Key, EvictionUnit] = {}  # of whole gangs, and of pods in none
 
     def enter(self, key: Key, pod: Pod, node: str) -> None:
         """Take in a pod that has come onto a node."""
@@ -77,6 +77,7 @@ class PlacedPods:
         """Forget a pod that has left its node."""
         pod = self.pods.pop(key)
         self.leaving.pop(key, None)
+        self._units.pop(key, None)
         self.with_deadlines.pop(key, None)
         self._daemons -= _is_daemon(pod)
         del self.on[node][key]
@@ -96,6 +97,7 @@ class PlacedPods:
         """Note that a claim of this pod has changed, and so what its eviction would free."""
         if pod := self.pods.get(key):
             self.changed.touch(node_of(pod))
+            self._units.pop(key, None)
             for gang in _gangs_of(pod):
                 self._regrouped(gang)
 
@@ -178,8 +180,12 @@ class PlacedPods:
                 yield from map(node_of, self.gangs.get(each, {}).values())
 
     def _unit(self, key: Key, pod: Pod, whole: Container[Key]) -> EvictionUnit:
-        gangs = _gangs_of(pod)
-        if not gangs or pod.metadata.deletion_timestamp:
+        if known := self._units.get(key):
+            return known
+        if not (gangs := _gangs_of(pod)):
+            self._units[key] = self._new_unit(key, {key: pod})
+            return self._units[key]
+        if pod.metadata.deletion_timestamp:
             return self._new_unit(key, {key: pod})
         own, membership = gangs[-1], membership_of(pod)
         can_spare = own in self._minimums and own not in whole and self.spare(own) > 0

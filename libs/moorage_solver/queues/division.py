@@ -51,6 +51,14 @@ class Division:
         self._reach(total)
         return min(claim.wanted, (total - self._given) * claim.weight // self._weights)
 
+    def parts(self, total: int) -> dict[str, int]:
+        """Return every claimant's `part` at once."""
+        if total >= self.wanted:
+            return {each.name: each.wanted for each in self._order}
+        self._reach(total)
+        left, weights = total - self._given, self._weights
+        return {name: min(wanted, left * by // weights) for _, name, wanted, by in self._order}
+
     def _count(self, claim: _Claim, at: int, sign: int) -> None:
         self.wanted += sign * claim.wanted
         if at < self._satisfied:

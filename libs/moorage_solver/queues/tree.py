@@ -159,6 +159,24 @@ class Tree:
         other = self.share(account, resource) if self.heeds_past else plain
         return min(plain, other), max(plain, other)
 
+    def borrowers(self, resource: str) -> Iterator[tuple[Account, int]]:
+        """Yield each account without children that is above what it may keep, and by how much."""
+        pending = [(self.root, self._part(self.root, resource, False))]
+        while pending:
+            parent, total = pending.pop()
+            split = parent.splits[resource]
+            first = split.guaranteed.parts(total)
+            rest = split.by_weight.parts(max(0, total - split.guaranteed.wanted))
+            for account in parent.children:
+                part = first.get(account.name, 0) + rest.get(account.name, 0)
+                if account.children:
+                    pending.append((account, part))
+                elif (held := account.held.get(resource, 0)) > part:  # before rounding, to be quick
+                    kept = self.shares(account, resource)[1] if self.heeds_past else None
+                    kept = self._rounded(account, resource, part) if kept is None else kept
+                    if held > kept:
+                        yield account, held - kept
+
     def assured(self, account: Account, resource: str) -> int:
         """Return an account's guarantee, as far as it is wanted and there is enough."""
         assert account.parent
