@@ -1,13 +1,12 @@
 """Queue: one team's part of a shared fleet."""
 
 from moorage_schemas.meta import Condition, Model, Object, Quantity, Timestamp
-from moorage_schemas.quota import DEVICES
+from moorage_schemas.quota import REQUESTS
 
 GROUP = "moorage.dev"
 QUEUE = "moorage.dev/queue"  # a pod's label, which chooses among the queues of its namespace
 # On a pod: the queue that another project's marker names. It counts only if the pod may use it.
 QUEUE_HINT = "moorage.dev/queue-hint"
-REQUESTS = "requests."
 CPU, MEMORY = f"{REQUESTS}cpu", f"{REQUESTS}memory"
 MAX_WEIGHT = 1_000_000
 MAX_DEPTH = 8
@@ -29,6 +28,9 @@ class QueueStatus(Model, frozen=True):
     """Where a queue stands, together with the queues below it."""
 
     as_of: Timestamp = ""
+    # Its spec's `guaranteed`, or its children's, and `limit`, under the keys that are used below.
+    nominal: dict[str, Quantity] = {}
+    limit: dict[str, Quantity] = {}
     guaranteed: dict[str, Quantity] = {}  # as far as it is wanted, and the fleet has it
     share: dict[str, Quantity] = {}
     used: dict[str, Quantity] = {}
@@ -45,12 +47,3 @@ class Queue(Object, frozen=True):
 
     spec: QueueSpec = QueueSpec()
     status: QueueStatus = QueueStatus()
-
-
-def resource_of(key: str) -> str | None:
-    """Return the full spelling of a key of `guaranteed` or `limit`, or None for no such key."""
-    if key.endswith(DEVICES):
-        return key
-    name = key.removeprefix(REQUESTS)
-    is_extended = "/" in name and not name.startswith(("count/", "limits."))
-    return REQUESTS + name if is_extended or name in ("cpu", "memory") else None

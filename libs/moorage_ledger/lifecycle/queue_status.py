@@ -51,7 +51,10 @@ def status_of(state: State, name: str) -> QueueStatus:
         f"Its parent does not exist, or the parents form a circle or are over {MAX_DEPTH} deep. "
         "It is served as a queue without one.",
     )
+    nominal = sorted({*account.guaranteed, *account.inherited})
     return QueueStatus(
+        nominal={each: quantity(account.guarantee(each)) for each in nominal},
+        limit={each: quantity(amount) for each, amount in sorted(account.limit.items())},
         guaranteed=amounts(lambda each: tree.assured(account, each)),
         share=amounts(lambda each: tree.share(account, each)),
         used=amounts(account.used),

@@ -3,8 +3,8 @@
 from moorage_objects.validation import common, names
 from moorage_objects.validation.path import Path
 from moorage_schemas.quantity import nanos
-from moorage_schemas.queues import MAX_WEIGHT, Queue, resource_of
-from moorage_schemas.quota import DEVICES
+from moorage_schemas.queues import MAX_WEIGHT, Queue
+from moorage_schemas.quota import DEVICES, resource_of
 
 _MOST_NAMESPACES = 1000
 _MOST_RESOURCES = 64

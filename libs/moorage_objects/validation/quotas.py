@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from moorage_objects.validation import common, names
 from moorage_objects.validation.path import Path
 from moorage_schemas.quantity import UNIT, nanos
-from moorage_schemas.queues import resource_of
-from moorage_schemas.quota import DEVICES, ResourceQuota
+from moorage_schemas.quota import DEVICES, ResourceQuota, resource_of
 from moorage_topology.qos import MAX_CLASSES, MAX_RESOURCES, canonical
 
 

@@ -14,13 +14,14 @@ from moorage_schemas.causes import Cause, cause, counted
 from moorage_schemas.core import Pod, QosClass
 from moorage_schemas.meta import Key, Object
 from moorage_schemas.quantity import UNIT, nanos, quantity
-from moorage_schemas.queues import REQUESTS, resource_of
 from moorage_schemas.quota import (
     DEVICES,
+    REQUESTS,
     AllowedClasses,
     QosQuota,
     ResourceQuotaSpec,
     ResourceQuotaStatus,
+    resource_of,
 )
 from moorage_schemas.resource import Allocation, DeviceClaim, ResourceClaim
 from moorage_solver.pods.demand import Classes

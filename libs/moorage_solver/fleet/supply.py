@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 from moorage_schemas.meta import Key, Object
 from moorage_schemas.quantity import UNIT
-from moorage_schemas.queues import REQUESTS
-from moorage_schemas.quota import DEVICES
+from moorage_schemas.quota import DEVICES, REQUESTS
 from moorage_schemas.resource import ResourceSlice
 from moorage_solver.devices import PoolId
 from moorage_solver.fleet.node_info import NodeInfo

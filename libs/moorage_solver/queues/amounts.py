@@ -10,8 +10,8 @@ from fractions import Fraction
 
 from moorage_schemas.core import Pod
 from moorage_schemas.quantity import UNIT, nanos
-from moorage_schemas.queues import CPU, MEMORY, REQUESTS
-from moorage_schemas.quota import DEVICES
+from moorage_schemas.queues import CPU, MEMORY
+from moorage_schemas.quota import DEVICES, REQUESTS
 from moorage_schemas.resource import (
     Allocation,
     DeviceClaim,

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator, Mapping
 from enum import Enum, auto
 
 from moorage_schemas.quantity import UNIT, nanos
-from moorage_schemas.queues import MAX_DEPTH, MEMORY, Queue, QueueSpec, resource_of
+from moorage_schemas.queues import MAX_DEPTH, MEMORY, Queue, QueueSpec
+from moorage_schemas.quota import resource_of
 from moorage_solver.queues.amounts import Tally, is_device
 from moorage_solver.queues.division import Division
 
