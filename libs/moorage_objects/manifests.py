@@ -25,6 +25,7 @@ from moorage_schemas.core import Node, Pod
 from moorage_schemas.custom import CustomResourceDefinition
 from moorage_schemas.kinds import KINDS, Kind, defined_by
 from moorage_schemas.meta import Json, Key, Object
+from moorage_schemas.queues import Queue
 from moorage_schemas.quota import DEVICES, ResourceQuota
 from moorage_schemas.resource import ResourceSlice
 from moorage_schemas.scheduling import GANG, MAX_GANG, SYSTEM_PRIORITIES, PodGroup
@@ -193,9 +194,15 @@ class _Reader:
                     noted.add(name)
                     yield f"{place}: no file has PriorityClass {name}; an unknown class counts as 0"
             elif isinstance(view, ResourceQuota):
-                for name in (n.removesuffix(DEVICES) for n in view.spec.hard if DEVICES in n):
-                    if Key("DeviceClass", "", name) not in self._read:
-                        yield f"{place}: no file has DeviceClass {name}, which it limits"
+                yield from self._absent_device_classes(view.spec.hard, place, "limits")
+            elif isinstance(view, Queue):
+                keys = view.spec.guaranteed | view.spec.limit
+                yield from self._absent_device_classes(keys, place, "names")
+
+    def _absent_device_classes(self, keys: Iterable[str], place: str, verb: str) -> Iterator[str]:
+        for name in (key.removesuffix(DEVICES) for key in keys if DEVICES in key):
+            if Key("DeviceClass", "", name) not in self._read:
+                yield f"{place}: no file has DeviceClass {name}, which it {verb}"
 
     def _read_file(self, name: str, data: bytes) -> None:
         try:
@@ -239,8 +246,11 @@ class _Reader:
         name, metadata = document["kind"], document.get("metadata")
         given_place, label = place, metadata.get("name") if isinstance(metadata, dict) else None
         place = f"{place}, {name} {label}" if isinstance(label, str) else f"{place}, {name}"
+        custom = self._custom.get(f"{name}.{group}")
+        if custom and name in KINDS and document["apiVersion"] == KINDS[name].api_version():
+            custom = None  # a cluster's dump has the definition of Queue
         kind = (
-            self._custom.get(f"{name}.{group}")
+            custom
             or _DECLARING.get(f"{name}.{group}")
             or _BUILT_IN.get((name, version))
             or KINDS.get(name)

@@ -169,6 +169,9 @@ KINDS = {
     )
 }
 
+# No CustomResourceDefinition may add to these. Moorage's own group is open to them.
+CLOSED_GROUPS = frozenset(kind.group for kind in KINDS.values()) - {queues.GROUP}
+
 
 def is_custom(kind: str) -> bool:
     """Tell whether the kind of a key is one that a CustomResourceDefinition added."""
@@ -176,15 +179,16 @@ def is_custom(kind: str) -> bool:
 
 
 def defined_by(definition: custom.CustomResourceDefinition) -> Kind:
-    """Return the kind that a CustomResourceDefinition adds."""
-    spec = definition.spec
+    """Return the kind that a CustomResourceDefinition adds, less the versions that are built in."""
+    spec, queue = definition.spec, KINDS["Queue"]
+    taken = queue.versions if definition.metadata.name == queue.resource else ()
     served = sorted((each for each in spec.versions if each.served), key=lambda v: not v.storage)
     return Kind(
         definition.defines,
         spec.names.plural,
         custom.CustomObject,
         spec.group,
-        tuple(version.name for version in served),
+        tuple(version.name for version in served if version.name not in taken),
         namespaced=spec.scope == "Namespaced",
         has_status=any(version.subresources.status is not None for version in served),
         short_names=spec.names.short_names,

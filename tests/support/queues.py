@@ -20,6 +20,15 @@ def queue(name, guaranteed=None, limit=None, namespaces=None, **spec):
     return objects.manifest("Queue", name, spec=spec) | {"apiVersion": "moorage.dev/v1alpha1"}
 
 
+def definition(kind):
+    """A CustomResourceDefinition in the group of Queue."""
+    plural, version = f"{kind.lower()}s", {"name": "v1alpha1", "served": True, "storage": True}
+    names = {"kind": kind, "plural": plural}
+    spec = {"group": "moorage.dev", "scope": "Cluster", "names": names, "versions": [version]}
+    manifest = objects.manifest("CustomResourceDefinition", f"{plural}.moorage.dev", spec=spec)
+    return manifest | {"apiVersion": "apiextensions.k8s.io/v1"}
+
+
 class Teams(Core):
     """Nodes of GPUs, and a namespace with claim templates for each team that is named."""
 

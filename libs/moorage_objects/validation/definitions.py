@@ -5,7 +5,7 @@ import re
 from moorage_objects.validation import names
 from moorage_objects.validation.path import Path
 from moorage_schemas.custom import CustomResourceDefinition
-from moorage_schemas.kinds import KINDS
+from moorage_schemas.kinds import CLOSED_GROUPS
 
 _MAX_VERSIONS = 16
 
@@ -16,7 +16,7 @@ def definition(definition: CustomResourceDefinition, path: Path) -> None:
     names.dns_subdomain(spec.group, at / "group")
     if "." not in spec.group:
         (at / "group").invalid(spec.group, "should be a domain with at least one dot")
-    elif any(kind.group == spec.group for kind in KINDS.values()):
+    elif spec.group in CLOSED_GROUPS:
         (at / "group").invalid(spec.group, "Moorage serves this group itself")
     (at / "scope").one_of(spec.scope, ("Namespaced", "Cluster"))
     (at / "conversion" / "strategy").one_of(spec.conversion.strategy, ("None",))
