@@ -13,10 +13,12 @@ import msgspec
 
 from moorage_ledger.facts import claims
 from moorage_ledger.facts.events import Body
+from moorage_ledger.usage.roster import Roster
 from moorage_ledger.usage.totals import Account, Grouping, Statement, Totals
 from moorage_schemas.core import Pod
 from moorage_schemas.facts import AllocatedDevice, DevicesAllocated, DevicesFreed
 from moorage_schemas.meta import Key
+from moorage_schemas.queues import Queue
 from moorage_schemas.resource import (
     DeviceResult,
     ResourceClaimSpec,
@@ -26,21 +28,16 @@ from moorage_schemas.resource import (
 from moorage_solver.devices import DeviceId, Published
 from moorage_solver.fleet.footprints import add_to
 from moorage_solver.pods.requests import plugin_devices
-from moorage_solver.pods.standing import claim_keys, node_of
+from moorage_solver.pods.standing import Team, claim_keys, node_of, team_of
 from moorage_solver.queues.amounts import part_of
 
-METERED = ("ResourceSlice", "ResourceClaimTemplate", "ResourceClaim", "Pod")
-QUEUE = "moorage.dev/queue"
+METERED = ("Queue", "ResourceSlice", "ResourceClaimTemplate", "ResourceClaim", "Pod")
 
 _PODS = msgspec.json.Decoder(Pod)
+_QUEUES = msgspec.json.Decoder(Queue)
 _SLICES = msgspec.json.Decoder(ResourceSlice)
 _TEMPLATES = msgspec.json.Decoder(ResourceClaimTemplate)
 _Rates = dict[Account, Fraction]  # devices
-
-
-def queue_of(pod: Pod) -> str:
-    """Return the queue that a pod's use is charged to, or "" if it is in none."""
-    return pod.metadata.labels.get(QUEUE, "")
 
 
 @dataclass
@@ -55,7 +52,7 @@ class _Wait:
 @dataclass
 class _Allocation:
     devices: tuple[AllocatedDevice, ...]
-    queues: tuple[str, ...] = ("",)  # of its last pods, which a claim outlasts for a moment
+    teams: tuple[Team, ...]  # of its last pods, which a claim outlasts for a moment
 
 
 class Meter:
@@ -75,15 +72,23 @@ class Meter:
         self._shareable: dict[DeviceId, Published] = {}  # as they were last published
         self._sharers: dict[DeviceId, set[Key]] = defaultdict(set)
         self._allocations: dict[Key, _Allocation] = {}
-        # For each claim, its pods by whether they have a node and by their queue.
-        self._users: dict[Key, dict[tuple[bool, str], int]] = {}
+        # For each claim, its pods by whether they have a node and by their team.
+        self._users: dict[Key, dict[tuple[bool, Team], int]] = {}
         self._charged: dict[Key, tuple[int, _Rates]] = {}  # since when, and for what
         self._waits: dict[Key, _Wait] = {}
+        self._queues: dict[str, Queue] = {}
+        self._roster = Roster({})
+        self._queue_of_team: dict[Team, str] = {}  # as far as anybody has asked
+        self._is_roster_stale = False
 
     def see(self, time: int, key: Key, body: Body | None) -> None:
         """Take in the next version of an object, or with None that it is gone."""
+        if key.kind != "Queue" or time > self._time:
+            self._follow_queues()
         self._time = max(self._time, time)
-        if key.kind == "Pod":
+        if key.kind == "Queue":
+            self._see_queue(key.name, body)
+        elif key.kind == "Pod":
             self._see_pod(key, None if body is None else _PODS.decode(body))
         elif key.kind == "ResourceClaim":
             self._see_claim(key, None if body is None else claims.read(body))
@@ -96,6 +101,7 @@ class Meter:
 
     def start(self, time: int) -> None:
         """Begin the span, and forget all that was used before it."""
+        self._follow_queues()
         self._totals = Totals(self._by)
         self._started = self._time = time
         self._charged = {key: (time, rates) for key, (_, rates) in self._charged.items()}
@@ -103,12 +109,39 @@ class Meter:
 
     def stop(self, time: int) -> Statement:
         """End the span, and return its usage. What is still held counts until then."""
+        self._follow_queues()
         self._time = max(self._time, time)
         for key in list(self._charged):
             self._charge(key, {})
         for key in list(self._waits):
             self._count_wait(key, self._pods[key], goes_on=self._pods[key].waiting)
         return Statement(self._started, self._time, self._totals.rows())
+
+    def _see_queue(self, name: str, body: Body | None) -> None:
+        if self._by != "queue":
+            return
+        old, new = self._queues.pop(name, None), None if body is None else _QUEUES.decode(body)
+        if new:
+            self._queues[name] = new
+        self._is_roster_stale |= not (old and new and old.spec == new.spec)
+
+    def _follow_queues(self) -> None:
+        """Move what is held to its new queues, once for all the Queues that changed together."""
+        if not self._is_roster_stale:
+            return
+        self._roster, self._is_roster_stale = Roster(self._queues), False
+        before, self._queue_of_team = self._queue_of_team, {}
+        moved = {team[0] for team, queue in before.items() if self._queue_of(team) != queue}
+        for key in [key for key in self._charged if key.namespace in moved] if moved else ():
+            if key.kind == "Pod":
+                self._charge_pod(key)
+            else:
+                self._charge_claim(key)
+
+    def _queue_of(self, team: Team) -> str:
+        if team not in self._queue_of_team:
+            self._queue_of_team[team] = self._roster.queue_of(team)
+        return self._queue_of_team[team]
 
     def _see_slice(self, published: ResourceSlice) -> None:
         """A cluster's claims may be mirrored before the slice that tells the size of a share."""
@@ -129,7 +162,7 @@ class Meter:
                     self._sharers[device].discard(key)
                 self._charge(key, {})
             elif isinstance(fact, DevicesAllocated):
-                self._allocations[key] = _Allocation(fact.devices)
+                self._allocations[key] = _Allocation(fact.devices, teams=((key.namespace, ""),))
                 for device in _shared(fact.devices):
                     self._sharers[device].add(key)
                 self._charge_claim(key)
@@ -144,12 +177,17 @@ class Meter:
                 wait.since = self._time
             elif not new.waiting and key in self._waits:
                 self._end_wait(self._waits[key], new)
-        held = plugin_devices(new) if new and node_of(new) else {}
-        queue = queue_of(new) if new else ""
-        self._charge(key, {Account(key.namespace, queue, c): Fraction(n) for c, n in held.items()})
+        self._charge_pod(key)
         for claim in {*self._count_user(old, -1), *self._count_user(new, 1)}:
             if claim in self._allocations:
                 self._charge_claim(claim)
+
+    def _charge_pod(self, key: Key) -> None:
+        """Charge for the devices that a pod has of device plugins."""
+        pod = self._pods.get(key)
+        held = plugin_devices(pod) if pod and node_of(pod) else {}
+        queue = self._queue_of(team_of(pod)) if pod else ""
+        self._charge(key, {Account(key.namespace, queue, c): Fraction(n) for c, n in held.items()})
 
     def _count_user(self, pod: Pod | None, sign: int) -> list[Key]:
         """Add a pod to the users of its claims or take it out, and return those claims."""
@@ -157,7 +195,7 @@ class Meter:
             return []
         keys = claim_keys(pod)
         for key in keys:
-            add_to(self._users.setdefault(key, {}), (bool(node_of(pod)), queue_of(pod)), sign)
+            add_to(self._users.setdefault(key, {}), (bool(node_of(pod)), team_of(pod)), sign)
             if not self._users[key]:
                 del self._users[key]
         return keys
@@ -166,12 +204,13 @@ class Meter:
         """The queues whose pods share a claim pay equal parts of it."""
         allocation = self._allocations[key]
         if users := self._users.get(key):
-            running = [queue for has_node, queue in users if has_node]
-            allocation.queues = tuple(running or [queue for _, queue in users])
+            running = [team for has_node, team in users if has_node]
+            allocation.teams = tuple(running or [team for _, team in users])
+        queues = set(map(self._queue_of, allocation.teams))
         rates: _Rates = defaultdict(Fraction)
         for device in allocation.devices:
-            part = self._part(device) / len(allocation.queues)
-            for queue in allocation.queues:
+            part = self._part(device) / len(queues)
+            for queue in queues:
                 rates[Account(key.namespace, queue, device.device_class)] += part
         self._charge(key, rates)
 
@@ -198,7 +237,7 @@ class Meter:
     def _end_wait(self, wait: _Wait, pod: Pod) -> None:
         if wait.since is not None:
             wait.waited, wait.since = wait.waited + self._time - wait.since, None
-            namespace, queue = pod.metadata.namespace, queue_of(pod)
+            namespace, queue = pod.metadata.namespace, self._queue_of(team_of(pod))
             wait.accounts = tuple(Account(namespace, queue, c) for c in set(self._classes(pod)))
 
     def _count_wait(self, key: Key, pod: Pod, *, goes_on: bool) -> None:

@@ -27,9 +27,11 @@ from tests.support import ledgers, objects
 from tests.support.core import START, Core
 from tests.support.data import ROOT
 from tests.support.ledgers import moorage
+from tests.support.queues import queue
 
 HOUR = 3600
 PLUGIN = "nvidia.com/gpu"
+QUEUES = queue("red", namespaces=["default"]), queue("blue", namespaces=["default", "b"])
 
 
 def at(seconds, start=START):
@@ -45,8 +47,8 @@ def hours(file, *flags):
     return {key: row["deviceHours"] for key, row in usage(file, *flags).items()}
 
 
-def queued(pod, queue):
-    pod["metadata"]["labels"] = {"moorage.dev/queue": queue}
+def queued(pod, name):
+    pod["metadata"]["labels"] = {"moorage.dev/queue": name}
     return pod
 
 
@@ -69,7 +71,7 @@ def share(name, memory):
 def day(tmp_path_factory):
     """Two GPUs go from `first` to `second` at 2 h, which has waited since 1 h. It ends at 4 h."""
     fleet = objects.device_class(), objects.gpus("node-1", 2), objects.node("old", **{PLUGIN: "4"})
-    core = Core(*fleet, objects.manifest("Namespace", "b"))
+    core = Core(*fleet, *QUEUES, objects.manifest("Namespace", "b"))
     for namespace in ("default", "b"):
         core.create(objects.template("two", 2, namespace))
     core.create(queued(objects.pod("first", "two"), "red"))
@@ -95,7 +97,6 @@ def test_devices_count_from_their_allocation_to_the_end_of_the_span(day):
         ("red", "gpu"): 4,
         ("blue", "gpu"): 4,
         ("blue", PLUGIN): 6,
-        ("", "gpu"): 0,
     }
     assert hours(day, "--until", at(10 * HOUR))["b", "gpu"] == 16
     assert hours(day, "--since", at(1.5 * HOUR), "--until", at(2.25 * HOUR)) == {
@@ -119,7 +120,7 @@ def test_waits_count_as_far_as_they_fall_in_the_span(day):
 
 
 def test_a_share_is_a_part_even_once_its_slice_is_gone_and_queues_split_a_claim(tmp_path):
-    core = Core(objects.device_class(), shareable(), share("quarter", "2Gi"))
+    core = Core(objects.device_class(), shareable(), share("quarter", "2Gi"), *QUEUES)
     core.create(queued(objects.pod("a", claims=["quarter"]), "red"))
     core.wait(4 * HOUR)
     core.create(queued(objects.pod("b", claims=["quarter"]), "blue"))
