@@ -16,9 +16,12 @@ async def monitoring(
     listener: socket.socket, problem: Callable[[], str | None]
 ) -> AsyncIterator[None]:
     """Serve metrics and health. `problem` says why the service is not ready, if it is not."""
+    one_at_a_time = anyio.CapacityLimiter(1)
 
     async def metrics(_: web.Request) -> web.Response:
-        return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})
+        # Thousands of samples take a while to spell, and the event loop has commits to make.
+        page = await anyio.to_thread.run_sync(generate_latest, limiter=one_at_a_time)
+        return web.Response(body=page, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def live(_: web.Request) -> web.Response:
         return web.Response(text="ok")

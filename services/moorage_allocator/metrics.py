@@ -6,6 +6,7 @@ from prometheus_client import REGISTRY, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from moorage_allocator import queue_metrics
 from moorage_ledger.facts import pods
 from moorage_ledger.facts.records import is_reported
 from moorage_ledger.scheduling.pod_turn import CREATION_FAILED
@@ -59,6 +60,7 @@ class _OfTheState(Collector):
         is_wanted = any(isinstance(pod, Pod) and pod.spec.resource_claims for pod in views)
         meaning = "Devices that stand free while a pod with claims waits"
         yield GaugeMetricFamily("moorage_stranded_devices", meaning, max(0, free) * is_wanted)
+        yield from queue_metrics.gauges(fleet.queues.queues.copy())
 
 
 REGISTRY.register(_OF_THE_STATE := _OfTheState())

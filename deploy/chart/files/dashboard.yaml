@@ -10,6 +10,12 @@ templating:
       datasource: &source {type: prometheus, uid: $source}
       query: label_values(moorage_leading, cell)
       refresh: 1
+    - name: resource
+      label: resource of queues
+      type: query
+      datasource: *source
+      query: label_values(moorage_queue_used{cell="$cell"}, resource)
+      refresh: 2
 panels:
   - title: Pods placed a second, by alignment
     type: timeseries
@@ -119,3 +125,36 @@ panels:
       - refId: A
         expr: max by (container) (process_resident_memory_bytes{cell="$cell"})
         legendFormat: "{{container}}"
+  - title: Use, share and guarantee, by queue
+    type: timeseries
+    datasource: *source
+    gridPos: {x: 0, "y": 32, w: 8, h: 8}
+    fieldConfig: {defaults: {unit: short, min: 0}}
+    targets:
+      - refId: A
+        expr: sum by (queue) (moorage_queue_used{cell="$cell", resource="$resource"})
+        legendFormat: "{{queue}} used"
+      - refId: B
+        expr: sum by (queue) (moorage_queue_share{cell="$cell", resource="$resource"})
+        legendFormat: "{{queue}} share"
+      - refId: C
+        expr: sum by (queue) (moorage_queue_guarantee{cell="$cell", resource="$resource"})
+        legendFormat: "{{queue}} guarantee"
+  - title: Borrowed, by queue
+    type: timeseries
+    datasource: *source
+    gridPos: {x: 8, "y": 32, w: 8, h: 8}
+    fieldConfig: {defaults: {unit: short, min: 0}}
+    targets:
+      - refId: A
+        expr: sum by (queue) (moorage_queue_borrowed{cell="$cell", resource="$resource"})
+        legendFormat: "{{queue}} borrowed"
+  - title: Asked for by waiting pods, by queue
+    type: timeseries
+    datasource: *source
+    gridPos: {x: 16, "y": 32, w: 8, h: 8}
+    fieldConfig: {defaults: {unit: short, min: 0}}
+    targets:
+      - refId: A
+        expr: sum by (queue) (moorage_queue_waiting{cell="$cell", resource="$resource"})
+        legendFormat: "{{queue}} waiting"
