@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
+from moorage_ledger.cell import ALLOCATOR
 from moorage_schemas.meta import Key
 from moorage_store import columns
 from moorage_store.database import Database
@@ -47,9 +48,14 @@ class History:
     async def of_namespaces(
         self, namespaces: Collection[str] | None, after: int, through: int, limit: int
     ) -> list[Version]:
-        """Return the versions after a seq in these namespaces, or with None those of all."""
+        """Return the versions after a seq in these namespaces, or with None those of all.
+
+        The rewrites of Queues' statuses, which follow every change, are left out.
+        """
         names = sorted(map(columns.text, namespaces or ()))
-        where = "seq > $3"
+        where = (
+            f"seq > $3 AND NOT (kind = 'Queue' AND event = 'updated' AND sender = '{ALLOCATOR}')"
+        )
         if namespaces is not None:
             where += (
                 f" AND namespace IN ({', '.join(f'${4 + n}' for n in range(len(names))) or 'NULL'})"

@@ -1,4 +1,4 @@
-"""Request bodies: JSON, YAML, and the protobuf that `kubectl create` and `drain` send."""
+"""Request bodies: JSON, YAML, and the protobuf that `kubectl create`, `auth` and `drain` send."""
 
 from typing import Any
 
@@ -14,6 +14,7 @@ _PROTOBUF = "application/vnd.kubernetes.protobuf"
 _MAGIC = b"k8s\0"
 _OBJECT_KINDS = ("Namespace", "ConfigMap", "ResourceQuota", "PriorityClass")
 _OPTION_KINDS = ("DeleteOptions", "Eviction")
+_REVIEW_KINDS = ("SelfSubjectReview", "SelfSubjectAccessReview", "SelfSubjectRulesReview")
 
 
 async def read_value(request: web.Request) -> Any:
@@ -58,7 +59,7 @@ def _from_protobuf(data: bytes) -> Json:
     try:
         envelope = kubernetes_pb2.Envelope.FromString(data.removeprefix(_MAGIC))
         kind = envelope.typeMeta.kind
-        if kind not in _OBJECT_KINDS + _OPTION_KINDS:
+        if kind not in _OBJECT_KINDS + _OPTION_KINDS + _REVIEW_KINDS:
             raise unsupported_media_type(
                 f"send a {kind or 'body'} as JSON: it is not read as protobuf"
             )
@@ -67,7 +68,7 @@ def _from_protobuf(data: bytes) -> Json:
         raise Unreadable("it is not valid protobuf") from None
     # A protobuf map has no order, and the same request should store the same bytes.
     fields: Json = msgspec.to_builtins(json_format.MessageToDict(parsed), order="sorted")
-    return fields if kind in _OPTION_KINDS else _as_object(kind, fields)
+    return _as_object(kind, fields) if kind in _OBJECT_KINDS else fields
 
 
 def _as_object(kind: str, fields: Json) -> Json:

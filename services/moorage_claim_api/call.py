@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import msgspec
 from aiohttp import web
 
+from moorage_claim_api.access import own_queues
 from moorage_claim_api.access.users import User
 from moorage_objects import refusals, versions
 from moorage_schemas.causes import conditions
@@ -53,13 +54,17 @@ class Call:
         return Key(self.kind.name, self.namespace, self.name)
 
     def shows(self, body: str) -> bool:
-        """Whether this version has the object at all."""
+        """Tell whether the object exists in this version, and for this caller."""
+        if self.kind.name == "Queue" and self.user.namespaces is not None:
+            return own_queues.is_open_to(self.user.namespaces, body)
         if not versions.is_managed(self.kind, self.version):
             return True
         return versions.shows(self.kind, self.version, msgspec.json.decode(body))
 
     def masked(self, body: str) -> str:
         """Return an object as this caller may see it. What its team wrote stays as written."""
+        if self.kind.name == "Queue" and self.user.namespaces is not None:
+            return own_queues.as_seen_from(self.user.namespaces, body)
         is_explained = self.kind.name in _EXPLAINED
         return conditions.shown(body, self.user.namespaces) if is_explained else body
 

@@ -24,22 +24,22 @@ class Served:
         # Other projects' PodGroups need no definition here, though they may be given one.
         custom = {name: each.kind for name, each in DECLARING_KINDS.items() if each.is_served}
         custom |= {view.defines: defined_by(view) for view in views}
-        self._kinds = [*KINDS.values(), *custom.values()]
+        self.kinds = [*KINDS.values(), *custom.values()]
         self.by_path: dict[tuple[str, str, str], Kind] = {
             (kind.group, version, kind.plural_in(version)): kind
-            for kind in self._kinds
+            for kind in self.kinds
             for version in kind.versions
         }
 
     @cached_property
     def discovery(self) -> dict[str, Json]:
         """Return the discovery documents of these kinds, by URL path."""
-        return discovery.documents(self._kinds)
+        return discovery.documents(self.kinds)
 
     @cached_property
     def openapi(self) -> dict[str, Json]:
         """Return the OpenAPI documents of these kinds, by URL path."""
-        return openapi.documents(self._kinds)
+        return openapi.documents(self.kinds)
 
 
 class Catalog:

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import msgspec
 
+from moorage_claim_api.access.access_file import Entry
+
 _LOCAL_NAMES = ("localhost", "127.0.0.1", "::1")
 _LIFETIME = timedelta(days=3650)
 
@@ -51,8 +53,12 @@ class Credentials:
             context.verify_mode = ssl.CERT_OPTIONAL
         return context
 
-    def kubeconfig(self, server: str) -> bytes:
-        """Return a kubeconfig that reaches this server as the admin."""
+    def kubeconfig(self, server: str, user: Entry | None = None) -> bytes:
+        """Return a kubeconfig that reaches this server as a user, by default the admin."""
+        user = user or Entry("admin", "admin", token=self.admin_token)
+        context = {"cluster": "moorage", "user": user.name}
+        if user.namespaces:
+            context["namespace"] = user.namespaces[0]
         authority = base64.b64encode(self.authority.read_bytes()).decode()
         cluster = {"server": server, "certificate-authority-data": authority}
         return msgspec.yaml.encode(
@@ -61,10 +67,8 @@ class Credentials:
                 "kind": "Config",
                 "current-context": "moorage",
                 "clusters": [{"name": "moorage", "cluster": cluster}],
-                "users": [{"name": "admin", "user": {"token": self.admin_token}}],
-                "contexts": [
-                    {"name": "moorage", "context": {"cluster": "moorage", "user": "admin"}}
-                ],
+                "users": [{"name": user.name, "user": {"token": user.token}}],
+                "contexts": [{"name": "moorage", "context": context}],
             }
         )
 

@@ -42,8 +42,10 @@ def documents(kinds: Iterable[Kind]) -> dict[str, Json]:
     return found | {f"/apis/{name}": group for name, group in groups.items()}
 
 
-def verbs(kind: Kind) -> list[str]:
-    """Return the verbs that are served for a kind."""
+def verbs(kind: Kind, subresource: str = "") -> list[str]:
+    """Return the verbs that are served for a kind, or for one of its subresources."""
+    if subresource:
+        return ["get", "patch", "update"] if subresource == "status" else ["create"]
     return [verb for verb in _VERBS if (kind.name, verb) != ("Namespace", "deletecollection")]
 
 
@@ -67,9 +69,9 @@ def _resources(kind: Kind, version: str) -> list[Json]:
     status = {
         "name": f"{plural}/status",
         "singularName": "",
-        "verbs": ["get", "patch", "update"],
+        "verbs": verbs(kind, "status"),
     }
-    eviction = {"name": f"{plural}/eviction", "singularName": "", "verbs": ["create"]}
+    eviction = {"name": f"{plural}/eviction", "singularName": "", "verbs": verbs(kind, "eviction")}
     eviction |= {"kind": "Eviction", "group": "policy", "version": "v1"}
     known = {"status": status, "eviction": eviction}
     return [main, *(common | known[each] for each in subresources(kind))]

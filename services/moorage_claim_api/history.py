@@ -14,6 +14,8 @@ from moorage_schemas.commands import Settings
 from moorage_schemas.facts import ConsumerReleased, ConsumerReserved, DevicesAllocated, DevicesFreed
 from moorage_schemas.kinds import KINDS, is_custom
 from moorage_schemas.meta import Json, Key, milliseconds, timestamp
+from moorage_schemas.queue_rows import described, foremost_rows
+from moorage_schemas.queues import Queue
 from moorage_schemas.resource import ResourceClaim
 from moorage_store.history import History
 from moorage_store.read_models import Version
@@ -99,6 +101,8 @@ def is_namespaced(kind: str) -> bool:
 
 
 def _is_seen(version: Version, namespaces: Collection[str] | None) -> bool:
+    if version.kind == "Queue":  # it may be, or have been, another team's
+        return namespaces is None
     owner = version.name if version.kind == "Namespace" else version.namespace
     return namespaces is None or not owner or owner in namespaces
 
@@ -194,8 +198,27 @@ async def _summary(past: History, version: Version) -> str:
     fields = list(_changed(before, after, ""))
     if "metadata.deletionTimestamp" in fields:
         return "marked for deletion"
+    if key.kind == "Queue" and (summary := _queue_summary(before, after)):
+        return summary
     more = ", ..." if len(fields) > _MAX_FIELDS else ""
     return f"updated {', '.join(fields[:_MAX_FIELDS])}{more}"
+
+
+def _queue_summary(before: Json, after: Json) -> str:
+    """Say how a Queue's spec was edited, or where it stands now, or nothing if neither changed."""
+    old, new = (msgspec.convert(document, Queue) for document in (before, after))
+    if old.spec != new.spec:
+        was, now = before.get("spec", {}), after.get("spec", {})
+        return "; ".join(
+            f"set {field} to {msgspec.json.encode(now[field]).decode()}"
+            if field in now
+            else f"unset {field}"
+            for field in sorted(was | now)
+            if was.get(field) != now.get(field)
+        )
+    if old.status == new.status:
+        return ""
+    return "; ".join(map(described, foremost_rows(new.status))) or "uses nothing"
 
 
 def _claim_summary(key: Key, version: Version) -> str:

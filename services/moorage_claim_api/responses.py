@@ -56,7 +56,7 @@ def many(call: Call, bodies: Sequence[str], metadata: Json) -> Json:
     """Return objects as a list, or as a table if that is what the client takes."""
     if _wants_table(call):
         include = call.choice("includeObject", "Metadata", "Object", "None")
-        rows = [(call.masked(body), _row_object(call, body, include)) for body in bodies]
+        rows = [(body, _row_object(call, body, include)) for body in map(call.masked, bodies)]
         return table(call.kind, call.version, rows) | {"metadata": metadata}
     return {
         "apiVersion": call.kind.api_version(call.version),

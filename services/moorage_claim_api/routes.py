@@ -9,7 +9,7 @@ import anyio
 from aiohttp import web
 from prometheus_client import Histogram
 
-from moorage_claim_api import discovery, lists, openapi, responses
+from moorage_claim_api import discovery, lists, openapi, responses, reviews
 from moorage_claim_api.access import rights
 from moorage_claim_api.access.users import User, Users
 from moorage_claim_api.call import Call
@@ -24,13 +24,12 @@ from moorage_claim_api.watches import Watches
 from moorage_claim_api.writes import Writes
 from moorage_objects import refusals
 from moorage_schemas.commands import Refusal
-from moorage_schemas.kinds import KINDS
+from moorage_schemas.kinds import CLOSED_GROUPS
 from moorage_service.lifecycle import first_error
 from moorage_store.errors import OutcomeUnknown, Unavailable
 
 _ABOUT_THE_API = re.compile(r"/version|/api(/[^/]+)?|/apis(/[^/]+){0,2}|/openapi/v3.*")
 _GROUP = re.compile(r"/apis/([^/]+)")
-_BUILT_IN_GROUPS = {kind.group for kind in KINDS.values()}
 _CATALOG_SECONDS = 1
 _DURATION = re.compile(r"(?:([0-9]{1,6})m(?!s))?(?:([0-9]{1,6}(?:\.[0-9]+)?)(m?s))?")
 _GRACE = 0.25  # so that a write's own deadline, which knows its outcome, comes first
@@ -88,6 +87,9 @@ class Routes:
                     in_time.deadline = math.inf
                 if request.path.startswith("/moorage/"):
                     return await self._own.serve(request, user, deadline)
+                if request.path in reviews.PATHS:
+                    kinds = (await self._catalog.latest_known()).kinds
+                    return await reviews.answer(request, user, kinds)
                 if request.method == "GET" and (response := await self._about_the_api(request)):
                     return response
                 call = Call.of(request, user, deadline, (await self._served(request)).by_path)
@@ -139,7 +141,7 @@ class Routes:
         return responses.json_response(documents[path]) if path in documents else None
 
     async def _served(self, request: web.Request) -> Served:
-        if (group := _GROUP.match(request.path)) and group[1] not in _BUILT_IN_GROUPS:
+        if (group := _GROUP.match(request.path)) and group[1] not in CLOSED_GROUPS:
             return await self._catalog.current()
         return self._catalog.built_in
 

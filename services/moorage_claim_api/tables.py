@@ -9,6 +9,8 @@ from moorage_objects import versions
 from moorage_schemas.core import KubernetesEvent, Node, Pod
 from moorage_schemas.kinds import Kind
 from moorage_schemas.meta import Json, condition, milliseconds
+from moorage_schemas.queue_rows import foremost_rows
+from moorage_schemas.queues import Queue
 from moorage_schemas.quota import ResourceQuota
 from moorage_schemas.resource import ResourceClaim
 from moorage_schemas.scheduling import PodGroup
@@ -81,13 +83,26 @@ def _group_policy(group: PodGroup) -> str:
     return f"Gang of {gang.min_count}" if gang else "Basic"
 
 
-def _quota_uses(quota: ResourceQuota, *, devices: bool) -> str:
-    return ", ".join(
-        f"{use.resource}=" * (not devices)
-        + f"{use.class_name}: {use.used}/{'unlimited' if use.limit is None else use.limit}"
-        for use in quota.status.uses()
-        if (use.unit == "devices") == devices
-    )
+def _quota_uses(quota: ResourceQuota, column: str) -> str:
+    cells: dict[str, list[str]] = {"devices": [], "requests": [], "qos": []}
+    for use in quota.status.uses():
+        amounts = "/".join(use.amounts)
+        if not use.class_name:
+            cells["requests"].append(f"{use.resource}: {amounts}")
+        elif use.unit == "devices":
+            cells["devices"].append(f"{use.class_name}: {amounts}")
+        else:
+            cells["qos"].append(f"{use.resource}={use.class_name}: {amounts}")
+    return ", ".join(cells[column])
+
+
+def _queue_column(name: str, field: str, *, wide: bool = False) -> Column:
+    """Return a column with one amount for each name in the column `Resources`."""
+
+    def cell(queue: Queue) -> str:
+        return ",".join(row.spelled(getattr(row, field)) for row in foremost_rows(queue.status))
+
+    return Column(name, cell, wide)
 
 
 _NAME = Column("Name", lambda view: view.metadata.name)
@@ -144,9 +159,26 @@ _COLUMNS: dict[str, Sequence[Column]] = {
     ),
     "ResourceQuota": (
         _NAME,
-        Column("Devices", lambda quota: _quota_uses(quota, devices=True)),
-        Column("QoS Classes", lambda quota: _quota_uses(quota, devices=False)),
+        Column("Devices", lambda quota: _quota_uses(quota, "devices")),
+        Column("QoS Classes", lambda quota: _quota_uses(quota, "qos")),
         _AGE,
+        Column("Requests", lambda quota: _quota_uses(quota, "requests")),
+    ),
+    "Queue": (
+        _NAME,
+        Column("Parent", lambda queue: queue.spec.parent),
+        Column("Weight", lambda queue: queue.spec.weight),
+        Column("Resources", lambda q: ",".join(row.label for row in foremost_rows(q.status))),
+        _queue_column("Guarantee", "guarantee"),
+        _queue_column("Share", "share"),
+        _queue_column("Used", "used"),
+        _queue_column("Borrowed", "borrowed"),
+        _queue_column("Waiting", "waiting"),
+        _AGE,
+        _queue_column("Limit", "limit", wide=True),
+        Column("Running Pods", lambda queue: queue.status.running_pods, wide=True),
+        Column("Waiting Pods", lambda queue: queue.status.waiting_pods, wide=True),
+        Column("Namespaces", lambda queue: ",".join(queue.spec.namespaces), wide=True),
     ),
     "DeviceTaintRule": (
         _NAME,

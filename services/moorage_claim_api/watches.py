@@ -146,7 +146,8 @@ class _Watch:
                     yield "MODIFIED" if was else "ADDED", responses.one(call, version.body)
                 elif was and before:
                     # As it last matched, since clients look at what they are told to drop.
-                    last = version.body if version.event == "deleted" else _at(before, version.seq)
+                    is_last = version.event == "deleted" and call.shows(version.body)
+                    last = version.body if is_last else _at(before, version.seq)
                     yield "DELETED", responses.one(call, last)
             elif (event := derived_events.derive(version)) and admits(event.namespace, event.body):
                 yield "ADDED", responses.one(call, event.body)

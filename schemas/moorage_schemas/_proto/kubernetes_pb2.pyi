@@ -614,3 +614,180 @@ class ResourceClaimConsumerReference(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ResourceClaimConsumerReference: _TypeAlias = ResourceClaimConsumerReference  # noqa: Y015
+
+@_typing.final
+class SelfSubjectReview(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SelfSubjectReview: _TypeAlias = SelfSubjectReview  # noqa: Y015
+
+@_typing.final
+class SelfSubjectAccessReview(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPEC_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def spec(self) -> Global___SelfSubjectAccessReviewSpec: ...
+    def __init__(
+        self,
+        *,
+        spec: Global___SelfSubjectAccessReviewSpec | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SelfSubjectAccessReview: _TypeAlias = SelfSubjectAccessReview  # noqa: Y015
+
+@_typing.final
+class SelfSubjectAccessReviewSpec(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESOURCEATTRIBUTES_FIELD_NUMBER: _builtins.int
+    NONRESOURCEATTRIBUTES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def resourceAttributes(self) -> Global___ResourceAttributes: ...
+    @_builtins.property
+    def nonResourceAttributes(self) -> Global___NonResourceAttributes: ...
+    def __init__(
+        self,
+        *,
+        resourceAttributes: Global___ResourceAttributes | None = ...,
+        nonResourceAttributes: Global___NonResourceAttributes | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal[
+        "nonResourceAttributes",
+        b"nonResourceAttributes",
+        "resourceAttributes",
+        b"resourceAttributes",
+    ]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal[
+        "nonResourceAttributes",
+        b"nonResourceAttributes",
+        "resourceAttributes",
+        b"resourceAttributes",
+    ]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SelfSubjectAccessReviewSpec: _TypeAlias = SelfSubjectAccessReviewSpec  # noqa: Y015
+
+@_typing.final
+class ResourceAttributes(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMESPACE_FIELD_NUMBER: _builtins.int
+    VERB_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
+    RESOURCE_FIELD_NUMBER: _builtins.int
+    SUBRESOURCE_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    namespace: _builtins.str
+    verb: _builtins.str
+    group: _builtins.str
+    resource: _builtins.str
+    subresource: _builtins.str
+    name: _builtins.str
+    def __init__(
+        self,
+        *,
+        namespace: _builtins.str = ...,
+        verb: _builtins.str = ...,
+        group: _builtins.str = ...,
+        resource: _builtins.str = ...,
+        subresource: _builtins.str = ...,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal[
+        "group",
+        b"group",
+        "name",
+        b"name",
+        "namespace",
+        b"namespace",
+        "resource",
+        b"resource",
+        "subresource",
+        b"subresource",
+        "verb",
+        b"verb",
+    ]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ResourceAttributes: _TypeAlias = ResourceAttributes  # noqa: Y015
+
+@_typing.final
+class NonResourceAttributes(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    VERB_FIELD_NUMBER: _builtins.int
+    path: _builtins.str
+    verb: _builtins.str
+    def __init__(
+        self,
+        *,
+        path: _builtins.str = ...,
+        verb: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["path", b"path", "verb", b"verb"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NonResourceAttributes: _TypeAlias = NonResourceAttributes  # noqa: Y015
+
+@_typing.final
+class SelfSubjectRulesReview(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SPEC_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def spec(self) -> Global___SelfSubjectRulesReviewSpec: ...
+    def __init__(
+        self,
+        *,
+        spec: Global___SelfSubjectRulesReviewSpec | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["spec", b"spec"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SelfSubjectRulesReview: _TypeAlias = SelfSubjectRulesReview  # noqa: Y015
+
+@_typing.final
+class SelfSubjectRulesReviewSpec(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMESPACE_FIELD_NUMBER: _builtins.int
+    namespace: _builtins.str
+    def __init__(
+        self,
+        *,
+        namespace: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["namespace", b"namespace"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SelfSubjectRulesReviewSpec: _TypeAlias = SelfSubjectRulesReviewSpec  # noqa: Y015

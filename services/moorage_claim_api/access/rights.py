@@ -40,31 +40,42 @@ _INVENTORY = (
 def check(
     user: User, verb: str, kind: Kind, key: Key, subresource: str = "", node: str = ""
 ) -> None:
-    """`node` is what the request's field selector confines `spec.nodeName` to."""
-    resource = (_CUSTOM if is_custom(kind.name) else kind.name) + f"/{subresource}" * bool(
-        subresource
-    )
+    """Raise `Refused` unless `allows` says that the user may do this."""
+    if not allows(user, verb, kind, key, subresource, node):
+        raise refusals.forbidden(key, denial(user, verb, kind, key, subresource))
+
+
+def allows(
+    user: User, verb: str, kind: Kind, key: Key, subresource: str = "", node: str = ""
+) -> bool:
+    """Tell whether a user may do this. `node` is the `spec.nodeName` of a field selector."""
+    resource = _with(_CUSTOM if is_custom(kind.name) else kind.name, subresource)
     match user.role:
         case "admin":
-            allowed = True
+            return True
         case "viewer":
-            allowed = verb in READS
+            return verb in READS
         case "driver":
-            allowed = verb in READS or verb in _DRIVER.get(resource, ())
+            return verb in READS or verb in _DRIVER.get(resource, ())
         case "tenant" if kind.namespaced:
-            allowed = sees(user, key.namespace) and (
-                verb in READS or verb in _TENANT.get(resource, ())
-            )
-        case "tenant":
-            allowed = verb in READS and (
-                kind.name in _INVENTORY or (kind.name == "Namespace" and sees(user, key.name))
-            )
+            is_granted = verb in READS or verb in _TENANT.get(resource, ())
+            return is_granted and sees(user, key.namespace)
+        case "tenant" if kind.name == "Namespace":
+            return verb in READS and sees(user, key.name)
+        case "tenant":  # and of Queues it finds only its own
+            return verb in READS and kind.name in (*_INVENTORY, "Queue")
         case "node":
-            allowed = _node_may(user, verb, resource, key, node)
-    if not allowed:
-        where = f' in the namespace "{key.namespace}"' if key.namespace else " at the cluster scope"
-        what = kind.plural + f"/{subresource}" * bool(subresource)
-        raise refusals.forbidden(key, f'{user.role} "{user.name}" cannot {verb} {what}{where}')
+            return _node_may(user, verb, resource, key, node)
+
+
+def denial(user: User, verb: str, kind: Kind, key: Key, subresource: str = "") -> str:
+    """Return the words in which a user is refused something."""
+    where = f'in the namespace "{key.namespace}"' if key.namespace else "at the cluster scope"
+    return f'{user.role} "{user.name}" cannot {verb} {_with(kind.plural, subresource)} {where}'
+
+
+def _with(resource: str, subresource: str) -> str:
+    return f"{resource}/{subresource}" if subresource else resource
 
 
 def sees(user: User, namespace: str) -> bool:

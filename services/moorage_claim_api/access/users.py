@@ -4,16 +4,15 @@ import hashlib
 import logging
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Any
 
-from msgspec import Meta, Struct, structs
+from msgspec import Struct, structs
 
-from moorage_objects.secret_files import settings
+from moorage_claim_api.access import access_file
+from moorage_claim_api.access.access_file import Role, TrustedIssuer
 
 if TYPE_CHECKING:
     from moorage_claim_api.access.node_tokens import NodeTokens
-
-Role = Literal["admin", "tenant", "driver", "node", "viewer"]
 
 _LOOK_AGAIN_SECONDS = 1
 _NODE_PREFIX = "system:node:"
@@ -37,31 +36,6 @@ class User(Struct, frozen=True):
 ADMIN = User("admin", "admin")
 
 
-class _Strict(Struct, forbid_unknown_fields=True, rename="camel"):
-    pass
-
-
-class _Entry(_Strict):
-    name: Annotated[str, Meta(pattern=r"^[!-~]{1,253}$")]
-    role: Role
-    namespaces: frozenset[str] = frozenset()
-    token: Annotated[str, Meta(min_length=16)] | None = None
-
-
-class _NodeTokens(_Strict):
-    """Service-account tokens that are bound to a node, checked without asking the cluster."""
-
-    issuer: str
-    audience: str
-    service_account: Annotated[str, Meta(pattern=r"^[^/:]+/[^/:]+$")]
-    jwks: dict[str, Any] | None = None  # None: the issuer is asked for its keys
-
-
-class _File(_Strict):
-    users: tuple[_Entry, ...] = ()
-    node_tokens: _NodeTokens | None = None
-
-
 class Users:
     """Knows the admin's token, and the users that the access file lists."""
 
@@ -69,8 +43,8 @@ class Users:
         """Read the access file. Raises `ValueError` if it is there and cannot be used."""
         self._admin_token = admin_token
         self._file = file
-        self._looked_at = time.monotonic()
-        self._trusted: _NodeTokens | None = None
+        self._looked_at, self._stamp = time.monotonic(), self._stamp_now()
+        self._trusted: TrustedIssuer | None = None
         self._node_tokens: NodeTokens | None = None
         self._load(self._content())
 
@@ -97,10 +71,19 @@ class Users:
         except FileNotFoundError:
             return b""
 
+    def _stamp_now(self) -> tuple[int, ...]:
+        try:
+            status = self._file.stat()
+        except OSError:
+            return ()
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
     def _refresh(self) -> None:
-        if time.monotonic() - self._looked_at < _LOOK_AGAIN_SECONDS:
+        """A user that was just added is known at once. The stamp may miss an edit in place."""
+        stamp = self._stamp_now()
+        if stamp == self._stamp and time.monotonic() - self._looked_at < _LOOK_AGAIN_SECONDS:
             return
-        self._looked_at = time.monotonic()
+        self._looked_at, self._stamp = time.monotonic(), stamp
         try:
             if (content := self._content()) != self._seen:
                 self._load(content)
@@ -110,26 +93,21 @@ class Users:
     def _load(self, content: bytes) -> None:
         self._seen = content
         try:
-            parsed = settings(content, _File)
+            parsed = access_file.parse(content)
         except ValueError as error:
             raise ValueError(f"{self._file}: {error}") from None
         by_name: dict[str, User] = {}
         by_digest = {_digest(self._admin_token): ADMIN}
         for entry in parsed.users:
-            if (entry.role == "tenant") != bool(entry.namespaces):
-                raise ValueError(
-                    f"{self._file}: {entry.name}: tenants, and only they, have namespaces"
-                )
-            user = User(entry.name, entry.role, entry.namespaces or None)
-            if by_name.setdefault(entry.name, user) != user:
-                raise ValueError(f"{self._file}: {entry.name} is there twice, with other rights")
+            user = User(entry.name, entry.role, frozenset(entry.namespaces) or None)
+            by_name[entry.name] = user
             if entry.token and by_digest.setdefault(_digest(entry.token), user) != user:
                 raise ValueError(f"{self._file}: {entry.name} has another user's token")
         if parsed.node_tokens != self._trusted:  # or the keys that were fetched would be lost
             self._node_tokens, self._trusted = self._checker(parsed.node_tokens), parsed.node_tokens
         self._by_name, self._by_digest = by_name, by_digest
 
-    def _checker(self, trusted: _NodeTokens | None) -> "NodeTokens | None":
+    def _checker(self, trusted: TrustedIssuer | None) -> "NodeTokens | None":
         if trusted is None:
             return None
         from moorage_claim_api.access.node_tokens import NodeTokens  # PyJWT is slow to import

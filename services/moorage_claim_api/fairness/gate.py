@@ -5,7 +5,8 @@ from typing import NoReturn
 import anyio
 from prometheus_client import Counter, Gauge, Histogram
 
-from moorage_claim_api.access.users import Role, User
+from moorage_claim_api.access.access_file import Role
+from moorage_claim_api.access.users import User
 from moorage_claim_api.fairness.level import Level, Rejected, Seat
 from moorage_claim_api.fairness.shares import PERIOD, Share, adjust
 
