@@ -80,9 +80,10 @@ class PodUnplaced(_OfPod, frozen=True, tag="pod-unplaced.v1"):
 
 
 class PodFinished(_OfPod, frozen=True, tag="pod-finished.v1"):
-    """A pod has reached the phase Succeeded or Failed."""
+    """A pod has reached the phase Succeeded or Failed, with a reason such as DeadlineExceeded."""
 
     phase: str
+    reason: str = ""
 
 
 class Preemptor(_Value, frozen=True):

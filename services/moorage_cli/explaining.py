@@ -7,21 +7,25 @@ from typing import TypeVar
 
 import msgspec
 
+from moorage_cli import queue_texts
 from moorage_cli.exits import BadInput
 from moorage_cli.lookups import Lookup, views
 from moorage_cli.placements import devices
 from moorage_ledger.facts.pods import gang_name
+from moorage_ledger.usage.roster import Roster
 from moorage_schemas.core import Node, Pod, Taint
+from moorage_schemas.endings import ending_of
 from moorage_schemas.gangs import declaration_of
 from moorage_schemas.kinds import Kind
 from moorage_schemas.meta import Json, Key, Object, condition
+from moorage_schemas.queues import Queue
 from moorage_schemas.quota import ResourceQuota
 from moorage_schemas.resource import DeviceResult, DeviceTaintRule, ResourceClaim, ResourceSlice
 from moorage_schemas.scheduling import CompositePodGroup, PodGroup
 from moorage_schemas.text import listed, plural
 from moorage_solver.devices import DeviceId, Published
 from moorage_solver.pods.requests import plugin_devices
-from moorage_solver.pods.standing import node_of, pod_group_of
+from moorage_solver.pods.standing import node_of, pod_group_of, team_of
 
 V = TypeVar("V", bound=Object)
 _MOST_NAMED = 5
@@ -55,7 +59,9 @@ class Explanation:
         declared = declaration_of(view)
         if isinstance(view, Pod):
             self.waits = view.waiting
-            await self._pod(view)
+            await self._pod(view, str(ending_of(document)))
+        elif isinstance(view, Queue):
+            await self._queue(key, view, document)
         elif isinstance(view, ResourceClaim):
             await self._claim(key, view)
         elif isinstance(view, Node):
@@ -69,10 +75,11 @@ class Explanation:
         else:
             self._other(key, view, document)
 
-    async def _pod(self, pod: Pod) -> None:
+    async def _pod(self, pod: Pod, ending: str = "") -> None:
         meta = pod.metadata
         where = f" on {pod.spec.node_name}" if pod.placed else ""
         self.lines.append(f"Pod {meta.namespace}/{meta.name}: {pod.standing}{where}")
+        self._detail(ending)
         self._detail(await self._why(pod))
         for name in dict.fromkeys(pod.claim_names if pod.placed else ()):
             for claim in await views(self._lookup, ResourceClaim, meta.namespace, name):
@@ -119,11 +126,29 @@ class Explanation:
         if nodes := Counter(filter(None, map(node_of, members))):
             places = [f"{node} ({count})" for node, count in sorted(nodes.items())]
             self._detail(f"On {listed(places, _MOST_NAMED)}.")
+        self.waits = not members or any(pod.waiting for pod in members)
+        await self._waiting(members)
+
+    async def _queue(self, key: Key, queue: Queue, document: Json) -> None:
+        status = queue.status
+        self.waits = status.waiting_pods > 0
+        placed = plural(status.running_pods, "pod")
+        self.lines.append(f"{key}: {placed} placed, {status.waiting_pods} waiting")
+        queues = {each.metadata.name: each for each in await views(self._lookup, Queue)}
+        for line in queue_texts.sentences(queue, queues.values()):
+            self._detail(line)
+        self._conditions(document)
+        roster, pods = Roster(queues), []
+        for namespace in dict.fromkeys(queue.spec.namespaces if self.waits else ()):
+            pods += await views(self._lookup, Pod, namespace)
+        await self._waiting([pod for pod in pods if roster.queue_of(team_of(pod)) == key.name])
+
+    async def _waiting(self, members: Sequence[Pod]) -> None:
+        """Say why those of some pods wait that do, once for each reason."""
         waiting: dict[str, list[Pod]] = {}
         for pod in members:
             if pod.waiting:
                 waiting.setdefault(_recorded(pod), []).append(pod)
-        self.waits = bool(waiting) or not members
         for pods in list(waiting.values())[:_MOST_NAMED]:
             names = listed([pod.metadata.name for pod in pods], _MOST_NAMED)
             self._detail(f"{names} {'waits' if len(pods) == 1 else 'wait'}:")
@@ -185,10 +210,9 @@ class Explanation:
         if leaving and meta.finalizers:
             self._detail(f"It waits for the finalizers {', '.join(meta.finalizers)}.")
         if isinstance(view, ResourceQuota):
-            for resource, name, _, used, limit in view.status.uses():
-                self._detail(
-                    f"{resource} {name}: {used} of {'unlimited' if limit is None else limit}"
-                )
+            for use in view.status.uses():
+                what = f"{use.resource} {use.class_name}".rstrip()
+                self._detail(f"{what}: {' of '.join(use.amounts)}")
         elif isinstance(view, ResourceSlice):
             where = f" on {view.spec.node_name}" if view.spec.node_name else ""
             count = plural(len(view.spec.devices), "device")
@@ -198,6 +222,9 @@ class Explanation:
         elif key.kind == "DeviceClass":
             for selector in document.get("spec", {}).get("selectors", ()):
                 self._detail(f"It selects {selector.get('cel', {}).get('expression')}")
+        self._conditions(document)
+
+    def _conditions(self, document: Json) -> None:
         status = document.get("status")
         stated = status.get("conditions") if isinstance(status, dict) else None
         for each in stated if isinstance(stated, list) else ():  # a custom status may be anything

@@ -15,8 +15,18 @@ from msgspec import Raw, structs
 from moorage_claim_api.history import history
 from moorage_cli import sources
 from moorage_cli.progress import Progress
+from moorage_ledger.cell import ALLOCATOR
 from moorage_ledger.facts import pods
-from moorage_schemas.events import Change, Configured, Created, Deleted, Event, PodPlaced, Record
+from moorage_schemas.events import (
+    Change,
+    Configured,
+    Created,
+    Deleted,
+    Event,
+    PodPlaced,
+    Record,
+    Updated,
+)
 from moorage_schemas.meta import BEGINNING, END, Json, Key, Moment
 from moorage_service.recording import Recording
 from moorage_solver.pods.standing import claim_keys
@@ -104,6 +114,9 @@ async def _newest(search: _Search, namespace: str, count: int) -> tuple[_Test, s
     """Return a test for the last so many versions and their pods' claims, and their causes."""
     newest = deque[tuple[Event, str]](maxlen=count)
     async for record, event, _ in search.versions("Searching"):
+        is_own = record.command.sender == ALLOCATOR
+        if is_own and isinstance(event, Updated) and event.key.kind == "Queue":
+            continue  # as `History.of_namespaces` leaves it out
         if namespace in ("", event.key.namespace if isinstance(event, Change) else ""):
             newest.append((event, record.command.cause))
     seqs = {event.seq for event, _ in newest}

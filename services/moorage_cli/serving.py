@@ -10,6 +10,7 @@ from pathlib import Path
 import anyio
 import click
 
+from moorage_claim_api.access import access_file
 from moorage_claim_api.access.users import Users
 from moorage_claim_api.credentials import Credentials, write_private
 from moorage_claim_api.service import ClaimApi, Limits
@@ -60,7 +61,7 @@ async def claim_api(
     try:
         credentials = Credentials.kept_in(data)
         credentials.server_context()
-        users = Users(credentials.admin_token, data / "access.yaml")
+        users = Users(credentials.admin_token, data / access_file.NAME)
     except (OSError, ValueError, ssl.SSLError) as error:
         raise BadInput(f"cannot use the credentials in {data}: {error}") from None
     is_v6 = ":" in host

@@ -4,8 +4,10 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from moorage_cli import output
+from moorage_cli import output, queue_texts
 from moorage_ledger.usage.availability import Availability, QosClass, Unpublished
+from moorage_schemas.queues import Queue
+from moorage_schemas.quota import Use
 from moorage_schemas.text import listed, plural
 
 _MOST_ROWS = 16
@@ -26,7 +28,8 @@ class Zone(NamedTuple):
 def show(
     counts: Availability,
     zones: Sequence[Zone],
-    quotas: Sequence[Sequence[object]],
+    quotas: Sequence[tuple[str, str, Use]],
+    queues: Sequence[Queue],
     *,
     all_nodes: bool,
 ) -> None:
@@ -62,8 +65,12 @@ def show(
     )
     _table(
         ("NAMESPACE", "QUOTA", "RESOURCE", "CLASS", "UNIT", "USED", "LIMIT"),
-        ((*row, _limit(limit)) for *row, limit in quotas),
+        (
+            (*quota, use.resource, use.class_name or "-", _unit(use), *use.amounts)
+            for *quota, use in quotas
+        ),
     )
+    _table(queue_texts.HEADER, queue_texts.table_rows(queues))
     more = " --all-nodes lists each." if is_cut else ""
     output.say(f"Nodes: {counts.nodes}, of which {counts.whole_nodes_free} wholly free.{more}")
 
@@ -72,6 +79,11 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     if lines := list(rows):
         output.table(header, lines)
         output.say()
+
+
+def _unit(use: Use) -> str:
+    """The table spells CPU as a manifest does, so 2 is two CPUs."""
+    return "cpus" if use.unit == "millicores" else use.unit
 
 
 def _limit(count: object) -> object:

@@ -226,3 +226,13 @@ def test_without_claim_api_it_exits_with_3(cell, run, tmp_path):
     config = cell.kubeconfig.read_text().replace(f":{cell.port}", f":{free_port()}")
     (tmp_path / "kubeconfig").write_text(config)
     assert run("true", "--kubeconfig", tmp_path / "kubeconfig").wait() == 3
+
+
+def test_a_command_whose_pod_reaches_its_deadline_is_stopped_and_told_why(cell, run):
+    process = run(SHOW_CPUS, "--cpus", "1")
+    line(process.stdout)
+    (pod,) = cell.items(PODS)
+    patch = '{"spec": {"activeDeadlineSeconds": 1}}'
+    cell.kubectl("patch", "pod", pod["metadata"]["name"], "-p", patch)
+    assert process.wait() == 128 + signal.SIGTERM
+    assert "DeadlineExceeded: It has run for its activeDeadlineSeconds" in process.stderr.read()

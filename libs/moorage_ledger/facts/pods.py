@@ -9,6 +9,7 @@ from moorage_ledger.lifecycle.pending_writes import is_deleted
 from moorage_schemas import facts
 from moorage_schemas.causes import conditions
 from moorage_schemas.core import Pod
+from moorage_schemas.endings import ending_of
 from moorage_schemas.facts import Fact, Preemptor, Reference
 from moorage_schemas.meta import Key, condition
 from moorage_solver.pods.demand import ALIGNED
@@ -18,10 +19,11 @@ _PODS = msgspec.json.Decoder(Pod)
 
 
 class PodVersion(NamedTuple):
-    """One version of a pod, and whom it is to be evicted for, which its typed view leaves out."""
+    """One version of a pod, with what its typed view leaves out."""
 
     pod: Pod
-    preemptor: Key | None
+    preemptor: Key | None  # whom it is to be evicted for
+    reason: str = ""  # why it has finished
 
     @property
     def node(self) -> str:
@@ -35,9 +37,12 @@ _ABSENT = PodVersion(Pod(), None)
 def read(body: str | bytes | msgspec.Raw) -> PodVersion:
     """Decode the body of a Pod as far as `compare` needs it."""
     pod = _PODS.decode(body)
-    if condition(pod.status.conditions, conditions.DISRUPTION_TARGET) is None:
+    is_target = condition(pod.status.conditions, conditions.DISRUPTION_TARGET) is not None
+    if not (is_target or pod.finished):
         return PodVersion(pod, None)
-    return PodVersion(pod, conditions.preemptor_of(msgspec.json.decode(body)))
+    document = msgspec.json.decode(body)
+    preemptor = conditions.preemptor_of(document) if is_target else None
+    return PodVersion(pod, preemptor, ending_of(document).reason)
 
 
 def compare(key: Key, before: PodVersion | None, after: PodVersion | None) -> Iterator[Fact]:
@@ -59,7 +64,7 @@ def compare(key: Key, before: PodVersion | None, after: PodVersion | None) -> It
     if before and is_deleted(pod):
         yield from _preempted(reference, before, after.preemptor)
     if pod.finished and not old.pod.finished:
-        yield facts.PodFinished(reference, after.node, pod.status.phase)
+        yield facts.PodFinished(reference, after.node, pod.status.phase, after.reason)
 
 
 def gang_name(pod: Pod) -> str:

@@ -152,7 +152,8 @@ class _Job:
 
                 async def stop_with_pod() -> None:
                     await lease.ended()
-                    output.note(f"Pod {lease.name} was ended, so the command is stopped.")
+                    stopped = f"Pod {lease.name} was ended, so the command is stopped."
+                    output.note(f"{stopped} {lease.ending}".rstrip())
                     tasks.cancel_scope.cancel()
 
                 tasks.start_soon(stop_with_pod)

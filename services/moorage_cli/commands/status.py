@@ -5,7 +5,7 @@ from typing import NamedTuple
 import click
 import msgspec
 
-from moorage_cli import connecting, output, status_tables
+from moorage_cli import connecting, output, queue_texts, status_tables
 from moorage_cli.options import option
 from moorage_cli.progress import Progress
 from moorage_client import Client, Forbidden, NotFound
@@ -16,6 +16,7 @@ from moorage_schemas.kinds import KINDS
 from moorage_schemas.meta import Json
 from moorage_schemas.nrt import NodeResourceTopology
 from moorage_schemas.quantity import nanos, quantity
+from moorage_schemas.queues import Queue
 from moorage_schemas.quota import ResourceQuota
 
 _OPTIONAL = ("NodeResourceTopology", "DeviceTaintRule")
@@ -26,16 +27,17 @@ class _Status(NamedTuple):
     topologies: list[NodeResourceTopology]
     pods: list[Pod]
     quotas: list[ResourceQuota]
+    queues: list[Queue]
     rivals: str = ""
 
 
 @click.command()
 @connecting.kubeconfig_option
-@option("-n", "--namespace", help="Only this namespace's pods and quotas. Devices are in none.")
+@option("-n", "--namespace", help="Only this namespace's pods, quotas and queues.")
 @option("--all-nodes", is_flag=True, help="A row for each node, however many there are.")
 @option("-o", "--output", "form", type=click.Choice(["table", "json", "yaml"]), default="table")
 def status(kubeconfig: str | None, namespace: str | None, all_nodes: bool, form: str) -> None:
-    """Show free and used devices and QoS classes, what each NUMA zone has left, and quotas."""
+    """Show free and used devices and QoS classes, what NUMA zones have left, quotas and queues."""
 
     async def read(client: Client) -> _Status:
         try:
@@ -46,7 +48,8 @@ def status(kubeconfig: str | None, namespace: str | None, all_nodes: bool, form:
             raise
 
     with Progress("Asking the cell"):
-        availability, topologies, pods, quotas, rivals = connecting.with_client(kubeconfig, read)
+        found = connecting.with_client(kubeconfig, read)
+    availability, topologies, pods, quotas, queues, rivals = found
     if rivals:
         output.note(f"Warning: {rivals}")
     for fault in availability.left_out:
@@ -60,10 +63,10 @@ def status(kubeconfig: str | None, namespace: str | None, all_nodes: bool, form:
         for each in zone.resources
         if nanos(each.allocatable)
     ]
-    uses = [(q.metadata.namespace, q.metadata.name, *u) for q in quotas for u in q.status.uses()]
+    uses = [(q.metadata.namespace, q.metadata.name, u) for q in quotas for u in q.status.uses()]
     placed, waiting = sum(p.placed and not p.finished for p in pods), sum(p.waiting for p in pods)
     if form == "table":
-        status_tables.show(availability, zones, uses, all_nodes=all_nodes)
+        status_tables.show(availability, zones, uses, queues, all_nodes=all_nodes)
         output.say(f"Pods: {placed} placed, {waiting} waiting.")
         return
     names = ("namespace", "name", "resource", "class", "unit", "used", "limit")
@@ -72,7 +75,8 @@ def status(kubeconfig: str | None, namespace: str | None, all_nodes: bool, form:
         "zones": [
             z._asdict() | {"total": quantity(z.total), "free": quantity(z.free)} for z in zones
         ],
-        "quotas": [dict(zip(names, row, strict=True)) for row in uses],
+        "quotas": [dict(zip(names, (*quota, *use), strict=True)) for *quota, use in uses],
+        "queues": list(map(queue_texts.as_json, queues)),
         "pods": {"placed": placed, "waiting": waiting},
     }
     output.structured(whole | msgspec.to_builtins(availability), form)
@@ -94,7 +98,8 @@ async def _of_all(client: Client, namespace: str | None) -> _Status:
     if await client.serves(connecting.resource("ResourceQuota")):
         quotas = await connecting.views(client, ResourceQuota, namespace)
     rivals = rivalry(terms.rivals) if terms and terms.rivals else ""
-    return _Status(census.availability(), topologies, pods, quotas, rivals)
+    queues = await _queues(client, namespace)
+    return _Status(census.availability(), topologies, pods, quotas, queues, rivals)
 
 
 async def _of_tenant(client: Client, namespace: str | None) -> _Status:
@@ -104,7 +109,16 @@ async def _of_tenant(client: Client, namespace: str | None) -> _Status:
     for own in [namespace] if namespace else answer["namespaces"]:
         pods += await connecting.views(client, Pod, own)
         quotas += await connecting.views(client, ResourceQuota, own)
-    return _Status(msgspec.convert(answer, Availability), [], pods, quotas)
+    queues = await _queues(client, namespace)
+    return _Status(msgspec.convert(answer, Availability), [], pods, quotas, queues)
+
+
+async def _queues(client: Client, namespace: str | None) -> list[Queue]:
+    """Return the queues that are open to a namespace, or all. A cluster may have none to show."""
+    with suppress(NotFound, Forbidden):
+        queues = await connecting.views(client, Queue)
+        return [queue for queue in queues if not namespace or namespace in queue.spec.namespaces]
+    return []
 
 
 async def _terms(client: Client) -> Terms | None:

@@ -16,6 +16,7 @@ from moorage_cli.connecting import resource
 from moorage_cli.exits import BadInput
 from moorage_client import Changed, Client, ClientError, Conflict, Deleted, Listed, NotFound
 from moorage_schemas.core import LEASE_HOLDER, LEASE_SECONDS, UNPLUGGED, Pod
+from moorage_schemas.endings import ending_of
 from moorage_schemas.meta import Json, condition
 from moorage_schemas.resource import ResourceClaim
 from moorage_topology.compute import CPU_CLASS, MEMORY_CLASS
@@ -42,6 +43,7 @@ class Lease:
 
     def __init__(self, client: Client, namespace: str, ask: Ask) -> None:
         self.name = f"run-{secrets.token_hex(5)}"
+        self.ending = ""  # what the status of its pod says, once that has finished
         self._client = client
         self._namespace = namespace
         self._ask = ask
@@ -182,6 +184,7 @@ class Lease:
             async for event in events:
                 if isinstance(event, Changed):
                     self._pod = msgspec.convert(event.object, Pod)
+                    self.ending = str(ending_of(event.object))
                 elif isinstance(event, Deleted) or (
                     isinstance(event, Listed) and not event.present
                 ):

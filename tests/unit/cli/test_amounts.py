@@ -29,5 +29,5 @@ def test_durations():
 def test_the_zones_of_many_nodes_are_summed(capsys):
     memory = "memory", nanos("256Gi"), nanos("64Gi")
     zones = [status_tables.Zone(f"n{n}", zone, *memory) for n in range(60) for zone in "ab"]
-    status_tables.show(Census(in_cluster=False).availability(), zones, [], all_nodes=False)
+    status_tables.show(Census(in_cluster=False).availability(), zones, [], [], all_nodes=False)
     assert "60 nodes 120 zones memory 30Ti 7.5Ti" in " ".join(capsys.readouterr().out.split())
