@@ -159,8 +159,11 @@ async def _project(
             statements += projection.project([structs.replace(record, events=(event,))], {})
             continue
         if before and event.previous not in written:
-            stand_in = Created(event.previous, 0, event.key, Raw(before))
+            stand_in: Change = Created(event.previous, 0, event.key, Raw(before))
             command = structs.replace(record.command, id="")  # so that it is nothing's cause
+            if event.key.kind == "Queue":  # it may stand for a rewrite that a span leaves out
+                stand_in = Updated(event.previous, 0, event.key, Raw(before))
+                command = structs.replace(command, sender=ALLOCATOR)
             statements += _rows(structs.replace(record, command=command), stand_in, b"")
         statements += _rows(record, event, before)
         written.discard(event.previous)
