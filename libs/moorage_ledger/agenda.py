@@ -8,7 +8,7 @@ that changed something. A gang has one turn for all of its pods.
 
 import math
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from heapq import heappop, heappush
 
 from msgspec.structs import replace
@@ -17,6 +17,7 @@ from moorage_ledger.cluster import observing
 from moorage_ledger.lifecycle import composites, eviction, pending_writes, quotas
 from moorage_ledger.nodes import zones
 from moorage_ledger.scheduling import nominations, precedence, terms
+from moorage_ledger.scheduling.due import Call, DueTurns
 from moorage_ledger.scheduling.gang_terms import GangSpec, GangTerms
 from moorage_ledger.scheduling.lines import Lines
 from moorage_ledger.scheduling.precedence import Position
@@ -61,18 +62,15 @@ class Agenda:
     def __init__(self, state: State) -> None:
         self._state = state
         self._chores: OrderedDict[Key, str] = OrderedDict()  # with the command that caused each
-        self._pods: dict[str, list[Position]] = {}  # a heap for each account
-        self._due_pods: dict[Key, str] = {}
         # The gang that was last found so, and when, since each of its members would ask again.
         self._needs_no_turn: tuple[Key, int] | None = None
         self._room: str | None = None  # the command that has made some
         self._freed: set[str] | None = set()  # on these nodes; None: anywhere
         self._waits: dict[Key, tuple[Wait, Position]] = {}
         self._order, self._review = QueueOrder(state), Review(state)
-        self._lines = Lines(state, self._order)
+        self._lines, self._due = Lines(state, self._order), DueTurns(self._order)
         self._shape = state.fleet.queues.shape  # of the queues, when the pods got their positions
         self._gave_way: dict[Key, int] = {}  # to another queue's pod, at this seq
-        self._thorough: set[Key] = set()  # whose next turns search the whole fleet for victims
         self._watchers: dict[Key, set[Key]] = {}
         self._timers: list[tuple[int, Key]] = []
 
@@ -93,12 +91,13 @@ class Agenda:
     @property
     def depth(self) -> int:
         """How many objects are due now."""
-        return len(self._chores) + len(self._due_pods)
+        return len(self._chores) + len(self._due.calls)
 
     def pop(self, now: int) -> tuple[Reconcile, str] | None:
         """Return what to reconcile next, and the id of the command that made it due."""
+        has_queues = bool(self._state.fleet.queues)
         while self._timers and (time := self._first_timer) is not None and time <= now:
-            self._add_searchers([heappop(self._timers)[1]], "")
+            self._call([heappop(self._timers)[1]], Call("", is_thorough=has_queues))
         self._review.watch(now)
         if self._review.due and self._review.due <= now:
             self.review()
@@ -106,20 +105,20 @@ class Agenda:
             key, cause = self._chores.popitem(last=False)
             return Reconcile(key), cause
         if self._room is not None:
-            self.add(sorted(self._lines.firsts(self._freed, now)), self._room)
+            self._call(sorted(self._lines.firsts(self._freed)), Call(self._room, has_queues))
+            self.add(self._lines.rechecks(now), self._room)
             self._room, self._freed = None, set()
-        while self._pods:
-            position = self._order.first(self._pods)
-            if position.key in self._due_pods and self._gives_way(position):
+        while position := self._due.first():
+            key = position.key
+            line = self._waits[key][0].room_for if has_queues and key in self._waits else None
+            has_room = line is not None and self._lines.may_have_room(line)
+            if has_room and self._gives_way(position, line):
                 continue
-            heappop(self._pods[position.account])
-            if not self._pods[position.account]:
-                del self._pods[position.account]
-            self._gave_way.pop(key := position.key, None)
-            is_thorough = key in self._thorough
-            self._thorough.discard(key)
-            if key in self._due_pods:
-                return Reconcile(key, is_thorough), self._due_pods.pop(key)
+            self._gave_way.pop(key, None)
+            call = self._due.take(position)
+            if has_room or line is None or not call.is_for_room:
+                return Reconcile(key, call.is_thorough), call.cause
+        self._lines.forget_room()
         self._review.watch(now)
         return None
 
@@ -138,47 +137,41 @@ class Agenda:
         heads = ((each, self._waits[each.key][0]) for each in self._lines.heads())
         others, searchers = self._review.run(heads)
         self.add(others, "")
-        self._add_searchers(searchers, "")
+        self._call(searchers, Call("", is_thorough=True))
         return True
 
-    def _add_searchers(self, keys: list[Key], cause: str) -> None:
-        self.add(keys, cause)
-        if self._state.fleet.queues:
-            self._thorough.update(filter(self._due_pods.__contains__, keys))
-
-    def _gives_way(self, position: Position) -> bool:
+    def _gives_way(self, position: Position, line: Hashable) -> bool:
         """Make another queue's pod due, if one is ahead in the same line. Tell whether one is."""
         key, seq = position.key, self._state.seq
-        line = self._waits[key][0].room_for if key in self._waits else None
-        if line is None or not self._state.fleet.queues or self._gave_way.get(key) == seq:
-            return False
-        first = self._lines.first_of(line)
+        first = None if self._gave_way.get(key) == seq else self._lines.first_of(line)
         if first is None or first.account == position.account:
             return False
         self._gave_way[key] = seq
-        self._queue(first.key, self._due_pods[key])
+        self._queue(first.key, Call(self._due.calls[key].cause, is_for_room=True))
         return True
 
     def add(self, keys: Iterable[Key], cause: str) -> None:
         """Make these objects due. `cause` is the id of the command that led to it."""
+        self._call(keys, Call(cause))
+
+    def _call(self, keys: Iterable[Key], call: Call) -> None:
         for key in keys:
             if (entry := self._state.objects.get(key)) is None:
                 if key.kind == "Gang":
-                    self._queue(key, cause)
+                    self._queue(key, call)
             elif not (isinstance(entry.view, Pod) and entry.view.waiting):
-                self._chores.setdefault(key, cause)
+                self._chores.setdefault(key, call.cause)
             elif gang := gang_of(entry.view):
-                self._chores.setdefault(key, cause)
-                self._queue(gang, cause)
+                self._chores.setdefault(key, call.cause)
+                self._queue(gang, call)
             else:
-                self._queue(key, cause)
+                self._queue(key, call)
 
-    def _queue(self, key: Key, cause: str) -> None:
-        if key in self._due_pods or self._needs_no_turn == (key, self._state.seq):
+    def _queue(self, key: Key, call: Call) -> None:
+        if self._due.renew(key, call) or self._needs_no_turn == (key, self._state.seq):
             return
         if position := _position(self._state, key):
-            self._due_pods[key] = cause
-            heappush(self._pods.setdefault(position.account, []), position)
+            self._due.add(position, call)
         else:
             self._needs_no_turn = key, self._state.seq
 
@@ -199,7 +192,7 @@ class Agenda:
         entry = state.objects.get(key)
         new = entry.view if entry else None
         self._stop_waiting(key, cause)
-        self._due_pods.pop(key, None)
+        self._due.calls.pop(key, None)
         # A Queue's status waits for the review, so that many can be created cheaply.
         is_put_off = key.kind == "Queue" and new and not new.metadata.deletion_timestamp
         if not (is_done or is_put_off) or (isinstance(new, Pod) and deadline_of(new)):
@@ -241,7 +234,7 @@ class Agenda:
             elif (node := reserved_node(old)) and not (
                 isinstance(new, Pod) and reserved_node(new) == node
             ):
-                self.room_appeared(cause)
+                self.room_appeared(cause, node if self._state.fleet.queues else None)
             elif node and nominations.is_open_meanwhile(self._state, key):
                 self.room_appeared(cause, node)
             if old.metadata.deletion_timestamp and new and not new.metadata.deletion_timestamp:
@@ -315,7 +308,7 @@ class Agenda:
         self._stop_waiting(key, "")
         if wait is None or (position := _position(self._state, key)) is None:
             return
-        self._due_pods.pop(key, None)  # its own decision is no news to it
+        self._due.calls.pop(key, None)  # its own decision is no news to it
         self._waits[key] = wait, position
         if wait.room_for is not None:
             self._lines.join(wait, position)
@@ -334,8 +327,9 @@ class Agenda:
                 del self._watchers[awaited]
         if wait.room_for is not None:
             behind = self._lines.leave(wait.room_for, position)  # its turn passes on
-            has_evicted = wait.share and self._state.categories.get(key) == Category.PREEMPTING
-            (self._add_searchers if has_evicted else self.add)(behind, cause)
+            has_evicted = self._state.categories.get(key) == Category.PREEMPTING
+            is_placed = key in self._state.fleet.placed_pods.pods
+            self._call(behind, Call(cause, is_placed, has_evicted) if wait.share else Call(cause))
 
 
 def _keeps_its_room(old: Pod, new: Object | None) -> bool:

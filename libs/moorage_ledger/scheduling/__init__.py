@@ -23,6 +23,7 @@
     waiting             records why a pod waits
     why_waiting         judges a waiting pod anew, for `moorage explain`
     lines               the lines in which the agenda keeps waiting pods
+    due                 the turns that are due
     queue_order         which queue has the next turn
     review              wakes the pods that a change in other queues concerns
     terms               in a cluster: whether the allocator leads, and what the cluster lacks

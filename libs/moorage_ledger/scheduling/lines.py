@@ -13,6 +13,7 @@ from moorage_ledger.state.state import State
 from moorage_schemas.causes import Cause
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
+from moorage_solver.fleet.node_info import NodeInfo
 from moorage_solver.fleet.overlay import overlay
 from moorage_solver.pods.demand import ABOVE_ALL, Demand, without_amounts
 from moorage_solver.pods.pod_selectors import BySelector, PodSelector
@@ -23,6 +24,7 @@ from moorage_solver.ranking.neighbour_bars import Relations
 # A line that cannot be helped may yet wait for another cause by now. A few are asked in turn.
 _RECHECKS_AT_ONCE = 8
 _RECHECK_EVERY = 250  # milliseconds
+_MOST_REMEMBERED = 32  # freed nodes
 
 
 class _Line:
@@ -51,6 +53,7 @@ class Lines:
         self._by_neighbour: BySelector[set[_Line]] = BySelector()
         self._by_limit: dict[str, set[_Line]] = {}
         self._rechecked = self._tick = 0
+        self._room: set[str] | None = None  # nodes that were freed while turns were due; None: any
 
     def join(self, wait: Wait, position: Position) -> None:
         """Put a pod or a gang into the line in which it waits for room."""
@@ -88,19 +91,45 @@ class Lines:
         """Return the first of each queue in each line."""
         return [own[0] for line in self._lines.values() for own in line.positions.values()]
 
-    def firsts(self, freed: Collection[str] | None, now: int) -> list[Key]:
+    def firsts(self, freed: Collection[str] | None) -> list[Key]:
         """Return the first of each line that is worth a try, given the nodes `freed`.
 
         None says that anything may have changed.
         """
         fleet, limited = self._state.fleet, self._under_limits()
+        is_few = freed is not None and self._room is not None and len(self._room) < _MOST_REMEMBERED
+        self._room = {*(self._room or ()), *(freed or ())} if is_few else None
         if freed is None or (fleet.nominations and not fleet.queues):
             return list(map(self._first, self._lines.values()))
-        lines = self._open.union(limited, self._rechecks(now), *map(self._helped_by, freed))
+        lines = self._open.union(limited, *map(self._helped_by, freed))
         if not fleet.queues:  # with queues, the review finds those that may evict
             lines.update(*map(self._helped_by_evictions, freed))
         held = (fleet.nodes[node].nominations for node in freed if node in fleet.nodes)
         return [*map(self._first, lines), *(each.nominee for own in held for each in own)]
+
+    def may_have_room(self, name: Hashable) -> bool:
+        """Tell whether any of the nodes that have lately been freed could still help a line."""
+        if self._room is None or not (line := self._lines[name]).needs:
+            return True
+        nodes = (self._state.fleet.nodes.get(node) for node in self._room)
+        return any(
+            _has(dict(node_info.free()), amounts) and self._might_fit(devices, node_info)
+            for node_info in filter(None, nodes)
+            for amounts, devices in _parts(line)
+        )
+
+    def forget_room(self) -> None:
+        """Note that every line has had its chance at what has been freed."""
+        self._room = set()
+
+    def rechecks(self, now: int) -> list[Key]:
+        """Return the firsts of a few lines, in turn, which may wait for another cause by now."""
+        self._rechecked, found = max(self._rechecked, now - _RECHECKS_AT_ONCE * _RECHECK_EVERY), []
+        for _ in range(min(len(self._lines), (now - self._rechecked) // _RECHECK_EVERY)):
+            self._rechecked += _RECHECK_EVERY
+            self._lines.move_to_end(name := next(iter(self._lines)))
+            found.append(self._first(self._lines[name]))
+        return found
 
     def firsts_minding(self, pod: Pod) -> set[Key]:
         """Return the first of each line whose rules are about this pod."""
@@ -138,26 +167,17 @@ class Lines:
         if not self._by_need or (node_info := self._state.fleet.nodes.get(node)) is None:
             return
         free, holds = dict(node_info.free()), dict[Demand, bool]()
-        is_held = bool(node_info.nominations)
         for amounts, lines in self._by_need.items():
-            for name, amount in amounts:
-                if free.get(name, amount) < amount:
-                    break
-            else:
-                for devices in lines:
-                    if devices not in holds:
-                        # Who may use a node that is held is settled in the turn.
-                        own = replace(devices, priority=ABOVE_ALL) if is_held else devices
-                        holds[devices] = self._state.placer.might_fit(own, node)
-                    if holds[devices]:
-                        yield from lines[devices]
+            for devices in lines if _has(free, amounts) else ():
+                if devices not in holds:
+                    holds[devices] = self._might_fit(devices, node_info)
+                if holds[devices]:
+                    yield from lines[devices]
 
-    def _rechecks(self, now: int) -> Iterator[_Line]:
-        self._rechecked = max(self._rechecked, now - _RECHECKS_AT_ONCE * _RECHECK_EVERY)
-        for _ in range(min(len(self._lines), (now - self._rechecked) // _RECHECK_EVERY)):
-            self._rechecked += _RECHECK_EVERY
-            self._lines.move_to_end(name := next(iter(self._lines)))
-            yield self._lines[name]
+    def _might_fit(self, devices: Demand, node_info: NodeInfo) -> bool:
+        """Who may use a node that is held is settled in the turn."""
+        own = replace(devices, priority=ABOVE_ALL) if node_info.nominations else devices
+        return self._state.placer.might_fit(own, node_info.name)
 
     def _file(self, line: _Line) -> None:
         line.priority = next(iter(line.positions.values()))[0].priority
@@ -200,6 +220,8 @@ def needs(
 ) -> tuple[Demand, ...]:
     """Return these demands, or none if what is freed on other nodes could help them too."""
     fleet = state.fleet
+    if fleet.queues:  # no priority gets past a node that is held, and `_might_fit` allows for that
+        demands = [replace(each, priority=0, nominee=None, passed=frozenset()) for each in demands]
     is_open = fleet.quotas.limits(namespace) or any(map(fleet.network_candidates, demands))
     return (
         ()
@@ -217,6 +239,13 @@ def awaited(relations: Collection[Relations]) -> tuple[PodSelector, ...]:
 def limit_in(why: Cause) -> str:
     """Return the queue whose limit a cause names, or ""."""
     return str(why.get("queue")) if why.code == "queue-limit" else ""
+
+
+def _has(free: dict[str, int], amounts: Amounts) -> bool:
+    for name, amount in amounts:  # noqa: SIM110 (a generator costs too much here)
+        if free.get(name, amount) < amount:
+            return False
+    return True
 
 
 def _parts(line: _Line) -> set[tuple[Amounts, Demand]]:

@@ -145,8 +145,11 @@ def _line(state: State, key: Key, pod: Pod, pod_claims: PodClaims, why: Unplaced
         # A smaller pod may get by.
         asked = pod.spec, pod.metadata.annotations, [c.spec for c in pod_claims.found.values()]
         return pod.metadata.namespace, why.cause.gist, msgspec.json.encode(asked)
+    demand = why.demand
+    if demand and state.fleet.queues and not demand.passed:  # whether or not any node is held
+        demand = replace(demand, priority=0)
     return (
-        why.demand or why.cause.gist,
+        demand or why.cause.gist,
         pod.spec.preemption_policy,
         feedback.needs_offer(state, pod),
         deadline_of(pod),  # which decides what reserved nodes it may use

@@ -117,8 +117,10 @@ class Tree:
     def account_for(self, namespace: str, choice: str) -> Account:
         """Return the account of a pod that has chosen a queue, or with "" has not."""
         own = self.open_to(namespace)
-        default = own[0] if own else self.accounts[NO_QUEUE]
-        return next((each for each in own if each.queue == choice), default)
+        for account in own if choice else ():
+            if account.queue == choice:
+                return account
+        return own[0] if own else self.accounts[NO_QUEUE]
 
     def add(self, leaf: Account, standing: Standing, amounts: Mapping[str, int], sign: int) -> None:
         """Count some amounts for an account and for those above it. Then call `refresh`."""
