@@ -114,4 +114,5 @@ def _looks(state: State, pod: Pod) -> Hashable:
     claims = list(pending.claims.found.values())
     found = pending.claims.blocked(pod) or state.placer.demand(pod, claims)
     quota = state.fleet.quotas.limits(pod.metadata.namespace) and pod.metadata.namespace
-    return found, quota, relations_of(state.fleet, pod), tuple(pending.claims.managed)
+    queue = state.fleet.queues.account_of(pod).name if state.fleet.queues else None
+    return found, quota, queue, relations_of(state.fleet, pod), tuple(pending.claims.managed)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import dumps, objects
+from tests.support import dumps, objects, queues
 
 HERE, PLUGIN = Path(__file__).parent, "nvidia.com/gpu"
 FLEET = [objects.device_class(), objects.node("n", cpu="8"), objects.gpus("n", 4)]
@@ -149,3 +149,15 @@ def test_a_bad_flag_is_named(words, said):
     done = dumps.run("audit", *words, stdin=FLEET)
 
     assert (done.exit_code, said in done.stderr) == (2, True)
+
+
+def test_like_pods_of_two_queues_wait_for_their_own_causes():
+    teams = [queues.queue("team"), queues.queue("owed", guaranteed=4)]
+    for team in "team", "owed":
+        teams += objects.template(namespace=team), objects.pod("p", "one-gpu", namespace=team)
+    causes = audit(*FLEET, *running("all", 0, 1, 2, 3), *teams)["waiting"]
+
+    assert {(*each["pods"], "share" in each["cause"]) for each in causes} == {
+        ("team/p", True),
+        ("owed/p", False),
+    }
