@@ -144,7 +144,7 @@ class _Attempt:
         return Answer(asked, placed, dict(self.trial.evicted), made)
 
     def _with_moves(self, asked: list[Key]) -> list[Move]:
-        """Make room for all of the pods at once, or else for as many of their jobs as can be."""
+        """Make room for all of the pods at once, or else for each job, the most urgent first."""
         state, trial = self._state, self.trial
         with trial.editing() as draft:
             for key in asked:
@@ -152,7 +152,8 @@ class _Attempt:
                 if pod and (group := pod_group_of(pod)):
                     composites.adopt(draft, group)
         views = (state.objects[key].view for key in asked)
-        nominees = dict.fromkeys(nominee_of(pod) for pod in views if isinstance(pod, Pod))
+        pods = sorted((pod for pod in views if isinstance(pod, Pod)), key=priority_of, reverse=True)
+        nominees = dict.fromkeys(map(nominee_of, pods))
         with trial.editing() as draft:
             waiting = {key: job for key in nominees if (job := jobs.waiting(draft, key))}
         self._mover = mover = self._mover or moves.Mover(state, self._asked)

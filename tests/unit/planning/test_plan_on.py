@@ -159,3 +159,12 @@ def test_progress_hears_of_each_pod(plan, monkeypatch):
     plan(FLEET, [objects.pod(f"p{n}") for n in range(4)])
 
     assert sorted(set(heard) - {0}) == [0.25, 0.5, 0.75, 1]
+
+
+def test_moves_are_made_for_the_most_urgent_pod_first(plan):
+    pods = [objects.pod("low", "two"), objects.pod("high", "two", priority=9)]
+    pinned = running("old", "a1")
+    pinned[1]["spec"]["priority"] = 10
+    verdict = json.loads(plan([*FLEET, *pinned], pods, "--allow-moves", "-o", "verdict").stdout)
+
+    assert (verdict["evicted"], verdict["waiting"][0]["pods"]) == ([], ["default/low"])
