@@ -19,6 +19,7 @@ from moorage_objects.refusals import BadManifests
 from moorage_schemas.commands import Settings
 from moorage_schemas.kinds import KINDS, Kind
 from moorage_schemas.meta import Json
+from moorage_schemas.text import listed
 from moorage_service.clock import now
 
 if TYPE_CHECKING:
@@ -81,9 +82,15 @@ def load(
     try:
         with inputs.loading(len(manifests)) as loaded:
             counted = inputs.counted(_handed_over(manifests), loaded)
-            return standing.load(counted, settings(Settings()), now(), has_nodes=has_nodes)
+            state = standing.load(counted, settings(Settings()), now(), has_nodes=has_nodes)
     except BadManifests as error:
         raise BadInput(output.printable(str(error))) from None
+    if pods := [key.path for key in standing.without_their_claims(state)]:
+        output.note(
+            "Note: the fleet lacks ResourceClaims of running pods, so their devices count as "
+            f"free: {listed(pods, 3)}"
+        )
+    return state
 
 
 def _handed_over(items: list[T]) -> Iterator[T]:

@@ -40,6 +40,12 @@ def load(manifests: Iterable[Manifest], settings: Settings, time: int, *, has_no
     return state
 
 
+def without_their_claims(state: State) -> list[Key]:
+    """Return the running pods that name a claim which is not there, as in a partial dump."""
+    pods = state.fleet.placed_pods.pods.items()
+    return [key for key, pod in pods if any(each not in state.objects for each in claim_keys(pod))]
+
+
 def _as_it_stands(state: State, document: Json) -> None:
     """A pod with a node and all its devices is bound, though its status is cut or yet to come."""
     if "deletionTimestamp" not in document["metadata"]:

@@ -168,3 +168,12 @@ def test_moves_are_made_for_the_most_urgent_pod_first(plan):
     verdict = json.loads(plan([*FLEET, *pinned], pods, "--allow-moves", "-o", "verdict").stdout)
 
     assert (verdict["evicted"], verdict["waiting"][0]["pods"]) == ([], ["default/low"])
+
+
+def test_a_dump_without_its_claims_is_said_to_seem_emptier_than_it_is(plan):
+    claim, pod = running("old", "a1")
+    note = "so their devices count as free: other/old"
+
+    assert note in plan([*FLEET, pod], [objects.pod("p", "two")]).stderr
+    assert note in dumps.run("audit", "--on", "-", stdin=[*FLEET, pod]).stderr
+    assert plan([*FLEET, claim, pod], [objects.pod("p", "two")]).stderr == ""
