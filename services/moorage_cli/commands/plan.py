@@ -124,8 +124,15 @@ def _divided(read: Manifests, *, is_all_asked: bool) -> tuple[list[Manifest], li
     """Return the fleet without its own waiting pods, and the question."""
     fleet, asked = list[Manifest](), list[Manifest]()
     first_waiting = len(read.objects) - read.waiting
+    anew = {
+        key
+        for key, document, _ in read.objects[first_waiting:]
+        if key in read.asked and not document.get("status", {}).get("resourceClaimStatuses")
+    }
     for at, each in enumerate(read.objects):
         is_own = each.key in read.asked
+        if not is_own and _is_claim_of(each, anew):
+            continue
         if at < first_waiting:
             (asked if is_own and copies.is_of_one_copy(each) else fleet).append(each)
         elif not is_own and each.document["spec"].get("nodeName"):
@@ -134,6 +141,13 @@ def _divided(read: Manifests, *, is_all_asked: bool) -> tuple[list[Manifest], li
             asked.append(each)
     read.objects.clear()
     return fleet, asked
+
+
+def _is_claim_of(manifest: Manifest, pods: set[Key]) -> bool:
+    """Tell whether this is a claim that ends with one of some pods, or with one of its name."""
+    key, document, _ = manifest
+    owners = document["metadata"].get("ownerReferences", ()) if key.kind == "ResourceClaim" else ()
+    return any(Key(each["kind"], key.namespace, each["name"]) in pods for each in owners)
 
 
 def _selected(state: State, selectors: Sequence[str]) -> set[str]:

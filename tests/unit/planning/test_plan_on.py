@@ -177,3 +177,20 @@ def test_a_dump_without_its_claims_is_said_to_seem_emptier_than_it_is(plan):
     assert note in plan([*FLEET, pod], [objects.pod("p", "two")]).stderr
     assert note in dumps.run("audit", "--on", "-", stdin=[*FLEET, pod]).stderr
     assert plan([*FLEET, claim, pod], [objects.pod("p", "two")]).stderr == ""
+
+
+def test_a_pod_that_replaces_one_of_its_name_does_not_inherit_its_claim(plan):
+    claim, pod = running("old", "a1")
+    claim["metadata"] |= {
+        "annotations": {"resource.kubernetes.io/pod-claim-name": "own"},
+        "ownerReferences": [
+            {"apiVersion": "v1", "kind": "Pod", "name": "old", "uid": "uid-old", "controller": True}
+        ],
+    }
+
+    def fits(gpus):
+        edited = objects.pod("old", "new", namespace="other", nodeSelector={RACK: "a"})
+        done = plan([*FLEET, claim, pod], [objects.template("new", gpus, "other"), edited])
+        return done.exit_code == 0
+
+    assert (fits(2), fits(3)) == (True, False)
