@@ -1,5 +1,7 @@
 """Shows the answer to a question about a fleet."""
 
+from textwrap import indent
+
 from moorage_cli import output
 from moorage_cli.placements import show_placements
 from moorage_ledger.planning.question import Answer, Question
@@ -19,6 +21,8 @@ def show(state: State, question: Question, answer: Answer, form: str) -> None:
     claims = [state.objects[key] for key in keys]
     if not answer.asked:
         output.note("Note: nothing is asked, since no pod of the question needs a node")
+    if question.counts_copies and answer.how_many is None:
+        output.note("Note: there is nothing to copy, since no pod of -f needs a node")
     if form == "verdict":
         output.structured(_verdict(answer, pods), "json")
     elif form != "table":
@@ -30,6 +34,7 @@ def show(state: State, question: Question, answer: Answer, form: str) -> None:
         if pods:
             show_placements(pods, (e.view for e in claims if isinstance(e.view, ResourceClaim)))
             output.say()
+        _show_obstacle(answer)
         _show_cost(answer)
         for line in _summary(question, answer):
             output.say(line)
@@ -60,6 +65,12 @@ def _cost(answer: Answer) -> Json:
         "evicted": [key.path for key in answer.evicted],
         "moves": [{"pod": each.pod, "from": each.source, "to": each.to} for each in answer.moves],
     }
+
+
+def _show_obstacle(answer: Answer) -> None:
+    if answer.obstacle:
+        who = "With a new node for each pod, one" if answer.is_hopeless else "One more copy"
+        output.say(f"{who} would wait:\n{indent(answer.obstacle, '  ')}\n")
 
 
 def _show_cost(answer: Answer) -> None:

@@ -14,7 +14,7 @@ from moorage_ledger.scheduling import placing
 from moorage_ledger.state.state import State
 from moorage_schemas.core import Pod
 from moorage_schemas.events import Deleted
-from moorage_schemas.meta import Key
+from moorage_schemas.meta import Key, condition
 from moorage_solver.pods.standing import nominee_of, pod_group_of, priority_of
 
 MOST_PODS = 100_000  # in all the copies that are counted
@@ -48,6 +48,7 @@ class Answer(NamedTuple):
     how_many: int | None = None
     has_more: bool = False  # the copies were not counted to the end
     is_hopeless: bool = False  # no number of such nodes would do
+    obstacle: str = ""  # to one more copy, or to the question however many nodes are added
 
     @property
     def is_yes(self) -> bool:
@@ -66,13 +67,15 @@ def answer(state: State, question: Question, on_step: OnStep = _unheard) -> Answ
 
     def tried(nodes: int) -> Answer:
         attempt = _Attempt(state, question, nodes)
+        obstacle = _obstacle(state, attempt.answer)
         attempt.trial.undo()
-        return attempt.answer
+        return attempt.answer._replace(obstacle=obstacle)
 
     low, high = 0, 0
     while not (found := tried(high)).is_yes:
         if high >= len(found.asked):  # so each pod could have had a node of its own
-            return _Attempt(state, question, 0).to_the_end()._replace(is_hopeless=True)
+            as_it_is = _Attempt(state, question, 0).to_the_end()
+            return as_it_is._replace(is_hopeless=True, obstacle=found.obstacle)
         low, high = high + 1, min(2 * high + 1, len(found.asked))
     fewest = bisect_left(range(high), True, low, key=lambda nodes: tried(nodes).is_yes)
     return _Attempt(state, question, fewest).to_the_end()
@@ -98,10 +101,10 @@ class _Attempt:
     def to_the_end(self) -> Answer:
         """Return the answer, with the number of copies that fit if that is asked."""
         first, manifests = self.answer, self._question.manifests
-        if not self._question.counts_copies:
-            return first
         pods = sum(key.kind == "Pod" for key, *_ in manifests)
-        if not (first.is_yes and pods):
+        if not (self._question.counts_copies and pods):
+            return first
+        if not first.is_yes:
             return first._replace(how_many=0)
         for fitting in count(1):
             if (fitting + 1) * pods > MOST_PODS:
@@ -109,6 +112,7 @@ class _Attempt:
             self.trial = Trial(self._state)
             more = self._ask([], copies.of_question(manifests, fitting + 1))
             if not (more.is_yes and self._asked.isdisjoint(more.evicted)):
+                first = first._replace(obstacle=_obstacle(self._state, more))
                 self.trial.undo()
                 break
             first.evicted.update(more.evicted)
@@ -181,6 +185,14 @@ class _Attempt:
             pods = jobs.pending(draft, found.placements)
             placing.place(draft, list(zip(pods, found.placements.values(), strict=True)))
         return listed
+
+
+def _obstacle(state: State, found: Answer) -> str:
+    """Return why the first pod that was left without a node waits, or ""."""
+    views = (state.objects[key].view for key in found.asked if key in state.objects)
+    pods = (each for each in views if isinstance(each, Pod) and each.waiting)
+    told = (condition(pod.status.conditions, "PodScheduled") for pod in pods)
+    return next((each.message for each in told if each), "")
 
 
 def _ends_with_its_node(pod: Pod) -> bool:

@@ -194,3 +194,25 @@ def test_a_pod_that_replaces_one_of_its_name_does_not_inherit_its_claim(plan):
         return done.exit_code == 0
 
     assert (fits(2), fits(3)) == (True, False)
+
+
+def test_what_stops_the_next_copy_is_named(plan):
+    quota = objects.manifest("ResourceQuota", "q", "default", {"hard": {"requests.cpu": "3"}})
+    quota["apiVersion"] = "v1"
+    done = plan([*FLEET, quota], [objects.pod("p", requests={"cpu": "1"})], "--how-many")
+
+    assert "One more copy would wait:\n  It would exceed ResourceQuota q" in done.stdout
+    assert done.stdout.endswith("3 copies fit in all.\n")
+
+
+def test_why_new_nodes_would_not_help_is_named(plan):
+    large = [objects.pod("p", requests={"cpu": "9"})]
+    done = plan(machine("a1", unschedulable=True), large, "--add-nodes=auto", "--like=a1")
+
+    assert "a1-new-1: needs 9; has 8 free" in done.stdout
+
+
+def test_copies_of_nothing_are_not_counted(plan):
+    done = plan([*FLEET, *running("old", "a1")], [], "--drain=a1", "--how-many", "-o", "verdict")
+
+    assert (json.loads(done.stdout)["howMany"], "nothing to copy" in done.stderr) == (None, True)
