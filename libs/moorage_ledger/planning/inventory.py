@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from moorage_ledger.planning.report import Block, Devices, Domain, Room, Stranded, Team
@@ -163,10 +163,15 @@ class Inventory:
 
 
 def whole_nodes_free(fleet: Fleet) -> set[str]:
-    """Return the nodes that take pods and have devices, of which none is held. Overlays count."""
+    """Return the nodes that take pods and have devices, of which none is held. Overlays count.
+
+    In a fleet with accelerators only their nodes count, since any node may publish its NICs.
+    """
     devices = (fleet.published(each) for each in fleet.holdings if each.driver != DRIVER)
     busy = {each.node_name for each in devices if each}
-    return {each.name for each in fleet.nodes.values() if each.name not in busy and _is_idle(each)}
+    nodes = [each for each in fleet.nodes.values() if _has_accelerators(each)]
+    counted = nodes or fleet.nodes.values()
+    return {each.name for each in counted if each.name not in busy and _is_idle(each)}
 
 
 def holders(fleet: Fleet) -> Iterator[tuple[Key, Pod]]:
@@ -179,6 +184,18 @@ def holders(fleet: Fleet) -> Iterator[tuple[Key, Pod]]:
 def _as_people_sort(name: str) -> str:
     """Return a key by which `rack-2` comes before `rack-10`."""
     return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
+
+
+def _has_accelerators(node_info: NodeInfo) -> bool:
+    names = [driver for driver, _ in node_info.parts]
+    names += (name for name, amount in node_info.totals if amount)
+    return any(map(_is_accelerator, names))
+
+
+@lru_cache(maxsize=1024)
+def _is_accelerator(name: str) -> bool:
+    """Tell by its name whether a driver or a device plugin's resource is one of accelerators."""
+    return bool(re.search(r"gpu|\b(tpu|npu|neuron|gaudi|ascend)|^nvidia\.com/mig", name.lower()))
 
 
 def _is_idle(node_info: NodeInfo) -> bool:

@@ -161,3 +161,11 @@ def test_like_pods_of_two_queues_wait_for_their_own_causes():
         ("team/p", True),
         ("owed/p", False),
     }
+
+
+def test_a_node_with_only_nics_is_no_free_node_of_a_fleet_with_gpus():
+    plain = objects.node("web", cpu="8", **{"vpc.amazonaws.com/pod-eni": "9", PLUGIN: "0"})
+    report = audit(*FLEET, *running("one", 0), plain)
+
+    assert (report["wholeNodesFree"], report["repacked"]["wholeNodesFree"]) == (0, 0)
+    assert audit(plain)["wholeNodesFree"] == 1
