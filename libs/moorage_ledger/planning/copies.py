@@ -1,25 +1,32 @@
 """More nodes like one of the fleet's, and more copies of a question."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
+import msgspec
 from msgspec.structs import replace
 
 from moorage_ledger.planning import jobs
 from moorage_ledger.planning.standing import Manifest
 from moorage_ledger.state.state import State
 from moorage_objects.workloads.labels import OF_ONE_WORKLOAD
+from moorage_objects.workloads.rollouts import node_affinity
+from moorage_schemas.core import Pod
 from moorage_schemas.gangs import DECLARATION, MEMBERSHIP, Declaration, Membership, decoded, encoded
 from moorage_schemas.meta import Json, Key
 from moorage_schemas.resource import ResourceSlice
 from moorage_schemas.scheduling import GANG
-from moorage_solver.pods.node_rules import HOSTNAME
+from moorage_solver.pods.node_rules import HOSTNAME, named_node
 from moorage_solver.pods.standing import claim_keys
 
 NAMED_LIKE_NODE = ("Node", "NodeResourceTopology")
 _OF_ONE_COPY = ("Pod", "PodGroup", "CompositePodGroup", "ResourceClaim")
 # Taints that a new node lacks.
-_TRANSIENT = ("node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler")
+_TRANSIENT = (
+    *("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "node.cilium.io/agent-not-ready"),
+    *("ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler"),
+    *("karpenter.sh/disrupt", "karpenter.sh/unregistered"),
+)
 _LONGEST_LABEL = 63
 _NAMING = OF_ONE_WORKLOAD | {GANG}
 
@@ -31,15 +38,21 @@ class NodeTemplate:
         self._name, objects = name, state.objects
         keys = [Key(kind, "", name) for kind in NAMED_LIKE_NODE] + slices_of(state, {name})
         pods = state.fleet.placed_pods.on.get(name, {})
-        keys += (
-            key for key, pod in pods.items() if jobs.is_tied_to_node(pod) and not claim_keys(pod)
-        )
+        daemons = {key: pod for key, pod in pods.items() if jobs.is_tied_to_node(pod)}
         self._documents = {key: objects[key].document() for key in keys if key in objects}
+        pools = {
+            (each["spec"]["driver"], each["spec"]["pool"]["name"])
+            for key, each in self._documents.items()
+            if key.kind == "ResourceSlice"
+        }
+        for key, pod in daemons.items():
+            claims = [each for each in claim_keys(pod) if _is_within(state, each, pools)]
+            self._documents |= {each: objects[each].document() for each in (*claims, key)}
 
     def copy(self, number: int) -> Iterator[Manifest]:
         """Yield the objects of one more such node."""
         suffix = f"-new-{number}"
-        node = self._name[-(_LONGEST_LABEL - len(suffix)) :].lstrip("-.") + suffix
+        node = name_of_copy(self._name, number)
         for key, given in self._documents.items():
             is_named = key.kind in NAMED_LIKE_NODE
             document = _renamed(given, node if is_named else key.name + suffix)
@@ -55,12 +68,80 @@ class NodeTemplate:
                 for zone in document.get("zones", ()):
                     for resource in zone.get("resources", ()):
                         resource["available"] = resource.get("allocatable", "0")
+            elif key.kind == "ResourceSlice":
+                spec["nodeName"] = node
+                spec["pool"]["name"] = self._pool(spec["pool"]["name"], node, suffix)
+            elif key.kind == "ResourceClaim":
+                self._reallocate(document, node, suffix)
             else:
                 spec["nodeName"] = node
-            if key.kind == "ResourceSlice":
-                own = spec["pool"]["name"]
-                spec["pool"]["name"] = node if own == self._name else own + suffix
+                self._follow_claims(document, suffix)
             yield key._replace(name=metadata["name"]), document, f"a copy of {key}"
+
+    def _pool(self, own: str, node: str, suffix: str) -> str:
+        return node if own == self._name else own + suffix
+
+    def _reallocate(self, claim: Json, node: str, suffix: str) -> None:
+        """Make a claim hold the same devices of the new node, whoever uses it."""
+        devices = claim["status"]["allocation"]["devices"]
+        for result in devices["results"]:
+            result["pool"] = self._pool(result["pool"], node, suffix)
+        # A user of a kind that Moorage does not follow keeps it allocated.
+        user = {"resource": "nodes", "name": node, "uid": node}
+        claim["status"] = {
+            "allocation": {"devices": devices, "nodeSelector": _only(node)},
+            "reservedFor": [user],
+        }
+        claim["metadata"].pop("ownerReferences", None)
+
+    def _follow_claims(self, pod: Json, suffix: str) -> None:
+        """Make a pod name the copies of its claims."""
+        status = pod.get("status", {})
+        entries = [*pod["spec"].get("resourceClaims", ()), *status.get("resourceClaimStatuses", ())]
+        for entry in (*entries, status.get("extendedResourceClaimStatus", {})):
+            name = entry.get("resourceClaimName") or ""
+            if Key("ResourceClaim", pod["metadata"]["namespace"], name) in self._documents:
+                entry["resourceClaimName"] += suffix
+
+
+def name_of_copy(node: str, number: int) -> str:
+    """Return the name of a new node, which is short enough for a label."""
+    suffix = f"-new-{number}"
+    return node[-(_LONGEST_LABEL - len(suffix)) :].lstrip("-.") + suffix
+
+
+def _only(node: str) -> Json:
+    """Return a node selector for one node."""
+    field = {"key": "metadata.name", "operator": "In", "values": [node]}
+    return {"nodeSelectorTerms": [{"matchFields": [field]}]}
+
+
+def _is_within(state: State, key: Key, pools: set[tuple[str, str]]) -> bool:
+    """Tell whether a claim is allocated, and all of its devices are in some pools."""
+    allocation = claim.status.allocation if (claim := state.fleet.claims.get(key)) else None
+    results = allocation.devices.results if allocation else ()
+    return bool(results) and all((each.driver, each.pool) in pools for each in results)
+
+
+def with_daemons(
+    question: Sequence[Manifest], lost: Container[str], like: str, added: int
+) -> list[Manifest]:
+    """Return a question whose DaemonSets have no pods on lost nodes, and have some on new ones."""
+    found = []
+    for key, document, place in question:
+        owners = (each["kind"] for each in document["metadata"].get("ownerReferences", ()))
+        is_daemon = key.kind == "Pod" and "DaemonSet" in owners
+        node = named_node(node_affinity(msgspec.convert(document, Pod))) if is_daemon else None
+        if node not in lost:
+            found.append((key, document, place))
+        for number in range(1, added + 1) if node == like else ():
+            more = _renamed(document, f"{key.name}-new-{number}")
+            affinity = more["spec"]["affinity"]["nodeAffinity"]
+            affinity["requiredDuringSchedulingIgnoredDuringExecution"] = _only(
+                name_of_copy(like, number)
+            )
+            found.append((key._replace(name=more["metadata"]["name"]), more, place))
+    return found
 
 
 def slices_of(state: State, nodes: set[str]) -> list[Key]:

@@ -71,12 +71,14 @@ def answer(state: State, question: Question, on_step: OnStep = _unheard) -> Answ
         attempt.trial.undo()
         return attempt.answer._replace(obstacle=obstacle)
 
-    low, high = 0, 0
-    while not (found := tried(high)).is_yes:
-        if high >= len(found.asked):  # so each pod could have had a node of its own
+    low, high, found = 0, 0, tried(0)
+    most = len(found.asked)
+    while not found.is_yes:
+        if high >= most:  # so each pod could have had a node of its own
             as_it_is = _Attempt(state, question, 0).to_the_end()
             return as_it_is._replace(is_hopeless=True, obstacle=found.obstacle)
-        low, high = high + 1, min(2 * high + 1, len(found.asked))
+        low, high = high + 1, min(2 * high + 1, most)
+        found = tried(high)
     fewest = bisect_left(range(high), True, low, key=lambda nodes: tried(nodes).is_yes)
     return _Attempt(state, question, fewest).to_the_end()
 
@@ -95,12 +97,13 @@ class _Attempt:
             template = copies.NodeTemplate(state, question.like)
             for manifest in (each for number in range(nodes) for each in template.copy(number + 1)):
                 self.trial.load(manifest)
-        displaced = self._drain(set(question.drained))
-        self.answer = self._ask(displaced, question.manifests)._replace(nodes_added=nodes)
+        displaced = self._drain(lost := set(question.drained))
+        self._manifests = copies.with_daemons(question.manifests, lost, question.like, nodes)
+        self.answer = self._ask(displaced, self._manifests)._replace(nodes_added=nodes)
 
     def to_the_end(self) -> Answer:
         """Return the answer, with the number of copies that fit if that is asked."""
-        first, manifests = self.answer, self._question.manifests
+        first, manifests = self.answer, self._manifests
         pods = sum(key.kind == "Pod" for key, *_ in manifests)
         if not (self._question.counts_copies and pods):
             return first

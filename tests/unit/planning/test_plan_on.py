@@ -216,3 +216,38 @@ def test_copies_of_nothing_are_not_counted(plan):
     done = plan([*FLEET, *running("old", "a1")], [], "--drain=a1", "--how-many", "-o", "verdict")
 
     assert (json.loads(done.stdout)["howMany"], "nothing to copy" in done.stderr) == (None, True)
+
+
+def test_a_new_node_loses_the_devices_that_a_daemonset_takes(plan):
+    claim, pod = dumps.holding(
+        "other/daemon", "a1", ["gpu-0"], driver=objects.DRIVER, device_class="gpu", cpu="1"
+    )
+    fleet = [*FLEET, objects.template(), claim, dumps.controlled(pod, "DaemonSet")]
+    done = plan(fleet, [objects.pod("p", "one-gpu")], "--add-nodes=2", "--like=a1", "--how-many")
+
+    assert (done.stdout.splitlines()[-1], done.stderr) == ("5 copies fit in all.", "")
+
+
+def test_a_new_node_is_not_about_to_be_scaled_down(plan):
+    going = machine("a1", taints=[{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}])
+    done = plan(going, [objects.pod("p")], "--add-nodes=auto", "--like=a1")
+
+    assert "1 of 1 fit, with 1 more node like a1." in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("cpu", "flags", "said"),
+    [
+        ("1", ["--drain=a1"], "1 of 1 fit"),
+        ("1", ["--add-nodes=2", "--like=a1"], "4 of 4 fit"),
+        ("1", ["--drain=a1", "--add-nodes=1", "--like=a1"], "2 of 2 fit"),
+        ("9", ["--add-nodes=auto", "--like=a1"], "No number of nodes"),
+    ],
+)
+def test_a_daemonset_that_is_asked_about_follows_the_nodes(plan, cpu, flags, said):
+    labels = {"app": "logs"}
+    pod = {"metadata": {"labels": labels}, "spec": objects.pod("", requests={"cpu": cpu})["spec"]}
+    spec = {"selector": {"matchLabels": labels}, "template": pod}
+    daemons = objects.manifest("DaemonSet", "logs", spec=spec) | {"apiVersion": "apps/v1"}
+
+    assert said in plan(FLEET, [daemons], *flags).stdout
