@@ -1,10 +1,12 @@
 """Shows the answer to a question about a fleet."""
 
+from collections.abc import Iterable
 from textwrap import indent
 
 from moorage_cli import output
 from moorage_cli.placements import show_placements
 from moorage_ledger.planning.question import Answer, Question
+from moorage_ledger.planning.report import Move
 from moorage_ledger.state.state import State
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Json, Key, condition
@@ -38,10 +40,8 @@ def show(state: State, question: Question, answer: Answer, form: str) -> None:
         _show_cost(answer)
         for line in _summary(question, answer):
             output.say(line)
-    if _has_volumes(state, question, answer):
-        output.note(
-            "Note: pods with persistent volumes change their nodes, and their zones are not checked"
-        )
+    own = {key for key, *_ in question.manifests}
+    note_volumes(state, answer.moves, (key for key in answer.asked if key not in own))
 
 
 def _verdict(answer: Answer, pods: list[Pod]) -> Json:
@@ -111,9 +111,12 @@ def _summary(question: Question, answer: Answer) -> list[str]:
     return lines
 
 
-def _has_volumes(state: State, question: Question, answer: Answer) -> bool:
-    asked = {key for key, *_ in question.manifests}
-    moved = [Key("Pod", *each.pod.split("/")) for each in answer.moves]
-    entries = map(state.objects.get, [*moved, *(key for key in answer.asked if key not in asked)])
+def note_volumes(state: State, moves: Iterable[Move], displaced: Iterable[Key] = ()) -> None:
+    """Say so if a pod that gets another node has a volume, which may not be able to follow."""
+    moved = [Key("Pod", *each.pod.split("/")) for each in moves]
+    entries = map(state.objects.get, [*moved, *displaced])
     pods = (each.view for each in entries if each and isinstance(each.view, Pod))
-    return any(volume.persistent_volume_claim for pod in pods for volume in pod.spec.volumes)
+    if any(volume.persistent_volume_claim for pod in pods for volume in pod.spec.volumes):
+        output.note(
+            "Note: pods with persistent volumes change their nodes, and their zones are not checked"
+        )

@@ -1,6 +1,6 @@
 import click
 
-from moorage_cli import fleets, inputs, output
+from moorage_cli import fleets, inputs, output, verdicts
 from moorage_cli.exits import BadInput
 from moorage_cli.options import is_typed, option
 from moorage_cli.progress import Progress
@@ -51,6 +51,7 @@ def audit(
         output.say(page.html(report))
     else:
         screen.show(report)
+    verdicts.note_volumes(state, (move for each in report.advice for move in each.moves))
 
 
 def _states_terms(manifest: Manifest) -> bool:

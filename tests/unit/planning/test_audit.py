@@ -169,3 +169,14 @@ def test_a_node_with_only_nics_is_no_free_node_of_a_fleet_with_gpus():
 
     assert (report["wholeNodesFree"], report["repacked"]["wholeNodesFree"]) == (0, 0)
     assert audit(plain)["wholeNodesFree"] == 1
+
+
+def test_advice_to_move_a_pod_with_a_volume_comes_with_a_note():
+    own = {"driver": objects.DRIVER, "device_class": "gpu", "cpu": "1"}
+    other = [objects.node("m", cpu="8"), objects.gpus("m", 4)]
+    other += dumps.holding("team/large", "m", ["gpu-0", "gpu-1"], **own)
+    claim, pod = running("small", 0)
+    pod["spec"]["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+    done = dumps.run("audit", "--on", "-", stdin=[*FLEET, *other, claim, pod])
+
+    assert "their zones are not checked" in done.stderr
