@@ -155,7 +155,9 @@ def test_like_pods_of_two_queues_wait_for_their_own_causes():
     teams = [queues.queue("team"), queues.queue("owed", guaranteed=4)]
     for team in "team", "owed":
         teams += objects.template(namespace=team), objects.pod("p", "one-gpu", namespace=team)
-    causes = audit(*FLEET, *running("all", 0, 1, 2, 3), *teams)["waiting"]
+    own = {"driver": objects.DRIVER, "device_class": "gpu", "cpu": "1"}
+    teams += dumps.holding("owed/one", "n", ["gpu-3"], **own)
+    causes = audit(*FLEET, *running("most", 0, 1, 2), *teams)["waiting"]
 
     assert {(*each["pods"], "share" in each["cause"]) for each in causes} == {
         ("team/p", True),
