@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import dumps, objects
+from tests.support import dumps, objects, queues
 
 HERE, PLUGIN = Path(__file__).parent, "nvidia.com/gpu"
 FLEET = [objects.device_class(), objects.node("n", cpu="8"), objects.gpus("n", 4)]
@@ -149,3 +149,36 @@ def test_a_bad_flag_is_named(words, said):
     done = dumps.run("audit", *words, stdin=FLEET)
 
     assert (done.exit_code, said in done.stderr) == (2, True)
+
+
+def test_like_pods_of_two_queues_wait_for_their_own_causes():
+    teams = [queues.queue("team"), queues.queue("owed", guaranteed=4)]
+    for team in "team", "owed":
+        teams += objects.template(namespace=team), objects.pod("p", "one-gpu", namespace=team)
+    own = {"driver": objects.DRIVER, "device_class": "gpu", "cpu": "1"}
+    teams += dumps.holding("owed/one", "n", ["gpu-3"], **own)
+    causes = audit(*FLEET, *running("most", 0, 1, 2), *teams)["waiting"]
+
+    assert {(*each["pods"], "share" in each["cause"]) for each in causes} == {
+        ("team/p", True),
+        ("owed/p", False),
+    }
+
+
+def test_a_node_with_only_nics_is_no_free_node_of_a_fleet_with_gpus():
+    plain = objects.node("web", cpu="8", **{"vpc.amazonaws.com/pod-eni": "9", PLUGIN: "0"})
+    report = audit(*FLEET, *running("one", 0), plain)
+
+    assert (report["wholeNodesFree"], report["repacked"]["wholeNodesFree"]) == (0, 0)
+    assert audit(plain)["wholeNodesFree"] == 1
+
+
+def test_advice_to_move_a_pod_with_a_volume_comes_with_a_note():
+    own = {"driver": objects.DRIVER, "device_class": "gpu", "cpu": "1"}
+    other = [objects.node("m", cpu="8"), objects.gpus("m", 4)]
+    other += dumps.holding("team/large", "m", ["gpu-0", "gpu-1"], **own)
+    claim, pod = running("small", 0)
+    pod["spec"]["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+    done = dumps.run("audit", "--on", "-", stdin=[*FLEET, *other, claim, pod])
+
+    assert "their zones are not checked" in done.stderr

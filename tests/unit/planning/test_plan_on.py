@@ -159,3 +159,95 @@ def test_progress_hears_of_each_pod(plan, monkeypatch):
     plan(FLEET, [objects.pod(f"p{n}") for n in range(4)])
 
     assert sorted(set(heard) - {0}) == [0.25, 0.5, 0.75, 1]
+
+
+def test_moves_are_made_for_the_most_urgent_pod_first(plan):
+    pods = [objects.pod("low", "two"), objects.pod("high", "two", priority=9)]
+    pinned = running("old", "a1")
+    pinned[1]["spec"]["priority"] = 10
+    verdict = json.loads(plan([*FLEET, *pinned], pods, "--allow-moves", "-o", "verdict").stdout)
+
+    assert (verdict["evicted"], verdict["waiting"][0]["pods"]) == ([], ["default/low"])
+
+
+def test_a_dump_without_its_claims_is_said_to_seem_emptier_than_it_is(plan):
+    claim, pod = running("old", "a1")
+    note = "so their devices count as free: other/old"
+
+    assert note in plan([*FLEET, pod], [objects.pod("p", "two")]).stderr
+    assert note in dumps.run("audit", "--on", "-", stdin=[*FLEET, pod]).stderr
+    assert plan([*FLEET, claim, pod], [objects.pod("p", "two")]).stderr == ""
+
+
+def test_a_pod_that_replaces_one_of_its_name_does_not_inherit_its_claim(plan):
+    claim, pod = running("old", "a1")
+    claim["metadata"] |= {
+        "annotations": {"resource.kubernetes.io/pod-claim-name": "own"},
+        "ownerReferences": [
+            {"apiVersion": "v1", "kind": "Pod", "name": "old", "uid": "uid-old", "controller": True}
+        ],
+    }
+
+    def fits(gpus):
+        edited = objects.pod("old", "new", namespace="other", nodeSelector={RACK: "a"})
+        done = plan([*FLEET, claim, pod], [objects.template("new", gpus, "other"), edited])
+        return done.exit_code == 0
+
+    assert (fits(2), fits(3)) == (True, False)
+
+
+def test_what_stops_the_next_copy_is_named(plan):
+    quota = objects.manifest("ResourceQuota", "q", "default", {"hard": {"requests.cpu": "3"}})
+    quota["apiVersion"] = "v1"
+    done = plan([*FLEET, quota], [objects.pod("p", requests={"cpu": "1"})], "--how-many")
+
+    assert "One more copy would wait:\n  It would exceed ResourceQuota q" in done.stdout
+    assert done.stdout.endswith("3 copies fit in all.\n")
+
+
+def test_why_new_nodes_would_not_help_is_named(plan):
+    large = [objects.pod("p", requests={"cpu": "9"})]
+    done = plan(machine("a1", unschedulable=True), large, "--add-nodes=auto", "--like=a1")
+
+    assert "a1-new-1: needs 9; has 8 free" in done.stdout
+
+
+def test_copies_of_nothing_are_not_counted(plan):
+    done = plan([*FLEET, *running("old", "a1")], [], "--drain=a1", "--how-many", "-o", "verdict")
+
+    assert (json.loads(done.stdout)["howMany"], "nothing to copy" in done.stderr) == (None, True)
+
+
+def test_a_new_node_loses_the_devices_that_a_daemonset_takes(plan):
+    claim, pod = dumps.holding(
+        "other/daemon", "a1", ["gpu-0"], driver=objects.DRIVER, device_class="gpu", cpu="1"
+    )
+    fleet = [*FLEET, objects.template(), claim, dumps.controlled(pod, "DaemonSet")]
+    done = plan(fleet, [objects.pod("p", "one-gpu")], "--add-nodes=2", "--like=a1", "--how-many")
+
+    assert (done.stdout.splitlines()[-1], done.stderr) == ("5 copies fit in all.", "")
+
+
+def test_a_new_node_is_not_about_to_be_scaled_down(plan):
+    going = machine("a1", taints=[{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}])
+    done = plan(going, [objects.pod("p")], "--add-nodes=auto", "--like=a1")
+
+    assert "1 of 1 fit, with 1 more node like a1." in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("cpu", "flags", "said"),
+    [
+        ("1", ["--drain=a1"], "1 of 1 fit"),
+        ("1", ["--add-nodes=2", "--like=a1"], "4 of 4 fit"),
+        ("1", ["--drain=a1", "--add-nodes=1", "--like=a1"], "2 of 2 fit"),
+        ("9", ["--add-nodes=auto", "--like=a1"], "No number of nodes"),
+    ],
+)
+def test_a_daemonset_that_is_asked_about_follows_the_nodes(plan, cpu, flags, said):
+    labels = {"app": "logs"}
+    pod = {"metadata": {"labels": labels}, "spec": objects.pod("", requests={"cpu": cpu})["spec"]}
+    spec = {"selector": {"matchLabels": labels}, "template": pod}
+    daemons = objects.manifest("DaemonSet", "logs", spec=spec) | {"apiVersion": "apps/v1"}
+
+    assert said in plan(FLEET, [daemons], *flags).stdout
