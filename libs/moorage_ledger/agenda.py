@@ -73,6 +73,7 @@ class Agenda:
         self._gave_way: dict[Key, int] = {}  # to another queue's pod, at this seq
         self._watchers: dict[Key, set[Key]] = {}
         self._timers: list[tuple[int, Key]] = []
+        self._now = 0  # up to which those have been used
 
     @property
     def next_timer(self) -> int | None:
@@ -95,7 +96,7 @@ class Agenda:
 
     def pop(self, now: int) -> tuple[Reconcile, str] | None:
         """Return what to reconcile next, and the id of the command that made it due."""
-        has_queues = bool(self._state.fleet.queues)
+        has_queues, self._now = bool(self._state.fleet.queues), now
         while self._timers and (time := self._first_timer) is not None and time <= now:
             self._call([heappop(self._timers)[1]], Call("", is_thorough=has_queues))
         self._review.watch(now)
@@ -299,7 +300,7 @@ class Agenda:
         before = self._waits.get(key)
         if not (before or wait):
             return
-        if before and wait and wait.share and (before[0].until or 0) > self._state.time:
+        if before and wait and wait.share and (before[0].until or 0) > self._now:
             # A turn that did not search for victims knows nothing of when to search again.
             wait = replace(wait, until=min(filter(None, (wait.until, before[0].until))))
         # A timer that is not in the future may have been used up, and must be set again.

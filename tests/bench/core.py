@@ -136,7 +136,7 @@ def mixed():
 
 def zoned():
     """Every node has a kubelet with two NUMA zones. It pins only pods whose limits are set."""
-    for is_pinned, pods in ((False, PODS), (True, PODS // 200)):
+    for is_pinned, pods in ((False, PODS), (True, PODS)):
         case = _fleets.mixed(NODES, pods)
         nodes = [each for each in case.fleet if each["kind"] == "Node"]
         case.fleet[:0] = map(_fleets.topology, nodes)

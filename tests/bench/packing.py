@@ -35,6 +35,26 @@ def demand(pod):
     return int(pod["num_gpu"]) * int(pod["gpu_milli"])
 
 
+def shareable(node, count):
+    gpus = objects.gpus(node, count)
+    for gpu in gpus["spec"]["devices"]:
+        gpu |= {"allowMultipleAllocations": True, "capacity": {"milli": {"value": "1000"}}}
+    return gpus
+
+
+def templates(pods):
+    for count, milli in sorted({(pod["num_gpu"], pod["gpu_milli"]) for pod in pods if demand(pod)}):
+        template = objects.template(f"gpu-{count}-{milli}", int(count))
+        (request,) = template["spec"]["spec"]["devices"]["requests"]
+        request["exactly"]["capacity"] = {"requests": {"milli": milli}}
+        yield template
+
+
+def manifest(index, pod):
+    template = f"gpu-{pod['num_gpu']}-{pod['gpu_milli']}" if demand(pod) else None
+    return objects.pod(f"pod-{index}", template, requests=resources(pod))
+
+
 def run(policy, seed):
     """The per cent allocated, and the pods refused before demand reached 90%."""
     rng = Random(seed)
@@ -50,22 +70,15 @@ def run(policy, seed):
     core = Core(objects.device_class(), policy=policy)
     for index, node in enumerate(nodes):
         name = f"node-{index:04}"  # so that their order breaks ties
-        gpus = objects.gpus(name, int(node["gpu"]))
-        for gpu in gpus["spec"]["devices"]:
-            gpu |= {"allowMultipleAllocations": True, "capacity": {"milli": {"value": "1000"}}}
         core.create(objects.node(name, **resources(node)))
-        core.create(gpus)
-    for count, milli in sorted({(pod["num_gpu"], pod["gpu_milli"]) for pod in pods if demand(pod)}):
-        template = objects.template(f"gpu-{count}-{milli}", int(count))
-        (request,) = template["spec"]["spec"]["devices"]["requests"]
-        request["exactly"]["capacity"] = {"requests": {"milli": milli}}
+        core.create(shareable(name, int(node["gpu"])))
+    for template in templates(pods):
         core.create(template)
 
     arrived = allocated = refused_early = 0
     ratios = []
     for index, pod in enumerate(pods):
-        template = f"gpu-{pod['num_gpu']}-{pod['gpu_milli']}" if demand(pod) else None
-        core.create(objects.pod(f"pod-{index}", template, requests=resources(pod)))
+        core.create(manifest(index, pod))
         core.records.clear()
         arrived += demand(pod)
         if core.node_of(f"pod-{index}"):

@@ -18,13 +18,11 @@ from moorage_solver.fleet.node_info import NodeInfo
 from moorage_solver.fleet.usage import ClassUsage, usage
 from moorage_solver.inventory.device_set import DeviceSet
 from moorage_solver.masks import bits
-from moorage_solver.pods.node_rules import CORDON, NOT_READY
+from moorage_solver.pods.node_rules import CORDON, NOT_READY, rack_key
 from moorage_solver.pods.requests import is_extended, plugin_devices, pod_requests
 from moorage_solver.pods.standing import claim_keys
 from moorage_solver.queues.amounts import part_of
 from moorage_topology.compute import CPU_CLASS, DRIVER, MEMORY_CLASS
-
-_DOMAIN_WORDS = ("rack", "clique", "block", "zone")  # in a label's key, the most telling first
 
 
 class Row(NamedTuple):
@@ -56,8 +54,7 @@ class Inventory:
 
     def telling_label(self) -> str:
         """Return the key of a node label that seems to name racks or the like, or ""."""
-        keys = sorted({key for node_info in self._fleet.nodes.values() for key in node_info.labels})
-        return next((key for word in _DOMAIN_WORDS for key in keys if word in key.lower()), "")
+        return rack_key({key for each in self._fleet.nodes.values() for key in each.labels})
 
     def domains(self, label: str) -> list[Domain]:
         """Return the totals for each value of a label, among the nodes that have devices."""

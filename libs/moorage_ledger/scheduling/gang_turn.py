@@ -125,7 +125,7 @@ class _Turn:
         if not gang.has_enough:
             is_over_quota = any(why.category == Category.QUOTA for why in gang.blocked.values())
             has_all = len(gang.members) >= self._gang_spec.constraints.needed
-            held = self._preempt(gang) if is_over_quota and has_all else None
+            held = self._preempt(gang) or self._promise() if is_over_quota and has_all else None
             self._tell(self._wait(held), self._lacking)
             return
         for tier in gang.tiers():
@@ -274,11 +274,15 @@ class _Turn:
         gist = explain.gist(self._gang)
         return self._request.gist(gist) if self._request and not self._gang.over_quota else gist
 
+    def _promise(self) -> Held | None:
+        kept = reservations.despite_quota(self._state, self._gang.members, self._draft.time)
+        return Held(kept.held, kept.until) if kept else None
+
     def _reserve_nodes(self) -> Held | None:
         draft, named = self._draft, self._gang_spec.groups.values()
-        if self._gang.over_quota or (
-            named and not any(g.spec.scheduling_policy.gang for g in named)
-        ):
+        if self._gang.over_quota:
+            return self._promise()
+        if named and not any(g.spec.scheduling_policy.gang for g in named):
             return None
         if self._request and not reservations.is_allowed(self._state, self._request):
             return None

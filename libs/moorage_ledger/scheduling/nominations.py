@@ -51,10 +51,10 @@ def objection(
     network = {each.id for each in devices if each and fleet.is_network_attached(each)}
     priority = min(priority_of(each.pod) for each in members if each.key in placements)
     is_limited = fleet.quotas.restrict(pod)
-    for nominee in _nominees(state, pod, priority) if network or is_limited else ():
+    nominees = _nominees(state, pod, priority) if network or is_limited else []
+    for nominee in (each for each in nominees if each.key not in passed):
         wanted = any(network & fleet.network_candidates(each) for each in _demands(state, nominee))
-        is_rival = wanted or fleet.quotas.are_shared(pod, nominee.members[0].pod)
-        if nominee.key in passed or not is_rival:
+        if not (wanted or fleet.quotas.are_shared(pod, nominee.members[0].pod)):
             continue
         if _is_displaced(state, nominee, members, placements, victims, unless_it_fits=wanted):
             why = cause("takes-held-devices" if wanted else "takes-held-quota", nominee=nominee.key)
@@ -95,8 +95,7 @@ def waiver(state: State, members: Sequence[Member], needed: int, time: int) -> W
     is_guaranteed = _is_guaranteed(state, members, needed)
     passed = set()
     for nominee in {each.nominee for each in fleet.nominations} if end or is_guaranteed else ():
-        pods = state.gangs[nominee].waiting.items() if nominee in state.gangs else ()
-        first = next((key for key, pod in pods if reserved_node(pod)), nominee)
+        first = _first_held(state, nominee)
         if not (is_reservation(state, first) and (told := waiting.gist(state, first))):
             continue
         if end and end <= idle_until(told):
@@ -119,6 +118,17 @@ def promised_start(state: State, pod: Key) -> int:
     return idle_until(why) if why and why.code == "promised" else 0
 
 
+def has_rival_promise(state: State, pod: Pod) -> bool:
+    """Tell whether a time has been promised to another that is under the same quota or limit."""
+    others = {each.nominee for each in state.fleet.nominations} - {nominee_of(pod)}
+    for key in (_first_held(state, each) for each in others if state.fleet.quotas.restrict(pod)):
+        rival = state.objects[key].view
+        assert isinstance(rival, Pod)
+        if promised_start(state, key) and state.fleet.quotas.are_shared(pod, rival):
+            return True
+    return False
+
+
 def is_open_meanwhile(state: State, pod: Key) -> bool:
     """Tell whether a node is reserved for a pod, and takes others that end in time."""
     why = waiting.gist(state, pod) if pod in state.causes else None
@@ -139,18 +149,28 @@ def _is_guaranteed(state: State, members: Sequence[Member], needed: int) -> bool
 def _nominees(state: State, pod: Pod, priority: int) -> list[_Nominee]:
     """Return the other nominees that a pod, or its gang of this priority, must heed.
 
-    Equal nominees let each other by, or each would wait for the other.
+    Equal nominees let each other by, or each would wait for the other. Only a promise of a time
+    binds them too, and one quota or limit has at most one promise.
     """
     fleet, own = state.fleet, nominee_of(pod)
-    is_nominee = any(each.nominee == own for each in fleet.nominations)
-    if not fleet.queues:
-        keys = {n.nominee for n in fleet.nominations if n.priority >= priority + is_nominee}
-    elif is_nominee:
-        keys = set()
+    if fleet.queues:
+        equals = {each.nominee for each in fleet.nominations}
+        equals -= fleet.queues.outranked(pod, fleet.nominations)
+        above = set()
     else:
-        keys = {each.nominee for each in fleet.nominations}
-        keys -= fleet.queues.outranked(pod, fleet.nominations)
-    return [_nominee(state, key) for key in sorted(keys - {own})]
+        equals = {each.nominee for each in fleet.nominations if each.priority == priority}
+        above = {each.nominee for each in fleet.nominations if each.priority > priority}
+    if any(each.nominee == own for each in fleet.nominations):
+        is_promised = promised_start(state, _first_held(state, own))
+        promised = {each for each in equals if promised_start(state, _first_held(state, each))}
+        equals = set() if is_promised else promised
+    return [_nominee(state, key) for key in sorted((equals | above) - {own})]
+
+
+def _first_held(state: State, nominee: Key) -> Key:
+    """Return a nominee that is a pod, or else a member for which a node is held."""
+    pods = state.gangs[nominee].waiting.items() if nominee in state.gangs else ()
+    return next((key for key, pod in pods if reserved_node(pod)), nominee)
 
 
 def _nominee(state: State, key: Key) -> _Nominee:

@@ -4,7 +4,7 @@ Where the deadlines of the pods in its way say when it can start, pods that will
 may use those nodes meanwhile. That is backfill.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from moorage_solver.categories import Category
 from moorage_solver.fleet.evictable import Candidates, Evictable
 from moorage_solver.gangs import preemption
 from moorage_solver.gangs.gang import Gang
-from moorage_solver.gangs.members import Placements
+from moorage_solver.gangs.members import Member, Placements
 from moorage_solver.gangs.victims import PreemptionPlan
 from moorage_solver.placer.placer import NO_WAIVER
 from moorage_solver.pods.deadlines import ends_at
@@ -51,6 +51,13 @@ def is_allowed(state: State, request: Request) -> bool:
     """Tell whether a queue may reserve so much. A promise holds even if its share has shrunk."""
     promises = (nominations.promised_start(state, each.key) for each in request.members)
     return request.fits_in_share or any(promises)
+
+
+def despite_quota(state: State, members: Sequence[Member], time: int) -> Reservation | None:
+    """Keep a promise to pods that are over a quota for now: what fills it will end in time."""
+    starts = {each.key: nominations.promised_start(state, each.key) for each in members}
+    held = [key for key, start in starts.items() if start > time]
+    return Reservation(held, starts[held[0]]) if held else None
 
 
 def for_gang(state: State, nominee: Key, gang: Gang, time: int) -> Reservation:
@@ -84,7 +91,9 @@ def for_pod(
     if devices < 2 * UNIT or not is_allowed(state, request):
         return None
     if reserved_node(pod):
-        return for_gang(state, key, gang, time) if (gang := as_gang()).has_enough else None
+        if (gang := as_gang()).has_enough:
+            return for_gang(state, key, gang, time)
+        return despite_quota(state, request.members, time)
     if not _is_first(state, key, request):
         return None
     born, patience = milliseconds(pod.metadata.creation_timestamp), state.settings.gang_patience
@@ -141,7 +150,8 @@ class _Search:
 
     def reservation(self, since: int, until: int) -> Reservation:
         """Return the nodes that are free soonest, or else those that only later pods keep."""
-        if plan := self._soonest(counts_endless=False):
+        may_promise = not nominations.has_rival_promise(self._state, self._gang.members[0].pod)
+        if may_promise and (plan := self._soonest(counts_endless=False)):
             end = self._end_of(plan)
             return Reservation(list(plan.placements), until, plan.placements, end, is_promised=True)
         if (plan := self._but_for_later({self.complete, since})) is None:

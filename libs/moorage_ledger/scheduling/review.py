@@ -49,9 +49,10 @@ class Review:
         for position, wait in heads if books and self._version != books.version else ():
             if wait.share is None or wait.share.account not in books.tree.accounts:
                 continue
-            if shares.is_within_share(books.tree, wait.share) != wait.share.is_within_share:
+            is_within_share = shares.is_within_share(books.tree, wait.share)
+            if is_within_share != wait.share.is_within_share:
                 due.append(position.key)
-            elif wait.share.is_within_share or (lowest is not None and lowest < position.priority):
+            if is_within_share or (lowest is not None and lowest < position.priority):
                 hopeful.append(position.key)
         if self._version != books.version:
             self._line_up(hopeful)

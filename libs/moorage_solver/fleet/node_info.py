@@ -12,6 +12,7 @@ from moorage_solver.pods.node_rules import (
     NAME,
     NOT_READY,
     SKIPS_OPERATIONS,
+    rack_key,
     selects,
 )
 from moorage_solver.pods.requests import Amounts, is_extended
@@ -41,6 +42,7 @@ class NodeInfo:
         "qos",
         "qos_held",
         "qos_offers",
+        "rack",
         "requested",
         "taints",
         "zoned",
@@ -57,6 +59,7 @@ class NodeInfo:
         self.network_devices: DeviceSet | None = None
         self.described = False  # whether it has a Node object
         self.labels = _implied_labels(name)
+        self.rack = ("", "")  # the label that names its rack or the like, with its value
         self.taints: tuple[Taint, ...] = ()
         self.allocatable: Amounts = ()
         self.zoned: Amounts = ()  # the extended resources of its zones, for want of a Node
@@ -87,6 +90,7 @@ class NodeInfo:
             self.allocatable = tuple((n, a) for n, a in amounts if a or not is_extended(n))
         if self.labels != before[1]:
             self.network_devices = None
+            self.rack = (key := rack_key(self.labels)), self.labels.get(key, "")
         return before != (self.described, self.labels, self.taints, self.allocatable)
 
     @property

@@ -95,6 +95,17 @@ def predict(needs: PodNeeds, numa_usage: NumaUsage) -> Admitted | Miss:
     return outcome
 
 
+def may_admit(needs: PodNeeds, numa_usage: NumaUsage) -> bool:
+    """Tell far more quickly than `predict` whether a pod may be admitted. It errs towards yes."""
+    if numa_usage.kubelet.policy != TopologyPolicy.SINGLE_NUMA_NODE:
+        return True
+    asked = dict(needs.containers[-1].amounts)
+    for zone in numa_usage.kubelet.zones:
+        if all(asked.get(each.resource, 0) <= max(0, each.available) for each in zone.stock):
+            return True
+    return not numa_usage.kubelet.zones
+
+
 def beside(
     pinned: Admitted, free: Amounts, zones: Zones, device_view: DeviceView, usage: DeviceUsage
 ) -> DeviceUsage:

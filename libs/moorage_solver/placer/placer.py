@@ -37,7 +37,7 @@ from moorage_solver.ranking import neighbour_bars
 from moorage_solver.ranking.capacity import CapacityIndex, NodeCapacities, PodCounter
 from moorage_solver.ranking.named_devices import Narrowed
 from moorage_solver.ranking.neighbour_bars import Bar
-from moorage_solver.ranking.node_choice import Choice, Missed, NodeChooser
+from moorage_solver.ranking.node_choice import SMALL_FLEET, Choice, Missed, NodeChooser
 from moorage_solver.ranking.node_fit import Fit
 from moorage_solver.ranking.policies import POLICIES
 from moorage_solver.ranking.ranking import Ranking
@@ -375,6 +375,8 @@ class Placer:
         if (name := demand.rules.only_node()) is not None:
             return self._one_node.as_only(demand, name, among, explains)
         narrowed = self._rankings.narrowed(demand)
+        if not narrowed and (pinned := self._best_pinned(demand, among)):
+            return pinned
         chooser = self._chooser(demand, among, narrowed)
         if (found := chooser.best()) is None:
             missed = chooser.missed()
@@ -391,6 +393,17 @@ class Placer:
         if isinstance(verdict, Fit):
             return found._replace(fit=verdict)
         return [Missed(verdict, 1, found.node)] if uses_network else found
+
+    def _best_pinned(self, demand: Demand, among: Collection[str] | None) -> Choice | None:
+        """In a large fleet, pods that a kubelet pins share a ranking whatever their sizes."""
+        if not demand.needs.containers or len(self.fleet.domains) <= SMALL_FLEET:
+            return None
+        bare = devices_only(demand)
+        if self.fleet.zones_matter(bare) or self.fleet.network_candidates(bare):
+            return None
+        ranking, fitter = self._rankings.of_fleet(bare), self._rankings.fitter(demand)
+        found = NodeChooser(ranking, fitter, self._shortages, among).best_admitted()
+        return found if found and found.fit.found.settled else None
 
     def _refusal(
         self, pod: Pod, demand: Demand, claims: Sequence[ResourceClaim], missed: list[Missed]

@@ -7,7 +7,7 @@ from moorage_schemas.core import QosChoice
 from moorage_schemas.resource import Allocation
 from moorage_solver.inventory.locality import Locality
 from moorage_solver.pods.qos import Assigned
-from moorage_solver.ranking.node_choice import Choice
+from moorage_solver.ranking.node_choice import UNCOUNTED, Choice
 from moorage_solver.search.alignment import PLACE_NAMES, Alignment, Level
 from moorage_topology.account import NumaUsage
 from moorage_topology.compute import cpuset_of
@@ -23,6 +23,8 @@ def headline(choice: Choice, policy: str, details: tuple[Cause, ...]) -> Cause:
     if rivals > 1:
         code = "placed-by-claims-and-policy" if fit.option.picks else "placed-by-policy"
         return cause(code, node=node, rivals=rivals, policy=policy, details=details)
+    if rivals == UNCOUNTED:
+        return cause("placed-as-admitted", node=node, policy=policy, details=details)
     if rivals == 1:
         return cause("placed-on-only-node", node=node, details=details)
     return cause("placed-as-chosen" if rivals else "placed-as-required", node=node, details=details)

@@ -1,7 +1,7 @@
 """Which nodes a pod may use, whatever is free there: selectors, affinity, taints and cordons."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
@@ -19,6 +19,7 @@ from moorage_schemas.core import (
 NAME = "metadata.name field"
 # Likewise among the labels of a node whose kubelet can do without a driver's calls.
 SKIPS_OPERATIONS = f"declared feature {OPTIONAL_NODE_OPERATIONS}"
+_RACK_WORDS = ("rack", "clique", "block", "zone")  # in a label's key, the most telling first
 HOSTNAME = "kubernetes.io/hostname"
 NO_NODE = "no such node"  # which no node can be named
 COMPARISONS = ("Gt", "Lt")  # the operators of a toleration that compare numbers
@@ -119,6 +120,12 @@ def decimal(text: str) -> int | None:
     """Return the 64-bit number that the text spells in the one way that a toleration may."""
     is_number = re.fullmatch(r"0|-?[1-9][0-9]{0,18}", text) and -(2**63) <= int(text) < 2**63
     return int(text) if is_number else None
+
+
+def rack_key(keys: Iterable[str]) -> str:
+    """Return the one of some label keys that seems to name racks or the like, or ""."""
+    ordered = sorted(keys)
+    return next((key for word in _RACK_WORDS for key in ordered if word in key.lower()), "")
 
 
 def selects(selector: NodeSelector | None, labels: Mapping[str, str]) -> bool:

@@ -8,6 +8,7 @@ In reading order:
     named_devices  narrows a demand that names its devices to the few nodes that have them
     policies       pack, spread and first-fit, which score the nodes that fit
     fragmentation  what pack counts as usable capacity
+    wholeness      what it is worth to pack that a node, a zone or a card is wholly free
     shortages      the nodes that have too little CPU or memory, which classes leave out
     neighbour_bars the nodes that affinity, spread and host ports keep a pod off
     node_choice    one pod's node, from a ranking and the shortages

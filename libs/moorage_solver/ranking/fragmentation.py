@@ -4,9 +4,13 @@ To a shape of which `k` more pods would fit, a node is worth nothing if `k` is 0
 spare devices of that sort plus what those `k` pods would use. A shape with several devices counts
 again for the pods that would fit within a NUMA node, and within a PCIe root.
 
+To that comes what `wholeness` makes of each sort of device. Shapes of several devices count
+in full there, and others a little.
+
 `k` comes from counting, not from a search: it only ranks nodes, and need not be exact.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import compress
@@ -20,10 +24,13 @@ from moorage_solver.inventory.device_set import DeviceUsage, Vector
 from moorage_solver.inventory.device_view import WHOLE, DeviceView
 from moorage_solver.masks import bits, union
 from moorage_solver.pods.requests import Amounts, is_extended
+from moorage_solver.ranking import wholeness
 from moorage_solver.search.eligibility import capable
 from moorage_solver.selectors import selection
+from moorage_solver.selectors.selection import Selectors
 
 _MANY = 1024  # pods, where nothing limits them
+_SINGLES = 50  # pods of one device that ask as much for whole nodes as one pod of several
 _COSTLIEST = 10 * selection.CHEAP  # of another pod's selectors that are run for this
 
 
@@ -43,6 +50,7 @@ class _Counted(NamedTuple):
     spares: list[int]
     plenty: dict[str, int]  # with this much free, a resource is no limit
     usable_capacity: int
+    wholeness: int
 
 
 class Fragmentation:
@@ -79,6 +87,8 @@ class Fragmentation:
         ]
         self._weights = [weight for _, weight, _ in self._rows]
         self._once = [0 if span else weight for _, weight, span in self._rows]
+        self._sorts_wanted = _sorts_wanted(weights)
+        self._all_weights = max(1, sum(weight for _, weight in weights))
 
     def usable_capacity(
         self, device_view: DeviceView, usage: DeviceUsage, free: Amounts, totals: Amounts
@@ -91,7 +101,8 @@ class Fragmentation:
                 pods = _least(pods, self._by_resource(name, left))
         if pods is counted.pods:
             return counted.usable_capacity
-        return sum(map(mul, pods, counted.sizes)) + sum(compress(counted.spares, pods))
+        usable = sum(map(mul, pods, counted.sizes)) + sum(compress(counted.spares, pods))
+        return usable + counted.wholeness
 
     def _count_by_resource(self, name: str, free: int) -> list[int]:
         free = max(0, free // MILLI)
@@ -115,7 +126,30 @@ class Fragmentation:
             for name, requested in self._requested.items()
         }
         usable_capacity = sum(map(mul, pods, sizes)) + sum(compress(spares, pods))
-        return _Counted(pods, sizes, spares, plenty, usable_capacity)
+        whole = self._wholeness(device_view, usage, dict(totals).get("cpu"))
+        return _Counted(pods, sizes, spares, plenty, usable_capacity + whole, whole)
+
+    def _wholeness(self, device_view: DeviceView, usage: DeviceUsage, cpus: int | None) -> int:
+        value = 0
+        for selectors, (weight, cpus_each) in self._sorts_wanted.items():
+            devices = _usable(DeviceCount(selectors, (), 0), device_view)
+            together, alone = wholeness.of_node(device_view, devices, usage)
+            factor = wholeness.headroom(cpus, cpus_each * devices.bit_count()) if alone else 0
+            value += weight * (together + alone * factor // (2 * WHOLE)) // _SINGLES
+        if device_view.drawing:
+            value += self._all_weights * wholeness.of_partitions(device_view, usage)
+        return value
+
+
+def _sorts_wanted(weights: Weights) -> dict[Selectors, tuple[int, int]]:
+    """Return for each sort of device how much wholeness counts, and the CPU that goes with one."""
+    weight, cpus, devices = Counter[Selectors](), Counter[Selectors](), Counter[Selectors]()
+    for shape, pods in weights:
+        for need in shape.needs:
+            weight[need.selectors] += pods * (1 if shape.size == 1 else _SINGLES)
+            cpus[need.selectors] += pods * MILLI * dict(shape.requests).get("cpu", 0)
+            devices[need.selectors] += pods * (need.count or 1)
+    return {each: (weight[each], cpus[each] // devices[each]) for each in weight}
 
 
 def _least(pods: list[int], limits: list[int]) -> list[int]:

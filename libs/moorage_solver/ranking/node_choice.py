@@ -7,7 +7,7 @@ more. Whether the pod fits, its alternatives and its alignment never depend on t
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from itertools import chain, filterfalse, groupby
+from itertools import chain, filterfalse, groupby, islice
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -19,9 +19,13 @@ from moorage_solver.ranking.shortages import Shortages
 from moorage_solver.search.diagnosis import Miss
 from moorage_solver.search.search import Option, Pick
 
-_SMALL_FLEET = 32  # nodes
+SMALL_FLEET = 32  # nodes
+UNCOUNTED = -2  # rivals
 _MOST_SCORED = 128  # nodes, after which only classes that tie with the last are visited
 _MOST_LISTED = 128  # nodes that are each scored as they are, when all are asked for
+_MOST_ADMITTED = 4  # nodes that a kubelet would admit the pod to, and that are compared
+_MOST_LOOKED_AT = 1024  # nodes, before those are judged class by class instead
+_MOST_RACKS = 16  # that are tried for an idle node
 _FEW = 16  # under one node in so many, it is quicker to look at each
 
 _INCONCLUSIVE = (Category.UNDECIDED, Category.SELECTOR)
@@ -91,6 +95,39 @@ class NodeChooser:
         fits.sort(key=lambda each: each[1].score)
         best = self._pick((node_class, fit, members[node_class]) for node_class, fit in fits)
         return best and Choice(*best, sum(len(members[node_class]) for node_class, _ in fits))
+
+    def best_admitted(self) -> Choice | None:
+        """Return a node for a pod that a kubelet pins, from a ranking by its devices alone.
+
+        The kubelet is asked only about the best candidates, but about enough of them that no other
+        node gives better alternatives or alignment. None means only that this has not settled it.
+        """
+        ranking, fitter, seen = self._ranking, self._fitter, self._class_index.seen
+        best: tuple[tuple[int, ...], str, Fit] | None = None
+        looked, admitted, last = 0, 0, None
+        for node_class in ranking.fitting() if ranking.is_plain else ():
+            promise = ranking.quick[node_class]
+            assert isinstance(promise, Fit)
+            rank = promise.found.rank
+            if best and best[0][: len(rank) + 1] <= (*rank, 1) and promise.score != last:
+                aim = (*rank, 1, *promise.score[len(rank) :][:1])
+                if admitted >= _MOST_ADMITTED or best[0][: len(aim)] <= aim:
+                    break
+            last = promise.score
+            for name in self._node_filter.sift(node_class.names):
+                if (looked := looked + 1) > _MOST_LOOKED_AT:
+                    return None
+                if (fit := fitter.admitted(seen[name].state, promise)) is None:
+                    continue
+                admitted += 1
+                if best is None or (fit.score, name) < best[:2]:
+                    best = fit.score, name, fit
+                if fit.score[len(rank)] == 1:  # on one zone
+                    break
+        if best is None:
+            return None
+        name, fit = self._in_fullest_rack(*best[1:])
+        return Choice(name, _unfolded(fit, seen[name].devices), UNCOUNTED)
 
     def missed(self) -> list[Missed]:
         """Return why the nodes that have enough CPU and memory do not fit."""
@@ -193,7 +230,7 @@ class NodeChooser:
     ) -> tuple[str, Fit] | None:
         """The candidates come best first."""
         best: tuple[tuple[int, ...], str, Fit] | None = None
-        scored, last, is_small = 0, None, self._class_index.fleet_size <= _SMALL_FLEET
+        scored, last, is_small = 0, None, self._class_index.fleet_size <= SMALL_FLEET
         for node_class, promise, names in candidates:
             is_enough = best and (scored >= _MOST_SCORED or promise.score > best[0])
             if is_enough and promise.score != last and not is_small:
@@ -207,9 +244,25 @@ class NodeChooser:
                     best = fit.score, name, fit
                 if not (is_small or self._fitter.is_let_down(promise, fit)):
                     break
-        return (
-            (best[1], _unfolded(best[2], self._class_index.seen[best[1]].devices)) if best else None
-        )
+        if best is None:
+            return None
+        name, fit = self._in_fullest_rack(*best[1:])
+        return name, _unfolded(fit, self._class_index.seen[name].devices)
+
+    def _in_fullest_rack(self, name: str, fit: Fit) -> tuple[str, Fit]:
+        """Return a node that is as good as an idle one, and breaks into no whole rack if it can."""
+        index, fitter = self._class_index, self._fitter
+        if not (fitter.keeps_racks and len((node_class := index.class_of[name]).racks) > 1):
+            return name, fit
+        is_few = self._is_among_few()  # as for a gang, which has chosen its domain
+        for names in () if is_few else islice(index.by_rack(node_class), _MOST_RACKS):
+            if name in names:
+                break
+            for other in self._node_filter.sift(names)[-1:]:  # the one with the most free
+                own = fit if node_class.is_exact else fitter.admitted(index.seen[other].state, fit)
+                if own and not fitter.is_let_down(fit, own):
+                    return other, own
+        return name, fit
 
 
 def _unfolded(fit: Fit, devices: tuple[int, ...] | None) -> Fit:

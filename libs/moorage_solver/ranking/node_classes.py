@@ -6,7 +6,7 @@ of the class.
 
 from bisect import bisect_left, insort
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -55,12 +55,16 @@ class NodeClass:
     limit on CPU and memory.
     """
 
-    __slots__ = ("is_exact", "names", "state")
+    __slots__ = ("is_exact", "is_idle", "names", "racks", "state")
 
     def __init__(self, state: NodeState, is_exact: bool) -> None:
         self.state = state
         self.is_exact = is_exact  # whether that is the very state of each of its nodes
         self.names: list[str] = []  # in the policy's order
+        self.is_idle = bool(state.device_view.local) and not (
+            state.usage.busy or state.usage.shared
+        )
+        self.racks: dict[tuple[str, str], set[str]] = {}  # its nodes by their racks, if it is idle
 
 
 class NodeView(NamedTuple):
@@ -93,6 +97,7 @@ class NodeClassIndex:
         self._order, self._folds, self._only = order, folds, only
         self._orders: dict[str, tuple[tuple[int, ...], str]] = {}
         self.order_of = self._orders.__getitem__
+        self._racks: dict[str, tuple[str, str]] = {}  # of the nodes in idle classes
         self._tick = 0
         self._empty: OrderedDict[NodeClass, None] = OrderedDict()
 
@@ -100,6 +105,16 @@ class NodeClassIndex:
     def fleet_size(self) -> int:
         """Return the number of nodes in the fleet, with any that are left out here."""
         return len(self._fleet.domains)
+
+    def by_rack(self, node_class: NodeClass) -> Iterator[list[str]]:
+        """Yield an idle class's nodes rack by rack: the fullest first, and whole racks last."""
+        sizes = {key: self._fleet.domains.of(key) for key in {key for key, _ in node_class.racks}}
+        order = (
+            (len(idle) == len(sizes[key][value]), len(idle), key, value)
+            for (key, value), idle in node_class.racks.items()
+        )
+        for *_, key, value in sorted(order):
+            yield sorted(node_class.racks[key, value], key=self.order_of)
 
     def refresh(self) -> None:
         """Move each node that has changed to the class where it now belongs."""
@@ -162,6 +177,9 @@ class NodeClassIndex:
             self._empty.pop(node_class, None)
             self.changed.touch(node_class)
         self.class_of[name] = node_class
+        if node_class.is_idle and node_info.rack[0]:
+            self._racks[name] = node_info.rack
+            node_class.racks.setdefault(node_info.rack, set()).add(name)
         self.seen[name] = NodeView(state, devices)
         self._orders[name] = self._order(state), name
         insort(node_class.names, name, key=self.order_of)
@@ -170,5 +188,9 @@ class NodeClassIndex:
         node_class = self.class_of.pop(name)
         del node_class.names[bisect_left(node_class.names, self._orders[name], key=self.order_of)]
         del self.seen[name], self._orders[name]
+        if rack := self._racks.pop(name, None):
+            node_class.racks[rack].remove(name)
+            if not node_class.racks[rack]:
+                del node_class.racks[rack]
         if not node_class.names:
             self._empty[node_class] = None

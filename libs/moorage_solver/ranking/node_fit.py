@@ -16,6 +16,7 @@ from moorage_solver.pods.requests import Amounts, is_extended
 from moorage_solver.ranking.node_classes import NodeState
 from moorage_solver.ranking.policies import Policy, Score
 from moorage_solver.search.diagnosis import UNDECIDED, Miss
+from moorage_solver.search.problem import Order
 from moorage_solver.search.search import Found, Option, Result, Task, search
 from moorage_solver.selectors import selection
 from moorage_topology.kubelet.state import Admitted
@@ -47,7 +48,7 @@ class NodeFitter:
 
     def __init__(self, demand: Demand, policy: Policy, anchors: int = 0) -> None:
         self.demand = demand
-        self._policy = policy
+        self._policy, self.keeps_racks = policy, policy.order is Order.FULLEST
         self._task = Task(demand.claims, demand.align, policy.order, anchors)
         self._requests = dict(demand.requests)
         self._backed = {resource for resource, _ in demand.extended}
@@ -152,6 +153,16 @@ class NodeFitter:
         fit = self.fit(state, NodeRemainder(free, _NOTHING, state.usage), promise.found)
         assert isinstance(fit, Fit)  # only zones can undo what a search has found
         return fit
+
+    def admitted(self, state: NodeState, promise: Fit) -> Fit | None:
+        """Do as `rescored` does, unless the node's kubelet would refuse the pod."""
+        if not self.demand.needs.containers:
+            return self.rescored(state, promise)
+        if state.zones and not admission.may_admit(self.demand.needs, state.zones.usage):
+            return None
+        entry = self.enter(state, DeviceUsage())
+        fit = entry if isinstance(entry, Miss) else self.fit(state, entry, promise.found)
+        return None if isinstance(fit, Miss) else fit
 
     def is_let_down(self, promise: Fit, fit: Fit) -> bool:
         """Tell whether another node of the class, with more free, might score better."""

@@ -91,7 +91,7 @@ class Pack:
     """Takes the node that loses the least capacity which the usual pods could use."""
 
     order = Order.FULLEST
-    reason = "keeps the most room usable for the kinds of pod seen so far"
+    reason = "keeps the most room whole, and usable for the kinds of pod seen so far"
     weighs_room = True
 
     def __init__(self, weights: Weights) -> None:

@@ -373,6 +373,9 @@ SENTENCES = {
     "placed-as-required": "Placed on {node}, as the pod or its allocated claims require.",
     "placed-as-chosen": "Placed on {node}, with the devices that were chosen for it there.",
     "placed-by-policy": "Placed on {node}. {rivals} nodes fit; of them, it {policy}.",
+    "placed-as-admitted": (
+        "Placed on {node}. Of the nodes that were found to suit it best, it {policy}."
+    ),
     "placed-by-claims-and-policy": (
         "Placed on {node}. {rivals} nodes fit; of those that serve its claims best, it {policy}."
     ),
