@@ -83,6 +83,7 @@ admission: # for new pods that take devices, outside the release's namespace
   route: false # give those of the default scheduler to Moorage
   gate: false # hold Moorage's behind a scheduling gate until their turn
   extendedResources: [nvidia.com/gpu] # that count as devices, besides claims
+  namespaces: [] # in which that goes for all pods, so that Queues limit their CPU and memory too
 
 extender: # in the scheduler's pods
   imageTag: "" # to hold it back in an upgrade

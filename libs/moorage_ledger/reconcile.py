@@ -7,6 +7,7 @@ from moorage_ledger.lifecycle import (
     deadlines,
     deletion,
     eviction,
+    queue_hints,
     queue_status,
     quotas,
 )
@@ -31,6 +32,9 @@ def reconcile(draft: Draft, key: Key) -> None:
         zones.reconcile(draft, key, view)
         if draft.state.in_cluster:
             agents.forget_if_gone(draft, key.name)
+    if view and queue_hints.pass_on(draft, key, view):
+        draft.wait = Wait(until=draft.time)
+        return
     if isinstance(view, Queue):
         queue_status.reconcile(draft, key, view)
     elif key.kind == "PodGroup":

@@ -84,6 +84,7 @@ class Declaration(Stored, frozen=True):
     levels: dict[str, str] = {}  # other names for the keys of labels, or for tiers
     switch: Switch | None = None
     followers: tuple[Followers, ...] = ()
+    queue: str = ""  # the hint for those of its pods that have none
 
 
 def membership_of(pod: Object) -> Membership | None:

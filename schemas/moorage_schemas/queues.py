@@ -37,6 +37,7 @@ class QueueStatus(Model, frozen=True):
     past_use: dict[str, Quantity] = {}  # the average of `used`, in which older use counts less
     running_pods: int = 0
     waiting_pods: int = 0
+    summary: dict[str, str] = {}  # the amounts above in a few words each, for a CRD's columns
     conditions: tuple[Condition, ...] = ()
 
 

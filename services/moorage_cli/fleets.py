@@ -29,7 +29,7 @@ T = TypeVar("T")
 _NEEDED = ("Node", "DeviceClass", "ResourceSlice", "ResourceClaim", "Pod")
 _HELPFUL = (
     *("Namespace", "PriorityClass", "ResourceClaimTemplate", "ResourceQuota", "DeviceTaintRule"),
-    *("PodDisruptionBudget", "NodeResourceTopology", "PodGroup", "CompositePodGroup"),
+    *("PodDisruptionBudget", "NodeResourceTopology", "PodGroup", "CompositePodGroup", "Queue"),
 )
 
 

@@ -6,6 +6,7 @@ reports what the cluster would not have.
     mirror      the cluster's objects go to the allocator, through `trim` and `ledger`
     live        what the cluster shows of pods that are not bound yet
     nominating  writes nominated nodes and causes on those pods, and lifts their gates
+    gating      what of a waiting pod stays hidden from kube-scheduler and autoscalers
     verbs       answers filter, prioritize and preempt; `choosing` and `vetting` ask the solver
     member_order  lets members that mind each other through in the order of their placement
     vetoes      tells the allocator what kube-scheduler has offered, or that it offers nothing
@@ -14,6 +15,7 @@ reports what the cluster would not have.
     recovery    undoes assignments that will not be bound
     evictor     evicts the allocator's victims, through `evictions` and `budgets`
     chores      deallocates unused claims, and writes the status of PodGroups
+    queue_statuses  writes the status of Queues
     publishing  keeps the node-agents' objects in the cluster
     rivals      other schedulers that allocate devices too
     leading     tells the allocator that it may lead, and on what terms

@@ -15,7 +15,16 @@ from weakref import WeakValueDictionary
 import anyio
 import msgspec
 
-from moorage_client import Changed, ClientError, Deleted, Interrupted, Listed, NotFound, Resumed
+from moorage_client import (
+    Changed,
+    ClientError,
+    Deleted,
+    Forbidden,
+    Interrupted,
+    Listed,
+    NotFound,
+    Resumed,
+)
 from moorage_ledger.cluster import mirroring
 from moorage_ledger.lifecycle import pending_writes
 from moorage_ledger.scheduling import terms
@@ -33,11 +42,13 @@ from moorage_store.errors import Unusable
 from moorage_store.log import InputStream
 
 REQUIRED = ("Namespace", "Node", "DeviceClass", "ResourceSlice", "ResourceClaim", "Pod")
-OPTIONAL = ("DeviceTaintRule", "NodeResourceTopology", "PodGroup", "CompositePodGroup")
+OPTIONAL = ("DeviceTaintRule", "NodeResourceTopology", "PodGroup", "CompositePodGroup", "Queue")
 # `audit` reads these too. A cell that allocates leaves budgets and quotas to kube-apiserver.
 ONLY_OBSERVED = ("PodDisruptionBudget", "PriorityClass", "ResourceClaimTemplate", "ResourceQuota")
 # While one of these cannot be read, as when its project's webhook is down, only its gangs wait.
 OTHER_PROJECTS = tuple(DECLARING_KINDS)
+# While these cannot be watched, the last versions that were seen count, and all else goes on.
+_DISPENSABLE = ("Queue", *OTHER_PROJECTS)
 MAX_LAG = 5.0  # seconds from seeing a change to seeing it in the ledger
 _WINDOW = 1000  # commands in flight
 _DISCOVERY_SECONDS = 5
@@ -164,7 +175,10 @@ class ClusterMirror:
                     self._listed(kind, {}, Listed({}, "0"))
             except ClientError as error:
                 is_first = kind in self._optional and kind not in self._seen
-                if is_first and not isinstance(error, NotFound):
+                if kind in _DISPENSABLE and isinstance(error, Forbidden):
+                    self._faults.pop(kind, None)  # its first listing is not waited for
+                    self._flushed.beat()
+                elif is_first and not isinstance(error, NotFound):
                     raise  # at the start, when an operator is looking
                 logger.warning("cannot watch %s: %s", KNOWN[kind].resource, error)
             await anyio.sleep(_DISCOVERY_SECONDS)
@@ -196,7 +210,7 @@ class ClusterMirror:
                         if kind in self._open:
                             logger.warning("lost the watch of %s: %s", KNOWN[kind].resource, error)
                         self._open.discard(kind)
-                        if kind not in OTHER_PROJECTS:
+                        if kind not in _DISPENSABLE:
                             self._faults[kind] = "cannot be watched just now"
                         listing, not_found = {}, not_found + isinstance(error, NotFound)
                         if kind not in REQUIRED and not_found >= _NOT_FOUND_UNTIL_REMOVED:

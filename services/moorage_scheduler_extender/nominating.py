@@ -13,8 +13,8 @@ from anyio.abc import TaskGroup
 from moorage_client import ApiError, ClientError, Resource
 from moorage_ledger.cluster import turns
 from moorage_ledger.lifecycle import pending_writes
-from moorage_ledger.scheduling import feedback, pod_claims, preemption, terms, waiting
-from moorage_scheduler_extender import member_order
+from moorage_ledger.scheduling import pod_claims, waiting
+from moorage_scheduler_extender import gating, member_order
 from moorage_scheduler_extender.api import RETRY, Api, is_gone, is_transient
 from moorage_scheduler_extender.evictor import Evictor
 from moorage_scheduler_extender.ledger import Ledger
@@ -34,8 +34,6 @@ from moorage_solver.pods.standing import (
     gang_of,
     nominee_of,
     other_rules,
-    priority_of,
-    reserved_node,
 )
 
 # kube-scheduler clears a nomination whenever it fails, and writing one makes it try again.
@@ -115,7 +113,7 @@ class Nominator:
         if attempt and member_order.is_too_early(self._state, self._pods, pod):
             self._early.add(nominee_of(pod))
             return None
-        node = reserved_node(pod)
+        node = gating.shown_node(self._state, key, pod)
         # Nominated siblings could bar each other, and one node leaves no preference to weigh.
         if attempt and not (
             neighbour_rules(pod).spreads or OtherRule.PREFERENCES in other_rules(pod)
@@ -126,7 +124,7 @@ class Nominator:
         is_ours = node or live.nominated == live.nominating[0] or attempt or live.gates
         if live.nominated != node and is_ours and (is_new or live.nominations < _MOST_NOMINATIONS):
             return partial(self._write_nomination, live, node, attempt)
-        if live.is_gated and (attempt or self._needs_kube_scheduler(pod)):
+        if live.is_gated and (attempt or gating.needs_kube_scheduler(self._state, key, pod)):
             return partial(self._lift_gate, live, attempt)
         if attempt and live.woken != attempt and (live.told or live.verdict):
             return partial(self._wake, live, attempt)
@@ -134,15 +132,6 @@ class Nominator:
         if is_due and member_order.misses_siblings(self._state, self._pods, pod, live):
             return partial(self._relabel, live, attempt)
         return None
-
-    def _needs_kube_scheduler(self, pod: Pod) -> bool:
-        """Tell whether a waiting pod has no turns, or could evict only once it has had an offer."""
-        state = self._state
-        if not pod.waiting:
-            return False
-        is_urgent = priority_of(pod) > 0 and terms.allow_eviction(state)
-        may_evict = is_urgent or preemption.may_preempt(state, [pod])
-        return not turns.has_turns(state, pod) or (may_evict and feedback.needs_offer(state, pod))
 
     def _next_to_tell(self, key: Key) -> _Step | None:
         if (both := self._both(key)) is None or key not in self._state.causes:
@@ -232,8 +221,10 @@ class Nominator:
         live.see(await self._api.patch(live.key, live.edit(annotations={RETRY: uuid.uuid4().hex})))
 
     async def _write_cause(self, live: LivePod, why: Cause) -> None:
-        """Autoscalers look for this reason, whether a pod has a gate or not."""
-        condition = {"type": waiting.SCHEDULED, "status": "False", "reason": "Unschedulable"}
+        """Autoscalers look for the reason Unschedulable, whether a pod has a gate or not."""
+        is_hidden = live.is_gated and gating.is_held_by_queue(why)
+        reason = "SchedulingGated" if is_hidden else "Unschedulable"
+        condition = {"type": waiting.SCHEDULED, "status": "False", "reason": reason}
         condition |= {"message": refusal(live.key, why), "lastTransitionTime": timestamp(now())}
         patch = live.edit() | {"status": {"conditions": [condition]}}
         live.see(await self._api.patch(live.key, patch, "status"))

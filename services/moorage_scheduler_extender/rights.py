@@ -14,6 +14,7 @@ import msgspec
 from moorage_client import Client, ClientError, Resource
 from moorage_scheduler_extender.api import KNOWN, Api, reaching
 from moorage_scheduler_extender.mirror import OPTIONAL, OTHER_PROJECTS
+from moorage_schemas import queues
 
 # In a checkout this is a link to the chart's file, since Helm reads nothing outside a chart.
 _ROLE = files("moorage_scheduler_extender") / "role.yaml"
@@ -92,6 +93,8 @@ class Rights:
         return bool(review["status"]["allowed"])
 
     async def _is_needed(self, right: Right) -> bool:
+        if right.group == queues.GROUP:
+            return False  # the CRD may be installed under a role from before there were Queues
         if kind := _OPTIONAL_KINDS.get((right.group, right.resource.partition("/")[0])):
             return await self._api.discover(kind)
         if since := _SINCE_MINOR.get(right.resource):

@@ -27,6 +27,7 @@ from moorage_scheduler_extender.live import LivePods
 from moorage_scheduler_extender.mirror import ClusterMirror
 from moorage_scheduler_extender.nominating import Nominator
 from moorage_scheduler_extender.publishing import Publisher
+from moorage_scheduler_extender.queue_statuses import QueueStatuses
 from moorage_scheduler_extender.recovery import Recovery
 from moorage_scheduler_extender.rights import Rights
 from moorage_scheduler_extender.rivals import PendingRivals
@@ -113,6 +114,8 @@ class Extender:
             if key.kind == "Pod":
                 pods.see(key, document)
                 rivals.see(key, document)
+            elif key.kind == "Queue":
+                queue_statuses.see(key, document)
             return publisher.intercept(key, document)
 
         mirror = ClusterMirror(api, ledger, self._schedulers, intercept)
@@ -122,6 +125,7 @@ class Extender:
         async with anyio.create_task_group() as tasks:
             self._stage = "it is mirroring the cluster"
             ledger.listeners.append(partial(self._pass_on_notices, tasks))
+            queue_statuses = QueueStatuses(api, ledger, tasks)
             tasks.start_soon(mirror.run)
             await mirror.caught_up()
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from moorage_objects import unknown_fields
+from moorage_objects import unknown_fields, validation
 from moorage_objects.conform import conform
 from moorage_objects.dialects import table
 from moorage_objects.refusals import Refused
@@ -21,6 +21,7 @@ from moorage_schemas.core import NODE_ALLOCATABLE, OPTIONAL_NODE_OPERATIONS, RES
 from moorage_schemas.gangs import MEMBERSHIP
 from moorage_schemas.meta import Json, Key
 from moorage_schemas.neighbours import HARD_SPREAD
+from moorage_schemas.queues import Queue
 from moorage_solver.pods.requests import held_requests
 
 _OURS = re.compile(r"([-a-z0-9]+\.)*moorage\.dev/")
@@ -35,6 +36,7 @@ _ANNOTATION = re.compile(
     r"|topology\.node\.k8s\.io/"
 )
 _LABEL = re.compile(rf"{_OURS.pattern}|resource\.kubernetes\.io/")
+_LIFETIME = ("activeDeadlineSeconds", "terminationGracePeriodSeconds")
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -64,6 +66,9 @@ def trim(kind: str, document: Json, version: str = "v1") -> Json:
     clean, findings = conform(cut, known.view)
     if findings.wrong:
         raise Unreadable("; ".join(map(str, findings.wrong[:3])))
+    # Its CRD may be an edited one, and no share could be worked out from a weight below 0.
+    if kind == "Queue" and (faults := validation.problems(kind, msgspec.convert(clean, Queue))):
+        raise Unreadable("; ".join(map(str, faults[:3])))
     unknown_fields.mark(kind, clean, findings.not_understood)
     return _without_settled_resize(clean) if kind == "Pod" else clean
 
@@ -126,6 +131,9 @@ def _pod(pod: Json) -> Json:
     )
     has_ended = status.get("phase") in ("Succeeded", "Failed")  # starting to run changes nothing
     fields = f"resourceClaimStatuses extendedResourceClaimStatus {NODE_ALLOCATABLE}"
+    if spec.get("activeDeadlineSeconds"):
+        kept |= {name: spec[name] for name in _LIFETIME if name in spec}  # a grace of 0 counts
+        fields += " startTime"
     if has_ended:
         return {"spec": kept, "status": _pick(status, f"{fields} phase")}
     return {"spec": kept, "status": _pick(status, fields) | _resize(status)}
@@ -208,6 +216,7 @@ _BODIES: dict[str, Callable[[Json], Json]] = {
     "ResourceSlice": _spec,
     "DeviceClass": _spec,
     "DeviceTaintRule": lambda rule: _spec({n: part for n, part in rule.items() if n != "status"}),
+    "Queue": lambda queue: {"spec": queue.get("spec") or {}},
     "PodGroup": _group,
     "CompositePodGroup": _group,
     "NodeResourceTopology": lambda nrt: _pick(nrt, "topologyPolicies attributes zones"),

@@ -1,6 +1,7 @@
 """As much of kube-apiserver and its controllers as the extender uses. It is slow, and it fails."""
 
 import copy
+import json
 from collections import defaultdict
 
 import anyio
@@ -39,6 +40,7 @@ class ApiServer:
         self._history = defaultdict(list)  # of watch events, by kind
 
     def put(self, document):
+        document = json.loads(json.dumps(document))  # as it travels, on which tuples become lists
         kind, metadata = document["kind"], document["metadata"]
         self._version += 1
         metadata["resourceVersion"] = str(self._version)

@@ -10,7 +10,7 @@ import anyio
 
 from moorage_client import ApiError, Changed
 from moorage_ledger.state.state import State, evolve
-from moorage_scheduler_extender import claim_protobuf, wire
+from moorage_scheduler_extender import claim_protobuf, mirror, wire
 from moorage_scheduler_extender.ledger import Condition, Ledger
 from moorage_scheduler_extender.service import Extender
 from moorage_schemas.cluster import GATE
@@ -139,7 +139,14 @@ class InCluster(World):
             return await client.update(resource, claim)
 
         self._extender = None
-        with mock.patch.object(claim_protobuf, "update", update):
+
+        def unreadable(key, error):
+            raise AssertionError(f"{key} is not mirrored: {error}")
+
+        with (
+            mock.patch.object(claim_protobuf, "update", update),
+            mock.patch.object(mirror, "_report", unreadable),
+        ):
             virtual_time.run(main)
         self.check()
         return self

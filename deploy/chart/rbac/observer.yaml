@@ -17,6 +17,9 @@ rules:
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
   # Each of the rest matters only where its CRD is installed.
+  - apiGroups: [moorage.dev]
+    resources: [queues]
+    verbs: [list, watch]
   - apiGroups: [topology.node.k8s.io]
     resources: [noderesourcetopologies]
     verbs: [list, watch]

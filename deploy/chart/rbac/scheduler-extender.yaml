@@ -14,6 +14,13 @@ rules:
   - apiGroups: [scheduling.k8s.io]
     resources: [podgroups, compositepodgroups]
     verbs: [get, list, watch]
+  # Queues. Without these rights the extender goes on, and logs what it cannot do.
+  - apiGroups: [moorage.dev]
+    resources: [queues]
+    verbs: [list, watch]
+  - apiGroups: [moorage.dev]
+    resources: [queues/status]
+    verbs: [update]
   # What other projects say of gangs. Each matters only where its CRD is installed.
   - apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh, scheduling.run.ai]
     resources: [podgroups]

@@ -24,9 +24,13 @@ spec:
         {{- if $own.route }} || object.spec.schedulerName == "default-scheduler"{{ end }}
     - name: takes-devices
       expression: >-
+        {{- with $own.namespaces }}
+        request.namespace in {{ toJson . }} ||
+        {{- end }}
         has(object.spec.resourceClaims) ||
         has(object.spec.schedulingGroup) ||
         "moorage.dev/gang" in object.metadata.?labels.orValue({}) ||
+        "moorage.dev/queue" in object.metadata.?labels.orValue({}) ||
         (object.spec.containers + object.spec.?initContainers.orValue([])).exists(container,
           container.?resources.?limits.orValue({}).exists(name,
             name in {{ toJson ($own.extendedResources | default list) }} ||

@@ -31,6 +31,7 @@ from moorage_schemas.gangs import MEMBERSHIP
 from moorage_schemas.kinds import KINDS, is_custom
 from moorage_schemas.meta import Json, Key
 from moorage_schemas.nrt import NodeResourceTopology
+from moorage_schemas.queues import QUEUE_HINT
 from moorage_schemas.resource import Allocation, ResourceClaim
 from moorage_solver.pods.demand import ALIGNED
 from moorage_solver.pods.node_rules import named_node
@@ -142,6 +143,10 @@ def _merge_pod(old: Entry | None, document: Json) -> None:
             pending_writes.annotate(
                 document, MEMBERSHIP, old.view.metadata.annotations.get(MEMBERSHIP, "")
             )
+        notes = document["metadata"].get("annotations", {})
+        if MEMBERSHIP in notes and QUEUE_HINT not in notes:  # it may have one from its group
+            hint = old.view.metadata.annotations.get(QUEUE_HINT, "")
+            pending_writes.annotate(document, QUEUE_HINT, hint)
         if not node:
             _keep_assignment(old, old.view, document)
             node = spec.get("nodeName", "")

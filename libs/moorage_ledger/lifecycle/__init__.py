@@ -7,6 +7,7 @@ deletion        finalizers and garbage collection
 eviction        marking and deleting a pod, and NoExecute taints on devices
 quotas          a ResourceQuota's status
 queue_status    a Queue's status, and its past use
+queue_hints     the queue that a pod has from another project's PodGroup
 deadlines       pods that have run for as long as they may
 qos             the QoS classes in a pod's status
 leases          pods whose holder has gone silent

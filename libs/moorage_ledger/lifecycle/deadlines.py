@@ -6,10 +6,16 @@ from moorage_ledger.state.draft import Draft, Wait
 from moorage_schemas.causes import cause, render
 from moorage_schemas.core import Pod
 from moorage_schemas.events import Noticed
-from moorage_schemas.meta import Key, condition
+from moorage_schemas.meta import Json, Key, condition
 from moorage_solver.pods.deadlines import deadline_of, ends_at
 
 DEADLINE_EXCEEDED = "DeadlineExceeded"
+
+
+def ending(seconds: int) -> Json:
+    """Return the fields of the status of a pod that has run into a deadline."""
+    message = render(cause("deadline-exceeded", seconds=seconds))
+    return {"phase": "Failed", "reason": DEADLINE_EXCEEDED, "message": message}
 
 
 def reconcile(draft: Draft, key: Key, pod: Pod) -> None:
@@ -23,7 +29,7 @@ def reconcile(draft: Draft, key: Key, pod: Pod) -> None:
         draft.wait = replace(wait, until=min(end, wait.until or end))
         return
     why, document = cause("deadline-exceeded", seconds=deadline_of(pod)), draft.document(key)
-    document["status"] |= {"phase": "Failed", "reason": DEADLINE_EXCEEDED, "message": render(why)}
+    document["status"] |= ending(deadline_of(pod))
     draft.put(
         Noticed, key, document, reason=DEADLINE_EXCEEDED, explanation=render(why), why=why.to_json()
     )

@@ -11,11 +11,20 @@ from moorage_ledger.state.state import State
 from moorage_schemas.events import Updated
 from moorage_schemas.meta import Condition, Key, milliseconds, timestamp
 from moorage_schemas.quantity import UNIT, nanos, quantity
-from moorage_schemas.queues import MAX_DEPTH, MEMORY, Queue, QueueStatus
-from moorage_solver.queues.amounts import readable
+from moorage_schemas.queues import MAX_DEPTH, MEMORY, REQUESTS, Queue, QueueStatus
+from moorage_schemas.quota import DEVICES
+from moorage_solver.queues.amounts import foremost, readable
 from moorage_solver.queues.tree import PODS
 
+DETACHED = Condition(
+    "Attached",
+    "False",
+    "NoSuchParent",
+    f"Its parent does not exist, or the parents form a circle or are over {MAX_DEPTH} deep. "
+    "It is served as a queue without one.",
+)
 _STEPS = 16  # in one half-life, at which past use is brought up to date while nothing changes
+_COLUMNS = ("guaranteed", "share", "used", "borrowed", "waiting")
 _DECIMALS = Context(prec=30)  # unlike floats, these are the same on every machine
 
 
@@ -44,14 +53,7 @@ def status_of(state: State, name: str) -> QueueStatus:
         found = {each: readable(each, of(each)) for each in resources}
         return {each: quantity(amount) for each, amount in found.items() if amount > 0}
 
-    detached = Condition(
-        "Attached",
-        "False",
-        "NoSuchParent",
-        f"Its parent does not exist, or the parents form a circle or are over {MAX_DEPTH} deep. "
-        "It is served as a queue without one.",
-    )
-    return QueueStatus(
+    status = QueueStatus(
         guaranteed=amounts(lambda each: tree.assured(account, each)),
         share=amounts(lambda each: tree.share(account, each)),
         used=amounts(account.used),
@@ -60,8 +62,20 @@ def status_of(state: State, name: str) -> QueueStatus:
         past_use=books.queues[name].status.past_use if tree.heeds_past else {},
         running_pods=account.used(PODS),
         waiting_pods=account.waiting[PODS] + account.promised[PODS],
-        conditions=(detached,) if name in tree.orphans else (),
+        conditions=(DETACHED,) if name in tree.orphans else (),
     )
+    return replace(status, summary=_summary(status, resources)) if state.in_cluster else status
+
+
+def _summary(status: QueueStatus, resources: list[str]) -> dict[str, str]:
+    """Return each column of a queue's devices, or of its CPU and memory if it has none."""
+    shown = sorted(foremost(resources))
+
+    def written(amounts: dict[str, str]) -> str:
+        names = {each: each.removesuffix(DEVICES).removeprefix(REQUESTS) for each in shown}
+        return ",".join(f"{names[each]}={amounts[each]}" for each in shown if each in amounts)
+
+    return {column: written(getattr(status, column)) or "0" for column in _COLUMNS}
 
 
 def _averaged(status: QueueStatus, elapsed: int, half_life: int) -> dict[str, str]:

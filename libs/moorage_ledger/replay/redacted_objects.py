@@ -12,12 +12,13 @@ import msgspec
 from msgspec import inspect
 from msgspec.structs import replace
 
-from moorage_ledger.lifecycle import groups
+from moorage_ledger.lifecycle import deadlines, groups, queue_status
 from moorage_ledger.replay.digests import Digests
 from moorage_ledger.scheduling import waiting
 from moorage_objects.validation import own_names
-from moorage_schemas import core, custom, gangs, quota, resource, scheduling, volumes
+from moorage_schemas import core, custom, gangs, queues, quota, resource, scheduling, volumes
 from moorage_schemas.causes import conditions
+from moorage_schemas.loose import read
 from moorage_schemas.meta import Condition, Json, ObjectMeta, Partial
 from moorage_schemas.neighbours import (
     LabelSelector,
@@ -56,7 +57,12 @@ _READ_WITHOUT_VIEW: dict[type, tuple[str, ...]] = {
 }
 # Fields without a view that decisions write, or look for.
 _WRITTEN = ("spec", "status", "image", "imageID", "ready", "restartCount")
-_LABELS = (scheduling.GANG, resource.ADMIN_ACCESS_LABEL, "kubernetes.io/metadata.name")
+_LABELS = (
+    scheduling.GANG,
+    queues.QUEUE,
+    resource.ADMIN_ACCESS_LABEL,
+    "kubernetes.io/metadata.name",
+)
 _ANNOTATIONS = (resource.POD_CLAIM_NAME, scheduling.GROUP_CLAIM_NAME, EXTENDED_CLAIM)
 _AGENTS_REASONS = ("AgentReady", "AgentSilent", "UnusableTopology")  # of a Node's Ready condition
 _STATUSES = ("True", "False", "Unknown")
@@ -117,6 +123,8 @@ class ObjectRedactor:
             return selecting
         if view is Condition:
             return self._condition(given)
+        if view is core.Pod and (ending := _own_ending(given)):
+            return {"status": self.redacted(given["status"], core.PodStatus) | ending}
         if view is core.ConfigMap:
             return {name: self._entries(given.get(name)) for name in ("data", "binaryData")}
         if view is resource.NetworkData and isinstance(ips := given.get("ips"), list):
@@ -139,6 +147,7 @@ class ObjectRedactor:
         is_read = name == core.UNPLUGGED or (
             (self._kind, name) == ("Node", "Ready") and given.get("reason") in _AGENTS_REASONS
         )
+        is_read |= self._kind == "Queue" and given == msgspec.to_builtins(queue_status.DETACHED)
         kept = ["reason"] if is_read or is_explaining or name == core.RESIZE_PENDING else []
         if is_read or (is_explaining and self._is_ours(given)):
             kept += ["message", conditions.FIELD]
@@ -206,6 +215,17 @@ class ObjectRedactor:
 
     def _each(self, items: Any, hide: Callable[[Any], Any]) -> Any:
         return list(map(hide, items)) if isinstance(items, list) else self._hidden(items)
+
+
+def _own_ending(pod: Json) -> Json:
+    """Return the fields with which the allocator has ended a pod at its deadline, if it has."""
+    status, spec = pod.get("status"), pod.get("spec")
+    if not (isinstance(status, dict) and isinstance(spec, dict)):
+        return {}
+    if status.get("reason") != deadlines.DEADLINE_EXCEEDED:
+        return {}
+    ending = deadlines.ending(read(spec.get("activeDeadlineSeconds"), int, 0))
+    return ending if ending.items() <= status.items() else {}
 
 
 def _is_read_annotation(name: str) -> bool:

@@ -1,163 +1,53 @@
-"""Runs a ledger's demand again under another policy, in one pass.
+"""Runs a ledger's demand again under another policy or other Queues, in one pass.
 
 Inventory and arrivals happen when they did. A pod runs for as long as it did and leaves no
 earlier than it did: one that starts later here ends later. A pod that never started in the ledger
 leaves when it did there. People are assumed not to have acted differently, and neither
 are drivers: a driver-managed claim is allocated when and where it was. What another
-scheduler decided while the cell observed is decided again.
+scheduler decided while the cell observed is decided again. A pod that is evicted here is not made
+anew.
 """
 
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Mapping
 from heapq import heappop, heappush
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw
 from msgspec.structs import replace
 
 from moorage_ledger.cell import Cell
-from moorage_ledger.lifecycle import pending_writes
+from moorage_ledger.replay.tally import Measure, Outcome, Tally, pod_in
 from moorage_ledger.scheduling import terms
 from moorage_ledger.state.state import Entry, State, evolve
 from moorage_schemas.commands import Action, Command, Configure, Delete, Load, Reconcile, Update
-from moorage_schemas.core import Pod
 from moorage_schemas.events import Change, ClaimAllocated, Configured, Created, PodPlaced, Record
 from moorage_schemas.managed import IMMEDIATE
 from moorage_schemas.meta import Json, Key
 from moorage_schemas.resource import POD_CLAIM_NAME, ResourceClaim
 from moorage_solver.pods.extended import EXTENDED_CLAIM
-from moorage_solver.pods.standing import claim_keys
 
 _IRRELEVANT = ("Namespace", "ConfigMap", "Event", "PodScheduling")
 
-Measure = Callable[[State, Pod], str]  # gives the level at which a placed pod is aligned
-
-
-class Outcome(Struct, rename="camel"):
-    """How the pods of a ledger fared under one policy."""
-
-    policy: str
-    placed: int
-    never_placed: int  # left while waiting, or waiting at the end
-    mean_wait_seconds: float  # of those placed
-    longest_wait_seconds: float
-    aligned: dict[str, int]
-    mean_stranded_devices: float  # over time: free, while a pod that has claims waits
-
-
-class _Tally:
-    def __init__(self, state: State, measure: Measure | None = None) -> None:
-        self._measure = measure
-        self._unmeasured: set[Key] = set()  # placed by another scheduler
-        self.started: dict[Key, int] = {}  # pods that are running, and since when
-        self._state = state
-        self._waiting: dict[Key, int] = {}
-        self._placements: dict[Key, tuple[int, int, str]] = {}  # since when, how long, how aligned
-        self._waiting_for_devices: set[Key] = set()
-        self._left_waiting = self._placed = self._waited = self._longest = self._stranded = 0
-        self._aligned: Counter[str] = Counter()
-        self._first_time = self._time = state.time
-        self._idle = self._devices = 0
-        for key in state.objects:
-            self._note(key, state.time)
-
-    def advance(self, time: int) -> None:
-        if not self._first_time:
-            self._first_time = self._time = time
-        self._stranded += self._idle * max(0, time - self._time)
-        self._time = max(self._time, time)
-
-    def count(self, record: Record) -> None:
-        """Add a record to the figures, once it has been applied to the state."""
-        self.advance(record.time)
-        for event in record.events:
-            if isinstance(event, PodPlaced):
-                self._take_back(event.key)
-                since = self._waiting.pop(event.key, record.time)
-                self._placements[event.key] = since, record.time - since, event.aligned
-                self._add(record.time - since, event.aligned, 1)
-                if terms.only_observe(self._state):
-                    self._unmeasured.add(event.key)
-            if isinstance(event, Change):
-                self._note(event.key, record.time)
-        self._measure_observed()
-        self._idle = 0
-        if self._waiting_for_devices:
-            fleet = self._state.fleet
-            self._devices = self._devices or sum(len(pool.devices) for pool in fleet.pools.values())
-            self._idle = max(0, self._devices - len(fleet.holdings))
-
-    def outcome(self) -> Outcome:
-        span = self._time - self._first_time
-        return Outcome(
-            "observed" if terms.only_observe(self._state) else self._state.settings.policy,
-            self._placed,
-            self._left_waiting + len(self._waiting),
-            round(self._waited / max(self._placed, 1) / 1000, 3),
-            self._longest / 1000,
-            dict(sorted((+self._aligned).items())),
-            round(self._stranded / span if span else self._idle, 2),
-        )
-
-    def _add(self, waited: int, aligned: str, sign: int) -> None:
-        self._placed += sign
-        self._waited += sign * waited
-        self._longest = max(self._longest, waited)
-        if aligned:
-            self._aligned[aligned] += sign
-
-    def _measure_observed(self) -> None:
-        """Each kind has a watch of its own, so a pod's node may be seen before its devices."""
-        for key in list(self._unmeasured):
-            pod = _pod(self._state.objects.get(key))
-            if not (self._measure and pod and pod.placed) or pod.finished:
-                self._unmeasured.remove(key)
-            elif all(map(self._state.fleet.is_allocated, claim_keys(pod))):
-                self._unmeasured.remove(key)
-                if aligned := self._measure(self._state, pod):
-                    self._aligned[aligned] += 1
-
-    def _take_back(self, key: Key) -> None:
-        """In a cluster an assignment may be vetoed or moved, and the pod has then waited on."""
-        if placement := self._placements.pop(key, None):
-            self._waiting[key], waited, aligned = placement
-            self._add(waited, aligned, -1)
-
-    def _note(self, key: Key, time: int) -> None:
-        if key.kind == "ResourceSlice":
-            self._devices = 0  # to be counted again
-        if key.kind != "Pod":
-            return
-        pod = _pod(self._state.objects.get(key))
-        self._waiting_for_devices.discard(key)
-        if not (pod and (pod.waiting or pending_writes.attempt(pod))):
-            self._placements.pop(key, None)
-        if pod and pod.waiting:
-            self._take_back(key)
-            self._waiting.setdefault(key, time)
-            if pod.spec.resource_claims:
-                self._waiting_for_devices.add(key)
-        elif self._waiting.pop(key, None) is not None and not (pod and pod.placed):
-            self._left_waiting += 1
-        if pod and pod.placed and not pod.finished:
-            self.started.setdefault(key, time)
-        else:
-            self.started.pop(key, None)
-
 
 class WhatIf:
-    """Feeds the arrivals and departures of a ledger to a second cell with another policy."""
+    """Feeds the arrivals and departures of a ledger to a second cell on other terms."""
 
     def __init__(
-        self, recorded: State, start: State, policy: str, measure: Measure | None = None
+        self,
+        recorded: State,
+        start: State,
+        policy: str | None,
+        measure: Measure | None = None,
+        queues: Mapping[Key, Json] | None = None,
     ) -> None:
         """Take two separate states from where the records begin. Both will be changed.
 
         `measure` tells the alignment of pods that another scheduler placed, which no record has.
+        With None for the `policy` or the `queues`, the ledger's own hold.
         """
-        self._recorded, self._recorded_tally = recorded, _Tally(recorded, measure)
-        self._cell, self._tally = Cell(start), _Tally(start)
-        self._policy = policy
+        self._recorded, self._recorded_tally = recorded, Tally(recorded, measure)
+        self._cell, self._tally = Cell(start), Tally(start)
+        self._policy, self._queues = policy, queues
         self._time = start.time
         self._names: dict[str, Key] = {}  # by uid, for pods that could not have their own name
         # How long each pod ran that has ended in the ledger and is yet to start here.
@@ -185,22 +75,43 @@ class WhatIf:
                 self._follow_driver(new)
             elif key.kind == "ResourceClaim":
                 self._follow_claim(key, new, is_new=isinstance(change, Created) and not is_own)
+            elif key.kind == "Queue" and self._queues is not None:
+                continue
             elif key.kind not in _IRRELEVANT and not (is_own and new):
                 self._submit(Load(key, _raw(_plain(new))) if new else Delete(key))
 
     def outcomes(self) -> tuple[Outcome, Outcome]:
-        """Return the outcome so far as it was recorded, and as it would have been."""
+        """Return the outcome so far as it was recorded, and as it would have been.
+
+        Both count a pod for the queue that it is in at the end of the second, so they compare.
+        """
+        while self._cell.agenda.review():  # which would come a second after the last record
+            self._settle()
         self._tally.advance(self._time)
-        return self._recorded_tally.outcome(), self._tally.outcome()
+        books = self._cell.state.fleet.queues
+        queue_of = (lambda team: books.tree.account_for(*team).queue) if books else None
+        return self._recorded_tally.outcome(queue_of), self._tally.outcome(queue_of)
 
     def _configure(self) -> None:
-        settings = replace(self._recorded.settings, mode="standalone", policy=self._policy)
+        recorded = self._recorded.settings
+        settings = replace(recorded, mode="standalone", policy=self._policy or recorded.policy)
         # Here Moorage chooses the nodes, even if kube-scheduler had a say in the ledger.
         self._cell.state.configured = False
         self._submit(Configure(settings))
+        if self._queues is not None and self._time:  # an empty ledger has no time yet
+            self._replace_queues(self._queues)
+
+    def _replace_queues(self, queues: Mapping[Key, Json]) -> None:
+        """The new ones come first, so that priority alone never holds in between."""
+        for key, queue in queues.items():
+            plain = {name: part for name, part in queue.items() if name != "status"}
+            self._submit(Load(key, _raw(plain | {"metadata": {"name": key.name}})))
+        for name in sorted(self._cell.state.fleet.queues.queues):
+            if (key := Key("Queue", "", name)) not in queues:
+                self._submit(Delete(key))
 
     def _follow_pod(self, old: Entry | None, new: Entry | None, started: int | None) -> None:
-        before, after = _pod(old), _pod(new)
+        before, after = pod_in(old), pod_in(new)
         is_live = after is not None and not after.finished
         if before and old and not before.finished and not (is_live and new and _same(old, new)):
             here = self._names.pop(before.metadata.uid, old.key)
@@ -295,10 +206,6 @@ class WhatIf:
                 for event in record.events:
                     if isinstance(event, PodPlaced) and event.key in self._runs:
                         heappush(self._ends, (self._time + self._runs.pop(event.key), event.key))
-
-
-def _pod(entry: Entry | None) -> Pod | None:
-    return entry.view if entry and isinstance(entry.view, Pod) else None
 
 
 def _is_managed(entry: Entry) -> bool:

@@ -58,6 +58,7 @@ class Dialect(NamedTuple):
     not_honoured: Mapping[str, tuple[str, ...]] = {}
     # What markers on a workload ask of its gang, which the project's controller would pass on.
     of_workload: Callable[[Markers], Role] = lambda markers: Role()
+    queue: tuple[str, ...] = ()  # the markers that name a queue, on a pod or on a workload
 
 
 def kind_of(

@@ -79,6 +79,7 @@ class _Group(Partial, frozen=True):
 class _PodGroupSpec(_Group, frozen=True):
     sub_groups: tuple[_Group, ...] = ()
     preemptibility: str = ""
+    queue: str = ""
 
 
 class _PodGroup(Declaring, frozen=True):
@@ -102,6 +103,7 @@ class _PodGroup(Declaring, frozen=True):
             ),
             is_elastic=not given,
             not_honoured=("preemptibility",) if is_protected else (),
+            queue=spec.queue,
         )
 
 
@@ -110,4 +112,5 @@ KAI = Dialect(
     (DeclaringKind(_POD_GROUP, _PodGroup),),
     {"gpu-fraction": (), "gpu-memory": (), f"{_KAI}preemptibility": ("preemptible",)},
     _asked,
+    queue=(f"{_KAI}queue", "runai/queue"),
 )

@@ -97,6 +97,7 @@ class _Admission(Partial, frozen=True):
 
 class _WorkloadSpec(Partial, frozen=True):
     pod_sets: tuple[_PodSet, ...] = ()
+    queue_name: str = ""
 
 
 class _WorkloadStatus(Partial, frozen=True):
@@ -122,11 +123,12 @@ class _Workload(Declaring, frozen=True):
             if later in counts
             else RoleTemplate(Role(pods=max(1, pods)))
         )
-        return Declaration(f"kueue/{self.metadata.name}", terms)
+        return Declaration(f"kueue/{self.metadata.name}", terms, queue=self.spec.queue_name)
 
 
 KUEUE = Dialect(
     _member,
     (DeclaringKind(_WORKLOAD, _Workload, is_served=False),),
     {f"{_SLICE}-constraints": ()},
+    queue=(QUEUE, f"{_KUEUE}local-queue-name"),
 )

@@ -19,6 +19,7 @@ from moorage_schemas.gangs import (
     encoded,
 )
 from moorage_schemas.meta import Json, ObjectMeta
+from moorage_schemas.queues import QUEUE_HINT
 from moorage_schemas.scheduling import GANG
 
 # The first that knows a pod counts. A scheduler's own group comes before the kind that made the
@@ -35,6 +36,7 @@ DIALECTS = (
 DECLARING_KINDS = {each.kind.name: each for dialect in DIALECTS for each in dialect.kinds}
 WORKLOAD_GANG = "workload/"  # starts the name of a gang that was read from a workload in a file
 
+_QUEUE_MARKERS = [name for each in DIALECTS for name in each.queue]
 _NOT_HONOURED = {name: given for each in DIALECTS for name, given in each.not_honoured.items()}
 
 
@@ -67,6 +69,11 @@ def member(markers: Markers) -> Membership | None:
     return next(filter(None, (dialect.member(markers) for dialect in DIALECTS)), None)
 
 
+def queue_of(markers: Markers) -> str:
+    """Return the queue that the markers of a pod or a workload name, or ""."""
+    return markers.get(*_QUEUE_MARKERS)
+
+
 def asked_of_workload(markers: Markers, gang: Role) -> Role:
     """Return a workload's gang with the minimum and the domains that its own markers ask for."""
     for asked in (dialect.of_workload(markers) for dialect in DIALECTS):
@@ -94,6 +101,7 @@ def _of_pod(pod: Json) -> dict[str, str]:
         membership = kueue.with_topology(markers, member(markers))
     found = {
         MEMBERSHIP: encoded(membership) if membership else "",
+        QUEUE_HINT: queue_of(markers),
         NOT_HONOURED: ",".join([*_unmet(markers), *markers.not_honoured]),
     }
     return {name: text for name, text in found.items() if text}

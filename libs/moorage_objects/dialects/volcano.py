@@ -68,6 +68,7 @@ class _SubGroupPolicy(Partial, frozen=True):
 
 class _PodGroupSpec(Partial, frozen=True):
     min_member: int = 0
+    queue: str = ""
     min_task_member: dict[str, int] = {}
     network_topology: NetworkTopology | None = None
     sub_group_policy: tuple[_SubGroupPolicy, ...] = ()
@@ -100,6 +101,7 @@ class _PodGroup(Declaring, frozen=True):
             RoleTemplate(role, roles=roles),
             is_elastic=not roles,
             not_honoured=("minTaskMember beside subGroupPolicy",) if overlap else (),
+            queue=spec.queue,
         )
 
 
@@ -154,4 +156,5 @@ VOLCANO = Dialect(
         "volcano.sh/vgpu-nouse-gpuuuid": (),
     },
     lambda markers: Role(pods=markers.number(_MINIMUM)),
+    queue=("scheduling.volcano.sh/queue-name", "volcano.sh/queue-name"),
 )

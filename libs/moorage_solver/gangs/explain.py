@@ -14,6 +14,8 @@ def gist(gang: Gang) -> Cause:
     """Return why a gang was not placed, without the details, which are costly to work out."""
     if gang.over_quota:
         why = gang.over_quota.cause
+        if why.code == "queue-limit":
+            return cause("gang-over-limit", queue=why.get("queue"), what=why.get("what"))
         return cause("gang-over-quota", quota=why.get("quota"), what=why.get("what"))
     code = "gang-undecided" if gang.is_undecided else "gang-does-not-fit"
     return cause(code, needed=gang.constraints.needed, key=gang.constraints.require)

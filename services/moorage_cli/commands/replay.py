@@ -5,19 +5,20 @@ from pathlib import Path
 
 import click
 
-from moorage_cli import output, sources, stores
-from moorage_cli.exits import ANSWER_IS_NO
+from moorage_cli import inputs, output, sources, stores
+from moorage_cli.exits import ANSWER_IS_NO, BadInput
 from moorage_cli.moments import MomentType
 from moorage_cli.options import option
 from moorage_cli.placements import show_placements
 from moorage_cli.progress import Progress
 from moorage_ledger.planning.alignment import spread_of
+from moorage_ledger.replay.tally import Outcome
 from moorage_ledger.replay.verify import Difference, Verifier
-from moorage_ledger.replay.what_if import Outcome, WhatIf
+from moorage_ledger.replay.what_if import WhatIf
 from moorage_ledger.state.state import State
 from moorage_schemas.core import Pod
 from moorage_schemas.events import Record
-from moorage_schemas.meta import BEGINNING, END, Moment, timestamp
+from moorage_schemas.meta import BEGINNING, END, Json, Key, Moment, timestamp
 from moorage_schemas.resource import ResourceClaim
 from moorage_service.recording import Recording, fold, part_before
 from moorage_solver.pods.standing import claim_keys
@@ -27,7 +28,7 @@ from moorage_solver.search.alignment import Level
 _ASSUMPTION = """\
 Assumed: pods arrive when they did. Each runs as long as it did and leaves no earlier than it did,
 so one that starts later ends later. One that never started leaves when it did.
-Drivers allocate their own claims when and where they did."""
+Drivers allocate their own claims when and where they did. An evicted pod is not made anew."""
 
 
 @click.command()
@@ -41,6 +42,13 @@ Drivers allocate their own claims when and where they did."""
     "--verify", is_flag=True, help="Make every decision again, and stop at the first difference."
 )
 @option("--policy", type=click.Choice(list(POLICIES)), help="Run the demand under this policy.")
+@option(
+    "--queues",
+    "queue_paths",
+    multiple=True,
+    metavar="PATH",
+    help="Run the demand under the Queues in this file or folder, in place of the recorded ones.",
+)
 @option("--serve", is_flag=True, help="Show it in the console, on loopback, until Ctrl-C.")
 @option("--port", type=click.IntRange(0, 65535), default=0, help="For --serve. 0 picks a free one.")
 @option("-o", "--output", "form", type=click.Choice(["table", "json", "yaml"]), default="table")
@@ -53,11 +61,12 @@ def replay(
     at: Moment | None,
     verify: bool,
     policy: str | None,
+    queue_paths: tuple[str, ...],
     serve: bool,
     port: int,
     form: str,
 ) -> None:
-    """Show the state at any point of a ledger, check it, or try another policy on it.
+    """Show the state at any point of a ledger, check it, or try another policy or other Queues.
 
     It only reads, so it is safe beside a running cell.
     """
@@ -68,9 +77,12 @@ def replay(
         raise click.UsageError(
             "--serve shows what was recorded, so it takes no --verify or --policy"
         )
+    if queue_paths and (verify or serve):
+        raise click.UsageError("--verify and --serve keep to what was recorded: drop --queues")
     source = click.get_current_context().get_parameter_source("port")
     if not serve and source is click.core.ParameterSource.COMMANDLINE:
         raise click.UsageError("--port is for --serve")
+    queues = _read_queues(queue_paths) if queue_paths else None
 
     async def main() -> None:
         async with sources.open_recording(data, kafka, file, cell, archive) as recording:
@@ -78,8 +90,8 @@ def replay(
                 from moorage_cli import recorded_console
 
                 await recorded_console.serve(recording, at or END, port)
-            elif policy:
-                await _compare(recording, at or END, policy, form)
+            elif policy or queues:
+                await _compare(recording, at or END, policy, queues, form)
             else:
                 await _show(recording, at or END, form, verify=verify)
 
@@ -145,12 +157,25 @@ def _alignment(state: State, pod: Pod) -> str:
     return str(Level.SINGLE_DEVICE if devices == 1 else Level.UNKNOWN) if devices else ""
 
 
-async def _compare(recording: Recording, at: Moment, policy: str, form: str) -> None:
+def _read_queues(paths: tuple[str, ...]) -> dict[Key, Json]:
+    """Return the Queues in some files. Raises `BadInput` if there are none."""
+    found = inputs.Files(paths, "default").read()
+    queues = {each.key: each.document for each in found if each.key.kind == "Queue"}
+    if not queues:
+        raise BadInput("--queues: the files have no Queue of moorage.dev")
+    if len(queues) < len(found):
+        output.note("Note: of the objects in those files, only the Queues are used.")
+    return queues
+
+
+async def _compare(
+    recording: Recording, at: Moment, policy: str | None, queues: dict[Key, Json] | None, form: str
+) -> None:
     with Progress("Reading"):
         other, recorded = await recording.start(BEGINNING), await recording.start(BEGINNING)
     if recorded.seq:
         output.note(f"Note: the comparison starts with the state at seq {recorded.seq}.")
-    what_if = WhatIf(recorded, other, policy, _alignment)
+    what_if = WhatIf(recorded, other, policy, _alignment, queues)
     await _play(recording, recorded, at, what_if.step)
     outcomes = what_if.outcomes()
     if form != "table":
@@ -173,5 +198,28 @@ async def _compare(recording: Recording, at: Moment, policy: str, form: str) -> 
         ),
         row("Mean devices free while pods wait", lambda each: each.mean_stranded_devices),
     ]
-    output.table(("", f"RECORDED ({outcomes[0].policy})", f"WHAT IF ({policy})"), rows)
+    output.table(("", f"RECORDED ({outcomes[0].policy})", f"WHAT IF ({outcomes[1].policy})"), rows)
+    _compare_queues(*outcomes)
     output.say(f"\n{_ASSUMPTION}")
+
+
+def _compare_queues(recorded: Outcome, what_if: Outcome) -> None:
+    sides = {"recorded": recorded.queues or {}, "what if": what_if.queues or {}}
+    rows = [
+        [
+            name or "(no queue)",
+            side,
+            each.placed,
+            each.never_placed,
+            f"{each.mean_wait_seconds:.1f} s",
+            f"{each.longest_wait_seconds:.1f} s",
+            "unknown" if each.evicted is None else each.evicted,
+        ]
+        for name in sorted(set().union(*sides.values()))
+        for side, queues in sides.items()
+        if (each := queues.get(name))
+    ]
+    if rows:
+        output.say()
+        titles = "QUEUE", "RUN", "PLACED", "NEVER PLACED", "MEAN WAIT", "LONGEST WAIT", "EVICTED"
+        output.table(titles, rows)

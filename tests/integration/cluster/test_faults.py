@@ -189,7 +189,8 @@ def test_beside_another_scheduler_it_gives_way_and_warns(cluster, kube, stock):
 def policy(cluster, kube, tmp_path):
     """The chart routes and gates."""
     version = f"--kube-version={kube.call('GET', '/version')['gitVersion']}"
-    flags = "--set=admission.route=true,admission.gate=true", "--show-only=templates/admission.yaml"
+    values = "admission.route=true,admission.gate=true,admission.namespaces={kube-public}"
+    flags = f"--set={values}", "--show-only=templates/admission.yaml"
     words = "template", "m", CHART, "-n", "moorage", *REQUIRED, version, *flags
     text = programs.run(programs.helm(), *words, env=os.environ | {"HOME": str(tmp_path)})
 
@@ -217,6 +218,10 @@ def test_the_policy_routes_and_gates_just_the_pods_that_take_devices(cluster, ku
     assert admitted("one-gpu", schedulerName="volcano") == ("volcano", [])
     assert admitted("one-gpu", schedulingGates=[{"name": "a.io/b"}])[1] == ["a.io/b", *ours[1]]
     assert kube.admitted(objects.member("launcher", "g", 2))["spec"]["schedulerName"] == "moorage"
+    assert admitted(namespace="kube-public") == ours
+    queued = objects.pod("queued")
+    queued["metadata"]["labels"] = {"moorage.dev/queue": "q"}
+    assert kube.admitted(queued)["spec"]["schedulerName"] == "moorage"
     if kubernetes.minor() >= 37:
         assert admitted(schedulingGroup={"podGroupName": "g"}) == ours
     assert len(set(two_schedulers(kube))) == 32

@@ -1,0 +1,1 @@
+../chart/crds/queues.yaml

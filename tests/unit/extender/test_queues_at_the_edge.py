@@ -1,0 +1,115 @@
+"""What the mirror keeps for queues, and how other projects' markers choose one."""
+
+import json
+
+import msgspec
+import pytest
+
+from moorage_scheduler_extender.trim import Unreadable, trim
+from moorage_schemas.commands import Mirror
+from moorage_schemas.meta import Key
+from moorage_schemas.queues import QUEUE, QUEUE_HINT
+from tests.support import gangs, objects
+from tests.support.core import Core
+from tests.support.ledgers import moorage
+from tests.support.mirrored import Led
+from tests.support.queues import queue
+
+CLOSED = queue("closed", limit={f"requests.{gangs.GPU}": "0"}, namespaces=["default"])
+FLEET = [*gangs.racks("a"), queue("all", namespaces=["default"]), CLOSED]
+REFUSAL = "exceed the limit of queue closed"
+GROUPS = {
+    "volcano": ("scheduling.volcano.sh/v1beta1", "scheduling.k8s.io/group-name"),
+    "kai": ("scheduling.run.ai/v2alpha2", "pod-group-name"),
+}
+
+
+def planned(tmp_path, *manifests, on=(), status=1):
+    for name, items in ("fleet", [*FLEET, *on]), ("asked", manifests):
+        (tmp_path / name).write_text(json.dumps(objects.as_list(*items)))
+    return moorage("plan", "--on", tmp_path / "fleet", "-f", tmp_path / "asked", status=status)
+
+
+def test_a_pods_lifetime_is_mirrored_only_if_it_has_a_deadline():
+    status = {"status": {"startTime": "2027-01-01T00:00:00Z"}}
+    endless = objects.pod("p", terminationGracePeriodSeconds=0) | status
+    cut = trim("Pod", endless)
+    assert ("terminationGracePeriodSeconds" in cut["spec"], cut["status"]) == (False, {})
+    endless["spec"]["activeDeadlineSeconds"] = 60
+    cut = trim("Pod", endless)
+    assert (cut["spec"]["activeDeadlineSeconds"], cut["status"]) == (60, status["status"])
+    assert cut["spec"]["terminationGracePeriodSeconds"] == 0
+
+
+@pytest.mark.parametrize("spec", [{"weight": -1}, {"limit": {"cpu": "many"}}, {"namespaces": 1}])
+def test_a_queue_that_an_edited_crd_lets_through_is_not_mirrored(spec):
+    with pytest.raises(Unreadable):
+        trim("Queue", queue("q") | {"spec": spec}, "v1alpha1")
+
+
+def test_the_ledgers_status_outlasts_an_edit_in_the_cluster():
+    core = Led({"a": "1"})
+    core.mirror(queue("q", 1, namespaces=["default"], weight=0))
+    core.pod("p")
+    core.wait(1)
+    core.mirror(queue("q", 1, namespaces=["default"], weight=0) | {"status": {"runningPods": 9}})
+    stored = core.get("Queue", "q")
+    assert (stored["spec"]["weight"], stored["status"]["runningPods"]) == (0, 1)
+    assert stored["status"]["summary"] == {
+        **dict.fromkeys(("guaranteed", "share", "used"), "gpu=1"),
+        **dict.fromkeys(("borrowed", "waiting"), "0"),
+    }
+
+
+@pytest.mark.parametrize(
+    "marker",
+    [
+        "kueue.x-k8s.io/queue-name",
+        "kueue.x-k8s.io/local-queue-name",
+        "scheduling.volcano.sh/queue-name",
+        "volcano.sh/queue-name",
+        "kai.scheduler/queue",
+        "runai/queue",
+    ],
+)
+def test_a_marker_chooses_a_queue_if_there_is_one_of_that_name(marker):
+    pod = gangs.pod("p", labels={marker: "closed"})
+    assert trim("Pod", pod)["metadata"]["annotations"][QUEUE_HINT] == "closed"
+    core = Core(*FLEET, pod, gangs.pod("q", labels={marker: "unknown"}))
+    assert (REFUSAL in core.why("p"), list(gangs.placed(core))) == (True, ["q"])
+    core = Core(*FLEET, gangs.pod("p", labels={marker: "closed", QUEUE: "all"}))
+    assert gangs.placed(core)
+
+
+def grouped(dialect, name="p", **spec):
+    version, marker = GROUPS[dialect]
+    group = gangs.foreign(version, "PodGroup", {"minMember": 1, "queue": "closed"})
+    return group, gangs.pod(name, annotations={marker: "g"}, **spec)
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["group first", "pod first"])
+@pytest.mark.parametrize("dialect", GROUPS)
+def test_a_pod_is_in_the_queue_of_its_group(dialect, order, tmp_path):
+    manifests = grouped(dialect)[::order]
+    assert REFUSAL in Core(*FLEET, *manifests).why("p")
+    assert REFUSAL in planned(tmp_path, *manifests)
+
+
+def test_a_dumps_running_pod_counts_for_the_queue_of_its_group(tmp_path):
+    group, running = grouped("kai", nodeName="a0")
+    one = CLOSED | {"spec": CLOSED["spec"] | {"limit": {f"requests.{gangs.GPU}": "1"}}}
+    asked = gangs.pod("next", labels={QUEUE: "closed"})
+    assert REFUSAL in planned(tmp_path, one, asked, on=[gangs.node("spare"), group, running])
+
+
+def test_the_mirror_does_not_take_away_the_hint_that_a_group_gave():
+    core, (group, pod) = Led({"a": "1"}), grouped("volcano", nodeName="a")
+    kind = "PodGroup.scheduling.volcano.sh"
+    group["metadata"] |= {"namespace": "default", "uid": "g"}
+    core.mirror(pod)
+    body = json.dumps(trim(kind, group, "v1beta1")).encode()
+    core.submit(Mirror(Key(kind, "default", "g"), msgspec.Raw(body)))
+    assert core.view("p").metadata.annotations[QUEUE_HINT] == "closed"
+    seq = core.state.seq
+    core.mirror(pod)
+    assert core.state.seq == seq
