@@ -14,7 +14,8 @@ spec:
       additionalPrinterColumns:
         - {name: Parent, type: string, jsonPath: .spec.parent}
         - {name: Weight, type: integer, jsonPath: .spec.weight}
-        - {name: Guaranteed, type: string, jsonPath: .status.summary.guaranteed}
+        - {name: Resources, type: string, jsonPath: .status.summary.resources}
+        - {name: Guarantee, type: string, jsonPath: .status.summary.guarantee}
         - {name: Share, type: string, jsonPath: .status.summary.share}
         - {name: Used, type: string, jsonPath: .status.summary.used}
         - {name: Borrowed, type: string, jsonPath: .status.summary.borrowed}
@@ -99,6 +100,7 @@ spec:
             status:
               description: Where it stands, together with the queues below it. Moorage writes this.
               type: object
+              x-kubernetes-preserve-unknown-fields: true # Helm never upgrades a CRD
               properties:
                 asOf: {type: string}
                 guaranteed: &amounts {type: object, additionalProperties: {type: string}}

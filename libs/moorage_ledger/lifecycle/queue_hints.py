@@ -3,6 +3,7 @@
 A pod's queue is read from the pod alone. One that has a hint already keeps it.
 """
 
+from collections.abc import Mapping
 from itertools import islice
 
 from moorage_ledger.lifecycle import pending_writes
@@ -10,7 +11,7 @@ from moorage_ledger.state.draft import Draft
 from moorage_ledger.state.state import State
 from moorage_schemas.core import Pod
 from moorage_schemas.events import Updated
-from moorage_schemas.gangs import declaration_of, membership_of
+from moorage_schemas.gangs import MEMBERSHIP, Membership, declaration_of, decoded
 from moorage_schemas.meta import Key, Object
 from moorage_schemas.queues import QUEUE_HINT
 from moorage_schemas.scheduling import MAX_GANG
@@ -24,8 +25,11 @@ def pass_on(draft: Draft, key: Key, view: Object) -> bool:
     elif (declaration := declaration_of(view)) and declaration.queue:
         members = state.gangs.get(Key("Gang", key.namespace, declaration.gang))
         pods = members.waiting | members.running if members else {}
-    due = ((each, queue) for each in sorted(pods) if (queue := _inherited(state, pods[each])))
-    hints = dict(islice(due, MAX_GANG))
+    found = (
+        (each, inherited(state, each.namespace, pods[each].metadata.annotations))
+        for each in sorted(pods)
+    )
+    hints = dict(islice(((each, queue) for each, queue in found if queue), MAX_GANG))
     for each, queue in hints.items():
         document = draft.document(each)
         pending_writes.annotate(document, QUEUE_HINT, queue)
@@ -33,12 +37,12 @@ def pass_on(draft: Draft, key: Key, view: Object) -> bool:
     return bool(hints)
 
 
-def _inherited(state: State, pod: Pod) -> str:
-    """Return the hint that a pod lacks, or ""."""
-    if QUEUE_HINT in pod.metadata.annotations or pod.finished:
+def inherited(state: State, namespace: str, annotations: Mapping[str, str]) -> str:
+    """Return the hint that a pod with these annotations lacks, or ""."""
+    text = "" if QUEUE_HINT in annotations else annotations.get(MEMBERSHIP)
+    membership = decoded(text, Membership) if text else None
+    if not (membership and (named := membership.declared_by)):
         return ""
-    if not ((membership := membership_of(pod)) and (named := membership.declared_by)):
-        return ""
-    entry = state.objects.get(Key(named[0], pod.metadata.namespace, named[1]))
+    entry = state.objects.get(Key(named[0], namespace, named[1]))
     declaration = declaration_of(entry.view if entry else None)
     return declaration.queue if declaration else ""

@@ -13,8 +13,8 @@ from moorage_schemas.meta import Condition, Key, milliseconds, timestamp
 from moorage_schemas.quantity import UNIT, nanos, quantity
 from moorage_schemas.queues import MAX_DEPTH, MEMORY, REQUESTS, Queue, QueueStatus
 from moorage_schemas.quota import DEVICES
-from moorage_solver.queues.amounts import foremost, readable
-from moorage_solver.queues.tree import PODS
+from moorage_solver.queues.amounts import foremost, is_device, readable
+from moorage_solver.queues.tree import PODS, Account
 
 DETACHED = Condition(
     "Attached",
@@ -24,7 +24,6 @@ DETACHED = Condition(
     "It is served as a queue without one.",
 )
 _STEPS = 16  # in one half-life, at which past use is brought up to date while nothing changes
-_COLUMNS = ("guaranteed", "share", "used", "borrowed", "waiting")
 _DECIMALS = Context(prec=30)  # unlike floats, these are the same on every machine
 
 
@@ -64,18 +63,21 @@ def status_of(state: State, name: str) -> QueueStatus:
         waiting_pods=account.waiting[PODS] + account.promised[PODS],
         conditions=(DETACHED,) if name in tree.orphans else (),
     )
-    return replace(status, summary=_summary(status, resources)) if state.in_cluster else status
+    summary = _summary(status, account, resources) if state.in_cluster else {}
+    return replace(status, summary=summary)
 
 
-def _summary(status: QueueStatus, resources: list[str]) -> dict[str, str]:
-    """Return each column of a queue's devices, or of its CPU and memory if it has none."""
-    shown = sorted(foremost(resources))
-
-    def written(amounts: dict[str, str]) -> str:
-        names = {each: each.removesuffix(DEVICES).removeprefix(REQUESTS) for each in shown}
-        return ",".join(f"{names[each]}={amounts[each]}" for each in shown if each in amounts)
-
-    return {column: written(getattr(status, column)) or "0" for column in _COLUMNS}
+def _summary(status: QueueStatus, account: Account, resources: list[str]) -> dict[str, str]:
+    """Return the columns, each with one amount for each name in the column `resources`."""
+    named = {*account.guaranteed, *account.inherited, *account.limit}
+    shown = sorted(foremost([*resources, *named]) | named, key=lambda r: (not is_device(r), r))
+    columns = {
+        "resources": [each.removesuffix(DEVICES).removeprefix(REQUESTS) for each in shown],
+        "guarantee": [quantity(account.guarantee(each)) for each in shown],
+    }
+    for field in "share", "used", "borrowed", "waiting":
+        columns[field] = [getattr(status, field).get(each, "0") for each in shown]
+    return {column: ",".join(cells) for column, cells in columns.items() if cells}
 
 
 def _averaged(status: QueueStatus, elapsed: int, half_life: int) -> dict[str, str]:

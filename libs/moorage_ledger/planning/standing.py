@@ -5,11 +5,13 @@ from collections.abc import Iterable
 import msgspec
 
 from moorage_ledger.decide import decide
+from moorage_ledger.lifecycle import queue_hints
 from moorage_ledger.state.state import State, evolve
 from moorage_objects.refusals import BadManifests
 from moorage_schemas.commands import Action, Command, Configure, Load, Reply, Settings
 from moorage_schemas.events import Record
 from moorage_schemas.meta import Json, Key
+from moorage_schemas.queues import QUEUE_HINT
 
 Manifest = tuple[Key, Json, str]  # with its place in the files
 
@@ -33,6 +35,9 @@ def load(manifests: Iterable[Manifest], settings: Settings, time: int, *, has_no
     for key, document, place in manifests:
         if key.kind == "Pod" and "deletionTimestamp" not in document["metadata"]:
             document["metadata"].pop("finalizers", None)  # nobody here would lift them
+        notes = document["metadata"].get("annotations", {})
+        if queue := queue_hints.inherited(state, key.namespace, notes):  # it will have no turn
+            document["metadata"]["annotations"] = notes | {QUEUE_HINT: queue}
         submit(loading(key, document), place)
     state.recent.clear()
     return state

@@ -124,7 +124,8 @@ class ObjectRedactor:
         if view is Condition:
             return self._condition(given)
         if view is core.Pod and (ending := _own_ending(given)):
-            return {"status": self.redacted(given["status"], core.PodStatus) | ending}
+            rest = {name: value for name, value in given["status"].items() if name not in ending}
+            return {"status": self.redacted(rest, core.PodStatus) | ending}
         if view is core.ConfigMap:
             return {name: self._entries(given.get(name)) for name in ("data", "binaryData")}
         if view is resource.NetworkData and isinstance(ips := given.get("ips"), list):

@@ -98,6 +98,7 @@ class _ReplicaSpec(Partial, frozen=True):
 
 
 class _SchedulingPolicy(Partial, frozen=True):
+    queue: str = ""
     min_available: int | None = None
 
 
@@ -120,6 +121,11 @@ class TrainingJob(Workload, frozen=True):
 
     spec: _TrainingSpec = _TrainingSpec()
     status: Status = Status()
+
+    @property
+    def queue(self) -> str:
+        """The queue that its markers name, or else that of its PodGroup."""
+        return super().queue or self.spec.run_policy.scheduling_policy.queue
 
     def pod_sets(self) -> list[PodSet]:
         """Return the pods of each replica type."""
@@ -169,6 +175,7 @@ class _VolcanoSpec(Partial, frozen=True):
     min_available: int = 0
     tasks: tuple[_Task, ...] = ()
     priority_class_name: str = ""
+    queue: str = "default"
     network_topology: volcano.NetworkTopology | None = None
 
 
@@ -190,6 +197,11 @@ class VolcanoJob(Workload, frozen=True):
     def short_kind(self) -> str:
         """Its short name, since Kubernetes has a Job too."""
         return "vcjob"
+
+    @property
+    def queue(self) -> str:
+        """The queue that its spec names."""
+        return self.spec.queue
 
     def pod_sets(self) -> list[PodSet]:
         """Return the pods of each task."""

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import force_setattr
+
 from moorage_objects.dialects import kueue
 from moorage_objects.workloads.pod_sets import (
     PodSet,
@@ -15,6 +17,7 @@ from moorage_schemas.meta import Json, ObjectMeta, Partial
 from moorage_schemas.scheduling import SchedulingConstraints, SchedulingPolicy
 
 _TEMPLATE = "spec.template"
+_DEADLINE = "activeDeadlineSeconds"
 
 
 class _Ordinals(Partial, frozen=True):
@@ -83,10 +86,19 @@ class _Scheduling(Partial, frozen=True):
 class JobSpec(Partial, frozen=True):
     """A Job's spec, which other kinds hold too."""
 
+    active_deadline_seconds: int = 0
     parallelism: int = 1
     completions: int | None = None
     scheduling: _Scheduling = _Scheduling()
     template: Json | None = None
+
+    def __post_init__(self) -> None:
+        """No pod outlasts its Job, so the template gets the earlier of their two deadlines."""
+        spec, most = (self.template or {}).get("spec"), self.active_deadline_seconds
+        if self.template and most and isinstance(spec, dict):
+            own = spec.get(_DEADLINE)
+            if own is None or (isinstance(own, int) and own > most):
+                force_setattr(self, "template", self.template | {"spec": spec | {_DEADLINE: most}})
 
     def at_once(self, succeeded: int = 0) -> int:
         """Return how many pods run at once, after so many have succeeded."""
@@ -130,6 +142,11 @@ class CronJob(Workload, frozen=True):
 
     spec: _CronSpec = _CronSpec()
     status: Partial = Partial()
+
+    @property
+    def queue(self) -> str:
+        """The queue that its Jobs name, or else its own."""
+        return Job(metadata=self.spec.job_template.metadata).queue or super().queue
 
     def pod_sets(self) -> list[PodSet]:
         """Return the pods of one run."""

@@ -14,6 +14,7 @@ from moorage_objects.dialects.jobset import JOBSET
 from moorage_objects.dialects.lws import LWS
 from moorage_schemas.gangs import MEMBERSHIP, Membership, Role, encoded
 from moorage_schemas.meta import Condition, Json, Object, ObjectMeta, Partial, condition
+from moorage_schemas.queues import QUEUE_HINT
 from moorage_schemas.scheduling import GANG, MAX_GANG
 
 MAX_PODS = 100_000  # of one workload
@@ -147,6 +148,11 @@ class Workload(Object, frozen=True):
         """A word that no other kind has."""
         return self.kind.lower()
 
+    @property
+    def queue(self) -> str:
+        """The queue that it names in another project's words, or ""."""
+        return table.queue_of(Markers(self.metadata))
+
     def pod_sets(self) -> Sequence[PodSet]:
         """Return the pods that it would have running."""
         raise NotImplementedError
@@ -192,9 +198,18 @@ def as_gang(name: str, pod_sets: Sequence[PodSet], terms: Role | None = None) ->
     return [each._replace(gang=name, terms=terms) for each in pod_sets]
 
 
+def _hinted(pod_set: PodSet, queue: str) -> PodSet:
+    """Return pods with their workload's queue, which a marker of their own overrides."""
+    notes = {QUEUE_HINT: queue} | pod_set.metadata("annotations")
+    metadata = {"labels": pod_set.metadata("labels"), "annotations": notes}
+    return pod_set._replace(template=(pod_set.template or {}) | {"metadata": metadata})
+
+
 def completed(workload: Workload) -> list[PodSet]:
     """Return a workload's pod sets, with what other projects' markers ask of their gangs."""
     pod_sets, own = list(workload.pod_sets()), Markers(workload.metadata)
+    if workload.queue:
+        pod_sets = [_hinted(each, workload.queue) for each in pod_sets]
     asked = table.asked_of_workload(own, Role())
     if asked != Role() and not any(each.gang for each in pod_sets):
         pod_sets = as_gang(workload.metadata.name, pod_sets, Role(pods=1))

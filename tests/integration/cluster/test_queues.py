@@ -116,8 +116,8 @@ def test_a_borrower_gives_back_all_but_its_share(plane, cell, site):
     fields = "guaranteed", "share", "used", "borrowed", "waiting"
     until(lambda: status(first, *fields) == ["4", "6", "6", "2", None], "the first's status")
     until(lambda: status(second, *fields) == ["4", "10", "10", "6", "10"], "the second's status")
-    row = [second, "3", *(f"{site.name}={amount}" for amount in (4, 10, 10, 6, 10))]
-    until(lambda: plane.kubectl("get", "queues", second).split()[9:-1] == row, "its row")
+    row = [second, "3", site.name, "4", "10", "10", "6", "10"]
+    until(lambda: plane.kubectl("get", "queues", second).split()[10:-1] == row, "its row")
     for name in names(kube.items("Pod", second)) - names(bound()):
         assert waits(site, name, f"waits for the share of queue {second}", second) == HIDDEN
     assert (len(site.nodes_of_pods()), site.leaving()) == (6, [])

@@ -5,6 +5,7 @@ import json
 import msgspec
 import pytest
 
+from moorage_objects.manifests import read_manifests
 from moorage_scheduler_extender.trim import Unreadable, trim
 from moorage_schemas.commands import Mirror
 from moorage_schemas.meta import Key
@@ -56,7 +57,8 @@ def test_the_ledgers_status_outlasts_an_edit_in_the_cluster():
     stored = core.get("Queue", "q")
     assert (stored["spec"]["weight"], stored["status"]["runningPods"]) == (0, 1)
     assert stored["status"]["summary"] == {
-        **dict.fromkeys(("guaranteed", "share", "used"), "gpu=1"),
+        "resources": "gpu",
+        **dict.fromkeys(("guarantee", "share", "used"), "1"),
         **dict.fromkeys(("borrowed", "waiting"), "0"),
     }
 
@@ -97,6 +99,7 @@ def test_a_pod_is_in_the_queue_of_its_group(dialect, order, tmp_path):
 
 def test_a_dumps_running_pod_counts_for_the_queue_of_its_group(tmp_path):
     group, running = grouped("kai", nodeName="a0")
+    running["status"] = {"conditions": [{"type": "PodScheduled", "status": "True"}]}
     one = CLOSED | {"spec": CLOSED["spec"] | {"limit": {f"requests.{gangs.GPU}": "1"}}}
     asked = gangs.pod("next", labels={QUEUE: "closed"})
     assert REFUSAL in planned(tmp_path, one, asked, on=[gangs.node("spare"), group, running])
@@ -113,3 +116,31 @@ def test_the_mirror_does_not_take_away_the_hint_that_a_group_gave():
     seq = core.state.seq
     core.mirror(pod)
     assert core.state.seq == seq
+
+
+def workloads():
+    template = {"spec": gangs.pod("p")["spec"]}
+    kueues = {"kueue.x-k8s.io/queue-name": "closed"}
+    job = {"template": template}
+    yield gangs.foreign("batch/v1", "Job", job, labels=kueues)
+    yield gangs.foreign("apps/v1", "Deployment", job, labels={"kai.scheduler/queue": "closed"})
+    run = {"metadata": {"labels": kueues}, "spec": job}
+    yield gangs.foreign("batch/v1", "CronJob", {"jobTemplate": run})
+    tasks = [job | {"replicas": 1}]
+    yield gangs.foreign("batch.volcano.sh/v1alpha1", "Job", {"queue": "closed", "tasks": tasks})
+    policy = {"runPolicy": {"schedulingPolicy": {"queue": "closed"}}}
+    yield gangs.foreign("kubeflow.org/v1", "TFJob", policy | {"tfReplicaSpecs": {"Worker": job}})
+
+
+@pytest.mark.parametrize("workload", list(workloads()), ids=lambda each: each["kind"])
+def test_a_workload_in_a_file_passes_its_queue_on(workload, tmp_path):
+    assert REFUSAL in planned(tmp_path, workload)
+
+
+@pytest.mark.parametrize(("own", "lasts"), [(None, 60), (30, 30), (90, 60)])
+def test_a_jobs_pods_in_a_file_end_by_its_deadline(own, lasts, tmp_path):
+    template = {"spec": gangs.pod("p", activeDeadlineSeconds=own)["spec"]}
+    job = gangs.foreign("batch/v1", "Job", {"activeDeadlineSeconds": 60, "template": template})
+    (file := tmp_path / "job.json").write_text(json.dumps(job))
+    [pod] = read_manifests([str(file)]).objects
+    assert pod.document["spec"]["activeDeadlineSeconds"] == lasts

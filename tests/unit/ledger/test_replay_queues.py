@@ -55,9 +55,9 @@ def test_a_ledger_without_queues_shows_what_they_would_have_changed(tmp_path):
 
 def test_the_recorded_queues_give_way_to_the_files_or_else_hold(tmp_path):
     core = contended(*FAIR)
-    recorded, even = by_queue(compared(tmp_path, core, queue("a"), queue("b")))
+    recorded, limited = by_queue(compared(tmp_path, core, queue("a"), queue("b", limit=4)))
     assert recorded == {"a": (16, 0, 10), "b": (10, 10, 0)}
-    assert even == {"a": (16, 0, 8), "b": (8, 12, 0)}
+    assert limited == {"a": (16, 0, 4), "b": (4, 16, 0)}
     same = compared(tmp_path, core, flags=("--policy", "pack", "-o", "json"))
     assert by_queue(same) == [recorded, recorded]
 
@@ -65,8 +65,12 @@ def test_the_recorded_queues_give_way_to_the_files_or_else_hold(tmp_path):
 @pytest.mark.parametrize("observes", [False, True], ids=["allocating", "observing"])
 def test_a_clusters_ledger_runs_under_queues(tmp_path, observes):
     core = Led({"n": "1"}, gpus=2, terms=Terms(observes=observes))
-    for name in "first", "second":
-        core.runs(name, "n", len(name) % 2)
+    for device, name in enumerate(("first", "second")):
+        if observes:
+            core.runs(name, "n", device)
+        else:
+            core.pod(name)
+            core.confirm(name)
     core.wait(10)
     core.mirror(objects.claim("late"))
     late = objects.pod("late", claims=["late"], schedulerName="moorage")
