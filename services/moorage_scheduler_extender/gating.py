@@ -9,9 +9,11 @@ from moorage_ledger.state.state import State
 from moorage_schemas.causes import Cause
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
+from moorage_solver.categories import Category
 from moorage_solver.pods.standing import priority_of, reserved_node
 
 _BY_QUEUE = ("waits-for-share", "queue-limit", "gang-over-limit", "no-such-queue", "queue-not-open")
+_GANG_WAS_TRIED = ("gang-does-not-fit", "gang-undecided")
 
 
 def is_held_by_queue(why: Cause) -> bool:
@@ -32,10 +34,13 @@ def needs_kube_scheduler(state: State, key: Key, pod: Pod) -> bool:
         return False
     if not (queues := state.fleet.queues):
         return True
+    # A gate cannot be put back, so it stays until a turn has shown what the pod waits for.
     if (why := waiting.recorded(state, key)) is None:
-        return False  # its turn will tell, and a gate cannot be put back
+        return False
     if not is_held_by_queue(why):
-        return True
+        if state.categories.get(key) == Category.GANG:  # which may only lack members
+            return why.code in _GANG_WAS_TRIED or bool(reserved_node(pod))
+        return state.categories.get(key) != Category.BLOCKED
     account = queues.account_of(pod)
     own = account.capped(priority_of(pod))
     return any(priority_of(other) < own for _, other in queues.running(account))

@@ -31,7 +31,15 @@ def plane():
 
 
 @pytest.fixture(scope="module")
-def cell(plane, tmp_path_factory):
+def observer(plane, tmp_path_factory):
+    """A cell that only observes, and that has started before there was a CRD."""
+    with Cell(tmp_path_factory.mktemp("observer")) as cell:
+        cell.up("--cluster", observer_kubeconfig(plane), "--observe")
+        yield cell
+
+
+@pytest.fixture(scope="module")
+def cell(plane, observer, tmp_path_factory):
     """Moorage is upgraded in the worst order: the CRD comes before the rights to it."""
     plane.kubectl("apply", "-f", ROOT / "deploy/crds/queues.yaml")
     plane.kubectl("wait", "--for=condition=Established", "crd/queues.moorage.dev")
@@ -82,7 +90,7 @@ def waits(site, name, saying, namespace=None):
 HIDDEN, SEEN = ((reason, [{"name": GATE}]) for reason in ("SchedulingGated", "Unschedulable"))
 
 
-def test_a_borrower_gives_back_all_but_its_share(plane, cell, site):
+def test_a_borrower_gives_back_all_but_its_share(plane, cell, site, tmp_path):
     kube, first, second = site.kube, site.name, f"{site.name}-b"
     site.nodes(2, devices=8)
     kube.create(objects.manifest("Namespace", second))
@@ -125,6 +133,12 @@ def test_a_borrower_gives_back_all_but_its_share(plane, cell, site):
     kube.patch("Queue", first, {"status": {"used": {site.gpus: "1"}}}, subresource="status")
     until(lambda: status(first, "used") == ["6"], "an edited status to be written again")
     assert moorage("replay", "--data", cell.data, "--verify").endswith("come out as recorded.\n")
+
+    (file := tmp_path / "queues.json").write_text(json.dumps(queue(second, limit={site.gpus: 3})))
+    outcomes = json.loads(moorage("replay", "--data", cell.data, "--queues", file, "-o", "json"))
+    recorded, what_if = (side["queues"] for side in outcomes.values())
+    assert (recorded[""]["evicted"], recorded[second]["placed"]) == (10, 10)
+    assert what_if[second]["placed"] == 3
 
 
 def test_only_a_pod_that_waits_for_hardware_is_shown_to_autoscalers(cell, site):
@@ -180,7 +194,7 @@ def test_a_reserved_node_takes_a_pod_that_ends_in_time(cell, site):
     assert moorage("replay", "--data", cell.data, "--verify").endswith("come out as recorded.\n")
 
 
-def test_plan_reads_a_clusters_queues_with_the_observers_role(plane, site, tmp_path):
+def test_plan_and_an_observer_read_a_clusters_queues(plane, observer, site, tmp_path):
     site.node("n", devices=2)
     site.kube.create(queue(site.name, limit={site.gpus: 1}))
     pods = [site.manifest(name) for name in "ab"]
@@ -189,6 +203,12 @@ def test_plan_reads_a_clusters_queues_with_the_observers_role(plane, site, tmp_p
     (file := tmp_path / "pods.json").write_text(json.dumps(objects.as_list(*pods)))
     answer = moorage("plan", "--cluster", observer_kubeconfig(plane), "-f", file, status=1)
     assert f"exceed the limit of queue {site.name}" in answer
+
+    def limited():
+        statuses = (each.get("status", {}) for each in observer.items(path_of("Queue", None)))
+        return [each for each in statuses if each.get("summary", {}).get("resources") == site.name]
+
+    until(limited, "the observer to work out its status")
 
 
 SPECS = {

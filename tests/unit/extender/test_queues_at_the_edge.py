@@ -6,6 +6,7 @@ import msgspec
 import pytest
 
 from moorage_objects.manifests import read_manifests
+from moorage_scheduler_extender import gating
 from moorage_scheduler_extender.trim import Unreadable, trim
 from moorage_schemas.commands import Mirror
 from moorage_schemas.meta import Key
@@ -61,6 +62,34 @@ def test_the_ledgers_status_outlasts_an_edit_in_the_cluster():
         **dict.fromkeys(("guarantee", "share", "used"), "1"),
         **dict.fromkeys(("borrowed", "waiting"), "0"),
     }
+
+
+def test_a_pod_with_a_volume_leaves_the_gate_only_if_it_may_evict():
+    core = Led({"n": "1"}, gpus=4)
+    core.mirror(*(queue(name, namespaces=["default"]) for name in "ab"))
+    for device in range(4):
+        core.runs(f"runs-{device}", "n", device)
+
+    def put_in(chosen, name):
+        core.manifests["Pod", name]["metadata"].setdefault("labels", {})[QUEUE] = chosen
+        core.mirror(core.manifests["Pod", name])
+
+    put_in("b", "runs-0")
+
+    def leaves(name, **more):
+        core.pod(name, volumes=[{"name": "data", "persistentVolumeClaim": {}}], **more)
+        put_in(name[0], name)
+        core.wait(2)
+        return gating.needs_kube_scheduler(core.state, core.key("Pod", name), core.view(name))
+
+    assert not leaves("a-over-its-share")
+    assert leaves("a-urgent", priority=1)
+    assert not leaves("b-0", gang="g", size=2)
+    core.vanish("b-0")
+    assert leaves("b-within-its-share")
+    core.offer("b-within-its-share", "n")
+    [victim] = core.victims()
+    assert victim != "runs-0"
 
 
 @pytest.mark.parametrize(
