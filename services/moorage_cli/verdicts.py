@@ -1,8 +1,12 @@
 """Shows the answer to a question about a fleet."""
 
+from collections.abc import Iterable
+from textwrap import indent
+
 from moorage_cli import output
 from moorage_cli.placements import show_placements
 from moorage_ledger.planning.question import Answer, Question
+from moorage_ledger.planning.report import Move
 from moorage_ledger.state.state import State
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Json, Key, condition
@@ -19,41 +23,54 @@ def show(state: State, question: Question, answer: Answer, form: str) -> None:
     claims = [state.objects[key] for key in keys]
     if not answer.asked:
         output.note("Note: nothing is asked, since no pod of the question needs a node")
+    if question.counts_copies and answer.how_many is None:
+        output.note("Note: there is nothing to copy, since no pod of -f needs a node")
     if form == "verdict":
         output.structured(_verdict(answer, pods), "json")
     elif form != "table":
-        output.structured(output.object_list(each.body for each in entries + claims), form)
+        listed = output.object_list(each.body for each in entries + claims)
+        output.structured(listed | {name: own for name, own in _cost(answer).items() if own}, form)
         for line in _summary(question, answer):
             output.note(line)
     else:
         if pods:
             show_placements(pods, (e.view for e in claims if isinstance(e.view, ResourceClaim)))
             output.say()
+        _show_obstacle(answer)
         _show_cost(answer)
         for line in _summary(question, answer):
             output.say(line)
-    if _has_volumes(state, question, answer):
-        output.note(
-            "Note: pods with persistent volumes change their nodes, and their zones are not checked"
-        )
+    own = {key for key, *_ in question.manifests}
+    note_volumes(state, answer.moves, (key for key in answer.asked if key not in own))
 
 
 def _verdict(answer: Answer, pods: list[Pod]) -> Json:
     waiting: dict[str, list[str]] = {}
     for pod in pods:
         if pod.waiting and (scheduled := condition(pod.status.conditions, "PodScheduled")):
-            waiting.setdefault(scheduled.message, []).append(
-                f"{pod.metadata.namespace}/{pod.metadata.name}"
-            )
+            path = f"{pod.metadata.namespace}/{pod.metadata.name}"
+            waiting.setdefault(scheduled.message, []).append(path)
     return {
         "asked": len(answer.asked),
         "placed": len(answer.placed),
-        "evicted": [key.path for key in answer.evicted],
-        "moves": [{"pod": each.pod, "from": each.source, "to": each.to} for each in answer.moves],
+        **_cost(answer),
         "nodesAdded": answer.nodes_added,
         "howMany": answer.how_many,
         "waiting": [{"pods": names, "explanation": why} for why, names in waiting.items()],
     }
+
+
+def _cost(answer: Answer) -> Json:
+    return {
+        "evicted": [key.path for key in answer.evicted],
+        "moves": [{"pod": each.pod, "from": each.source, "to": each.to} for each in answer.moves],
+    }
+
+
+def _show_obstacle(answer: Answer) -> None:
+    if answer.obstacle:
+        who = "With a new node for each pod, one" if answer.is_hopeless else "One more copy"
+        output.say(f"{who} would wait:\n{indent(answer.obstacle, '  ')}\n")
 
 
 def _show_cost(answer: Answer) -> None:
@@ -79,7 +96,9 @@ def _summary(question: Question, answer: Answer) -> list[str]:
         lines.append("No fewer nodes would do." if answer.nodes_added else "No node need be added.")
     if answer.how_many is not None:
         copies = "copy fits" if answer.how_many == 1 else "copies fit"
-        lines.append(f"{'At least ' * answer.has_more}{answer.how_many} {copies} in all.")
+        # Each copy's moves are chosen with no thought for the next.
+        is_a_floor = answer.has_more or (question.allows_moves and answer.how_many > 0)
+        lines.append(f"{'At least ' if is_a_floor else ''}{answer.how_many} {copies} in all.")
     if answer.evicted:
         lines.append(f"That evicts {plural(len(answer.evicted), 'pod')}.")
     if answer.moves:
@@ -92,9 +111,12 @@ def _summary(question: Question, answer: Answer) -> list[str]:
     return lines
 
 
-def _has_volumes(state: State, question: Question, answer: Answer) -> bool:
-    asked = {key for key, *_ in question.manifests}
-    moved = [Key("Pod", *each.pod.split("/")) for each in answer.moves]
-    entries = map(state.objects.get, [*moved, *(key for key in answer.asked if key not in asked)])
+def note_volumes(state: State, moves: Iterable[Move], displaced: Iterable[Key] = ()) -> None:
+    """Say so if a pod that gets another node has a volume, which may not be able to follow."""
+    moved = [Key("Pod", *each.pod.split("/")) for each in moves]
+    entries = map(state.objects.get, [*moved, *displaced])
     pods = (each.view for each in entries if each and isinstance(each.view, Pod))
-    return any(volume.persistent_volume_claim for pod in pods for volume in pod.spec.volumes)
+    if any(volume.persistent_volume_claim for pod in pods for volume in pod.spec.volumes):
+        output.note(
+            "Note: pods with persistent volumes change their nodes, and their zones are not checked"
+        )

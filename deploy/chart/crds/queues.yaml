@@ -104,6 +104,8 @@ spec:
               properties:
                 asOf: {type: string}
                 guaranteed: &amounts {type: object, additionalProperties: {type: string}}
+                nominal: *amounts
+                limit: *amounts
                 share: *amounts
                 used: *amounts
                 borrowed: *amounts

@@ -11,10 +11,10 @@ from moorage_ledger.state.state import State
 from moorage_schemas.events import Updated
 from moorage_schemas.meta import Condition, Key, milliseconds, timestamp
 from moorage_schemas.quantity import UNIT, nanos, quantity
-from moorage_schemas.queues import MAX_DEPTH, MEMORY, REQUESTS, Queue, QueueStatus
-from moorage_schemas.quota import DEVICES
-from moorage_solver.queues.amounts import foremost, is_device, readable
-from moorage_solver.queues.tree import PODS, Account
+from moorage_schemas.queue_rows import foremost_rows
+from moorage_schemas.queues import MAX_DEPTH, MEMORY, Queue, QueueStatus
+from moorage_solver.queues.amounts import readable
+from moorage_solver.queues.tree import PODS
 
 DETACHED = Condition(
     "Attached",
@@ -52,7 +52,10 @@ def status_of(state: State, name: str) -> QueueStatus:
         found = {each: readable(each, of(each)) for each in resources}
         return {each: quantity(amount) for each, amount in found.items() if amount > 0}
 
+    nominal = sorted({*account.guaranteed, *account.inherited})
     status = QueueStatus(
+        nominal={each: quantity(account.guarantee(each)) for each in nominal},
+        limit={each: quantity(amount) for each, amount in sorted(account.limit.items())},
         guaranteed=amounts(lambda each: tree.assured(account, each)),
         share=amounts(lambda each: tree.share(account, each)),
         used=amounts(account.used),
@@ -63,20 +66,15 @@ def status_of(state: State, name: str) -> QueueStatus:
         waiting_pods=account.waiting[PODS] + account.promised[PODS],
         conditions=(DETACHED,) if name in tree.orphans else (),
     )
-    summary = _summary(status, account, resources) if state.in_cluster else {}
-    return replace(status, summary=summary)
+    return replace(status, summary=_summary(status)) if state.in_cluster else status
 
 
-def _summary(status: QueueStatus, account: Account, resources: list[str]) -> dict[str, str]:
+def _summary(status: QueueStatus) -> dict[str, str]:
     """Return the columns, each with one amount for each name in the column `resources`."""
-    named = {*account.guaranteed, *account.inherited, *account.limit}
-    shown = sorted(foremost([*resources, *named]) | named, key=lambda r: (not is_device(r), r))
-    columns = {
-        "resources": [each.removesuffix(DEVICES).removeprefix(REQUESTS) for each in shown],
-        "guarantee": [quantity(account.guarantee(each)) for each in shown],
-    }
-    for field in "share", "used", "borrowed", "waiting":
-        columns[field] = [getattr(status, field).get(each, "0") for each in shown]
+    rows = foremost_rows(status)
+    columns = {"resources": [row.label for row in rows]}
+    for field in "guarantee", "share", "used", "borrowed", "waiting":
+        columns[field] = [row.spelled(getattr(row, field)) for row in rows]
     return {column: ",".join(cells) for column, cells in columns.items() if cells}
 
 

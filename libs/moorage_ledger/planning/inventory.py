@@ -1,9 +1,10 @@
 """A fleet's devices by class, team and node label: in all, free, and usable by a pod."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from moorage_ledger.planning.report import Block, Devices, Domain, Room, Stranded, Team
@@ -62,14 +63,13 @@ class Inventory:
         """Return the totals for each value of a label, among the nodes that have devices."""
         rows: dict[str, list[Row]] = {}
         for row in (each for each in self.rows if label and each.counted.node):
-            rows.setdefault(self._fleet.domains.value(row.counted.node, label) or "", []).append(
-                row
-            )
+            value = self._fleet.domains.value(row.counted.node, label)
+            rows.setdefault(value or "", []).append(row)
         whole = whole_nodes_free(self._fleet)
         nodes = {value: {row.counted.node for row in own} for value, own in rows.items()}
         return [
             Domain(value, len(nodes[value]), len(nodes[value] & whole), self.classes(own))
-            for value, own in sorted(rows.items())
+            for value, own in sorted(rows.items(), key=lambda item: _as_people_sort(item[0]))
         ]
 
     def teams(self) -> list[Team]:
@@ -163,10 +163,15 @@ class Inventory:
 
 
 def whole_nodes_free(fleet: Fleet) -> set[str]:
-    """Return the nodes that take pods and have devices, of which none is held. Overlays count."""
+    """Return the nodes that take pods and have devices, of which none is held. Overlays count.
+
+    In a fleet with accelerators only their nodes count, since any node may publish its NICs.
+    """
     devices = (fleet.published(each) for each in fleet.holdings if each.driver != DRIVER)
     busy = {each.node_name for each in devices if each}
-    return {each.name for each in fleet.nodes.values() if each.name not in busy and _is_idle(each)}
+    nodes = [each for each in fleet.nodes.values() if _has_accelerators(each)]
+    counted = nodes or fleet.nodes.values()
+    return {each.name for each in counted if each.name not in busy and _is_idle(each)}
 
 
 def holders(fleet: Fleet) -> Iterator[tuple[Key, Pod]]:
@@ -174,6 +179,23 @@ def holders(fleet: Fleet) -> Iterator[tuple[Key, Pod]]:
     for key, pod in fleet.placed_pods.pods.items():
         if fleet.placed_pods.devices_of([pod]):
             yield key, pod
+
+
+def _as_people_sort(name: str) -> str:
+    """Return a key by which `rack-2` comes before `rack-10`."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
+
+
+def _has_accelerators(node_info: NodeInfo) -> bool:
+    names = [driver for driver, _ in node_info.parts]
+    names += (name for name, amount in node_info.totals if amount)
+    return any(map(_is_accelerator, names))
+
+
+@lru_cache(maxsize=1024)
+def _is_accelerator(name: str) -> bool:
+    """Tell by its name whether a driver or a device plugin's resource is one of accelerators."""
+    return bool(re.search(r"gpu|\b(tpu|npu|neuron|gaudi|ascend)|^nvidia\.com/mig", name.lower()))
 
 
 def _is_idle(node_info: NodeInfo) -> bool:

@@ -1,7 +1,7 @@
 """Tries commands on a state with the core's own turns, and then takes them all back."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from moorage_ledger.cell import Cell
@@ -12,7 +12,7 @@ from moorage_ledger.state import state as fold
 from moorage_ledger.state.draft import Draft
 from moorage_ledger.state.state import Entry, State
 from moorage_schemas.commands import Command, Explain
-from moorage_schemas.events import Change, Noticed, Record
+from moorage_schemas.events import Change, Noticed, PodPlaced, Record
 from moorage_schemas.meta import Key
 
 
@@ -23,6 +23,8 @@ class Trial(Cell):
         super().__init__(state, is_settled=True)
         self.evicted: dict[Key, str] = {}  # each pod that was preempted, and why
         self._replaced: list[tuple[Key, Entry | None]] = []
+        self._placed = 0
+        self._on_placed: Callable[[int], None] = lambda placed: None
         self._workload_mix = copy.deepcopy(state.fleet.workload_mix)
 
     def apply(self, command: Command, decision: Decision) -> None:
@@ -33,6 +35,8 @@ class Trial(Cell):
         notices = (each for each in events if isinstance(each, Noticed))
         self.evicted |= {each.key: each.explanation for each in notices if each.reason == PREEMPTED}
         super().apply(command, decision)
+        self._placed += sum(isinstance(each, PodPlaced) for each in events)
+        self._on_placed(self._placed)
 
     def load(self, manifest: standing.Manifest) -> None:
         """Load an object, and decide nothing about it yet. Raises `BadManifests`."""
@@ -40,8 +44,9 @@ class Trial(Cell):
         action, time = standing.loading(key, document), self.state.time
         standing.checked(self.submit(standing.command(self.state, action, time), time), place)
 
-    def run(self) -> None:
-        """Give everything its turn that is due."""
+    def run(self, on_placed: Callable[[int], None]) -> None:
+        """Give everything its turn that is due. `on_placed` hears how many pods have got a node."""
+        self._on_placed = on_placed
         self.settle_now(self.state.time)
 
     @contextmanager

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator, Mapping
 from enum import Enum, auto
 
 from moorage_schemas.quantity import UNIT, nanos
-from moorage_schemas.queues import MAX_DEPTH, MEMORY, Queue, QueueSpec, resource_of
+from moorage_schemas.queues import MAX_DEPTH, MEMORY, Queue, QueueSpec
+from moorage_schemas.quota import resource_of
 from moorage_solver.queues.amounts import Tally, is_device
 from moorage_solver.queues.division import Division
 
@@ -116,8 +117,10 @@ class Tree:
     def account_for(self, namespace: str, choice: str) -> Account:
         """Return the account of a pod that has chosen a queue, or with "" has not."""
         own = self.open_to(namespace)
-        default = own[0] if own else self.accounts[NO_QUEUE]
-        return next((each for each in own if each.queue == choice), default)
+        for account in own if choice else ():
+            if account.queue == choice:
+                return account
+        return own[0] if own else self.accounts[NO_QUEUE]
 
     def add(self, leaf: Account, standing: Standing, amounts: Mapping[str, int], sign: int) -> None:
         """Count some amounts for an account and for those above it. Then call `refresh`."""
@@ -158,6 +161,24 @@ class Tree:
         plain = self._rounded(account, resource, self._part(account, resource, False))
         other = self.share(account, resource) if self.heeds_past else plain
         return min(plain, other), max(plain, other)
+
+    def borrowers(self, resource: str) -> Iterator[tuple[Account, int]]:
+        """Yield each account without children that is above what it may keep, and by how much."""
+        pending = [(self.root, self._part(self.root, resource, False))]
+        while pending:
+            parent, total = pending.pop()
+            split = parent.splits[resource]
+            first = split.guaranteed.parts(total)
+            rest = split.by_weight.parts(max(0, total - split.guaranteed.wanted))
+            for account in parent.children:
+                part = first.get(account.name, 0) + rest.get(account.name, 0)
+                if account.children:
+                    pending.append((account, part))
+                elif (held := account.held.get(resource, 0)) > part:  # before rounding, to be quick
+                    kept = self.shares(account, resource)[1] if self.heeds_past else None
+                    kept = self._rounded(account, resource, part) if kept is None else kept
+                    if held > kept:
+                        yield account, held - kept
 
     def assured(self, account: Account, resource: str) -> int:
         """Return an account's guarantee, as far as it is wanted and there is enough."""

@@ -1,10 +1,10 @@
 import click
 
-from moorage_cli import fleets, inputs, output
+from moorage_cli import fleets, inputs, output, verdicts
 from moorage_cli.exits import BadInput
 from moorage_cli.options import is_typed, option
 from moorage_cli.progress import Progress
-from moorage_cli.reports import screen
+from moorage_cli.reports import page, screen
 from moorage_ledger.planning.audit import audit as run_audit
 from moorage_objects.manifests import Manifest
 from moorage_schemas.cluster import TERMS
@@ -43,12 +43,15 @@ def audit(
         raise BadInput(output.printable(f"--by: no node has the label {by}"))
     for fault in left_out(state.fleet):
         output.note(f"Note: {fault}, so its devices cannot be used and are not counted")
-    with Progress("Placing the same pods again") as progress:
+    with Progress("Auditing") as progress:
         report = run_audit(state, by, progress)
     if form == "json":
         output.structured(report, form)
+    elif form == "html":
+        output.say(page.html(report))
     else:
         screen.show(report)
+    verdicts.note_volumes(state, (move for each in report.advice for move in each.moves))
 
 
 def _states_terms(manifest: Manifest) -> bool:
