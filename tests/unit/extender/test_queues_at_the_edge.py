@@ -54,6 +54,7 @@ def test_the_ledgers_status_outlasts_an_edit_in_the_cluster():
     core.mirror(queue("q", 1, namespaces=["default"], weight=0))
     core.pod("p")
     core.wait(1)
+    core.wait(1)
     core.mirror(queue("q", 1, namespaces=["default"], weight=0) | {"status": {"runningPods": 9}})
     stored = core.get("Queue", "q")
     assert (stored["spec"]["weight"], stored["status"]["runningPods"]) == (0, 1)
@@ -88,6 +89,7 @@ def test_a_pod_with_a_volume_leaves_the_gate_only_if_it_may_evict():
     core.vanish("b-0")
     assert leaves("b-within-its-share")
     core.offer("b-within-its-share", "n")
+    core.wait(1)  # the search for victims comes with the next review
     [victim] = core.victims()
     assert victim != "runs-0"
 
