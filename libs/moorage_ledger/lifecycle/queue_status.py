@@ -11,10 +11,18 @@ from moorage_ledger.state.state import State
 from moorage_schemas.events import Updated
 from moorage_schemas.meta import Condition, Key, milliseconds, timestamp
 from moorage_schemas.quantity import UNIT, nanos, quantity
+from moorage_schemas.queue_rows import foremost_rows
 from moorage_schemas.queues import MAX_DEPTH, MEMORY, Queue, QueueStatus
 from moorage_solver.queues.amounts import readable
 from moorage_solver.queues.tree import PODS
 
+DETACHED = Condition(
+    "Attached",
+    "False",
+    "NoSuchParent",
+    f"Its parent does not exist, or the parents form a circle or are over {MAX_DEPTH} deep. "
+    "It is served as a queue without one.",
+)
 _STEPS = 16  # in one half-life, at which past use is brought up to date while nothing changes
 _DECIMALS = Context(prec=30)  # unlike floats, these are the same on every machine
 
@@ -44,15 +52,8 @@ def status_of(state: State, name: str) -> QueueStatus:
         found = {each: readable(each, of(each)) for each in resources}
         return {each: quantity(amount) for each, amount in found.items() if amount > 0}
 
-    detached = Condition(
-        "Attached",
-        "False",
-        "NoSuchParent",
-        f"Its parent does not exist, or the parents form a circle or are over {MAX_DEPTH} deep. "
-        "It is served as a queue without one.",
-    )
     nominal = sorted({*account.guaranteed, *account.inherited})
-    return QueueStatus(
+    status = QueueStatus(
         nominal={each: quantity(account.guarantee(each)) for each in nominal},
         limit={each: quantity(amount) for each, amount in sorted(account.limit.items())},
         guaranteed=amounts(lambda each: tree.assured(account, each)),
@@ -63,8 +64,18 @@ def status_of(state: State, name: str) -> QueueStatus:
         past_use=books.queues[name].status.past_use if tree.heeds_past else {},
         running_pods=account.used(PODS),
         waiting_pods=account.waiting[PODS] + account.promised[PODS],
-        conditions=(detached,) if name in tree.orphans else (),
+        conditions=(DETACHED,) if name in tree.orphans else (),
     )
+    return replace(status, summary=_summary(status)) if state.in_cluster else status
+
+
+def _summary(status: QueueStatus) -> dict[str, str]:
+    """Return the columns, each with one amount for each name in the column `resources`."""
+    rows = foremost_rows(status)
+    columns = {"resources": [row.label for row in rows]}
+    for field in "guarantee", "share", "used", "borrowed", "waiting":
+        columns[field] = [row.spelled(getattr(row, field)) for row in rows]
+    return {column: ",".join(cells) for column, cells in columns.items() if cells}
 
 
 def _averaged(status: QueueStatus, elapsed: int, half_life: int) -> dict[str, str]:

@@ -5,12 +5,14 @@ from collections.abc import Iterable
 import msgspec
 
 from moorage_ledger.decide import decide
+from moorage_ledger.lifecycle import queue_hints
 from moorage_ledger.state.state import State, evolve
 from moorage_objects.refusals import BadManifests
 from moorage_schemas.commands import Action, Command, Configure, Load, Reply, Settings
 from moorage_schemas.core import Pod
 from moorage_schemas.events import Record
 from moorage_schemas.meta import Json, Key
+from moorage_schemas.queues import QUEUE_HINT
 from moorage_solver.pods.standing import claim_keys
 
 Manifest = tuple[Key, Json, str]  # with its place in the files
@@ -35,6 +37,9 @@ def load(manifests: Iterable[Manifest], settings: Settings, time: int, *, has_no
     for key, document, place in manifests:
         if key.kind == "Pod":
             _as_it_stands(state, document)
+            notes = document["metadata"].get("annotations", {})
+            if queue := queue_hints.inherited(state, key.namespace, notes):  # it has no turn here
+                document["metadata"]["annotations"] = notes | {QUEUE_HINT: queue}
         submit(loading(key, document), place)
     state.recent.clear()
     return state

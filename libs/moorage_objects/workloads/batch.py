@@ -131,6 +131,7 @@ class _ReplicaSpec(Partial, frozen=True):
 
 
 class _SchedulingPolicy(Partial, frozen=True):
+    queue: str = ""
     min_available: int | None = None
     priority_class: str = ""
 
@@ -159,6 +160,11 @@ class TrainingJob(Workload, frozen=True):
 
     spec: _TrainingSpec = _TrainingSpec()
     status: Status = Status()
+
+    @property
+    def queue(self) -> str:
+        """The queue that its markers name, or else that of its PodGroup."""
+        return super().queue or self.spec.run_policy.scheduling_policy.queue
 
     def pod_sets(self) -> list[PodSet]:
         """Return the pods of each replica type."""
