@@ -20,22 +20,24 @@ from tests.support import objects
 from tests.support.queues import Teams, queue
 
 NODES, QUEUES, WAITING, ENDS = 5000, 1000, 10_000, 3000
-SIZES = (1, 2, 4, 8, 8)
 HOUR = 3600
 
 
 def cost():
-    without, with_queues = _cost(has_queues=False), _cost(has_queues=True)
-    print(f"A placement costs {with_queues / without:.2f} times as much with {QUEUES:,} queues")
+    """Unlike pods leave gaps that are lent and taken back, and each such eviction is a search."""
+    for sizes in (4,), (1, 2, 4, 8, 8):
+        without, with_queues = _cost(sizes, has_queues=False), _cost(sizes, has_queues=True)
+        times = f"{with_queues / without:.2f} times as much with {QUEUES:,} queues"
+        print(f"With pods of {sorted(set(sizes))} GPUs, a placement costs {times}", flush=True)
 
 
-def _cost(*, has_queues):
+def _cost(sizes, *, has_queues):
     """The fleet is full. Each step ends a running pod, and its team submits another."""
     rng, teams = random.Random(1), [f"t{number}" for number in range(QUEUES)]
     fleet = [objects.device_class()]
     for name in (f"node-{index}" for index in range(NODES)):
         fleet += objects.node(name, cpu="96"), objects.gpus(name, 8)
-    fleet += (objects.template(f"g{size}", size, team) for team in teams for size in set(SIZES))
+    fleet += (objects.template(f"g{size}", size, team) for team in teams for size in set(sizes))
     if has_queues:
         fleet += (queue(f"p{number}", namespaces=[]) for number in range(20))
         terms = {"guaranteed": 16, "limit": 200}
@@ -44,7 +46,7 @@ def _cost(*, has_queues):
     state = bench.cell.state
 
     def pod(team):
-        template = f"g{rng.choice(SIZES)}"
+        template = f"g{rng.choice(sizes)}"
         manifest = objects.pod(f"p{next(numbers)}", template, namespace=team, requests={"cpu": "4"})
         return command(Create, manifest)
 

@@ -14,7 +14,7 @@ from moorage_solver.devices import DeviceId
 from moorage_solver.fleet.overlay import Overlay, overlay
 from moorage_solver.fleet.placed_pods import EvictionUnit
 from moorage_solver.gangs.gang import Gang
-from moorage_solver.gangs.members import Member, Placements
+from moorage_solver.gangs.members import Member, Placements, both
 from moorage_solver.placer.placer import NO_WAIVER, Waiver
 from moorage_solver.pods.deadlines import ends_at, lasts
 from moorage_solver.pods.demand import Demand
@@ -77,8 +77,15 @@ def fits_beside(state: State, key: Key, gang: Gang) -> bool:
         )
         closed = {reserved_node(member.pod) for each in unplaced for member in each.members}
         scope = frozenset(fleet.nodes.keys() - closed) if closed else None
-        passing = Gang(state.placer, gang.members, gang.constraints, Waiver(nominations=True))
-        return passing.place(scope) is not None
+        passing = Waiver(nominations=True)
+        if key.kind == "Gang":
+            return (
+                Gang(state.placer, gang.members, gang.constraints, passing).place(scope) is not None
+            )
+        [(_, pod, claims, nodes, _)] = gang.members  # a gang's search would count every node anew
+        within, own = both(scope, nodes), list(claims.values())
+        found = state.placer.place(pod, own, within=within, explains=False, waiver=passing)
+        return isinstance(found, Placement)
 
 
 def waiver(state: State, members: Sequence[Member], needed: int, time: int) -> Waiver:
