@@ -3,7 +3,7 @@
 import msgspec
 
 from moorage_ledger.api import priorities
-from moorage_ledger.lifecycle import claims, deletion, pending_writes, qos
+from moorage_ledger.lifecycle import claims, deletion, pending_writes, qos, queue_hints
 from moorage_ledger.nodes import zones
 from moorage_ledger.state.draft import Draft, set_condition
 from moorage_ledger.state.state import Entry, view_of
@@ -17,6 +17,7 @@ from moorage_schemas.events import Configured, Updated
 from moorage_schemas.gangs import DECLARATION, MEMBERSHIP
 from moorage_schemas.kinds import KINDS, defined_by, is_custom
 from moorage_schemas.meta import Json, Key
+from moorage_schemas.queues import QUEUE
 from moorage_schemas.resource import ResourceClaim
 
 DEFAULT_NAMESPACE = Key("Namespace", "", "default")
@@ -132,6 +133,11 @@ def _replace(draft: Draft, old: Entry, document: Json) -> None:
         if field in stored["metadata"]:
             metadata[field] = stored["metadata"][field]
     _complete(draft, key, document, stored)
+    if isinstance(old.view, Pod) and draft.state.fleet.queues:
+        given = metadata.get("labels", {}).get(QUEUE)
+        queue_hints.keep_queue(old.view, document)
+        if given != metadata.get("labels", {}).get(QUEUE):
+            raise refusals.forbidden(key, f"the label {QUEUE} cannot change once a pod has a node")
     if isinstance(old.view, ResourceClaim) and claims.is_in_use(draft.state, old.view):
         claims.protect(document)  # `kubectl replace` sends no finalizers
     if document == stored:

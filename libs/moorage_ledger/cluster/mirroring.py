@@ -3,7 +3,7 @@
 import msgspec
 
 from moorage_ledger.cluster.conflicts import conflicts
-from moorage_ledger.lifecycle import pending_writes, qos
+from moorage_ledger.lifecycle import pending_writes, qos, queue_hints
 from moorage_ledger.nodes import agents, zones
 from moorage_ledger.scheduling.placing import EXTENDED_STATUS
 from moorage_ledger.scheduling.terms import IDENTITY, only_observe
@@ -139,6 +139,7 @@ def _merge_pod(old: Entry | None, document: Json) -> None:
     resize = [each for each in status.get("conditions", ()) if each.get("type") == RESIZE_PENDING]
     if old and isinstance(old.view, Pod):
         _keep_eviction(old.view, document)
+        queue_hints.keep_queue(old.view, document)
         if old.view.spec.scheduling_group:  # which may be a role of a composite's gang
             pending_writes.annotate(
                 document, MEMBERSHIP, old.view.metadata.annotations.get(MEMBERSHIP, "")

@@ -1,6 +1,7 @@
 """Passes the queue that another project's PodGroup or Workload names on to its pods.
 
-A pod's queue is read from the pod alone. One that has a hint already keeps it.
+A pod's queue is read from the pod alone. One that has a hint already keeps it, and one that has
+a node keeps its queue.
 """
 
 from collections.abc import Mapping
@@ -12,9 +13,10 @@ from moorage_ledger.state.state import State
 from moorage_schemas.core import Pod
 from moorage_schemas.events import Updated
 from moorage_schemas.gangs import MEMBERSHIP, Membership, declaration_of, decoded
-from moorage_schemas.meta import Key, Object
-from moorage_schemas.queues import QUEUE_HINT
+from moorage_schemas.meta import Json, Key, Object
+from moorage_schemas.queues import QUEUE, QUEUE_HINT
 from moorage_schemas.scheduling import MAX_GANG
+from moorage_solver.pods.standing import node_of
 
 
 def pass_on(draft: Draft, key: Key, view: Object) -> bool:
@@ -46,3 +48,18 @@ def inherited(state: State, namespace: str, annotations: Mapping[str, str]) -> s
     entry = state.objects.get(Key(named[0], namespace, named[1]))
     declaration = declaration_of(entry.view if entry else None)
     return declaration.queue if declaration else ""
+
+
+def keep_queue(old: Pod, document: Json) -> None:
+    """Keep a pod that has a node in its queue, or it could be moved from under a limit."""
+    if not node_of(old):
+        return
+    metadata = document["metadata"]
+    for field, known, name in (
+        ("labels", old.metadata.labels, QUEUE),
+        ("annotations", old.metadata.annotations, QUEUE_HINT),
+    ):
+        if name in known:
+            metadata.setdefault(field, {})[name] = known[name]
+        elif name in metadata.get(field, ()):
+            del metadata[field][name]

@@ -60,10 +60,10 @@ def status_of(state: State, name: str) -> QueueStatus:
         share=amounts(lambda each: tree.share(account, each)),
         used=amounts(account.used),
         borrowed=amounts(lambda each: account.used(each) - account.guarantee(each)),
-        waiting=amounts(lambda each: account.waiting[each] + account.promised[each]),
+        waiting=amounts(account.awaited),
         past_use=books.queues[name].status.past_use if tree.heeds_past else {},
         running_pods=account.used(PODS),
-        waiting_pods=account.waiting[PODS] + account.promised[PODS],
+        waiting_pods=account.awaited(PODS),
         conditions=(DETACHED,) if name in tree.orphans else (),
     )
     return replace(status, summary=_summary(status)) if state.in_cluster else status

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from moorage_ledger.lifecycle import composites
+from moorage_ledger.scheduling import shares
 from moorage_ledger.scheduling.gang_roles import Path, RoleMembers, selected
 from moorage_ledger.state.gang_members import POD_GROUP
 from moorage_ledger.state.state import State
@@ -35,6 +36,7 @@ from moorage_solver.categories import Category
 from moorage_solver.gangs import explain, roles
 from moorage_solver.gangs.members import GangConstraints
 from moorage_solver.pods.placement import Unplaced
+from moorage_solver.pods.standing import team_of
 
 
 class GangSpec(NamedTuple):
@@ -72,6 +74,11 @@ class GangTerms:
         own = [_number(text) for text in self._said[GANG_GRACE]]
         return max(own) if own else self._state.settings.gang_grace or 0
 
+    @property
+    def minimum(self) -> int:
+        """How many members the gang needs, or 0 if only its roles say."""
+        return self._root.pods
+
     def spec(self, *, counts: bool = False) -> GangSpec | Unplaced:
         """Return what the waiting members ask for, or why they cannot be tried.
 
@@ -87,6 +94,8 @@ class GangTerms:
             return _unfit(
                 cause("gang-incomplete", gang=gang, size=root.pods, has=has if counts else "fewer")
             )
+        if fault := self._two_queues():
+            return _unfit(fault)
         asked = self._tree().constraints()
         asked = asked._replace(needed=max(1, asked.needed))
         if (constraints := roles.feasible(asked, asked.members)) is None:
@@ -176,6 +185,16 @@ class GangTerms:
                     "gang-disagrees", gang=self._gang, name=what, values=tuple(sorted(values))
                 )
         return None
+
+    def _two_queues(self) -> Cause | None:
+        if not (books := self._state.fleet.queues):
+            return None
+        pods = (self._members.running | self._members.waiting).values()
+        accounts = {books.tree.account_for(*team) for team in set(map(team_of, pods))}
+        if len(accounts) < 2:
+            return None
+        one, other, *_ = map(shares.named, sorted(accounts, key=lambda each: each.name))
+        return cause("gang-in-two-queues", gang=self._gang, queue=one, other=other)
 
     def _succeeded(self) -> dict[Key, Pod]:
         """With no member running a gang starts anew, unless it is known to be the same run."""

@@ -89,10 +89,10 @@ def fits_beside(state: State, key: Key, gang: Gang) -> bool:
 
 
 def waiver(state: State, members: Sequence[Member], needed: int, time: int) -> Waiver:
-    """Return which reserved nodes some pods may use all the same.
+    """Return whose held nodes some pods may use all the same.
 
-    Those are the ones that they will have left in time. With queues, a request that is within its
-    guarantee also passes the reservations of those that are not.
+    Those are the reserved ones that they will have left in time. With queues, a request that is
+    within its guarantee also passes every nominee that is not.
     """
     fleet = state.fleet
     if not (fleet.nominations and members):
@@ -102,10 +102,8 @@ def waiver(state: State, members: Sequence[Member], needed: int, time: int) -> W
     is_guaranteed = _is_guaranteed(state, members, needed)
     passed = set()
     for nominee in {each.nominee for each in fleet.nominations} if end or is_guaranteed else ():
-        first = _first_held(state, nominee)
-        if not (is_reservation(state, first) and (told := waiting.gist(state, first))):
-            continue
-        if end and end <= idle_until(told):
+        told = waiting.gist(state, _first_held(state, nominee))
+        if end and told and end <= idle_until(told):
             passed.add(nominee)
         elif is_guaranteed and nominee != nominee_of(members[0].pod):
             others = _nominee(state, nominee).members

@@ -6,16 +6,19 @@ from typing import NamedTuple, Protocol
 
 from moorage_ledger.scheduling import candidates
 from moorage_ledger.scheduling.candidates import Rank
-from moorage_ledger.scheduling.reclaim import Reclaim
+from moorage_ledger.scheduling.reclaim import SYSTEM, Reclaim
 from moorage_ledger.scheduling.shares import Request
 from moorage_ledger.state.state import State
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
+from moorage_schemas.scheduling import SYSTEM_PRIORITIES
 from moorage_solver.fleet.evictable import Candidates
 from moorage_solver.gangs.gang import Gang
 from moorage_solver.gangs.members import Placements
 from moorage_solver.pods.demand import ABOVE_ALL
 from moorage_solver.pods.standing import priority_of, reserved_node
+
+_CRITICAL = min(SYSTEM_PRIORITIES.values())
 
 
 class Position(NamedTuple):
@@ -103,6 +106,8 @@ class ByShare:
         is_holding = any(reserved_node(each.pod) for each in members)
         if is_holding and fleet.placed_pods.leaving:
             yield Prey(candidates.listed(fleet, {}))
+        if members[0].key.namespace == SYSTEM and request.priority >= _CRITICAL:
+            yield Prey()  # the cluster cannot do without it
         if request.is_within_share:
             reclaim = Reclaim(state, request, time)
             offers = reclaim.offers(len(members), is_thorough=hunt.is_thorough)

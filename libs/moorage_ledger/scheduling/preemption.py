@@ -21,6 +21,7 @@ from moorage_ledger.scheduling import (
 )
 from moorage_ledger.scheduling.placing import PendingPod
 from moorage_ledger.scheduling.precedence import Hunt
+from moorage_ledger.scheduling.reclaim import SYSTEM
 from moorage_ledger.state.draft import Draft
 from moorage_ledger.state.state import State
 from moorage_schemas.causes import Cause, cause
@@ -204,7 +205,9 @@ def _why_reclaimed(
     state: State, unit: EvictionUnit, pod: Pod, nominee: Key, taker: Pod
 ) -> Cause | None:
     queues = state.fleet.queues
-    if not queues or (account := queues.account_of(pod)) is queues.account_of(taker):
+    if not queues or nominee.namespace == SYSTEM:
+        return None
+    if (account := queues.account_of(pod)) is queues.account_of(taker):
         return None
     return cause(
         "reclaimed",

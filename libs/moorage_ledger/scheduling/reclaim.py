@@ -1,8 +1,9 @@
 """Which pods a queue that is below its share may take back from those that have borrowed.
 
 Each borrower keeps its own share, and so does each queue above it that is not also above the
-taker. So a victim that is made anew has no right to evict in its turn. Only to meet a guarantee,
-and if nothing else would do, may the last victim of a borrower take it below its share.
+taker. Only to meet a guarantee, and if nothing else would do, may the last victim of a borrower
+take it below its share, and only one that is too large to come back within that share. So a victim
+that is made anew never has a right to evict in its turn.
 """
 
 from collections import Counter, defaultdict
@@ -13,6 +14,7 @@ from typing import NamedTuple
 
 from moorage_ledger.scheduling import candidates
 from moorage_ledger.scheduling.candidates import Rank
+from moorage_ledger.scheduling.gang_terms import GangTerms
 from moorage_ledger.scheduling.shares import Request
 from moorage_ledger.state.state import State
 from moorage_schemas.core import Pod
@@ -27,15 +29,17 @@ from moorage_solver.queues.tree import Account, Standing
 
 _WHOLE = 2**32
 _AT_A_GLANCE = 64  # pods, for each that needs room
-_SYSTEM = "kube-system"  # a namespace whose pods belong to no team
+SYSTEM = "kube-system"  # a namespace whose pods belong to no team
 
 
 class _Stake(NamedTuple):
     """What the eviction of one unit means for its queue."""
 
     accounts: tuple[Account, ...]  # its own, and those above it that are not above the taker
-    held: Tally
+    charges: dict[Key, Tally]  # of its pods and claims
+    least: Tally  # with which it could start again
     resources: set[str]  # in which those accounts must keep their shares
+    guarded: set[str]  # in which they must keep only their guarantees
     is_for_guarantee: bool
 
 
@@ -68,15 +72,41 @@ class Reclaim:
         """Return what a unit holds, and which shares its eviction touches."""
         if unit.key not in self._stakes:
             request, account = self._request, self._books.account_of(next(iter(unit.pods.values())))
-            held = self._books.charged_for(unit.pods, Standing.HELD)
-            main = foremost(held)
-            borrowed = {each for each in main & request.owed if self.spare(account, each) > 0}
-            resources = main & request.lacking or borrowed
+            charges = self._books.charges_of(unit.pods, Standing.HELD)
+            held = sum(charges.values(), Tally())
             accounts = tuple(each for each in account.path if each not in request.account.path)
             own_side = [each for each in request.account.path if each not in account.path]
-            is_for_guarantee = bool(own_side) and request.is_guaranteed(own_side[-1], resources)
-            self._stakes[unit.key] = _Stake(accounts, held, resources, is_for_guarantee)
+            resources = self._at_stake(account, held)
+            self._stakes[unit.key] = _Stake(
+                accounts,
+                charges,
+                self._least(unit, held),
+                resources,
+                foremost(held) - resources if resources.isdisjoint(foremost(held)) else set(),
+                bool(own_side) and request.is_guaranteed(own_side[-1], resources),
+            )
         return self._stakes[unit.key]
+
+    def _at_stake(self, account: Account, held: Tally) -> set[str]:
+        """Return what a unit would be taken for.
+
+        A long backlog makes CPU look scarce where it is not, so pods with devices are taken for
+        that only if the fleet really lacks it, or it is guaranteed.
+        """
+        request, main = self._request, foremost(held)
+        borrowed = {each for each in request.owed if held[each] and self.spare(account, each) > 0}
+        is_guaranteed = partial(request.is_guaranteed, request.account)
+        urgent = {each for each in borrowed if each in request.lacking or is_guaranteed({each})}
+        return main & request.lacking or main & borrowed or urgent
+
+    def _least(self, unit: EvictionUnit, held: Tally) -> Tally:
+        pods = len(unit.pods)
+        needed = GangTerms(self._state, unit.key).minimum if unit.key in self._state.gangs else 0
+        return Tally({each: n * min(needed or pods, pods) // pods for each, n in held.items()})
+
+    def above_guarantee(self, account: Account, resource: str) -> int:
+        """Return how far an account is above its guarantee."""
+        return account.held[resource] - self._tree.assured(account, resource)
 
     def spare(self, account: Account, resource: str) -> int:
         """Return how far an account is above its share."""
@@ -102,10 +132,12 @@ class Reclaim:
         self, takings: "partial[_Takings]", known: dict[Key, bool], key: Key, pod: Pod
     ) -> Rank | None:
         account = self._books.account_of(pod)
-        is_exempt = key.namespace == _SYSTEM or pod.metadata.deletion_timestamp
+        is_exempt = key.namespace == SYSTEM or pod.metadata.deletion_timestamp
         if is_exempt or account not in self._borrowers or not self._state.effort.spend(VACATING):
             return None
         [unit] = self._state.fleet.placed_pods.units([(key, pod)])
+        if unit.is_daemon and not unit.devices:  # it would come back to the same node
+            return None
         if unit.key not in known:
             (alone := takings()).add(unit, 1)
             resources = self.stake(unit).resources
@@ -128,20 +160,27 @@ class _Takings(Takings):
         self._reclaim, self._is_last_resort = reclaim, is_last_resort
         self._taken: Counter[tuple[Account, str]] = Counter()
         self._sizes: dict[tuple[Account, str], Counter[int]] = defaultdict(Counter)
+        self._takers: Counter[tuple[Account, Key]] = Counter()  # a shared claim counts once
 
     def add(self, unit: EvictionUnit, sign: int) -> None:
         stake = self._reclaim.stake(unit)
         for account in stake.accounts:
-            for resource, amount in stake.held.items():
-                self._taken[account, resource] += sign * amount
+            for key, amounts in stake.charges.items():
+                self._takers[account, key] += sign
+                if self._takers[account, key] == (sign > 0):  # it is the first, or was the last
+                    self._taken.update({(account, each): sign * n for each, n in amounts.items()})
+            for resource, amount in stake.least.items():
                 self._sizes[account, resource][amount] += sign
 
     def overdraws(self, unit: EvictionUnit) -> bool:
-        stake = self._reclaim.stake(unit)
+        reclaim, stake = self._reclaim, self._reclaim.stake(unit)
+        may_dip = self._is_last_resort and stake.is_for_guarantee
         for account in stake.accounts:
+            for resource in stake.guarded:
+                if self._taken[account, resource] > reclaim.above_guarantee(account, resource):
+                    return True
             for resource in stake.resources:
-                over = self._taken[account, resource] - self._reclaim.spare(account, resource)
-                may_dip = self._is_last_resort and stake.is_for_guarantee
+                over = self._taken[account, resource] - reclaim.spare(account, resource)
                 if over > 0 and not (may_dip and over < max(+self._sizes[account, resource])):
                     return True
         return False

@@ -247,8 +247,8 @@ def _is_first(state: State, key: Key, request: Request) -> bool:
         return precede.position(state, key, pod, pod.spec.priority or 0, age).order
 
     own = place(key, request.members[0].pod)
-    ahead = ((k, pod) for k, pod in books.waiting(request.account) if place(k, pod) < own)
-    wanted = (books.charged_for({k: pod}, Standing.WAITING) for k, pod in ahead)
+    ahead = (other for other, pod in books.waiting(request.account) if place(other, pod) < own)
+    wanted = (books.charged_for([other], Standing.WAITING) for other in ahead)
     devices = {each: amount for each, amount in request.asked.items() if is_device(each)}
     return not any(devices.items() <= each.items() for each in wanted)
 

@@ -65,7 +65,7 @@ class Request(Entitlement):
         self._state, self.members, self._needed = state, members, needed
         books, first = state.fleet.queues, members[:needed]
         account = books.account_of(first[0].pod)
-        promised = books.charged_for({each.key: each.pod for each in members}, Standing.PROMISED)
+        promised = books.charged_for((each.key for each in members), Standing.PROMISED)
         super().__init__(books.tree, account, _asked(state, account, first, promised), promised)
         self.priority = account.capped(min(priority_of(each.pod) for each in members))
 
@@ -87,9 +87,12 @@ class Request(Entitlement):
 
     @property
     def fits_in_share(self) -> bool:
-        """Whether the share would hold it, were the queue's other pods gone."""
-        shares = ((self.asked[each], self.tree.share(self.account, each)) for each in self.decisive)
-        return all(asked <= share for asked, share in shares)
+        """Whether the share would hold it alone. A queue that has nothing may run one job."""
+        shares = {each: self.tree.share(self.account, each) for each in self.decisive}
+        return all(
+            self.asked[each] <= share or (share and not self.account.held[each])
+            for each, share in shares.items()
+        )
 
     def told(self, why: Unplaced) -> Unplaced:
         """Say of a pod that finds no room whether it waits for its share or for hardware."""
@@ -105,7 +108,13 @@ class Request(Entitlement):
             )
             waits = self.gist(why.cause).with_details(numbers, why.cause)
             return replace(why, cause=waits, category=Category.SHARE.value)
-        note = cause("waits-for-hardware", queue=named(self.account))
+        is_owed = self.is_within_share and any(
+            self.tree.is_scarce(each) and self.tree.root.used(each) > self.account.used(each)
+            for each in self.asked
+        )
+        note = cause(
+            "share-not-back" if is_owed else "waits-for-hardware", queue=named(self.account)
+        )
         return replace(why, cause=why.cause.with_details(note))
 
     def gist(self, why: Cause) -> Cause:

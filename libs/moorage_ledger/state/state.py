@@ -11,7 +11,7 @@ from msgspec.structs import force_setattr
 from moorage_ledger.state import gang_members, interning
 from moorage_ledger.state.node_sets import NodeSets
 from moorage_objects import refusals
-from moorage_schemas.causes import Cause
+from moorage_schemas.causes import Cause, conditions
 from moorage_schemas.commands import Reconcile, Settings
 from moorage_schemas.core import Pod
 from moorage_schemas.custom import CustomObject, CustomResourceDefinition
@@ -20,6 +20,7 @@ from moorage_schemas.kinds import KINDS, is_custom
 from moorage_schemas.meta import Json, Key, Object, OwnerReference
 from moorage_schemas.resource import Consumer, ResourceClaim
 from moorage_schemas.scheduling import PriorityClass
+from moorage_solver.categories import Category
 from moorage_solver.effort import Effort
 from moorage_solver.fleet.fleet import Fleet
 from moorage_solver.placer.placer import Placer
@@ -28,6 +29,10 @@ from moorage_solver.ranking.policies import POLICIES
 REPEAT_WINDOW = 100_000  # commands
 DEPARTED_WINDOW = 10_000  # objects
 
+_HOPELESS = (
+    *(Category.BAD_POD, Category.BLOCKED, Category.NO_CLASS, Category.SELECTOR),
+    *(Category.NODE_RULES, Category.NO_DEVICES, Category.DEVICES_TAINTED),
+)
 _VIEWS = {name: msgspec.json.Decoder(kind.view) for name, kind in KINDS.items()}
 _References = tuple[OwnerReference, ...] | tuple[Consumer, ...]
 _CUSTOM = msgspec.json.Decoder(CustomObject)
@@ -95,6 +100,7 @@ class State:
         self.finished: set[str] = set()  # the uids of such pods, in a cluster
         self.node_sets = NodeSets()
         self.fleet = Fleet(self.objects, self._in_namespace)
+        self.fleet.queues.is_hopeless = self._is_hopeless
         self.numa_accounts = self.fleet.numa_accounts
         self.unheard: dict[Key, Object | None] | None = None  # as the fleet last knew them
         self.effort = Effort()
@@ -144,6 +150,13 @@ class State:
         """Return the object that has this uid, if it exists."""
         key = self.by_uid.get(uid)
         return self.objects[key] if key else None
+
+    def _is_hopeless(self, pod: Key) -> bool:
+        """Tell whether a waiting pod was last refused for what no other team's room would mend."""
+        if (category := self.categories.get(pod)) != Category.QUOTA:
+            return category in _HOPELESS
+        why = conditions.cause_of(self.objects[pod].document(), "PodScheduled")
+        return why is not None and why.get("quota") is not None  # and not a queue's limit
 
     def _in_namespace(self, name: str) -> list[tuple[Key, Object]]:
         return [(key, self.objects[key].view) for key in self.contents.get(name, ())]

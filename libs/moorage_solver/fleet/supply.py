@@ -13,6 +13,7 @@ from moorage_solver.fleet.node_info import NodeInfo
 from moorage_solver.inventory.device_set import DeviceSet, DeviceSetLayout, Vector
 from moorage_solver.masks import bits
 from moorage_solver.pods.requests import is_extended
+from moorage_solver.pods.standing import claim_keys
 from moorage_solver.queues.amounts import Tally, is_device, of_zone
 from moorage_topology.compute import DRIVER
 
@@ -21,13 +22,15 @@ if TYPE_CHECKING:
 
 
 class Supply:
-    """Counts what pods could be given: nothing tainted, and nothing on a cordoned node."""
+    """Counts what pods could be given, and on a cordoned node only what they have already."""
 
     def __init__(self, fleet: "Fleet") -> None:
         self._fleet = fleet
         self._total = Tally()
         self._parts: dict[str | PoolId, Tally] = {}  # of nodes and of pools
         self._stale: set[str | PoolId] | None = None  # None: everything is
+        self._closed: set[str] = set()  # nodes that take no more pods
+        self._tick = 0  # of the placed pods
 
     def replace(self, key: Key, old: Object | None, new: Object | None) -> None:
         """Note one change to one object."""
@@ -47,6 +50,11 @@ class Supply:
         if self._stale is None:
             self._total, self._parts = Tally(), {}
             self._stale = {*self._fleet.nodes, *self._fleet.pools}
+        placed = self._fleet.placed_pods
+        if self._closed and self._tick != placed.changed.tick:
+            changed = placed.nodes_since(self._tick)
+            self._stale |= self._closed if changed is None else self._closed.intersection(changed)
+        self._tick = placed.changed.tick
         while self._stale:
             name = self._stale.pop()
             self._total.subtract(self._parts.pop(name, ()))
@@ -57,14 +65,27 @@ class Supply:
 
     def _of_node(self, name: str) -> Tally:
         node_info, tally = self._fleet.nodes.get(name), Tally()
-        if not (node_info and node_info.takes_pods):
+        self._closed.discard(name)
+        if not (node_info and node_info.exists):
             return tally
+        if not node_info.takes_pods:
+            self._closed.add(name)
+            return self._held_on(name)
         for resource, amount in node_info.totals:
             if resource in ("cpu", "memory") or is_extended(resource):
                 tally[self._fleet.queues.meter.resource(REQUESTS + resource)] += amount
         if zones := self._fleet.pools.get((DRIVER, name)):  # for a host that has no Node
             own = ({n: c.value for n, c in each.spec.capacity.items()} for each in zones.devices)
             return Tally({**sum(map(of_zone, own), Tally()), **tally})
+        return tally
+
+    def _held_on(self, node: str) -> Tally:
+        fleet, meter = self._fleet, self._fleet.queues.meter
+        pods = fleet.placed_pods.on.get(node, {}).values()
+        tally = sum(map(meter.of_pod, pods), Tally())
+        for key in {key for pod in pods for key in claim_keys(pod) if key in fleet.claims}:
+            if allocation := (claim := fleet.claims[key]).status.allocation:
+                tally += meter.of_allocation(claim.spec.devices, allocation)
         return tally
 
     def _of_pool(self, pool_id: PoolId) -> Tally:

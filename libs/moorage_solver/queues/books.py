@@ -62,6 +62,7 @@ class Books:
         self, objects: Mapping[Key, Stored], meter: Meter, supply: Callable[[str], int | None]
     ) -> None:
         self.meter, self._objects, self._supply = meter, objects, supply
+        self.is_hopeless: Callable[[Key], bool] = lambda pod: False  # as its last turn has found
         self.queues: dict[str, Queue] = {}
         self.version = 0  # rises with every change that may move a share or a use
         self.shape = 0  # rises when a Queue comes, goes or gets another spec
@@ -123,14 +124,19 @@ class Books:
         for team in self._teams_of.get(account.name, ()):
             yield from self._teams[team].waiting.items()
 
-    def charged_for(self, pods: Mapping[Key, Pod], standing: Standing) -> Tally:
-        """Return what some pods and their claims add in one standing. Call `tree` first."""
-        total = Tally()
-        for key in {*pods, *(each for pod in pods for each in self._needs.get(pod, ()))}:
-            if (charge := self._charges.get(key)) and charge.standing is standing:
-                total.update(charge.amounts)
-        del total[PODS]
-        return total
+    def charges_of(self, pods: Iterable[Key], standing: Standing) -> dict[Key, Tally]:
+        """Return what some pods and their claims each add in one standing. Call `tree` first."""
+        keys = (each for pod in pods for each in (pod, *self._needs.get(pod, ())))
+        charges = ((key, self._charges.get(key)) for key in keys)
+        return {
+            key: Tally({each: n for each, n in charge.amounts.items() if each != PODS})
+            for key, charge in charges
+            if charge and charge.standing is standing
+        }
+
+    def charged_for(self, pods: Iterable[Key], standing: Standing) -> Tally:
+        """Return the sum of `charges_of`."""
+        return sum(self.charges_of(pods, standing).values(), Tally())
 
     def suppose(self, pod: Pod, amounts: Tally, sign: int) -> None:
         """Count against a pod's limits what an overlay gives it, or with -1 takes away."""
@@ -247,14 +253,14 @@ class Books:
             if not self._users[needed]:
                 del self._users[needed]
         pod = self._view(key)
-        if isinstance(pod, Pod) and _standing_of(pod):
+        if isinstance(pod, Pod) and self._standing_of(key, pod):
             self._needs[key] = list(dict.fromkeys([*claim_keys(pod), *_templates_of(pod)]))
             for needed in self._needs[key]:
                 self._users.setdefault(needed, {})[key] = pod
 
     def _of_pod(self, key: Key) -> Charge | None:
         pod = self._view(key)
-        if not (isinstance(pod, Pod) and (standing := _standing_of(pod))):
+        if not (isinstance(pod, Pod) and (standing := self._standing_of(key, pod))):
             return None
         amounts = self.meter.of_pod(pod)
         amounts[PODS] = 1
@@ -274,33 +280,33 @@ class Books:
                 self._in_part.add(key)
             amounts = self.meter.of_allocation(claim.spec.devices, allocation)
             for standing in Standing.HELD, Standing.LEAVING:
-                if pod := _first(users, standing):
+                if pod := self._first(users, standing):
                     return Charge(team_of(pod), standing, amounts)
-            if pod := _first(users, Standing.PROMISED) or _first(users, Standing.WAITING):
-                return Charge(team_of(pod), Standing.HELD, amounts)
+            if users:
+                return Charge(team_of(users[min(users)]), Standing.HELD, amounts)
             return Charge((key.namespace, ""), Standing.LEAVING, amounts)
-        for standing in Standing.PROMISED, Standing.WAITING:
-            if pod := _first(users, standing):
+        for standing in Standing.PROMISED, Standing.WAITING, Standing.HOPELESS:
+            if pod := self._first(users, standing):
                 return Charge(team_of(pod), standing, wanted_by(claim.spec.devices))
         return None
+
+    def _standing_of(self, key: Key, pod: Pod) -> Standing | None:
+        """A pod behind somebody else's gate does not want anything yet."""
+        if node_of(pod):
+            return Standing.LEAVING if pod.metadata.deletion_timestamp else Standing.HELD
+        if not pod.waiting or gates_of(pod):
+            return None
+        if reserved_node(pod):
+            return Standing.PROMISED
+        return Standing.HOPELESS if self.is_hopeless(key) else Standing.WAITING
+
+    def _first(self, users: Mapping[Key, Pod], standing: Standing) -> Pod | None:
+        keys = [key for key, pod in users.items() if self._standing_of(key, pod) is standing]
+        return users[min(keys)] if keys else None
 
     def _view(self, key: Key) -> Object | None:
         stored = self._objects.get(key)
         return stored.view if stored else None
-
-
-def _standing_of(pod: Pod) -> Standing | None:
-    """A pod behind somebody else's gate does not want anything yet."""
-    if node_of(pod):
-        return Standing.LEAVING if pod.metadata.deletion_timestamp else Standing.HELD
-    if not pod.waiting or gates_of(pod):
-        return None
-    return Standing.PROMISED if reserved_node(pod) else Standing.WAITING
-
-
-def _first(users: Mapping[Key, Pod], standing: Standing) -> Pod | None:
-    keys = [key for key, pod in users.items() if _standing_of(pod) is standing]
-    return users[min(keys)] if keys else None
 
 
 def _templates_of(pod: Pod) -> Iterable[Key]:

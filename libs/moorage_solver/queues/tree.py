@@ -27,6 +27,7 @@ class Standing(Enum):
     LEAVING = auto()  # held by a pod that is being deleted
     WAITING = auto()
     PROMISED = auto()  # to a waiting pod for which a node is held
+    HOPELESS = auto()  # asked for by a pod that no room would help, so it earns no share
     SUPPOSED = auto()  # by an overlay. Only limits see it
 
 
@@ -64,6 +65,11 @@ class Account:
     def used(self, resource: str) -> int:
         """Return what it holds, with what is about to be given up."""
         return self.held[resource] + self.totals[Standing.LEAVING][resource]
+
+    def awaited(self, resource: str) -> int:
+        """Return what all of its waiting pods ask for."""
+        hopeless = self.totals[Standing.HOPELESS][resource]
+        return self.waiting[resource] + self.promised[resource] + hopeless
 
     def guarantee(self, resource: str) -> int:
         """Return its guarantee. A queue that states none has the sum of its children's."""

@@ -222,6 +222,11 @@ SENTENCES = {
         "{share:quantity}. It can borrow only what is idle."
     ),
     "waits-for-hardware": "It waits for hardware, not for the share of {queue}.",
+    "share-not-back": (
+        "It is within the share of {queue}, but what other queues hold cannot be taken back now: "
+        "those pods are too young, too large, in the wrong places or still leaving."
+    ),
+    "gang-in-two-queues": "The {gang} has members in {queue} and in {other}.",
     "place-in-line": "It is number {place} of {of} in line for {queue}. No time can be promised.",
     "reclaimed": (
         "Evicted from {node}{together}, to make room for {preemptor}: it was borrowed, beyond the "

@@ -311,3 +311,90 @@ def test_a_quota_limits_cpu(key):
     assert teams.get("ResourceQuota", "q", "a")["status"]["used"] == {key: "2"}
     teams.finish(first)
     assert teams.node_of(last)
+
+
+def test_gangs_that_could_start_again_within_their_shares_do_not_evict_each_other_in_turn():
+    teams = Teams(2, queue("a", 8), queue("b", 8))
+    for team in "ab":
+        for at in range(12):
+            name, template = f"{team}-{at}", teams.template(team, 1)
+            teams.create(objects.member(name, "g", 4, template, namespace=team))
+    teams.wait(60)
+    assert (teams.held(), teams.evicted()) == ({"a": 12, "b": 4}, [])
+
+
+@pytest.mark.parametrize("users", [1, 2, 4])
+def test_a_claim_that_pods_share_is_reclaimed_as_one(users):
+    teams = Teams(2, queue("a", 8), queue("b", 8))
+    teams.template("a", 0)
+    for claim in "xy":
+        teams.create(objects.claim(claim, 8, "a"))
+        teams.ask("a", users, gpus=0, claims=[claim])
+    teams.ask("b", gpus=8)
+    assert (teams.held(), len(teams.evicted())) == ({"a": 8, "b": 8}, users)
+
+
+def test_a_running_pod_cannot_be_moved_from_under_a_limit():
+    teams = Teams(1, *(queue(name, limit=1, namespaces=["a"]) for name in "xy"))
+    pod = teams.get("Pod", *teams.ask("a"))
+    pod["metadata"]["labels"] = {QUEUE: "y"}
+    with pytest.raises(Refused, match="cannot change once a pod has a node"):
+        teams.update(pod)
+
+
+@pytest.mark.parametrize(("guaranteed", "evicted"), [(None, 1), (4, 0)])
+def test_a_pod_with_gpus_is_taken_for_cpu_unless_its_gpus_are_guaranteed(guaranteed, evicted):
+    teams = Teams(1, queue("a", {GPUS: "4", "cpu": "32"}), queue("b", guaranteed))
+    teams.ask("b", 4, requests={"cpu": "16"})
+    teams.ask("a", requests={"cpu": "8"})
+    teams.wait(5)
+    assert len(teams.evicted()) == evicted
+
+
+def test_a_critical_pod_of_the_system_evicts_from_any_queue():
+    teams = Teams(1, queue("a", 8))
+    teams.ask("a", 8, requests={"cpu": "8"})
+    teams.template("kube-system", 0)
+    asks = {"requests": {"cpu": "1"}, "priorityClassName": "system-node-critical"}
+    teams.create(objects.pod("dns", namespace="kube-system", **asks))
+    assert teams.held() == {"a": 7}
+
+
+def test_pods_that_no_room_would_help_earn_no_share():
+    teams = Teams(2, queue("a", weight=10), queue("b"), queue("c"))
+    teams.template("a", 1)
+    teams.create(quota("a", **{GPUS: "0"}))
+    teams.ask("a", 8)
+    teams.ask("a", 8, labels={QUEUE: "typo"})
+    teams.ask("b", 16)
+    teams.ask("c", 16)
+    assert (teams.held(), status(teams, "a")["waitingPods"]) == ({"b": 8, "c": 8}, 16)
+
+
+def test_a_cordon_costs_no_running_pod():
+    teams = Teams(2, queue("a"), queue("b", 8), queue("c"))
+    [first], _ = teams.ask("a", gpus=8), teams.ask("b", 8)
+    teams.ask("c", 8)
+    teams.update(teams.get("Node", teams.node_of(first)) | {"spec": {"unschedulable": True}})
+    assert (status(teams, "c")["share"][GPUS], teams.evicted()) == ("4", [])
+
+
+def test_a_gang_cannot_be_in_two_queues():
+    teams = Teams(1, *(queue(name, namespaces=["a"]) for name in "xy"))
+    for name in "xy":
+        member = objects.member(f"a-{name}", "g", 2, teams.template("a", 1), namespace="a")
+        member["metadata"]["labels"][QUEUE] = name
+        teams.create(member)
+    assert teams.why("a-x") == "The gang a/g has members in queue x and in queue y."
+
+
+def test_a_queue_that_runs_nothing_gets_a_gang_started_that_is_larger_than_its_share():
+    teams = Teams(2, queue("a"), queue("b"))
+    running = teams.ask("b", 2)
+    members = teams.ask_gang("a", "g", 2)
+    for _ in range(20):
+        teams.wait(30)
+        running += teams.ask("b")
+        if teams.node_of(running[0]):
+            teams.finish(running.pop(0))
+    assert all(map(teams.node_of, members))
