@@ -11,7 +11,11 @@ from moorage_cli.exits import BadInput
 from moorage_cli.moments import as_parameter
 from moorage_cli.progress import Progress
 from moorage_client import ApiError, Client, Forbidden
+from moorage_ledger.planning.trial import scratch
+from moorage_ledger.scheduling.why_waiting import why_waiting
 from moorage_ledger.state.state import State
+from moorage_schemas.causes import render
+from moorage_schemas.core import Pod
 from moorage_schemas.custom import CustomResourceDefinition
 from moorage_schemas.kinds import KINDS, Kind, defined_by
 from moorage_schemas.meta import END, Json, Key, Moment, Object
@@ -35,7 +39,7 @@ class Lookup(Protocol):
         """Return the objects of a kind. An empty namespace or name does not narrow them."""
 
     async def explanation(self, pod: Key) -> str:
-        """Return why a pod waits with today's numbers, or "" if only the record can tell."""
+        """Return why a pod waits with that moment's numbers, or "" if only the record can tell."""
 
 
 async def views(lookup: Lookup, view: type[V], namespace: str = "", name: str = "") -> list[V]:
@@ -84,7 +88,7 @@ class _Replayed:
         self.namespace = namespace
         self.seq: int | None = state.seq
         self.notes: list[str] = []
-        self._objects = state.objects
+        self._state, self._objects = state, state.objects
 
     async def documents(self, kind: Kind, namespace: str = "", name: str = "") -> list[Json]:
         if name:
@@ -94,7 +98,9 @@ class _Replayed:
         return [self._objects[key].document() for key in sorted(keys)]
 
     async def explanation(self, pod: Key) -> str:
-        return ""
+        view = self._objects[pod].view
+        assert isinstance(view, Pod)
+        return render(why_waiting(scratch(self._state), pod, view))
 
 
 class _Served:
@@ -122,6 +128,7 @@ class _Served:
 
     async def explanation(self, pod: Key) -> str:
         if self.seq is not None:
+            self.notes.append("the numbers are as they were when the cause was recorded")
             return ""
         path = f"/moorage/v1/namespaces/{quote(pod.namespace)}/pods/{pod.name}/explanation"
         try:

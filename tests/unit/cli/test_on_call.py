@@ -88,6 +88,20 @@ def test_a_bad_question_names_its_fault(night, words, cause):
     assert cause in moorage(*words.split(), *night, status=2)
 
 
+def test_explain_judges_a_waiting_pod_with_the_numbers_of_that_moment(tmp_path):
+    fleet = objects.device_class(), objects.node("node-1"), objects.gpus("node-1", 4)
+    core = Core(*fleet, objects.template(), objects.template("four", 4))
+    core.create(objects.pod("first", "one-gpu"))
+    core.create(objects.pod("big", "four"))
+    core.create(objects.pod("second", "one-gpu"))
+    ledger = ledgers.write(tmp_path / "ledger", core.records)
+    (recorded,) = core.get("Pod", "big")["status"]["conditions"]
+
+    said = moorage("explain", "pod/big", "--file", ledger, status=1)
+    assert "second" in said
+    assert "second" not in recorded["message"]
+
+
 def test_history_tells_of_an_object_a_gang_and_a_span(night):
     assert "Pod default/blocker deleted, by admin" in moorage("history", "pod", "w-0", *night)
     assert {step["name"] for step in steps("gang/Big_job", *night)} == {"w-0", "w-1"}
