@@ -57,6 +57,7 @@ class Manifests(NamedTuple):
     unread: list[str]  # where there are workloads of a kind whose pods Moorage cannot tell
     asked: frozenset[Key]  # the objects that are not merely the fleet's
     waiting: int  # how many of the last objects are pods that are yet to be placed
+    running: list[Manifest]  # the placed pods of workloads that are asked about, as if made anew
 
 
 class Fleet(NamedTuple):
@@ -73,8 +74,7 @@ def read_manifests(
     reader = _Reader(namespace)
     if fleet:
         reader.read_fleet(fleet)
-    for path in paths:
-        reader.read_path(path)
+    reader.read_paths(paths)
     return reader.finish()
 
 
@@ -95,17 +95,24 @@ class _Reader:
         self._asked: set[Key] = set()
 
     def read_fleet(self, fleet: Fleet) -> None:
-        for path in fleet.paths:
-            self.read_path(path)
+        self.read_paths(fleet.paths)
         for document, place in fleet.listed:
-            self._has_documents = True
             self._read_object(document, place)
         self._standing = {key: admitted for key, (admitted, _) in self._read.items()}
         # What a fleet's own pods ask for in vain is not the asker's concern.
         self._notes = [each for each in self._notes if "is not supported" not in each]
         self._unread = []
 
-    def read_path(self, path: str) -> None:
+    def read_paths(self, paths: Sequence[str]) -> None:
+        """Read the fleet's files or the question's. Either must have a document of its own."""
+        self._has_documents, notes, skipped = False, len(self._notes), len(self._skipped)
+        for path in paths:
+            self._read_path(path)
+        if not self._has_documents:  # as a failed export leaves it
+            self._errors += self._notes[notes:] + self._skipped[skipped:]
+            del self._skipped[skipped:]
+
+    def _read_path(self, path: str) -> None:
         try:
             if path == "-":
                 self._read_file("standard input", sys.stdin.buffer.read(MAX_FILE_BYTES + 1))
@@ -133,9 +140,6 @@ class _Reader:
             for document, place in unknown + self._foreign:
                 self._read_object(document, place, is_again=True)
         skipped = Counter(f"{each['kind']} ({each['apiVersion']})" for each, _ in self._unknown)
-        if not self._has_documents:
-            self._errors += self._notes + self._skipped  # as a failed export leaves it
-            self._skipped = []
         for admitted, place in self._read.values():
             if namespace := self._read.get(Key("Namespace", "", admitted.key.namespace)):
                 for problem in validation.admin_access_problems(admitted.view, namespace[0].view):
@@ -177,6 +181,13 @@ class _Reader:
             unread,
             frozenset(self._asked),
             len(submitted),
+            [
+                Manifest(
+                    Key("Pod", key.namespace, pod["metadata"]["name"]), pod, self._read[key][1]
+                )
+                for key in self._workloads
+                for pod in together.running_of(key)
+            ],
         )
 
     def _is_standing(self, key: Key) -> bool:

@@ -35,6 +35,7 @@ class Question(NamedTuple):
     like: str = ""
     allows_moves: bool = False
     counts_copies: bool = False
+    running: Sequence[Manifest] = ()  # pods that the fleet has already, and each copy needs too
 
 
 class Answer(NamedTuple):
@@ -109,6 +110,8 @@ class _Attempt:
             return first
         if not first.is_yes:
             return first._replace(how_many=0)
+        manifests = [*manifests, *self._question.running]
+        pods += len(self._question.running)
         for fitting in count(1):
             if (fitting + 1) * pods > MOST_PODS:
                 return first._replace(how_many=fitting, has_more=True)

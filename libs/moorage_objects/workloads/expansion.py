@@ -34,6 +34,8 @@ class Expansion:
         templates: Sequence[tuple[PodSet, Admitted]],
         pods: Sequence[Pod],
         replica_sets: Mapping[str, Object],
+        *,
+        is_standing: bool,
     ) -> None:
         """`replica_sets` has a pod of each ReplicaSet in the namespace, as its template has it."""
         self._workload, self._templates = workload, templates
@@ -46,7 +48,7 @@ class Expansion:
             found = (self._set_of(pod, keys, sets) for keys, sets in by_labels.items())
             if (at := next((each for each in found if each is not None), -1)) < 0:
                 continue
-            if is_outdated(pod, workload, templates[at][1].view, replica_sets):
+            if not is_standing and is_outdated(pod, workload, templates[at][1].view, replica_sets):
                 self.outdated.append(pod)
             elif not pod.finished or (templates[at][0].labels and pod.status.phase == "Succeeded"):
                 self._present[at].append(pod)
@@ -70,6 +72,17 @@ class Expansion:
     def waiting(self) -> list[Pod]:
         """Return the pods that are there and have no node."""
         return [pod for present in self._present for pod in present if pod.waiting]
+
+    def running(self) -> Iterator[Json]:
+        """Yield each pod that is there and does not wait, as its template would make it anew."""
+        if isinstance(self._workload, DaemonSet):  # whose pods are one to a node
+            return
+        for (pod_set, admitted), present in zip(self._templates, self._present, strict=True):
+            template = _labelled_like(admitted.document, pod_set, present)
+            indexes = _indexes(pod_set, present)
+            names = [pod.metadata.name for pod in present if not pod.waiting]
+            for name in names[: max(0, pod_set.pods - (len(present) - len(names)))]:
+                yield with_metadata(pod_set.numbered(template, indexes[name]), name=name)
 
     def memberships(self) -> Iterator[tuple[str, dict[str, str]]]:
         """Yield the name of each pod that is there, and the annotation that puts it in its gang."""

@@ -1,4 +1,4 @@
-"""Whether a rollout would replace a running pod with one that is placed differently."""
+"""Whether an edit to a workload would replace a running pod with one that is placed differently."""
 
 from collections.abc import Iterator, Mapping
 from operator import eq, le
@@ -6,7 +6,7 @@ from operator import eq, le
 from msgspec.structs import replace
 
 from moorage_objects.workloads import labels
-from moorage_objects.workloads.built_in import DaemonSet, Replicated
+from moorage_objects.workloads.built_in import DaemonSet, Job, Replicated
 from moorage_objects.workloads.pod_sets import Workload
 from moorage_schemas.core import NodeSelector, Pod
 from moorage_schemas.meta import Object, ObjectMeta
@@ -21,9 +21,7 @@ def is_outdated(
     pod: Pod, workload: Workload, wanted: Object, replica_sets: Mapping[str, Object]
 ) -> bool:
     """Tell whether a pod is of an earlier template. `wanted` is a pod of the present one."""
-    if not (isinstance(workload, Replicated | DaemonSet) and isinstance(wanted, Pod)):
-        return False
-    if not (workload.spec.is_rolled_out and _REVISIONS & pod.metadata.labels.keys()):
+    if not (isinstance(wanted, Pod) and _follows_template(pod, workload)):
         return False
     for owner in pod.metadata.owner_references:
         made_from = replica_sets.get(owner.name) if owner.kind == "ReplicaSet" else None
@@ -39,6 +37,13 @@ def is_outdated(
         and (is_daemon or node_affinity(wanted) in (None, node_affinity(pod)))
         and _has_all(_rules(pod), _rules(wanted))
     )
+
+
+def _follows_template(pod: Pod, workload: Workload) -> bool:
+    """Tell whether a new template would be the end of a pod."""
+    if isinstance(workload, Replicated | DaemonSet):
+        return workload.spec.is_rolled_out and bool(_REVISIONS & pod.metadata.labels.keys())
+    return isinstance(workload, Job)  # whose template cannot change, so it would be made anew
 
 
 def node_affinity(pod: Pod) -> NodeSelector | None:

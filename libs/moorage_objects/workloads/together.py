@@ -47,7 +47,11 @@ class Workloads:
         running = {owner for job in jobs for owner in _owners(job.metadata)}
         self._expansions = {
             key: Expansion(
-                each, templates, pods.get(key.namespace, ()), replica_sets.get(key.namespace, {})
+                each,
+                templates,
+                pods.get(key.namespace, ()),
+                replica_sets.get(key.namespace, {}),
+                is_standing=key in standing,
             )
             for key, (each, templates) in read.items()
             if not self._is_made(each.metadata)
@@ -77,6 +81,10 @@ class Workloads:
         """Return the pods of a workload that is asked about, which are there and have no node."""
         pods = self._asked[key].waiting() if key in self._asked else ()
         return [Key("Pod", key.namespace, each.metadata.name) for each in pods]
+
+    def running_of(self, key: Key) -> Iterable[Json]:
+        """Return a new pod for each placed one of a workload that is asked about."""
+        return self._asked[key].running() if key in self._asked else ()
 
     def as_member(self, key: Key, document: Json) -> Json:
         """Return an object of the files, in its workload's gang if it is such a pod."""

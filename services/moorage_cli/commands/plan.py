@@ -92,7 +92,13 @@ def plan(
             if like and like not in state.fleet.domains.nodes:
                 raise BadInput(output.printable(f"--like: the fleet has no node {like}"))
             asking = Question(
-                asked, _selected(state, drain), add_nodes or 0, like or "", allow_moves, how_many
+                asked,
+                _selected(state, drain),
+                add_nodes or 0,
+                like or "",
+                allow_moves,
+                how_many,
+                read.running,
             )
             with Progress("Placing") as progress:
                 answer = question.answer(state, asking, progress)
