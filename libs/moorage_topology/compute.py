@@ -127,11 +127,11 @@ def resource_name(capacity: str) -> str:
     return capacity.rpartition("/")[2].replace("_", "-")
 
 
-def slice_name(node: str, index: int) -> str:
+def slice_name(node: str, index: int, driver: str = DRIVER) -> str:
     """Return the name of one of a node's slices, shortened with a hash if need be."""
     if len(node) > 200:
         node = f"{node[:180].rstrip('.-')}-{blake2b(node.encode(), digest_size=8).hexdigest()}"
-    return f"{node}-{DRIVER}-{index}"
+    return f"{node}-{driver}-{index}"
 
 
 def slices_of(machine: Machine, node: str) -> Iterator[ResourceSlice]:

@@ -83,6 +83,7 @@ class Hardware(Stored, frozen=True):
     topology: Raw
     slices: tuple[Raw, ...] = ()
     pods: dict[str, tuple[ZoneShare, ...]] = {}  # that the kubelet lists, by NAMESPACE/NAME
+    gpu_slices: tuple[Raw, ...] = ()  # none unless the agent was told to offer GPUs
 
 
 class Observe(Stored, frozen=True, tag="observe.v1"):

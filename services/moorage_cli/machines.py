@@ -23,6 +23,10 @@ _Command = Callable[..., None]
 _HOST_NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,251}[A-Za-z0-9])?")
 
 node_name_option = option("--node-name", metavar="NAME", help="By default, the host's name.")
+offer_gpus_option = option(
+    "--offer-gpus", is_flag=True, help="Offer this machine's NVIDIA and AMD GPUs. Not in a cluster."
+)
+NO_GPUS_IN_CLUSTER = "--offer-gpus is not for a cluster, where the vendor's driver owns the GPUs"
 
 
 class MachineFlags(NamedTuple):

@@ -1,5 +1,7 @@
 """A machine as the objects that an observation carries. No I/O."""
 
+from collections.abc import Sequence
+
 import msgspec
 from msgspec import Raw
 
@@ -7,7 +9,7 @@ from moorage_schemas.commands import Hardware
 from moorage_schemas.core import QosOffer
 from moorage_schemas.meta import Json
 from moorage_schemas.quantity import UNIT, quantity
-from moorage_topology import compute, zones
+from moorage_topology import compute, gpus, zones
 from moorage_topology.kubelet.usage import Usage, with_limits
 from moorage_topology.machine import Machine
 from moorage_topology.nrt import Managers, nrt_of
@@ -27,8 +29,9 @@ def hardware_of(
     manager: Managers,
     usage: Usage | None,
     classes: QosOffer | None = None,
+    cards: Sequence[gpus.Gpu] | None = None,
 ) -> Hardware:
-    """`usage` is None on a node with no kubelet."""
+    """`usage` is None on a node with no kubelet, and `cards` on one that offers no GPUs."""
     topology, pods = nrt_of(machine, name, *manager), {}
     if usage:
         topology = with_limits(topology, usage)
@@ -37,7 +40,8 @@ def hardware_of(
     if classes and classes != QosOffer():
         node["status"]["qosResources"] = classes
     slices = tuple(map(_raw, compute.slices_of(machine, name)))
-    return Hardware(source, _raw(node), _raw(topology), slices, pods)
+    offered = () if cards is None else (_raw(gpus.slice_of(cards, name)),)
+    return Hardware(source, _raw(node), _raw(topology), slices, pods, offered)
 
 
 def _node(name: str, machine: Machine, architecture: str, usage: Usage | None) -> Json:

@@ -11,6 +11,7 @@ import anyio
 from msgspec import structs
 
 from moorage_node_agent import metrics
+from moorage_node_agent.gpus import GpuWatcher
 from moorage_node_agent.observation import hardware_of
 from moorage_node_agent.qos import QosFiles, QosReader
 from moorage_schemas.commands import Observe
@@ -18,6 +19,7 @@ from moorage_schemas.core import QosOffer
 from moorage_topology.discovery import sysfs
 from moorage_topology.discovery.kubelet_files import KubeletConfig, UnreadableConfig
 from moorage_topology.discovery.offer import Reservation, misfits, reserve
+from moorage_topology.gpus import Gpu
 from moorage_topology.kubelet.policy_options import options_of
 from moorage_topology.kubelet.usage import KubeletReport, Usage, zone_usage
 from moorage_topology.machine import Machine, UnusableTree, machine_of
@@ -46,6 +48,7 @@ class AgentSettings:
     pod_resources_socket: Path | None = None
     heartbeat_seconds: float = 5
     qos_files: QosFiles = field(default_factory=QosFiles)
+    offers_gpus: bool = False
 
 
 class Observer:
@@ -62,6 +65,7 @@ class Observer:
         self._found: Machine | str | None = None
         self._report: KubeletReport | str | None = None
         self._managers: Managers | str | None = None
+        self._gpus: tuple[Gpu, ...] | None = None
         self._warnings: dict[str, frozenset[str]] = {}
         self._last: Observe | None = None
 
@@ -71,6 +75,8 @@ class Observer:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._follow_classes)
             tasks.start_soon(self._follow_sysfs)
+            if self._settings.offers_gpus:
+                tasks.start_soon(self._follow_gpus)
             if self._settings.manager.paths:
                 tasks.start_soon(self._follow_config)
             if socket := self._settings.discovery_socket:
@@ -91,6 +97,19 @@ class Observer:
         if classes != self.classes:
             self.classes = classes
             self._update()
+
+    async def _follow_gpus(self) -> NoReturn:
+        poll = GpuWatcher(self._settings.root).poll
+        while True:
+            if isinstance(machine := self._found, Machine):
+                found = await anyio.to_thread.run_sync(
+                    poll, machine.devices, abandon_on_cancel=True
+                )
+                self._warn("gpus", found.warnings)
+                if found.gpus != self._gpus:
+                    self._gpus = found.gpus
+                    self._update()
+            await anyio.sleep(_SYSFS_SECONDS)
 
     async def _follow_config(self) -> NoReturn:
         while True:
@@ -171,6 +190,8 @@ class Observer:
         managers = self._managers
         if found is None or managers is None or (settings.pod_resources_socket and report is None):
             return
+        if settings.offers_gpus and self._gpus is None and isinstance(found, Machine):
+            return
         metrics.USABLE.set(not isinstance(found, str))
         hardware, problem = None, ""
         if isinstance(found, str):
@@ -193,6 +214,7 @@ class Observer:
                 managers,
                 usage,
                 self.classes,
+                self._gpus,
             )
         observation = Observe(settings.node, settings.heartbeat_seconds, hardware, problem)
         if observation != self._last:

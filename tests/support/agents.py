@@ -6,6 +6,7 @@ from moorage_node_agent.observation import hardware_of
 from moorage_schemas.commands import Observe
 from moorage_schemas.resource import Allocation
 from moorage_topology.compute import CPU_CLASS, cpuset_of
+from moorage_topology.discovery.gpus import find_gpus
 from moorage_topology.discovery.kubelet_files import KubeletConfig
 from moorage_topology.discovery.offer import Reservation, reserve
 from moorage_topology.discovery.sysfs import discover
@@ -24,12 +25,15 @@ def observation(
     source="sysfs",
     classes=None,
     options=None,
+    offers_gpus=False,
     **reserved,
 ):
     machine = reserve(machine_of(discover(host).tree), Reservation(**reserved))
     usage = zone_usage(machine, kubelet) if kubelet else None
     manager = KubeletConfig((), TopologyPolicy(policy), Scope(scope), **(options or {})).read()
-    return Observe(name, 5, hardware_of(name, source, machine, "x86_64", manager, usage, classes))
+    cards = find_gpus(host, machine.devices).gpus if offers_gpus else None
+    hardware = hardware_of(name, source, machine, "x86_64", manager, usage, classes, cards)
+    return Observe(name, 5, hardware)
 
 
 def ask(name="compute", device_class=CPU_CLASS, **capacity):

@@ -15,6 +15,7 @@ GIB = 1 << 30
 CPU = "sys/devices/system/cpu"
 NODE = "sys/devices/system/node"
 PCI = "sys/bus/pci/devices"
+KFD = "sys/class/kfd/kfd/topology/nodes"
 VMBUS = "LNXSYSTM:00/LNXSYBUS:00/ACPI0004:00/VMBUS:00/47505500-0001-0000-3130-444531444234"
 
 _CLASSES = {"gpu": "0x030200", "nic": "0x020700", "storage": "0x010802", "bridge": "0x060400"}
@@ -111,6 +112,26 @@ class Sysfs:
         for name, value in facts.items():
             self.write("sys" / folder / name, value)
         (self.root / PCI / address).symlink_to("../../.." / folder)
+
+    def add_card(self, address, vendor, driver, numa=0):
+        """A GPU that `driver` has taken, if any. It has a PCIe root of its own."""
+        self.add_pci(address, numa, root=f"pci{address[:7]}")
+        self.write(f"{PCI}/{address}/vendor", vendor)
+        if driver:
+            (self.root / PCI / address / "driver").symlink_to(f"../../../bus/pci/drivers/{driver}")
+
+    def add_nvidia(self, address, numa=0, name=None, excluded="No"):
+        """Gives its UUID."""
+        name = name or f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, address)}"
+        self.add_card(address, "0x10de", "nvidia", numa)
+        facts = f"Model: \t\t NVIDIA L40S\nGPU UUID: \t {name}\nGPU Excluded:\t {excluded}"
+        self.write(f"proc/driver/nvidia/gpus/{address}/information", facts)
+        return name
+
+    def add_amd(self, bus, kfd_node, unique_id, numa=0):
+        self.add_card(f"0000:{bus:02x}:00.0", "0x1002", "amdgpu", numa)
+        facts = f"simd_count 416\nlocation_id {bus << 8}\ndomain 0\nunique_id {unique_id}"
+        self.write(f"{KFD}/{kfd_node}/properties", facts)
 
     def remove_pci(self, address):
         link = self.root / PCI / address

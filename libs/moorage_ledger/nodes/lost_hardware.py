@@ -15,6 +15,7 @@ from moorage_schemas.quantity import quantity
 from moorage_schemas.resource import DeviceResult, ResourceClaim
 from moorage_solver.devices import DeviceId
 from moorage_solver.inventory.locality import address_of
+from moorage_topology import gpus
 from moorage_topology.account import NumaAccount
 from moorage_topology.compute import DRIVER, Share
 from moorage_topology.cpuset import format_cpuset
@@ -74,7 +75,10 @@ def _missing(
         identity = _identity(result)
         if result.driver == DRIVER:
             continue
-        if device is None or device.node_name is None:
+        if result.driver == gpus.DRIVER:  # its agent withdraws it as soon as it has gone
+            if device is None:
+                yield identity, f"device {result.device} is unplugged or no longer offered"
+        elif device is None or device.node_name is None:
             if identity in marked:  # its driver has noticed too, and the address went with it
                 yield identity, marked[identity]
         elif (gone := account.layout.unplugged) and (at := address_of(device, aliases)) in gone:

@@ -23,7 +23,7 @@ from moorage_schemas.events import Noticed, Updated
 from moorage_schemas.kinds import KINDS
 from moorage_schemas.meta import Json, Key, Object
 from moorage_schemas.nrt import AGENT_STATUS, AgentStatus, NodeResourceTopology, ReportedUse
-from moorage_topology import compute, qos
+from moorage_topology import compute, gpus, qos
 from moorage_topology.account import reported_use, with_use
 from moorage_topology.kubelet.policy_options import options_of
 from moorage_topology.layout import layout_of
@@ -34,6 +34,8 @@ NOT_READY_TAINT = "moorage.dev/agent-not-ready"
 MISSED_HEARTBEATS = 4
 
 _MAX_PROBLEM = 1000  # characters
+_DRIVERS = (compute.DRIVER, gpus.DRIVER)
+_NO_GPUS = "in a cluster the vendor's driver owns the GPUs: start the agent without --offer-gpus"
 
 
 class _Report(NamedTuple):
@@ -42,7 +44,7 @@ class _Report(NamedTuple):
     source: str
     node: Json
     topology: NodeResourceTopology
-    slices: list[Json]
+    slices: dict[str, list[Json]]  # by driver
 
 
 class _Notice(NamedTuple):
@@ -68,6 +70,8 @@ def observe(draft: Draft, action: Observe) -> None:
         raise refusals.bad_request("heartbeats must be 0.05 to 3600 seconds apart")
     if not (action.hardware or problem):
         raise refusals.bad_request("an observation needs hardware or a problem")
+    if action.hardware and action.hardware.gpu_slices and not _is_standalone(draft):
+        problem = _NO_GPUS
     if action.hardware and not problem:
         try:
             report = _validated(name, action.hardware)
@@ -84,7 +88,10 @@ def observe(draft: Draft, action: Observe) -> None:
         boot_id=boot_id if isinstance(boot_id, str) and boot_id else known.boot_id,
     )
     if _is_standalone(draft):
-        for document in compute.device_classes():
+        classes = compute.device_classes()
+        if report and report.slices[gpus.DRIVER]:
+            classes.append(gpus.device_class())
+        for document in classes:
             if not draft.get(key := Key("DeviceClass", "", document["metadata"]["name"])):
                 draft.create(key, document)
     _publish(draft, name, old, status, report)
@@ -112,14 +119,16 @@ def _validated(node: str, hardware: Hardware) -> _Report:
             raise refusals.bad_request(f"its {kind} must be called {name}")
         return admitted
 
-    slices = [
-        checked("ResourceSlice", raw, compute.slice_name(node, index)).document
-        for index, raw in enumerate(hardware.slices)
-    ]
-    for spec in (document["spec"] for document in slices):
-        pool = spec["driver"], spec.get("nodeName"), spec["pool"]["name"]
-        if (*pool, spec["pool"]["resourceSliceCount"]) != (compute.DRIVER, node, node, len(slices)):
-            raise refusals.bad_request(f"its slices must be the whole pool {compute.DRIVER}/{node}")
+    slices: dict[str, list[Json]] = {}
+    for driver, given in zip(_DRIVERS, (hardware.slices, hardware.gpu_slices), strict=True):
+        slices[driver] = [
+            checked("ResourceSlice", raw, compute.slice_name(node, index, driver)).document
+            for index, raw in enumerate(given)
+        ]
+        for spec in (document["spec"] for document in slices[driver]):
+            pool = spec["driver"], spec.get("nodeName"), spec["pool"]["name"]
+            if (*pool, spec["pool"]["resourceSliceCount"]) != (driver, node, node, len(given)):
+                raise refusals.bad_request(f"its slices must be the whole pool {driver}/{node}")
     topology = checked("NodeResourceTopology", hardware.topology, node).view
     assert isinstance(topology, NodeResourceTopology)
     topology = with_use(topology, ReportedUse(hardware.pods, fingerprinted=True))
@@ -161,7 +170,9 @@ def _publish(
         metadata["ownerReferences"] = owners
     topology.setdefault("zones", [])
     _put(draft, key, topology, notices)
-    _slices(draft, name, report, owners, is_tainted=not owners and _readiness(status).warning)
+    is_tainted = not owners and _readiness(status).warning
+    for driver in _DRIVERS:
+        _slices(draft, name, driver, report, owners, is_tainted=is_tainted)
 
 
 def _readiness(status: AgentStatus) -> _Notice:
@@ -226,10 +237,16 @@ def _topology(
 
 
 def _slices(
-    draft: Draft, node: str, report: _Report | None, owners: list[Json] | None, *, is_tainted: bool
+    draft: Draft,
+    node: str,
+    driver: str,
+    report: _Report | None,
+    owners: list[Json] | None,
+    *,
+    is_tainted: bool,
 ) -> None:
     def key_of(index: int) -> Key:
-        return Key("ResourceSlice", "", compute.slice_name(node, index))
+        return Key("ResourceSlice", "", compute.slice_name(node, index, driver))
 
     stored: list[Json] = []
     while draft.get(key_of(len(stored))):
@@ -249,7 +266,7 @@ def _slices(
         ]
         return spec | {"pool": spec["pool"] | {"generation": generation}, "devices": devices}
 
-    wanted = [each["spec"] for each in report.slices] if report else stored
+    wanted = [each["spec"] for each in report.slices[driver]] if report else stored
     if [completed(spec, generation) for spec in wanted] != stored:
         generation += 1
     for index, spec in enumerate(wanted):

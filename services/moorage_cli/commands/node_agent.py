@@ -48,6 +48,7 @@ _SOCKET = click.Path(dir_okay=False, path_type=Path)
     default="/var/lib/moorage/drivers",
     help="Where it remembers what is prepared.",
 )
+@machines.offer_gpus_option
 @enforcing.node_options
 @monitoring.monitor_options
 @stores.log_level_option
@@ -60,6 +61,7 @@ def node_agent(
     heartbeat: float,
     claim_api: Path | None,
     state_dir: Path,
+    offer_gpus: bool,
     node: enforcing.NodeFlags,
     monitor: monitoring.Monitor,
     log_level: str,
@@ -71,6 +73,8 @@ def node_agent(
         raise BadInput(f"{machine.root} has no sysfs: give --root, or --discovery-socket")
     if node.kubelet_dir and not claim_api:
         raise BadInput("--kubelet-dir needs --claim-api, from which the claims are read")
+    if offer_gpus and (node.kubelet_dir or pod_resources_socket or machine.manager.paths):
+        raise BadInput(machines.NO_GPUS_IN_CLUSTER)
     settings = AgentSettings(
         machines.node_name(machine.name, machine.root),
         machine.root,
@@ -80,6 +84,7 @@ def node_agent(
         pod_resources_socket,
         heartbeat,
         node.qos_files,
+        offers_gpus=offer_gpus,
     )
 
     async def main() -> None:

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 @inputs.file_options
 @option("--no-agent", is_flag=True, help="Do not offer this machine as a node.")
 @machines.machine_options
+@machines.offer_gpus_option
 @enforcing.node_options
 @stores.kafka_option(required=False)
 @stores.postgres_option(required=False)
@@ -55,6 +56,7 @@ def up(
     files: inputs.Files,
     no_agent: bool,
     machine: machines.MachineFlags,
+    offer_gpus: bool,
     node: enforcing.NodeFlags,
     kafka: str | None,
     postgres: str | None,
@@ -79,8 +81,12 @@ def up(
         raise click.UsageError("--no-evict needs --cluster")
     if observe and (node.kubelet_dir or not cluster):
         raise click.UsageError("--observe needs --cluster, and runs no agent for --kubelet-dir")
+    if offer_gpus and cluster:
+        raise click.UsageError(machines.NO_GPUS_IN_CLUSTER)
+    if offer_gpus and no_agent:
+        raise click.UsageError("--offer-gpus needs the agent, so leave out --no-agent")
     manifests = files.read()
-    agent = None if no_agent or observe else _local_agent(machine, node)
+    agent = None if no_agent or observe else _local_agent(machine, node, offer_gpus)
     settings = clusters.in_mode("in-cluster" if cluster else "standalone", settings)
     trial = (
         clusters.Trial(cluster, data / "scheduler.yaml", not no_evict, observe) if cluster else None
@@ -130,7 +136,9 @@ def up(
         stores.run(main, log_level)
 
 
-def _local_agent(machine: machines.MachineFlags, node: enforcing.NodeFlags) -> AgentSettings | None:
+def _local_agent(
+    machine: machines.MachineFlags, node: enforcing.NodeFlags, offers_gpus: bool
+) -> AgentSettings | None:
     root, reservation = machine.root, machine.reservation
     if not (online := sysfs.online(root)):
         output.note(f"Note: {root} has no sysfs, so this machine is not offered as a node")
@@ -140,4 +148,6 @@ def _local_agent(machine: machines.MachineFlags, node: enforcing.NodeFlags) -> A
     if is_ours and not online <= (allowed := frozenset(os.sched_getaffinity(0))):
         reservation = structs.replace(reservation, cpuset=allowed)
     name = machines.node_name(machine.name, root)
-    return AgentSettings(name, root, reservation, machine.manager, qos_files=node.qos_files)
+    return AgentSettings(
+        name, root, reservation, machine.manager, qos_files=node.qos_files, offers_gpus=offers_gpus
+    )
