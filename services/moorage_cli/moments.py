@@ -76,6 +76,21 @@ class BoundType(InstantType):
         return Moment(seq=at.seq - 1) if at.time == END.time else Moment(time=at.time - 1)
 
 
+class DurationType(click.ParamType[int]):
+    """A flag's value that is a length of time, in whole seconds."""
+
+    name = "DURATION"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        """Return the seconds of a text such as `90` or `1h30m`."""
+        text = value.strip()
+        length = _age(f"{text}s" if text.isdecimal() else text) or 0
+        if text.startswith("-") or text.endswith("ago") or not 1000 <= length < 1000 * 2**31:
+            forms = "a number of seconds or a time such as 1h30m, from 1 s to 68 years"
+            raise click.BadParameter(f"must be {forms}; {value!r} is none", ctx, param)
+        return -(-length // 1000)
+
+
 def _age(text: str) -> int | None:
     """Return the milliseconds of an age such as `1h30m` or `5 minutes ago`, if the text is one."""
     if text.lower() == "now":

@@ -108,7 +108,64 @@ def test_the_devices_environment_is_awaited_and_passed_on(cell, run, tmp_path):
     (tmp_path / f"k8s.{objects.DRIVER}-claim_{uid}.json").write_text(json.dumps(spec))
     variable, devices = process.communicate()[0].split()
     assert (variable, devices.endswith("/gpu-0")) == ("a=b", True)
-    assert "wrote no CDI spec" in run("true", *flags, "0").communicate()[1]
+
+
+def test_it_does_not_start_unless_its_devices_are_prepared(run, tmp_path):
+    flags = "--claim-template", "one-gpu", "--cdi-dir", tmp_path, "--cdi-wait", "0"
+    process = run("echo ran", *flags)
+    out, error = process.communicate()
+    assert (process.returncode, out) == (1, "")
+    assert f"{objects.DRIVER} has not prepared its devices" in error
+    assert run("echo ran", *flags, "--no-cdi", objects.DRIVER).communicate() == ("ran\n", "")
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--cpus", "64"], "has 2 to offer"),
+        (["--memory", "1Pi"], "it asks for 1Pi of memory"),
+        (["--gpus", "1"], "start its agent with --offer-gpus"),
+    ],
+)
+def test_it_does_not_wait_for_more_than_the_host_has(run, flags, cause):
+    process = run("echo ran", *flags)
+    out, error = process.communicate()
+    assert (process.returncode, out, cause in error) == (1, "", True), error
+
+
+def test_a_host_that_offers_no_gpus_leaves_their_variables_alone(run):
+    process = run("echo $CUDA_VISIBLE_DEVICES", env=os.environ | {"CUDA_VISIBLE_DEVICES": "3"})
+    assert process.communicate()[0] == "3\n"
+
+
+def test_a_name_that_is_taken_is_refused_and_its_holder_goes_on(cell, run):
+    first = run(SHOW_CPUS, "--name", "train")
+    line(first.stdout)
+    second = run("echo ran", "--name", "train")
+    assert "there is a pod train already" in second.communicate()[1]
+    assert [pod["metadata"]["name"] for pod in cell.items(PODS)] == ["train"]
+    assert (first.communicate("\n"), first.returncode, second.returncode) == (("", ""), 0, 2)
+    assert run("true", "--name", "train").wait() == 0
+
+
+def test_a_command_that_is_preempted_is_told_for_whom(cell, run):
+    cell.kubectl("create", "priorityclass", "urgent", "--value", "10")
+    victim = run(SHOW_CPUS, "--cpus", "2")
+    line(victim.stdout)
+    assert run("true", "--name", "rush", "--priority-class", "urgent").wait() == 0
+    assert victim.wait() == 128 + signal.SIGTERM
+    assert "default/rush" in victim.stderr.read()
+
+
+def test_at_its_time_limit_it_is_stopped_before_the_claim_is_freed(cell, run):
+    script = "trap 'echo term; read line; exit 3' TERM; echo up; sleep 300"
+    process = run(script, "--time-limit", "1h30m", "--grace", "60", "--name", "short")
+    assert line(process.stdout) == "up"
+    assert cell.get(f"{PODS}/short")["spec"]["activeDeadlineSeconds"] == 5400
+    cell.kubectl("patch", "pod", "short", "-p", '{"spec": {"activeDeadlineSeconds": 1}}')
+    assert line(process.stdout) == "term"
+    assert run("true", "--cpus", "2", "--wait", "0").wait() == 1
+    assert "DeadlineExceeded" in process.communicate("\n")[1]
 
 
 @pytest.mark.parametrize(
@@ -213,6 +270,10 @@ def test_a_cordoned_host_takes_no_new_command(cell, run):
         (["--cpus", "0"], "not in the range"),
         (["--claim-template", "absent"], '"absent" not found'),
         (["--node-name", "elsewhere"], "has no node elsewhere"),
+        (["--name", "My/Job"], "is not a name"),
+        (["--priority-class", "absent"], "no PriorityClass with name absent"),
+        (["--time-limit", "0"], "such as 1h30m"),
+        (["--time-limit", "-5m"], "such as 1h30m"),
         (["-n", "absent"], '"absent" not found'),
     ],
 )

@@ -2,9 +2,10 @@
 
 from msgspec.structs import replace
 
+from moorage_ledger.lifecycle import eviction
 from moorage_ledger.state.draft import Draft, Wait
 from moorage_schemas.causes import cause, render
-from moorage_schemas.core import Pod
+from moorage_schemas.core import LEASE_HOLDER, Pod
 from moorage_schemas.events import Noticed
 from moorage_schemas.meta import Key, condition
 from moorage_solver.pods.deadlines import deadline_of, ends_at
@@ -23,6 +24,10 @@ def reconcile(draft: Draft, key: Key, pod: Pod) -> None:
         draft.wait = replace(wait, until=min(end, wait.until or end))
         return
     why, document = cause("deadline-exceeded", seconds=deadline_of(pod)), draft.document(key)
+    if LEASE_HOLDER in pod.metadata.finalizers:
+        # A pod that fails loses its devices at once, and this one's command still has to stop.
+        eviction.evict(draft, key, why, DEADLINE_EXCEEDED, DEADLINE_EXCEEDED)
+        return
     document["status"] |= {"phase": "Failed", "reason": DEADLINE_EXCEEDED, "message": render(why)}
     draft.put(
         Noticed, key, document, reason=DEADLINE_EXCEEDED, explanation=render(why), why=why.to_json()

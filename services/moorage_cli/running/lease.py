@@ -15,16 +15,19 @@ from moorage_cli import output
 from moorage_cli.connecting import resource
 from moorage_cli.exits import BadInput
 from moorage_client import Changed, Client, ClientError, Conflict, Deleted, Listed, NotFound
+from moorage_schemas.causes.conditions import DISRUPTION_TARGET
 from moorage_schemas.core import LEASE_HOLDER, LEASE_SECONDS, UNPLUGGED, Pod
 from moorage_schemas.endings import ending_of
 from moorage_schemas.meta import Json, condition
 from moorage_schemas.resource import ResourceClaim
+from moorage_topology import gpus
 from moorage_topology.compute import CPU_CLASS, MEMORY_CLASS
 from moorage_topology.zones import CPU
 
 _PODS, _CLAIMS = resource("Pod"), resource("ResourceClaim")
 _RENEWALS_PER_LEASE = 5
 _RELEASE_SECONDS = 10
+_INSTANCE = "app.kubernetes.io/instance"  # tells our pod from another of the same name
 
 
 class Ask(NamedTuple):
@@ -36,14 +39,32 @@ class Ask(NamedTuple):
     templates: Sequence[str]
     annotations: Mapping[str, str]
     lease_seconds: int
+    gpus: int = 0
+    name: str | None = None
+    priority_class: str | None = None
+    time_limit: int | None = None  # in seconds
+
+    @property
+    def requests(self) -> list[Json]:
+        """The requests of the claim that is made for the command, if it needs one."""
+        found: list[Json] = []
+        if self.gpus:
+            exactly: Json = {"deviceClassName": gpus.CLASS, "count": self.gpus}
+            found.append({"name": "gpus", "exactly": exactly})
+        if self.capacity:
+            device_class = CPU_CLASS if CPU in self.capacity else MEMORY_CLASS
+            exactly = {"deviceClassName": device_class, "capacity": {"requests": self.capacity}}
+            found.append({"name": "compute", "exactly": exactly})
+        return found
 
 
 class Lease:
     """Holds resources for a local command, through a pod that it keeps renewing."""
 
     def __init__(self, client: Client, namespace: str, ask: Ask) -> None:
-        self.name = f"run-{secrets.token_hex(5)}"
-        self.ending = ""  # what the status of its pod says, once that has finished
+        self._id = f"run-{secrets.token_hex(5)}"  # which names the claim
+        self.name = ask.name or self._id
+        self.ending = ""  # what the status of its pod says, once that is evicted or has finished
         self._client = client
         self._namespace = namespace
         self._ask = ask
@@ -55,12 +76,12 @@ class Lease:
         """Create the pod and its claim, keep them alive within the block, and then delete them."""
         await self._check()
         try:
-            if self._ask.capacity:  # before the pod, which would be told that it is missing
+            if self._ask.requests:  # before the pod, which would be told that it is missing
                 await self._client.create(_CLAIMS, self._new_claim())
             self._pod = msgspec.convert(await self._client.create(_PODS, self._new_pod()), Pod)
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._renew)
-                if self._ask.capacity:
+                if self._ask.requests:
                     await self._own_claim(self._pod)
                 tasks.start_soon(self._follow)
                 yield
@@ -104,22 +125,25 @@ class Lease:
         pod = self._pod
         return None if not pod or pod.metadata.deletion_timestamp or pod.finished else pod
 
+    def _is_ours(self, metadata: Json) -> bool:
+        """Tell our pod by its uid, or by its label if the answer to its creation never came."""
+        if self._pod:
+            return bool(metadata["uid"] == self._pod.metadata.uid)
+        return bool(metadata.get("labels", {}).get(_INSTANCE) == self._id)
+
     async def _check(self) -> None:
-        """The pod would wait for ever for a name that is misspelt."""
-        try:
-            await self._client.get(resource("Node"), self._ask.node)
-        except NotFound:
-            raise BadInput(
-                f"the cell has no node {self._ask.node}: start an agent on this host, "
-                "or give the name that it uses with --node-name"
-            ) from None
+        """Refuse a name that is taken, and one for which the pod would wait for ever."""
+        if self._ask.name:
+            with suppress(NotFound):
+                await self._client.get(_PODS, self.name, namespace=self._namespace)
+                raise BadInput(f"there is a pod {self.name} already: give another --name")
         for name in self._ask.templates:
             templates = resource("ResourceClaimTemplate")
             await self._client.get(templates, name, namespace=self._namespace)
 
     def _new_pod(self) -> Json:
         ask = self._ask
-        claims = [{"name": "compute", "resourceClaimName": self.name}] * bool(ask.capacity)
+        claims = [{"name": "compute", "resourceClaimName": self._id}] if ask.requests else []
         claims += (
             {"name": f"devices-{index}", "resourceClaimTemplateName": name}
             for index, name in enumerate(ask.templates)
@@ -129,10 +153,12 @@ class Lease:
         # The ledger is for ever, and arguments may be secret.
         container = {"name": "command", "image": "host", "command": [ask.program]}
         resources = {"claims": [{"name": each["name"]} for each in claims]}
+        terms = {"priorityClassName": ask.priority_class, "activeDeadlineSeconds": ask.time_limit}
         return {
             "metadata": {
                 "name": self.name,
                 "namespace": self._namespace,
+                "labels": {_INSTANCE: self._id},
                 "annotations": {**ask.annotations, LEASE_SECONDS: str(ask.lease_seconds)},
                 "finalizers": [LEASE_HOLDER],
             },
@@ -144,24 +170,24 @@ class Lease:
                 "restartPolicy": "Never",
                 "containers": [container | {"resources": resources}],
                 "resourceClaims": claims,
+                **{field: value for field, value in terms.items() if value},
             },
         }
 
     def _new_claim(self) -> Json:
-        exactly = {
-            "deviceClassName": CPU_CLASS if CPU in self._ask.capacity else MEMORY_CLASS,
-            "capacity": {"requests": self._ask.capacity},
-        }
+        devices = {"requests": self._ask.requests}
+        if self._ask.gpus > 1:  # no program can use two vendors' cards together
+            devices["constraints"] = [{"requests": ["gpus"], "matchAttribute": gpus.VENDOR}]
         return {
-            "metadata": {"name": self.name, "namespace": self._namespace},
-            "spec": {"devices": {"requests": [{"name": "compute", "exactly": exactly}]}},
+            "metadata": {"name": self._id, "namespace": self._namespace},
+            "spec": {"devices": devices},
         }
 
     async def _own_claim(self, pod: Pod) -> None:
         """So that it goes with the pod if we are killed."""
         owner = {"apiVersion": "v1", "kind": "Pod", "name": self.name, "uid": pod.metadata.uid}
         patch = {"metadata": {"ownerReferences": [owner]}}
-        await self._client.patch(_CLAIMS, self.name, patch, namespace=self._namespace)
+        await self._client.patch(_CLAIMS, self._id, patch, namespace=self._namespace)
 
     async def _renew(self) -> NoReturn:
         """An outage stops nothing: the allocator decides whether the lease has run out."""
@@ -183,8 +209,7 @@ class Lease:
         async with aclosing(events):
             async for event in events:
                 if isinstance(event, Changed):
-                    self._pod = msgspec.convert(event.object, Pod)
-                    self.ending = str(ending_of(event.object))
+                    self._see(event.object)
                 elif isinstance(event, Deleted) or (
                     isinstance(event, Listed) and not event.present
                 ):
@@ -192,17 +217,34 @@ class Lease:
                 self._changed.set()
                 self._changed = anyio.Event()
 
+    def _see(self, document: Json) -> None:
+        pod = msgspec.convert(document, Pod)
+        if not (self._pod and self._pod.metadata.uid == pod.metadata.uid):
+            self._pod = None  # ours has gone, and another has its name
+            return
+        evicted = condition(pod.status.conditions, DISRUPTION_TARGET)
+        self._pod = pod
+        self.ending = str(ending_of(document)) or (
+            f"{evicted.reason}: {evicted.message}" if evicted else ""
+        )
+
     async def _release(self) -> None:
         client, namespace = self._client, self._namespace
         try:
             with anyio.fail_after(_RELEASE_SECONDS, shield=True), suppress(NotFound):
-                if self._ask.capacity:  # it may have no owner yet. It stays while it is in use
+                if self._ask.requests:  # it may have no owner yet. It stays while it is in use
                     with suppress(NotFound):
-                        await client.delete(_CLAIMS, self.name, namespace=namespace)
-                await client.delete(_PODS, self.name, namespace=namespace)
+                        await client.delete(_CLAIMS, self._id, namespace=namespace)
                 while True:
                     pod = await client.get(_PODS, self.name, namespace=namespace)
                     metadata = pod["metadata"]
+                    if not self._is_ours(metadata):
+                        return
+                    if "deletionTimestamp" not in metadata:
+                        await client.delete(
+                            _PODS, self.name, namespace=namespace, uid=metadata["uid"]
+                        )
+                        continue
                     kept = [each for each in metadata.get("finalizers", ()) if each != LEASE_HOLDER]
                     metadata["finalizers"] = kept
                     with suppress(Conflict):

@@ -1,0 +1,107 @@
+"""What this host offers in all, by which a command's claim is sized and checked."""
+
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import count
+from typing import NamedTuple
+
+import msgspec
+
+from moorage_cli.connecting import resource
+from moorage_cli.exits import BadInput
+from moorage_client import Client, NotFound
+from moorage_schemas.quantity import UNIT, nanos, quantity
+from moorage_schemas.resource import Device, ResourceSlice
+from moorage_schemas.text import plural
+from moorage_topology import compute, gpus
+from moorage_topology.gpus import Gpu
+from moorage_topology.nrt import numa_id
+from moorage_topology.zones import CPU, MEMORY
+
+_STEPS = {CPU: UNIT, MEMORY: UNIT << 20}
+_FOR_GPUS = 3, 4  # of what is beside them. The rest is left for commands that have no GPU
+
+
+class Host(NamedTuple):
+    """A node's offer, whether it is in use or not."""
+
+    name: str
+    zones: Mapping[int | None, Mapping[str, int]]  # each NUMA node's amounts, in nano-units
+    gpus: Mapping[str, Gpu] | None  # by device name, or None if its agent does not offer them
+
+    def beside(self, cards: int) -> dict[str, str]:
+        """Return the CPUs and memory that go with so many GPUs, unless the user says otherwise.
+
+        Each card gets as much as all can have on their own NUMA nodes.
+        """
+        crowds = Counter(card.numa for card in (self.gpus or {}).values())
+        capacity = {}
+        for name, step in _STEPS.items():
+            parts = [self._total(name) // max(1, crowds.total())]
+            near = ((self.zones.get(numa, {}).get(name), crowd) for numa, crowd in crowds.items())
+            parts += (amount // crowd for amount, crowd in near if amount)
+            if steps := min(parts) // step:
+                each = max(1, steps * _FOR_GPUS[0] // _FOR_GPUS[1])
+                capacity[name] = _text(name, cards * each * step)
+        return capacity
+
+    def shortage(self, capacity: Mapping[str, str], cards: int, align: str | None) -> str:
+        """Return why a claim could not be met even if nothing else ran here, or ""."""
+        if cards and self.gpus is None:
+            return f"{self.name} offers no GPUs: start its agent with --offer-gpus"
+        vendors = Counter(card.vendor for card in (self.gpus or {}).values())
+        if cards > (most := max(vendors.values(), default=0)):
+            alike = " of one vendor" if len(vendors) > 1 else ""
+            return f"it asks for {plural(cards, 'GPU')}, and {self.name} has {most}{alike}"
+        if align == "pcie-root" and capacity and cards:
+            return "CPUs and memory are on no PCIe root, so --align pcie-root cannot be met"
+        crowds = Counter((card.vendor, card.numa) for card in (self.gpus or {}).values())
+        if align == "numa" and cards > (most := max(crowds.values(), default=0)):
+            return f"it asks for {plural(cards, 'GPU')} on one NUMA node, and none has over {most}"
+        if not self.zones:  # its agent has yet to describe it
+            return ""
+        for name, text in capacity.items():
+            asked = plural(int(text), "CPU") if name == CPU else f"{text} of memory"
+            if nanos(text) > (total := self._total(name)):
+                return f"it asks for {asked}, and {self.name} has {_text(name, total)} to offer"
+            most = max(zone.get(name, 0) for zone in self.zones.values())
+            if align == "numa" and nanos(text) > most:
+                return (
+                    f"it asks for {asked} on one NUMA node, and none has over {_text(name, most)}"
+                )
+        return ""
+
+    def _total(self, name: str) -> int:
+        return sum(zone.get(name, 0) for zone in self.zones.values())
+
+
+async def read_host(client: Client, node: str) -> Host:
+    """Return what a node offers now. Raises `BadInput` if the cell does not have it."""
+    try:
+        await client.get(resource("Node"), node)
+    except NotFound:
+        raise BadInput(
+            f"the cell has no node {node}: start an agent on this host, "
+            "or give the name that it uses with --node-name"
+        ) from None
+    zones, cards = {}, None
+    with suppress(NotFound):
+        for index in count():
+            for zone in await _devices(client, compute.slice_name(node, index)):
+                amounts = {name: nanos(each.value) for name, each in zone.capacity.items()}
+                zones[numa_id(zone.name)] = amounts
+    with suppress(NotFound):
+        devices = await _devices(client, gpus.slice_name(node))
+        cards = {device.name: gpus.gpu_of(device) for device in devices}
+    return Host(node, zones, cards)
+
+
+async def _devices(client: Client, name: str) -> tuple[Device, ...]:
+    found = await client.get(resource("ResourceSlice"), name)
+    return msgspec.convert(found, ResourceSlice).spec.devices
+
+
+def _text(name: str, amount: int) -> str:
+    """Return an amount in whole CPUs or whole mebibytes."""
+    return str(amount // UNIT) if name == CPU else quantity(amount - amount % _STEPS[MEMORY])
