@@ -57,59 +57,60 @@ def schedule(draft: Draft, key: Key, pod: Pod) -> None:
     if isinstance(outcome, Placement):
         placing.place(draft, [(pending_pod, outcome)])
         return
-    awaited = *pod_claims.found, *pod_claims.obstacles
     alone = [Member(key, pod, pod_claims.found, nodes)]
-    blocked = pod_claims.obstacles or gates_of(pod)
-    is_stranded = not (blocked or pod_claims.managed) and stranding.confining(draft.state, alone)
+    is_blocked = pod_claims.obstacles or gates_of(pod) or pod_claims.managed
+    is_stranded = not is_blocked and bool(stranding.confining(draft.state, alone))
+    told = None
     if is_stranded and stranding.deallocate(draft, key, alone, GangConstraints()):
-        if has_new_claims:
-            draft.put(Updated, key, document)
         draft.wait = Wait(until=draft.time)
+    elif (told := _wait_for_room(draft, pending_pod, alone, outcome, is_stranded)) is None:
         return
-    state, relations = draft.state, relations_of(draft.state.fleet, pod)
-    is_hopeful = outcome.demand or (outcome.category == Category.QUOTA and not blocked)
+    if told and pod_claims.managed:
+        steps = len(draft.events)
+        draft.wait = _negotiate(draft, key, pod, pod_claims)
+        if len(draft.events) > steps:  # the outcome is stale now, so look again at once
+            draft.wait, told = Wait(until=draft.time), None
+    if told and waiting.is_news(draft.state, key, told.cause):
+        for failure in pod_claims.failures:
+            draft.put(Noticed, key, document, reason=CREATION_FAILED, explanation=render(failure))
+        waiting.record(draft, key, document, told)
+    elif has_new_claims:
+        draft.put(Updated, key, document)
+
+
+def _wait_for_room(
+    draft: Draft, pending_pod: PendingPod, alone: list[Member], why: Unplaced, is_stranded: bool
+) -> Unplaced | None:
+    """Note what the pod waits for, and return what to tell it. None: a node is held for it."""
+    state, (key, pod, _, pod_claims) = draft.state, pending_pod
+    awaited, relations = (*pod_claims.found, *pod_claims.obstacles), relations_of(state.fleet, pod)
+    needs = lines.needs(state, key.namespace, [why.demand] if why.demand else [], [relations])
+    is_blocked = pod_claims.obstacles or gates_of(pod)
+    is_hopeful = why.demand or (why.category == Category.QUOTA and not is_blocked)
     request = shares.request_of(state, alone) if is_hopeful else None
-    needs = lines.needs(
-        state, key.namespace, [outcome.demand] if outcome.demand else [], [relations]
-    )
-    line = None if blocked else (_line(state, key, pod, pod_claims, outcome), relations)
-    outcome, timers = request.told(outcome) if request else outcome, list[int]()
+    told, timers = request.told(why) if request else why, list[int]()
     if is_hopeful and not pod_claims.managed:
-        is_news = bool(request) and waiting.is_news(state, key, outcome.cause)
+        is_news = bool(request) and waiting.is_news(state, key, told.cause)
         hunt = preemption.hunt_for(draft, [pod], is_news=is_news)
         if held := _make_room(draft, pending_pod, alone, request, hunt, timers):
             share = request.as_wait(is_holding=True) if request else None
             is_reserved = request and nominations.is_reservation(state, key)
             draft.wait = Wait(key, awaited, held.until, needs if is_reserved else (), share=share)
-            return
+            return None
     retry_at = feedback.retry_at(state, [pod], draft.time)
     draft.wait = Wait(
-        line,
+        None if is_blocked else (_line(state, key, pod, pod_claims, why), relations),
         awaited,
         min(filter(None, [retry_at, *timers]), default=None),
         needs,
         lines.awaited([relations]),
-        lines.limit_in(outcome.cause),
+        lines.limit_in(why.cause),
         request.as_wait() if request else None,
     )
-    if retry_at and (obstacle := feedback.obstacle(state, [key])):
-        outcome = feedback.obstructed(outcome, obstacle)
     if is_stranded:  # room on any node may help it
         draft.wait = replace(draft.wait, room_for=key, needs=())
-    if pod_claims.managed:
-        steps = len(draft.events)
-        draft.wait = _negotiate(draft, key, pod, pod_claims)
-        if len(draft.events) > steps:  # the outcome is stale now, so look again at once
-            draft.wait = Wait(until=draft.time)
-            if has_new_claims:
-                draft.put(Updated, key, document)
-            return
-    if waiting.is_news(state, key, outcome.cause):
-        for failure in pod_claims.failures:
-            draft.put(Noticed, key, document, reason=CREATION_FAILED, explanation=render(failure))
-        waiting.record(draft, key, document, outcome)
-    elif has_new_claims:
-        draft.put(Updated, key, document)
+    obstacle = feedback.obstacle(state, [key]) if retry_at else None
+    return feedback.obstructed(told, obstacle) if obstacle else told
 
 
 def _make_room(
@@ -130,7 +131,7 @@ def _make_room(
     if hunt and (held := preemption.preempt(draft, key, gang(), {key: pending_pod}, hunt)):
         return held
     timers += hunt.retry_times if hunt else ()
-    if not (reservation := request and reservations.for_pod(state, gang, request, draft.time)):
+    if not (reservation := request and reservations.for_pod(draft, gang, request)):
         return None
     reservations.record(draft, key, reservation, {key: document})
     timers.append(reservation.until)

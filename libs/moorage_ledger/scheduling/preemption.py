@@ -25,7 +25,6 @@ from moorage_ledger.scheduling.reclaim import SYSTEM
 from moorage_ledger.state.draft import Draft
 from moorage_ledger.state.state import State
 from moorage_schemas.causes import Cause, cause
-from moorage_schemas.commands import Reconcile
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key, condition, milliseconds
 from moorage_schemas.scheduling import NEVER
@@ -79,8 +78,6 @@ def hunt_for(draft: Draft, pods: Collection[Pod], *, is_news: bool) -> Hunt | No
     """
     if not is_worth_trying(draft.state, pods):
         return None
-    action = draft.command.action
-    is_asked = isinstance(action, Reconcile) and action.is_thorough
     is_holding = any(
         reserved_node(pod)
         and not nominations.is_reservation(
@@ -88,7 +85,7 @@ def hunt_for(draft: Draft, pods: Collection[Pod], *, is_news: bool) -> Hunt | No
         )
         for pod in pods
     )
-    if is_asked or is_holding or not draft.state.fleet.queues:
+    if draft.is_thorough or is_holding or not draft.state.fleet.queues:
         return Hunt()
     return Hunt(is_thorough=False) if is_news else None
 

@@ -33,8 +33,7 @@ from moorage_solver.queues.tree import Standing
 _SINCE = "lastProbeTime"  # of a nominated pod's condition: when its node was chosen
 _MOST_PODS = 16  # outside gangs that hold a node at once, and one for each so many nodes
 _MOST_NODES = 16  # that are compared for one pod
-_LOOKING = 5000  # milliseconds from each time that a pod's patience ends, in which it may search
-_LONGEST_PAUSE = 10  # between those times, as a multiple of the patience
+_LONGEST_PAUSE = 10  # between one pod's searches, as a multiple of the patience
 
 
 class Reservation(NamedTuple):
@@ -79,13 +78,12 @@ def for_gang(state: State, nominee: Key, gang: Gang, time: int) -> Reservation:
     return search.reservation(since or complete, time + max(patience, time - complete, 1000))
 
 
-def for_pod(
-    state: State, as_gang: Callable[[], Gang], request: Request, time: int
-) -> Reservation | None:
+def for_pod(draft: Draft, as_gang: Callable[[], Gang], request: Request) -> Reservation | None:
     """Do as `for_gang` does for a pod of several devices, if it is the first such of its queue.
 
-    Any number of pods may be starved, so each looks for a node only now and then.
+    Any number of pods may be starved, so each looks for a node only in a thorough turn.
     """
+    state, time = draft.state, draft.time
     [(key, pod, *_)] = request.members
     devices = sum(amount for each, amount in request.asked.items() if is_device(each))
     if devices < 2 * UNIT or not is_allowed(state, request):
@@ -96,14 +94,14 @@ def for_pod(
         return despite_quota(state, request.members, time)
     if not _is_first(state, key, request):
         return None
-    born, patience = milliseconds(pod.metadata.creation_timestamp), state.settings.gang_patience
-    last, due = born - _LOOKING, born + 1000 * patience
-    while due <= time and due - born < 1000 * patience * _LONGEST_PAUSE:
-        last, due = due, born + 2 * (due - born)
-    if due <= time:
-        last = time - (time - due) % (pause := 1000 * patience * _LONGEST_PAUSE)
-        due = last + pause
-    if time < last + _LOOKING and _has_slot(state, request) and (gang := as_gang()).has_enough:
+    born, patience = (
+        milliseconds(pod.metadata.creation_timestamp),
+        1000 * state.settings.gang_patience,
+    )
+    if time < born + patience:
+        return Reservation([], born + patience)
+    due = time + min(time - born, _LONGEST_PAUSE * patience)
+    if draft.is_thorough and _has_slot(state, request) and (gang := as_gang()).has_enough:
         found = _Search(state, key, gang, devices).reservation(born, due)
         if found.held:
             return found
@@ -121,9 +119,8 @@ def record(
             nominee=nominee,
             idle_until=timestamp(reservation.idle_until) if reservation.idle_until else None,
         )
-        nominate(
-            draft, key, documents[key], placement.node, Unplaced(why, None, Category.GANG.value)
-        )
+        told = Unplaced(why, category=Category.GANG.value)
+        nominate(draft, key, documents[key], placement.node, told)
 
 
 def why_reserved(nominee: Key, node: str) -> Unplaced:
@@ -185,9 +182,7 @@ class _Search:
         """Return the pods with the earliest deadlines that would make room."""
         placed = self._fleet.placed_pods
         ends = sorted((self._ends(pod), key) for key, pod in placed.with_deadlines.items())
-        endless = dict.fromkeys(
-            placed.pods.keys() - placed.with_deadlines if counts_endless else ()
-        )
+        endless = placed.pods.keys() - placed.with_deadlines if counts_endless else set()
         size = 0
         while size < len(ends):
             size = 8 * size or 64 * len(self._gang.members)
@@ -216,7 +211,8 @@ class _Search:
         for node, capacity in index.open.items():
             if units := [each for each in capacity.units if each.born > later.born_after]:
                 freed = sum(each.devices for each in units) * UNIT + capacity.spare * UNIT // 1000
-                order += [(len(units), node)] if freed >= self._devices else []
+                if freed >= self._devices:
+                    order.append((len(units), node))
         return (node for _, node in sorted(order) if index.count(node))
 
     def _on(self, nodes: Collection[str]) -> Candidates:

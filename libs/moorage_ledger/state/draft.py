@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from moorage_ledger.state.state import Entry, State, view_of
-from moorage_schemas.commands import Command
+from moorage_schemas.commands import Command, Reconcile
 from moorage_schemas.events import Change, Created, Deleted, Event
 from moorage_schemas.meta import Json, Key, Object, timestamp
 from moorage_solver.pods.demand import Demand
@@ -60,6 +60,11 @@ class Draft:
     def now(self) -> str:
         """The decision's time, as Kubernetes writes one."""
         return timestamp(self.time)
+
+    @property
+    def is_thorough(self) -> bool:
+        """Whether this is a turn that has been asked to search the whole fleet."""
+        return isinstance(self.command.action, Reconcile) and self.command.action.is_thorough
 
     @property
     def next_seq(self) -> int:
