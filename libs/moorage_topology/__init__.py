@@ -3,6 +3,7 @@
 In reading order:
     cpuset, pci  how sets of CPUs and PCI addresses are spelled
     zones        the zone tree, in which discovery describes a machine
+    wiring       PCIe switches, and links between GPUs
     machine      what a zone tree says, checked and summed up
     nrt          NodeResourceTopology, in which a cell stores that
     layout       where things sit on a node, for the solver

@@ -1,6 +1,6 @@
 """Where things sit on a node, for the solver. Machines that are built alike have equal layouts."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -11,7 +11,6 @@ from moorage_topology.machine import number_in
 from moorage_topology.nrt import (
     CACHE_GROUPS,
     CORES,
-    PCI_DEVICES,
     UNPLUGGED,
     attributes_of,
     cpu_sets,
@@ -19,6 +18,15 @@ from moorage_topology.nrt import (
     numa_zones,
 )
 from moorage_topology.pci import pci_address
+from moorage_topology.wiring import (
+    GPU_TYPE,
+    PCI_DEVICES,
+    SWITCH_TYPE,
+    Peers,
+    Wiring,
+    WiringZone,
+    wiring_of,
+)
 from moorage_topology.zones import CPU_IDS, ZoneType
 
 
@@ -47,6 +55,7 @@ class Layout(Struct, frozen=True, cache_hash=True, dict=True):
     devices: tuple[tuple[str, Locality], ...] = ()
     roots: tuple[tuple[str, int | None], ...] = ()
     unplugged: frozenset[str] = frozenset()  # PCI addresses that the agent has seen go
+    wiring: Wiring = Wiring()
 
     def node(self, numa: int) -> NumaLayout | None:
         """Return the NUMA node with this id, if the machine has it."""
@@ -62,6 +71,26 @@ class Layout(Struct, frozen=True, cache_hash=True, dict=True):
         if found:
             return Locality(found.root or root, found.numa)
         return Locality(root, self._roots.get(root or ""))
+
+    def switches(self, address: str) -> tuple[str, ...]:
+        """Return the PCIe switches above a device, the nearest first."""
+        return tuple(self._switches.get(address, ()))
+
+    def links(self, address: str) -> Peers | None:
+        """Return the links of a GPU, or None if the device is not known to be a GPU."""
+        return self._links.get(address)
+
+    @cached_property
+    def _switches(self) -> dict[str, list[str]]:
+        above: dict[str, list[str]] = {}
+        for switch, below in self.wiring.switches:
+            for address in below:
+                above.setdefault(address, []).append(switch)
+        return above
+
+    @cached_property
+    def _links(self) -> dict[str, Peers]:
+        return dict(self.wiring.gpus)
 
     @cached_property
     def _nodes(self) -> dict[int, NumaLayout]:
@@ -95,7 +124,14 @@ def layout_of(nrt: NodeResourceTopology) -> Layout:
         ),
         tuple(sorted((zone.name, ids.get(zone.parent)) for zone in roots)),
         frozenset(_addresses(nrt, UNPLUGGED)),
+        _wiring(tuple(zone for zone in nrt.zones if zone.type in (SWITCH_TYPE, GPU_TYPE))),
     )
+
+
+@lru_cache(maxsize=64)
+def _wiring(zones: tuple[Zone, ...]) -> Wiring:
+    """Return the wiring in some zones. They are read again whenever what is available changes."""
+    return wiring_of(WiringZone(zone.name, zone.type, attributes_of(zone)) for zone in zones)
 
 
 def _addresses(owner: NodeResourceTopology | Zone, attribute: str = PCI_DEVICES) -> list[str]:

@@ -10,9 +10,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from msgspec import Struct
 
 from moorage_schemas.quantity import UNIT, nanos
-from moorage_topology import zones
+from moorage_topology import wiring, zones
 from moorage_topology.cpuset import format_cpuset, parse_cpuset
 from moorage_topology.pci import pci_address
+from moorage_topology.wiring import Wiring, WiringZone, wiring_of
 from moorage_topology.zones import CPU, CPU_IDS, HUGEPAGES, MEMORY, SWAP, Tree, Zone, ZoneType
 
 MAX_ZONES = 32768
@@ -71,6 +72,7 @@ class Machine(Struct, frozen=True):
     cores: tuple[frozenset[int], ...]
     roots: dict[str, int | None]
     devices: tuple[PciDevice, ...]
+    wiring: Wiring = Wiring()
 
 
 def machine_of(tree: Tree) -> Machine:
@@ -99,6 +101,7 @@ def machine_of(tree: Tree) -> Machine:
         cores=index.partition(ZoneType.CORE),
         roots=dict(sorted(roots.items())),
         devices=_devices(index, known),
+        wiring=_wiring(tree.zones),
     )
 
 
@@ -255,6 +258,14 @@ def _locality(index: _Index, zone: Zone, known: set[int]) -> int | None:
         return next((numa for numa in known if str(numa) == stated), None)
     above = index.enclosing(zone, ZoneType.NUMA_NODE)
     return number_in(above.name) if above else None
+
+
+def _wiring(listed: tuple[Zone, ...]) -> Wiring:
+    described = [WiringZone(zone.name, zone.type, zone.attributes) for zone in listed]
+    for zone, description in zip(listed, described, strict=True):
+        if why := wiring.problem(description):
+            raise _bad(zone, why)
+    return wiring_of(described)
 
 
 def _devices(index: _Index, known: set[int]) -> tuple[PciDevice, ...]:

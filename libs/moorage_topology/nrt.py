@@ -11,9 +11,11 @@ from typing import NamedTuple
 from moorage_schemas.meta import Json, ObjectMeta
 from moorage_schemas.nrt import GROUP, Attribute, Cost, NodeResourceTopology, Zone, ZoneResource
 from moorage_schemas.quantity import UNIT, nanos
+from moorage_topology import wiring
 from moorage_topology.cpuset import format_cpuset, parse_cpuset
 from moorage_topology.machine import Machine, Numa
 from moorage_topology.pci import pci_address
+from moorage_topology.wiring import PCI_DEVICES, WiringZone
 from moorage_topology.zones import CPU_IDS, ZoneType, numa_name
 
 NUMA_TYPE = "Node"
@@ -32,7 +34,6 @@ THREADS_PER_CORE = "threadsPerCore"
 RESERVED_SIBLINGS = "reserved-siblings"
 CORES = "cores"
 CACHE_GROUPS = "cache-groups"
-PCI_DEVICES = "pci-devices"
 MEMORY_GROUP = "memory-group"
 UNPLUGGED = "unpluggedPciDevices"
 FINGERPRINT = "nodeTopologyPodsFingerprint"
@@ -118,6 +119,10 @@ def nrt_of(
             *(_numa_zone(machine, node) for node in machine.numa),
             *(Zone(f"package-{package}", ZoneType.PACKAGE.value) for package in packages),
             *roots,
+            *(
+                Zone(zone.name, zone.type, attributes=as_attributes(zone.attributes))
+                for zone in wiring.zones_of(machine.wiring)
+            ),
         ),
     )
 
@@ -227,6 +232,8 @@ def _resource_problems(zone: Zone) -> Iterator[tuple[str, str]]:
 
 
 def _attribute_problems(zone: Zone, offered: set[int]) -> Iterator[tuple[str, str]]:
+    if why := wiring.problem(WiringZone(zone.name, zone.type, attributes_of(zone))):
+        yield "attributes", why
     if zone.type not in (NUMA_TYPE, ZoneType.PCIE_ROOT):
         return
     for n, attribute in enumerate(zone.attributes):

@@ -15,6 +15,15 @@ def pci_address(text: str) -> str | None:
     return f"{int(match[1] or '0', 16):04x}:{match[2]}" if match else None
 
 
+def pcie_switches(device_path: str) -> list[str]:
+    """Return the upstream port of each switch that is above the device in a sysfs path.
+
+    Below a root comes a root port, then an upstream and a downstream port for each switch.
+    """
+    ports = [name for name in _ROOT.split(device_path)[-1].split("/") if _ADDRESS.fullmatch(name)]
+    return ports[1:-2:2]
+
+
 def pcie_root(device_path: str) -> str | None:
     """Return the root in a sysfs path, as `resource.kubernetes.io/pcieRoot` spells it.
 

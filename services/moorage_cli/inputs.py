@@ -17,7 +17,7 @@ from moorage_cli.progress import Progress
 from moorage_objects.manifests import Fleet, Manifest, Manifests, read_manifests
 from moorage_objects.refusals import BadManifests
 from moorage_schemas.commands import Settings
-from moorage_solver.inventory.locality import check_aliases
+from moorage_solver.inventory.locality import ALIASED, check_aliases
 from moorage_solver.ranking.policies import POLICIES
 
 SettingsChange = Callable[[Settings], Settings]
@@ -122,7 +122,7 @@ def settings_options(command: _Command) -> _Command:
         "aliases",
         multiple=True,
         metavar="LEVEL=ATTRIBUTE",
-        help="An attribute that tells a device's pcie-root, numa, package or pci-address.",
+        help=f"An attribute that tells a device's place. The levels: {', '.join(ALIASED)}.",
     )
     @option(
         "--gang-patience",

@@ -12,10 +12,12 @@ import click
 from moorage_cli.exits import BadInput
 from moorage_cli.options import option
 from moorage_topology.cpuset import parse_cpuset
+from moorage_topology.discovery import nccl
 from moorage_topology.discovery.kubelet_files import KubeletConfig, UnreadableConfig
 from moorage_topology.discovery.offer import Reservation, parse_reserved_memory
 from moorage_topology.discovery.sysfs import host_name
 from moorage_topology.nrt import Scope, TopologyPolicy
+from moorage_topology.wiring import Wiring
 
 T = TypeVar("T")
 _Command = Callable[..., None]
@@ -32,6 +34,7 @@ class MachineFlags(NamedTuple):
     name: str | None
     reservation: Reservation
     manager: KubeletConfig
+    wiring: Wiring  # from NCCL's topology file
 
 
 def machine_options(command: _Command) -> _Command:
@@ -51,6 +54,12 @@ def machine_options(command: _Command) -> _Command:
         help="Memory kept from workloads: 2Gi of the machine, or 0=1Gi,1=512Mi of each NUMA node.",
     )
     @option("--cpuset", metavar="LIST", help="Offer no CPU outside this list.")
+    @option(
+        "--nccl-topology",
+        type=click.Path(path_type=Path),
+        metavar="FILE",
+        help="NCCL's topology XML, for PCIe switches and GPU links that sysfs does not show.",
+    )
     @option(
         "--kubelet-config",
         type=click.Path(path_type=Path),
@@ -84,6 +93,7 @@ def machine_options(command: _Command) -> _Command:
         reserved_cpus: str | None,
         reserved_memory: str | None,
         cpuset: str | None,
+        nccl_topology: Path | None,
         kubelet_config: tuple[Path, ...],
         topology_manager_policy: str | None,
         topology_manager_scope: str | None,
@@ -108,7 +118,11 @@ def machine_options(command: _Command) -> _Command:
             manager.read()
         except UnreadableConfig as error:
             raise BadInput(f"--kubelet-config: {error}") from None
-        command(machine=MachineFlags(root, node_name, reservation, manager), **rest)
+        try:
+            wiring = nccl.read(nccl_topology) if nccl_topology else Wiring()
+        except nccl.UnreadableTopology as error:
+            raise BadInput(f"--nccl-topology: {error}") from None
+        command(machine=MachineFlags(root, node_name, reservation, manager, wiring), **rest)
 
     return with_machine
 

@@ -15,13 +15,14 @@ from moorage_node_agent.observation import hardware_of
 from moorage_node_agent.qos import QosFiles, QosReader
 from moorage_schemas.commands import Observe
 from moorage_schemas.core import QosOffer
-from moorage_topology.discovery import sysfs
+from moorage_topology.discovery import nccl, sysfs
 from moorage_topology.discovery.kubelet_files import KubeletConfig, UnreadableConfig
 from moorage_topology.discovery.offer import Reservation, misfits, reserve
 from moorage_topology.kubelet.policy_options import options_of
 from moorage_topology.kubelet.usage import KubeletReport, Usage, zone_usage
 from moorage_topology.machine import Machine, UnusableTree, machine_of
 from moorage_topology.nrt import Managers, nrt_of
+from moorage_topology.wiring import Wiring
 
 if TYPE_CHECKING:
     from moorage_node_agent.discovery_client import Answer
@@ -46,6 +47,7 @@ class AgentSettings:
     pod_resources_socket: Path | None = None
     heartbeat_seconds: float = 5
     qos_files: QosFiles = field(default_factory=QosFiles)
+    wiring: Wiring = field(default_factory=Wiring)  # from NCCL's topology file
 
 
 class Observer:
@@ -180,9 +182,12 @@ class Observer:
         elif isinstance(managers, str):
             problem = managers
         else:
-            self.machine = machine = reserve(found, settings.reservation)
+            self.machine = machine = reserve(
+                nccl.applied(found, settings.wiring), settings.reservation
+            )
             usage = zone_usage(machine, report) if report else None
             self._warn("offer", misfits(found, settings.reservation))
+            self._warn("wiring", nccl.misfits(found, settings.wiring))
             self._warn("usage", usage.warnings if usage else ())
             self._warn_of_options(machine, managers, usage)
             hardware = hardware_of(

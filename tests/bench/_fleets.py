@@ -25,6 +25,13 @@ NAMESPACE = "default"
 GPU, NIC = "gpu.example.com", "nic.example.com"
 PCIE_ROOT, NUMA_NODE = "resource.kubernetes.io/pcieRoot", "example.com/numaNode"
 WORKLOADS = ("one-gpu", "aligned")
+# Whether two GPUs are linked, by the bits in which their numbers differ.
+LINK_SHAPES = {
+    "bridges": lambda bits: bits == 1,
+    "hives": lambda bits: bits < 4,
+    "rings": lambda bits: bits in (1, 2),
+    "meshes": lambda bits: bits != 7,
+}
 
 _DRIVERS = {"gpu": GPU, "nic": NIC}  # by class
 _GIBIBYTES = {"h100": 80, "a100": 40, "l4": 24}
@@ -108,6 +115,39 @@ def topology(node):
         "attributes": [{"name": "topologyManagerPolicy", "value": "single-numa-node"}],
         "zones": [{"name": f"node-{i}", "type": "Node", "resources": resources} for i in (0, 1)],
     }
+
+
+def wired(fleet, shape):
+    """Gives each device a PCI address, and returns each node's NodeResourceTopology."""
+    addresses = {}
+    for spec in (each["spec"] for each in fleet if each["kind"] == "ResourceSlice"):
+        for number, device in enumerate(spec["devices"]):
+            root, bus = (number // 2, 1 + number % 2) if spec["driver"] == GPU else (number, 3)
+            address = f"0000:{root + 1}{bus}:00.0"
+            device["attributes"]["resource.kubernetes.io/pciBusID"] = {"string": address}
+            addresses.setdefault(spec["nodeName"], {}).setdefault(spec["driver"], []).append(
+                address
+            )
+    found = []
+    for node in (each for each in fleet if each["kind"] == "Node"):
+        own = addresses[node["metadata"]["name"]]
+        found.append(topology(node) | {"attributes": []})
+        if shape in LINK_SHAPES:
+            found[-1]["zones"] += _wiring(own[GPU], own[NIC], LINK_SHAPES[shape])
+    return found
+
+
+def _wiring(gpus, nics, are_linked):
+    def zone(name, kind, attribute, values):
+        has = [{"name": attribute, "value": ",".join(values)}] if values else []
+        return {"name": name, "type": kind, "attributes": has}
+
+    for root in range(len(gpus) // 2):
+        below = gpus[2 * root : 2 * root + 2] + nics[root : root + 1]
+        yield zone(f"switch-{root}", "PCIeSwitch", "pci-devices", below)
+    for one, gpu in enumerate(gpus):
+        peers = [f"{p}=1" for other, p in enumerate(gpus) if p != gpu and are_linked(one ^ other)]
+        yield zone(f"gpu-{gpu}", "GPU", "gpu-links", peers)
 
 
 def half_filling(nodes):

@@ -8,6 +8,8 @@ import itertools
 import random
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import msgspec
 
@@ -147,6 +149,25 @@ def zoned():
         print(f"Mixed, on nodes with zones, {'pinned' if is_pinned else 'not pinned'}: {rates}")
 
 
+def links():
+    """The same fleet with and without links. Each PCIe root is then a switch too."""
+    seconds = {}
+    for shape in ("none", *_fleets.LINK_SHAPES):
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:  # so that all start cold
+            overall, later = pool.submit(_stream_with_links, shape, NODES, PODS).result()
+        seconds[shape] = 1 / overall
+        rates = f"{overall:,.0f} placements a second, {later:,.0f} in the second half"
+        cost = f"{seconds[shape] / seconds['none']:.2f} times the cost"
+        print(f"Mixed, on {NODES:,} nodes whose links are {shape}: {rates}; {cost}", flush=True)
+
+
+def _stream_with_links(shape, nodes, pods):
+    tune_collector()
+    case = _fleets.mixed(nodes, pods)
+    case.fleet[:0] = _fleets.wired(case.fleet, shape)
+    return stream(case)
+
+
 def scaling():
     small = stream(_fleets.mixed(NODES // 10, PODS))[1]
     case = _fleets.mixed(NODES, PODS)
@@ -195,8 +216,8 @@ def lives():
             print(f"After {number:,} lives: {resident_mebibytes():.0f} MiB", flush=True)
 
 
-CASES = {each.__name__: each for each in (uniform, mixed, scaling, gang, zoned, lives)}
-_ON_REQUEST = ("zoned", "lives")  # they take minutes
+CASES = {each.__name__: each for each in (uniform, mixed, scaling, gang, zoned, links, lives)}
+_ON_REQUEST = ("zoned", "links", "lives")  # they take minutes
 
 
 def main(*names):

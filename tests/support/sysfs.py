@@ -104,9 +104,13 @@ class Sysfs:
     def set_hugepages(self, node, pages, size=2 << 20):
         self.write(f"{NODE}/node{node}/hugepages/hugepages-{size // 1024}kB/nr_hugepages", pages)
 
-    def add_pci(self, address, numa=-1, kind="gpu", root=None, under=""):
-        """`root` defaults to bus 00 of the address's domain. `under` is a bus such as VMBUS."""
-        folder = Path("devices", under, root or f"pci{address.partition(':')[0]}:00", address)
+    def add_pci(self, address, numa=-1, kind="gpu", root=None, under="", ports=()):
+        """`root` defaults to bus 00 of the address's domain. `under` is a bus such as VMBUS.
+
+        `ports` are the bridges between the root and the device.
+        """
+        root = root or f"pci{address.partition(':')[0]}:00"
+        folder = Path("devices", under, root, *ports, address)
         facts = {"class": _CLASSES[kind], "vendor": "0x1234", "device": "0x0001", "numa_node": numa}
         for name, value in facts.items():
             self.write("sys" / folder / name, value)

@@ -12,8 +12,8 @@ from moorage_schemas.causes.rendering import display_name
 from moorage_schemas.meta import Key
 from moorage_solver.fleet.overlay import overlay
 from moorage_solver.fleet.placed_pods import EvictionUnit
+from moorage_solver.levels import Level
 from moorage_solver.pods.standing import node_of
-from moorage_solver.search.alignment import PLACE_NAMES, Level
 
 _OF_A_KIND = 3
 _MOST_TRIES = 24  # for each kind of gain
@@ -69,7 +69,7 @@ def _aligning(state: State, mover: Mover, improvable: Mapping[Key, Level]) -> It
         used = frozenset(state.fleet.domains.nodes - inventory.whole_nodes_free(state.fleet))
         found = _moved(state, mover, [alone[key]], used)
         if found and (level := alignment.level_of(found.placements[key])) < improvable[key]:
-            yield f"{display_name(key)} is on one {PLACE_NAMES.get(level, 'device')}", found
+            yield f"{display_name(key)} is on one {level.words}", found
 
 
 def _moved(

@@ -14,13 +14,12 @@ from moorage_solver.devices import DeviceId
 from moorage_solver.fleet.overlay import overlay
 from moorage_solver.gangs.members import GangConstraints
 from moorage_solver.inventory.device_view import Reads, device_view_of, localities
+from moorage_solver.levels import BY_NAME, Level
 from moorage_solver.masks import bits, mask_of
 from moorage_solver.pods.demand import ALIGN, Demand
 from moorage_solver.pods.placement import Placement
 from moorage_solver.pods.standing import claim_keys, gang_of, node_of
-from moorage_solver.search.alignment import Level, measure
-
-LEVELS = {str(level): level for level in Level}
+from moorage_solver.search.alignment import measure
 
 
 class Spread(NamedTuple):
@@ -91,7 +90,7 @@ def repack(state: State, on_step: Callable[[float], None]) -> tuple[dict[Key, Le
 
 def level_of(placement: Placement) -> Level:
     """Return how close the devices of a placement are."""
-    return LEVELS.get(placement.aligned, Level.SINGLE_DEVICE)
+    return BY_NAME.get(placement.aligned, Level.SINGLE_DEVICE)
 
 
 def _on_emptied_fleet(state: State, pods: dict[Key, Pod]) -> Iterator[tuple[Key, Level]]:
@@ -127,10 +126,13 @@ def spread_of(state: State, pod: Pod) -> Spread | None:
     own, network = fleet.device_sets(node_info)
     mask = mask_of(each.id in held for each in own.devices)
     view = device_view_of(own, network, Reads(), aliases, node_info.layout, True)
-    level, zones, _, roots = measure(view, [mask])
+    alignment = measure(view, [mask])
+    level, zones, roots = alignment.level, alignment.zones, alignment.roots
     if level in (Level.SINGLE_DEVICE, Level.UNKNOWN):
         return None
     places = localities(own, aliases, node_info.layout)
-    has_numa = all(places[index].numa for index in bits(mask))
+    has_numa = all(places[index].at(Level.NUMA) for index in bits(mask))
     words = plural(zones, "NUMA node") if has_numa and zones > 1 else plural(roots, "PCIe root")
+    if level < Level.PCIE_ROOT:
+        words = plural(1, level.words)
     return Spread(level, words, level is Level.NODE and not has_numa)

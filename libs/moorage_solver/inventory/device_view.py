@@ -8,8 +8,9 @@ from msgspec import Struct
 
 from moorage_solver.devices import Traits
 from moorage_solver.inventory.device_set import DeviceSet, DeviceUsage, Vector
-from moorage_solver.inventory.locality import Locality, Topology, locate, topology_of
+from moorage_solver.inventory.locality import Locality, locate
 from moorage_solver.inventory.prototypes import prototype_of
+from moorage_solver.inventory.topology import Topology, topology_of
 from moorage_solver.masks import bits, by_key, mask_of
 from moorage_solver.selectors import derived
 from moorage_solver.selectors.derived import DerivedValues, Sources

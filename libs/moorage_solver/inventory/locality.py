@@ -1,79 +1,74 @@
-"""Where a node's devices sit: on which PCIe root, NUMA node and package.
+"""Where a node's devices sit: on which card, PCIe switch and root, NUMA node and so on.
 
-Drivers name these differently, and few give all three. So each device's own word is read through
+Drivers name these differently, and few give them all. So each device's own word is read through
 aliases, filled in from the node's PCI tree where that is known, and then from its neighbours: a GPU
 with only a root is on the NUMA node that a NIC on that root reports.
-
-The docstring of search/alignment.py lists all that a new level of locality touches.
 """
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from msgspec import Struct
-
 from moorage_solver.devices import Published, members
-from moorage_solver.masks import by_key, union
+from moorage_solver.levels import REQUIREMENTS, Level
 from moorage_topology.pci import pci_address
+from moorage_topology.wiring import Peers
 
 if TYPE_CHECKING:
     from moorage_topology.layout import Layout
 
-# An alias with no domain stands for that name in every domain.
-_ALIASES = {
-    "pcie-root": ("pcieRoot",),
-    "numa": ("numaNode", "numaNodeID", "numaID", "numa", "numa_node"),
-    "package": ("socketID", "socket", "packageID", "cpuSocket"),
-    "pci-address": ("pciBusID", "pcieBusID", "pciAddress", "pciAddr"),
+_ADDRESS = "pci-address"
+# What an alias may stand for, with the attributes that do so already.
+ALIASED = {name: level.aliases for name, level in REQUIREMENTS.items()} | {
+    _ADDRESS: ("pciBusID", "pcieBusID", "pciAddress", "pciAddr", "parentPciAddr")
 }
 _ATTRIBUTE = re.compile(r"(?:[a-z0-9](?:[a-z0-9.-]*[a-z0-9])?/)?[A-Za-z_][A-Za-z0-9_]*")
 _NUMBERED = re.compile(r"(?:node|numa|socket|package)?[-_]?([0-9]{1,9})", re.IGNORECASE)
-_DISTANCE = 20  # what firmware says of two NUMA nodes when it has no table
+_SIZED = re.compile(r"partition([0-9]{1,4})=")
 
 Place = int | str
 Places = tuple[Place, ...]  # a device may be as near to several as to one
 
 
 class Locality(NamedTuple):
-    """The places that one device is in. The fields are in the order of alignment's levels."""
+    """The places that one device is in, and the GPUs that it is linked to."""
 
-    roots: Places = ()
-    numa: Places = ()
-    packages: Places = ()
+    places: Mapping[Level, Places]
+    address: str = ""  # on the PCI bus, if it is known
+    near: Places = ()  # NUMA nodes other than its own
+    links: Peers | None = None  # None if it is not known to be a GPU
 
+    def at(self, level: Level) -> Places:
+        """Return the device's places of one level, the nearest first."""
+        return self.places.get(level, ())
 
-class Topology(Struct, frozen=True, cache_hash=True):
-    """The devices in each place. It names none, so that nodes built alike have equal ones."""
+    def own(self, level: Level) -> Place | None:
+        """Return the device's nearest place of one level, if it has any."""
+        return next(iter(self.at(level)), None)
 
-    roots: tuple[int, ...] = ()
-    zones: tuple[int, ...] = ()  # NUMA nodes, then each root whose NUMA node is unknown
-    packages: tuple[int, ...] = ()
-    distances: tuple[tuple[int, ...], ...] = ()  # between zones; empty if all are equal
-
-    def distance(self, zones: Sequence[int]) -> int:
-        """Return the distance between these zones, summed over all ordered pairs."""
-        if not self.distances:
-            return _DISTANCE * len(zones) * (len(zones) - 1)
-        return sum(self.distances[one][other] for one in zones for other in zones if one != other)
+    def filled(self, level: Level, places: Places) -> "Locality":
+        """Return the locality with these places of a level, unless it has some already."""
+        if self.at(level) or not places:
+            return self
+        return self._replace(places={**self.places, level: places})
 
 
 def check_aliases(aliases: Iterable[str]) -> None:
     """Raise `ValueError` unless each alias has the form `LEVEL=ATTRIBUTE`."""
     for alias in aliases:
         level, _, attribute = alias.partition("=")
-        if level not in _ALIASES or not _ATTRIBUTE.fullmatch(attribute):
+        if level not in ALIASED or not _ATTRIBUTE.fullmatch(attribute):
             raise ValueError(
                 f"{alias!r} is not an alias such as numa=example.com/memoryZone: "
-                f"before the = comes one of {', '.join(_ALIASES)}, and after it an attribute"
+                f"before the = comes one of {', '.join(ALIASED)}, and after it an attribute"
             )
 
 
 @lru_cache(maxsize=16)
 def _levels(aliases: tuple[str, ...]) -> dict[str, str]:
-    known = {name: level for level, names in _ALIASES.items() for name in names}
+    known = {name: level for level, names in ALIASED.items() for name in names}
     return known | {alias.partition("=")[2]: alias.partition("=")[0] for alias in aliases}
 
 
@@ -86,44 +81,26 @@ def place_names(aliases: tuple[str, ...]) -> frozenset[str]:
 def locate(
     devices: Sequence[Published], aliases: tuple[str, ...], layout: "Layout | None"
 ) -> list[Locality]:
-    """Return where each device of a node sits, as far as anyone says or implies it."""
-    said = [_own_word(device, _levels(aliases), layout) for device in devices]
-    buses = [bus for _, bus in said]
-    known = [locality for locality, _ in said]
-    if any(buses):
-        known = _by_bus(known, buses)
-    numa_of = _agreed((root, locality.numa) for locality in known for root in locality.roots)
-    known = [
-        locality if locality.numa else locality._replace(numa=_through(numa_of, locality.roots))
-        for locality in known
-    ]
-    package_of = _agreed(
-        (numa, locality.packages) for locality in known for numa in locality.numa[:1]
-    )
+    """Return where each device of a node sits, as far as anyone says or implies it.
+
+    A device's card is `own(Level.CARD)`, and its `links` name other cards by their addresses.
+    """
+    known = [_own_word(device, _levels(aliases), layout) for device in devices]
+    if any(locality.address for locality in known):
+        known = _by_bus(known)
+    numa_of = _above(known, Level.PCIE_ROOT, Level.NUMA)
+    known = [each.filled(Level.NUMA, _through(numa_of, each.at(Level.PCIE_ROOT))) for each in known]
+    package_of = _above(known, Level.NUMA, Level.PACKAGE)
     for node in layout.numa if layout else ():
         if node.package is not None:
             package_of[node.id] = (node.package,)
-    return [
-        locality
-        if locality.packages
-        else locality._replace(packages=_through(package_of, locality.numa))
-        for locality in known
-    ]
+    return [each.filled(Level.PACKAGE, _through(package_of, each.at(Level.NUMA))) for each in known]
 
 
-def topology_of(localities: Sequence[Locality], layout: "Layout | None") -> Topology:
-    """Return the devices in each place, given where each device is."""
-    roots = by_key(locality.roots for locality in localities).values()
-    numa = by_key(locality.numa for locality in localities)
-    zoned = union(numa.values())
-    zones = (*numa.values(), *(root for root in roots if not root & zoned))
-    distances: tuple[tuple[int, ...], ...] = ()
-    if layout and any(node.distances for node in layout.numa):
-        ids = [place if isinstance(place, int) else -1 for place in numa]
-        ids += [-1] * (len(zones) - len(ids))
-        distances = tuple(tuple(layout.distance(a, b) or _DISTANCE for b in ids) for a in ids)
-    packages = by_key(locality.packages for locality in localities).values()
-    return Topology(tuple(roots), zones, tuple(packages), distances)
+def partition_size(partition: Place) -> int | None:
+    """Return the number of GPUs in a fabric partition, if the name of its attribute tells."""
+    sized = _SIZED.match(str(partition))
+    return int(sized[1]) if sized else None
 
 
 def address_of(device: Published, aliases: tuple[str, ...]) -> str | None:
@@ -134,32 +111,41 @@ def address_of(device: Published, aliases: tuple[str, ...]) -> str | None:
 def _said(device: Published, levels: dict[str, str]) -> dict[str, Places]:
     said: dict[str, Places] = {}
     for written in sorted(device.spec.attributes):
-        level = levels.get(device.qualified(written)) or levels.get(written.rpartition("/")[2])
-        if level and not said.get(level):
-            places = (_place(value) for _, value in members(device.spec.attributes[written]))
-            said[level] = tuple(place for place in places if place is not None)
+        name = written.rpartition("/")[2]
+        if not (level := levels.get(device.qualified(written)) or levels.get(name)):
+            continue
+        values = (_place(value) for _, value in members(device.spec.attributes[written]))
+        places = tuple(place for place in values if place is not None)
+        if REQUIREMENTS.get(level) is Level.FABRIC_PARTITION:  # a GPU is in one of each size
+            said[level] = (*said.get(level, ()), *(f"{name}={place}" for place in places))
+        elif not said.get(level):
+            said[level] = places
     return said
 
 
 def _address(said: dict[str, Places]) -> str | None:
-    return next((pci_address(str(each)) for each in said.get("pci-address", ())), None)
+    return next((pci_address(str(each)) for each in said.get(_ADDRESS, ())), None)
 
 
-def _own_word(
-    device: Published, levels: dict[str, str], layout: "Layout | None"
-) -> tuple[Locality, str]:
-    """Return where the device and the PCI tree say that it is, and its PCI bus."""
+def _own_word(device: Published, levels: dict[str, str], layout: "Layout | None") -> Locality:
+    """Return where the device and the PCI tree say that it is."""
     said = _said(device, levels)
-    roots, numa = said.get("pcie-root", ()), said.get("numa", ())
-    address = _address(said)
-    if layout:
-        if layout.numa:  # firmware may name a NUMA node that the machine does not have
-            numa = tuple(each for each in numa if isinstance(each, str) or layout.node(each))
-        found = layout.locate(address, str(roots[0]) if len(roots) == 1 else None)
-        roots = roots or ((found.root,) if found.root else ())
-        numa = numa or (() if found.numa is None else (found.numa,))
-    bus = f"pci{address.rpartition(':')[0]}" if address else ""
-    return Locality(roots, numa, said.get("package", ())), bus
+    places = {REQUIREMENTS[name]: each for name, each in said.items() if name != _ADDRESS}
+    address, numa = _address(said) or "", places.get(Level.NUMA, ())
+    if layout and layout.numa:  # firmware may name a NUMA node that the machine does not have
+        numa = tuple(each for each in numa if isinstance(each, str) or layout.node(each))
+    links = layout.links(address) if layout else None
+    locality = Locality(places | {Level.NUMA: numa[:1]}, address, numa[1:], links)
+    locality = locality.filled(Level.CARD, (address,) if address else ())
+    if not layout:
+        return locality
+    roots = locality.at(Level.PCIE_ROOT)
+    found = layout.locate(address, str(roots[0]) if len(roots) == 1 else None)
+    return (
+        locality.filled(Level.PCIE_SWITCH, layout.switches(address))
+        .filled(Level.PCIE_ROOT, (found.root,) if found.root else ())
+        .filled(Level.NUMA, () if found.numa is None else (found.numa,))
+    )
 
 
 def _place(value: object) -> Place | None:
@@ -172,19 +158,24 @@ def _place(value: object) -> Place | None:
     return value if type(value) is int and value >= 0 else None
 
 
-def _by_bus(known: list[Locality], buses: list[str]) -> list[Locality]:
+def _by_bus(known: list[Locality]) -> list[Locality]:
     """Fill in missing roots: devices on one bus share a root, named after its first bus."""
-    roots = {root for locality in known for root in locality.roots}
+    buses = [each.address and f"pci{each.address.rpartition(':')[0]}" for each in known]
+    roots = {root for locality in known for root in locality.at(Level.PCIE_ROOT)}
     root_of = _agreed(
-        (bus, locality.roots) for bus, locality in zip(buses, known, strict=True) if bus
+        (bus, each.at(Level.PCIE_ROOT)) for bus, each in zip(buses, known, strict=True) if bus
     )
     for bus, devices in Counter(filter(None, buses)).items():
         if bus in roots or devices > 1:
             root_of.setdefault(bus, (bus,))
     return [
-        locality if locality.roots else locality._replace(roots=root_of.get(bus, ()))
+        locality.filled(Level.PCIE_ROOT, root_of.get(bus, ()))
         for bus, locality in zip(buses, known, strict=True)
     ]
+
+
+def _above(known: list[Locality], inner: Level, outer: Level) -> dict[Place, Places]:
+    return _agreed((place, each.at(outer)) for each in known for place in each.at(inner))
 
 
 def _agreed(statements: Iterable[tuple[Place, Places]]) -> dict[Place, Places]:

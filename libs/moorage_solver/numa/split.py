@@ -225,7 +225,8 @@ def _take(left: dict[str, int], amounts: Mapping[str, int]) -> None:
 
 def _rank(split: _Split, rank: Sequence[int]) -> Iterator[int]:
     """Yield a split task's rank as the task itself would have it, so that nodes compare."""
-    index = 0
+    yield rank[0]  # whether it fills fabric partitions comes before the alternatives
+    index = 1
     for chosen, parts in split.ranks:
         yield rank[index] if chosen is None else chosen
         index += parts

@@ -1,14 +1,16 @@
 """Says why a pod went where it did."""
 
 from collections.abc import Iterator, Sequence
+from itertools import combinations
 
 from moorage_schemas.causes import Cause, cause, counted
 from moorage_schemas.core import QosChoice
 from moorage_schemas.resource import Allocation
-from moorage_solver.inventory.locality import Locality
+from moorage_solver.inventory.locality import Locality, Place
+from moorage_solver.levels import Level
 from moorage_solver.pods.qos import Assigned
 from moorage_solver.ranking.node_choice import Choice
-from moorage_solver.search.alignment import PLACE_NAMES, Alignment, Level
+from moorage_solver.search.alignment import Alignment
 from moorage_topology.account import NumaUsage
 from moorage_topology.compute import cpuset_of
 from moorage_topology.cpuset import format_cpuset
@@ -36,6 +38,9 @@ def devices(choice: Choice, places: Sequence[Locality]) -> Iterator[Cause]:
         yield cause("alternatives-met", requests=alternatives)
     if found.alignment.level is not Level.SINGLE_DEVICE:
         yield _how_aligned(places, found.alignment)
+        yield from _how_connected(places, found.alignment)
+    if found.fills_partitions is not None:
+        yield cause("partitions-filled" if found.fills_partitions else "partitions-not-filled")
     if not found.settled:
         yield cause("not-settled")
 
@@ -68,10 +73,27 @@ def _how_aligned(places: Sequence[Locality], alignment: Alignment) -> Cause:
     if level is Level.UNKNOWN:
         return cause("alignment-unknown")
     if level is Level.NODE:
-        noun = "NUMA node" if all(place.numa for place in places) else "zone"
+        noun = "NUMA node" if all(place.at(Level.NUMA) for place in places) else "zone"
         return cause("devices-span", places=counted(alignment.zones, noun))
-    field = level - Level.PCIE_ROOT
-    for name in places[0][field]:
-        if all(name in place[field] for place in places):
-            return cause("devices-aligned-on", place=PLACE_NAMES[level], name=name)
-    return cause("devices-aligned", place=PLACE_NAMES[level])
+    for name in places[0].at(level):
+        if all(name in place.at(level) for place in places):
+            return cause("devices-aligned-on", place=level.words, name=name)
+    return cause("devices-aligned", place=level.words)
+
+
+def _how_connected(places: Sequence[Locality], alignment: Alignment) -> Iterator[Cause]:
+    gpus = [place for place in places if place.links is not None]
+    cards = {gpu.address: dict(gpu.links or ()) for gpu in gpus}
+    if len(cards) > 1 and any(cards.values()):
+        pairs = [other in cards[one] for one, other in combinations(cards, 2)]
+        if all(pairs):
+            yield cause("gpus-linked")
+        elif any(pairs):
+            yield cause("gpus-partly-linked", linked=sum(pairs), pairs=len(pairs))
+        else:
+            yield cause("gpus-not-linked")
+    if alignment.connection.paired and alignment.level > Level.PCIE_SWITCH:
+        others = (place.at(Level.PCIE_SWITCH) for place in places if place.links is None)
+        switches = set[Place]().union(*others)
+        paired = sum(not switches.isdisjoint(gpu.at(Level.PCIE_SWITCH)) for gpu in gpus)
+        yield cause("gpus-paired", paired=paired, gpus=counted(len(gpus), "GPU"))

@@ -15,6 +15,7 @@ from moorage_schemas.quantity import nanos
 from moorage_schemas.resource import DeviceClass, ExactRequest, RequestedDevices, ResourceClaim
 from moorage_solver.categories import Category
 from moorage_solver.devices import DeviceId
+from moorage_solver.levels import REQUIREMENTS
 from moorage_solver.pods.extended import EXTENDED_CLAIM, IMPLICIT_PREFIX, extended_requests
 from moorage_solver.pods.node_rules import NodeRules
 from moorage_solver.pods.qos import QosRequest, qos_requests
@@ -28,7 +29,7 @@ from moorage_topology.qos import is_qos_annotation, request_of
 
 ALIGN = "moorage.dev/align"
 ALIGNED = "moorage.dev/aligned"
-ALIGN_VALUES = ("prefer", "none", "pcie-root", "numa", "package")
+ALIGN_VALUES = ("prefer", "none", *REQUIREMENTS)
 POLICY = "moorage.dev/policy"
 ABOVE_ALL, BELOW_ALL = 2**63, -(2**63)  # priorities
 _MOST_DEMANDS = 4096

@@ -1,67 +1,45 @@
 """Keeps a pod's devices close together.
 
-A level is tried by confining all candidates to one place of that level and solving again, so the
-search itself knows nothing of locality. Admin access and network-attached devices take no part.
-
-A new level, say an NVLink island between PCIe root and NUMA node, touches these files:
-    inventory/locality.py     `_ALIASES`, a field in both `Locality` and `Topology`, and the
-                              functions that fill them: `_own_word`, `locate` and `topology_of`
-    search/alignment.py       `Level`, `REQUIREMENTS`, `PLACE_NAMES` and `_rungs`. `Aligner.tighten`
-                              and `_rungs` treat the PCIe root as the tightest level
-    inventory/canonical.py    `_nesting`, or nodes that differ at that level would count as equal
-    pods/demand.py            `ALIGN_VALUES`, the values that a pod's annotation may have
-    placer/why_there.py       it finds a level's field in `Locality` by position, so keep both in
-                              one order
-    moorage_cli               the choices of `--align` in commands/run.py, and the help of
-                              `--locality-alias` in inputs.py
-    moorage_claim_api         console/node.py unpacks a `Locality`, and static/node.js draws it
-    docs and tests            allocation.md, run.md and tests/unit/solver/test_alignment.py
-
-Three places read only NUMA zones and PCIe roots, and need the level only if it should weigh there
-too: `Alignment` here, `Problem.tiers` in search/problem.py, and ranking/fragmentation.py.
-moorage_topology changes only if the level comes from sysfs and not from a driver's attribute. The
-ledger stores a level by its name, and old ledgers decide differently if their devices already have
-an attribute that the new level reads.
+Links come first: connecting.py narrows the choice to the best-connected devices. Then the ladder of
+levels.py is climbed. A level is tried by confining all candidates to one place of that level and
+solving again, so the search itself knows nothing of locality. Admin access and network-attached
+devices take no part.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from enum import IntEnum
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from moorage_solver.inventory.device_view import DeviceView
+from moorage_solver.inventory.links import Connection
+from moorage_solver.levels import BELOW_ROOT, LADDER, Level
 from moorage_solver.masks import bits, union
 from moorage_solver.search.backtracking import Solver
-from moorage_solver.search.problem import Picks
+from moorage_solver.search.connecting import Connector, Solve
+from moorage_solver.search.partitions import PartitionSolver
+from moorage_solver.search.problem import Picks, Problem
 
-_MOST_OPTIONS = 8  # equally good roots, for the policy to choose among
+_CONNECTING_STEPS = 200_000  # besides the search's own
+_MOST_OPTIONS = 8  # equally good cards, switches or roots, for the policy to choose among
 _MOST_PLACES = 64  # in a set whose size is still worth lessening
 
 
-class Level(IntEnum):
-    """The smallest kind of place that holds all of a pod's devices. Lower is tighter."""
-
-    SINGLE_DEVICE = 0
-    PCIE_ROOT = 1
-    NUMA = 2
-    PACKAGE = 3
-    NODE = 4
-    UNKNOWN = 5  # some device does not say where it is
-
-    def __str__(self) -> str:
-        return self.name.lower().replace("_", "-")
-
-
-REQUIREMENTS = {str(level): level for level in (Level.PCIE_ROOT, Level.NUMA, Level.PACKAGE)}
-PLACE_NAMES = {Level.PCIE_ROOT: "PCIe root", Level.NUMA: "NUMA node", Level.PACKAGE: "package"}
-
-
 class Alignment(NamedTuple):
-    """How close together some devices are. Of two alignments, the lower is the tighter."""
+    """How close together some devices are. Of two alignments, the lower is the better."""
 
+    connection: Connection = Connection()
     level: Level = Level.SINGLE_DEVICE
     zones: int = 0  # how many the devices span
     distance: int = 0  # between those zones
     roots: int = 0  # how many the devices span
+    # For switches and then cards: the places that the devices span, less the devices in them.
+    within_roots: tuple[int, ...] = (0,) * len(BELOW_ROOT)
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        """Return the alignment as plain numbers, which compare as it does."""
+        spans = self.level, self.zones, self.distance, self.roots
+        return *self.connection, *spans, *self.within_roots
 
 
 def measure(device_view: DeviceView, picked: Sequence[int]) -> Alignment:
@@ -73,7 +51,19 @@ def measure(device_view: DeviceView, picked: Sequence[int]) -> Alignment:
     level = next(level for level, places in rungs if any(not devices & ~place for place in places))
     zones = _cover(topology.zones, devices)
     return Alignment(
-        level, len(zones), topology.distance(zones), len(_cover(topology.roots, devices))
+        topology.links.connection(devices),
+        level,
+        len(zones),
+        topology.distance(zones),
+        len(_cover(topology.roots, devices)),
+        tuple(
+            [
+                len(_cover(places, devices)) - (devices & union(places)).bit_count()
+                if places
+                else 0
+                for places in topology.innermost
+            ]
+        ),
     )
 
 
@@ -88,18 +78,26 @@ def places_of(device_view: DeviceView, required: Level) -> list[int]:
 class Aligner:
     """Looks for the tightest allocation by solving one problem within ever larger places."""
 
-    def __init__(self, solver: Solver, required: Level | None, anchors: int) -> None:
-        self._solver = solver
-        self._problem = solver.problem
-        self._device_view = solver.problem.device_view
-        self._required = required
+    def __init__(
+        self, problem: Problem, required: Level | None, anchors: int, *, by_partition: bool = False
+    ) -> None:
+        """With `by_partition`, only allocations that fill fabric partitions are found."""
+        needs_partition = required is Level.FABRIC_PARTITION
+        self._solve: Solve = (
+            PartitionSolver(problem, is_required=needs_partition).solve
+            if by_partition or needs_partition
+            else Solver(problem).solve
+        )
+        self._problem = problem
+        self._device_view = problem.device_view
+        self._required = None if needs_partition else required
         self._anchors = anchors & self._device_view.local  # devices that the pod has already
         self.best: list[Picks] = []  # the tightest found so far, all equally so
         self.alignment = Alignment()
 
     def satisfy(self, masks: Mapping[int, int]) -> Picks | None:
         """Return any allocation that is as tight as the pod requires, or None."""
-        picks = self._solver.solve(masks)
+        picks = self._solve(masks)
         if picks is None or self._required is None or self.meets(picks):
             return picks
         for place in places_of(self._device_view, self._required):
@@ -126,6 +124,25 @@ class Aligner:
         elif alignment == self.alignment and picks not in self.best:
             self.best.append(picks)
 
+    def connect(self, masks: Mapping[int, int]) -> bool:
+        """Offer the best-connected allocation, and keep `tighten` to those that are as good.
+
+        Return False if that ran out of steps.
+        """
+        if not self._device_view.topology.links.gpus or not self.alignment.level:
+            return True
+        connector = Connector(self._problem, self._anchors, self.best[0])
+        if not connector.has_choice:
+            return True
+        budget, is_done = self._problem.budget, False
+        budget.limit += _CONNECTING_STEPS
+        with budget.at_most(_CONNECTING_STEPS):
+            for picks in connector.improve(masks, self.satisfy):
+                self.offer(picks)
+            is_done = True
+        self._solve = partial(connector.as_good, solve=self._solve)
+        return is_done
+
     def tighten(self, masks: Mapping[int, int]) -> None:
         """Improve on what was offered. If this runs out of steps, `best` still stands."""
         requests = self._problem.requests
@@ -147,14 +164,24 @@ class Aligner:
                 if (picks := self._within(masks, place)) is None:
                     continue
                 self.offer(picks)
-                place = self._fewest(masks, place, picks, zones=True)
-                if level > Level.PCIE_ROOT:
-                    self._fewest(masks, place, self._within(masks, place) or picks, zones=False)
+                self._narrow(masks, level, place, picks)
                 found += 1
-                if found == _MOST_OPTIONS and level == Level.PCIE_ROOT:
+                if found == _MOST_OPTIONS and level <= Level.PCIE_ROOT:
                     break
             if found:
                 return
+
+    def _narrow(self, masks: Mapping[int, int], level: Level, place: int, picks: Picks) -> None:
+        """Offer what takes the fewest zones of a place, then the fewest roots, and so on down."""
+        topology = self._device_view.topology
+        place = self._fewest(masks, place, picks, topology.zones, weighs=bool(topology.distances))
+        finer = [topology.roots] if level > Level.PCIE_ROOT else []
+        for shared in filter(None, topology.innermost if level > LADDER[0] else ()):
+            alone = union(masks.values()) & place & self._device_view.local & ~union(shared)
+            finer.append((*shared, *(1 << device for device in bits(alone))))
+        for every in finer:
+            picks = self._within(masks, place) or picks
+            place = self._fewest(masks, place, picks, every, weighs=False)
 
     def _counted(self, picks: Picks) -> list[int]:
         requests = self._problem.requests
@@ -170,7 +197,7 @@ class Aligner:
         confined = {
             w: mask if requests[w].subrequest.admin else mask & place for w, mask in masks.items()
         }
-        return self._solver.solve(confined)
+        return self._solve(confined)
 
     def _with_one_local(self, masks: Mapping[int, int]) -> Picks | None:
         """Try to serve all but one device from the network: a lone device is always aligned."""
@@ -186,14 +213,20 @@ class Aligner:
                 for device in bits(mask & local):
                     tries.append(network | {request: network[request] | 1 << device})
         return next(
-            (picks for attempt in tries if (picks := self._solver.solve(attempt)) is not None), None
+            (picks for attempt in tries if (picks := self._solve(attempt)) is not None), None
         )
 
-    def _fewest(self, masks: Mapping[int, int], place: int, picks: Picks, *, zones: bool) -> int:
-        """Narrow the place to its fewest and nearest zones, or to its fewest roots."""
+    def _fewest(
+        self,
+        masks: Mapping[int, int],
+        place: int,
+        picks: Picks,
+        every: Sequence[int],
+        *,
+        weighs: bool,
+    ) -> int:
+        """Narrow the place to the fewest of some parts, and with `weighs` to the nearest zones."""
         problem, topology = self._problem, self._device_view.topology
-        every = topology.zones if zones else topology.roots
-        weighs = zones and bool(topology.distances)
         used = _cover(every, union(self._counted(picks)))
         if len(used) < 2:
             return place
@@ -251,24 +284,20 @@ class Aligner:
                 yield parts[start], *rest
 
 
+@lru_cache(maxsize=1024)
 def _rungs(device_view: DeviceView, required: Level | None) -> list[tuple[Level, Sequence[int]]]:
     """Return each level with its places, as masks of devices, tightest first."""
     topology = device_view.topology
-    roots: Sequence[int] = topology.roots
-    if required and required > Level.PCIE_ROOT:
-        # A virtual machine may hang the devices of several NUMA nodes on one root.
-        wider = topology.zones + (topology.packages if required == Level.PACKAGE else ())
-        roots = list(
-            dict.fromkeys(root & outer for root in roots for outer in wider if root & outer)
-        )
-    located = union((*topology.roots, *topology.zones, *topology.packages))
-    return [
-        (Level.PCIE_ROOT, roots),
-        (Level.NUMA, topology.zones),
-        (Level.PACKAGE, topology.packages),
-        (Level.NODE, (located,)),
-        (Level.UNKNOWN, (device_view.local,)),
-    ]
+    rungs: list[tuple[Level, Sequence[int]]] = []
+    for level in LADDER:
+        if not (places := topology.places[level]):
+            continue
+        if required and level < Level.NUMA <= required:
+            # A virtual machine may hang the devices of several NUMA nodes on one root.
+            wider = [p for w in LADDER if Level.NUMA <= w <= required for p in topology.places[w]]
+            places = tuple(dict.fromkeys(p & outer for p in places for outer in wider if p & outer))
+        rungs.append((level, places))
+    return [*rungs, (Level.NODE, (topology.located,)), (Level.UNKNOWN, (device_view.local,))]
 
 
 def _cover(places: Sequence[int], devices: int) -> list[int]:

@@ -9,20 +9,20 @@ from moorage_solver.categories import Category
 from moorage_solver.devices import DeviceId, Published
 from moorage_solver.inventory.device_set import DeviceUsage
 from moorage_solver.inventory.device_view import DeviceView
+from moorage_solver.levels import REQUIREMENTS
 from moorage_solver.pods.demand import Subrequest
 from moorage_solver.pods.node_rules import SKIPS_OPERATIONS
-from moorage_solver.search.alignment import REQUIREMENTS, Aligner
-from moorage_solver.search.backtracking import Solver
+from moorage_solver.search.alignment import Aligner
 from moorage_solver.search.diagnosis import UNDECIDED, Miss, of_request
 from moorage_solver.search.eligibility import Eligible, eligible
+from moorage_solver.search.node_requests import node_request_of, rules_of
+from moorage_solver.search.partitions import fills_partitions
 from moorage_solver.search.problem import Budget, NodeRequest, OutOfSteps, Problem
 from moorage_solver.search.search import (
     FULL_STEPS,
     Found,
     Task,
-    node_request_of,
     option_of,
-    rules_of,
 )
 
 
@@ -61,7 +61,7 @@ def check(
                 requests.append(node_request_of(task.claims, claim, subrequest, found))
         rules = rules_of(task.claims, device_view, requests)
         problem = Problem(device_view, usage, requests, rules, task.order, budget)
-        aligner = Aligner(Solver(problem), REQUIREMENTS.get(task.align), task.anchors)
+        aligner = Aligner(problem, REQUIREMENTS.get(task.align), task.anchors)
         picks = aligner.satisfy(masks)
     except _Invalid as fault:
         return fault.miss
@@ -69,7 +69,13 @@ def check(
         return UNDECIDED
     if picks is None:
         return Miss(Category.CONSTRAINT, cause("invalid-together"))
-    return Found((option_of(problem, picks),), aligner.measure(picks), (), True)
+    return Found(
+        (option_of(problem, picks),),
+        aligner.measure(picks),
+        (),
+        True,
+        fills_partitions(problem, picks),
+    )
 
 
 def _by_subrequest(

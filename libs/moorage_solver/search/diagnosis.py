@@ -11,10 +11,11 @@ from moorage_solver.categories import Category
 from moorage_solver.inventory import taints
 from moorage_solver.inventory.device_set import DeviceUsage
 from moorage_solver.inventory.device_view import DeviceView
+from moorage_solver.levels import Level
 from moorage_solver.masks import bits, union
 from moorage_solver.pods.demand import ALIGN, Subrequest
 from moorage_solver.pods.node_rules import SKIPS_OPERATIONS
-from moorage_solver.search.alignment import PLACE_NAMES, Level, places_of
+from moorage_solver.search.alignment import places_of
 from moorage_solver.search.backtracking import Solver
 from moorage_solver.search.eligibility import Eligible
 from moorage_solver.search.problem import NodeRequest, OutOfSteps, Problem
@@ -247,7 +248,10 @@ def _unmet(problem: Problem, requests: Sequence[NodeRequest], rule: int, held: i
 def _unaligned(
     device_view: DeviceView, requests: Sequence[NodeRequest], required: Level, held: int
 ) -> Miss:
-    noun = PLACE_NAMES[required]
+    if required is Level.FABRIC_PARTITION:
+        code = "no-free-partition" if device_view.topology.partitions else "no-partitions"
+        return Miss(Category.ALIGNMENT, cause(code), held=held)
+    noun = required.words
     places = places_of(device_view, required)
     widest = [each for each in places if not any(each != o and not each & ~o for o in places)]
     local = [

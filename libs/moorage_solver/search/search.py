@@ -9,31 +9,33 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from moorage_schemas.causes import cause
 from moorage_schemas.resource import MAX_RESULTS
 from moorage_solver.categories import Category
 from moorage_solver.inventory.device_set import DeviceUsage, Vector
 from moorage_solver.inventory.device_view import DeviceView
+from moorage_solver.levels import REQUIREMENTS, Level
 from moorage_solver.masks import bits, merged, union
 from moorage_solver.pods.demand import ClaimDemand, Subrequest
 from moorage_solver.pods.requests import Amounts
 from moorage_solver.search import diagnosis, side_conditions
-from moorage_solver.search.alignment import REQUIREMENTS, Aligner, Alignment
-from moorage_solver.search.backtracking import Solver
+from moorage_solver.search.alignment import Aligner, Alignment
+from moorage_solver.search.connecting import by_loss, idle_devices
 from moorage_solver.search.diagnosis import UNDECIDED, Miss, of_request
-from moorage_solver.search.eligibility import Eligible, eligible
+from moorage_solver.search.eligibility import eligible
 from moorage_solver.search.matching import match
+from moorage_solver.search.node_requests import node_request_of, rules_of
+from moorage_solver.search.partitions import fills_partitions
 from moorage_solver.search.problem import (
     Budget,
-    NodeConstraint,
     NodeRequest,
     Order,
     OutOfSteps,
     Picks,
     Problem,
 )
-from moorage_solver.selectors import derived
 
 QUICK_STEPS = 5_000  # for every node
 FULL_STEPS = 200_000  # for the few that need more
@@ -75,6 +77,7 @@ class Found(Struct, frozen=True):
     alignment: Alignment
     rank: tuple[int, ...]  # among nodes; lower is better
     settled: bool  # False: with more steps it might be bettered
+    fills_partitions: bool | None = None  # None: no claim has several GPUs of a fabric
 
 
 class Result(NamedTuple):
@@ -101,10 +104,24 @@ class _Ended(Exception):
 @lru_cache(maxsize=32768)
 def search(task: Task, device_view: DeviceView, usage: DeviceUsage, steps: int) -> Result:
     """Find the best devices for a task on one node state, within so many steps."""
+    if not device_view.topology.partitions or task.align == str(Level.FABRIC_PARTITION):
+        return _attempt(task, device_view, usage, steps, by_partition=False)
+    strict = _attempt(task, device_view, usage, steps, by_partition=True)
+    if isinstance(strict.outcome, Found):
+        return strict
+    outcome, spent = _attempt(task, device_view, usage, steps, by_partition=False)
+    if strict.outcome is UNDECIDED and isinstance(outcome, Found):
+        outcome = replace(outcome, settled=False)
+    return Result(outcome, strict.steps + spent)
+
+
+def _attempt(
+    task: Task, device_view: DeviceView, usage: DeviceUsage, steps: int, *, by_partition: bool
+) -> Result:
     budget = Budget(steps)
     outcome: Found | Miss
     try:
-        outcome = _Search(task, device_view, usage, budget).run()
+        outcome = _Search(task, device_view, usage, budget, by_partition).run()
     except OutOfSteps:
         outcome = UNDECIDED
     except _Ended as end:
@@ -132,55 +149,14 @@ def option_of(problem: Problem, picks: Picks) -> Option:
     return Option(tuple(chosen), device_view.own_part(DeviceUsage(busy, shared, tuple(left))))
 
 
-def rules_of(
-    claims: Sequence[ClaimDemand], device_view: DeviceView, requests: Sequence[NodeRequest]
-) -> list[NodeConstraint]:
-    """Return a rule for each constraint of each claim, in their order."""
-    rules: list[NodeConstraint] = []
-    made_up: dict[tuple[int, ...], str] = {}
-    for constraint in (each for claim in claims for each in claim.constraints):
-        name, sources = constraint.attribute, constraint.sources
-        if sources is None:
-            rules.append(NodeConstraint(name, device_view.values[name], name))
-            continue
-        exact = dict(zip(sources.expressions, device_view.derived[sources].values, strict=True))
-        covered = (
-            request for request in requests if len(rules) in (*request.matches, *request.distincts)
-        )
-        own = (
-            (w.mask, exact[dict(w.subrequest.derived).get(name, derived.PUBLISHED)])
-            for w in covered
-        )
-        values = derived.merged(own, distinct=constraint.distinct)
-        attribute = made_up.setdefault(values, f"derived {len(made_up)}")
-        rules.append(NodeConstraint(attribute, values, name, exact if len(exact) > 1 else None))
-    return rules
-
-
-def node_request_of(
-    claims: Sequence[ClaimDemand], claim: int, subrequest: Subrequest, found: Eligible
-) -> NodeRequest:
-    """Bind a subrequest to the devices that are eligible for it on one node."""
-    before = sum(len(each.constraints) for each in claims[:claim])
-    rules = [
-        (i, c)
-        for i, c in enumerate(claims[claim].constraints, before)
-        if subrequest.name in c.subrequests
-    ]
-    matches = tuple(index for index, rule in rules if not rule.distinct)
-    # Two shares of one device differ if their requests derive the attribute in different ways.
-    mixed = (i for i, c in rules if c.distinct and c.sources and len(c.sources.expressions) > 1)
-    deferred = tuple(mixed) if found.charges else ()
-    distincts = tuple(index for index, rule in rules if rule.distinct and index not in deferred)
-    candidates = found.count, found.free, found.charges
-    return NodeRequest(
-        claim, subrequest, *candidates, matches, distincts, claims[claim].containers, deferred
-    )
-
-
 class _Search:
     def __init__(
-        self, task: Task, device_view: DeviceView, usage: DeviceUsage, budget: Budget
+        self,
+        task: Task,
+        device_view: DeviceView,
+        usage: DeviceUsage,
+        budget: Budget,
+        by_partition: bool,
     ) -> None:
         self._task, self._device_view, self._usage, self._budget = task, device_view, usage, budget
         self._node_requests: list[NodeRequest] = []
@@ -196,7 +172,9 @@ class _Search:
             device_view, usage, self._node_requests, rules, task.order, budget, task.allowance
         )
         self._required = REQUIREMENTS.get(task.align)
-        self._aligner = Aligner(Solver(self._problem), self._required, task.anchors)
+        self._aligner = Aligner(
+            self._problem, self._required, task.anchors, by_partition=by_partition
+        )
         self._settled = True
 
     def run(self) -> Found | Miss:
@@ -209,28 +187,38 @@ class _Search:
         masks = self._masks([request for _, request in chosen])
         tight = self._task.align == "none"
         if not tight:
+            is_connected = aligner.connect(masks)
             with budget.at_most(_TIGHTENING_STEPS):
                 aligner.tighten(masks)
-                tight = True
+                tight = is_connected
         budget.limit = 1 << 62  # what is left to do is no search
-        options = aligner.best + self._other_devices(masks, picks)
-        late = [
-            (
-                union(mask for _, mask in each) & self._device_view.with_binding_conditions
-            ).bit_count()
-            for each in options
-        ]
-        least = min(late)
-        options = [each for each, count in zip(options, late, strict=True) if count == least]
+        options = aligner.best.copy()
+        for alike in (
+            () if aligner.alignment.level else by_loss(self._problem, union(masks.values()))
+        ):
+            options += self._other_devices({r: mask & alike for r, mask in masks.items()}, picks)
+        drawbacks = list(map(self._drawbacks, options))
+        least = min(drawbacks)
+        options = [each for each, own in zip(options, drawbacks, strict=True) if own == least]
         tightness = Alignment() if self._task.align == "none" else aligner.alignment
+        fills = fills_partitions(self._problem, options[0])
         return Found(
             tuple(
                 dict.fromkeys(option_of(self._problem, each) for each in options[:_MOST_OPTIONS])
             ),
             aligner.alignment,
-            (*(rank for rank, _ in chosen), *tightness, least),
+            (int(fills is False), *(rank for rank, _ in chosen), *tightness.rank, least[0]),
             self._settled and tight,
+            fills,
         )
+
+    def _drawbacks(self, picks: Picks) -> tuple[int, int]:
+        """Return the devices with binding conditions, and the links that later pods would lose."""
+        view, taken = self._device_view, union(mask for _, mask in picks)
+        late = (taken & view.with_binding_conditions).bit_count()
+        if not view.topology.links.strengths or self._task.align == "none":
+            return late, 0
+        return late, view.topology.links.lost(taken, idle_devices(self._problem))
 
     def _request(self, claim: int, alternatives: Sequence[Subrequest]) -> _Alternatives:
         """Raises `_Ended` if no alternative could do even alone."""

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from moorage_topology.discovery._files import Files
 from moorage_topology.discovery._numa import Node
-from moorage_topology.pci import pci_address, pcie_root
+from moorage_topology.pci import pci_address, pcie_root, pcie_switches
 
 PCI_DIR = "sys/bus/pci/devices"
 
@@ -30,6 +30,7 @@ class Device(Struct, frozen=True):
     root: str | None
     numa: int | None
     attributes: dict[str, str]
+    switches: list[str]  # those above it
 
     @property
     def is_plumbing(self) -> bool:
@@ -48,11 +49,12 @@ def pci_devices(files: Files, nodes: list[Node], cpus: frozenset[int]) -> list[D
         if not files.names(folder):
             files.warn("the device is gone, so it is left out", folder)
             continue
-        root = pcie_root(links.get(address) or folders.get(address, ""))
+        path = links.get(address) or folders.get(address, "")
+        root = pcie_root(path)
         if root is None:
             files.warn("its PCIe root is unknown", folder)
         numa = _locality(files, folder, nodes, cpus)
-        devices.append(Device(address, root, numa, _attributes(files, folder)))
+        devices.append(Device(address, root, numa, _attributes(files, folder), pcie_switches(path)))
     return devices
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from moorage_topology.cpuset import format_cpuset, parse_cpuset
 from moorage_topology.machine import number_in
+from moorage_topology.wiring import GPU_TYPE, SWITCH_TYPE, Wiring, WiringZone, wiring_of
 from moorage_topology.zones import (
     BOOT_ID,
     CPU,
@@ -25,7 +26,8 @@ def draw(tree: Tree) -> str:
     """Return a zone tree as indented lines of text."""
     children: dict[str, list[Zone]] = {}
     for zone in sorted(tree.zones, key=_first_cpu):
-        children.setdefault(zone.parent, []).append(zone)
+        if zone.type not in (SWITCH_TYPE, GPU_TYPE):
+            children.setdefault(zone.parent, []).append(zone)
 
     def lines(zone: Zone, branch: str, indent: str) -> Iterator[str]:
         below = children.get(zone.name, [])
@@ -36,7 +38,33 @@ def draw(tree: Tree) -> str:
             fork, bar = ("└─ ", "   ") if child is below[-1] else ("├─ ", "│  ")
             yield from lines(child, indent + fork, indent + bar)
 
-    return "\n".join(line for top in children[""] for line in lines(top, "", ""))
+    wiring = wiring_of(WiringZone(zone.name, zone.type, zone.attributes) for zone in tree.zones)
+    kinds = {zone.name: zone.attributes.get("kind", "") for zone in tree.zones}
+    kinds |= {gpu: "gpu" for gpu, _ in wiring.gpus}
+    drawn = (line for top in children[""] for line in lines(top, "", ""))
+    return "\n".join([*drawn, *_switches(wiring, kinds), *_links(wiring)])
+
+
+def _switches(wiring: Wiring, kinds: dict[str, str]) -> Iterator[str]:
+    for switch, below in sorted(wiring.switches):
+        yield f"PCIe switch {switch}"
+        for address in below:
+            fork = "└─" if address == below[-1] else "├─"
+            yield f"{fork} {address}  {kinds.get(address, '')}".rstrip()
+
+
+def _links(wiring: Wiring) -> Iterator[str]:
+    """Yield a table of the strength of the link between each two GPUs."""
+    if not wiring.has_links:
+        return
+    rows = [("GPU links", [str(number) for number in range(len(wiring.gpus))])]
+    for number, (gpu, peers) in enumerate(wiring.gpus):
+        cells = {peer: str(strength) for peer, strength in peers} | {gpu: "x"}
+        rows.append((f"{number:2} {gpu}", [cells.get(other, ".") for other, _ in wiring.gpus]))
+    left = max(len(title) for title, _ in rows)
+    width = 2 + max(len(cell) for _, row in rows for cell in row)
+    for title, row in rows:
+        yield title.ljust(left) + "".join(cell.rjust(width) for cell in row)
 
 
 def _first_cpu(zone: Zone) -> float:

@@ -11,7 +11,9 @@ from moorage_topology.cpuset import format_cpuset
 from moorage_topology.discovery import _numa
 from moorage_topology.discovery._cpus import CPU_DIR, Cpus, Group, cpu_groups, online_cpus
 from moorage_topology.discovery._files import Files
+from moorage_topology.discovery._kfd import KFD_DIR, gpu_links
 from moorage_topology.discovery._pci import PCI_DIR, Device, pci_devices
+from moorage_topology.wiring import GPU_TYPE, SWITCH_TYPE, Wiring, wired, zones_of
 from moorage_topology.zones import (
     BOOT_ID,
     CPU,
@@ -87,8 +89,16 @@ def discover(root: Root = "/") -> Discovery:
             costs=tuple(Cost(numa_name(other), cost) for other, cost in node.distances.items()),
             resources=_resources(node.cpus, node.memory),
         )
-    pci = _pci_zones(pci_devices(files, nodes, cpus))
-    return Discovery(Tree((*zones.values(), *pci)), files.warnings())
+    devices = pci_devices(files, nodes, cpus)
+    tree = Tree((*zones.values(), *_pci_zones(devices)))
+    return Discovery(with_wiring(tree, _wiring(files, devices)), files.warnings())
+
+
+def with_wiring(tree: Tree, wiring: Wiring) -> Tree:
+    """Return a discovered tree with these switches and links in place of its own."""
+    kept = (zone for zone in tree.zones if zone.type not in (SWITCH_TYPE, GPU_TYPE))
+    added = (Zone(name, kind, _MACHINE, (), dict(has)) for name, kind, has in zones_of(wiring))
+    return Tree((*kept, *added))
 
 
 def online(root: Root = "/") -> frozenset[int]:
@@ -116,6 +126,7 @@ def probe(root: Root = "/") -> object:
         _numa.machine_memory(files),
         _numa.swap(files),
         files.names(PCI_DIR),
+        files.names(KFD_DIR),
         files.text(_BOOT_ID_FILE),
     )
 
@@ -209,6 +220,17 @@ def _parents_without_cpus(nodes: list[_numa.Node], groups: list[Group]) -> dict[
         around = (package.name for package in packages if near <= package.cpus)
         parents[numa_name(node.id)] = next(around, _MACHINE)
     return parents
+
+
+def _wiring(files: Files, devices: list[Device]) -> Wiring:
+    switches: dict[str, list[str]] = {}
+    gpus: dict[str, dict[str, int]] = {}
+    for device in devices:
+        for switch in () if device.is_plumbing else device.switches:
+            switches.setdefault(switch, []).append(device.address)
+        if device.attributes.get("kind") in ("gpu", "accelerator"):
+            gpus[device.address] = {}
+    return wired(switches, gpus | gpu_links(files))
 
 
 def _pci_zones(devices: list[Device]) -> Iterator[Zone]:

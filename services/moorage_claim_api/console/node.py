@@ -12,6 +12,7 @@ from moorage_schemas.nrt import NodeResourceTopology
 from moorage_schemas.quantity import UNIT, nanos
 from moorage_solver.devices import DeviceId, Published, members
 from moorage_solver.inventory.locality import Place, locate
+from moorage_solver.levels import Level
 from moorage_topology import compute
 from moorage_topology.account import reported_use
 from moorage_topology.layout import NumaLayout, layout_of
@@ -50,7 +51,7 @@ def node(
             stock = _stock(picture, name, nrt, zone, holders)
             packages.setdefault(zone.package, {})[zone.id] = stock | {"roots": {}}
     for device, near in zip(devices, locate(devices, aliases, layout), strict=True):
-        root, numa, package = (next(iter(places), None) for places in near)
+        root, numa, package = map(near.own, (Level.PCIE_ROOT, Level.NUMA, Level.PACKAGE))
         if numa is not None:
             package = package_of.setdefault(numa, package)
         roots = packages.setdefault(package, {}).setdefault(numa, {"roots": {}})["roots"]

@@ -12,7 +12,6 @@ from moorage_cli.exits import BadInput
 from moorage_cli.options import option
 
 if TYPE_CHECKING:
-    from moorage_topology.discovery.offer import Reservation
     from moorage_topology.discovery.sysfs import Discovery
     from moorage_topology.machine import Machine
     from moorage_topology.zones import Tree
@@ -34,21 +33,21 @@ if TYPE_CHECKING:
     help="Print nothing, but stream the tree and its changes on this unix socket until stopped.",
 )
 def discover(machine: machines.MachineFlags, output: str, serve: Path | None) -> None:
-    """Show a machine's CPUs, caches, memory and PCI devices, and what it offers to workloads."""
+    """Show a machine's CPUs, caches, memory, PCI devices and links, and what it offers."""
     from moorage_topology.discovery import drawing, slurm, sysfs
     from moorage_topology.kubelet.policy_options import options_of
     from moorage_topology.nrt import nrt_of
 
-    root, node_name, reservation, manager = machine
+    root, node_name = machine.root, machine.name
     try:
         found = sysfs.discover(root)
     except sysfs.NoSysfs as error:
         raise BadInput(str(error)) from None
     if serve:
-        _serve(serve, root, reservation)
+        _serve(serve, machine)
         return
-    tree, offered = _offered(found, reservation)
-    managers = manager.read()
+    tree, offered = _offered(found, machine)
+    managers = machine.manager.read()
     _warn(filter(None, [options_of(nrt_of(offered, "", *managers)).caveat]))
     if output == "tree":
         click.echo(drawing.draw(tree))
@@ -75,27 +74,29 @@ def _print_json(value: Any) -> None:
     click.echo(json.format(json.encode(value)))
 
 
-def _offered(found: "Discovery", reservation: "Reservation") -> "tuple[Tree, Machine]":
+def _offered(found: "Discovery", flags: machines.MachineFlags) -> "tuple[Tree, Machine]":
+    from moorage_topology.discovery import nccl, sysfs
     from moorage_topology.discovery.offer import misfits, reserve, with_offer
     from moorage_topology.machine import machine_of
 
-    physical = machine_of(found.tree)
-    _warn([*found.warnings, *misfits(physical, reservation)])
-    machine = reserve(physical, reservation)
-    return with_offer(found.tree, machine), machine
+    physical = nccl.applied(machine_of(found.tree), flags.wiring)
+    _warn([*found.warnings, *misfits(physical, flags.reservation)])
+    _warn(nccl.misfits(physical, flags.wiring))
+    machine = reserve(physical, flags.reservation)
+    return with_offer(sysfs.with_wiring(found.tree, machine.wiring), machine), machine
 
 
-def _serve(path: Path, root: Path, reservation: "Reservation") -> None:
+def _serve(path: Path, flags: machines.MachineFlags) -> None:
     import anyio
 
     from moorage_topology.discovery.server import serve
     from moorage_topology.discovery.sysfs import Watcher
 
-    watcher = Watcher(root)
+    watcher = Watcher(flags.root)
 
     def poll() -> "Tree | None":
         found = watcher.poll()
-        return _offered(found, reservation)[0] if found else None
+        return _offered(found, flags)[0] if found else None
 
     async def until_signalled() -> None:
         with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:

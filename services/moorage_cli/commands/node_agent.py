@@ -80,6 +80,7 @@ def node_agent(
         pod_resources_socket,
         heartbeat,
         node.qos_files,
+        machine.wiring,
     )
 
     async def main() -> None:

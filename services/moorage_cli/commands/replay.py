@@ -20,9 +20,9 @@ from moorage_schemas.events import Record
 from moorage_schemas.meta import BEGINNING, END, Moment, timestamp
 from moorage_schemas.resource import ResourceClaim
 from moorage_service.recording import Recording, fold, part_before
+from moorage_solver.levels import Level
 from moorage_solver.pods.standing import claim_keys
 from moorage_solver.ranking.policies import POLICIES
-from moorage_solver.search.alignment import Level
 
 _ASSUMPTION = """\
 Assumed: pods arrive when they did. Each runs as long as it did and leaves no earlier than it did,

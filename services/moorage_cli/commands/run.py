@@ -16,6 +16,7 @@ from moorage_cli.running.command import Command
 from moorage_cli.running.lease import Ask, Lease
 from moorage_client import Client
 from moorage_schemas.quantity import UNIT, nanos
+from moorage_solver.levels import REQUIREMENTS
 
 _SECONDS = click.FloatRange(0, 10**9)
 
@@ -41,7 +42,7 @@ def _size(_context: object, _parameter: object, text: str | None) -> str | None:
 )
 @option(
     "--align",
-    type=click.Choice(["pcie-root", "numa", "package"]),
+    type=click.Choice(list(REQUIREMENTS)),
     help="Wait rather than take what is further apart.",
 )
 @option(

@@ -140,4 +140,6 @@ def _local_agent(machine: machines.MachineFlags, node: enforcing.NodeFlags) -> A
     if is_ours and not online <= (allowed := frozenset(os.sched_getaffinity(0))):
         reservation = structs.replace(reservation, cpuset=allowed)
     name = machines.node_name(machine.name, root)
-    return AgentSettings(name, root, reservation, machine.manager, qos_files=node.qos_files)
+    return AgentSettings(
+        name, root, reservation, machine.manager, qos_files=node.qos_files, wiring=machine.wiring
+    )

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from moorage_ledger.planning.report import Advice, Devices, Domain, Misaligned, Report, Room, Team
 from moorage_schemas.text import listed, plural
+from moorage_solver.levels import BY_NAME
 
 NO_DEVICES = "No DeviceClass matches any device, and no node has a device plugin."
-_PLACES = {"pcie-root": "one PCIe root", "numa": "one NUMA node", "package": "one package"}
 
 
 class Finding(NamedTuple):
@@ -87,7 +87,7 @@ def advised(advice: Advice) -> str:
 
 
 def _misaligned(each: Misaligned) -> str:
-    better = f"{_PLACES.get(each.possible, 'one device')} is possible"
+    better = f"one {BY_NAME[each.possible].words} is possible"
     verdict = "no better place exists on this fleet" if each.possible == each.aligned else better
     return f"{each.pod} on {each.node}: spread over {each.spread}; {verdict}"
 
