@@ -1,7 +1,10 @@
+import anyio
+import msgspec
 import pytest
 from msgspec.structs import replace
 
-from moorage_schemas.nrt import Attribute, Zone
+from moorage_node_agent.observer import AgentSettings, Observer
+from moorage_schemas.nrt import Attribute, NodeResourceTopology, Zone
 from moorage_topology.discovery import drawing, nccl, sysfs
 from moorage_topology.discovery._kfd import KFD_DIR
 from moorage_topology.layout import layout_of
@@ -118,3 +121,20 @@ def test_a_node_resource_topology_with_bad_links_has_a_problem(tmp_path, name, v
     nrt = replace(nrt, zones=(Zone(name, "GPU", attributes=(Attribute("gpu-links", value),)),))
     [(field, why)] = problems(nrt)
     assert (field, "gpu-links" in why) == ("zones[0].attributes", True)
+
+
+@pytest.mark.anyio
+async def test_the_agent_reports_a_files_links_and_names_absent_devices(tmp_path, caplog):
+    (host := Sysfs(tmp_path / "host")).add_pci(A)
+    given = read(tmp_path, system(gpu(A, f'<nvlink target="{B}" count="4"/>'), gpu(B)))
+    observed, started = [], anyio.Event()
+    settings = AgentSettings("host", host.root, wiring=given)
+    observer = Observer(settings, lambda observe: (observed.append(observe), started.set()))
+    with anyio.fail_after(60):
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(observer.run)
+            await started.wait()
+            tasks.cancel_scope.cancel()
+    nrt = msgspec.json.decode(observed[0].hardware.topology, type=NodeResourceTopology)
+    assert layout_of(nrt).links(A) == ((B, 4),)
+    assert f"this machine lacks: {B}" in caplog.text
