@@ -135,9 +135,10 @@ class Aligner:
         if not connector.has_choice:
             return True
         budget, is_done = self._problem.budget, False
+        required = places_of(self._device_view, self._required) if self._required else []
         budget.limit += _CONNECTING_STEPS
         with budget.at_most(_CONNECTING_STEPS):
-            for picks in connector.improve(masks, self.satisfy):
+            for picks in connector.improve(masks, self.satisfy, required):
                 self.offer(picks)
             is_done = True
         self._solve = partial(connector.as_good, solve=self._solve)

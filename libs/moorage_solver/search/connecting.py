@@ -51,15 +51,24 @@ class Connector:
         has_nics = self._for_nics or self._anchors & links.all_nics
         return bool((gpus > 1 and links.strengths) or (gpus and has_nics))
 
-    def improve(self, masks: Mapping[int, int], solve: Solve) -> Iterator[Picks]:
-        """Yield ever better connected allocations. Raises `OutOfSteps`."""
+    def improve(
+        self, masks: Mapping[int, int], solve: Solve, required: Sequence[int]
+    ) -> Iterator[Picks]:
+        """Yield ever better connected allocations. Raises `OutOfSteps`.
+
+        `required` has the places to one of which the pod must keep, if it must.
+        """
         links, budget = self._links, self._problem.budget
         candidates = union(masks[r] for r in self._for_gpus) & links.gpus
+        families = [[candidates], required or [-1], *self._matched_values()]
         for strength, sets in self._tiers(candidates):
             if strength > self._connection[:2]:
                 return
             budget.spend(1 + len(sets) // 16)
-            hopes = {gpus: self._hope(masks, gpus) for gpus in sets if not gpus & ~candidates}
+            possible = list(sets)
+            for places in families:  # far cheaper than to let the solver refuse each set
+                possible = [gpus for gpus in possible if any(not gpus & ~each for each in places)]
+            hopes = {gpus: self._hope(masks, gpus) for gpus in possible}
             in_order = self._in_order(list(hopes))
             for gpus in sorted(in_order, key=hopes.__getitem__):
                 if (*strength, hopes[gpus]) >= self._connection:
@@ -90,6 +99,12 @@ class Connector:
 
     def _devices(self, picks: Picks) -> int:
         return self._anchors | union(mask for r, mask in picks if r in self._counted)
+
+    def _matched_values(self) -> list[Sequence[int]]:
+        """Return the devices with each value, for each `matchAttribute` that covers all GPUs."""
+        problem = self._problem
+        own = [set(problem.requests[request].matches) for request in self._for_gpus]
+        return [problem.rules[rule].values for rule in set.intersection(*own)] if own else []
 
     def _tiers(self, candidates: int) -> Sequence[_Tier]:
         links, anchors = self._links, self._anchors & self._links.gpus

@@ -34,6 +34,17 @@ def test_a_misaligned_pod_is_listed_though_no_better_place_exists():
     assert "default/running on n1: spread over 2 PCIe roots; no better place exists" in screen
 
 
+def test_partitions_of_two_cards_could_be_on_one():
+    published = objects.gpus("n", 4)
+    for number, device in enumerate(published["spec"]["devices"]):
+        has = {"pcieRoot": "pci0000:00", "pciBusID": f"0000:0{1 + number // 2}:00.0"}
+        device["attributes"] = {name: {"string": value} for name, value in has.items()}
+
+    [found] = audit(*FLEET[:2], published, *running("one", 0, 2))["misaligned"]
+
+    assert (found["aligned"], found["possible"]) == ("pcie-root", "card")
+
+
 def test_scattered_gpus_are_named_with_the_move_that_helps():
     done = dumps.run("audit", "--on", HERE / "scattered-gpus-need-a-move.yaml", "-o", "json")
     report = json.loads(done.stdout)

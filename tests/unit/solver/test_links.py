@@ -104,6 +104,14 @@ def test_sixteen_gpus_are_searched_exactly_and_more_are_placed_well():
     taken = devices_of(add_node(World(), "n", wiring).ask(claim(gpus=gpus(5))))
     best = max(connection(wiring, each) for each in combinations(ADDRESSES[:16], 5))
     assert connection(wiring, taken) == best
+    world, zones = add_node(World(), "n", wiring), (ADDRESSES[:16:2], ADDRESSES[1:16:2])
+    best = max(connection(wiring, each) for zone in zones for each in combinations(zone, 7))
+    for outcome in (
+        world.ask(claim(gpus=gpus(7)), align="numa"),
+        world.ask(claim(match=["numa"], gpus=gpus(7))),
+    ):
+        assert connection(wiring, devices_of(outcome)) == best
+        assert "ran out of steps" not in outcome.explanation
     hives = made_up(32, lambda i, j: int(i % 4 == j % 4))
     taken = devices_of(add_node(World(), "n", hives).ask(claim(gpus=gpus(8))))
     assert connection(hives, taken) == (1, 28)
@@ -160,6 +168,17 @@ def test_small_pods_leave_linked_sets_whole(policy):
     for count in (1, 2):
         world.run(claim(gpus=gpus(count)))
     assert connection(hives, devices_of(world.run(claim(gpus=gpus(4))))) == (1, 6)
+
+
+def test_new_devices_are_connected_to_those_that_the_pod_has_already():
+    gpus_only = {ADDRESSES[0]: {ADDRESSES[2]: 1}, ADDRESSES[1]: {ADDRESSES[3]: 1}}
+    wiring = wired({f"s{i}": [ADDRESSES[i], ADDRESSES[7 - i]] for i in range(4)}, gpus_only)
+    world = add_node(World(), "n", wiring, zones=1)
+    pod, (shared, own) = world.pod(claim(gpu=gpus(1)), claim(gpu=gpus(1), nics=nics(2)))
+    first = world.submit(pod, [shared])
+    shared = replace(shared, status=replace(shared.status, allocation=first.allocations[0]))
+    taken = devices_of(first) + devices_of(world.placer.place(pod, [shared, own]))
+    assert (connection(wiring, taken), paired(wiring, taken)) == ((1, 1), 4)
 
 
 def test_nodes_with_and_without_links_compare():
