@@ -12,10 +12,12 @@ import click
 from moorage_cli.exits import BadInput
 from moorage_cli.options import option
 from moorage_topology.cpuset import parse_cpuset
+from moorage_topology.discovery import nccl
 from moorage_topology.discovery.kubelet_files import KubeletConfig, UnreadableConfig
 from moorage_topology.discovery.offer import Reservation, parse_reserved_memory
 from moorage_topology.discovery.sysfs import host_name
 from moorage_topology.nrt import Scope, TopologyPolicy
+from moorage_topology.wiring import Wiring
 
 T = TypeVar("T")
 _Command = Callable[..., None]
@@ -36,6 +38,7 @@ class MachineFlags(NamedTuple):
     name: str | None
     reservation: Reservation
     manager: KubeletConfig
+    wiring: Wiring  # from NCCL's topology file
 
 
 def machine_options(command: _Command) -> _Command:
@@ -55,6 +58,12 @@ def machine_options(command: _Command) -> _Command:
         help="Memory kept from workloads: 2Gi of the machine, or 0=1Gi,1=512Mi of each NUMA node.",
     )
     @option("--cpuset", metavar="LIST", help="Offer no CPU outside this list.")
+    @option(
+        "--nccl-topology",
+        type=click.Path(path_type=Path),
+        metavar="FILE",
+        help="NCCL's topology XML, for PCIe switches and GPU links that sysfs does not show.",
+    )
     @option(
         "--kubelet-config",
         type=click.Path(path_type=Path),
@@ -88,6 +97,7 @@ def machine_options(command: _Command) -> _Command:
         reserved_cpus: str | None,
         reserved_memory: str | None,
         cpuset: str | None,
+        nccl_topology: Path | None,
         kubelet_config: tuple[Path, ...],
         topology_manager_policy: str | None,
         topology_manager_scope: str | None,
@@ -112,7 +122,11 @@ def machine_options(command: _Command) -> _Command:
             manager.read()
         except UnreadableConfig as error:
             raise BadInput(f"--kubelet-config: {error}") from None
-        command(machine=MachineFlags(root, node_name, reservation, manager), **rest)
+        try:
+            wiring = nccl.read(nccl_topology) if nccl_topology else Wiring()
+        except nccl.UnreadableTopology as error:
+            raise BadInput(f"--nccl-topology: {error}") from None
+        command(machine=MachineFlags(root, node_name, reservation, manager, wiring), **rest)
 
     return with_machine
 

@@ -149,5 +149,11 @@ def _local_agent(
         reservation = structs.replace(reservation, cpuset=allowed)
     name = machines.node_name(machine.name, root)
     return AgentSettings(
-        name, root, reservation, machine.manager, qos_files=node.qos_files, offers_gpus=offers_gpus
+        name,
+        root,
+        reservation,
+        machine.manager,
+        qos_files=node.qos_files,
+        offers_gpus=offers_gpus,
+        wiring=machine.wiring,
     )
