@@ -4,7 +4,7 @@ In reading order:
     sysfs               the way in: sysfs and procfs as a zone tree
     _files              reads files that may be missing or garbled, and collects warnings
     _cpus, _numa, _pci  one part of sysfs each
-    _kfd                the links between AMD's GPUs
+    _kfd                AMD's GPUs, and the links between them
     nccl                switches and links from NCCL's topology file
     offer               what the operator keeps back from workloads
     kubelet_files       the kubelet's configuration and state

@@ -1,4 +1,4 @@
-"""The xGMI links between AMD's GPUs, from the topology of their kernel driver, KFD."""
+"""AMD's GPUs and the xGMI links between them, from the topology of their kernel driver, KFD."""
 
 import re
 from math import gcd
@@ -20,7 +20,8 @@ class _Link(NamedTuple):
 
 def gpu_links(files: Files) -> dict[str, dict[str, int]]:
     """Return the PCI address of each card, with the strength of its direct link to each other."""
-    cards = _cards(files)
+    nodes = gpu_nodes(files).items()
+    cards = {node: address(has, function=0) for node, has in nodes if "location_id" in has}
     links = [link for node in cards for link in _links(files, node, cards)]
     # KFD also lists pairs that are several hops apart, with more weight and no bandwidth.
     unit = gcd(*(link.bandwidth for link in links))
@@ -32,18 +33,24 @@ def gpu_links(files: Files) -> dict[str, dict[str, int]]:
     return found
 
 
-def _cards(files: Files) -> dict[int, str]:
-    """Return the address of each node that is a GPU, or a partition of one."""
-    cards = {}
+def gpu_nodes(files: Files) -> dict[int, dict[str, int]]:
+    """Return the properties of each node that is a GPU or a partition of one, in ROCm's order."""
+    nodes = {}
     for node in files.numbered(KFD_DIR, ""):
         has = _properties(files, f"{KFD_DIR}/{node}")
         if not has:
             files.warn("cannot be read, so its links are unknown", f"{KFD_DIR}/{node}/properties")
-        elif has.get("simd_count") and "location_id" in has:
-            # The bits of the PCI function hold a partition's number.
-            bus, slot = has["location_id"] >> 8 & 0xFF, has["location_id"] >> 3 & 0x1F
-            cards[node] = f"{has.get('domain', 0) & 0xFFFFFFFF:04x}:{bus:02x}:{slot:02x}.0"
-    return cards
+        elif has.get("simd_count"):
+            nodes[node] = has
+    return nodes
+
+
+def address(node: dict[str, int], function: int | None = None) -> str:
+    """Return a node's PCI address. A partition has its own number in place of the function."""
+    location = node.get("location_id", 0)
+    bus, slot = location >> 8 & 0xFF, location >> 3 & 0x1F
+    function = location & 7 if function is None else function
+    return f"{node.get('domain', 0) & 0xFFFFFFFF:04x}:{bus:02x}:{slot:02x}.{function}"
 
 
 def _links(files: Files, node: int, cards: dict[int, str]) -> list[_Link]:

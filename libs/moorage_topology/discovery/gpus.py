@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from moorage_topology.discovery import _kfd
 from moorage_topology.discovery._files import Files
 from moorage_topology.discovery._pci import PCI_DIR
 from moorage_topology.discovery.sysfs import Root
@@ -12,7 +13,6 @@ from moorage_topology.gpus import AMD, MOST, NVIDIA, Gpu
 from moorage_topology.machine import PciDevice
 
 _NVIDIA_DIR = "proc/driver/nvidia/gpus"
-_KFD_DIRS = ("sys/class/kfd/kfd/topology/nodes", "sys/devices/virtual/kfd/kfd/topology/nodes")
 _VENDORS = {"0x10de": NVIDIA, "0x1002": AMD}
 _CLASSES = ("0x03", "0x12")  # display controllers, and accelerators such as the MI300
 _NVIDIA_UUID = re.compile(r"GPU-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -48,7 +48,7 @@ def probe(root: Root) -> object:
     It wakes no card, as reading NVIDIA's `information` does.
     """
     files = Files(root)
-    return [files.names(folder) for folder in (_NVIDIA_DIR, *_KFD_DIRS)]
+    return [files.names(folder) for folder in (_NVIDIA_DIR, _kfd.KFD_DIR)]
 
 
 def _nvidia(files: Files, cards: Sequence[PciDevice]) -> Iterator[Gpu]:
@@ -80,13 +80,13 @@ def _listed(card: PciDevice, listed: Sequence[str]) -> str:
 
 
 def _amd(files: Files, cards: Sequence[PciDevice]) -> Iterator[Gpu]:
-    nodes, addresses = _kfd_gpus(files), {card.address for card in cards}
+    nodes, addresses = list(_kfd.gpu_nodes(files).values()), {card.address for card in cards}
     ids = Counter(node.get("unique_id", 0) for node in nodes)
     indexes: dict[str, list[int]] = {}
     for index, node in enumerate(nodes):
-        address = _kfd_address(node)
-        if address not in addresses:  # a partition has its number in place of the function
-            address = f"{address[:-1]}0"
+        address = _kfd.address(node)
+        if address not in addresses:
+            address = _kfd.address(node, function=0)
         indexes.setdefault(address, []).append(index)
     for card in cards:
         own = indexes.get(card.address)
@@ -99,24 +99,6 @@ def _amd(files: Files, cards: Sequence[PciDevice]) -> Iterator[Gpu]:
         uuid = f"GPU-{unique:016x}" if unique and ids[unique] == len(own) == 1 else ""
         model = _pci(files, card, "product_name") or _pci_id(files, card)
         yield Gpu(card.address, AMD, model, card.root, card.numa, uuid, own[0], len(own))
-
-
-def _kfd_gpus(files: Files) -> list[dict[str, int]]:
-    """Return the properties of each of KFD's nodes that is a GPU, in the order of ROCm."""
-    folder = next(filter(files.names, _KFD_DIRS), _KFD_DIRS[0])
-    nodes = []
-    for number in files.numbered(folder, ""):
-        fields = _fields(files.text(f"{folder}/{number}/properties"), " ")
-        node = {name: int(v) for name, v in fields.items() if re.fullmatch("[0-9]{1,20}", v)}
-        if node.get("simd_count"):
-            nodes.append(node)
-    return nodes
-
-
-def _kfd_address(node: Mapping[str, int]) -> str:
-    location = node.get("location_id", 0)
-    bus, slot, function = location >> 8 & 0xFF, location >> 3 & 0x1F, location & 7
-    return f"{node.get('domain', 0):04x}:{bus:02x}:{slot:02x}.{function}"
 
 
 def _fields(text: str | None, separator: str) -> dict[str, str]:
