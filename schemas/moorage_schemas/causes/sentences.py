@@ -12,6 +12,7 @@ SENTENCES = {
     "of-resource": "{resource}: {reason}",
     "one": "{count} {noun}",
     "many": "{count} {noun}s",
+    "many-es": "{count} {noun}es",
     "amount": "{resource} {amount:quantity}",
     "of-request": "request {request}: {reason}",
     "of-requests": "{requests:request}: {reason}",

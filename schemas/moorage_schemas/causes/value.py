@@ -60,6 +60,8 @@ def words(text: str) -> Cause:
 
 def counted(count: int, noun: str) -> Cause:
     """Make a number with its noun, for where the noun is not known until then."""
+    if count != 1 and noun.endswith("ch"):
+        return cause("many-es", count=count, noun=noun)
     return cause("one" if count == 1 else "many", count=count, noun=noun)
 
 

@@ -144,7 +144,8 @@ def test_each_gpu_of_an_azure_machine_gets_the_nic_on_its_switch(tmp_path):
     world = add_node(World(), "n", wiring)
     two = world.ask(claim(gpus=gpus(2), nics=nics(2)))
     assert "Its NICs share a PCIe switch with 2 of its 2 GPUs." in two.explanation
-    assert world.ask(claim(gpus=gpus(2)), align="pcie-switch").category == "alignment"
+    apart = world.ask(claim(gpus=gpus(2)), align="pcie-switch")
+    assert (apart.category, "on 8 PCIe switches" in apart.explanation) == ("alignment", True)
     for align in [None, "pcie-switch", "pcie-root", "numa"] * 2:
         outcome = world.run(claim(gpu=gpus(1), nic=nics(1)), align=align)
         assert (paired(wiring, devices_of(outcome)), outcome.aligned) == (2, "pcie-switch")
