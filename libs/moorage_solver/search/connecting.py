@@ -45,11 +45,11 @@ class Connector:
 
     @property
     def has_choice(self) -> bool:
-        """Tell whether other devices could be connected better or worse than these."""
+        """Tell whether other devices could be better connected, or break fewer links."""
         links = self._links
         gpus = self._count + (self._anchors & links.gpus).bit_count()
         has_nics = self._for_nics or self._anchors & links.all_nics
-        return bool((gpus > 1 and links.strengths) or (gpus and has_nics))
+        return bool(gpus and (links.strengths or has_nics))
 
     def improve(
         self, masks: Mapping[int, int], solve: Solve, required: Sequence[int]

@@ -171,6 +171,16 @@ def test_small_pods_leave_linked_sets_whole(policy):
     assert connection(hives, devices_of(world.run(claim(gpus=gpus(4))))) == (1, 6)
 
 
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("align", [None, "numa"])
+def test_one_gpu_with_another_device_takes_the_card_whose_partner_is_busy(policy, align):
+    bridged = made_up(4, lambda i, j: int(i // 2 == j // 2))
+    world = add_node(World(policy=policy), "n", bridged, busy=[f"{ADDRESSES[2]}/0"], zones=1)
+    world.slice("more", [device("cpus", type="cpu", numa=0)], nodeName="n")
+    both = claim(gpu=gpus(1), cpus=ask(1, 'a.type == "cpu"'))
+    assert devices_of(world.ask(both, align=align)) == [f"{ADDRESSES[3]}/0", "cpus"]
+
+
 def test_new_devices_are_connected_to_those_that_the_pod_has_already():
     gpus_only = {ADDRESSES[0]: {ADDRESSES[2]: 1}, ADDRESSES[1]: {ADDRESSES[3]: 1}}
     wiring = wired({f"s{i}": [ADDRESSES[i], ADDRESSES[7 - i]] for i in range(4)}, gpus_only)
