@@ -150,8 +150,7 @@ def run(
         with anyio.CancelScope() as job.before_start:
             commands.receive_signals(signals, job.on_signal)
             host = await read_host(client, ask.node)
-            # A NUMA node is on no PCIe root, so its CPUs would rule that alignment out.
-            capacity = host.beside(gpus) | given if gpus and align != "pcie-root" else given
+            capacity = host.beside(gpus, align) | given
             if shortage := host.shortage(capacity, gpus, align):
                 return _not_run(shortage)
             held = Lease(client, namespace or client.namespace, ask._replace(capacity=capacity))

@@ -14,6 +14,7 @@ from moorage_client import Client, NotFound
 from moorage_schemas.quantity import UNIT, nanos, quantity
 from moorage_schemas.resource import Device, ResourceSlice
 from moorage_schemas.text import plural
+from moorage_solver.levels import BY_NAME, Level
 from moorage_topology import compute, gpus
 from moorage_topology.gpus import Gpu
 from moorage_topology.nrt import numa_id
@@ -30,11 +31,13 @@ class Host(NamedTuple):
     zones: Mapping[int | None, Mapping[str, int]]  # each NUMA node's amounts, in nano-units
     gpus: Mapping[str, Gpu] | None  # by device name, or None if its agent does not offer them
 
-    def beside(self, cards: int) -> dict[str, str]:
+    def beside(self, cards: int, align: str | None = None) -> dict[str, str]:
         """Return the CPUs and memory that go with so many GPUs, unless the user says otherwise.
 
         Each card gets as much as all can have on their own NUMA nodes.
         """
+        if not cards or _is_within_numa(align):  # they would rule that alignment out
+            return {}
         crowds = Counter(card.numa for card in (self.gpus or {}).values())
         capacity = {}
         for name, step in _STEPS.items():
@@ -54,8 +57,8 @@ class Host(NamedTuple):
         if cards > (most := max(vendors.values(), default=0)):
             alike = " of one vendor" if len(vendors) > 1 else ""
             return f"it asks for {plural(cards, 'GPU')}, and {self.name} has {most}{alike}"
-        if align == "pcie-root" and capacity and cards:
-            return "CPUs and memory are on no PCIe root, so --align pcie-root cannot be met"
+        if cards and (why := _never_aligned(align, cards, bool(capacity))):
+            return f"{why}, so --align {align} cannot be met"
         crowds = Counter((card.vendor, card.numa) for card in (self.gpus or {}).values())
         if align == "numa" and cards > (most := max(crowds.values(), default=0)):
             return f"it asks for {plural(cards, 'GPU')} on one NUMA node, and none has over {most}"
@@ -95,6 +98,22 @@ async def read_host(client: Client, node: str) -> Host:
         devices = await _devices(client, gpus.slice_name(node))
         cards = {device.name: gpus.gpu_of(device) for device in devices}
     return Host(node, zones, cards)
+
+
+def _is_within_numa(align: str | None) -> bool:
+    return align is not None and BY_NAME[align] < Level.NUMA
+
+
+def _never_aligned(align: str | None, cards: int, has_capacity: bool) -> str:
+    """Return why no host's cards, with CPUs or memory if it has those, are that close, or ""."""
+    level = BY_NAME[align] if align else Level.NODE
+    if level is Level.FABRIC_PARTITION and (cards > 1 or has_capacity):
+        return "the GPUs that the agent offers are in no fabric partition"
+    if level is Level.CARD and cards > 1:
+        return "each GPU is a whole card"
+    if has_capacity and _is_within_numa(align):
+        return f"CPUs and memory are on no {level.words}"
+    return ""
 
 
 async def _devices(client: Client, name: str) -> tuple[Device, ...]:

@@ -174,10 +174,21 @@ def test_what_goes_with_a_card_leaves_room_for_every_other_card():
     assert lab(2, *[("amd", 0)] * 4).beside(1) == {"memory": "12Gi"}
 
 
+@pytest.mark.parametrize("align", ["card", "fabric-partition", "pcie-switch", "pcie-root"])
+def test_nothing_comes_with_a_card_that_would_rule_its_alignment_out(align):
+    host = lab(32, ("amd", 0))
+    assert (host.beside(1, align), host.shortage({}, 1, align)) == ({}, "")
+    assert host.beside(1, "numa") == host.beside(1) != {}
+
+
 @pytest.mark.parametrize(
     ("capacity", "cards", "align", "cause"),
     [
         ({}, 3, None, "3 GPUs, and lab has 2 of one vendor"),
+        ({"cpu": "1"}, 1, "pcie-switch", "are on no PCIe switch, so --align pcie-switch cannot"),
+        ({"memory": "1Gi"}, 1, "card", "CPUs and memory are on no card"),
+        ({}, 2, "card", "each GPU is a whole card"),
+        ({}, 2, "fabric-partition", "are in no fabric partition"),
         ({}, 2, "numa", "2 GPUs on one NUMA node, and none has over 1"),
         ({"cpu": "5"}, 0, "numa", "5 CPUs on one NUMA node, and none has over 4"),
         ({"cpu": "1"}, 1, "pcie-root", "--align pcie-root cannot be met"),
