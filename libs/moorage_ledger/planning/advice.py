@@ -75,7 +75,7 @@ def _aligning(state: State, mover: Mover, improvable: Mapping[Key, Level]) -> It
 def _moved(
     state: State, mover: Mover, units: Sequence[EvictionUnit], within: frozenset[str]
 ) -> Moves | None:
-    """Return new places for some units on some nodes, unless any would be further apart there."""
+    """Return new places for some units on some nodes, unless any would be worse off there."""
     fleet, placed = state.fleet, []
     if any(key in fleet.absent for unit in units for key in unit.pods) or mover.overdraws(units):
         return None
@@ -85,10 +85,8 @@ def _moved(
             job = jobs.restarted(state, unit.pods, what_if)
             if (placements := job.place(state, within)) is None:
                 return None
-            for key, placement in placements.items():
-                now = alignment.spread_of(state, unit.pods[key])
-                if now and alignment.level_of(placement) > now.level:
-                    return None
+            if any(alignment.is_worse(state, unit.pods[k], each) for k, each in placements.items()):
+                return None
             job.arrive(what_if, placements)
             placed.append((job, placements))
     return Moves(units, placed)

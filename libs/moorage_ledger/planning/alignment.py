@@ -1,6 +1,6 @@
 """How close together running pods' devices are, how close they could be, and would have been."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from moorage_ledger.planning import inventory, jobs
@@ -9,6 +9,7 @@ from moorage_ledger.planning.report import Misaligned, Repacked
 from moorage_ledger.state.state import State
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
+from moorage_schemas.resource import Allocation
 from moorage_schemas.text import plural
 from moorage_solver.devices import DeviceId
 from moorage_solver.fleet.overlay import overlay
@@ -19,7 +20,7 @@ from moorage_solver.masks import bits, mask_of
 from moorage_solver.pods.demand import ALIGN, Demand
 from moorage_solver.pods.placement import Placement
 from moorage_solver.pods.standing import claim_keys, gang_of, node_of
-from moorage_solver.search.alignment import measure
+from moorage_solver.search.alignment import Alignment, measure
 
 
 class Spread(NamedTuple):
@@ -110,29 +111,47 @@ def _cares(pod: Pod) -> bool:
     return pod.metadata.annotations.get(ALIGN) != "none"
 
 
+def is_worse(state: State, pod: Pod, placement: Placement) -> bool:
+    """Tell whether a running pod would be further apart there, less well linked, or unprepared."""
+    if any(each.code == "partitions-not-filled" for each in placement.cause.details):
+        return True
+    if (spread := spread_of(state, pod)) and level_of(placement) > spread.level:
+        return True
+    extended = [placement.extended.allocation] if placement.extended else []
+    now, _ = _measured(state, node_of(pod), _allocations(state, pod))
+    then, _ = _measured(state, placement.node, [*placement.allocations, *extended])
+    return _cares(pod) and then.connection > now.connection
+
+
 def spread_of(state: State, pod: Pod) -> Spread | None:
     """Return how far apart a running pod's devices are, if it has several and that is known."""
-    fleet, aliases = state.fleet, state.settings.locality_aliases
-    allocations = (
-        fleet.claims[key].status.allocation for key in claim_keys(pod) if key in fleet.claims
-    )
-    results = (
-        r for each in allocations if each for r in each.devices.results if not r.admin_access
-    )
-    held = {DeviceId(each.driver, each.pool, each.device) for each in results}
-    if len(held) < 2 or not _cares(pod):
+    if not _cares(pod):
         return None
-    node_info = fleet.nodes[node_of(pod)]
-    own, network = fleet.device_sets(node_info)
-    mask = mask_of(each.id in held for each in own.devices)
-    view = device_view_of(own, network, Reads(), aliases, node_info.layout, True)
-    alignment = measure(view, [mask])
+    alignment, has_numa = _measured(state, node_of(pod), _allocations(state, pod))
     level, zones, roots = alignment.level, alignment.zones, alignment.roots
     if level in (Level.SINGLE_DEVICE, Level.UNKNOWN):
         return None
-    places = localities(own, aliases, node_info.layout)
-    has_numa = all(places[index].at(Level.NUMA) for index in bits(mask))
     words = plural(zones, "NUMA node") if has_numa and zones > 1 else plural(roots, "PCIe root")
     if level < Level.PCIE_ROOT:
         words = plural(1, level.words)
     return Spread(level, words, level is Level.NODE and not has_numa)
+
+
+def _allocations(state: State, pod: Pod) -> Iterator[Allocation]:
+    claims = (state.fleet.claims.get(key) for key in claim_keys(pod))
+    return (each.status.allocation for each in claims if each and each.status.allocation)
+
+
+def _measured(state: State, node: str, allocations: Iterable[Allocation]) -> tuple[Alignment, bool]:
+    """Return the alignment of some devices of a node, and whether their NUMA nodes are known."""
+    fleet, aliases = state.fleet, state.settings.locality_aliases
+    results = (r for each in allocations for r in each.devices.results if not r.admin_access)
+    held = {DeviceId(each.driver, each.pool, each.device) for each in results}
+    if len(held) < 2:
+        return Alignment(), False
+    node_info = fleet.nodes[node]
+    own, network = fleet.device_sets(node_info)
+    mask = mask_of(each.id in held for each in own.devices)
+    view = device_view_of(own, network, Reads(), aliases, node_info.layout, True)
+    places = localities(own, aliases, node_info.layout)
+    return measure(view, [mask]), all(places[index].at(Level.NUMA) for index in bits(mask))

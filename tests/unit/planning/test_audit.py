@@ -193,3 +193,48 @@ def test_advice_to_move_a_pod_with_a_volume_comes_with_a_note():
     done = dumps.run("audit", "--on", "-", stdin=[*FLEET, *other, claim, pod])
 
     assert "their zones are not checked" in done.stderr
+
+
+def two_half_used_nodes(has, held):
+    """Each has a pod of two GPUs. `has` gives a GPU's attributes, and `held` those of node m."""
+    manifests = [objects.device_class()]
+    for node, own in ("n", (0, 1)), ("m", held):
+        published = objects.gpus(node, 4)
+        for number, device in enumerate(published["spec"]["devices"]):
+            device["attributes"] = has(number) | {"numaNode": {"int": 0}}
+        names = [f"gpu-{number}" for number in own]
+        given = {"driver": objects.DRIVER, "device_class": "gpu", "cpu": "1"}
+        pod = dumps.holding(f"team/on-{node}", node, names, **given)
+        manifests += [objects.node(node, cpu="8"), published, *pod]
+    return manifests
+
+
+def bridges(node):
+    """GPUs 0 and 1 are linked, and so are 2 and 3."""
+    zones = [
+        {
+            "name": f"gpu-0000:0{number}:00.0",
+            "type": "GPU",
+            "attributes": [{"name": "gpu-links", "value": f"0000:0{number ^ 1}:00.0=1"}],
+        }
+        for number in range(4)
+    ]
+    kind = {"apiVersion": "topology.node.k8s.io/v1alpha2", "kind": "NodeResourceTopology"}
+    return kind | {"metadata": {"name": node}, "zones": zones}
+
+
+@pytest.mark.parametrize("by_links", [True, False], ids=["links", "partitions"])
+@pytest.mark.parametrize(("held", "moved"), [((0, 1), "team/on-m"), ((0, 2), None)])
+def test_no_move_is_advised_that_costs_a_pod_its_link_or_partition(by_links, held, moved):
+    def has(number):
+        if by_links:
+            return {"pciBusID": {"string": f"0000:0{number}:00.0"}}
+        return {"partition2": {"int": number // 2}}
+
+    manifests = two_half_used_nodes(has, held) + [bridges(node) for node in "nm" if by_links]
+    if not moved:  # then only the other pod could move, to GPUs 1 and 3
+        del manifests[-3 if by_links else -1]["metadata"]["ownerReferences"]
+
+    moves = [move["pod"] for each in audit(*manifests)["advice"] for move in each["moves"]]
+
+    assert moves == ([moved] if moved else [])
