@@ -5,6 +5,7 @@ from moorage_driver._controller import Controller
 from moorage_driver._errors import CheckpointError, DriverError
 from moorage_driver._node import NodePlugin
 from moorage_driver._request import Allocation, Request
+from moorage_driver._slices import SlicePublisher
 
 __all__ = [
     "Allocation",
@@ -17,4 +18,5 @@ __all__ = [
     "NodePlugin",
     "Prepared",
     "Request",
+    "SlicePublisher",
 ]
