@@ -3,6 +3,7 @@
 In the order in which a request meets them:
     service, credentials         start the parts, and serve them over TLS
     routes, call                 from a request to its handler
+    unserved                     what to do instead of a request that is not served
     access, fairness             who is calling, what they may do, and when it is their turn
     catalog, discovery, openapi  the kinds that are served, and the documents that say so
     bodies, patches, strategic   read what is sent

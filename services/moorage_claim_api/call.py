@@ -9,6 +9,7 @@ from aiohttp import web
 
 from moorage_claim_api.access import own_queues
 from moorage_claim_api.access.users import User
+from moorage_claim_api.unserved import no_such_route
 from moorage_objects import refusals, versions
 from moorage_schemas.causes import conditions
 from moorage_schemas.kinds import Kind
@@ -39,14 +40,14 @@ class Call:
         path = _PATH.fullmatch(request.path) if request.path.isprintable() else None
         kind = path and kinds.get((path["group"] or "", path["version"], path["plural"]))
         if not (path and kind):
-            raise no_such_route()
+            raise no_such_route(request.method, request.path)
         namespace, name = path["namespace"] or "", path["name"] or ""
         misplaced = (namespace and not kind.namespaced) or (
             name and kind.namespaced and not namespace
         )
         subresource = path["subresource"] or ""
         if misplaced or subresource not in ("", *subresources(kind)):
-            raise no_such_route()
+            raise no_such_route(request.method, request.path)
         return cls(request, user, deadline, kind, path["version"], namespace, name, subresource)
 
     @property
@@ -92,7 +93,3 @@ class Call:
 
 def subresources(kind: Kind) -> list[str]:
     return ["status"] * kind.has_status + ["eviction"] * (kind.name == "Pod")
-
-
-def no_such_route() -> refusals.Refused:
-    return refusals.refused(404, "NotFound", "the server could not find the requested resource")

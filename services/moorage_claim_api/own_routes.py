@@ -9,9 +9,9 @@ from aiohttp import web
 from moorage_claim_api import responses
 from moorage_claim_api.access import rights
 from moorage_claim_api.access.users import User
-from moorage_claim_api.call import no_such_route
 from moorage_claim_api.commander import Commander
 from moorage_claim_api.history import history, is_namespaced
+from moorage_claim_api.unserved import no_such_route
 from moorage_claim_api.usage import Accounting
 from moorage_claim_api.watches import Watches
 from moorage_objects import refusals
@@ -51,7 +51,7 @@ class OwnRoutes:
             counts = msgspec.to_builtins(await self._accounting.availability())
             return responses.json_response(counts | {"namespaces": sorted(user.namespaces or ())})
         if not (route := _OF_POD.fullmatch(request.path)):
-            raise no_such_route()
+            raise no_such_route(request.method, request.path)
         key = Key("Pod", route[1], route[2])
         match request.method, route[3]:
             case "GET", "explanation":
@@ -64,7 +64,7 @@ class OwnRoutes:
                 rights.check(user, "create", KINDS["Pod"], key, "lease")
                 await self._commander.tell(Renew(key), user.name)
                 return responses.json_response(responses.status("Success", 202, {}), 202)
-        raise no_such_route()
+        raise no_such_route(request.method, request.path)
 
 
 def explained(body: str, readers: Readers) -> str:

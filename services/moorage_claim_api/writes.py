@@ -57,7 +57,10 @@ class Writes:
         """Answer a request to patch an object or its status."""
         media_type = call.request.content_type
         if media_type.startswith("application/apply-patch"):
-            raise bodies.unsupported_media_type("server-side apply is not served: apply without it")
+            raise bodies.unsupported_media_type(
+                "server-side apply is not served: apply without it, by passing "
+                "--server-side=false to kubectl or Helm"
+            )
         if media_type not in (
             known := (patches.JSON_PATCH, patches.MERGE_PATCH, patches.STRATEGIC_PATCH)
         ):
