@@ -10,7 +10,9 @@ from moorage_cli.main import main
 from moorage_solver.categories import Category
 from tests.support.data import ROOT
 
-PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {
+    path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+}
 SOURCES = [
     path.read_text()
     for folder in ("schemas", "libs", "services")
@@ -87,3 +89,17 @@ def test_the_readme_leads_to_every_page():
     linked = {path for path, _ in links(ROOT / "README.md")}
 
     assert PAGES.keys() - linked == {ROOT / "README.md"}
+
+
+def test_each_message_to_troubleshoot_by_is_one_that_the_code_has():
+    texts = "\n".join(
+        node.value
+        for source in SOURCES
+        for node in ast.walk(ast.parse(source))
+        if isinstance(node, ast.Constant) and isinstance(node.value, str)
+    )
+    messages = re.findall(r"^\| `(.*?)` \|", PAGES[ROOT / "docs/troubleshooting.md"], re.MULTILINE)
+    patterns = [".*".join(map(re.escape, message.split("…"))) for message in messages]
+
+    assert len(patterns) > 10
+    assert [pattern for pattern in patterns if not re.search(pattern, texts)] == []

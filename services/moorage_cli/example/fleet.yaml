@@ -1,4 +1,20 @@
 # Two nodes. Each has two NUMA nodes, and on each of those one PCIe root with two GPUs and a NIC.
+apiVersion: v1
+kind: Node
+metadata:
+  name: node-1
+  labels: {kubernetes.io/hostname: node-1}
+status:
+  capacity: {cpu: "64", memory: 512Gi, pods: "110"}
+---
+apiVersion: v1
+kind: Node
+metadata:
+  name: node-2
+  labels: {kubernetes.io/hostname: node-2}
+status:
+  capacity: {cpu: "64", memory: 512Gi, pods: "110"}
+---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
 metadata: {name: gpu}
