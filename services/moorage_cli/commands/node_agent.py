@@ -85,6 +85,7 @@ def node_agent(
         heartbeat,
         node.qos_files,
         offers_gpus=offer_gpus,
+        wiring=machine.wiring,
     )
 
     async def main() -> None:

@@ -19,6 +19,7 @@ from moorage_cli.running.lease import Ask, Lease
 from moorage_client import Client
 from moorage_objects.validation.names import is_subdomain
 from moorage_schemas.quantity import UNIT, nanos
+from moorage_solver.levels import REQUIREMENTS
 from moorage_topology.compute import Cpuset
 
 _SECONDS = click.FloatRange(0, 10**9)
@@ -58,7 +59,7 @@ def _name(_context: object, _parameter: object, text: str | None) -> str | None:
 )
 @option(
     "--align",
-    type=click.Choice(["pcie-root", "numa", "package"]),
+    type=click.Choice(list(REQUIREMENTS)),
     help="Wait rather than take what is further apart.",
 )
 @option("--name", metavar="NAME", callback=_name, help="Of its pod. By default run-….")
