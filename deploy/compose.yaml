@@ -1,4 +1,4 @@
-# A standalone cell on one machine. See docs/deploy.md.
+# A standalone cell on one machine. See docs/reference/deploy.md.
 name: moorage
 
 x-service: &service

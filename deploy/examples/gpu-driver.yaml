@@ -1,4 +1,4 @@
-# A cell for the driver in docs/drivers.md: a pod that asks it for two GPUs.
+# A cell for the driver in docs/reference/drivers.md: a pod that asks it for two GPUs.
 apiVersion: v1
 kind: Node
 metadata: {name: node-1}

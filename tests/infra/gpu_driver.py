@@ -1,4 +1,4 @@
-"""A driver with 8 GPUs on each node and parameters of its own kind. docs/drivers.md shows it."""
+"""A driver with 8 GPUs on each node and parameters of its own kind. docs/reference/drivers.md shows it."""
 
 from moorage_driver import Allocation, Controller, DriverError
 

@@ -336,7 +336,7 @@ def test_a_driver_leaves_alone_a_claim_that_only_has_the_name_of_a_pods_own(cell
 
 def test_the_test_that_the_docs_give_a_driver_author_passes(tmp_path):
     driver, test = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/drivers.md").read_text(), re.DOTALL
+        r"```python\n(.*?)```", (ROOT / "docs/reference/drivers.md").read_text(), re.DOTALL
     )[:2]
     (tmp_path / "gpu_driver.py").write_text(driver)
     (tmp_path / "test_it.py").write_text(test)
@@ -357,4 +357,4 @@ def test_the_example_driver_is_short_and_the_docs_show_the_tested_one():
     assert len(source.splitlines()) < 150
     assert "._" not in "".join(line for line in source.splitlines() if "import " in line)
     tested = (ROOT / "tests/infra/gpu_driver.py").read_text().partition("\n\n")[2]
-    assert tested in (ROOT / "docs/drivers.md").read_text()
+    assert tested in (ROOT / "docs/reference/drivers.md").read_text()

@@ -25,16 +25,12 @@ _BLOCK = re.compile(r"^(<!-- not run: [^\n]+ -->\n)? *```(\w*)\n(.*?)^ *```$", r
 _MARK = "--- end of block ---"
 _HANG_SECONDS = 240
 
-ON_A_CLUSTER = ["docs/observing.md", "docs/allocating.md", "docs/uninstalling.md"]
+ON_A_CLUSTER = [f"docs/how-to/{name}.md" for name in ("observing", "allocating", "uninstalling")]
 ELSEWHERE = [
-    "README.md",
-    "docs/tutorial.md",
-    "docs/audit.md",
-    "docs/planning.md",
-    "docs/sharing.md",
-    "docs/bare-metal.md",
-    "docs/debugging.md",
-    "docs/slice-driver.md",
+    page
+    for pattern in ("README.md", "docs/tutorial/*.md", "docs/how-to/*.md")
+    for path in sorted(ROOT.glob(pattern))
+    if (page := str(path.relative_to(ROOT))) not in ON_A_CLUSTER and "```" in path.read_text()
 ]
 
 

@@ -98,8 +98,16 @@ def test_each_message_to_troubleshoot_by_is_one_that_the_code_has():
         for node in ast.walk(ast.parse(source))
         if isinstance(node, ast.Constant) and isinstance(node.value, str)
     )
-    messages = re.findall(r"^\| `(.*?)` \|", PAGES[ROOT / "docs/troubleshooting.md"], re.MULTILINE)
+    messages = re.findall(
+        r"^\| `(.*?)` \|", PAGES[ROOT / "docs/how-to/troubleshooting.md"], re.MULTILINE
+    )
     patterns = [".*".join(map(re.escape, message.split("…"))) for message in messages]
 
     assert len(patterns) > 10
     assert [pattern for pattern in patterns if not re.search(pattern, texts)] == []
+
+
+def test_every_page_is_in_the_folder_of_its_kind():
+    kinds = {"tutorial", "how-to", "reference", "background"}
+
+    assert {path.name for path in (ROOT / "docs").iterdir()} == kinds

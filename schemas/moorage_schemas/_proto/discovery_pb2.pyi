@@ -4,7 +4,7 @@
 isort:skip_file
 A service, on a unix socket, that tells Moorage's node agent what hardware its machine has.
 The messages have the field numbers of Kubernetes' Node Resource Discovery proposal (KEP-5224).
-docs/discovery.md lists the zone types and attributes, and what makes a tree unusable.
+docs/reference/discovery.md lists the zone types and attributes, and what makes a tree unusable.
 """
 
 from collections import abc as _abc
