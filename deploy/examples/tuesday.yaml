@@ -1,4 +1,4 @@
-# The demand behind the story in docs/reference/replay.md: notebooks, and then a training job.
+# The demand behind the story in docs/how-to/debugging.md: notebooks, and then a training job.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata: {name: one-gpu}

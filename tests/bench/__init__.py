@@ -1,1 +1,1 @@
-"""Benchmarks. Each module's `main` prints its figures, which docs/background/performance.md holds."""
+"""Benchmarks. Each `main` prints its figures, which docs/background/performance.md holds."""

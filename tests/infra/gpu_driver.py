@@ -1,4 +1,4 @@
-"""A driver with 8 GPUs on each node and parameters of its own kind. docs/reference/drivers.md shows it."""
+"""The driver in docs/reference/drivers.md, with 8 GPUs on each node and its own parameters."""
 
 from moorage_driver import Allocation, Controller, DriverError
 
