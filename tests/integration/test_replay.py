@@ -74,7 +74,8 @@ def test_history_tells_who_did_what_and_what_caused_it(cell):
         "allocated for pod train-d",
     ]
     assert len(summaries("device/gpu.example.com/node-1/gpu-2", "--at", cell.waiting)) == 1
-    assert len(summaries("node/node-2", "--at", cell.waiting)) == 2
+    created, *placed = summaries("node/node-2", "--at", cell.waiting)
+    assert (created, len(placed)) == ("created", 2)
     assert cell.moorage("history", "pod/nobody").returncode == 2
 
 
