@@ -16,6 +16,7 @@ from moorage_schemas.commands import (
     FirstReleaseAction,
     Heartbeat,
     Renew,
+    Spare,
 )
 from moorage_schemas.events import Event
 from moorage_schemas.facts import Fact
@@ -29,8 +30,8 @@ SEEDS = range(int(os.environ.get("MOORAGE_TEST_SEEDS", "4")))
 STANDALONE = {"standalone": Standalone, "workloads": Workloads}
 MODES = [*STANDALONE, "in-cluster"]
 NEVER_RECORDED = (Explain, Heartbeat, Renew)
-# tests/released has the first release's, and no pod here has a template.
-NOT_SIMULATED = (*NEVER_RECORDED, *get_args(FirstReleaseAction), ClaimRefused)
+# tests/released has the first release's. No pod here has a template or a disruption budget.
+NOT_SIMULATED = (*NEVER_RECORDED, *get_args(FirstReleaseAction), ClaimRefused, Spare)
 
 
 @pytest.fixture(scope="module")

@@ -35,10 +35,13 @@ class Mirrored(Core):
             body = msgspec.json.encode(trim(kind, copy.deepcopy(each), _version(each)))
             self.submit(Mirror(key_of(kind, each), msgspec.Raw(body)))
 
-    def pod(self, name, gpus=1, gang=None, size=None, claims=(), **more):
+    def pod(self, name, gpus=1, gang=None, size=None, claims=(), labels=None, **more):
         more |= {"claims": [name] * bool(gpus) + list(claims), "schedulerName": "moorage"}
         self.mirror(*[objects.claim(name, gpus)] * bool(gpus))
-        self.mirror(objects.member(name, gang, size, **more) if gang else objects.pod(name, **more))
+        pod = objects.member(name, gang, size, **more) if gang else objects.pod(name, **more)
+        if labels:
+            pod["metadata"].setdefault("labels", {}).update(labels)
+        self.mirror(pod)
 
     def gang(self, name, size, count=None, **more):
         names = [f"{name}-{index}" for index in range(count or size)]

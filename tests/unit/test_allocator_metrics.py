@@ -36,7 +36,7 @@ def test_a_pod_counts_once_when_it_is_placed_and_not_if_it_arrives_with_a_node()
 def test_a_scrape_has_a_bounded_number_of_queues_and_counts_the_rest(monkeypatch):
     monkeypatch.setattr(queue_metrics, "MOST_ROWS", 3)
     teams = Teams(1, queue("a", {"cpu": "500m", "memory": "1Ki"}), queue("b", 2), queue("c", 2))
-    teams.wait(1)
+    teams.wait(3)
     guarantee, *_, left_out = queue_metrics.gauges(teams.state.fleet.queues.queues)
     found = [(sample.labels["queue"], sample.value) for sample in guarantee.samples]
     assert found == [("a", 0.5), ("a", 1024), ("b", 2)]
@@ -47,7 +47,7 @@ def test_a_guarantee_of_an_extended_resource_stands_beside_the_use_of_its_class(
     teams = Teams(1, queue("a", {"requests.example.com/gpu": "4"}))
     teams.update(objects.device_class(extendedResourceName="example.com/gpu"))
     teams.ask("a")
-    teams.wait(1)
+    teams.wait(3)
     guarantee, _, used, *_ = queue_metrics.gauges(teams.state.fleet.queues.queues)
     (guaranteed,), (in_use,) = guarantee.samples, used.samples
     assert (guaranteed.labels, guaranteed.value, in_use.value) == (in_use.labels, 4, 1)

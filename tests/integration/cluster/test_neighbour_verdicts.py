@@ -15,6 +15,7 @@ import pytest
 
 from moorage_objects.admission import admit
 from moorage_schemas.kinds import KINDS
+from tests.infra import kubernetes
 from tests.infra.cell import scheduled
 from tests.infra.cluster import Kube, path_of
 from tests.infra.control_plane import ControlPlane
@@ -31,6 +32,9 @@ REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 NAMESPACES = {"red": {"team": "a", "paid": "yes"}, "green": {"team": "a"}, "blue": {"team": "b"}}
 NAMESPACE_LABELS = {"team": "ab", "paid": ["yes"], "kubernetes.io/metadata.name": [*NAMESPACES]}
 POD_LABELS = {"app": ["web", "db", "cache"], "tier": ["front", "back"], "hash": ["1", "2"]}
+# True of every namespace. Without it, 1.34 takes a selector of only `NotIn` and `DoesNotExist` to
+# match them all: kubernetes/kubernetes#141526.
+IS_NAMED = {"key": "kubernetes.io/metadata.name", "operator": "Exists"}
 LEAVING, FINISHED = "leaving-", "finished-"  # start the names of such pods
 
 
@@ -127,7 +131,9 @@ class Dice(random.Random):
             term["namespaces"] = self.some(NAMESPACES)
         if self.chance(0.3):
             keys = self.some(NAMESPACE_LABELS, 0)
-            term["namespaceSelector"] = self._selector(NAMESPACE_LABELS, keys)
+            selector = term["namespaceSelector"] = self._selector(NAMESPACE_LABELS, keys)
+            if selector and kubernetes.chosen() == kubernetes.PACKAGED:
+                selector.setdefault("matchExpressions", []).append(IS_NAMED)
         return term | {"topologyKey": self.choices(TOPOLOGY_KEYS, [1, 2, 3])[0]}
 
     def _spread(self, key):

@@ -69,17 +69,11 @@ def test_a_pod_with_a_volume_leaves_the_gate_only_if_it_may_evict():
     core = Led({"n": "1"}, gpus=4)
     core.mirror(*(queue(name, namespaces=["default"]) for name in "ab"))
     for device in range(4):
-        core.runs(f"runs-{device}", "n", device)
-
-    def put_in(chosen, name):
-        core.manifests["Pod", name]["metadata"].setdefault("labels", {})[QUEUE] = chosen
-        core.mirror(core.manifests["Pod", name])
-
-    put_in("b", "runs-0")
+        core.runs(f"runs-{device}", "n", device, labels={QUEUE: "a" if device else "b"})
 
     def leaves(name, **more):
-        core.pod(name, volumes=[{"name": "data", "persistentVolumeClaim": {}}], **more)
-        put_in(name[0], name)
+        volumes = [{"name": "data", "persistentVolumeClaim": {}}]
+        core.pod(name, labels={QUEUE: name[0]}, volumes=volumes, **more)
         core.wait(2)
         return gating.needs_kube_scheduler(core.state, core.key("Pod", name), core.view(name))
 

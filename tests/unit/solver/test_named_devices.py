@@ -114,7 +114,7 @@ def answers(placer, pod, claims, some):
 def test_the_index_changes_no_answer(policy, seed, monkeypatch):
     monkeypatch.setattr(named_devices, "_SMALL_FLEET", 0)
     monkeypatch.setattr(named_devices, "_MOST_NODES", 5)
-    monkeypatch.setattr(node_choice, "_SMALL_FLEET", 10)
+    monkeypatch.setattr(node_choice, "SMALL_FLEET", 10)
     monkeypatch.setattr("moorage_solver.journal._SPARE", 0)
     rng, world, faults = Random(f"{policy} {seed}"), World(policy=policy), 0.02 * (seed % 3 == 0)
     for index in range(12):

@@ -85,7 +85,7 @@ def test_a_placer_with_a_past_answers_as_a_new_one_does(policy, tight, monkeypat
         monkeypatch.setattr(ranking, "MOST_UNDECIDED", 3)
         monkeypatch.setattr(ranking, "QUICK_STEPS", 60)
         monkeypatch.setattr(node_choice, "_MOST_SCORED", 2)
-        monkeypatch.setattr(node_choice, "_SMALL_FLEET", 0)
+        monkeypatch.setattr(node_choice, "SMALL_FLEET", 0)
         monkeypatch.setattr(node_classes, "_SPARE_GROUPS", 0)
 
     def compare(world, pod, claims):
@@ -122,7 +122,7 @@ def test_scoring_few_nodes_costs_no_fit_and_no_alignment(policy, monkeypatch):
         thorough = world.placer.place(pod, claims)
         with monkeypatch.context() as patch:
             patch.setattr(node_choice, "_MOST_SCORED", 1)
-            patch.setattr(node_choice, "_SMALL_FLEET", 0)
+            patch.setattr(node_choice, "SMALL_FLEET", 0)
             hasty = world.placer.place(pod, claims)
         if policy == "pack" and isinstance(thorough, Placement):
             assert hasty.aligned == thorough.aligned
