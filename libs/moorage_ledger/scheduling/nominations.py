@@ -1,8 +1,10 @@
 """What others owe to a pod or a gang for which nodes are held, and who may use those meanwhile."""
 
-from collections.abc import Collection, Container, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
+from moorage_ledger.lifecycle.claims import deserted
 from moorage_ledger.scheduling import shares, waiting
 from moorage_ledger.state.state import State
 from moorage_schemas.causes import Cause, cause
@@ -144,6 +146,17 @@ def idle_until(reservation: Cause) -> int:
     """Return the time before which a reserved node is not needed, or 0."""
     text = reservation.get("idle_until")
     return milliseconds(text) if isinstance(text, str) else 0
+
+
+@contextmanager
+def once_cleared(state: State, kept: Collection[Key]) -> Iterator[bool]:
+    """Suppose that the claims of pods that have ended are cleared. Give whether there are any."""
+    if not (cleared := [key for key in deserted(state) if key not in kept]):
+        yield False  # with no overlay, under which no count could be reused
+        return
+    with overlay(state.fleet) as what_if:
+        what_if.deallocate(cleared)
+        yield True
 
 
 def _is_guaranteed(state: State, members: Sequence[Member], needed: int) -> bool:

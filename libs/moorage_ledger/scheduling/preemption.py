@@ -4,12 +4,11 @@ A node is held by nominating a waiting pod for it. Nothing is allocated: the nod
 pods that do not outrank it, and opens again with the holder's next decision that does not need it.
 """
 
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from itertools import chain
 from typing import NamedTuple
 
-from moorage_ledger.lifecycle import claims, eviction, pending_writes
+from moorage_ledger.lifecycle import eviction, pending_writes
 from moorage_ledger.scheduling import (
     feedback,
     nominations,
@@ -30,7 +29,6 @@ from moorage_schemas.meta import Key, condition, milliseconds
 from moorage_schemas.scheduling import NEVER
 from moorage_solver.categories import Category
 from moorage_solver.fleet.evictable import Evictable
-from moorage_solver.fleet.overlay import overlay
 from moorage_solver.fleet.placed_pods import EvictionUnit
 from moorage_solver.gangs import preemption
 from moorage_solver.gangs.gang import Gang
@@ -156,7 +154,7 @@ def _plan_in_cluster(
 ) -> PreemptionPlan | None:
     """The plan has no victims if claims that are about to be cleared will make room enough."""
     pods = [each.pod for each in gang.members]
-    with once_cleared(state, gang.kept) as has_any:
+    with nominations.once_cleared(state, gang.kept) as has_any:
         if has_any and (placed := gang.anew().place()):
             return PreemptionPlan([], placed.placements)
         if not may_preempt(state, pods):
@@ -164,17 +162,6 @@ def _plan_in_cluster(
         members = [feedback.as_preemptor(state, each) for each in gang.members]
         protected = feedback.protected(state, pods, time)
         return victims_for(state, nominee, gang.anew(members), time, protected, hunt)
-
-
-@contextmanager
-def once_cleared(state: State, kept: Collection[Key]) -> Iterator[bool]:
-    """Suppose that the claims of pods that have ended are cleared. Give whether there are any."""
-    if not (deserted := [key for key in claims.deserted(state) if key not in kept]):
-        yield False  # with no overlay, under which no count could be reused
-        return
-    with overlay(state.fleet) as what_if:
-        what_if.deallocate(deserted)
-        yield True
 
 
 def _given_up_at(victim: Pod, gang: Gang, time: int) -> int:

@@ -31,6 +31,7 @@ from moorage_solver.queues.amounts import is_device
 from moorage_solver.queues.tree import Standing
 
 _SINCE = "lastProbeTime"  # of a nominated pod's condition: when its node was chosen
+_CLEARING = 5000  # milliseconds between looks at claims that are about to be cleared
 _MOST_PODS = 16  # outside gangs that hold a node at once, and one for each so many nodes
 _MOST_NODES = 16  # that are compared for one pod
 _LONGEST_PAUSE = 10  # between one pod's searches, as a multiple of the patience
@@ -64,9 +65,19 @@ def for_gang(state: State, nominee: Key, gang: Gang, time: int) -> Reservation:
 
     The nodes are chosen anew each time that the wait has doubled, in case a pod stays.
     """
+    held = [each.key for each in gang.members if reserved_node(each.pod)]
+    if not held:
+        return _chosen(state, nominee, gang, held, time)
+    # In a cluster a claim outlives its pod for a moment, which must not cost the gang its nodes.
+    with nominations.once_cleared(state, gang.kept) as has_any:
+        if has_any and (gang := gang.anew()).place():
+            return Reservation(held, time + _CLEARING)
+        return _chosen(state, nominee, gang, held, time)
+
+
+def _chosen(state: State, nominee: Key, gang: Gang, held: list[Key], time: int) -> Reservation:
     search = _Search(state, nominee, gang)
     patience, complete = state.settings.gang_patience * 1000, search.complete
-    held = [each.key for each in gang.members if reserved_node(each.pod)]
     since = _reserved_since(state, held[0]) if held else None
     due = complete + patience
     if since is not None and len(held) >= gang.constraints.needed and search.would_do(held[0]):

@@ -169,3 +169,26 @@ def test_a_jobs_pods_in_a_file_end_by_its_deadline(own, lasts, tmp_path):
     (file := tmp_path / "job.json").write_text(json.dumps(job))
     [pod] = read_manifests([str(file)]).objects
     assert pod.document["spec"]["activeDeadlineSeconds"] == lasts
+
+
+@pytest.mark.parametrize("first", ["short", "runs"])
+@pytest.mark.parametrize("is_gang", [False, True])
+def test_a_reservation_outlasts_the_moment_between_a_pod_and_its_claim(first, is_gang):
+    core = Led({"n": "1"}, gpus=2, gang_patience=1)
+    core.mirror(queue("a", namespaces=["default"]))
+    core.pod("runs", activeDeadlineSeconds=3600)
+    core.confirm("runs")
+    large = ["large-0", "large-1"] if is_gang else ["large"]
+    for name in large:
+        core.pod(name, 2 // len(large), gang="large" if is_gang else None, size=2)
+    for _ in range(4):
+        core.wait(1)
+    core.pod("endless")
+    core.pod("short", activeDeadlineSeconds=60)
+    core.confirm("short")
+    for name in first, {"short": "runs", "runs": "short"}[first]:
+        assert core.held() == dict.fromkeys(large, "n")
+        for kind in "Pod", "ResourceClaim":
+            core.vanish(name, [kind])
+            core.wait(3)
+    assert core.assigned() == dict.fromkeys(large, "n")
