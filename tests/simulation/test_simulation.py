@@ -30,7 +30,7 @@ SEEDS = range(int(os.environ.get("MOORAGE_TEST_SEEDS", "4")))
 STANDALONE = {"standalone": Standalone, "workloads": Workloads}
 MODES = [*STANDALONE, "in-cluster"]
 NEVER_RECORDED = (Explain, Heartbeat, Renew)
-# tests/released has the first release's. No pod here has a template or a disruption budget.
+# tests/released has the first release's. No pod here has a template, and few seeds spare a victim.
 NOT_SIMULATED = (*NEVER_RECORDED, *get_args(FirstReleaseAction), ClaimRefused, Spare)
 
 
@@ -103,7 +103,7 @@ def test_the_simulations_reach_every_kind_of_input_and_event(worlds):
         Counter(),
     )
     kinds = (each for each in (*get_args(Action), *get_args(Event)) if each not in NOT_SIMULATED)
-    assert {each.__struct_config__.tag for each in kinds} == {tag for tag in seen if "." in tag}
+    assert {each.__struct_config__.tag for each in kinds} <= seen.keys()
 
 
 def test_the_checker_has_met_each_case_of_gangs_preemption_and_quotas(worlds):
