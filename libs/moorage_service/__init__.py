@@ -4,6 +4,7 @@ In reading order:
     lifecycle   runs until a signal arrives, and rides out a store's outage
     backoff     the pauses of a retry loop
     clock       the time as the ledger counts it
+    typed_moments  a seq, a time or an age, as people type them
     logs        logs on stderr
     monitoring  /metrics, /livez and /readyz
     workqueue   the metrics of a work queue

@@ -9,6 +9,12 @@ from moorage_store import columns
 from moorage_store.database import Database
 from moorage_store.read_models import SELECT_ABRIDGED, ReadModels, Version, unabridged
 
+# The versions of the pods of some events, from each of those events on. It goes by their names.
+_OF_PODS = """seq IN (SELECT later.seq FROM (
+        SELECT kind, namespace, name, uid, seq FROM object_versions WHERE seq <= $1 AND {}
+        ORDER BY seq DESC LIMIT $2) chosen
+    JOIN object_versions later USING (kind, namespace, name, uid) WHERE later.seq >= chosen.seq)"""
+
 
 class Holding(NamedTuple):
     """One device of one allocation, with the events that began and ended it."""
@@ -73,6 +79,21 @@ class History:
     async def placements_on(self, node: str, through: int, limit: int) -> list[Version]:
         """Return the versions in which pods were placed on this node."""
         return await self._newest("event = 'pod-placed' AND node = $3", through, limit, node)
+
+    async def of_pods_on(self, node: str, through: int, limit: int) -> list[Version]:
+        """Return the later versions of the pods that were last placed on this node."""
+        where = _OF_PODS.format("event = 'pod-placed' AND node = $3") + " AND event != 'pod-placed'"
+        return await self._newest(where, through, limit, node)
+
+    async def of_victims(self, after: int, through: int, limit: int) -> list[Version]:
+        """Return the versions of the pods that were last chosen for preemption, after a seq."""
+        where = _OF_PODS.format("seq > $3 AND reason = 'Preempted'")
+        return await self._newest(where, through, limit, after)
+
+    async def last_explained(self, pod: Key, through: int) -> Version | None:
+        """Return the version in which a pod was last told why it waits."""
+        where = "kind = $3 AND namespace = $4 AND name = $5 AND event = 'pod-waiting'"
+        return next(iter(await self._newest(where, through, 1, *columns.key(pod))), None)
 
     async def of_device(self, name: str, where: str, through: int, limit: int) -> list[Holding]:
         """Return a device's allocations. `where` is DRIVER/POOL, POOL, or empty for any pool."""

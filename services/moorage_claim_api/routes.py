@@ -51,7 +51,9 @@ class Routes:
         self._catalog = Catalog(watches.reading)
         self._writes = Writes(commander, watches.reading)
         self._own = OwnRoutes(commander, watches)
-        self._console = console.Console(watches.models, watches.reading.seq)
+        self._console = console.Console(
+            watches.models, watches.reading.seq, lambda: watches.feed.problem is not None
+        )
         self._users = users
         self._gate = gate
         self._timeout = timeout

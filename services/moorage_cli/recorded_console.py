@@ -28,6 +28,8 @@ async def serve(recording: Recording, at: Moment, port: int) -> None:
     token = secrets.token_urlsafe(24)
     with listener:
         async with console_of(recording, at) as console, serving(console, listener, token):
+            with Progress("Drawing the fleet"):
+                await console.prepare()
             output.note("The console is ready, until Ctrl-C. Open:")
             output.say(f"http://127.0.0.1:{listener.getsockname()[1]}{PAGE}#token={token}")
             await anyio.sleep_forever()

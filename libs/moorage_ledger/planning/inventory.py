@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from fractions import Fraction
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -24,6 +24,8 @@ from moorage_solver.pods.standing import claim_keys
 from moorage_solver.queues.amounts import part_of
 from moorage_topology.compute import CPU_CLASS, DRIVER, MEMORY_CLASS
 
+_Ask = tuple[str, str]  # a class of devices, and cpu or memory
+
 
 class Row(NamedTuple):
     """The devices of one class on one node."""
@@ -35,12 +37,48 @@ class Row(NamedTuple):
 
 
 class Inventory:
-    """Counts the devices of a fleet as it stands. Zones of CPUs and memory are no devices here."""
+    """Counts the devices of a fleet as it stands. Zones of CPUs and memory are no devices here.
+
+    Whoever keeps one while the fleet changes has it `recount` the nodes that have changed.
+    """
 
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        counted = (row for row in usage(fleet) if row.device_class not in (CPU_CLASS, MEMORY_CLASS))
-        self.rows = [self._row(each) for each in counted]
+        self.rows_on: dict[str, list[Row]] = {}  # by node, or "" for network-attached devices
+        self._classes_of: dict[DeviceId, list[str]] = {}
+        # The least CPU and memory that running pods ask for each device of a class: on each node,
+        # the number of nodes with each such amount, and in the whole fleet.
+        self._asked_on: dict[str, dict[_Ask, int]] = {}
+        self._askers: Counter[tuple[_Ask, int]] = Counter()
+        self._least: dict[_Ask, int] = {}
+        self.recount({"", *fleet.nodes})
+
+    @property
+    def rows(self) -> list[Row]:
+        """All rows, by class and then by node."""
+        rows = (row for own in self.rows_on.values() for row in own)
+        return sorted(rows, key=lambda row: (row.counted.device_class, row.counted.node))
+
+    def recount(self, nodes: Set[str]) -> set[str]:
+        """Count some nodes anew. Return them, and any others of which more or less is stranded."""
+        for row in (row for node in nodes for row in self.rows_on.pop(node, ())):
+            for device in row.counted.devices:
+                self._classes_of.pop(device, None)
+        counted = usage(self._fleet, nodes)
+        counted = [each for each in counted if each.device_class not in (CPU_CLASS, MEMORY_CLASS)]
+        for each in counted:
+            for device in each.devices:
+                if device.driver != DRIVER and device in self._fleet.holdings:
+                    self._classes_of.setdefault(device, []).append(each.device_class)
+        changed = set(nodes)
+        if self._note_asks(nodes):
+            for node, rows in self.rows_on.items():
+                if rows != (anew := [self._row(row.counted) for row in rows]):
+                    self.rows_on[node] = anew
+                    changed.add(node)
+        for each in counted:
+            self.rows_on.setdefault(each.node, []).append(self._row(each))
+        return changed
 
     def classes(self, rows: Iterable[Row] | None = None) -> list[Devices]:
         """Return the totals of each class, with GPUs first and then those that are used most."""
@@ -49,8 +87,7 @@ class Inventory:
             more = each.total, each.used, each.free, usable, stranded
             before = totals.get(each.device_class, [0] * len(more))
             totals[each.device_class] = [a + b for a, b in zip(before, more, strict=True)]
-        found = (Devices(name, *counts) for name, counts in totals.items())
-        return sorted(found, key=lambda each: ("gpu" not in each.name, -each.used, each.name))
+        return in_order(Devices(name, *counts) for name, counts in totals.items())
 
     def telling_label(self) -> str:
         """Return the key of a node label that seems to name racks or the like, or ""."""
@@ -83,9 +120,9 @@ class Inventory:
 
     def room(self, label: str) -> list[Room]:
         """Return for each class its usable devices by the size of their blocks."""
-        found = []
+        found, rows = [], self.rows
         for name in (each.name for each in self.classes()):
-            own = [row for row in self.rows if row.counted.device_class == name and row.usable]
+            own = [row for row in rows if row.counted.device_class == name and row.usable]
             sizes = Counter(row.usable for row in own if row.counted.node)
             largest = max(sizes, default=0)
             nodes = (row.counted.node for row in own if row.counted.node and row.usable == largest)
@@ -108,9 +145,9 @@ class Inventory:
         node_info = self._fleet.nodes[counted.node]
         if not (counted.at_once and _takes_pods(node_info)):
             return Row(counted, 0, 0, "")
-        free, least = dict(node_info.free()), self._least_asked.get(counted.device_class, {})
+        free = dict(node_info.free())
         enough: dict[str, int] = {
-            name: max(0, free[name]) // least.get(name, 1)
+            name: max(0, free[name]) // self._least.get((counted.device_class, name), 1)
             for name in ("cpu", "memory")
             if name in free
         }
@@ -120,32 +157,29 @@ class Inventory:
         usable = min(counted.at_once, enough.get(lacks, counted.at_once))
         return Row(counted, usable, counted.at_once - usable, lacks)
 
-    @cached_property
-    def _least_asked(self) -> dict[str, dict[str, int]]:
-        """For each class, the least CPU and memory that any running pod asks for each device."""
-        least: dict[str, dict[str, int]] = {}
-        for pod in self._fleet.placed_pods.pods.values():
-            held: dict[str, Fraction | int] = dict(plugin_devices(pod))
-            for key in filter(self._fleet.claims.__contains__, claim_keys(pod)):
-                for name, part in self._parts(self._fleet.claims[key]).items():
-                    held[name] = held.get(name, 0) + part
-            for name, devices in held.items():
-                own = least.setdefault(name, {})
-                for resource, amount in pod_requests(pod.spec) if devices else ():
-                    if resource in ("cpu", "memory") and (each := amount // max(1, int(devices))):
-                        own[resource] = min(each, own.get(resource, each))
-        return least
+    def _note_asks(self, nodes: Set[str]) -> bool:
+        """Take in what the pods of these nodes ask. Tell whether the fleet's least has changed."""
+        for node in nodes:
+            self._askers.subtract(self._asked_on.pop(node, {}).items())
+            pods = self._fleet.placed_pods.on.get(node, {}).values()
+            if asked := _least(each for pod in pods for each in self._asks(pod)):
+                self._asked_on[node] = asked
+                self._askers.update(asked.items())
+        self._askers = +self._askers
+        before, self._least = self._least, _least(self._askers)
+        return before != self._least
 
-    @cached_property
-    def _classes_of(self) -> dict[DeviceId, list[str]]:
-        """The classes of each device that is held."""
-        found: dict[DeviceId, list[str]] = {}
-        for pool_id in {each[:2] for each in self._fleet.holdings} & self._fleet.pools.keys():
-            device_set = DeviceSet(self._fleet.pools[pool_id].as_parts())
-            for name, selectors in self._fleet.classes.selectors.items():
-                for index in bits(device_set.passing(selectors) & ~device_set.ours):
-                    found.setdefault(device_set.devices[index].id, []).append(name)
-        return found
+    def _asks(self, pod: Pod) -> Iterator[tuple[_Ask, int]]:
+        """Yield the CPU and the memory that a running pod asks for each device of each class."""
+        asked = [each for each in pod_requests(pod.spec) if each[0] in ("cpu", "memory")]
+        held: dict[str, Fraction | int] = dict(plugin_devices(pod))
+        for key in filter(self._fleet.claims.__contains__, claim_keys(pod) if asked else ()):
+            for name, part in self._parts(self._fleet.claims[key]).items():
+                held[name] = held.get(name, 0) + part
+        for name, devices in held.items():
+            for resource, amount in asked if devices else ():
+                if each := amount // max(1, int(devices)):
+                    yield (name, resource), each
 
     def _parts(self, claim: ResourceClaim) -> dict[str, Fraction | int]:
         """A device counts for each class that selects it, as it does in the totals."""
@@ -157,6 +191,11 @@ class Inventory:
             for name in self._classes_of.get(device, ()):
                 parts[name] = parts.get(name, 0) + part
         return parts
+
+
+def in_order(classes: Iterable[Devices]) -> list[Devices]:
+    """Sort classes with GPUs first, and then those that are used most."""
+    return sorted(classes, key=lambda each: ("gpu" not in each.name, -each.used, each.name))
 
 
 def whole_nodes_free(fleet: Fleet) -> set[str]:
@@ -176,6 +215,10 @@ def holders(fleet: Fleet) -> Iterator[tuple[Key, Pod]]:
     for key, pod in fleet.placed_pods.pods.items():
         if fleet.placed_pods.devices_of([pod]):
             yield key, pod
+
+
+def _least(amounts: Iterable[tuple[_Ask, int]]) -> dict[_Ask, int]:
+    return dict(sorted(amounts, reverse=True))
 
 
 def _as_people_sort(name: str) -> str:

@@ -114,6 +114,10 @@ class GangTerms:
         running = [key for key in members.running if key not in absent]
         return running if len(running) + len(self._succeeded()) < self._root.pods else []
 
+    def roles(self) -> RoleMembers:
+        """Return the gang's members, sorted into its roles."""
+        return self._tree()
+
     def on_restart(self, keys: Collection[Key]) -> GangConstraints:
         """Return the terms on which some running members would all be placed again."""
         return self._tree(keys, keys).constraints()._replace(needed=len(keys), roles_needed=0)

@@ -1,6 +1,6 @@
 """The devices and QoS classes of a fleet, in numbers that name no team."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct, field
 
@@ -87,14 +87,15 @@ class Census:
             inventory.classes(),
             sum(node_info.exists for node_info in fleet.nodes.values()),
             len(whole_nodes_free(fleet)),
-            [each for _, each in sorted(dict(_unpublished(fleet)).items())],
+            [each for _, each in sorted(dict(unpublished(fleet, fleet.claims)).items())],
             sorted(_qos_classes(fleet), key=lambda each: (each.resource, each.name, each.node)),
             left_out(fleet),
         )
 
 
-def _unpublished(fleet: Fleet) -> Iterator[tuple[DeviceId, Unpublished]]:
-    for claim in fleet.claims.values():
+def unpublished(fleet: Fleet, claims: Iterable[Key]) -> Iterator[tuple[DeviceId, Unpublished]]:
+    """Yield the devices that these allocated claims hold, though no slice offers them."""
+    for claim in map(fleet.claims.__getitem__, claims):
         for result in results_of(claim):
             device = DeviceId(result.driver, result.pool, result.device)
             if claim.status.allocation and not (result.admin_access or fleet.published(device)):

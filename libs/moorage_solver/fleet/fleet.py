@@ -160,6 +160,11 @@ class Fleet:
         return bool(demand.needs.containers) or any(selects)
 
     @property
+    def network_pools(self) -> Iterable[PoolId]:
+        """The pools that have network-attached devices."""
+        return self._network.keys()
+
+    @property
     def has_node_charges(self) -> bool:
         """Whether any device takes some of its node's own CPU or memory."""
         return bool(self._compute.charging)

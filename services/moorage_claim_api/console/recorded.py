@@ -60,7 +60,7 @@ class Recorded:
         async def last() -> int:
             return self._reached.seq
 
-        return routes.Console(ReadModels(self._database), last, is_live=False)
+        return routes.Console(ReadModels(self._database), last)
 
 
 @asynccontextmanager

@@ -4,10 +4,14 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import anyio
+import msgspec
 
 from moorage_claim_api.console.picture import KINDS, Picture
+from moorage_schemas.commands import Settings
 from moorage_schemas.meta import Key
 from moorage_service.lifecycle import Pacer
+from moorage_store.history import History
+from moorage_store.projection import SETTINGS
 from moorage_store.read_models import ReadModels, Scope
 
 _BATCH = 500
@@ -32,27 +36,37 @@ class Traveller:
         async with self._lock:
             if first != self._first:  # it may have been moved through rows that were being removed
                 self._picture, self._first = None, first
-            pacer = Pacer()
-            picture = self._picture = await self._nearest(seq, last, pacer)
+            pacer, settings = Pacer(), await self._settings(seq)
+            picture = self._picture = await self._nearest(seq, last, settings, pacer)
             while picture.seq != seq:
                 await self._step(picture, seq)
                 await pacer.pace()
-            while picture.draw_one():
+            if settings != picture.state.settings:
+                picture.state.configure(settings)
+            while picture.draw_some():
                 await pacer.pace()
             yield picture
 
-    async def _nearest(self, seq: int, last: int, pacer: Pacer) -> Picture:
+    async def _settings(self, seq: int) -> Settings:
+        """Before its first event a cell has its first settings, so its mode is always the same."""
+        configured = await History(self._models.database).of_object(SETTINGS, max(1, seq), 1)
+        return msgspec.json.decode(configured[0].body if configured else "{}", type=Settings)
+
+    async def _nearest(self, seq: int, last: int, settings: Settings, pacer: Pacer) -> Picture:
         """Return the cheapest start: the last picture, an empty one, or one of the present."""
-        from_present = last - seq + (self._picture.size() if self._picture else 0)
-        if self._picture and abs(seq - self._picture.seq) <= min(seq, from_present) + _NEAR:
-            return self._picture
+        kept = self._picture
+        if kept and kept.state.settings.mode != settings.mode:
+            kept = None
+        from_present = last - seq + (len(kept.state.objects) if kept else 0)
+        if kept and abs(seq - kept.seq) <= min(seq, from_present) + _NEAR:
+            return kept
         if seq <= from_present and not self._first:
-            return Picture()
+            return Picture(settings)
         # Only the present is listed: each page of the past costs all the changes since.
-        picture = Picture(last)
+        picture = Picture(settings, last)
         for kind in KINDS:
             async for namespace, name, body in self._models.objects(Scope(kind), last):
-                picture.put(Key(kind, namespace, name), body)
+                picture.put({Key(kind, namespace, name): body})
                 await pacer.pace()
         return picture
 
@@ -61,12 +75,11 @@ class Traveller:
         bodies: dict[Key, str | None] = {}
         low, high = sorted((picture.seq, reached))
         async for versions in self._models.changes(low, high):
-            for each in versions:
+            for each in (version for version in versions if version.kind in KINDS):
                 key = Key(each.kind, each.namespace, each.name)
                 if reached > picture.seq:
                     bodies[key] = None if each.event == "deleted" else each.body
                 else:
                     bodies.setdefault(key, each.previous_body)
-        for key, body in bodies.items():
-            picture.put(key, body)
+        picture.put(bodies)
         picture.seq = reached
