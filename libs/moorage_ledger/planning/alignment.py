@@ -50,19 +50,22 @@ def misaligned(
     return [entry for _, entry in sorted(found, key=lambda each: each[0])]
 
 
+def closest(state: State) -> dict[Key, Level]:
+    """Return how close each running pod's devices could be, were all such pods off the fleet."""
+    pods = {k: pod for k, pod in inventory.holders(state.fleet) if jobs.can_restart(state, pod)}
+    with overlay(state.fleet) as what_if:
+        what_if.restart(pods)
+        return dict(_on_emptied_fleet(state, pods))
+
+
 def repack(state: State, on_step: Callable[[float], None]) -> tuple[dict[Key, Level], Repacked]:
     """Take every pod that holds devices off the fleet, and place them again as they came.
 
     Return how close each one's devices could be on the emptied fleet, and what came of it.
     """
-    fleet, possible = state.fleet, dict[Key, Level]()
-    pods = {key: pod for key, pod in inventory.holders(fleet) if jobs.can_restart(state, pod)}
-    with overlay(fleet) as what_if:
-        what_if.restart(pods)
-        for key, level in _on_emptied_fleet(state, pods):
-            possible[key] = level
+    fleet, possible = state.fleet, closest(state)
     # One that fits nowhere even then, as on a node that has since been cordoned, stays put.
-    pods = {key: pod for key, pod in pods.items() if key in possible}
+    pods = {key: fleet.placed_pods.pods[key] for key in possible}
     groups: dict[Key, dict[Key, Pod]] = {}
     born = {
         k: (pod.metadata.creation_timestamp, state.objects[k].created) for k, pod in pods.items()

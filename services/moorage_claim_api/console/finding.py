@@ -45,10 +45,10 @@ async def find(picture: Picture, past: History, text: str, visibility: Visibilit
         found = [k for k in filter(is_wanted, keys) if await past.of_object(k, picture.seq, 1)]
     found = found or alike
     found = [key for key in found if key.kind != "ResourceClaim"] or found
-    return [subject_of(key) | {"node": node_for(picture, key)} for key in sorted(found)[:MAX_FOUND]]
+    return [subject_of(key) | {"node": _node_for(picture, key)} for key in sorted(found)[:MAX_FOUND]]
 
 
-def node_for(picture: Picture, key: Key) -> str:
+def _node_for(picture: Picture, key: Key) -> str:
     """Return the node that an object is, is on or is promised, or an empty string."""
     if key.kind == "Node":
         return key.name

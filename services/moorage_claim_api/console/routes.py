@@ -137,8 +137,6 @@ class Console:
             answer["waiting"] = await self._work.waiting(picture, team, visibility)
             if (subject := _subject(query)).kind == "Gang" and visibility.sees(subject.namespace):
                 answer["gang"] = await self._work.one(picture, subject, visibility)
-            if visibility.sees(subject.namespace):
-                answer["subjectNode"] = finding.node_for(picture, subject)
             if query.get("view") == "work":
                 return answer | {"running": self._work.running(picture, team, visibility)}
             if query.get("view") == "queues":
@@ -146,7 +144,7 @@ class Console:
             if query.get("state") == "misaligned":
                 misaligned = await anyio.to_thread.run_sync(fleet.misaligned, picture, visibility)
                 answer["misaligned"] = misaligned
-            answer["node"] = node(picture, name or answer.get("subjectNode", ""), visibility)
+            answer["node"] = node(picture, name, visibility)
             revision, label = query.get("revision", ""), query.get("group")
             return answer | fleet.fleet_map(picture, revision, label, visibility)
 

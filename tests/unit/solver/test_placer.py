@@ -7,6 +7,7 @@ import sys
 from random import Random
 
 import pytest
+from msgspec.structs import astuple
 from msgspec.structs import replace
 
 from moorage_solver.fleet.usage import ClassUsage, usage
@@ -276,9 +277,9 @@ def test_counters_may_span_nodes_and_sit_in_a_slice_of_their_own():
         world.slice(name, [device(f"on-{name}", draws=one)], pool=pool, nodeName=name)
     assert devices_of(world.run(claim(r=ask()))) == ["on-a"]
     assert world.run(claim(r=ask())).category == "devices-busy"
-    assert usage(world.fleet) == [
-        ClassUsage("any", "a", 1, 1, 0, 0),
-        ClassUsage("any", "b", 1, 0, 0, 0),
+    assert [astuple(row)[:6] for row in usage(world.fleet)] == [
+        ("any", "a", 1, 1, 0, 0),
+        ("any", "b", 1, 0, 0, 0),
     ]
 
 

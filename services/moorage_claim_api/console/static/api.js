@@ -1,4 +1,7 @@
-const KEPT = "moorage-token";
+// The token, and the requests that carry it.
+
+const TOKEN = "moorage-token";
+const VISIT = "moorage-visit";
 
 export class Refused extends Error {
   constructor(status, message) {
@@ -7,25 +10,36 @@ export class Refused extends Error {
   }
 }
 
-export const hasToken = () => sessionStorage.getItem(KEPT) !== null;
-export const keepToken = (token) => sessionStorage.setItem(KEPT, token.trim());
-export const forgetToken = () => sessionStorage.removeItem(KEPT);
+export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
 
-/** A fragment never reaches a server's log. It must not stay in the address bar either. */
-export function takeTokenFromAddress() {
-  if (!location.hash.startsWith("#token=")) return false;
-  keepToken(location.hash.slice("#token=".length));
-  history.replaceState(null, "", location.pathname);
-  return true;
+/** Names the time for which one token has been accepted, or is null before that. */
+export const visit = () => sessionStorage.getItem(VISIT);
+
+export function forgetToken() {
+  sessionStorage.removeItem(TOKEN);
+  sessionStorage.removeItem(VISIT);
 }
 
-export async function get(route, query = {}) {
-  const token = sessionStorage.getItem(KEPT) ?? "";
+/** Returns whether it takes the place of another token. */
+export function keepToken(token) {
+  const isReplaced = hasToken() && sessionStorage.getItem(TOKEN) !== token.trim();
+  if (isReplaced) forgetToken();
+  sessionStorage.setItem(TOKEN, token.trim());
+  return isReplaced;
+}
+
+/** Parameters that are null are left out. */
+export async function get(route, query = {}, signal = undefined) {
+  const token = sessionStorage.getItem(TOKEN) ?? "";
   if (!/^[ -~]+$/.test(token)) throw new Refused(401, "Unauthorized");
-  const response = await fetch(`../moorage/v1/console/${route}?${new URLSearchParams(query)}`, {
-    headers: { Authorization: `Bearer ${token}` },
-  });
-  if (response.ok) return response.json();
+  const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value !== null));
+  const headers = { Authorization: `Bearer ${token}` };
+  const response = await fetch(`../moorage/v1/console/${route}?${given}`, { headers, signal });
+  if (token !== sessionStorage.getItem(TOKEN)) throw new Refused(409, "The token has changed.");
+  if (response.ok) {
+    if (!visit()) sessionStorage.setItem(VISIT, String(Math.random()));
+    return response.json();
+  }
   const status = await response.json().catch(() => ({}));
-  throw new Refused(response.status, status.message ?? `The server answered ${response.status}`);
+  throw new Refused(response.status, status.message ?? `The server answered ${response.status}.`);
 }

@@ -1,191 +1,170 @@
-// The fleet on a canvas: a tile for each node, and in it a cell for each device while they fit.
+// The fleet's nodes, in their groups, on a canvas that stays in place while the map scrolls.
 
-import { FREE, nameOf, teamColour } from "./colours.js";
-import { counted, showTip } from "./dom.js";
+import { nameOf } from "./colours.js";
+import { showTip } from "./dom.js";
+import { byOwner, drawTile, FONT, outline, shortened, stockOf } from "./tile.js";
+import { counted, inOrder, number } from "./words.js";
 
-const MAX_WIDTH = 190;
-const ASPECT = 1.7;
-const CPU_COLOUR = "#c9d6ee";
-const STANDING_COLOURS = { cordoned: "#ffb454", "not ready": "#ff7b8a" };
-const inOrder = new Intl.Collator("en", { numeric: true }).compare;
+// The width and height of a tile with its gap. The largest with which all nodes fit is taken.
+const SIZES = [[240, 120], [180, 92], [140, 70], [112, 54], [92, 44], [72, 28], [54, 24], [40, 20], [28, 15], [20, 12], [14, 9], [10, 7]];
+const LEAST_IN_GROUPS = 28; // below this, groups have to scroll anyway
+const HEADING = 17;
+const GROUP_WIDTH = 112; // at least, for its heading
+const GROUP_GAP = 10;
 
 export class FleetMap {
-  tiles = new Map();
-  names = [];
+  names = []; // as they are laid out
+  #frame;
   #canvas;
-  #ring;
-  #shape = "";
-  #drawn = [];
-  #chosen = "";
-  #grid = { columns: 1, width: 1, height: 1 };
+  #tiles = [];
+  #style = { label: "", order: [], team: "", node: "" };
+  #boxes = [];
+  #headings = [];
 
-  constructor(canvas, ring, choose) {
-    this.#ring = ring;
-    this.#canvas = canvas;
-    new ResizeObserver(() => this.draw(this.#chosen)).observe(canvas);
-    canvas.addEventListener("click", (event) => this.#under(event) && choose(this.#under(event)));
-    canvas.addEventListener("mousemove", (event) => showTip(event, this.#about(this.#under(event))));
-    canvas.addEventListener("mouseleave", (event) => showTip(event, ""));
-    canvas.addEventListener("keydown", (event) => {
-      const { columns } = this.#grid;
-      const by = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns }[event.key];
-      const next = this.names[this.names.indexOf(this.#chosen) + by];
+  /** `choose` is called for a click on a node, and `step` for an arrow key. */
+  constructor(frame, choose, step) {
+    this.#frame = frame;
+    this.#canvas = frame.querySelector("canvas");
+    new ResizeObserver(() => this.show(this.#tiles, this.#style)).observe(frame);
+    frame.addEventListener("scroll", () => this.#draw());
+    this.#canvas.addEventListener("click", (event) => this.#under(event) && choose(this.#under(event).name));
+    this.#canvas.addEventListener("mousemove", (event) => showTip(event, this.#about(this.#under(event))));
+    this.#canvas.addEventListener("mouseleave", (event) => showTip(event, ""));
+    frame.addEventListener("keydown", (event) => {
+      const next = this.#beside(event.key);
       if (!next) return;
       event.preventDefault();
-      choose(next);
+      this.show(this.#tiles, { ...this.#style, node: next.tile.name });
+      step(next.tile.name);
     });
   }
 
-  update({ tiles, isWhole }) {
-    let isSameNodes = !isWhole;
-    if (isWhole) this.tiles.clear();
-    for (const [name, tile] of Object.entries(tiles)) {
-      isSameNodes &&= Boolean(tile) && this.tiles.has(name);
-      if (tile) {
-        const [standing, runs, cpusUsed, cpus, pods] = tile;
-        const devices = runs.reduce((sum, [, count]) => sum + count, 0);
-        this.tiles.set(name, { standing, runs, devices, cpusUsed, cpus, pods });
-      } else {
-        this.tiles.delete(name);
-      }
-    }
-    if (!isSameNodes) this.names = [...this.tiles.keys()].sort(inOrder);
+  /** The style has the label that groups them, the classes to draw by preference, and what is chosen. */
+  show(tiles, style) {
+    const isOtherNode = style.node !== this.#style.node;
+    [this.#tiles, this.#style] = [tiles, style];
+    const { clientWidth, clientHeight } = this.#frame;
+    if (!clientWidth) return;
+    const groups = grouped(tiles, style.label);
+    const sizes = SIZES.filter(([width]) => !style.label || groups.length < 20 || width >= LEAST_IN_GROUPS);
+    const size = sizes.find((each) => flowed(groups, each, clientWidth).height <= clientHeight) ?? sizes.at(-1);
+    const { places, height } = flowed(groups, size, clientWidth);
+    this.#headings = places.filter((place) => place.title);
+    this.#boxes = places.flatMap((place) => boxesOf(place, size));
+    this.names = this.#boxes.map((box) => box.tile.name);
+    this.#canvas.parentElement.style.height = `${Math.max(height, clientHeight)}px`;
+    if (isOtherNode) this.#reveal(this.#chosen());
+    this.#draw();
   }
 
-  /** Only the tiles that differ from what is on the canvas. */
-  draw(chosen) {
-    this.#chosen = chosen;
-    const canvas = this.#canvas;
-    const { clientWidth, clientHeight } = canvas;
-    if (!clientWidth || !clientHeight) return;
-    const pen = canvas.getContext("2d");
-    this.#grid = fitted(this.names.length, clientWidth, clientHeight);
-    const shape = JSON.stringify([this.#grid, clientHeight, devicePixelRatio]);
-    if (shape !== this.#shape) {
-      [this.#shape, this.#drawn] = [shape, []];
-      canvas.width = clientWidth * devicePixelRatio;
-      canvas.height = clientHeight * devicePixelRatio;
-      pen.scale(devicePixelRatio, devicePixelRatio);
-      pen.font = "10px Inter, system-ui, sans-serif";
-    }
-    const wanted = this.names.map((name) => this.tiles.get(name));
-    for (let index = 0; index < Math.max(wanted.length, this.#drawn.length); index += 1) {
-      if (wanted[index] === this.#drawn[index]) continue;
-      const box = this.#box(index);
-      pen.clearRect(box.x - box.gap / 2, box.y - box.gap / 2, box.w + box.gap, box.h + box.gap);
-      if (wanted[index]) drawTile(pen, this.names[index], wanted[index], box);
-    }
-    this.#drawn = wanted;
-    this.#ring.hidden = !this.tiles.has(chosen);
-    const { x, y, w, h } = this.#box(this.names.indexOf(chosen));
-    Object.assign(this.#ring.style, { left: `${x}px`, top: `${y}px`, width: `${w}px`, height: `${h}px` });
+  #chosen() {
+    return this.#boxes[this.names.indexOf(this.#style.node)];
   }
 
-  #box(index) {
-    const { columns, width, height } = this.#grid;
-    const gap = width > 40 ? 5 : width > 18 ? 2 : width > 4 ? 1 : 0;
-    const [column, row] = [index % columns, Math.floor(index / columns)];
-    const [x, y] = [Math.round(column * width), Math.round(row * height)];
-    const [right, bottom] = [Math.round((column + 1) * width), Math.round((row + 1) * height)];
-    return { x: x + 1, y: y + 1, w: right - x - gap, h: bottom - y - gap, gap };
+  #reveal(box) {
+    const { scrollTop, clientHeight } = this.#frame;
+    if (box && (box.y < scrollTop || box.y + box.h > scrollTop + clientHeight)) this.#frame.scrollTop = box.y - clientHeight / 2;
   }
 
-  #under({ offsetX, offsetY }) {
-    const { columns, width, height } = this.#grid;
-    const column = Math.floor(offsetX / width);
-    return column < columns ? this.names[Math.floor(offsetY / height) * columns + column] : undefined;
+  #draw() {
+    const { clientWidth, clientHeight, scrollTop } = this.#frame;
+    Object.assign(this.#canvas, { width: clientWidth * devicePixelRatio, height: clientHeight * devicePixelRatio });
+    Object.assign(this.#canvas.style, { width: `${clientWidth}px`, height: `${clientHeight}px` });
+    const pen = this.#canvas.getContext("2d");
+    pen.scale(devicePixelRatio, devicePixelRatio);
+    pen.translate(0, -scrollTop);
+    pen.font = FONT;
+    const isInView = ({ y, h = HEADING }) => y + h > scrollTop && y < scrollTop + clientHeight;
+    for (const place of this.#headings.filter(isInView)) drawHeading(pen, place, this.#style.order[0]);
+    for (const box of this.#boxes.filter(isInView)) drawTile(pen, box.tile, box, this.#style);
+    const box = this.#chosen();
+    if (box) outline(pen, { x: box.x - 1, y: box.y - 1, w: box.w + 2, h: box.h + 2 }, "white", 2);
+    if (this.#boxes.length) return;
+    pen.fillStyle = "#8fa1c0";
+    pen.fillText("No node is to be shown.", 2, 16);
   }
 
-  #about(name) {
-    const tile = this.tiles.get(name);
+  #under({ offsetX: x, offsetY }) {
+    const y = offsetY + this.#frame.scrollTop;
+    return this.#boxes.find((box) => x >= box.x - 1 && x <= box.x + box.w && y >= box.y - 1 && y <= box.y + box.h)?.tile;
+  }
+
+  #beside(key) {
+    const from = this.#chosen();
+    const along = { ArrowLeft: -1, ArrowRight: 1 }[key];
+    const down = { ArrowUp: -1, ArrowDown: 1 }[key];
+    if (!along && !down) return { Home: this.#boxes[0], End: this.#boxes.at(-1) }[key];
+    if (!from) return this.#boxes[0];
+    if (along) return this.#boxes[this.#boxes.indexOf(from) + along];
+    const distance = (box) => Math.abs(box.y - from.y) + 4 * Math.abs(box.x - from.x);
+    const beyond = this.#boxes.filter((box) => (box.y - from.y) * down > 0);
+    return beyond.reduce((best, box) => (distance(box) < distance(best) ? box : best), beyond[0]);
+  }
+
+  #about(tile) {
     if (!tile) return "";
+    const { label, order } = this.#style;
     return [
-      name,
+      tile.name,
+      tile.group !== null && `${label}: ${tile.group}`,
       tile.standing,
-      ...byOwner(tile.runs).map(([owner, count]) => `${nameOf(owner)}: ${counted(count, "device")}`),
+      tile.isReserved && "reserved for a job that waits",
+      ...tile.stocks.map((each) => `${each.name}: ${each.usable} free of ${each.total}`),
+      ...byOwner(stockOf(tile, order)?.runs ?? []).map(([owner, count]) => `  ${nameOf(owner)}: ${number(count)}`),
+      tile.unpublished.length && `${tile.unpublished.length} held, and no longer published`,
       tile.cpus && `${tile.cpusUsed} of ${tile.cpus} CPUs held`,
-      counted(tile.pods, "pod"),
+      counted(tile.pods.reduce((sum, [, count]) => sum + count, 0), "pod"),
     ].filter(Boolean).join("\n");
   }
 }
 
-/** Each team once, and what is free last, so that a small tile reads as a bar. */
-function byOwner(runs) {
-  const owners = new Map();
-  for (const [owner, count] of runs) owners.set(owner, (owners.get(owner) ?? 0) + count);
-  return [...owners].sort(([one], [other]) => (one < other ? 1 : -1));
-}
-
-/** The largest tiles that all fit. */
-function fitted(count, width, height) {
-  let columns = Math.ceil(width / MAX_WIDTH);
-  const rows = () => Math.max(1, Math.ceil(count / columns));
-  while ((rows() * width) / columns / ASPECT > height) columns += 1;
-  const across = width / columns;
-  return { columns, width: across, height: Math.min((height - 1) / rows(), across * 0.8) };
-}
-
-function drawTile(pen, name, tile, box) {
-  const isRoomy = box.w >= 30;
-  const pad = box.w >= 60 ? 5 : isRoomy ? 3 : 0;
-  let inner = { x: box.x + pad, y: box.y + pad, w: box.w - 2 * pad, h: box.h - 2 * pad };
-  rounded(pen, box, "#152138", pad);
-  if (box.w >= 60) {
-    pen.fillStyle = "#a5b5d1";
-    pen.fillText(shortened(pen, name, inner.w), inner.x, inner.y + 8);
-    inner = { ...inner, y: inner.y + 13, h: inner.h - 13 };
+function grouped(tiles, label) {
+  if (!label) return [{ title: "", tiles }];
+  const groups = new Map();
+  for (const tile of tiles) {
+    const title = tile.group === null ? "(no label)" : tile.group || "(empty)";
+    if (!groups.has(title)) groups.set(title, { title, tiles: [] });
+    groups.get(title).tiles.push(tile);
   }
-  if (tile.cpus && (isRoomy || !tile.devices)) {
-    const h = tile.devices ? 2 : inner.h;
-    const bar = { ...inner, y: inner.y + inner.h - h, h };
-    rounded(pen, bar, teamColour(FREE), 0);
-    rounded(pen, { ...bar, w: (bar.w * tile.cpusUsed) / tile.cpus }, CPU_COLOUR, 0);
-    inner = { ...inner, h: inner.h - h - 2 };
-  }
-  if (tile.devices) (isRoomy && tile.devices <= inner.w ? drawCells : drawRuns)(pen, tile, inner);
-  if (tile.standing) outline(pen, box, STANDING_COLOURS[tile.standing]);
+  return [...groups.values()].sort((one, other) => inOrder(one.title, other.title));
 }
 
-function drawCells(pen, { runs, devices }, { x, y, w, h }) {
-  const rows = Math.min(devices, Math.max(1, Math.round(Math.sqrt((devices * h) / w))));
-  const columns = Math.ceil(devices / rows);
-  const gap = w / columns > 14 ? 2 : 1;
-  const [across, down] = [(w + gap) / columns, (h + gap) / rows];
-  let index = 0;
-  for (const [owner, count] of runs) {
-    for (const end = index + count; index < end; index += 1) {
-      const at = { x: x + (index % columns) * across, y: y + Math.floor(index / columns) * down };
-      rounded(pen, { ...at, w: across - gap, h: down - gap }, teamColour(owner), gap + 0.5);
-    }
-  }
+/** Sets the groups side by side in equal columns, in the way that takes the least height. */
+function flowed(groups, [across, down], room) {
+  const most = Math.max(1, Math.min(groups.length, Math.floor(room / (Math.max(across, GROUP_WIDTH) + GROUP_GAP))));
+  const ways = Array.from({ length: most }, (_, index) => {
+    const width = Math.floor((room - 2 + GROUP_GAP) / (index + 1));
+    const columns = Math.max(1, Math.floor((width - GROUP_GAP) / across));
+    const places = [];
+    let [top, height] = [2, 0];
+    groups.forEach(({ title, tiles }, nth) => {
+      const column = nth % (index + 1);
+      if (nth && !column) top = height + GROUP_GAP / 2;
+      places.push({ title, tiles, columns, x: 2 + column * width, y: top, w: Math.min(columns * across, Math.max(GROUP_WIDTH, tiles.length * across)) });
+      height = Math.max(height, top + (title ? HEADING : 0) + Math.ceil(tiles.length / columns) * down);
+    });
+    return { places, height };
+  });
+  return ways.reduce((best, way) => (way.height < best.height ? way : best));
 }
 
-function drawRuns(pen, { runs, devices }, box) {
-  let { x } = box;
-  for (const [owner, count] of byOwner(runs)) {
-    const w = (box.w * count) / devices;
-    rounded(pen, { ...box, x, w }, teamColour(owner), 0);
-    x += w;
-  }
+function boxesOf({ title, tiles, columns, x, y }, [across, down]) {
+  const gap = across > 60 ? 5 : across > 18 ? 3 : 1;
+  return tiles.map((tile, index) => ({
+    tile,
+    x: x + (index % columns) * across,
+    y: y + (title ? HEADING : 0) + Math.floor(index / columns) * down,
+    w: across - gap,
+    h: down - gap,
+  }));
 }
 
-function rounded(pen, { x, y, w, h }, colour, radius) {
-  pen.fillStyle = colour;
-  if (!radius) return pen.fillRect(x, y, w, h);
-  pen.beginPath();
-  pen.roundRect(x, y, w, h, radius);
-  pen.fill();
-}
-
-function outline(pen, { x, y, w, h }, colour) {
-  pen.strokeStyle = colour;
-  pen.beginPath();
-  pen.roundRect(x + 0.5, y + 0.5, w - 1, h - 1, Math.min(5, w / 8));
-  pen.stroke();
-}
-
-/** Nodes' names differ at their ends. */
-function shortened(pen, text, width) {
-  const over = pen.measureText(text).width / width;
-  return over <= 1 ? text : `…${text.slice(-Math.max(1, Math.floor(text.length / over) - 2))}`;
+function drawHeading(pen, { title, tiles, x, y, w }, deviceClass) {
+  const free = tiles.reduce((sum, tile) => sum + (stockOf(tile, [deviceClass])?.usable ?? 0), 0);
+  const count = deviceClass ? `${number(free)} free` : "";
+  const name = shortened(pen, title, w - pen.measureText(count).width - 8);
+  pen.fillStyle = "#e4ecfa";
+  pen.fillText(name, x, y + 11);
+  pen.fillStyle = free ? "#3ddbc0" : "#8fa1c0";
+  pen.fillText(count, x + pen.measureText(name).width + 6, y + 11);
 }

@@ -1,42 +1,59 @@
-// One node as its topology. Pointing at a holder picks out all that it holds.
+// One node as its topology. Pointing at a holder, or choosing it, picks out all that it holds.
 
+import { open } from "./address.js";
 import { holderColours, nameOf, OTHER_TEAM } from "./colours.js";
-import { button, coloured, counted, fill, h, number, path, showTip, swatch } from "./dom.js";
+import { button, coloured, fill, h, having, showTip, swatch } from "./dom.js";
+import { linkDiagram } from "./links.js";
+import { counted, inOrder, link, nodeLink, number, path } from "./words.js";
+
+const UNPUBLISHED = "Held, and no longer published";
 
 export class NodeView {
   #element;
-  #open;
   #holders = {};
   #colours = new Map();
   #parts = new Map(); // each element's holders and tip
+  #chosen = []; // holders
 
-  constructor(element, open) {
+  constructor(element) {
     this.#element = element;
-    this.#open = open;
-    element.addEventListener("mousemove", (event) => this.#point(event, event.target));
-    element.addEventListener("mouseleave", (event) => this.#point(event, null));
+    element.addEventListener("mousemove", (event) => showTip(event, this.#point(event.target)));
+    element.addEventListener("mouseleave", (event) => showTip(event, this.#point(null)));
+    element.addEventListener("focusin", (event) => this.#point(event.target));
+    element.addEventListener("focusout", () => this.#point(null));
   }
 
-  show(node, name) {
+  /** `misaligned` are the node's badly aligned pods, if the reader has asked for those. */
+  show(node, asked, misaligned) {
     this.#parts.clear();
     if (!node) {
-      const why = name ? `There is no node ${name} at this moment.` : "There are no nodes yet.";
+      const why = asked.node ? `There is no node ${asked.node} at this moment.` : "No node is chosen.";
       return fill(this.#element, h("p.empty", why));
     }
     this.#holders = node.holders;
     this.#colours = holderColours(node.holders, this.#colours);
+    this.#chosen = Object.keys(node.holders).filter((id) => isMeant(node.holders[id], asked));
     const leftOut = [[node.devicesLeftOut, "more device"], [node.podsLeftOut, "more pod"]];
     fill(
       this.#element,
       h("div.title",
-        h("h2", button("link", () => this.#open({ kind: "Node", name }), name)),
+        h("h2", nodeLink(node.name)),
         node.standing && h("span.badge.warning", node.standing),
+        node.reservedFor.map((each) => h("span.badge.reserved", "reserved for ", link(each))),
+        node.stranded.map(([name, count, lacks]) => h("span.badge.warning", `${count} ${name} stranded: too little ${lacks}`)),
         h("span.dim", summary(node)),
         leftOut.map(([count, noun]) => count && h("span.badge", `${counted(count, noun)} not shown`))),
       h("div.scroll",
+        node.faults.map((fault) => h("p.bad", `${fault}.`)),
+        node.unpublished.length && h("div.unpublished",
+          h("h3", UNPUBLISHED),
+          h("div.devices", node.unpublished.map((each) => this.#device(each, each.name)))),
+        node.plugins.length && h("div.meters", node.plugins.map((each) => this.#meter(each))),
         h("div.packages", node.packages.map((each) => this.#package(each))),
-        h("ul.holders", Object.keys(node.holders).map((id) => this.#holder(id)))),
+        node.links.length && linkDiagram(node.links, cardsOf(node).map(named), (...part) => this.#mark(...part)),
+        h("ul.holders", Object.keys(node.holders).map((id) => this.#holder(id, misaligned)))),
     );
+    this.#point(null);
   }
 
   #package({ id, zones }) {
@@ -46,8 +63,8 @@ export class NodeView {
 
   #zone({ id, cores, meters, roots }) {
     const core = (threads) => h("div.core", threads.map((thread) => this.#cpu(...thread)));
-    const root = ({ id, devices }) =>
-      h("div.root", id !== null && h("h5", String(id)), h("div.devices", devices.map((each) => this.#device(each))));
+    const root = ({ id, cards }) =>
+      h("div.root", id !== null && h("h5", String(id)), h("div.devices", cards.map((each) => this.#card(each))));
     return h("div.zone",
       h("h4", id === null ? "NUMA zone unknown" : `NUMA ${id}`),
       cores.length && h("div.cores", cores.map(core)),
@@ -58,7 +75,7 @@ export class NodeView {
   #cpu(id, holder) {
     const element = h(holder === null ? "span.cpu.reserved" : "span.cpu", String(id));
     const about = holder === null ? "not offered" : holder ? this.#label(holder) : "held by no claim";
-    return this.#held(element, holder ? [holder] : [], `CPU ${id}\n${about}`);
+    return this.#mark(element, holder ? [holder] : [], `CPU ${id}\n${about}`);
   }
 
   #meter({ resource, total, used, parts }) {
@@ -68,71 +85,117 @@ export class NodeView {
     const rest = used - parts.reduce((sum, [, amount]) => sum + amount, 0);
     const part = ([holder, amount]) => {
       const tip = `${shown(amount)}${unit} of ${resource}\n${holder ? this.#label(holder) : "other use"}`;
-      const element = this.#held(h("i"), holder ? [holder] : [], tip);
-      element.style.width = `${(100 * amount) / total}%`;
-      return element;
+      return this.#part(holder ? [holder] : [], amount / total, tip);
     };
     const bar = h("span.bar", parts.map(part), rest > 0 && part(["", rest]));
     return [h("span", resource), bar, h("span", `${shown(used)} / ${shown(total)}${unit}`)];
   }
 
-  #device({ driver, pool, name, holders, isTainted, facts }) {
-    const open = () => this.#open({ kind: "Device", name: `${driver}/${pool}/${name}` });
-    const names = holders.map((id) => this.#holders[id].name ?? nameOf(id));
-    const standing = names.join(", ") || (isTainted ? "tainted" : "free");
-    const element = button(isTainted ? "device.tainted" : "device", open, h("b", name), h("span", standing));
-    const about = Object.entries(facts).map(([fact, value]) => `${fact}: ${value}`);
-    const labels = holders.slice(0, 8).map((id) => this.#label(id));
-    return this.#held(element, holders, [`${driver}/${name}`, ...labels, ...about].join("\n"));
+  #part(holders, fraction, tip) {
+    const element = this.#mark(h("i"), holders, tip);
+    element.style.width = `${100 * fraction}%`;
+    return element;
   }
 
-  #holder(id) {
+  /** Its partitions go without the start of their names, which the card has. */
+  #card(card) {
+    if (card.devices.length === 1) return this.#device(card.devices[0], card.devices[0].name);
+    const { name } = named(card);
+    const own = (device) => (device.name.startsWith(`${name}-`) ? device.name.slice(name.length + 1) : device.name);
+    const devices = card.devices.toSorted((one, other) => inOrder(one.name, other.name));
+    return h("div.partitioned", h("h6", name), h("div.devices", devices.map((each) => this.#device(each, own(each)))));
+  }
+
+  #device({ driver, pool, name, parts, standing, facts }, shownName) {
+    const subject = { kind: "Device", name: `${driver}/${pool}/${name}` };
+    const holders = [...new Set(parts.flatMap(([own]) => own))];
+    const taken = parts.reduce((sum, [, part]) => sum + part, 0);
+    const isShared = parts.length > 1 || (taken > 0 && taken < 0.9999);
+    const names = holders.map((id) => this.#holders[id].name ?? nameOf(id)).join(", ");
+    const percent = (part) => `${Math.round(100 * part)}%`;
+    const shares = parts.map(([own, part]) => `${percent(part)} ${own.map((id) => this.#label(id)).join(", ")}`);
+    const about = Object.entries(facts).map(([fact, value]) => `${fact}: ${value}`);
+    const tip = [`${driver}/${name}`, standing === "tainted" && standing, ...shares.slice(0, 8), ...about].filter(Boolean).join("\n");
+    const look = isShared ? "shared" : holders.length || standing === "free" ? "" : "blocked";
+    const element = button(`device.${look}`, () => open(subject),
+      h("b", shownName),
+      h("span", isShared ? `${percent(taken)}: ${names}` : names || standing),
+      isShared && h("span.bar", parts.map(([own, part]) => this.#part(own, part, tip))));
+    return this.#mark(having(element, { "data-key": subject.name }), holders, tip);
+  }
+
+  #holder(id, misaligned) {
     const holder = this.#holders[id];
     const claim = (name) => {
-      const open = () => this.#open({ kind: "ResourceClaim", namespace: holder.namespace, name });
-      return Object.assign(button("link.dim.claim", open, "claim"), { title: name });
+      const subject = { kind: "ResourceClaim", namespace: holder.namespace, name };
+      return having(button("link.dim.claim", () => open(subject), "claim"), { title: name, "data-key": `${id} ${name}` });
     };
+    const badly = misaligned.find(({ pod }) => pod === `${holder.namespace}/${holder.name}`);
+    const could = badly && (badly.possible === badly.aligned ? "perhaps apart" : `could be ${badly.possible}`);
     const about = id === OTHER_TEAM ? nameOf(id) : [
-      button("link", () => this.#open(holder), path(holder)),
-      holder.aligned && h("span.dim", `aligned: ${holder.aligned}`),
+      button("link", () => open(holder), path(holder)),
+      holder.phase && holder.phase !== "running" && h("span.badge.warning", holder.phase),
+      holder.gang && link(holder.gang),
+      badly ? h("span.badge.warning", `aligned: ${badly.aligned}, ${could}`) : holder.aligned && h("span.dim", `aligned: ${holder.aligned}`),
       holder.claims.map(claim),
     ];
-    return this.#held(h("li", swatch(this.#colours.get(id)), about), [id], "");
+    const element = h(this.#chosen.includes(id) ? "li.chosen" : "li", swatch(this.#colour(id)), about);
+    return this.#mark(element, [id], "");
   }
 
   #label(id) {
     return id === OTHER_TEAM ? nameOf(id) : `held by ${id}`;
   }
 
-  #held(element, holders, tip) {
-    this.#parts.set(element, { holders, tip });
-    if (!holders.length) return element;
-    const share = 100 / holders.length;
-    const bands = holders.map((id, i) => `${this.#colours.get(id)} ${i * share}% ${(i + 1) * share}%`);
-    element.classList.add("held");
-    return coloured(element, `linear-gradient(90deg, ${bands.join(", ")})`);
+  #colour(id) {
+    return this.#colours.get(this.#holders[id].colourOf);
   }
 
-  #point(event, target) {
+  #mark(element, holders, tip) {
+    this.#parts.set(element, { holders, tip });
+    if (!holders.length) return element;
+    element.classList.add("held");
+    element.classList.toggle("leaving", holders.every((id) => this.#holders[id].phase === "terminating"));
+    return coloured(element, this.#colour(holders[0]));
+  }
+
+  /** Returns the tip of what is pointed at. */
+  #point(target) {
     while (target && !this.#parts.has(target)) target = target.parentElement;
     const { holders = [], tip = "" } = this.#parts.get(target) ?? {};
-    showTip(event, tip);
+    const picked = holders.length ? holders : this.#chosen;
     for (const [element, part] of this.#parts) {
-      const isOther = holders.length > 0 && !part.holders.some((id) => holders.includes(id));
-      element.classList.toggle("faded", isOther);
+      element.classList.toggle("faded", picked.length > 0 && !part.holders.some((id) => picked.includes(id)));
     }
+    return tip;
   }
 }
 
-function summary({ packages }) {
-  const zones = packages.flatMap((each) => each.zones);
-  const roots = zones.flatMap((zone) => zone.roots);
+function isMeant(holder, { kind, namespace, name }) {
+  const names = { Gang: [holder.gang?.name], ResourceClaim: holder.claims, [holder.kind]: [holder.name] };
+  return holder.namespace === namespace && Object.hasOwn(names, kind) && names[kind].includes(name);
+}
+
+const zonesOf = (node) => node.packages.flatMap((each) => each.zones);
+const cardsOf = (node) => zonesOf(node).flatMap((zone) => zone.roots).flatMap((root) => root.cards);
+
+/** A card goes by the words with which all of its devices' names start, if those tell it apart. */
+function named({ id, devices }) {
+  const [first, ...others] = devices.map((each) => each.name.split("-"));
+  const differing = first.findIndex((word, index) => others.some((words) => words[index] !== word));
+  const common = differing < 0 ? first : first.slice(0, differing);
+  const name = !others.length || /\d/.test(common.join()) ? common.join("-") : id;
+  return { id, name, holders: devices.flatMap((each) => each.parts.flatMap(([own]) => own)) };
+}
+
+function summary(node) {
+  const zones = zonesOf(node);
   const known = (places) => places.filter(({ id }) => id !== null).length;
   const counts = [
-    [known(packages), "package"],
+    [known(node.packages), "package"],
     [known(zones), "NUMA zone"],
-    [known(roots), "PCIe root"],
-    [roots.flatMap((root) => root.devices).length, "device"],
+    [known(zones.flatMap((zone) => zone.roots)), "PCIe root"],
+    [cardsOf(node).flatMap((card) => card.devices).length + node.plugins.reduce((sum, each) => sum + each.total, 0), "device"],
     [zones.flatMap((zone) => zone.cores.flat()).length, "CPU"],
   ];
   const parts = counts.filter(([count]) => count).map((each) => counted(...each));
