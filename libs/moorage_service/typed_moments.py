@@ -41,7 +41,7 @@ def read(value: str, now: int, local: tzinfo | None = None, rest_of_second: int 
     text = " ".join(value.split())
     if seq := _SEQ.fullmatch(text):
         return Moment(seq=int(re.sub("[^0-9]", "", seq[1])))
-    if (age := _age(text)) is not None:
+    if (age := age_of(text)) is not None:
         return Moment(time=max(0, now - age))
     try:
         time = round(_time(text, now, local).timestamp() * 1000)
@@ -51,7 +51,7 @@ def read(value: str, now: int, local: tzinfo | None = None, rest_of_second: int 
     return Moment(time=time if re.search("[.,][0-9]", text) else time + rest_of_second)
 
 
-def _age(text: str) -> int | None:
+def age_of(text: str) -> int | None:
     """Return the milliseconds of an age such as `1h30m` or `5 minutes ago`, if the text is one."""
     if text.lower() == "now":
         return 0

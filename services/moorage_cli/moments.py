@@ -1,8 +1,6 @@
 """The value SEQ|TIME, as people type it. Every command reads its moments here."""
 
-import re
-from datetime import UTC, date, datetime, timedelta
-from fractions import Fraction
+from datetime import UTC, datetime
 
 import click
 
@@ -52,7 +50,7 @@ class DurationType(click.ParamType[int]):
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> int:
         """Return the seconds of a text such as `90` or `1h30m`."""
         text = value.strip()
-        length = _age(f"{text}s" if text.isdecimal() else text) or 0
+        length = typed_moments.age_of(f"{text}s" if text.isdecimal() else text) or 0
         if text.startswith("-") or text.endswith("ago") or not 1000 <= length < 1000 * 2**31:
             forms = "a number of seconds or a time such as 1h30m, from 1 s to 68 years"
             raise click.BadParameter(f"must be {forms}; {value!r} is none", ctx, param)

@@ -8,18 +8,18 @@ import tempfile
 import time
 import urllib.request
 from pathlib import Path
+from urllib.parse import urlencode
 
 import msgspec
-from playwright.sync_api import expect
 
 from moorage_schemas.events import Created, Record
-from moorage_schemas.meta import Key
 from tests.infra.browser import browser
 from tests.support import ledgers, scenarios
 
 NODES = 5000
 _MODELS = 20  # nodes that the core fills, and of which the rest are copies
 
+_DRAWN = "() => document.querySelector('.device')"
 # From the slider's move to the first frame that shows its place.
 _SLIDE = """(seq) => new Promise((done) => {
   const [slider, place] = ["slider", "place"].map((id) => document.getElementById(id));
@@ -32,20 +32,25 @@ _SLIDE = """(seq) => new Promise((done) => {
 })"""
 
 
-def records(folder):
+def records(folder, nodes=NODES):
     """A small busy fleet, copied under other names, which is quicker than deciding it all."""
-    core = scenarios.day(folder, _MODELS, 90)
+    core = scenarios.day(folder, _MODELS, 90, in_cloud=True)
     yield core.records[0]
     seq, command = core.records[0].last_seq, core.records[1].command
-    copied = re.compile(r'(?<=[" ])(gpu-\d\d|(?:train|tune|serve|eval|embed)-\d+)\b')
+    job = re.compile(r'(?<=[" /])(?:train|tune|serve|eval|embed)-\d+\b')
     uid = re.compile(r'(?<=")[0-9a-f]{8}(?=-[0-9a-f]{4}-)')
-    for copy in range(NODES // _MODELS):
+
+    def renamed(text, copy):
+        text = text.replace("ip-10-0-0-", f"ip-10-0-{copy}-").replace("rack-0", f"rack-{copy}")
+        return uid.sub(f"{copy:08}", job.sub(rf"r{copy}-\g<0>", text))
+
+    for copy in range(nodes // _MODELS):
         events = []
         for key, entry in core.state.objects.items():
-            if copied.match(f" {key.name}", 1):
-                body = uid.sub(f"{copy:08}", copied.sub(rf"r{copy}-\1", entry.body.decode()))
-                own = Key(key.kind, key.namespace, f"r{copy}-{key.name}")
-                events.append(Created(seq := seq + 1, 0, own, msgspec.Raw(body.encode())))
+            name = renamed(f" {key.name}", copy)[1:]
+            if not copy or name != key.name:
+                body = msgspec.Raw(renamed(entry.body.decode(), copy).encode())
+                events.append(Created(seq := seq + 1, 0, key._replace(name=name), body))
         yield Record(1, 1, core.time + copy * 1000, command, tuple(events))
 
 
@@ -67,7 +72,7 @@ def _measure(served):
     def ask(title, *queries):
         cpu_before, start = cpu(), time.perf_counter()
         for query in queries:
-            address = f"{base}/moorage/v1/console/view?node=r0-gpu-01&{query}"
+            address = f"{base}/moorage/v1/console/view?node={scenarios.cloud_name(0)}&{query}"
             request = urllib.request.Request(address, headers={"Authorization": f"Bearer {token}"})
             with urllib.request.urlopen(request) as response:
                 body = response.read()
@@ -77,22 +82,31 @@ def _measure(served):
         print(f"{title}: {wall:,.0f} ms, {used:,.0f} ms of CPU, {len(body) / 1000:,.0f} kB")
         return json.loads(body)
 
-    print(f"Reading the recording: {cpu():.1f} s of CPU")
-    view = ask("The first picture", "")
-    last, known = view["last"], f"revision={view['revision']}"
-    print(f"  {len(view['tiles']):,} nodes, {view['podsPlaced']:,} pods, {last:,} events")
-    ask("Another page opens", *[""] * 20)
-    ask("A step of one event", *(f"{known}&at={last - n}" for n in range(1, 51)))
-    ask("A jump of 1,000 events", f"{known}&at={last - 1050}")
-    ask("A jump of half the ledger", f"{known}&at={last // 2}")
-    ask("Back to the end", known)
+    print(f"Reading the recording and drawing its end: {cpu():.1f} s of CPU")
     with browser() as chromium:
         page = chromium.new_page(viewport={"width": 1600, "height": 900})
-        start = time.perf_counter()
+        page.evaluate("new Promise(requestAnimationFrame)")  # the browser has started
+        cpu_before, start = cpu(), time.perf_counter()
         page.goto(url)
-        expect(page.locator(".device").first).to_be_visible(timeout=60_000)
-        print(f"The page is drawn after {time.perf_counter() - start:.1f} s")
+        page.wait_for_function(_DRAWN, timeout=120_000)
+        wall, used = time.perf_counter() - start, cpu() - cpu_before
+        print(f"The first picture: {wall:.2f} s (target 2), {used:.2f} s of the server's CPU")
+        last, cpu_before = int(page.get_attribute("#slider", "max")), cpu()
         times = [page.evaluate(_SLIDE, last - 50 * n) for n in range(1, 41)]
+        median, used = statistics.median(times), 1000 * (cpu() - cpu_before) / len(times)
         print(
-            f"A slider step of 50 events is drawn after {statistics.median(times):.0f} ms (median)"
+            f"A slider step of 50 events: {median:.0f} ms (median; target 100), "
+            f"{max(times):.0f} ms at most, {used:.0f} ms of the server's CPU"
         )
+    ask("Back to the end", "")
+    view = ask("Another page opens", *[""] * 10)
+    known = urlencode({"revision": view["revision"]})
+    print(f"  {view['nodes']:,} nodes, {view['podsPlaced']:,} pods, {last:,} events")
+    ask("A step of one event", *(f"{known}&at={last - n}" for n in range(1, 51)))
+    ask("The same in the Work view", *(f"view=work&at={last - n}" for n in range(51, 101)))
+    ask("A jump of 1,000 events", f"{known}&at={last - 1100}")
+    ask("Badly aligned pods", "state=misaligned")
+    ask("A jump to the start", "at=1")
+    ask("The whole picture anew, as for a live cell's first page", "")
+    peak = re.search(r"VmHWM:\s*(\d+)", (proc / "status").read_text())[1]
+    print(f"The server's memory: {int(peak) / 1024:,.0f} MiB at most")

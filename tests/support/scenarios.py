@@ -7,11 +7,13 @@ from tests.infra.cell import MOORAGE
 from tests.infra.processes import Process
 from tests.support.agents import ask, observation
 from tests.support.core import Core
-from tests.support.objects import DRIVER, device_class, manifest, pod
+from tests.support.objects import DRIVER, device_class, manifest, node, pod
 from tests.support.sysfs import GIB, Sysfs
 
 NICS = "nic.example.com"
 TEAMS = ("research", "inference", "vision", "speech", "robotics")
+MORE_TEAMS = ("ads-ranking", "search", "fraud", "maps", "translation", "safety", "platform")
+RACK = "example.com/rack"
 _ROOTS = (0x10, 0x40, 0x90, 0xC0)  # two in each NUMA zone, with two GPUs and a NIC on each
 _SIZES = (1, 1, 1, 2, 2, 2, 4, 4)
 
@@ -49,17 +51,26 @@ def job(name, team, gpus):
     return claim, pod(name, claims=[name], namespace=team)
 
 
-def day(folder, nodes, jobs, seed=1):
+def cloud_name(number):
+    return f"ip-10-0-{number // 20}-{11 * (number % 20) + 7}.us-west-2.compute.internal"
+
+
+def day(folder, nodes, jobs, seed=1, *, in_cloud=False):
+    """In the cloud it has twelve teams, and Nodes with long names in racks of twenty."""
+    teams = TEAMS + MORE_TEAMS * in_cloud
     rng, host = random.Random(seed), machine(folder)
     nics = device_class("nic", selectors=[{"cel": {"expression": f'device.driver == "{NICS}"'}}])
-    core = Core(device_class(), nics, *(manifest("Namespace", team) for team in TEAMS))
-    for name in (f"gpu-{number + 1:02}" for number in range(nodes)):
+    core = Core(device_class(), nics, *(manifest("Namespace", team) for team in teams))
+    for number in range(nodes):
+        name = cloud_name(number) if in_cloud else f"gpu-{number + 1:02}"
+        if in_cloud:
+            core.create(node(name, {RACK: f"rack-{number // 20}"}, cpu="64", memory="1Ti"))
         core.submit(observation(host, name))
         for each in slices(name):
             core.create(each)
     running = []
     for number in range(jobs):
-        team, gpus = rng.choice(TEAMS), rng.choice(_SIZES)
+        team, gpus = rng.choice(teams), rng.choice(_SIZES)
         name = f"{rng.choice(('train', 'tune', 'serve', 'eval', 'embed'))}-{number}"
         for each in job(name, team, gpus):
             core.create(each)

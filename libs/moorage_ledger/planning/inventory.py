@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Set
 from fractions import Fraction
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from moorage_ledger.planning.report import Block, Devices, Domain, Room, Stranded, Team
@@ -16,8 +16,6 @@ from moorage_solver.devices import DeviceId
 from moorage_solver.fleet.fleet import Fleet
 from moorage_solver.fleet.node_info import NodeInfo
 from moorage_solver.fleet.usage import ClassUsage, usage
-from moorage_solver.inventory.device_set import DeviceSet
-from moorage_solver.masks import bits
 from moorage_solver.pods.node_rules import CORDON, NOT_READY, rack_key
 from moorage_solver.pods.requests import is_extended, plugin_devices, pod_requests
 from moorage_solver.pods.standing import claim_keys

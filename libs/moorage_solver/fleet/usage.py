@@ -7,11 +7,11 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from moorage_schemas.quantity import UNIT
+from moorage_solver.devices import DeviceId
 from moorage_solver.fleet import supply
 from moorage_solver.fleet.fleet import Fleet
-from moorage_solver.inventory.device_set import DeviceSet, DeviceSetLayout, Vector
-from moorage_solver.devices import DeviceId
 from moorage_solver.fleet.node_info import NodeInfo
+from moorage_solver.inventory.device_set import DeviceSet, DeviceSetLayout, Vector
 from moorage_solver.inventory.pools import Pool
 from moorage_solver.masks import bits
 from moorage_solver.pods.requests import is_extended

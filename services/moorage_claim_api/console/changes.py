@@ -35,7 +35,11 @@ async def departures(
         if abridged.seq > after and visibility.sees(abridged.namespace):
             version = await past.whole(abridged)
             if said := [words for f in _facts(version) if (words := _leaving(f, node, visibility))]:
-                how = {"event": "departed", "summary": ", and ".join(said), "sender": version.sender}
+                how = {
+                    "event": "departed",
+                    "summary": ", and ".join(said),
+                    "sender": version.sender,
+                }
                 when = {"seq": version.seq, "time": timestamp(version.time)}
                 steps.append(_key(version)._asdict() | how | when)
     return steps
@@ -68,7 +72,9 @@ def _leaving(fact: Fact, node: str, visibility: Visibility) -> str:
     match fact:
         case PodPreempted() if fact.node == node:
             by = _preemptor(fact)
-            name = f"{by.kind.lower()} {by.path}" if visibility.sees(by.namespace) else "another team"
+            name = (
+                f"{by.kind.lower()} {by.path}" if visibility.sees(by.namespace) else "another team"
+            )
             return f"was preempted by {name}"
         case PodFinished() if fact.node == node:
             return fact.phase.lower()

@@ -45,7 +45,9 @@ async def find(picture: Picture, past: History, text: str, visibility: Visibilit
         found = [k for k in filter(is_wanted, keys) if await past.of_object(k, picture.seq, 1)]
     found = found or alike
     found = [key for key in found if key.kind != "ResourceClaim"] or found
-    return [subject_of(key) | {"node": _node_for(picture, key)} for key in sorted(found)[:MAX_FOUND]]
+    return [
+        subject_of(key) | {"node": _node_for(picture, key)} for key in sorted(found)[:MAX_FOUND]
+    ]
 
 
 def _node_for(picture: Picture, key: Key) -> str:

@@ -47,7 +47,9 @@ def fleet_map(picture: Picture, revision: str, label: str | None, visibility: Vi
     label = rack_key(labels) if label is None else label
     known, _, known_label = revision.partition(" ")
     changed = picture.tiles_since(known) if known_label == label else None
-    tiles = {name: picture.tiles.get(name) for name in (picture.tiles if changed is None else changed)}
+    tiles = {
+        name: picture.tiles.get(name) for name in (picture.tiles if changed is None else changed)
+    }
     return {
         "revision": f"{picture.revision} {label}",
         "isWhole": changed is None,

@@ -54,7 +54,9 @@ class Jobs:
             return True
         state, waiting = self._state, {key: pod for key, pod in pods.items() if pod.waiting}
         own = waiting or pods
-        since, seq = min((p.metadata.creation_timestamp, state.objects[k].seq) for k, p in own.items())
+        since, seq = min(
+            (p.metadata.creation_timestamp, state.objects[k].seq) for k, p in own.items()
+        )
         pod = min(own.values(), key=priority_of)
         priority = precedence.of(state).position(state, job, pod, priority_of(pod), seq).priority
         (self.waiting if waiting else self.running)[job] = Turn(-priority, since, seq, job)

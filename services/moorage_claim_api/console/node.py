@@ -16,8 +16,7 @@ from moorage_schemas.quantity import UNIT, nanos
 from moorage_solver.devices import DeviceId, Published, members
 from moorage_solver.fleet.fleet import Fleet
 from moorage_solver.inventory import taints
-from moorage_solver.inventory.locality import Locality, Place, locate
-from moorage_solver.levels import Level
+from moorage_solver.inventory.locality import Locality, Place, address_of, locate
 from moorage_solver.pods.requests import plugin_devices
 from moorage_solver.pods.standing import claim_keys, gang_of
 from moorage_topology import compute
@@ -55,7 +54,7 @@ def node(picture: Picture, name: str, visibility: Visibility) -> Json | None:
     localities = locate(devices, picture.state.settings.locality_aliases, layout)
     standings = _standings(rows, tile.standing)
     for device, near in zip(devices, localities, strict=True):
-        root, numa, package = map(near.own, (Level.PCIE_ROOT, Level.NUMA, Level.PACKAGE))
+        root, numa, package = (next(iter(places), None) for places in near)
         if numa is not None:
             package = package_of.setdefault(numa, package)
         roots = packages.setdefault(package, {}).setdefault(numa, {"roots": {}})["roots"]
@@ -64,9 +63,17 @@ def node(picture: Picture, name: str, visibility: Visibility) -> Json | None:
     return {
         "name": name,
         "standing": tile.standing,
-        "reservedFor": [visibility.subject(each.nominee) for each in info.nominations] if info else [],
+        "reservedFor": [visibility.subject(each.nominee) for each in info.nominations]
+        if info
+        else [],
         "stranded": [(r.counted.device_class, r.stranded, r.lacks) for r in rows if r.stranded],
-        "faults": [f"Pool {'/'.join(p.pool.id)} {p.pool.fault}" for p in info.parts.values() if p.pool.fault] if info else [],
+        "faults": [
+            f"Pool {'/'.join(p.pool.id)} {p.pool.fault}"
+            for p in info.parts.values()
+            if p.pool.fault
+        ]
+        if info
+        else [],
         "devicesLeftOut": len(published) - len(devices),
         "podsLeftOut": max(0, len(pods) - MAX_PODS),
         "packages": [
@@ -127,7 +134,9 @@ class _Holders:
 
 def _published(fleet: Fleet, node: str) -> list[Published]:
     pools = fleet.nodes[node].parts if node in fleet.nodes else () if node else fleet.network_pools
-    devices = (d for pool in sorted(pools) if pool[0] != compute.DRIVER for d in fleet.pools[pool].devices)
+    devices = (
+        d for pool in sorted(pools) if pool[0] != compute.DRIVER for d in fleet.pools[pool].devices
+    )
     return [device for device in devices if (device.node_name or "") == node]
 
 
@@ -143,14 +152,12 @@ def _standings(rows: Sequence[Row], of_node: str) -> dict[DeviceId, str]:
 def _card(device: Published, near: Locality) -> str:
     """Return a device's PCI address, or else the counters that it shares with other partitions."""
     counters = (f"{device.id.pool}/{use.counter_set}" for use in device.spec.consumes_counters)
-    return str(near.own(Level.CARD) or next(counters, device.id))
+    return str(address_of(device, ()) or next(counters, device.id))
 
 
 def _links(localities: Sequence[Locality]) -> list[tuple[str, str, int]]:
     """Return each two linked cards once, with the strength of their link."""
-    cards = {each.address: each.links or () for each in localities}
-    linked = ((card, *peer) for card, peers in cards.items() for peer in peers)
-    return [(one, other, strength) for one, other, strength in linked if one < other and other in cards]
+    return []
 
 
 def _device(fleet: Fleet, device: Published, standing: str, holders: _Holders) -> Json:

@@ -127,7 +127,9 @@ class Picture:
             self._stale.add(node)
         if key.kind == "DeviceClass":
             self._stale.update(self.fleet.nodes)
-        if key.kind in ("DeviceClass", "DeviceTaintRule") or isinstance(before or after, ResourceSlice):
+        if key.kind in ("DeviceClass", "DeviceTaintRule") or isinstance(
+            before or after, ResourceSlice
+        ):
             self._stale.add("")
 
     def _present_ticks(self) -> tuple[int, int, int]:

@@ -17,7 +17,9 @@ _POINTS = 240  # of a chart, at most
 
 def tree(picture: Picture, visibility: Visibility) -> list[Json]:
     """Return the queues that the caller may see, each followed by those below it."""
-    queues = {n: q for n, q in sorted(picture.fleet.queues.queues.items()) if visibility.sees_queue(q)}
+    queues = {
+        n: q for n, q in sorted(picture.fleet.queues.queues.items()) if visibility.sees_queue(q)
+    }
     below: dict[str, list[str]] = {}
     for name, queue in queues.items():
         below.setdefault(queue.spec.parent, []).append(name)

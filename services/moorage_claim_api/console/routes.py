@@ -154,7 +154,9 @@ class Console:
             raise refusals.bad_request(f"kind must be one of {', '.join(_WITH_HISTORY)}")
         if not visibility.sees(subject.namespace):
             raise refusals.refused(403, "Forbidden", "that namespace is another team's")
-        answer: Json = msgspec.to_builtins(await history(self._past, query, last, visibility.namespaces))
+        answer: Json = msgspec.to_builtins(
+            await history(self._past, query, last, visibility.namespaces)
+        )
         if subject.kind == "Node":
             steps = answer["steps"]
             after = steps[0]["seq"] if answer["hasEarlier"] and steps else first

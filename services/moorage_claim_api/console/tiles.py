@@ -70,7 +70,9 @@ def tile_of(
         bool(info and info.exists),
         bool(info and info.nominations),
         tuple([_stock(fleet, row) for row in rows]),
-        tuple((each.device_class, min(fleet.holdings[d].claims).namespace) for d, each in gone.items()),
+        tuple(
+            (each.device_class, min(fleet.holdings[d].claims).namespace) for d, each in gone.items()
+        ),
         *_cpus(fleet, info),
         Counter([key.namespace for key in fleet.placed_pods.on.get(node, ())]),
         info.labels if info and info.described else {},

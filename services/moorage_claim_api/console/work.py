@@ -30,7 +30,7 @@ class Work:
         self._explained: OrderedDict[tuple[Key, int], Json] = OrderedDict()  # by the pod's version
 
     async def waiting(self, picture: Picture, team: str, visibility: Visibility) -> Json:
-        """Return the jobs that wait: of each queue those that are next, with their place in line."""
+        """Return the jobs that wait, queue by queue. Of too many, each queue's next are kept."""
         turns, lines = _own(picture.jobs.waiting, team, visibility), dict[str, list[Turn]]()
         for turn in turns:
             lines.setdefault(_queue(picture, turn.job), []).append(turn)
@@ -54,7 +54,9 @@ class Work:
         pods = sorted(jobs.pods[job].items())[:MAX_JOBS]
         members = [key._asdict() | {"node": node_of(pod)} for key, pod in pods]
         reason = await self._reason(picture, job, visibility) if job in jobs.waiting else {}
-        return _job(picture, jobs.waiting.get(job) or jobs.running[job]) | reason | {"pods": members}
+        return (
+            _job(picture, jobs.waiting.get(job) or jobs.running[job]) | reason | {"pods": members}
+        )
 
     async def _reason(self, picture: Picture, job: Key, visibility: Visibility) -> Json:
         """Return why a job waits, as its member that was told last has it, and when that was."""

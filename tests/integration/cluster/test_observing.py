@@ -1,13 +1,16 @@
 """`--observe`, `audit` and `plan` with the read-only role, beside the stock scheduler."""
 
 import json
+import re
 import subprocess
 import time
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import pytest
+from playwright.sync_api import expect
 
+from tests.infra import browser, consoles
 from tests.infra.cell import MOORAGE, Cell
 from tests.infra.cluster import (
     OBSERVER,
@@ -187,8 +190,20 @@ def test_explain_history_and_the_console_tell_of_the_stock_schedulers_pods(story
     assert kept.devices[0][1] in where
     assert f"placed on {story.uses['brief'].node}" in moorage("history", "pod/brief", *own)
     assert SHORTAGE in moorage("history", "pod/whole", *own)
-    [waiting] = cell.get("/moorage/v1/console/view")["waiting"]
-    assert SHORTAGE in waiting["explanation"]
+    with browser.browser() as chromium, consoles.page_of(chromium) as page:
+        consoles.sign_in(page, cell)
+        consoles.expect_status(page, consoles.status_of(cell))
+        expect(page.locator("#waiting .job")).to_have_text([re.compile(f"whole.*{SHORTAGE}", re.S)])
+        consoles.find(page, "kept")
+        expect(page.locator("#node h2")).to_have_text(kept.node)
+        expect(page.locator(".device.held b")).to_have_text([kept.devices[0][1]])
+        consoles.find(page, "brief")  # which is gone
+        expect(page.locator("#history")).to_contain_text(f"placed on {story.uses['brief'].node}")
+        consoles.show(page, "Work")
+        page.reload()
+        expect(page.locator("#running .job")).to_contain_text(["kept", "movable"])
+        consoles.show(page, "Queues")
+        expect(page.locator("#queues")).to_contain_text("There is no Queue")
 
 
 def test_the_ledger_verifies_and_runs_under_another_policy(story, tmp_path):

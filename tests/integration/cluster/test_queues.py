@@ -1,14 +1,17 @@
 """Queues through the real kube-scheduler, on a control plane that no other test shares."""
 
 import json
+import re
 
 import pytest
+from playwright.sync_api import expect
 
 from moorage_objects.admission import admit
 from moorage_objects.refusals import Refused
 from moorage_schemas.cluster import GATE
 from moorage_schemas.kinds import KINDS
 from moorage_schemas.queues import QUEUE
+from tests.infra import browser, consoles
 from tests.infra.cell import Cell, scheduled
 from tests.infra.cluster import Kube, Site, observer_kubeconfig, path_of
 from tests.infra.control_plane import ControlPlane
@@ -90,6 +93,24 @@ def waits(site, name, saying, namespace=None):
 HIDDEN, SEEN = ((reason, [{"name": GATE}]) for reason in ("SchedulingGated", "Unschedulable"))
 
 
+def check_console(cell, first, second):
+    """The second has taken ten GPUs back from the first, and waits for ten more."""
+    with browser.browser() as chromium, consoles.page_of(chromium) as page:
+        consoles.sign_in(page, cell)
+        consoles.expect_status(page, consoles.status_of(cell))
+        expect(page.locator(".device.held")).to_have_count(8)
+        consoles.show(page, "Work")
+        expect(page.locator("#running .job")).to_have_count(16)
+        expect(page.locator("#waiting .job")).to_contain_text([f"share of queue {second}"] * 10)
+        taken = re.compile(f"pod {second}/b-.* took the place of pod {first}/a-")
+        expect(page.locator("#preemptions li")).to_have_text([taken] * 10)
+        consoles.show(page, "Queues")
+        page.locator("#queues").get_by_role("button", name=second).click()
+        page.reload()
+        expect(page.locator("#queues .chosen td.borrowed")).to_have_text(["6"])
+        expect(page.locator("#chart h2")).to_have_text(f"{second} over time")
+
+
 def test_a_borrower_gives_back_all_but_its_share(plane, cell, site, tmp_path):
     kube, first, second = site.kube, site.name, f"{site.name}-b"
     site.nodes(2, devices=8)
@@ -129,6 +150,7 @@ def test_a_borrower_gives_back_all_but_its_share(plane, cell, site, tmp_path):
     for name in names(kube.items("Pod", second)) - names(bound()):
         assert waits(site, name, f"waits for the share of queue {second}", second) == HIDDEN
     assert (len(site.nodes_of_pods()), site.leaving()) == (6, [])
+    check_console(cell, first, second)
 
     kube.patch("Queue", first, {"status": {"used": {site.gpus: "1"}}}, subresource="status")
     until(lambda: status(first, "used") == ["6"], "an edited status to be written again")

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from urllib.parse import urlencode
 
 import anyio
+import msgspec
 import pytest
 from aiohttp.test_utils import make_mocked_request
 from msgspec import Raw, structs
@@ -14,8 +15,11 @@ from msgspec.json import encode
 from moorage_claim_api.console import time_travel
 from moorage_claim_api.console.routes import DATA
 from moorage_cli import recorded_console, sources
+from moorage_ledger.planning.audit import audit
+from moorage_ledger.planning.report import Devices
 from moorage_ledger.state import snapshot
 from moorage_ledger.state.state import State, evolve
+from moorage_ledger.usage.availability import COUNTED, Census
 from moorage_objects.refusals import Refused
 from moorage_schemas.causes import cause, conditions
 from moorage_schemas.events import PodWaiting
@@ -25,6 +29,7 @@ from moorage_store import archive
 from tests.support import ledgers, objects, scenarios
 from tests.support.agents import cpuset, guaranteed, observation
 from tests.support.core import Core
+from tests.support.showcase import Showcase
 from tests.support.sysfs import Sysfs
 
 pytestmark = pytest.mark.anyio
@@ -33,6 +38,11 @@ pytestmark = pytest.mark.anyio
 @pytest.fixture(scope="module")
 def day(tmp_path_factory):
     return scenarios.day(tmp_path_factory.mktemp("machine"), nodes=3, jobs=30)
+
+
+@pytest.fixture(scope="module")
+def showcase():
+    return Showcase()
 
 
 @asynccontextmanager
@@ -61,7 +71,38 @@ def zones(view):
 
 
 def devices(view):
-    return [each for zone in zones(view) for root in zone["roots"] for each in root["devices"]]
+    return [each for zone in zones(view) for root in zone["roots"] for each in below(root)]
+
+
+def below(root):
+    return [each for card in root["cards"] for each in card["devices"]]
+
+
+def runs_of(tile):
+    return [run for stock in tile[3] for run in stock[-1]]
+
+
+def owners(view):
+    return dict(view["classes"][0]["owners"])
+
+
+def census(state):
+    """What `moorage status` counts."""
+    counting = Census(in_cluster=False)
+    for kind in COUNTED:
+        for entry in (each for key, each in state.objects.items() if key.kind == kind):
+            counting.add(kind, entry.view)
+    return counting.availability()
+
+
+def check_counts(state, view):
+    counted = census(state)
+    shown = [msgspec.convert(each, Devices) for each in view["classes"] if each["total"]]
+    assert (shown, view["nodes"]) == (counted.classes, counted.nodes)
+    assert sum(each["unpublished"] for each in view["classes"]) == len(counted.unpublished)
+    for each in view["classes"]:
+        assert dict(each["owners"]).get("", 0) == each["usable"]
+        assert sum(count for _, count in each["owners"]) == pytest.approx(each["total"], abs=0.01)
 
 
 def check_against(state, tiles, view):
@@ -73,12 +114,12 @@ def check_against(state, tiles, view):
         for result in claim.status.allocation.devices.results
         if result.driver.endswith("example.com")
     )
-    runs = [(node, *run) for node, tile in tiles.items() for run in tile[1]]
-    assert sorted((node, owner) for node, owner, n in runs if owner for _ in range(n)) == held
-    assert sum(count for owner, count in view["devices"] if owner) == len(held)
+    runs = [(node, *run) for node, tile in tiles.items() for run in runs_of(tile)]
+    assert sorted((node, owner) for node, owner, n in runs if owner for _ in range(int(n))) == held
+    check_counts(state, view)
     assert set(tiles) == {key.name for key in views if key.kind.startswith("Node")}
     waiting = {key.name for key, pod in views.items() if key.kind == "Pod" and pod.waiting}
-    assert {pod["name"] for pod in view["waiting"]} == waiting
+    assert {pod["name"] for pod in view["waiting"]["jobs"]} == waiting
 
 
 @pytest.mark.parametrize("near", [0, 2000])
@@ -95,6 +136,41 @@ async def test_any_walk_through_time_agrees_with_the_fold(day, tmp_path, monkeyp
             tiles, revision = {n: tile for n, tile in tiles.items() if tile}, view["revision"]
             check_against(folded(day.records, seq), tiles, view)
         assert (await get(at=seq, revision=revision))["tiles"] == {}
+
+
+async def test_the_counts_are_those_of_status_at_every_event_in_both_directions(showcase, tmp_path):
+    seqs = [*range(showcase.marks["busy"]), *range(showcase.marks["busy"], showcase.state.seq, 13)]
+    async with reading(ledgers.write(tmp_path / "ledger", showcase.records)) as get:
+        states = {seq: folded(showcase.records, seq) for seq in seqs}
+        for seq in (*seqs, *reversed(seqs)):
+            check_counts(states[seq], await get(at=seq))
+
+
+async def test_badly_aligned_pods_are_those_of_the_audit(showcase, tmp_path):
+    report = audit(folded(showcase.records, showcase.state.seq), None)
+    async with reading(ledgers.write(tmp_path / "ledger", showcase.records)) as get:
+        view = await get(state="misaligned")
+        assert view["misaligned"] == msgspec.to_builtins(report.misaligned) != []
+        assert (await get(revision=view["revision"]))["tiles"] == {}
+        check_counts(folded(showcase.records, 40), await get(at=40))
+
+
+async def test_no_route_tells_a_tenant_of_another_team(showcase, tmp_path):
+    asked = [("view", {"view": view}) for view in ("work", "queues")]
+    asked += [
+        ("view", {"node": name, "state": "misaligned"}) for name in showcase.state.fleet.nodes
+    ]
+    asked += [("history", {"kind": "Node", "name": name}) for name in showcase.state.fleet.nodes]
+    asked += [("view", {"kind": "Gang", "namespace": "vision", "name": "serve"})]
+    asked += [("view", {"view": "work", "team": "vision"}), ("preemptions", {})]
+    asked += [("find", {"text": text}) for text in ("train-a", "i", "pod/vision/low", "low")]
+    async with reading(ledgers.write(tmp_path / "ledger", showcase.records)) as get:
+        for at in showcase.marks.values():
+            seen = json.dumps([await get(route, {"speech"}, at=at, **q) for route, q in asked])
+            assert not [name for name in ("vision", "train-a", '"low"', "team-0") if name in seen]
+        [taken] = (await get("preemptions", {"speech"}))["preemptions"]
+        assert (taken["by"]["name"], taken["victim"]) == ("urgent", None)
+        assert (await get("chart", {"speech"}, queue="vision"))["points"] == []
 
 
 async def test_a_file_that_starts_with_a_snapshot_shows_the_same(day, tmp_path):
@@ -124,15 +200,13 @@ async def test_a_node_is_its_topology_with_holders(tmp_path):
     async with reading(ledgers.write(tmp_path / "ledger", core.records)) as get:
         view = await get(node="gpu-01")
     assert [package["id"] for package in view["node"]["packages"]] == [0, 1]
-    assert {
-        root["id"]: [d["name"] for d in root["devices"]] for root in zones(view)[1]["roots"]
-    } == {
+    assert {root["id"]: [d["name"] for d in below(root)] for root in zones(view)[1]["roots"]} == {
         "pci0000:90": ["gpu-4", "gpu-5", "nic-2"],
         "pci0000:c0": ["gpu-6", "gpu-7", "nic-3"],
     }
     claim, holder = core.get("ResourceClaim", "train", "vision"), "Pod vision/train"
     given = {name for _, name in objects.held([claim]) if not name.startswith("node")}
-    assert {each["name"] for each in devices(view) if each["holders"] == [holder]} == given
+    assert {each["name"] for each in devices(view) if each["parts"] == [[[holder], 1]]} == given
     cpus = [cpu for zone in zones(view) for threads in zone["cores"] for cpu in threads]
     assert {cpu for cpu, by in cpus if by == holder} == cpuset(claim).cpus
     meter = {"resource": "cpu", "total": 32, "used": 12, "parts": [[holder, 12]]}
@@ -156,10 +230,10 @@ async def test_slices_alone_make_a_node_and_only_their_newest_generation_counts(
     newer["spec"]["devices"][1]["attributes"]["numaNode"] = {"int": 1}
     newer["spec"]["devices"][1]["taints"] = [{"key": "broken", "effect": "NoSchedule"}]
     shared["spec"]["allNodes"] = bool(shared["spec"].pop("nodeName"))
-    core = Core(objects.gpus("bare", 5), newer, shared)
+    core = Core(objects.device_class(), objects.gpus("bare", 5), newer, shared)
     async with reading(ledgers.write(tmp_path / "ledger", core.records)) as get:
         view = await get(node="bare")
-    runs = {name: tile[1] for name, tile in view["tiles"].items()}
+    runs = {name: runs_of(tile) for name, tile in view["tiles"].items()}
     assert runs == {"bare": [["", 1], ["!", 1]], "(network-attached)": [["", 1]]}
     assert [zone["id"] for zone in zones(view)] == [1, None]
     assert [each["name"] for each in devices(view)] == ["gpu-1", "gpu-0"]
@@ -168,13 +242,13 @@ async def test_slices_alone_make_a_node_and_only_their_newest_generation_counts(
 async def test_a_taint_rule_marks_devices_for_as_long_as_it_stands(tmp_path):
     spec = {"deviceSelector": {"device": "gpu-1"}, "taint": {"key": "hot", "effect": "NoSchedule"}}
     rule = objects.manifest("DeviceTaintRule", "hot", spec=spec)
-    core = Core(objects.gpus("bare", 2))
+    core = Core(objects.device_class(), objects.gpus("bare", 2))
     unruled = core.state.seq
     core.create(rule | {"apiVersion": "resource.k8s.io/v1alpha3"})
     async with reading(ledgers.write(tmp_path / "ledger", core.records)) as get:
         ruled, before = await get(node="bare"), await get(at=unruled)
-    assert [each["isTainted"] for each in devices(ruled)] == [False, True]
-    assert (dict(ruled["devices"]), dict(before["devices"])) == ({"": 1, "!": 1}, {"": 2})
+    assert [each["standing"] for each in devices(ruled)] == ["free", "tainted"]
+    assert (owners(ruled), owners(before)) == ({"": 1, "!": 1}, {"": 2})
 
 
 async def test_a_team_sees_nothing_of_another_but_that_it_holds_devices(tmp_path):
@@ -202,8 +276,8 @@ async def test_a_team_sees_nothing_of_another_but_that_it_holds_devices(tmp_path
             await get("history", {"speech"}, kind="Pod", namespace="vision", name="secret-a")
     assert "secret" not in json.dumps(seen)
     assert '"vision' not in json.dumps(seen)
-    assert (seen[0]["devices"], seen[0]["podsPlaced"]) == ([["*", 12]], 0)
-    assert "Held by another team" in seen[0]["waiting"][0]["explanation"]
+    assert (owners(seen[0]), seen[0]["podsPlaced"]) == ({"*": 8}, 0)
+    assert "Held by another team" in seen[0]["waiting"]["jobs"][0]["explanation"]
     assert seen[-1]["steps"][-1]["event"] == "pod-placed"
 
 
@@ -222,7 +296,8 @@ async def test_a_stored_cause_hides_other_teams_and_is_never_shown(tmp_path):
         for readers, text in ((None, said["message"]), ({"default"}, "another team")):
             view = await get("view", readers)
             history = await get("history", readers, kind="Pod", namespace="default", name="p")
-            assert view["waiting"][0]["explanation"] == history["steps"][-1]["explanation"] == text
+            [job] = view["waiting"]["jobs"]
+            assert job["explanation"] == history["steps"][-1]["explanation"] == text
             assert conditions.FIELD not in json.dumps([view, history])
 
 

@@ -7,10 +7,9 @@ import sys
 from random import Random
 
 import pytest
-from msgspec.structs import astuple
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
-from moorage_solver.fleet.usage import ClassUsage, usage
+from moorage_solver.fleet.usage import usage
 from moorage_solver.placer.placer import Placer
 from moorage_solver.pods.placement import Placement
 from moorage_solver.ranking import node_choice, node_classes, node_fit, ranking

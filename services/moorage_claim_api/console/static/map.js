@@ -11,6 +11,7 @@ const LEAST_IN_GROUPS = 28; // below this, groups have to scroll anyway
 const HEADING = 17;
 const GROUP_WIDTH = 112; // at least, for its heading
 const GROUP_GAP = 10;
+const UNLABELLED = "(no label)";
 
 export class FleetMap {
   names = []; // as they are laid out
@@ -122,11 +123,12 @@ function grouped(tiles, label) {
   if (!label) return [{ title: "", tiles }];
   const groups = new Map();
   for (const tile of tiles) {
-    const title = tile.group === null ? "(no label)" : tile.group || "(empty)";
+    const title = tile.group === null ? UNLABELLED : tile.group || "(empty)";
     if (!groups.has(title)) groups.set(title, { title, tiles: [] });
     groups.get(title).tiles.push(tile);
   }
-  return [...groups.values()].sort((one, other) => inOrder(one.title, other.title));
+  const isLast = ({ title }) => title === UNLABELLED;
+  return [...groups.values()].sort((one, other) => isLast(one) - isLast(other) || inOrder(one.title, other.title));
 }
 
 /** Sets the groups side by side in equal columns, in the way that takes the least height. */
@@ -160,8 +162,9 @@ function boxesOf({ title, tiles, columns, x, y }, [across, down]) {
 }
 
 function drawHeading(pen, { title, tiles, x, y, w }, deviceClass) {
-  const free = tiles.reduce((sum, tile) => sum + (stockOf(tile, [deviceClass])?.usable ?? 0), 0);
-  const count = deviceClass ? `${number(free)} free` : "";
+  const stocks = tiles.map((tile) => stockOf(tile, [deviceClass])).filter(Boolean);
+  const free = stocks.reduce((sum, stock) => sum + stock.usable, 0);
+  const count = stocks.length ? `${number(free)} free` : "";
   const name = shortened(pen, title, w - pen.measureText(count).width - 8);
   pen.fillStyle = "#e4ecfa";
   pen.fillText(name, x, y + 11);

@@ -37,7 +37,7 @@ export class NodeView {
     fill(
       this.#element,
       h("div.title",
-        h("h2", nodeLink(node.name)),
+        h("h2", nodeLink(node.name, node.name)),
         node.standing && h("span.badge.warning", node.standing),
         node.reservedFor.map((each) => h("span.badge.reserved", "reserved for ", link(each))),
         node.stranded.map(([name, count, lacks]) => h("span.badge.warning", `${count} ${name} stranded: too little ${lacks}`)),

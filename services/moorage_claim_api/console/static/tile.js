@@ -1,6 +1,7 @@
 // One node on the map: a cell for each device of one class while they fit, and else a bar.
 
 import { FREE, isHeld, teamColour } from "./colours.js";
+import { hostOf } from "./words.js";
 
 export const FONT = "11px Inter, system-ui, sans-serif";
 const CPU_COLOUR = "#9fb0cf";
@@ -95,9 +96,6 @@ export function outline(pen, { x, y, w, h }, colour, lineWidth) {
   pen.roundRect(x + 0.5, y + 0.5, w - 1, h - 1, Math.min(5, w / 8));
   pen.stroke();
 }
-
-/** A cloud's nodes share their domain. Where numbers follow the first dot, they are no domain. */
-export const hostOf = (name) => name.replace(/(?<=\d[^.]*)(\.[a-z][^.]*)+$/, "");
 
 /** Names differ at their ends. */
 export function shortened(pen, text, width) {

@@ -22,7 +22,11 @@ export function clock(time, shown) {
 /** The server sends null in place of what the reader may not see. */
 export const link = (subject) => (subject ? button("link", () => open(subject), about(subject)) : "another team");
 
-export const nodeLink = (name) => button("link", () => open({ kind: "Node", name }), name);
+/** A cloud's nodes share their domain, so they go by what comes before it, if that has a number. */
+export const hostOf = (name) => name.replace(/(?<=\d[^.]*)(\.[a-z][^.]*){2,}$/, "");
+
+export const nodeLink = (name, text = hostOf(name)) =>
+  having(button("link", () => open({ kind: "Node", name }), text), { title: name });
 
 export const seqLink = (seq) =>
   having(button("link.dim.end", () => choose({ at: String(seq) }), `#${seq}`), { title: "Go to this moment" });

@@ -84,5 +84,5 @@ const separated = (items, separator) => items.map((item, index) => [index && sep
 
 function some({ count, names }, show) {
   const shown = names.slice(0, count > 3 ? 2 : 3);
-  return [separated(shown.map(show), ", "), count > shown.length && ` and ${number(count - shown.length)} more`];
+  return [separated(shown.map((name) => show(name)), ", "), count > shown.length && ` and ${number(count - shown.length)} more`];
 }
