@@ -35,8 +35,9 @@ _SLIDE = """(seq) => new Promise((done) => {
 def records(folder, nodes=NODES):
     """A small busy fleet, copied under other names, which is quicker than deciding it all."""
     core = scenarios.day(folder, _MODELS, 90, in_cloud=True)
-    yield core.records[0]
-    seq, command = core.records[0].last_seq, core.records[1].command
+    configuring = core.records[0]
+    yield msgspec.structs.replace(configuring, events=configuring.events[:1])
+    seq, command = 1, core.records[1].command
     job = re.compile(r'(?<=[" /])(?:train|tune|serve|eval|embed)-\d+\b')
     uid = re.compile(r'(?<=")[0-9a-f]{8}(?=-[0-9a-f]{4}-)')
 

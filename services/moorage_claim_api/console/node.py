@@ -16,7 +16,8 @@ from moorage_schemas.quantity import UNIT, nanos
 from moorage_solver.devices import DeviceId, Published, members
 from moorage_solver.fleet.fleet import Fleet
 from moorage_solver.inventory import taints
-from moorage_solver.inventory.locality import Locality, Place, address_of, locate
+from moorage_solver.inventory.locality import Locality, Place, locate
+from moorage_solver.levels import Level
 from moorage_solver.pods.requests import plugin_devices
 from moorage_solver.pods.standing import claim_keys, gang_of
 from moorage_topology import compute
@@ -54,7 +55,7 @@ def node(picture: Picture, name: str, visibility: Visibility) -> Json | None:
     localities = locate(devices, picture.state.settings.locality_aliases, layout)
     standings = _standings(rows, tile.standing)
     for device, near in zip(devices, localities, strict=True):
-        root, numa, package = (next(iter(places), None) for places in near)
+        root, numa, package = map(near.own, (Level.PCIE_ROOT, Level.NUMA, Level.PACKAGE))
         if numa is not None:
             package = package_of.setdefault(numa, package)
         roots = packages.setdefault(package, {}).setdefault(numa, {"roots": {}})["roots"]
@@ -152,12 +153,14 @@ def _standings(rows: Sequence[Row], of_node: str) -> dict[DeviceId, str]:
 def _card(device: Published, near: Locality) -> str:
     """Return a device's PCI address, or else the counters that it shares with other partitions."""
     counters = (f"{device.id.pool}/{use.counter_set}" for use in device.spec.consumes_counters)
-    return str(address_of(device, ()) or next(counters, device.id))
+    return str(near.own(Level.CARD) or next(counters, device.id))
 
 
 def _links(localities: Sequence[Locality]) -> list[tuple[str, str, int]]:
     """Return each two linked cards once, with the strength of their link."""
-    return []
+    cards = {each.address: each.links or () for each in localities}
+    linked = ((card, *peer) for card, peers in cards.items() for peer in peers)
+    return [link for link in linked if link[0] < link[1] and link[1] in cards]
 
 
 def _device(fleet: Fleet, device: Published, standing: str, holders: _Holders) -> Json:
