@@ -6,6 +6,7 @@ from moorage_node_agent.observation import hardware_of
 from moorage_schemas.commands import Observe
 from moorage_schemas.resource import Allocation
 from moorage_topology.compute import CPU_CLASS, cpuset_of
+from moorage_topology.discovery import nccl
 from moorage_topology.discovery.gpus import find_gpus
 from moorage_topology.discovery.kubelet_files import KubeletConfig
 from moorage_topology.discovery.offer import Reservation, reserve
@@ -26,9 +27,11 @@ def observation(
     classes=None,
     options=None,
     offers_gpus=False,
+    wiring=None,
     **reserved,
 ):
     machine = reserve(machine_of(discover(host).tree), Reservation(**reserved))
+    machine = nccl.applied(machine, wiring) if wiring else machine
     usage = zone_usage(machine, kubelet) if kubelet else None
     manager = KubeletConfig((), TopologyPolicy(policy), Scope(scope), **(options or {})).read()
     cards = find_gpus(host, machine.devices).gpus if offers_gpus else None

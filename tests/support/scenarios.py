@@ -3,6 +3,7 @@
 import random
 import re
 
+from moorage_topology.wiring import wired
 from tests.infra.cell import MOORAGE
 from tests.infra.processes import Process
 from tests.support.agents import ask, observation
@@ -51,11 +52,17 @@ def job(name, team, gpus):
     return claim, pod(name, claims=[name], namespace=team)
 
 
+def rings():
+    """Links that make a ring of each four GPUs, in which those of one PCIe root are the closest."""
+    gpus = [f"0000:{bus + offset:02x}:00.0" for bus in _ROOTS for offset in (1, 2)]
+    return wired({}, {gpu: {gpus[at ^ 1]: 2, gpus[at ^ 3]: 1} for at, gpu in enumerate(gpus)})
+
+
 def cloud_name(number):
     return f"ip-10-0-{number // 20}-{11 * (number % 20) + 7}.us-west-2.compute.internal"
 
 
-def day(folder, nodes, jobs, seed=1, *, in_cloud=False):
+def day(folder, nodes, jobs, seed=1, *, in_cloud=False, wiring=None):
     """In the cloud it has twelve teams, and Nodes with long names in racks of twenty."""
     teams = TEAMS + MORE_TEAMS * in_cloud
     rng, host = random.Random(seed), machine(folder)
@@ -65,7 +72,7 @@ def day(folder, nodes, jobs, seed=1, *, in_cloud=False):
         name = cloud_name(number) if in_cloud else f"gpu-{number + 1:02}"
         if in_cloud:
             core.create(node(name, {RACK: f"rack-{number // 20}"}, cpu="64", memory="1Ti"))
-        core.submit(observation(host, name))
+        core.submit(observation(host, name, wiring=wiring))
         for each in slices(name):
             core.create(each)
     running = []

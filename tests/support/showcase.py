@@ -144,7 +144,7 @@ class Showcase(Teams):
             )
         # It gets two GPUs of different NUMA nodes, since only those are left for it.
         self.run("first", "speech", 3, A, exactly=_where("index > 4"))
-        self.run("apart", "speech", 2, A)
+        self.run("apart", "speech", 2, nodeSelector={RACK: "r1"})
         self.delete("Pod", "first", "speech")
         serving = [
             gangs.composite("serve", 2, RACK),

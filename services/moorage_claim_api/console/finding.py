@@ -38,16 +38,20 @@ async def find(picture: Picture, past: History, text: str, visibility: Visibilit
         return is_own and kind in ("", key.kind)
 
     alike = [key for key in _keys(picture, visibility) if name in key.name and is_wanted(key)]
-    found = [key for key in alike if key.name.rpartition("/")[2] == name]
-    if not found and text.isprintable():
+    named = [key for key in alike if key.name.rpartition("/")[2] == name]
+    found = _without_claims(named)
+    if not found and kind in ("", "Pod") and text.isprintable():
         teams = [namespace] if namespace else visibility.namespaces or _namespaces(picture)
-        keys = (Key(kind or "Pod", team, name) for team in islice(teams, _MOST_NAMESPACES))
-        found = [k for k in filter(is_wanted, keys) if await past.of_object(k, picture.seq, 1)]
-    found = found or alike
-    found = [key for key in found if key.kind != "ResourceClaim"] or found
+        gone = filter(is_wanted, (Key("Pod", t, name) for t in islice(teams, _MOST_NAMESPACES)))
+        found = [key for key in gone if await past.of_object(key, picture.seq, 1)]
+    found = found or named or _without_claims(alike) or alike
     return [
         subject_of(key) | {"node": _node_for(picture, key)} for key in sorted(found)[:MAX_FOUND]
     ]
+
+
+def _without_claims(keys: list[Key]) -> list[Key]:
+    return [key for key in keys if key.kind != "ResourceClaim"]
 
 
 def _node_for(picture: Picture, key: Key) -> str:

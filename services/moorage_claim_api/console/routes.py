@@ -2,11 +2,10 @@
 
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from datetime import UTC
-from functools import cache
+from functools import cache, partial
 from importlib import resources
 from typing import NamedTuple
 
-import anyio
 import msgspec
 from aiohttp import web
 
@@ -142,8 +141,8 @@ class Console:
             if query.get("view") == "queues":
                 return answer | {"queues": queues.tree(picture, visibility)}
             if query.get("state") == "misaligned":
-                misaligned = await anyio.to_thread.run_sync(fleet.misaligned, picture, visibility)
-                answer["misaligned"] = misaligned
+                search = partial(fleet.misaligned, picture, visibility)
+                answer["misaligned"] = await self._traveller.in_thread(search)
             answer["node"] = node(picture, name, visibility)
             revision, label = query.get("revision", ""), query.get("group")
             return answer | fleet.fleet_map(picture, revision, label, visibility)

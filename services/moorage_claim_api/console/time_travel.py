@@ -1,7 +1,9 @@
 """Moves one picture through the ledger, at the cost of what changed on the way."""
 
-from collections.abc import AsyncIterator
+import asyncio
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from typing import Any, TypeVar
 
 import anyio
 import msgspec
@@ -13,6 +15,8 @@ from moorage_service.lifecycle import Pacer
 from moorage_store.history import History
 from moorage_store.projection import SETTINGS
 from moorage_store.read_models import ReadModels, Scope
+
+T = TypeVar("T")
 
 _BATCH = 500
 _NEAR = 2000  # events; a picture this close is always moved, so that pages keep their tiles
@@ -26,6 +30,7 @@ class Traveller:
         self._picture: Picture | None = None  # until someone opens the console
         self._first = 0
         self._lock = anyio.Lock()
+        self._thread: asyncio.Future[Any] | None = None
 
     @asynccontextmanager
     async def at(self, seq: int, first: int, last: int) -> AsyncIterator[Picture]:
@@ -34,6 +39,8 @@ class Traveller:
         A request that is cancelled leaves the picture whole, somewhere on the way.
         """
         async with self._lock:
+            if self._thread and not self._thread.done():
+                await asyncio.wait([self._thread])
             if first != self._first:  # it may have been moved through rows that were being removed
                 self._picture, self._first = None, first
             pacer, settings = Pacer(), await self._settings(seq)
@@ -46,6 +53,11 @@ class Traveller:
             while picture.draw_some():
                 await pacer.pace()
             yield picture
+
+    async def in_thread(self, work: Callable[[], T]) -> T:
+        """Do long work on the lent picture. If its request is cancelled, the next one waits."""
+        self._thread = thread = asyncio.get_running_loop().run_in_executor(None, work)
+        return await asyncio.shield(thread)
 
     async def _settings(self, seq: int) -> Settings:
         """Before its first event a cell has its first settings, so its mode is always the same."""

@@ -282,8 +282,8 @@ def test_it_fits_a_phone_and_lists_every_team(page):
     assert tabs["y"] < heading["y"] + heading["height"]
 
 
-def test_another_recording_in_the_same_tab_gets_a_clean_page(chromium, tmp_path):
-    core = scenarios.day(tmp_path / "machine", nodes=2, jobs=0)
+def test_cpus_and_links_are_drawn_and_the_next_recording_gets_a_clean_page(chromium, tmp_path):
+    core = scenarios.day(tmp_path / "machine", nodes=2, jobs=0, wiring=scenarios.rings())
     for each in scenarios.job("first", "vision", 4):
         core.create(each)
     file, scratch = ledgers.write(tmp_path / "ledger", core.records), tmp_path / "scratch"
@@ -297,6 +297,8 @@ def test_another_recording_in_the_same_tab_gets_a_clean_page(chromium, tmp_path)
             find(page, "first")
             expect(page.locator("#history h2")).to_have_text("pod vision/first")
             expect(page.locator(".cpu.held")).to_have_count(24)
+            expect(page.locator(".gpu-link")).to_have_count(8)
+            expect(page.locator(".gpu-link.held")).to_have_count(4)  # the pod has one whole ring
             page.locator("#map canvas").click(position={"x": 300, "y": 30})
             expect(page.locator("#node h2")).to_have_text("gpu-02")
             with pytest.raises(urllib.error.HTTPError, match="401"):
@@ -310,7 +312,7 @@ def test_another_recording_in_the_same_tab_gets_a_clean_page(chromium, tmp_path)
         with scenarios.Served(other.parent, "--file", other, "--port", port) as served:
             expect(page.locator("#token")).to_be_visible()
             page.goto(served.url())
-            expect_seq(page, 1)
+            expect(page.locator("#classes")).to_have_text("No DeviceClass matches any device.")
             assert "first" not in page.content() + page.url
             assert "gpu-02" not in page.content() + page.url
 

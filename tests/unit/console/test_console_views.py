@@ -1,7 +1,10 @@
 """The console's answers, over ledgers that the real core wrote."""
 
+import asyncio
 import json
 import random
+import re
+import threading
 from contextlib import asynccontextmanager
 from urllib.parse import urlencode
 
@@ -12,7 +15,7 @@ from aiohttp.test_utils import make_mocked_request
 from msgspec import Raw, structs
 from msgspec.json import encode
 
-from moorage_claim_api.console import time_travel
+from moorage_claim_api.console import fleet, time_travel
 from moorage_claim_api.console.routes import DATA
 from moorage_cli import recorded_console, sources
 from moorage_ledger.planning.audit import audit
@@ -138,8 +141,11 @@ async def test_any_walk_through_time_agrees_with_the_fold(day, tmp_path, monkeyp
         assert (await get(at=seq, revision=revision))["tiles"] == {}
 
 
-async def test_the_counts_are_those_of_status_at_every_event_in_both_directions(showcase, tmp_path):
-    seqs = [*range(showcase.marks["busy"]), *range(showcase.marks["busy"], showcase.state.seq, 13)]
+async def test_the_counts_are_those_of_status_as_time_moves_in_both_directions(showcase, tmp_path):
+    seqs = [
+        *range(0, showcase.marks["busy"], 3),
+        *range(showcase.marks["waiting"], showcase.state.seq),
+    ]
     async with reading(ledgers.write(tmp_path / "ledger", showcase.records)) as get:
         states = {seq: folded(showcase.records, seq) for seq in seqs}
         for seq in (*seqs, *reversed(seqs)):
@@ -155,6 +161,27 @@ async def test_badly_aligned_pods_are_those_of_the_audit(showcase, tmp_path):
         check_counts(folded(showcase.records, 40), await get(at=40))
 
 
+async def test_a_reader_who_gives_up_leaves_no_thread_on_the_picture(
+    showcase, tmp_path, monkeypatch
+):
+    started, may_end, seqs = threading.Event(), threading.Event(), []
+
+    def slowly(picture, visibility):
+        started.set()
+        may_end.wait(60)
+        seqs.append(picture.seq)
+
+    monkeypatch.setattr(fleet, "misaligned", slowly)
+    async with reading(ledgers.write(tmp_path / "ledger", showcase.records)) as get:
+        first = asyncio.create_task(get(at=30, state="misaligned"))
+        await anyio.to_thread.run_sync(started.wait, 60)
+        first.cancel()  # as aiohttp does when a tab is closed
+        second = asyncio.create_task(get(at=20))
+        await asyncio.wait([second], timeout=0.2)
+        may_end.set()
+        assert ((await second)["seq"], seqs) == (20, [30])
+
+
 async def test_no_route_tells_a_tenant_of_another_team(showcase, tmp_path):
     asked = [("view", {"view": view}) for view in ("work", "queues")]
     asked += [
@@ -167,7 +194,7 @@ async def test_no_route_tells_a_tenant_of_another_team(showcase, tmp_path):
     async with reading(ledgers.write(tmp_path / "ledger", showcase.records)) as get:
         for at in showcase.marks.values():
             seen = json.dumps([await get(route, {"speech"}, at=at, **q) for route, q in asked])
-            assert not [name for name in ("vision", "train-a", '"low"', "team-0") if name in seen]
+            assert re.findall(r"\b(?:vision|train-a|low|team-0\d)\b", seen) == []
         [taken] = (await get("preemptions", {"speech"}))["preemptions"]
         assert (taken["by"]["name"], taken["victim"]) == ("urgent", None)
         assert (await get("chart", {"speech"}, queue="vision"))["points"] == []

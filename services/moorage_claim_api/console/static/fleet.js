@@ -42,8 +42,11 @@ export function showFleet(view, asked) {
   offer("state", Object.entries(STATES).map(([state, [text]]) => [state, text]), asked.state);
   offer("group", [["", "no label"], ...view.labels.map((label) => [label, label])], view.label);
   byId("group").parentElement.hidden = !view.labels.length && !view.label;
-  byId("shown").textContent = shown.length < names.length ? `${number(shown.length)} of ${counted(names.length, "node")}` : "";
   map.show(shown, { label: view.label, order, team: asked.team, node: asked.node });
+  byId("shown").textContent = [
+    shown.length < names.length && `${number(shown.length)} of ${counted(names.length, "node")}`,
+    map.hasTinyTiles && !asked.team && "At this size all teams are grey. Choose one to see it.",
+  ].filter(Boolean).join(". ");
   const own = badly.filter((each) => each.node === asked.node);
   const picked = [asked.kind, asked.namespace, asked.name];
   ifChanged("node", [view.node, asked.node, own, picked], () => nodeView.show(view.node, asked, own));

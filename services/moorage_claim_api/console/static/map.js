@@ -2,11 +2,11 @@
 
 import { nameOf } from "./colours.js";
 import { showTip } from "./dom.js";
-import { byOwner, drawTile, FONT, outline, shortened, stockOf } from "./tile.js";
+import { byOwner, drawTile, FONT, isTiny, outline, shortened, stockOf } from "./tile.js";
 import { counted, inOrder, number } from "./words.js";
 
 // The width and height of a tile with its gap. The largest with which all nodes fit is taken.
-const SIZES = [[240, 120], [180, 92], [140, 70], [112, 54], [92, 44], [72, 28], [54, 24], [40, 20], [28, 15], [20, 12], [14, 9], [10, 7]];
+const SIZES = [[240, 120], [180, 92], [140, 70], [112, 54], [92, 44], [72, 28], [54, 24], [40, 20], [28, 15], [20, 12], [14, 9], [10, 7], [8, 5]];
 const LEAST_IN_GROUPS = 28; // below this, groups have to scroll anyway
 const HEADING = 17;
 const GROUP_WIDTH = 112; // at least, for its heading
@@ -56,6 +56,10 @@ export class FleetMap {
     this.#canvas.parentElement.style.height = `${Math.max(height, clientHeight)}px`;
     if (isOtherNode) this.#reveal(this.#chosen());
     this.#draw();
+  }
+
+  get hasTinyTiles() {
+    return this.#boxes.length > 0 && isTiny(this.#boxes[0]);
   }
 
   #chosen() {

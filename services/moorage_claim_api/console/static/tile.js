@@ -23,12 +23,16 @@ export function byOwner(runs) {
   return [...owners].sort(([one], [other]) => isHeld(other) - isHeld(one) || (one < other ? 1 : -1));
 }
 
+/** In such a tile the colours of all teams would be noise, and hide what is free. */
+export const isTiny = (box) => box.w < 14;
+
 export function drawTile(pen, tile, box, { order, team }) {
   const stock = stockOf(tile, order);
   const gone = tile.unpublished.filter(([name]) => !stock || name === stock.name).map(([, owner]) => [owner, 1]);
   const [runs, devices] = [[...(stock?.runs ?? []), ...gone], (stock?.total ?? 0) + gone.length];
   const mark = tile.standing || (tile.isReserved && "reserved") || (tile.unpublished.length && "unpublished");
-  const colour = (owner) => (team && owner !== team && isHeld(owner) ? "#46526a" : teamColour(owner));
+  const isPlain = (owner) => isHeld(owner) && (team ? owner !== team : isTiny(box));
+  const colour = (owner) => (!isPlain(owner) ? teamColour(owner) : team ? "#566481" : CPU_COLOUR);
   const [isNamed, isRoomy] = [box.h >= 36, box.w >= 48];
   const pad = isNamed ? 4 : isRoomy ? 2 : 0;
   let inner = { x: box.x + pad, y: box.y + pad, w: box.w - 2 * pad, h: box.h - 2 * pad };
