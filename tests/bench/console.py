@@ -87,18 +87,26 @@ def _measure(served):
     with browser() as chromium:
         page = chromium.new_page(viewport={"width": 1600, "height": 900})
         page.evaluate("new Promise(requestAnimationFrame)")  # the browser has started
-        cpu_before, start = cpu(), time.perf_counter()
+        devtools = page.context.new_cdp_session(page)
+        devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+        def used_since(before=(0, 0)):
+            """The CPU seconds of the server, and of the page's own thread."""
+            metrics = devtools.send("Performance.getMetrics")["metrics"]
+            own = next(each["value"] for each in metrics if each["name"] == "TaskDuration")
+            return cpu() - before[0], own - before[1]
+
+        before, start = (cpu(), 0), time.perf_counter()
         page.goto(url)
         page.wait_for_function(_DRAWN, timeout=120_000)
-        wall, used = time.perf_counter() - start, cpu() - cpu_before
-        print(f"The first picture: {wall:.2f} s (target 2), {used:.2f} s of the server's CPU")
-        last, cpu_before = int(page.get_attribute("#slider", "max")), cpu()
+        wall, (server, own) = time.perf_counter() - start, used_since(before)
+        print(f"The first picture: {wall:.2f} s (target 2)")
+        print(f"  CPU: {server:.2f} s in the server, {own:.2f} s in the page")
+        last, before = int(page.get_attribute("#slider", "max")), used_since()
         times = [page.evaluate(_SLIDE, last - 50 * n) for n in range(1, 41)]
-        median, used = statistics.median(times), 1000 * (cpu() - cpu_before) / len(times)
-        print(
-            f"A slider step of 50 events: {median:.0f} ms (median; target 100), "
-            f"{max(times):.0f} ms at most, {used:.0f} ms of the server's CPU"
-        )
+        server, own = (1000 * used / len(times) for used in used_since(before))
+        print(f"A slider step of 50 events: {statistics.median(times):.0f} ms (median; target 100)")
+        print(f"  CPU: {server:.0f} ms in the server, {own:.0f} ms in the page")
     ask("Back to the end", "")
     view = ask("Another page opens", *[""] * 10)
     known = urlencode({"revision": view["revision"]})

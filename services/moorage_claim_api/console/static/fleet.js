@@ -8,6 +8,7 @@ import { NodeView } from "./node.js";
 import { counted, inOrder, number } from "./words.js";
 
 const MAX_TEAMS = 12;
+const FEW_NODES = 6; // which leave more room to the chosen one
 const some = (tile, asked, test) => tile.stocks.some((each) => ["", each.name].includes(asked.class) && test(each));
 const STATES = {
   "": ["all nodes", () => true],
@@ -33,6 +34,7 @@ export const defaultNode = () => map.names.find((name) => tiles.get(name).pods.l
 
 export function showFleet(view, asked) {
   update(view);
+  byId("console").classList.toggle("few", names.length <= FEW_NODES);
   const badly = (view.misaligned ?? []).filter(({ pod }) => !asked.team || pod.startsWith(`${asked.team}/`));
   misaligned = new Set(badly.map((each) => each.node));
   const shown = names.map((name) => tiles.get(name)).filter((tile) => passes(tile, asked));
