@@ -283,6 +283,15 @@ async def check_readers(database, records):
             )
             for namespaces in (None, ["default"]):
                 assert json.loads((await console.handle(request, namespaces)).body)["seq"] == at
+        asked = ["view?view=work", "view?view=queues", "view?state=misaligned", "find?text=node"]
+        asked += [
+            "preemptions?",
+            "history?kind=Node&name=node-0",
+            "chart?queue=%00",
+            "find?text=%00",
+        ]
+        for route in asked:
+            await console.handle(make_mocked_request("GET", f"{DATA}{route}&at={at}"), None)
 
 
 @pytest.mark.parametrize("odd", ["\0", Arbitrary(0).long_text()], ids=["nul", "long"])

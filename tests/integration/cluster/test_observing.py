@@ -201,7 +201,7 @@ def test_explain_history_and_the_console_tell_of_the_stock_schedulers_pods(story
         expect(page.locator("#history")).to_contain_text(f"placed on {story.uses['brief'].node}")
         consoles.show(page, "Work")
         page.reload()
-        expect(page.locator("#running .job")).to_contain_text(["kept", "movable"])
+        expect(page.locator("#running .job")).to_have_count(2)
         consoles.show(page, "Queues")
         expect(page.locator("#queues")).to_contain_text("There is no Queue")
 

@@ -51,6 +51,7 @@ def page(page, url):
 
 def open_node(page, name):
     find(page, f"node/{name}")
+    expect(page.locator("#history h2")).to_have_text(f"node {name}")
     expect(page.locator("#node h2")).to_have_text(name)
 
 

@@ -28,17 +28,31 @@ export function keepToken(token) {
   return isReplaced;
 }
 
+function cutOff() {
+  throw new Refused(0, "The server does not answer.");
+}
+
+/** Like `get`, for a box in which only the last text counts: an overtaken request gives null. */
+export function latestOnly(route) {
+  let asked = 0;
+  return async (query) => {
+    const ticket = (asked += 1);
+    const answer = await get(route, query).catch((error) => ({ problem: error.message }));
+    return ticket === asked ? answer : null;
+  };
+}
+
 /** Parameters that are null are left out. */
 export async function get(route, query = {}, signal = undefined) {
   const token = sessionStorage.getItem(TOKEN) ?? "";
   if (!/^[ -~]+$/.test(token)) throw new Refused(401, "Unauthorized");
   const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value !== null));
   const headers = { Authorization: `Bearer ${token}` };
-  const response = await fetch(`../moorage/v1/console/${route}?${given}`, { headers, signal });
+  const response = await fetch(`../moorage/v1/console/${route}?${given}`, { headers, signal }).catch(cutOff);
   if (token !== sessionStorage.getItem(TOKEN)) throw new Refused(409, "The token has changed.");
   if (response.ok) {
     if (!visit()) sessionStorage.setItem(VISIT, String(Math.random()));
-    return response.json();
+    return response.json().catch(cutOff);
   }
   const status = await response.json().catch(() => ({}));
   throw new Refused(response.status, status.message ?? `The server answered ${response.status}.`);

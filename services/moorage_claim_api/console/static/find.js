@@ -1,10 +1,11 @@
 // The box that finds an object by its name. Of several that fit, the reader chooses.
 
 import { chosen, open } from "./address.js";
-import { get } from "./api.js";
+import { latestOnly } from "./api.js";
 import { button, byId, fill, h, onSubmit } from "./dom.js";
 import { about } from "./words.js";
 
+const find = latestOnly("find");
 let hidden = null; // what was found, until the page has scrolled to it
 
 function take(subject) {
@@ -27,7 +28,9 @@ export function revealFound() {
 onSubmit("find", async () => {
   const text = byId("wanted").value.trim();
   if (!text) return;
-  const { found, problem } = await get("find", { text, at: chosen.at }).catch((error) => ({ found: [], problem: error.message }));
+  const answer = await find({ text, at: chosen.at });
+  if (!answer) return;
+  const { found = [], problem } = answer;
   if (found.length === 1) return take(found[0]);
   const choice = (each) =>
     h("li", button("link", () => take(each), about(each), each.node && each.kind !== "Node" && h("span.dim", ` on ${each.node}`)));

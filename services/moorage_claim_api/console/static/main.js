@@ -81,9 +81,8 @@ function complain(error) {
     byId("refused").textContent = "That token was refused.";
     return start();
   }
-  const isUnreachable = ["TypeError", "TimeoutError"].includes(error.name);
-  showProblem(isUnreachable ? "The server does not answer." : error.message);
-  if (!isUnreachable && !(error instanceof Refused)) throw error;
+  showProblem(error.message);
+  if (!(error instanceof Refused)) throw error;
 }
 
 /** It goes on beside a view that takes long, so a server that is busy is told from one that is gone. */

@@ -1,7 +1,7 @@
 // The place in the ledger: the slider, Play, a typed moment, and whether the page is up to date.
 
 import { choose, chosen, pass } from "./address.js";
-import { get, Refused } from "./api.js";
+import { latestOnly } from "./api.js";
 import { byId, onSubmit } from "./dom.js";
 import { dayAndTime, number } from "./words.js";
 
@@ -9,10 +9,10 @@ const FRAME_MS = 100;
 const FRAMES = 300; // in which Play goes through the whole ledger
 
 const [slider, moment, latest] = ["slider", "moment", "latest"].map(byId);
+const readMoment = latestOnly("moment");
 let shown = null;
 let heardAt = null;
 let problem = "";
-let isTyping = false;
 let player = null;
 let isReady = () => true;
 
@@ -26,10 +26,11 @@ export function showPlace(view) {
   Object.assign(slider, { min: first, max: last });
   slider.value = /^\d+$/.test(chosen.at) ? chosen.at : seq;
   slider.style.setProperty("--done", `${(100 * (slider.value - first)) / (last - first || 1)}%`);
-  byId("place").textContent = `seq ${number(seq)} of ${number(last)}`;
   const text = time ? `${dayAndTime(time)} UTC` : "";
+  const isTyping = document.activeElement === moment; // so the box keeps what was typed
+  byId("place").textContent = `seq ${number(seq)} of ${number(last)}${isTyping && text ? `, ${text}` : ""}`;
   slider.setAttribute("aria-valuetext", `seq ${seq}, ${text}`);
-  if (!isTyping && moment.value !== text) moment.value = text;
+  if (!isTyping) moment.value = text;
   showLatest();
 }
 
@@ -72,22 +73,15 @@ function setPlaying(isPlaying) {
 
 function jump(at, how = choose) {
   setPlaying(false);
-  stopTyping();
-  how({ at });
-}
-
-function stopTyping() {
-  isTyping = false;
   refuseMoment("");
+  how({ at });
 }
 
 /** The server reads the text as the command line does. One that it refuses changes nothing. */
 export async function goTo(text) {
-  try {
-    jump(text ? String((await get("moment", { text })).seq) : "");
-  } catch (error) {
-    refuseMoment(error instanceof Refused ? error.message : "The server does not answer.");
-  }
+  const answer = text ? await readMoment({ text }) : { seq: "" };
+  if (answer?.problem) refuseMoment(answer.problem);
+  else if (answer) jump(String(answer.seq));
 }
 
 const step = (by) => shown && jump(within(slider.valueAsNumber + by), pass);
@@ -97,7 +91,6 @@ byId("back").addEventListener("click", () => step(-1));
 byId("forward").addEventListener("click", () => step(1));
 byId("play").addEventListener("click", () => setPlaying(!player));
 latest.addEventListener("click", () => jump(""));
-moment.addEventListener("input", () => (isTyping = true));
-moment.addEventListener("blur", stopTyping);
+moment.addEventListener("blur", () => refuseMoment(""));
 onSubmit("go-to", () => goTo(moment.value.trim()));
 addEventListener("popstate", () => setPlaying(false));
