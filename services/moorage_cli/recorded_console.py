@@ -1,5 +1,6 @@
 """`moorage replay --serve`: the console over a recording."""
 
+import gc
 import secrets
 import socket
 from collections.abc import AsyncIterator
@@ -29,6 +30,7 @@ async def serve(recording: Recording, at: Moment, port: int) -> None:
     with listener:
         async with console_of(recording, at) as console, serving(console, listener, token):
             with Progress("Drawing the fleet"):
+                gc.collect()  # the state that checked the ledger is as large as the picture
                 await console.prepare()
             output.note("The console is ready, until Ctrl-C. Open:")
             output.say(f"http://127.0.0.1:{listener.getsockname()[1]}{PAGE}#token={token}")

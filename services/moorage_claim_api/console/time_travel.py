@@ -1,6 +1,7 @@
 """Moves one picture through the ledger, at the cost of what changed on the way."""
 
 import asyncio
+import gc
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ from moorage_store.read_models import ReadModels, Scope
 T = TypeVar("T")
 
 _BATCH = 500
+_LARGE = 10_000  # objects
 _NEAR = 2000  # events; a picture this close is always moved, so that pages keep their tiles
 
 
@@ -66,12 +68,17 @@ class Traveller:
 
     async def _nearest(self, seq: int, last: int, settings: Settings, pacer: Pacer) -> Picture:
         """Return the cheapest start: the last picture, an empty one, or one of the present."""
-        kept = self._picture
-        if kept and kept.state.settings.mode != settings.mode:
-            kept = None
-        from_present = last - seq + (len(kept.state.objects) if kept else 0)
-        if kept and abs(seq - kept.seq) <= min(seq, from_present) + _NEAR:
-            return kept
+        size = len(self._picture.state.objects) if self._picture else 0
+        from_present = last - seq + size
+        if (
+            self._picture
+            and self._picture.state.settings.mode == settings.mode
+            and abs(seq - self._picture.seq) <= min(seq, from_present) + _NEAR
+        ):
+            return self._picture
+        self._picture = None
+        if size > _LARGE:
+            gc.collect()  # a picture has cycles, and a service seldom looks for those by itself
         if seq <= from_present and not self._first:
             return Picture(settings)
         # Only the present is listed: each page of the past costs all the changes since.

@@ -6,7 +6,7 @@ import { byOwner, drawTile, FONT, isTiny, outline, shortened, stockOf } from "./
 import { counted, inOrder, number } from "./words.js";
 
 // The width and height of a tile with its gap. The largest with which all nodes fit is taken.
-const SIZES = [[240, 120], [180, 92], [140, 70], [112, 54], [92, 44], [72, 28], [54, 24], [40, 20], [28, 15], [20, 12], [14, 9], [10, 7], [8, 5]];
+const SIZES = [[240, 120], [180, 92], [140, 70], [112, 54], [92, 44], [88, 37], [72, 28], [54, 24], [40, 20], [28, 15], [20, 12], [14, 9], [10, 7], [8, 5]];
 const LEAST_IN_GROUPS = 28; // below this, groups have to scroll anyway
 const HEADING = 17;
 const GROUP_WIDTH = 112; // at least, for its heading

@@ -33,8 +33,8 @@ export function drawTile(pen, tile, box, { order, team }) {
   const mark = tile.standing || (tile.isReserved && "reserved") || (tile.unpublished.length && "unpublished");
   const isPlain = (owner) => isHeld(owner) && (team ? owner !== team : isTiny(box));
   const colour = (owner) => (!isPlain(owner) ? teamColour(owner) : team ? "#566481" : CPU_COLOUR);
-  const [isNamed, isRoomy] = [box.h >= 36, box.w >= 48];
-  const pad = isNamed ? 4 : isRoomy ? 2 : 0;
+  const [isNamed, isRoomy] = [box.h >= 32, box.w >= 48];
+  const pad = box.h >= 36 ? 4 : isRoomy ? 2 : 0;
   let inner = { x: box.x + pad, y: box.y + pad, w: box.w - 2 * pad, h: box.h - 2 * pad };
   if (pad) rounded(pen, box, "#152138", pad);
   if (isNamed) {
