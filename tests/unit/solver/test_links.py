@@ -144,7 +144,8 @@ def test_each_gpu_of_an_azure_machine_gets_the_nic_on_its_switch(tmp_path):
     world = add_node(World(), "n", wiring)
     two = world.ask(claim(gpus=gpus(2), nics=nics(2)))
     assert "Its NICs share a PCIe switch with 2 of its 2 GPUs." in two.explanation
-    assert world.ask(claim(gpus=gpus(2)), align="pcie-switch").category == "alignment"
+    apart = world.ask(claim(gpus=gpus(2)), align="pcie-switch")
+    assert (apart.category, "on 8 PCIe switches" in apart.explanation) == ("alignment", True)
     for align in [None, "pcie-switch", "pcie-root", "numa"] * 2:
         outcome = world.run(claim(gpu=gpus(1), nic=nics(1)), align=align)
         assert (paired(wiring, devices_of(outcome)), outcome.aligned) == (2, "pcie-switch")
@@ -168,6 +169,16 @@ def test_small_pods_leave_linked_sets_whole(policy):
     for count in (1, 2):
         world.run(claim(gpus=gpus(count)))
     assert connection(hives, devices_of(world.run(claim(gpus=gpus(4))))) == (1, 6)
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("align", [None, "numa"])
+def test_one_gpu_with_another_device_takes_the_card_whose_partner_is_busy(policy, align):
+    bridged = made_up(4, lambda i, j: int(i // 2 == j // 2))
+    world = add_node(World(policy=policy), "n", bridged, busy=[f"{ADDRESSES[2]}/0"], zones=1)
+    world.slice("more", [device("cpus", type="cpu", numa=0)], nodeName="n")
+    both = claim(gpu=gpus(1), cpus=ask(1, 'a.type == "cpu"'))
+    assert devices_of(world.ask(both, align=align)) == [f"{ADDRESSES[3]}/0", "cpus"]
 
 
 def test_new_devices_are_connected_to_those_that_the_pod_has_already():

@@ -12,12 +12,12 @@ const SIZE = 1000; // of the chart, which is then stretched to its panel
 
 let kept = { name: null, last: null, past: null };
 
-export async function showQueues({ queues, last, time }, asked) {
+export async function showQueues({ queues, classes, last, time }, asked) {
   const shown = queues.filter((each) => !asked.team || each.teams.includes(asked.team));
   const name = asked.queue || shown[0]?.name || "";
   ifChanged("queues", [shown, name], () => showTree(shown, name));
   if (name !== kept.name || last !== kept.last) kept = { name, last, past: name && await get("chart", { queue: name }) };
-  const resource = resourceOf(kept.past.points ?? [], asked.resource);
+  const resource = resourceOf(kept.past.points ?? [], [asked.resource, ...classes.map((each) => each.name)]);
   ifChanged("chart", [name, last, resource], () => showChart(name, kept.past, resource));
   const cursor = byId("chart").querySelector(".cursor");
   if (cursor) cursor.style.left = `${100 * Math.max(0, along(kept.past, time))}%`;
@@ -67,9 +67,9 @@ function gauge({ used, borrowed, waiting, share }, most) {
 
 const resourcesOf = (points) => [...new Set(points.flatMap(({ rows }) => rows.map((row) => row.resource)))];
 
-function resourceOf(points, wanted) {
+function resourceOf(points, preferred) {
   const all = resourcesOf(points);
-  return all.includes(wanted) ? wanted : all.find((name) => !["cpu", "memory"].includes(name)) ?? all[0];
+  return preferred.find((name) => all.includes(name)) ?? all[0];
 }
 
 const along = ({ points, end }, time) => (time - points[0].time) / (end - points[0].time || 1);
