@@ -7,9 +7,9 @@ import sys
 from random import Random
 
 import pytest
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
-from moorage_solver.fleet.usage import ClassUsage, usage
+from moorage_solver.fleet.usage import usage
 from moorage_solver.placer.placer import Placer
 from moorage_solver.pods.placement import Placement
 from moorage_solver.ranking import node_choice, node_classes, node_fit, ranking
@@ -276,9 +276,9 @@ def test_counters_may_span_nodes_and_sit_in_a_slice_of_their_own():
         world.slice(name, [device(f"on-{name}", draws=one)], pool=pool, nodeName=name)
     assert devices_of(world.run(claim(r=ask()))) == ["on-a"]
     assert world.run(claim(r=ask())).category == "devices-busy"
-    assert usage(world.fleet) == [
-        ClassUsage("any", "a", 1, 1, 0, 0),
-        ClassUsage("any", "b", 1, 0, 0, 0),
+    assert [astuple(row)[:6] for row in usage(world.fleet)] == [
+        ("any", "a", 1, 1, 0, 0),
+        ("any", "b", 1, 0, 0, 0),
     ]
 
 
