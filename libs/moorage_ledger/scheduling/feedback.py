@@ -41,12 +41,6 @@ def update(pod: Json, **changes: Any) -> None:
     pending_writes.annotate(pod, FEEDBACK, msgspec.json.encode(new, order="sorted").decode())
 
 
-def forgotten(pod: Pod) -> Pod:
-    """Return the pod as if nothing were known of it."""
-    notes = {name: text for name, text in pod.metadata.annotations.items() if name != FEEDBACK}
-    return replace(pod, metadata=replace(pod.metadata, annotations=notes))
-
-
 def pause_after(failures: int) -> int:
     """Return how many milliseconds to wait after so many failures. It doubles up to a minute."""
     return min(_LONGEST_PAUSE, _FIRST_PAUSE << min(failures - 1, 16)) if failures > 0 else 0
