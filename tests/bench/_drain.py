@@ -84,8 +84,8 @@ def drain(kube, case, start_scheduler, processes, seconds):
     version = kube.call("GET", f"{_PODS}?limit=1")["metadata"]["resourceVersion"]
     since = f"?watch=true&resourceVersion={version}"
     with (
-        _watching(kube, _CLAIMS + since, lines.append),
-        _watching(
+        watching(kube, _CLAIMS + since, lines.append),
+        watching(
             kube,
             f"{_PODS}{since}&fieldSelector=spec.nodeName!%3D",
             lambda line: (lines.append(line), arrivals.put((time.monotonic(), line))),
@@ -116,7 +116,7 @@ def drain(kube, case, start_scheduler, processes, seconds):
 
 
 @contextmanager
-def _watching(kube, path, take):
+def watching(kube, path, take):
     response, end = kube.watch(path)
 
     def read():

@@ -165,6 +165,11 @@ def template(workload):
     return _template(workload, *shapes[workload])
 
 
+def unconstrained(gpus):
+    """A template named for its number of GPUs, with a NIC for each two and no constraint."""
+    return _template(f"gpus-{gpus}", gpus, gpus // 2)
+
+
 def pod(name, template_name, cpu="1", memory="4Gi"):
     requests = {"cpu": cpu, "memory": memory}
     return objects.pod(name, template_name, namespace=NAMESPACE, requests=requests)
@@ -298,6 +303,13 @@ class Checker:
                 assert self._devices[at][0] == node, f"{name}: {at} is not on {node}"
         self._seat(pod, [claim["metadata"]["name"] for claim in claims])
         self.count += 1
+
+    def numa_nodes_of(self, name):
+        """The NUMA nodes of a bound pod's devices."""
+        devices = (
+            self._devices[at][1] for claim in self._pods[name][2] for at in self._held[claim]
+        )
+        return {device["attributes"][NUMA_NODE]["int"] for device in devices}
 
     def released(self, claim_name):
         for at in self._held.pop(claim_name, ()):

@@ -99,9 +99,8 @@ def stream(case, waiting=()):
     assert len(bench.cell.state.causes) == len(waiting)
     for pod in case.pods:
         leaving = case.leaving.get(pod["metadata"]["name"])
-        steps.append(
-            [command(Create, pod), *[Delete(Key("Pod", "default", leaving))] * bool(leaving)]
-        )
+        deletions = [Delete(Key("Pod", "default", leaving))] if leaving else []
+        steps.append([command(Create, pod), *deletions])
     half = len(steps) // 2
     parts = steps[:half], steps[half:]
     seconds = [timed(lambda p=part: [bench.give(a) for step in p for a in step]) for part in parts]
@@ -177,6 +176,18 @@ def scaling():
     print(f"A mixed placement: {costs} with {WAITING:,} waiting, or {small / large:.1f} times")
 
 
+def wide():
+    """A placement on ten times the nodes, with creating and deleting."""
+    workloads = {
+        "aligned": lambda nodes: _fleets.uniform(nodes, "aligned", PODS),
+        "mixed": lambda nodes: _fleets.mixed(nodes, PODS),
+    }
+    for name, case_for in workloads.items():
+        small, large = (stream(case_for(nodes)) for nodes in (NODES, 10 * NODES))
+        costs = f"{small[0] / large[0]:.2f} times, {small[1] / large[1]:.2f} in the second half"
+        print(f"A placement on {10 * NODES:,} nodes against {NODES:,}, {name}: {costs}", flush=True)
+
+
 def gang():
     """From the last member's creation until all are placed: with cold caches, then another gang."""
     for require in (None, "example.com/hall"):
@@ -216,8 +227,8 @@ def lives():
             print(f"After {number:,} lives: {resident_mebibytes():.0f} MiB", flush=True)
 
 
-CASES = {each.__name__: each for each in (uniform, mixed, scaling, gang, zoned, links, lives)}
-_ON_REQUEST = ("zoned", "links", "lives")  # they take minutes
+CASES = {each.__name__: each for each in (uniform, mixed, scaling, gang, wide, zoned, links, lives)}
+_ON_REQUEST = ("wide", "zoned", "links", "lives")  # they take minutes
 
 
 def main(*names):

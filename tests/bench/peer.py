@@ -3,6 +3,8 @@
     python -m tests.bench.peer [--pods N] [--seconds S] [--claim-api] [CASE...]
 
 A case is NODES:FLEET or NODES:FLEET:WORKLOAD, such as 500:empty, 5000:full:aligned or 500:mixed.
+Nodes have one slice each in the fleets `empty` and `full`, and two in `two-slice` and `mixed`.
+
 Neither scheduler has a client limit. The peer samples nodes, as it does by default. Moorage is
 the extender, the allocator and Kafka, none of which runs while the peer is measured. claim-api and
 Postgres take no part in a bind, and run only with `--claim-api`. A backlog is mirrored before the
@@ -35,11 +37,11 @@ from tests.infra.cluster import Cluster, Kube
 from tests.infra.control_plane import ControlPlane
 from tests.infra.processes import until
 
-CASES = ("500:empty", "5000:empty", "5000:full", "500:mixed", "5000:mixed")
+CASES = ("500:empty", "5000:empty", "5000:full", "5000:two-slice", "500:mixed", "5000:mixed")
 PODS = 500
 SECONDS = 15
 
-_FLEETS = {"empty": _fleets.WORKLOADS, "full": _fleets.WORKLOADS, "mixed": ("mixed",)}
+_FLEETS = dict.fromkeys(("empty", "full", "two-slice"), _fleets.WORKLOADS) | {"mixed": ("mixed",)}
 _CONTROLLERS = ("resourceclaim-controller", "garbage-collector-controller")
 
 
@@ -52,7 +54,7 @@ class Trial(NamedTuple):
         if self.fleet == "mixed":
             return _fleets.mixed(self.nodes, pods)
         case = _fleets.uniform(self.nodes, self.workload, pods, self.fleet == "full")
-        return _fleets.in_one_slice(case)
+        return case if self.fleet == "two-slice" else _fleets.in_one_slice(case)
 
 
 class Comparison(NamedTuple):
