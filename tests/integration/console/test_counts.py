@@ -18,6 +18,13 @@ def status_of(cell):
     return json.loads(moorage("status", "--kubeconfig", cell.kubeconfig, "-o", "json"))
 
 
+def moment_of(cell):
+    """Return a seq and its status, or None if the ledger moved while the status was read."""
+    span = "/moorage/v1/console/span"
+    seq, status = cell.get(span)["last"], status_of(cell)
+    return (seq, status) if cell.get(span)["last"] == seq else None
+
+
 def test_the_counts_are_those_of_status_on_real_fleets_at_several_moments(tmp_path):
     files = {
         "mig": ["nvidia/slices/a100x2-dynamic-mig.yaml"],
@@ -44,7 +51,7 @@ def test_the_counts_are_those_of_status_on_real_fleets_at_several_moments(tmp_pa
         moments = []
 
         def note():
-            moments.append((cell.get("/moorage/v1/console/span")["last"], status_of(cell)))
+            moments.append(until(lambda: moment_of(cell), "the ledger to stand still"))
 
         note()
         for at, (node, spec) in enumerate(jobs):

@@ -311,8 +311,9 @@ def test_cpus_and_links_are_drawn_and_the_next_recording_gets_a_clean_page(chrom
 
         other = ledgers.write(tmp_path / "other/ledger", Core().records)
         with scenarios.Served(other.parent, "--file", other, "--port", port) as served:
+            address = served.url()  # which waits for it to start, however long that takes
             expect(page.locator("#token")).to_be_visible()
-            page.goto(served.url())
+            page.goto(address)
             expect(page.locator("#classes")).to_have_text("No DeviceClass matches any device.")
             assert "first" not in page.content() + page.url
             assert "gpu-02" not in page.content() + page.url
