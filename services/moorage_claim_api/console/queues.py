@@ -40,12 +40,18 @@ def tree(picture: Picture, visibility: Visibility) -> list[Json]:
 async def chart(past: History, name: str, first: int, last: int, visibility: Visibility) -> Json:
     """Return a queue's statuses over the whole ledger, or of a long one an even sample."""
     points, seq, stride = [], last, (last - first) // _POINTS + 1
+    hidden_since = None  # a line ends where the queue was closed to the caller
     while seq >= first and (found := await past.of_object(Key("Queue", "", name), seq, 1)):
         version = await past.whole(found[0])
         queue = msgspec.json.decode(version.body, type=Queue)
         if visibility.sees_queue(queue):
+            if hidden_since is not None:
+                points.append({"time": hidden_since, "rows": []})
             rows = rows_of(queue.status) if version.event != "deleted" else []
             points.append({"time": version.time, "rows": list(map(_row, rows))})
+            hidden_since = None
+        else:
+            hidden_since = version.time
         seq = min(version.seq - 1, seq - stride)
     newest = await past.of_cell(last, 1)
     return {"points": points[::-1], "end": newest[0].time if newest else 0}

@@ -32,6 +32,7 @@ from moorage_store import archive
 from tests.support import ledgers, objects, scenarios
 from tests.support.agents import cpuset, guaranteed, observation
 from tests.support.core import Core
+from tests.support.queues import Teams, queue
 from tests.support.showcase import Showcase
 from tests.support.sysfs import Sysfs
 
@@ -198,6 +199,28 @@ async def test_no_route_tells_a_tenant_of_another_team(showcase, tmp_path):
         [taken] = (await get("preemptions", {"speech"}))["preemptions"]
         assert (taken["by"]["name"], taken["victim"]) == ("urgent", None)
         assert (await get("chart", {"speech"}, queue="vision"))["points"] == []
+
+
+async def test_a_chart_ends_where_its_queue_is_deleted_or_closed_to_the_reader(tmp_path):
+    core = Teams(1, queue("lent", 4, namespaces=["ours"]))
+    core.ask("ours", gpus=2)
+    core.wait(60)
+    closed, lent = core.time, core.get("Queue", "lent")
+    core.update(lent | {"spec": lent["spec"] | {"namespaces": ["rivals"]}})
+    core.ask("rivals", gpus=3)
+    core.wait(60)
+    deleted, before = core.time, core.state.seq
+    core.delete("Queue", "lent")
+    core.wait(60)
+    async with reading(ledgers.write(tmp_path / "ledger", core.records)) as get:
+        for readers, end, used in (({"ours"}, closed, 2), (None, deleted, 3)):
+            *_, earlier, last = (await get("chart", readers, queue="lent"))["points"]
+            assert (earlier["rows"][0]["used"][0], last) == (used, {"time": end, "rows": []})
+        assert (await get(view="queues"))["queues"] == []
+        assert [each["name"] for each in (await get(view="queues", at=before))["queues"]] == [
+            "lent"
+        ]
+        assert [job["queue"] for job in (await get(view="work"))["running"]["jobs"]] == ["", ""]
 
 
 async def test_a_file_that_starts_with_a_snapshot_shows_the_same(day, tmp_path):
