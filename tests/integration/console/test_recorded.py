@@ -5,6 +5,7 @@ import re
 import subprocess
 import urllib.error
 import urllib.request
+from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect
@@ -215,6 +216,22 @@ def test_the_address_holds_the_view_and_never_the_token(page, url, showcase, chr
         expect(colleague.locator("#bad-moment")).to_contain_text("the ledger ends at seq")
         expect_seq(colleague, showcase.state.seq)
         expect(colleague.locator("#history")).to_contain_text("kind must be one of")
+
+
+def test_an_address_that_names_nothing_says_so_and_its_markup_stays_text(page, url):
+    def visit(**chosen):
+        page.goto(f"{url.partition('#')[0]}#{urlencode(chosen)}")
+
+    visit(at=MARKUP)
+    expect(page.locator("#bad-moment")).to_contain_text("must be a seq or an RFC 3339 time")
+    visit(node=MARKUP, kind="Pod", namespace=MARKUP, name=MARKUP, team=MARKUP, group=MARKUP)
+    expect(page.locator("#node")).to_have_text(f"There is no node {MARKUP} at this moment.")
+    expect(page.locator("#history h2")).to_have_text(f"pod {MARKUP}/{MARKUP}")
+    expect(page.locator("#history .empty")).to_have_text("It has no history by this moment.")
+    expect(page.locator("#shown")).to_have_text("0 of 8 nodes")
+    expect(page.locator("#bad-moment")).to_be_empty()
+    visit(view="queues", queue=MARKUP, resource=MARKUP)
+    expect(page.locator("#chart")).to_have_text(f"There is no queue {MARKUP} to show.")
 
 
 def test_a_moment_is_typed_as_on_the_command_line(page, showcase):

@@ -74,8 +74,13 @@ function resourceOf(points, preferred) {
 
 const along = ({ points, end }, time) => (time - points[0].time) / (end - points[0].time || 1);
 
+function whyNoChart(name, { points }) {
+  if (!name) return "A queue's use over time is drawn here.";
+  return points.length ? `The queue ${name} has used nothing.` : `There is no queue ${name} to show.`;
+}
+
 function showChart(name, past, resource) {
-  if (!resource) return fill(byId("chart"), h("p.empty", name ? `The queue ${name} has used nothing.` : "A queue's use over time is drawn here."));
+  if (!resource) return fill(byId("chart"), h("p.empty", whyNoChart(name, past)));
   const points = past.points.map(({ time, rows }) => ({ time, row: rows.find((row) => row.resource === resource) }));
   const amount = ({ row }, series) => row?.[series] ?? [0, "0"];
   const amounts = points.flatMap((point) => Object.keys(SERIES).map((series) => amount(point, series)));

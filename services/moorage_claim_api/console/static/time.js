@@ -93,4 +93,7 @@ byId("play").addEventListener("click", () => setPlaying(!player));
 latest.addEventListener("click", () => jump(""));
 moment.addEventListener("blur", () => refuseMoment(""));
 onSubmit("go-to", () => goTo(moment.value.trim()));
-addEventListener("popstate", () => setPlaying(false));
+addEventListener("popstate", () => {
+  setPlaying(false);
+  refuseMoment("");
+});
