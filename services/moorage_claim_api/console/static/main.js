@@ -14,6 +14,7 @@ import { showWaiting, showWork } from "./work.js";
 const POLL_MS = 1000;
 const PATIENCE_MS = 3000; // for the cheapest request, before the page says that it is cut off
 const SLOW_MS = 1500; // for a view, before the page says that it shows an older one
+const LOST_TOUCH = "The server has lost touch with the ledger";
 
 let view = null;
 let revision = ""; // of the map's tiles
@@ -72,7 +73,7 @@ function showFrame(asked) {
   }
 }
 
-const problemOf = ({ isBehind }) => (isBehind ? "The server has lost touch with the ledger." : "");
+const problemOf = ({ isBehind }) => (isBehind ? `${LOST_TOUCH}.` : "");
 
 function complain(error) {
   if (error.status === 401) {
@@ -81,7 +82,7 @@ function complain(error) {
     byId("refused").textContent = "That token was refused.";
     return start();
   }
-  showProblem(error.message);
+  showProblem(error.status === 503 ? `${LOST_TOUCH}: ${error.message}` : error.message);
   if (!(error instanceof Refused)) throw error;
 }
 

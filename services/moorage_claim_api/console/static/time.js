@@ -39,7 +39,7 @@ export function showProblem(text) {
   problem = text;
   if (!text) heardAt = Date.now();
   const age = heardAt ? ` This page was last up to date at ${dayAndTime(heardAt).slice(11)} UTC.` : "";
-  const said = text && `${text}${age} Trying again.`;
+  const said = text && `${text.replace(/\.?$/, ".")}${age} Trying again.`;
   if (byId("problem").textContent !== said) byId("problem").textContent = said;
   showLatest();
 }
