@@ -115,7 +115,7 @@ class Console:
         first, last = await self._models.base_seq(), await self._last()
         at = await seq_at(self._past, request.query.get("at", ""), last)
         if at < first:
-            raise refusals.bad_request(f"the recording starts at seq {first}")
+            raise refusals.bad_request(f"the history here starts at seq {first}")
         answer: Json = {"first": first, "last": last, "isLive": self._is_behind is not None}
         answer["isBehind"] = bool(self._is_behind and self._is_behind())
         if route != "span":

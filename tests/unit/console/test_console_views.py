@@ -239,7 +239,7 @@ async def test_a_file_that_starts_with_a_snapshot_shows_the_same(day, tmp_path):
             view = await get(at=seq)
             check_against(folded(day.records, seq), view["tiles"], view)
         assert (view["first"], view["last"]) == (first, day.state.seq - 1)
-        with pytest.raises(Refused, match=f"the recording starts at seq {first}"):
+        with pytest.raises(Refused, match=f"the history here starts at seq {first}"):
             await get(at=first - 1)
 
 

@@ -3,7 +3,7 @@
 import { open } from "./address.js";
 import { get } from "./api.js";
 import { button, byId, fill, h, ifChanged } from "./dom.js";
-import { about, dayAndTime, link, nodeLink, path, seqLink } from "./words.js";
+import { about, dayAndTime, link, nodeLink, number, path, seqLink } from "./words.js";
 import { jobDetails } from "./work.js";
 
 const EVENTS = {
@@ -21,7 +21,7 @@ export async function showHistory({ seq, time, recent, gang }, { kind, namespace
     if (![400, 403].includes(error.status)) throw error;
     return { steps: [], problem: error.message };
   });
-  ifChanged("history", [subject, past.steps, gang], () => showSteps(subject, past, gang && members(gang, time)));
+  ifChanged("history", [subject, past.steps, past.hasEarlier, past.first, gang], () => showSteps(subject, past, gang && members(gang, time)));
 }
 
 function showRecent(recent) {
@@ -45,20 +45,20 @@ function members(gang, time) {
   return h("div.job", jobDetails(gang, time), h("details", h("summary", "Its pods"), h("ul", gang.pods.map(member))));
 }
 
-function showSteps(subject, { steps, hasEarlier, problem }, lead) {
+function showSteps(subject, { steps, hasEarlier, first, problem }, lead) {
   const entry = (each) =>
     step(each.event,
       h("div.line", h("span", each.kind !== subject.kind && [link(each), " "], each.summary), seqLink(each.seq)),
       h("p.dim", `${dayAndTime(each.time)} · ${each.sender}`),
       each.explanation && h("p.why", each.explanation),
       each.cause && h("p.dim", "After ", about(each.cause), ` ${each.cause.summary}, by ${each.cause.sender}`));
-  const earlier = hasEarlier && h("li.dim", "For earlier steps, move the slider back.");
+  const earlier = hasEarlier ? "For earlier steps, move the slider back." : first && `The history here starts at seq ${number(first)}.`;
   fill(
     byId("history"),
     h("div.title", h("h2", about(subject)), button("link.dim.end", () => open(null), "Close")),
-    steps.length
-      ? h("div.scroll", lead, h("ol.steps", steps.toReversed().map(entry), earlier))
-      : h("p.empty", problem ?? "It has no history by this moment."),
+    steps.length || lead
+      ? h("div.scroll", lead, h("ol.steps", steps.toReversed().map(entry), earlier && h("li.dim", earlier)))
+      : h("p.empty", problem || earlier || "It has no history by this moment."),
   );
 }
 

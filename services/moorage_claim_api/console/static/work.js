@@ -13,19 +13,21 @@ export function showWaiting({ waiting, time }) {
   ifChanged("waiting", [waiting, day(time)], () => showJobs("waiting", "Waiting", waiting, time, "Nothing waits."));
 }
 
-export async function showWork({ running, seq, time }, { team }) {
+export async function showWork({ running, first, seq, time }, { team }) {
   ifChanged("running", [running, day(time)], () => showJobs("running", "Running", running, time, "Nothing runs."));
   const { preemptions, span } = await get("preemptions", { at: seq, team });
   const entry = (each) =>
     h("li",
       h("div.line", h("span", link(each.by), " took the place of ", link(each.victim), " on ", nodeLink(each.node)), seqLink(each.seq)),
       h("p.dim", clock(each.time, time)));
-  ifChanged("preemptions", [preemptions, day(time)], () => fill(
+  const none = seq - first > span ? `None in the last ${counted(span, "event")}.`
+    : first ? `None since seq ${number(first)}.` : "Nobody has been preempted.";
+  ifChanged("preemptions", [preemptions, none, day(time)], () => fill(
     byId("preemptions"),
     h("div.title", h("h2", "Preemptions")),
     preemptions.length
       ? h("ol.steps.scroll", preemptions.map(entry))
-      : h("p.empty", seq > span ? `None in the last ${counted(span, "event")}.` : "Nobody has been preempted."),
+      : h("p.empty", none),
   ));
 }
 
@@ -63,10 +65,11 @@ export function jobDetails(job, time) {
     nodes.count && ["on ", some(nodes, nodeLink)],
     reserved.count && ["has reserved ", some(reserved, nodeLink)],
   ].filter(Boolean);
+  const age = h("span.dim", `As of ${asOf ? clock(asOf, time) : "an earlier moment"}: `);
   return [
     facts.length && h("p.facts", separated(facts, " · ")),
     roles.length && h("ul.roles", roles.map(role)),
-    explanation !== undefined && h("p.why", asOf && h("span.dim", `As of ${clock(asOf, time)}: `), explanation || "Not yet judged."),
+    explanation !== undefined && h("p.why", explanation ? [age, explanation] : "Not yet judged."),
   ];
 }
 
