@@ -168,15 +168,19 @@ class ObjectRedactor:
 
     def _annotations(self, given: Any) -> Any:
         kept = self._entries(given, _is_read_annotation)
-        # What an object says of a whole fleet is about the labels of nodes, which are not hidden.
-        found = isinstance(kept, dict) and gangs.decoded(
-            kept.get(gangs.DECLARATION, ""), gangs.Declaration
-        )
-        if found and found.terms.roles:
-            kept[gangs.DECLARATION] = gangs.encoded(
-                replace(found, terms=self._template(found.terms))
-            )
+        text = kept.get(gangs.DECLARATION, "") if isinstance(kept, dict) else ""
+        declared = gangs.decoded(text, gangs.Declaration)
+        # Only roles and followers name the labels of pods. Those of nodes are not hidden.
+        if declared and (declared.terms.roles or declared.followers):
+            terms = self._template(declared.terms)
+            followers = tuple(map(self._followers, declared.followers))
+            declared = replace(declared, terms=terms, followers=followers)
+            kept[gangs.DECLARATION] = gangs.encoded(declared)
         return kept
+
+    def _followers(self, followers: gangs.Followers) -> gangs.Followers:
+        [leader] = self._each_label(dict([followers.leader])).items()
+        return replace(followers, among=self._each_label(followers.among), leader=leader)
 
     def _template(self, template: gangs.RoleTemplate) -> gangs.RoleTemplate:
         given = msgspec.json.decode(msgspec.json.encode(template.selector))

@@ -14,7 +14,7 @@ from moorage_ledger.replay.redaction import Redactor
 from moorage_schemas.commands import Bind, Create, Load, Update
 from moorage_schemas.meta import Key
 from moorage_schemas.resource import Allocation
-from tests.support import agents, ledgers, objects, scenarios
+from tests.support import agents, gangs, ledgers, objects, scenarios
 from tests.support.core import Core
 from tests.support.ledgers import moorage
 from tests.support.mirrored import Led, Mirrored
@@ -237,6 +237,19 @@ def test_no_text_is_left_and_every_answer_is_the_same(story, from_snapshot, tmp_
         assert moorage("replay", "--file", redacted, *flags) == moorage(
             "replay", "--file", plain, *flags
         )
+
+
+def test_a_leader_leaves_room_for_its_followers_in_a_redacted_ledger_too(tmp_path):
+    prefix = "jobset.sigs.k8s.io/"
+    jobs = [{"name": "w", "replicas": 1, "template": {"spec": {"parallelism": 2}}}]
+    job_set = gangs.foreign("jobset.x-k8s.io/v1alpha2", "JobSet", {"replicatedJobs": jobs})
+    job_set["metadata"]["annotations"] = {f"alpha.{prefix}exclusive-topology": "rack"}
+    labels = {f"{prefix}jobset-name": "g", f"{prefix}replicatedjob-name": "w"}
+    leader = gangs.pod("p", 1, labels | {"batch.kubernetes.io/job-completion-index": "0"})
+    core = Core(*gangs.racks("abb"), job_set, leader)
+    assert core.node_of("p").startswith("b")
+    _, redacted = exported(tmp_path, core.records)
+    assert moorage("replay", "--file", redacted, "--verify").endswith("come out as recorded.\n")
 
 
 def test_the_allocators_explanations_stay(tmp_path):
