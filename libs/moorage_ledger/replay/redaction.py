@@ -65,8 +65,9 @@ class Redactor:
         if hardware := action.get("hardware"):
             hardware["node"] = self._part("Node", hardware["node"])
             hardware["topology"] = self._part("NodeResourceTopology", hardware["topology"])
-            if slices := hardware.get("slices"):
-                hardware["slices"] = [self._part("ResourceSlice", each) for each in slices]
+            for field in "slices", "gpuSlices":
+                if slices := hardware.get(field):
+                    hardware[field] = [self._part("ResourceSlice", each) for each in slices]
         if allocations := action.get("allocations"):
             action["allocations"] = self._part("ResourceClaim", allocations, dict[str, Allocation])
         for member in action.get("members", ()):

@@ -204,10 +204,15 @@ def bound_by_the_extender(folder):
 
 
 def observed(folder):
-    core, action = Core(), agents.observation(Sysfs(folder / "machine"))
+    host = Sysfs(folder / "machine")
+    host.add_nvidia("0000:3b:00.0")
+    core, action = Core(), agents.observation(host, offers_gpus=True)
+    [gpus] = action.hardware.gpu_slices
+    gpus = marked(msgspec.json.decode(gpus) | {"kind": "ResourceSlice"})
     node = marked(msgspec.json.decode(action.hardware.node) | {"kind": "Node"})
     node["status"]["nodeInfo"] |= {"osImage": MARK, "bootID": "boot"}
-    hardware = structs.replace(action.hardware, node=Raw(msgspec.json.encode(node)))
+    node, gpus = (Raw(msgspec.json.encode(manifest)) for manifest in (node, gpus))
+    hardware = structs.replace(action.hardware, node=node, gpu_slices=(gpus,))
     core.submit(structs.replace(action, hardware=hardware))
     config = [{"opaque": {"driver": "compute.moorage.dev", "parameters": FREE}}]
     assert agents.submit(core, "p", agents.ask(cpu=1), devices={"config": config})
