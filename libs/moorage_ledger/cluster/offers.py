@@ -15,10 +15,9 @@ from moorage_schemas.cluster import Feedback
 from moorage_schemas.commands import Offer
 from moorage_schemas.core import Pod
 from moorage_schemas.events import Updated
-from moorage_schemas.meta import Key
 from moorage_solver.categories import Category
 from moorage_solver.pods.placement import Unplaced
-from moorage_solver.pods.standing import gang_of, reserved_node
+from moorage_solver.pods.standing import gang_of, pod_key, reserved_node
 
 
 def decide(draft: Draft, action: Offer) -> None:
@@ -69,7 +68,7 @@ def _is_between_tries(state: State, pod: Pod) -> bool:
 
     If the bars were lifted meanwhile, the gang would try the same domain for ever.
     """
-    key = Key("Pod", pod.metadata.namespace, pod.metadata.name)
+    key = pod_key(pod)
     return bool(gang_of(pod)) and state.categories.get(key) == Category.BINDING
 
 

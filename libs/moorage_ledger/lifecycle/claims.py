@@ -179,7 +179,7 @@ def is_in_use(state: State, claim: ResourceClaim) -> bool:
 def reconcile(draft: Draft, key: Key, claim: ResourceClaim) -> None:
     """Let go of consumers that have ended, and of a finished pod's own claim."""
     state, meta = draft.state, claim.metadata
-    ended = {each.uid for each in claim.status.reserved_for if _has_ended(state, claim, each)}
+    ended = {user.uid for user in claim.status.reserved_for if _has_ended(state, claim, user)}
     unused = not claim.status.reserved_for
     if ended or (unused and meta.deletion_timestamp and DELETE_PROTECTION in meta.finalizers):
         release(draft, key, ended)

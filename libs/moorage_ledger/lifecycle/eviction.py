@@ -11,13 +11,14 @@ from moorage_schemas.events import Noticed, Updated
 from moorage_schemas.meta import Key, Object, milliseconds
 from moorage_schemas.resource import DeviceResult, ResourceClaim
 from moorage_solver.devices import DeviceId
+from moorage_solver.fleet.footprints import results_of
 from moorage_solver.pods.node_rules import tolerates
 
 
 def reconcile(draft: Draft, key: Key, pod: Pod) -> None:
     """Evict a placed pod if its time has come, or else set a timer for it."""
     state = draft.state
-    if state.settings.mode != "standalone":  # a cluster's own controller does this
+    if state.in_cluster:  # a cluster's own controller does this
         return
     ends = [
         (end, str(device), taint.key)
@@ -63,7 +64,7 @@ def lost_device(state: State, claim: ResourceClaim, now: int) -> Cause | None:
     for device, taint, tolerations in _tainted(state, claim):
         if (end := _tolerated_until(taint, tolerations)) is not None and end <= now:
             return cause("no-execute-taint", device=str(device), key=taint.key)
-    for result in claim.status.allocation.devices.results if claim.status.allocation else ():
+    for result in results_of(claim):
         if (result.driver, result.pool) not in state.fleet.pools:
             return cause("device-unpublished", device=result.device)
     return None
@@ -83,7 +84,7 @@ def threatened(state: State, key: Key, changed: Object) -> Iterator[Key]:
 def _tainted(
     state: State, claim: ResourceClaim
 ) -> Iterator[tuple[DeviceId, Taint, tuple[Toleration, ...]]]:
-    for result in claim.status.allocation.devices.results if claim.status.allocation else ():
+    for result in results_of(claim):
         device = DeviceId(result.driver, result.pool, result.device)
         for taint in state.fleet.taints_of(device):
             if taint.effect == "NoExecute":

@@ -70,7 +70,7 @@ def observe(draft: Draft, action: Observe) -> None:
         raise refusals.bad_request("heartbeats must be 0.05 to 3600 seconds apart")
     if not (action.hardware or problem):
         raise refusals.bad_request("an observation needs hardware or a problem")
-    if action.hardware and action.hardware.gpu_slices and not _is_standalone(draft):
+    if action.hardware and action.hardware.gpu_slices and draft.state.in_cluster:
         problem = _NO_GPUS
     if action.hardware and not problem:
         try:
@@ -87,7 +87,7 @@ def observe(draft: Draft, action: Observe) -> None:
         source=report.source if report else known.source,
         boot_id=boot_id if isinstance(boot_id, str) and boot_id else known.boot_id,
     )
-    if _is_standalone(draft):
+    if not draft.state.in_cluster:
         classes = compute.device_classes()
         if report and report.slices[gpus.DRIVER]:
             classes.append(gpus.device_class())
@@ -100,13 +100,9 @@ def observe(draft: Draft, action: Observe) -> None:
 def set_silent(draft: Draft, name: str, *, silent: bool) -> None:
     """Record that a node's agent has fallen silent, or has been heard again."""
     old = agent_status(draft.view(zones.key_of(name), NodeResourceTopology))
-    is_deleted = _is_standalone(draft) and not draft.get(Key("Node", "", name))
+    is_deleted = not draft.state.in_cluster and not draft.get(Key("Node", "", name))
     if old and old.silent != silent and not is_deleted:
         _publish(draft, name, old, structs.replace(old, silent=silent), None)
-
-
-def _is_standalone(draft: Draft) -> bool:
-    return draft.state.settings.mode == "standalone"
 
 
 def _validated(node: str, hardware: Hardware) -> _Report:
@@ -154,7 +150,7 @@ def _publish(
         before = draft.view(zones.key_of(name), NodeResourceTopology)
         if not (before and options_of(before).caveat == caveat):
             notices.append(_Notice("UnpredictedPolicyOptions", caveat))
-    if _is_standalone(draft):
+    if not draft.state.in_cluster:
         node = _put(draft, key := Key("Node", "", name), _node(draft, key, status, report), notices)
         owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node["metadata"]["uid"]}
         owners = [owner | {"controller": True}]

@@ -14,7 +14,7 @@ from moorage_schemas.causes import Cause, cause, render, summary
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key, timestamp
 from moorage_solver.devices import DeviceId
-from moorage_solver.pods.standing import claim_keys, gang_of, nominee_of, priority_of
+from moorage_solver.pods.standing import claim_keys, gang_of, nominee_of, pod_key, priority_of
 from moorage_solver.ranking.neighbour_bars import relations_of
 
 _FITS = cause("fits-now")
@@ -109,7 +109,7 @@ def _in_brief(why: Cause) -> Cause:
 
 def _looks(state: State, pod: Pod) -> Hashable:
     """Return what is equal for pods that wait for the same cause."""
-    key = Key("Pod", pod.metadata.namespace, pod.metadata.name)
+    key = pod_key(pod)
     [pending] = jobs.pending(scratch(state), [key])
     claims = list(pending.claims.found.values())
     found = pending.claims.blocked(pod) or state.placer.demand(pod, claims)

@@ -16,7 +16,7 @@ from moorage_solver.devices import DeviceId
 from moorage_solver.fleet.fleet import Fleet
 from moorage_solver.fleet.node_info import NodeInfo
 from moorage_solver.fleet.usage import ClassUsage, usage
-from moorage_solver.pods.node_rules import CORDON, NOT_READY, rack_key
+from moorage_solver.pods.node_rules import rack_key
 from moorage_solver.pods.requests import is_extended, plugin_devices, pod_requests
 from moorage_solver.pods.standing import claim_keys
 from moorage_solver.queues.amounts import part_of
@@ -141,7 +141,7 @@ class Inventory:
         if not counted.node:
             return Row(counted, counted.at_once, 0, "")
         node_info = self._fleet.nodes[counted.node]
-        if not (counted.at_once and _takes_pods(node_info)):
+        if not (counted.at_once and node_info.takes_pods):
             return Row(counted, 0, 0, "")
         free = dict(node_info.free())
         enough: dict[str, int] = {
@@ -240,8 +240,4 @@ def _is_idle(node_info: NodeInfo) -> bool:
     plugins = [name for name, _ in node_info.totals if is_extended(name)]
     has_devices = plugins or any(driver != DRIVER for driver, _ in node_info.parts)
     is_used = any(node_info.requested.get(name) for name in plugins)
-    return bool(has_devices) and not is_used and _takes_pods(node_info)
-
-
-def _takes_pods(node_info: NodeInfo) -> bool:
-    return node_info.exists and CORDON not in node_info.taints and NOT_READY not in node_info.taints
+    return bool(has_devices) and not is_used and node_info.takes_pods

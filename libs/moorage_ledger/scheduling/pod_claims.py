@@ -19,7 +19,7 @@ from moorage_schemas.managed import ResourceClass
 from moorage_schemas.meta import Json, Key
 from moorage_schemas.resource import MAX_CONSUMERS, ResourceClaim
 from moorage_solver.pods.placement import Unplaced
-from moorage_solver.pods.standing import claim_keys, gates_of
+from moorage_solver.pods.standing import claim_keys, gates_of, pod_key
 
 
 class PodClaims(NamedTuple):
@@ -125,7 +125,7 @@ def existing_claims(state: State, pod: Pod) -> PodClaims:
         else:
             pod_claims.found[key] = stored.view
     if known.nowhere:
-        obstacles[Key("Pod", namespace, pod.metadata.name)] = cause("allowed-nowhere")
+        obstacles[pod_key(pod)] = cause("allowed-nowhere")
     return pod_claims
 
 

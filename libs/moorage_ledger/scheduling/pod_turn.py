@@ -38,7 +38,7 @@ from moorage_solver.gangs.gang import Gang
 from moorage_solver.gangs.members import GangConstraints, Member, Scope
 from moorage_solver.pods.deadlines import deadline_of
 from moorage_solver.pods.placement import Placement, Unplaced
-from moorage_solver.pods.standing import binding_node, gates_of
+from moorage_solver.pods.standing import binding_node, gates_of, pod_key
 from moorage_solver.ranking.neighbour_bars import relations_of
 
 CREATION_FAILED = "FailedResourceClaimCreation"
@@ -165,7 +165,7 @@ def judge(draft: Draft, pod: Pod, pod_claims: PodClaims, nodes: Scope) -> Placem
     if pod_claims.managed:
         return Negotiation(draft, pod, list(pod_claims.managed.values()), found).judge()
     state = draft.state
-    key = Key("Pod", pod.metadata.namespace, pod.metadata.name)
+    key = pod_key(pod)
     alone = [Member(key, pod, pod_claims.found)]
     waiver = nominations.waiver(state, alone, 1, draft.time)
     outcome = state.placer.place(pod, found, within=nodes, waiver=waiver)

@@ -37,6 +37,7 @@ from moorage_solver.pods.placement import Unplaced
 from moorage_solver.pods.standing import (
     RESERVED,
     node_of,
+    pod_key,
     priority_of,
     reserved_node,
 )
@@ -77,10 +78,7 @@ def hunt_for(draft: Draft, pods: Collection[Pod], *, is_news: bool) -> Hunt | No
     if not is_worth_trying(draft.state, pods):
         return None
     is_holding = any(
-        reserved_node(pod)
-        and not nominations.is_reservation(
-            draft.state, Key("Pod", pod.metadata.namespace, pod.metadata.name)
-        )
+        reserved_node(pod) and not nominations.is_reservation(draft.state, pod_key(pod))
         for pod in pods
     )
     if draft.is_thorough or is_holding or not draft.state.fleet.queues:

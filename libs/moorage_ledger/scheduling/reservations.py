@@ -26,7 +26,7 @@ from moorage_solver.placer.placer import NO_WAIVER
 from moorage_solver.pods.deadlines import ends_at
 from moorage_solver.pods.demand import ABOVE_ALL
 from moorage_solver.pods.placement import Unplaced
-from moorage_solver.pods.standing import RESERVED, reserved_node
+from moorage_solver.pods.standing import RESERVED, priority_of, reserved_node
 from moorage_solver.queues.amounts import is_device
 from moorage_solver.queues.tree import Standing
 
@@ -230,7 +230,7 @@ class _Search:
         """Return all pods of some nodes with their own priorities, so that no other is judged."""
         listed = candidates.on_nodes(self._fleet, nodes, lambda key, pod: (0,))
         pods = self._fleet.placed_pods.pods
-        return Candidates({key: pods[key].spec.priority or 0 for key in listed.ranks}, listed.nodes)
+        return Candidates({key: priority_of(pods[key]) for key in listed.ranks}, listed.nodes)
 
     def _later_than(self, time: int) -> Evictable:
         ceiling = precedence.of(self._state).ceiling([each.pod for each in self._gang.members])
@@ -251,7 +251,7 @@ def _is_first(state: State, key: Key, request: Request) -> bool:
 
     def place(key: Key, pod: Pod) -> tuple[int, int]:
         age = state.objects[key].created
-        return precede.position(state, key, pod, pod.spec.priority or 0, age).order
+        return precede.position(state, key, pod, priority_of(pod), age).order
 
     own = place(key, request.members[0].pod)
     ahead = (other for other, pod in books.waiting(request.account) if place(other, pod) < own)

@@ -4,12 +4,12 @@ fleet            the whole, and the one place where a changed object comes in
 footprints       what one pod or claim takes
 node_info        one node
 domains          the nodes by the values of their labels
+switches         domains that objects list, where no label gives them
 neighbours       where the pods are that affinity, spread and host ports are about
 attribute_index  the nodes by the strings of a device attribute
 placed_pods      the pods on nodes, and the units in which they can be evicted
-budgets          how many of some pods may be evicted
-switches         domains that objects list, where no label gives them
 evictable        which of them a search may suppose to be gone
+budgets          how many of them a PodDisruptionBudget allows to be evicted
 quotas           holds pods to their namespaces' quotas and their queues' limits
 quota_accounts   what one namespace holds, and may hold
 supply           how much there is of each resource that queues share

@@ -44,7 +44,7 @@ from moorage_solver.ranking.ranking import Ranking
 from moorage_solver.ranking.shortages import Shortages
 from moorage_solver.search.diagnosis import UNDECIDED, Miss
 from moorage_solver.search.search import FULL_STEPS, QUICK_STEPS
-from moorage_topology.kubelet.needs import PodNeeds, pod_needs
+from moorage_topology.kubelet.needs import pod_needs
 
 MAX_CAPACITY_INDEXES = 512  # that of a pod which cannot be helped is all but empty
 MAX_NODE_CAPACITIES = 32
@@ -53,11 +53,10 @@ _UNEXPLAINED = cause("no-node-fits")
 
 
 class Waiver(NamedTuple):
-    """What to leave out when asking whether a pod would fit. By default nothing."""
+    """Which held nodes a pod may use although they are held for others. By default none."""
 
-    requests: bool = False  # CPU, memory and all else that kube-scheduler weighs
-    nominations: bool = False  # that some nodes are held for others
-    nominees: frozenset[Key] = frozenset()  # that some are held for these
+    nominations: bool = False  # all of them
+    nominees: frozenset[Key] = frozenset()  # those that are held for these
 
 
 NO_WAIVER = Waiver()
@@ -289,8 +288,6 @@ class Placer:
             demand = replace(demand, policy=policy)
         if self.fleet.numa_accounts.topologies:
             demand = replace(demand, needs=pod_needs(pod.spec))
-        if waiver.requests:
-            demand = replace(demand, requests=(), extended=(), needs=PodNeeds(), pod_level=())
         return self._among_nominations(demand, pod, waiver)
 
     def _among_nominations(self, demand: Demand, pod: Pod, waiver: Waiver) -> Demand:

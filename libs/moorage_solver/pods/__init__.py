@@ -9,5 +9,6 @@ node_rules        node selectors, affinity and tolerations
 neighbour_rules   pod affinity and anti-affinity, spread and host ports
 pod_selectors     label selectors, as those rules use them
 standing          a pod's priority, its gang, and the node that it has or awaits
+deadlines         when a placed pod began, and when it will have ended
 placement         the answers: `Placement` and `Unplaced`
 """

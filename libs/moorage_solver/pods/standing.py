@@ -25,6 +25,11 @@ class Nomination(NamedTuple):
     team: Team
 
 
+def pod_key(pod: Pod) -> Key:
+    """Return the key under which the pod is stored."""
+    return Key("Pod", pod.metadata.namespace, pod.metadata.name)
+
+
 def priority_of(pod: Pod) -> int:
     """Return the pod's priority, which is 0 if it has none."""
     return pod.spec.priority or 0
@@ -96,7 +101,7 @@ def reserved_node(pod: Pod) -> str:
 
 def nominee_of(pod: Pod) -> Key:
     """Return what takes the pod's turn in the queue: its gang, or else the pod itself."""
-    return gang_of(pod) or Key("Pod", pod.metadata.namespace, pod.metadata.name)
+    return gang_of(pod) or pod_key(pod)
 
 
 def _nominated(pod: Pod, reason: str) -> str:
