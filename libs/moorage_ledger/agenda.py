@@ -373,19 +373,19 @@ def _position(state: State, key: Key) -> Position | None:
         if not isinstance(pod := entry.view, Pod):
             return Position((0, entry.created), key, 0)
         priority, created = priority_of(pod), entry.created
-    elif (membership := state.gangs.get(key)) is None:
+    elif (members := state.gangs.get(key)) is None:
         return None
-    elif membership.waiting:
-        created = min([state.objects[each].created for each in membership.waiting])
-        if membership.running and GangTerms(state, key).short():
+    elif members.waiting:
+        created = min([state.objects[each].created for each in members.waiting])
+        if members.running and GangTerms(state, key).short():
             created -= _AHEAD  # what it holds is of no use until it is whole again
-        ranks = sorted(map(priority_of, membership.waiting.values()), reverse=True)
+        ranks = sorted(map(priority_of, members.waiting.values()), reverse=True)
         gang_spec = GangTerms(state, key).spec() if ranks[0] != ranks[-1] else None
         needed = gang_spec.constraints.needed if isinstance(gang_spec, GangSpec) else len(ranks)
-        priority, pod = ranks[:needed][-1], next(iter(membership.waiting.values()))
+        priority, pod = ranks[:needed][-1], next(iter(members.waiting.values()))
     elif _may_let_go(state, key):
-        priority, created = max(map(priority_of, membership.running.values())), 0
-        pod = next(iter(membership.running.values()))
+        priority, created = max(map(priority_of, members.running.values())), 0
+        pod = next(iter(members.running.values()))
     else:
         return None
     return precedence.of(state).position(state, key, pod, priority, created)

@@ -96,8 +96,8 @@ def _refusal(draft: Draft, error: refusals.Refused) -> Record | Reply:
     """Nobody reads the replies to the allocator's own commands, so a pod is told in its status."""
     command, why = draft.command, Unplaced(cause("cannot-be-placed", error=str(error)), category="")
     if isinstance(command.action, Reconcile):
-        membership = draft.state.gangs.get(command.action.key)
-        for key in sorted(membership.waiting)[:MAX_GANG] if membership else [command.action.key]:
+        members = draft.state.gangs.get(command.action.key)
+        for key in sorted(members.waiting)[:MAX_GANG] if members else [command.action.key]:
             pod = draft.view(key, Pod)
             if pod and pod.waiting and waiting.is_news(draft.state, key, why.cause):
                 waiting.record(draft, key, draft.document(key), why, "SchedulerError")

@@ -104,8 +104,8 @@ def reprieve(victim: Json) -> None:
 def count_failure(draft: Draft, pod: Entry, document: Json) -> None:
     """Note that an assignment came to nothing. A pod that keeps failing rests between turns."""
     assert isinstance(pod.view, Pod)
-    membership = draft.state.gangs.get(gang) if (gang := gang_of(pod.view)) else None
-    others = membership.running.values() if membership else ()
+    members = draft.state.gangs.get(gang) if (gang := gang_of(pod.view)) else None
+    others = members.running.values() if members else ()
     is_partly_bound = not all(map(pending_writes.attempt, others))
     free = _FREE_TRIES_IF_PARTLY_BOUND if is_partly_bound else _FREE_TRIES
     failures = feedback.of(draft.state, pod.view).failures + 1

@@ -70,22 +70,22 @@ def _has_queue(state: State, pod: Pod) -> bool:
 
 def waiting_of(state: State, nominee: Key) -> dict[Key, Pod]:
     """Return the members of a gang that wait, or a pod if it does."""
-    if membership := state.gangs.get(nominee):
-        return membership.waiting
+    if members := state.gangs.get(nominee):
+        return members.waiting
     pod = entry.view if (entry := state.objects.get(nominee)) else None
     return {nominee: pod} if isinstance(pod, Pod) and pod.waiting else {}
 
 
 def _take_gangs_turn(draft: Draft, key: Key) -> None:
-    state, membership = draft.state, draft.state.gangs[key]
-    assigned = {k: pod for k, pod in membership.running.items() if pending_writes.attempt(pod)}
+    state, members = draft.state, draft.state.gangs[key]
+    assigned = {k: pod for k, pod in members.running.items() if pending_writes.attempt(pod)}
     if any(pending_writes.has(pod, pending_writes.UNDOING) for pod in assigned.values()):
         _let_go(draft, key, ())  # the last of those to be undone gives it its next turn
     elif assigned and (short := assigned.keys() & GangTerms(state, key).short()):
-        is_resting = _rests_until(draft, membership.waiting.values())
-        if is_resting or not (membership.waiting and gang_turn.complete(draft, key)):
+        is_resting = _rests_until(draft, members.waiting.values())
+        if is_resting or not (members.waiting and gang_turn.complete(draft, key)):
             _let_go(draft, key, short)
-    elif not (_is_complete(state, key) and _pauses(draft, membership.waiting.values())):
+    elif not (_is_complete(state, key) and _pauses(draft, members.waiting.values())):
         gang_turn.schedule(draft, key)
 
 
@@ -143,12 +143,12 @@ def _free_groups_claim(draft: Draft, key: Key, claim: ResourceClaim) -> None:
     is_groups = len(consumers) == 1 and consumers[0].resource == "podgroups"
     if not is_groups or any(claims.users_of(state, claim)):
         return
-    membership = state.gangs.get(
+    members = state.gangs.get(
         composites.lineage(state, Key("PodGroup", key.namespace, consumers[0].name)).gang
     )
     if consumers[0].uid in pending_writes.consumers(claim):
         assignments.unreserve(draft, key, claim, consumers[0].uid)
-    elif membership and not (membership.running or membership.succeeded):
-        has_failed = any(feedback.of(state, pod).failures for pod in membership.waiting.values())
+    elif members and not (members.running or members.succeeded):
+        has_failed = any(feedback.of(state, pod).failures for pod in members.waiting.values())
         if has_failed and not pending_writes.has(claim, pending_writes.DEALLOCATION):
             claims.deallocate(draft, key, claim)

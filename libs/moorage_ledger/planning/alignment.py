@@ -23,7 +23,7 @@ from moorage_solver.pods.standing import claim_keys, gang_of, node_of
 from moorage_solver.search.alignment import Alignment, measure
 
 
-class Spread(NamedTuple):
+class DeviceSpread(NamedTuple):
     """How far apart the devices of a running pod are."""
 
     level: Level
@@ -31,14 +31,14 @@ class Spread(NamedTuple):
     is_in_doubt: bool  # they are on several PCIe roots, and no driver says on which NUMA nodes
 
 
-def spreads(state: State) -> dict[Key, Spread]:
+def spreads(state: State) -> dict[Key, DeviceSpread]:
     """Return the running pods that have several devices, which say where they are."""
     found = ((key, spread_of(state, pod)) for key, pod in state.fleet.placed_pods.pods.items())
     return {key: spread for key, spread in found if spread}
 
 
 def misaligned(
-    state: State, spread: dict[Key, Spread], possible: dict[Key, Level]
+    state: State, spread: dict[Key, DeviceSpread], possible: dict[Key, Level]
 ) -> list[Misaligned]:
     """Return the pods that could be closer, the furthest first, and then those in doubt."""
     pods, found = state.fleet.placed_pods.pods, []
@@ -126,7 +126,7 @@ def is_worse(state: State, pod: Pod, placement: Placement) -> bool:
     return _cares(pod) and then.connection > now.connection
 
 
-def spread_of(state: State, pod: Pod) -> Spread | None:
+def spread_of(state: State, pod: Pod) -> DeviceSpread | None:
     """Return how far apart a running pod's devices are, if it has several and that is known."""
     if not _cares(pod):
         return None
@@ -137,7 +137,7 @@ def spread_of(state: State, pod: Pod) -> Spread | None:
     words = plural(zones, "NUMA node") if has_numa and zones > 1 else plural(roots, "PCIe root")
     if level < Level.PCIE_ROOT:
         words = plural(1, level.words)
-    return Spread(level, words, level is Level.NODE and not has_numa)
+    return DeviceSpread(level, words, level is Level.NODE and not has_numa)
 
 
 def _allocations(state: State, pod: Pod) -> Iterator[Allocation]:

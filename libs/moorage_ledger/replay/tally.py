@@ -53,7 +53,7 @@ class _Figures:
     evicted: int = 0
 
 
-class Tally:
+class OutcomeTally:
     """Follows one state, and counts its placements, waits and evictions."""
 
     def __init__(self, state: State, measure: Measure | None = None) -> None:

@@ -16,7 +16,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from moorage_ledger.cell import Cell
-from moorage_ledger.replay.tally import Measure, Outcome, Tally, pod_in
+from moorage_ledger.replay.tally import Measure, Outcome, OutcomeTally, pod_in
 from moorage_ledger.scheduling import terms
 from moorage_ledger.state.state import Entry, State, evolve
 from moorage_schemas.commands import Action, Command, Configure, Delete, Load, Reconcile, Update
@@ -45,8 +45,8 @@ class WhatIf:
         `measure` tells the alignment of pods that another scheduler placed, which no record has.
         With None for the `policy` or the `queues`, the ledger's own hold.
         """
-        self._recorded, self._recorded_tally = recorded, Tally(recorded, measure)
-        self._cell, self._tally = Cell(start), Tally(start)
+        self._recorded, self._recorded_tally = recorded, OutcomeTally(recorded, measure)
+        self._cell, self._tally = Cell(start), OutcomeTally(start)
         self._policy, self._queues = policy, queues
         self._time = start.time
         self._names: dict[str, Key] = {}  # by uid, for pods that could not have their own name

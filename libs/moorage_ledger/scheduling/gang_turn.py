@@ -44,12 +44,12 @@ _Why = Callable[[], Unplaced]  # worked out only if some member has yet to hear 
 
 def schedule(draft: Draft, key: Key) -> None:
     """Take the turn of a gang that has waiting members."""
-    membership = draft.state.gangs.get(key)
-    if membership is None or not membership.waiting:
+    members = draft.state.gangs.get(key)
+    if members is None or not members.waiting:
         return
     gang_terms = GangTerms(draft.state, key)
     gang_spec = gang_terms.spec()
-    pending = [each for each, pod in membership.waiting.items() if binding_node(pod)]
+    pending = [each for each, pod in members.waiting.items() if binding_node(pod)]
     draft.wait = Wait(None, tuple(sorted(gang_terms.sources)))
     if pending:
         _resume(draft, key, gang_spec, pending)
@@ -255,13 +255,13 @@ class _Turn:
         willing = [each for each in gang.members if each.pod.spec.preemption_policy != NEVER]
         pods = [each.pod for each in willing]
         is_news = bool(self._request) and self._is_news(gang)
-        hunt = preemption.hunt_for(self._draft, pods, is_news=is_news) if pods else None
-        if len(willing) < gang.constraints.needed or hunt is None:
+        search = preemption.victim_search(self._draft, pods, is_news=is_news) if pods else None
+        if len(willing) < gang.constraints.needed or search is None:
             return None
         if len(willing) < len(gang.members):
             gang = gang.anew(willing)
-        held = preemption.preempt(self._draft, self._key, gang, self._pods, hunt)
-        self._timers += hunt.retry_times
+        held = preemption.preempt(self._draft, self._key, gang, self._pods, search)
+        self._timers += search.retry_times
         return held
 
     def _is_news(self, gang: Gang) -> bool:

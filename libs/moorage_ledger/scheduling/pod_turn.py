@@ -25,7 +25,7 @@ from moorage_ledger.scheduling import (
 from moorage_ledger.scheduling.negotiation import Negotiation
 from moorage_ledger.scheduling.placing import PendingPod
 from moorage_ledger.scheduling.pod_claims import PodClaims, resolve_claims
-from moorage_ledger.scheduling.precedence import Hunt
+from moorage_ledger.scheduling.precedence import VictimSearch
 from moorage_ledger.scheduling.preemption import Held
 from moorage_ledger.state.draft import Draft, Wait
 from moorage_ledger.state.state import State
@@ -91,8 +91,8 @@ def _wait_for_room(
     told, timers = request.told(why) if request else why, list[int]()
     if is_hopeful and not pod_claims.managed:
         is_news = bool(request) and waiting.is_news(state, key, told.cause)
-        hunt = preemption.hunt_for(draft, [pod], is_news=is_news)
-        if held := _make_room(draft, pending_pod, alone, request, hunt, timers):
+        search = preemption.victim_search(draft, [pod], is_news=is_news)
+        if held := _make_room(draft, pending_pod, alone, request, search, timers):
             share = request.as_wait(is_holding=True) if request else None
             is_reserved = request and nominations.is_reservation(state, key)
             draft.wait = Wait(key, awaited, held.until, needs if is_reserved else (), share=share)
@@ -118,7 +118,7 @@ def _make_room(
     pending_pod: PendingPod,
     alone: list[Member],
     request: shares.Request | None,
-    hunt: Hunt | None,
+    search: VictimSearch | None,
     timers: list[int],
 ) -> Held | None:
     """Evict others, or else reserve a node. Times at which either may work go into `timers`."""
@@ -128,9 +128,9 @@ def _make_room(
         waiver = nominations.waiver(state, alone, 1, draft.time)
         return Gang(state.placer, alone, GangConstraints(), waiver)
 
-    if hunt and (held := preemption.preempt(draft, key, gang(), {key: pending_pod}, hunt)):
+    if search and (held := preemption.preempt(draft, key, gang(), {key: pending_pod}, search)):
         return held
-    timers += hunt.retry_times if hunt else ()
+    timers += search.retry_times if search else ()
     if not (reservation := request and reservations.for_pod(draft, gang, request)):
         return None
     reservations.record(draft, key, reservation, {key: document})

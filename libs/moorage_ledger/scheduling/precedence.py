@@ -30,15 +30,15 @@ class Position(NamedTuple):
     account: str = ""
 
 
-class Prey(NamedTuple):
-    """Pods among which to search for victims."""
+class VictimScope(NamedTuple):
+    """The pods among which one search looks for victims, and the placements that it may make."""
 
     only: Candidates | None = None  # None: all that are less urgent
     allows: Callable[[Placements], bool] = lambda placements: True
 
 
 @dataclass
-class Hunt:
+class VictimSearch:
     """How far one turn looks for victims in other queues, and when it would find more."""
 
     is_thorough: bool = True
@@ -57,8 +57,10 @@ class Precedence(Protocol):
     def ceiling(self, pods: Collection[Pod]) -> int:
         """Return the highest priority that these can keep off the nodes that they hold."""
 
-    def prey(self, state: State, gang: Gang, time: int, hunt: Hunt) -> Iterator[Prey]:
-        """Yield what to search, in order."""
+    def victim_scopes(
+        self, state: State, gang: Gang, time: int, search: VictimSearch
+    ) -> Iterator[VictimScope]:
+        """Yield the sets of pods among which to look for victims, in the order to try them."""
 
 
 class ByPriority:
@@ -77,9 +79,11 @@ class ByPriority:
         """Return their own priority."""
         return min(map(priority_of, pods))
 
-    def prey(self, state: State, gang: Gang, time: int, hunt: Hunt) -> Iterator[Prey]:
+    def victim_scopes(
+        self, state: State, gang: Gang, time: int, search: VictimSearch
+    ) -> Iterator[VictimScope]:
         """Yield all less urgent pods at once."""
-        yield Prey()
+        yield VictimScope()
 
 
 class ByShare:
@@ -96,23 +100,25 @@ class ByShare:
         return bool(state.fleet.placed_pods.pods)
 
     def ceiling(self, pods: Collection[Pod]) -> int:
-        """No priority of another queue gets past them."""
+        """Return a priority above all, since no pod of another queue gets past a held node."""
         return ABOVE_ALL
 
-    def prey(self, state: State, gang: Gang, time: int, hunt: Hunt) -> Iterator[Prey]:
-        """Yield those it is waiting for, then what others have borrowed, then its queue's own."""
+    def victim_scopes(
+        self, state: State, gang: Gang, time: int, search: VictimSearch
+    ) -> Iterator[VictimScope]:
+        """Yield the pods that are leaving, then other queues' borrowers, then its queue's own."""
         fleet, members = state.fleet, gang.members
         request = Request(state, members, gang.constraints.needed)
         is_holding = any(reserved_node(each.pod) for each in members)
         if is_holding and fleet.placed_pods.leaving:
-            yield Prey(candidates.listed(fleet, {}))
+            yield VictimScope(candidates.listed(fleet, {}))
         if members[0].key.namespace == SYSTEM and request.priority >= _CRITICAL:
-            yield Prey()  # the cluster cannot do without it
+            yield VictimScope()  # the cluster cannot do without it
         if request.is_within_share:
             reclaim = Reclaim(state, request, time)
-            offers = reclaim.offers(len(members), is_thorough=hunt.is_thorough)
-            yield from (Prey(each, request.covers) for each in offers)
-            hunt.retry_times += filter(None, [reclaim.ripens_at])
+            offers = reclaim.offers(len(members), is_thorough=search.is_thorough)
+            yield from (VictimScope(each, request.covers) for each in offers)
+            search.retry_times += filter(None, [reclaim.ripens_at])
         if not any(each < request.priority for each in fleet.placed_pods.priorities):
             return
 
@@ -123,7 +129,7 @@ class ByShare:
         running = fleet.queues.running(request.account)
         lower = (each for each in running if priority_of(each[1]) < request.priority)
         pods = candidates.cheapest_first(lower, priority_of)
-        yield from map(Prey, candidates.widening(fleet, pods, rank, len(members)))
+        yield from map(VictimScope, candidates.widening(fleet, pods, rank, len(members)))
 
 
 def of(state: State) -> Precedence:

@@ -19,7 +19,7 @@ from moorage_ledger.scheduling import (
     waiting,
 )
 from moorage_ledger.scheduling.placing import PendingPod
-from moorage_ledger.scheduling.precedence import Hunt
+from moorage_ledger.scheduling.precedence import VictimSearch
 from moorage_ledger.scheduling.reclaim import SYSTEM
 from moorage_ledger.state.draft import Draft
 from moorage_ledger.state.state import State
@@ -69,7 +69,7 @@ def is_worth_trying(state: State, pods: Collection[Pod]) -> bool:
     return may_preempt(state, pods) or (state.in_cluster and any(map(reserved_node, pods)))
 
 
-def hunt_for(draft: Draft, pods: Collection[Pod], *, is_news: bool) -> Hunt | None:
+def victim_search(draft: Draft, pods: Collection[Pod], *, is_news: bool) -> VictimSearch | None:
     """Return how far this turn looks for victims, or None if it does not.
 
     With queues any pod may have victims, and most turns only ask whether freed room fits. So one
@@ -82,8 +82,8 @@ def hunt_for(draft: Draft, pods: Collection[Pod], *, is_news: bool) -> Hunt | No
         for pod in pods
     )
     if draft.is_thorough or is_holding or not draft.state.fleet.queues:
-        return Hunt()
-    return Hunt(is_thorough=False) if is_news else None
+        return VictimSearch()
+    return VictimSearch(is_thorough=False) if is_news else None
 
 
 def victims_for(
@@ -92,11 +92,11 @@ def victims_for(
     gang: Gang,
     time: int,
     protected: Collection[Key] = (),
-    hunt: Hunt | None = None,
+    search: VictimSearch | None = None,
 ) -> PreemptionPlan | None:
     """Return whom a pod or a gang should evict, if anybody. The `protected` pods stay."""
-    every = precedence.of(state).prey(state, gang, time, hunt or Hunt())
-    if (first := next(every, None)) is None or nominations.fits_beside(state, nominee, gang):
+    scopes = precedence.of(state).victim_scopes(state, gang, time, search or VictimSearch())
+    if (first := next(scopes, None)) is None or nominations.fits_beside(state, nominee, gang):
         return None
     placed_pods = state.fleet.placed_pods
     stuck = (
@@ -105,13 +105,13 @@ def victims_for(
     spared = nominee if nominee in placed_pods.gangs else None
     own = Evictable(spared=spared, kept=gang.kept, protected=frozenset([*protected, *stuck]))
     is_over_quota = over_quota.shortfall(state, gang) is not None
-    for prey in chain([first], every):
-        evictable = own._replace(only=prey.only)
+    for scope in chain([first], scopes):
+        evictable = own._replace(only=scope.only)
         if is_over_quota:
             found = over_quota.victims_for(state, gang, evictable)
         else:
-            found = preemption.cheapest_victims(gang if prey is first else gang.anew(), evictable)
-        if found and prey.allows(found.placements):
+            found = preemption.cheapest_victims(gang if scope is first else gang.anew(), evictable)
+        if found and scope.allows(found.placements):
             victims, placements = found
             passed = gang.waiver.nominees
             held = nominations.objection(state, gang.members, placements, victims, passed)
@@ -120,11 +120,11 @@ def victims_for(
 
 
 def preempt(
-    draft: Draft, nominee: Key, gang: Gang, pods: Mapping[Key, PendingPod], hunt: Hunt
+    draft: Draft, nominee: Key, gang: Gang, pods: Mapping[Key, PendingPod], search: VictimSearch
 ) -> Held | None:
     """Evict what is in the way and hold the nodes, or return None if that would not help."""
     plan = _plan_in_cluster if draft.state.in_cluster else victims_for
-    found = plan(draft.state, nominee, gang, draft.time, hunt=hunt)
+    found = plan(draft.state, nominee, gang, draft.time, search=search)
     if found is None:
         return None
     if not found.victims:
@@ -148,7 +148,7 @@ def preempt(
 
 
 def _plan_in_cluster(
-    state: State, nominee: Key, gang: Gang, time: int, hunt: Hunt
+    state: State, nominee: Key, gang: Gang, time: int, search: VictimSearch
 ) -> PreemptionPlan | None:
     """The plan has no victims if claims that are about to be cleared will make room enough."""
     pods = [each.pod for each in gang.members]
@@ -159,7 +159,7 @@ def _plan_in_cluster(
             return None
         members = [feedback.as_preemptor(state, each) for each in gang.members]
         protected = feedback.protected(state, pods, time)
-        return victims_for(state, nominee, gang.anew(members), time, protected, hunt)
+        return victims_for(state, nominee, gang.anew(members), time, protected, search)
 
 
 def _given_up_at(victim: Pod, gang: Gang, time: int) -> int:

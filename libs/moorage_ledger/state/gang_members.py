@@ -36,20 +36,20 @@ class GangMembers:
 
 def refile(gangs: dict[Key, GangMembers], key: Key, old: Object | None, new: Object | None) -> None:
     """Take one change to one pod into the index of gangs."""
-    if isinstance(old, Pod) and (gang := gang_of(old)) and (membership := gangs.get(gang)):
-        membership.list_for(old).pop(key, None)
+    if isinstance(old, Pod) and (gang := gang_of(old)) and (members := gangs.get(gang)):
+        members.list_for(old).pop(key, None)
         for each in _statements(old):
-            membership.statements[each] -= 1
-            if not membership.statements[each]:
-                del membership.statements[each]
-        if not (membership.waiting or membership.running or membership.succeeded):
+            members.statements[each] -= 1
+            if not members.statements[each]:
+                del members.statements[each]
+        if not (members.waiting or members.running or members.succeeded):
             del gangs[gang]
     if isinstance(new, Pod) and (gang := gang_of(new)):
-        membership = gangs.get(gang) or GangMembers()
-        membership.list_for(new)[key] = new
-        membership.statements.update(_statements(new))
-        if membership.waiting or membership.running or membership.succeeded:
-            gangs[gang] = membership
+        members = gangs.get(gang) or GangMembers()
+        members.list_for(new)[key] = new
+        members.statements.update(_statements(new))
+        if members.waiting or members.running or members.succeeded:
+            gangs[gang] = members
 
 
 def _statements(pod: Pod) -> list[tuple[str, str, bool]]:

@@ -14,7 +14,7 @@ import msgspec
 from moorage_ledger.facts import claims
 from moorage_ledger.facts.events import Body
 from moorage_ledger.usage.roster import Roster
-from moorage_ledger.usage.totals import Account, Grouping, Statement, Totals
+from moorage_ledger.usage.totals import Grouping, Payer, Statement, Totals
 from moorage_schemas.core import Pod
 from moorage_schemas.facts import AllocatedDevice, DevicesAllocated, DevicesFreed
 from moorage_schemas.meta import Key
@@ -37,7 +37,7 @@ _PODS = msgspec.json.Decoder(Pod)
 _QUEUES = msgspec.json.Decoder(Queue)
 _SLICES = msgspec.json.Decoder(ResourceSlice)
 _TEMPLATES = msgspec.json.Decoder(ResourceClaimTemplate)
-_Rates = dict[Account, Fraction]  # devices
+_Rates = dict[Payer, Fraction]  # devices
 
 
 @dataclass
@@ -46,7 +46,7 @@ class _Wait:
 
     since: int | None = None  # None while it has a node
     waited: int = 0
-    accounts: tuple[Account, ...] = ()
+    payers: tuple[Payer, ...] = ()
 
 
 @dataclass
@@ -187,7 +187,7 @@ class Meter:
         pod = self._pods.get(key)
         held = plugin_devices(pod) if pod and node_of(pod) else {}
         queue = self._queue_of(team_of(pod)) if pod else ""
-        self._charge(key, {Account(key.namespace, queue, c): Fraction(n) for c, n in held.items()})
+        self._charge(key, {Payer(key.namespace, queue, c): Fraction(n) for c, n in held.items()})
 
     def _count_user(self, pod: Pod | None, sign: int) -> list[Key]:
         """Add a pod to the users of its claims or take it out, and return those claims."""
@@ -211,7 +211,7 @@ class Meter:
         for device in allocation.devices:
             part = self._part(device) / len(queues)
             for queue in queues:
-                rates[Account(key.namespace, queue, device.device_class)] += part
+                rates[Payer(key.namespace, queue, device.device_class)] += part
         self._charge(key, rates)
 
     def _part(self, device: AllocatedDevice) -> Fraction:
@@ -227,8 +227,8 @@ class Meter:
         since, before = self._charged.get(holder, (0, {}))
         if rates == before:
             return
-        for account, devices in before.items():
-            self._totals.add_held(account, devices * (self._time - since))
+        for payer, devices in before.items():
+            self._totals.add_held(payer, devices * (self._time - since))
         if rates:
             self._charged[holder] = self._time, rates
         else:
@@ -238,12 +238,12 @@ class Meter:
         if wait.since is not None:
             wait.waited, wait.since = wait.waited + self._time - wait.since, None
             namespace, queue = pod.metadata.namespace, self._queue_of(team_of(pod))
-            wait.accounts = tuple(Account(namespace, queue, c) for c in set(self._classes(pod)))
+            wait.payers = tuple(Payer(namespace, queue, c) for c in set(self._classes(pod)))
 
     def _count_wait(self, key: Key, pod: Pod, *, goes_on: bool) -> None:
         self._end_wait(wait := self._waits.pop(key), pod)
-        for account in wait.accounts:
-            self._totals.add_wait(account, wait.waited, goes_on=goes_on)
+        for payer in wait.payers:
+            self._totals.add_wait(payer, wait.waited, goes_on=goes_on)
 
     def _classes(self, pod: Pod) -> Iterator[str]:
         """Yield the classes that a pod has been given, or else those that it asks for first."""

@@ -11,7 +11,7 @@ Grouping = Literal["namespace", "queue", "class"]
 _HOUR = 3_600_000  # milliseconds
 
 
-class Account(NamedTuple):
+class Payer(NamedTuple):
     """What some use is charged to."""
 
     namespace: str
@@ -56,14 +56,14 @@ class Totals:
         self._by = by
         self._sums: dict[tuple[str, str], _Sums] = defaultdict(_Sums)
 
-    def add_held(self, account: Account, device_milliseconds: Fraction) -> None:
-        """Charge an account for devices that were held."""
+    def add_held(self, payer: Payer, device_milliseconds: Fraction) -> None:
+        """Charge a payer for devices that were held."""
         if device_milliseconds:
-            self._of(account).held += device_milliseconds
+            self._of(payer).held += device_milliseconds
 
-    def add_wait(self, account: Account, milliseconds: int, *, goes_on: bool) -> None:
+    def add_wait(self, payer: Payer, milliseconds: int, *, goes_on: bool) -> None:
         """Count one pod, with all the time that it waited."""
-        sums = self._of(account)
+        sums = self._of(payer)
         sums.pods += 1
         sums.still_waiting += goes_on
         sums.waited += milliseconds
@@ -84,7 +84,7 @@ class Totals:
             for names, sums in sorted(self._sums.items())
         ]
 
-    def _of(self, account: Account) -> _Sums:
-        namespace, queue, device_class = account
+    def _of(self, payer: Payer) -> _Sums:
+        namespace, queue, device_class = payer
         name = {"namespace": namespace, "queue": queue, "class": device_class}[self._by]
         return self._sums[name, device_class]

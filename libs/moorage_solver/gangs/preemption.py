@@ -119,8 +119,8 @@ def of_lowest_priorities(gang: Gang, own: Evictable) -> PreemptionPlan | None:
     own = own._replace(leaving_below=priority)
     ceilings = [LEAVING, *lower]
 
-    def search(ceiling: int) -> _VictimSearch:
-        return _VictimSearch(gang, own._replace(ceiling=ceiling))
+    def search(ceiling: int) -> _SiteSearch:
+        return _SiteSearch(gang, own._replace(ceiling=ceiling))
 
     if not (lower and search(lower[-1]).has_sites()):
         return None
@@ -140,10 +140,10 @@ def of_lowest_priorities(gang: Gang, own: Evictable) -> PreemptionPlan | None:
 
 def plan_without(gang: Gang, evictable: Evictable) -> PreemptionPlan | None:
     """Return where the gang would go if such pods left by themselves, waiting for few of them."""
-    return _VictimSearch(gang, evictable).cheapest()
+    return _SiteSearch(gang, evictable).cheapest()
 
 
-class _VictimSearch:
+class _SiteSearch:
     """Compares sites, given which pods may go."""
 
     def __init__(self, gang: Gang, evictable: Evictable) -> None:

@@ -37,7 +37,7 @@ class Stored(Protocol):
         """Its typed view."""
 
 
-class Charge(NamedTuple):
+class _Posting(NamedTuple):
     """What one pod or claim adds to an account."""
 
     team: Team
@@ -70,7 +70,7 @@ class Books:
         self._heeds_past = False
         self._tree: Tree | None = None
         self._stale: set[Key] | None = None  # None: everything is
-        self._charges: dict[Key, Charge] = {}
+        self._charges: dict[Key, _Posting] = {}
         self._teams: dict[Team, _Members] = {}
         self._teams_of: dict[str, set[Team]] = {}  # by the account
         self._needs: dict[Key, list[Key]] = {}  # each pod's claims and templates
@@ -224,7 +224,7 @@ class Books:
             for resource in resources - {PODS}:
                 tree.refresh(account, resource)
 
-    def _post(self, tree: Tree, key: Key, charge: Charge, sign: int) -> Account:
+    def _post(self, tree: Tree, key: Key, charge: _Posting, sign: int) -> Account:
         team, standing, amounts = charge
         account = tree.account_for(*team)
         if (members := self._teams.get(team)) is None:
@@ -258,7 +258,7 @@ class Books:
             for needed in self._needs[key]:
                 self._users.setdefault(needed, {})[key] = pod
 
-    def _of_pod(self, key: Key) -> Charge | None:
+    def _of_pod(self, key: Key) -> _Posting | None:
         pod = self._view(key)
         if not (isinstance(pod, Pod) and (standing := self._standing_of(key, pod))):
             return None
@@ -267,9 +267,9 @@ class Books:
         for template in map(self._view, _templates_of(pod)):
             if isinstance(template, ResourceClaimTemplate):
                 amounts += wanted_by(template.spec.spec.devices)
-        return Charge(team_of(pod), standing, amounts)
+        return _Posting(team_of(pod), standing, amounts)
 
-    def _of_claim(self, key: Key) -> Charge | None:
+    def _of_claim(self, key: Key) -> _Posting | None:
         """A claim that several pods share is charged once, with the first that has a node."""
         self._in_part.discard(key)
         if not isinstance(claim := self._view(key), ResourceClaim):
@@ -281,13 +281,13 @@ class Books:
             amounts = self.meter.of_allocation(claim.spec.devices, allocation)
             for standing in Standing.HELD, Standing.LEAVING:
                 if pod := self._first(users, standing):
-                    return Charge(team_of(pod), standing, amounts)
+                    return _Posting(team_of(pod), standing, amounts)
             if users:
-                return Charge(team_of(users[min(users)]), Standing.HELD, amounts)
-            return Charge((key.namespace, ""), Standing.LEAVING, amounts)
+                return _Posting(team_of(users[min(users)]), Standing.HELD, amounts)
+            return _Posting((key.namespace, ""), Standing.LEAVING, amounts)
         for standing in Standing.PROMISED, Standing.WAITING, Standing.HOPELESS:
             if pod := self._first(users, standing):
-                return Charge(team_of(pod), standing, wanted_by(claim.spec.devices))
+                return _Posting(team_of(pod), standing, wanted_by(claim.spec.devices))
         return None
 
     def _standing_of(self, key: Key, pod: Pod) -> Standing | None:

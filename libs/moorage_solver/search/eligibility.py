@@ -1,4 +1,4 @@
-"""Which of a node's devices one ask could have, if it were alone."""
+"""Which of a node's devices one subrequest could have, if it were alone."""
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
@@ -28,7 +28,7 @@ class Eligible(Struct, frozen=True):
     able: int = 0  # could give the capacity asked for, were they idle
     tolerated: int = 0  # have no taint in the way, and need no feature that the node lacks
     free: int = 0
-    count: int = 0  # how many the ask needs
+    count: int = 0  # how many the subrequest needs
     charges: Mapping[int, Vector] = {}
     error: Cause | None = None  # that ends the pod's attempt, on a device that was considered
 

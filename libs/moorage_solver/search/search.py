@@ -89,7 +89,7 @@ class Result(NamedTuple):
 
 class _Alternatives(NamedTuple):
     claim: int
-    choices: list[tuple[int, int]]  # each alternative that could do: its rank, and its want
+    choices: list[tuple[int, int]]  # each alternative that could do: its rank and its index
     broken: Miss | None  # what is met if none of them does
 
 
@@ -160,7 +160,7 @@ class _Search:
     ) -> None:
         self._task, self._device_view, self._usage, self._budget = task, device_view, usage, budget
         self._node_requests: list[NodeRequest] = []
-        self._wanted: list[int] = []  # each want's devices, free or not
+        self._wanted: list[int] = []  # each request's devices, free or not
         self._all_alternatives = [
             self._request(index, alternatives)
             for index, claim in enumerate(task.claims)

@@ -23,13 +23,13 @@ from moorage_solver.pods.standing import gang_of, reserved_node
 
 def constraints_of(state: State, nominee: Key) -> GangConstraints | Unplaced:
     """Return a gang's constraints, unless it is too small or an earlier bind has yet to end."""
-    if (membership := state.gangs.get(nominee)) is None:
+    if (members := state.gangs.get(nominee)) is None:
         return GangConstraints()
     gang_spec = GangTerms(state, nominee).spec()
     if isinstance(gang_spec, Unplaced):
         return gang_spec
     # Those may yet be undone, and whoever had counted on them would be left alone.
-    if any(map(pending_writes.attempt, membership.running.values())):
+    if any(map(pending_writes.attempt, members.running.values())):
         return being_bound(nominee)
     return gang_spec.constraints
 
