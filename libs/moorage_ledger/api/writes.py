@@ -60,9 +60,8 @@ def create(draft: Draft, action: Create) -> None:
         raise refusals.already_exists(key)
     for field in _SERVER_SET:
         document["metadata"].pop(field, None)
-    if key.kind != "Node" and _has_status(
-        draft, key, document
-    ):  # a node registers with its capacity
+    # A node registers with its capacity.
+    if key.kind != "Node" and _has_status(draft, key, document):
         document.pop("status", None)
     _complete(draft, key, document, None)
     draft.create(key, document)
@@ -225,7 +224,8 @@ def _taints(document: Json) -> list[tuple[tuple[str, ...], Json]]:
     spec = document.get("spec", {})
     devices = spec.get("devices", ())
     found = [(d.get("name", ""), taint) for d in devices for taint in d.get("taints", ())]
-    found += [("", spec["taint"])] if "taint" in spec else []
+    if "taint" in spec:
+        found.append(("", spec["taint"]))
     fields = ("key", "value", "effect")  # an object of a later Kubernetes may lack any
     return [((device, *(t.get(field, "") for field in fields)), t) for device, t in found]
 

@@ -67,8 +67,8 @@ def equally_good(state: State, entry: Entry, nodes: Collection[str]) -> list[str
     assert isinstance(entry.view, Pod)
     own = entry.view.spec.node_name
     fitting = verdicts(state, entry, {own, *nodes})
-    ranks = [verdict.rank for verdict, names in fitting.items() if own in names]
-    good = {n for verdict, names in fitting.items() if [verdict.rank] <= ranks for n in names}
+    ranks = {node: verdict.rank for verdict, names in fitting.items() for node in names}
+    good = {node for node in ranks if own in ranks and ranks[node] <= ranks[own]}
     return [node for node in nodes if node == own or node in good]
 
 

@@ -112,11 +112,11 @@ def merged(key: Key, old: Entry | None, document: Json) -> Json:
 
 def same_devices(one: Allocation, other: Allocation) -> bool:
     """Compare allocations by their devices alone, since kube-apiserver respells the rest."""
-    devices = (
-        [(each.request, each.driver, each.pool, each.device) for each in allocation.devices.results]
-        for allocation in (one, other)
-    )
-    return next(devices) == next(devices)
+
+    def devices(allocation: Allocation) -> list[tuple[str, str, str, str]]:
+        return [(r.request, r.driver, r.pool, r.device) for r in allocation.devices.results]
+
+    return devices(one) == devices(other)
 
 
 def _readable(action: Mirror) -> Json:

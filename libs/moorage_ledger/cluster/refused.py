@@ -53,7 +53,7 @@ def _protect(draft: Draft, pod: Pod, document: Json, uids: tuple[str, ...]) -> N
     """Pods are added until a plan works or none is left. After a pause all are tried again."""
     known = feedback.of(draft.state, pod)
     is_same_round = known.protected_until > draft.time
-    failures = known.failures + (not is_same_round)
+    failures = known.failures if is_same_round else known.failures + 1
     feedback.update(
         document,
         protected=known.protected.union(uids) if is_same_round else frozenset(uids),

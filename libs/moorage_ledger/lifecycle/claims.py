@@ -110,7 +110,8 @@ def reserve(
     new = [_consumer(each) for each in users if each.metadata.uid not in known]
     if draft.state.in_cluster and len(consumers) + len(new) > MAX_CONSUMERS:
         raise refusals.conflict(key, f"it can serve only {MAX_CONSUMERS} pods")
-    consumers += (new := new[: MAX_CONSUMERS - len(consumers)])
+    new = new[: MAX_CONSUMERS - len(consumers)]
+    consumers += new
     if draft.state.in_cluster:
         uids = [user.metadata.uid for user in users] if allocation else [c["uid"] for c in new]
         pending_writes.note_reservation(document, uids, is_allocated=allocation is not None)

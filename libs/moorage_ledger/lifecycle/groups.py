@@ -17,11 +17,10 @@ from moorage_solver.pods.standing import gang_of_group, pod_group_of
 SCHEDULED = "PodGroupScheduled"
 
 
-def templates(group: PodGroup | None) -> list[Key]:
+def templates(group: PodGroup) -> list[Key]:
     """Return the templates from which a PodGroup's claims are made."""
-    entries = group.spec.resource_claims if group else ()
-    names = filter(None, (each.resource_claim_template_name for each in entries))
-    return [Key("ResourceClaimTemplate", group.metadata.namespace, n) for n in names if group]
+    names = filter(None, (each.resource_claim_template_name for each in group.spec.resource_claims))
+    return [Key("ResourceClaimTemplate", group.metadata.namespace, name) for name in names]
 
 
 def claims_of(draft: Draft, group: PodGroup | None) -> dict[PodResourceClaim, Key]:

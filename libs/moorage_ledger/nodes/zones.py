@@ -113,7 +113,8 @@ def set_content(document: Json, nrt: NodeResourceTopology) -> None:
     content = msgspec.json.decode(msgspec.json.encode(nrt))
     for field in ("topologyPolicies", "attributes"):
         document.pop(field, None)
-        document |= {field: content[field]} if field in content else {}
+        if field in content:
+            document[field] = content[field]
     document["zones"] = content.get("zones", [])
     annotations = document["metadata"].pop("annotations", {})
     annotations.pop(REPORTED_USE, None)

@@ -134,7 +134,9 @@ def with_daemons(
         node = named_node(node_affinity(msgspec.convert(document, Pod))) if is_daemon else None
         if node not in lost:
             found.append((key, document, place))
-        for number in range(1, added + 1) if node == like else ():
+        if node != like:
+            continue
+        for number in range(1, added + 1):
             more = _renamed(document, f"{key.name}-new-{number}")
             affinity = more["spec"]["affinity"]["nodeAffinity"]
             affinity["requiredDuringSchedulingIgnoredDuringExecution"] = _only(
@@ -154,7 +156,7 @@ def of_question(question: Sequence[Manifest], number: int) -> list[Manifest]:
     """Return a question's pods, groups and claims under other names, which refer to each other."""
     suffix, copies = f"-copy-{number}", []
     own = {key for key, *_ in question}
-    names = {key[::2] for key in own}
+    names = {(key.kind, key.name) for key in own}
     labels = (each["metadata"].get("labels", {}).items() for _, each, _ in question)
     naming = {pair for pairs in labels for pair in pairs if pair[0] in _NAMING}
 
@@ -215,7 +217,7 @@ def _regroup(document: Json, suffix: str, copied: set[tuple[str, str]]) -> None:
     """Put an object into a gang of its own copy."""
     notes = document["metadata"].get("annotations", {})
     if membership := decoded(notes.get(MEMBERSHIP, ""), Membership):
-        if (named := membership.declared_by) in copied and named:
+        if (named := membership.declared_by) and named in copied:
             membership = replace(membership, declared_by=(named[0], named[1] + suffix))
         notes[MEMBERSHIP] = encoded(replace(membership, gang=membership.gang + suffix))
     if declaration := decoded(notes.get(DECLARATION, ""), Declaration):

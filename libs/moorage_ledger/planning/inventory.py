@@ -176,8 +176,8 @@ class Inventory:
                 held[name] = held.get(name, 0) + part
         for name, devices in held.items():
             for resource, amount in asked if devices else ():
-                if each := amount // max(1, int(devices)):
-                    yield (name, resource), each
+                if per_device := amount // max(1, int(devices)):
+                    yield (name, resource), per_device
 
     def _parts(self, claim: ResourceClaim) -> dict[str, Fraction | int]:
         """A device counts for each class that selects it, as it does in the totals."""
@@ -216,7 +216,8 @@ def holders(fleet: Fleet) -> Iterator[tuple[Key, Pod]]:
 
 
 def _least(amounts: Iterable[tuple[_Ask, int]]) -> dict[_Ask, int]:
-    return dict(sorted(amounts, reverse=True))
+    """Return the smallest amount of each ask."""
+    return dict(sorted(amounts, reverse=True))  # of equal keys, the last stays
 
 
 def _as_people_sort(name: str) -> str:

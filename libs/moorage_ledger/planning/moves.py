@@ -84,7 +84,7 @@ class Mover:
         if placements := job.place(self._state):
             return Moves((), [(job, placements)])
         found = self._by_victims(job)
-        return (len(self.units) <= _FEW_UNITS and self._by_trying_all(job, found)) or found
+        return self._by_trying_all(job, found) if len(self.units) <= _FEW_UNITS else found
 
     def _may_move(self, pod: Pod) -> bool:
         has_controller = any(each.controller is not False for each in pod.metadata.owner_references)

@@ -169,8 +169,10 @@ class _Attempt:
         self._mover = mover = self._mover or moves.Mover(state, self._asked)
         if waiting and (found := mover.room_for(jobs.together(list(waiting.values())))):
             return self._carry_out(found)
+        if len(waiting) < 2:
+            return []
         made, failed = [], set[object]()
-        for key in waiting if len(waiting) > 1 else ():
+        for key in waiting:
             if (job := jobs.waiting(scratch(state), key)) is None:
                 continue
             demands = (state.placer.demand(m.pod, list(m.claims.values())) for m in job.members)

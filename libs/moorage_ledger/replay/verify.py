@@ -89,7 +89,9 @@ class Verifier:
         texts = (msgspec.json.encode(side or "no change", order="sorted") for side in sides)
         recorded, rerun = (msgspec.json.format(text).decode().splitlines() for text in texts)
         lines = list(unified_diff(recorded, rerun, "recorded", "rerun", n=6, lineterm=""))
-        return "\n".join(lines[:_MAX_DIFF_LINES] + ["..."] * (len(lines) > _MAX_DIFF_LINES))
+        if len(lines) > _MAX_DIFF_LINES:
+            lines[_MAX_DIFF_LINES:] = ["..."]
+        return "\n".join(lines)
 
 
 def _heading(record: Record) -> str:

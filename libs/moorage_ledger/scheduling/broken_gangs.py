@@ -27,7 +27,8 @@ def reconcile(draft: Draft, gang: Key) -> None:
     if not ((members := state.gangs.get(gang)) and members.running):
         return
     if draft.events:  # the state does not show them yet
-        draft.wait = Wait(until=draft.time) if GangTerms(state, gang).grace else draft.wait
+        if GangTerms(state, gang).grace:
+            draft.wait = Wait(until=draft.time)
         return
     gang_terms = GangTerms(state, gang)
     seconds = gang_terms.grace if terms.allow_eviction(state) else 0
@@ -41,10 +42,9 @@ def reconcile(draft: Draft, gang: Key) -> None:
         for key, each in found.items()
         if each and each.last_transition_time
     }
+    began = min((since[key] for key in short if key in since), default=draft.time)
     # A condition's time is in whole seconds, so the gang may have up to one more.
-    ends = min((since[key] for key in short if key in since), default=draft.time) + 1000 * (
-        seconds + 1
-    )
+    ends = began + 1000 * (seconds + 1)
     if mended := sorted(since.keys() - set(short)):
         for key in mended[:MAX_GANG]:
             _unmark(draft, key)

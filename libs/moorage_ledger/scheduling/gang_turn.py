@@ -106,14 +106,15 @@ class _Turn:
         self._timers: list[int] = []  # when it may find more to evict
         self._blocked |= self._gang.blocked
         taken = {each.key for each in self._gang.members}
-        for each in members if self._gang.has_enough else ():
-            if each.key not in taken:
+        for each in members:
+            if self._gang.has_enough and each.key not in taken:
                 why = Unplaced(lacks_pods(key, "", each.key), category=Category.GANG.value)
                 self._blocked.setdefault(each.key, why)
 
     def take(self) -> None:
         draft, gang = self._draft, self._gang
-        awaited = {k for _, _, _, c in self._pods.values() for k in (*c.found, *c.obstacles)}
+        pod_claims = (pending_pod.claims for pending_pod in self._pods.values())
+        awaited = {key for claims in pod_claims for key in (*claims.found, *claims.obstacles)}
         awaited.update(draft.wait.objects if draft.wait else ())
         awaited.update(*map(groups.templates, self._gang_spec.groups.values()))
         demands = [shape.own for shape in gang.shapes]
@@ -125,7 +126,7 @@ class _Turn:
         if not gang.has_enough:
             is_over_quota = any(why.category == Category.QUOTA for why in gang.blocked.values())
             has_all = len(gang.members) >= self._gang_spec.constraints.needed
-            held = self._preempt(gang) or self._promise() if is_over_quota and has_all else None
+            held = (self._preempt(gang) or self._promise()) if is_over_quota and has_all else None
             self._tell(self._wait(held), self._lacking)
             return
         for tier in gang.tiers():

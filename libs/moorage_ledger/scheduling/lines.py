@@ -78,9 +78,9 @@ class Lines:
         self._file(line)
         behind = [each.key for each in own[at : at + 1]]
         # The one behind it gives way to any of another queue that is ahead.
-        return (
-            behind if behind or line.positions.keys() == {position.account} else [self._first(line)]
-        )
+        if behind or line.positions.keys() == {position.account}:
+            return behind
+        return [self._first(line)]
 
     def first_of(self, name: Hashable) -> Position | None:
         """Return the first of a line, if pods of several queues stand in it."""
@@ -168,7 +168,9 @@ class Lines:
             return
         free, holds = dict(node_info.free()), dict[Demand, bool]()
         for amounts, lines in self._by_need.items():
-            for devices in lines if _has(free, amounts) else ():
+            if not _has(free, amounts):
+                continue
+            for devices in lines:
                 if devices not in holds:
                     holds[devices] = self._might_fit(devices, node_info)
                 if holds[devices]:
@@ -223,11 +225,9 @@ def needs(
     if fleet.queues:  # no priority gets past a node that is held, and `_might_fit` allows for that
         demands = [replace(each, priority=0, nominee=None, passed=frozenset()) for each in demands]
     is_open = fleet.quotas.limits(namespace) or any(map(fleet.network_candidates, demands))
-    return (
-        ()
-        if is_open or any(each.matched_by or each.rules.selectors() for each in relations)
-        else tuple(demands)
-    )
+    if is_open or any(each.matched_by or each.rules.selectors() for each in relations):
+        return ()
+    return tuple(demands)
 
 
 def awaited(relations: Collection[Relations]) -> tuple[PodSelector, ...]:

@@ -19,7 +19,7 @@ from moorage_schemas.core import Pod
 from moorage_schemas.events import ClaimReleased, Updated
 from moorage_schemas.managed import DELAYED, MAX_NODES, PodScheduling, ResourceClass
 from moorage_schemas.meta import Json, Key, Object, milliseconds, timestamp
-from moorage_schemas.resource import ResourceClaim, ResourceClaimStatus
+from moorage_schemas.resource import ResourceClaim
 from moorage_solver.categories import Category
 from moorage_solver.pods.node_rules import selects
 from moorage_solver.pods.placement import Placement, Unplaced
@@ -242,15 +242,12 @@ class Negotiation:
         if is_holding:
             return
         for node in self._fitting():
-            each, _ = self._objection(node) or (None, None)
-            status = each.claim.status if each else ResourceClaimStatus()
-            if (
-                each
-                and status.allocation
-                and not status.reserved_for
-                and each.claim.spec.allocation_mode == DELAYED
-            ):
-                _hand_back(self._draft, each)
+            if (objection := self._objection(node)) is None:
+                continue
+            managed, _ = objection
+            is_idle = managed.claim.status.allocation and not managed.claim.status.reserved_for
+            if is_idle and managed.claim.spec.allocation_mode == DELAYED:
+                _hand_back(self._draft, managed)
                 return
 
     def _next_offer(self) -> tuple[list[str], dict[str, str]]:
@@ -282,7 +279,8 @@ class Negotiation:
             return
         document = draft.document(self._key)
         if (document["spec"], document["metadata"].pop("annotations", {})) != (spec, notes):
-            document["metadata"] |= {"annotations": notes} if notes else {}
+            if notes:
+                document["metadata"]["annotations"] = notes
             draft.put(Updated, self._key, document | {"spec": spec})
 
 

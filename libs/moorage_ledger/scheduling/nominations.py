@@ -100,16 +100,20 @@ def waiver(state: State, members: Sequence[Member], needed: int, time: int) -> W
     if not (fleet.nominations and members):
         return NO_WAIVER
     lengths = [lasts(each.pod, in_cluster=state.in_cluster) or 0 for each in members]
-    end = time + max(lengths) + _STARTING * state.in_cluster if all(lengths) else None
+    start = time + _STARTING if state.in_cluster else time
+    end = start + max(lengths) if all(lengths) else None
     is_guaranteed = _is_guaranteed(state, members, needed)
+    if not (end or is_guaranteed):
+        return NO_WAIVER
     passed = set()
-    for nominee in {each.nominee for each in fleet.nominations} if end or is_guaranteed else ():
+    for nominee in {each.nominee for each in fleet.nominations}:
         told = waiting.gist(state, _first_held(state, nominee))
         if end and told and end <= idle_until(told):
             passed.add(nominee)
         elif is_guaranteed and nominee != nominee_of(members[0].pod):
             others = _nominee(state, nominee).members
-            passed.update(() if _is_guaranteed(state, others, len(others)) else [nominee])
+            if not _is_guaranteed(state, others, len(others)):
+                passed.add(nominee)
     return Waiver(nominees=frozenset(passed))
 
 
@@ -127,8 +131,10 @@ def promised_start(state: State, pod: Key) -> int:
 
 def has_rival_promise(state: State, pod: Pod) -> bool:
     """Tell whether a time has been promised to another that is under the same quota or limit."""
-    others = {each.nominee for each in state.fleet.nominations} - {nominee_of(pod)}
-    for key in (_first_held(state, each) for each in others if state.fleet.quotas.restrict(pod)):
+    if not state.fleet.quotas.restrict(pod):
+        return False
+    for nominee in {each.nominee for each in state.fleet.nominations} - {nominee_of(pod)}:
+        key = _first_held(state, nominee)
         rival = state.objects[key].view
         assert isinstance(rival, Pod)
         if promised_start(state, key) and state.fleet.quotas.are_shared(pod, rival):

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 from moorage_ledger.state.state import State
 from moorage_schemas.causes import Cause
+from moorage_schemas.meta import Key
 from moorage_solver.effort import VACATING
 from moorage_solver.fleet.evictable import Evictable, Takings
 from moorage_solver.fleet.overlay import Overlay, overlay
@@ -26,13 +27,15 @@ def shortfall(state: State, gang: Gang) -> Cause | None:
 
 def victims_for(state: State, gang: Gang, evictable: Evictable) -> PreemptionPlan | None:
     """Return who must go so that the gang is within its quotas, and has room as well."""
-    placed_pods = state.fleet.placed_pods
-    for whole in (
-        (frozenset(), frozenset(placed_pods.gangs)) if placed_pods.gangs else [frozenset()]
-    ):
+    # First a gang gives only the members that it can spare, and then gangs go whole.
+    ways = [frozenset[Key]()]
+    if gangs := state.fleet.placed_pods.gangs:
+        ways.append(frozenset(gangs))
+    for whole in ways:
         own = evictable._replace(whole=whole)
         with overlay(state.fleet), ExitStack() as stack:
-            stack.callback((search := _Search(state, gang, own)).undo)
+            search = _Search(state, gang, own)
+            stack.callback(search.undo)
             if plan := search.plan(_units(state, gang, own)):
                 return plan
     return None
@@ -82,8 +85,9 @@ class _Search:
 
     def _get_within(self, units: Sequence[EvictionUnit]) -> bool:
         """Take each unit that lessens the shortfall. One quota may hide another, so go round."""
-        short, gone = shortfall(self._state, self._gang), -1
-        while short and gone < (gone := len(self._gone)):
+        short, gone_before = shortfall(self._state, self._gang), -1
+        while short and len(self._gone) > gone_before:
+            gone_before = len(self._gone)
             for unit in (each for each in units if each.key not in self._gone):
                 if not self._state.effort.spend(4 * VACATING * len(unit.pods)):
                     return False

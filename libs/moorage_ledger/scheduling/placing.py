@@ -106,10 +106,8 @@ def resume(
         draft.wait = Wait(key, tuple(held), ready.deadline)
     else:
         for pending_pod in pods:
-            told, node = (
-                waiting.recorded(draft.state, pending_pod.key),
-                binding_node(pending_pod.pod),
-            )
+            told = waiting.recorded(draft.state, pending_pod.key)
+            node = binding_node(pending_pod.pod)
             why = cause("placed-when-ready", node=node, details=told.details[1:] if told else ())
             _bind(draft, pending_pod, node, render(why))
 

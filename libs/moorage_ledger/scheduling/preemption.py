@@ -133,7 +133,9 @@ def preempt(
     priority = min(priority_of(each.pod) for each in gang.members)
     overdrawn = list(draft.state.fleet.budgets.overdrawn_by(found.victims))
     for unit in found.victims:
-        for key, pod in () if unit.is_leaving else unit.pods.items():
+        if unit.is_leaving:
+            continue
+        for key, pod in unit.pods.items():
             own = (cause("budget-overdrawn", budget=b.key.name) for b in overdrawn if key in b.pods)
             why = _why_reclaimed(draft.state, unit, pod, nominee, gang.members[0].pod)
             why = (why or why_evicted(unit, pod, nominee, priority)).with_details(*own)

@@ -54,9 +54,7 @@ def _rank(tree: Tree, account: Account) -> int:
     wanted = foremost(each for each, amount in account.waiting.items() if amount and each != PODS)
     rank = 0
     for resource in set(filter(tree.is_scarce, wanted)) or wanted:
-        used, share = (
-            account.held[resource] + account.promised[resource],
-            tree.share(account, resource),
-        )
+        used = account.held[resource] + account.promised[resource]
+        share = tree.share(account, resource)
         rank = max(rank, used * _WHOLE_SHARE // share if share else _NO_SHARE + used)
     return rank

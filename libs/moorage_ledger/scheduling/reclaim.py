@@ -57,9 +57,9 @@ class Reclaim:
     def offers(self, members: int, *, is_thorough: bool) -> Iterator[Candidates]:
         """Yield the pods to search among: from the queue furthest above its share first."""
         request = self._request
-        has_guarantee = any(
+        has_guarantee = bool(self._borrowers) and any(
             request.is_guaranteed(account, {resource})
-            for account in (request.account.path if self._borrowers else ())
+            for account in request.account.path
             for resource in request.owed
         )
         for is_last_resort in (False, True) if has_guarantee else (False,):
@@ -145,11 +145,12 @@ class Reclaim:
             known[unit.key] = is_borrowed and not alone.overdraws(unit)
         if not known[unit.key]:
             return None
-        if account.min_run_seconds and (
-            (ripe := placed_at(pod) + 1000 * (account.min_run_seconds + 1)) > self._time
-        ):  # a second more, since its time is rounded down
-            self.ripens_at = min(ripe, self.ripens_at or ripe)
-            return None
+        if account.min_run_seconds:
+            # A second is added, since the time of its placement is rounded down.
+            ripe = placed_at(pod) + 1000 * (account.min_run_seconds + 1)
+            if ripe > self._time:
+                self.ripens_at = min(ripe, self.ripens_at or ripe)
+                return None
         return self._borrowers[account], _priority(account, pod)
 
 
@@ -167,7 +168,8 @@ class _Takings(Takings):
         for account in stake.accounts:
             for key, amounts in stake.charges.items():
                 self._takers[account, key] += sign
-                if self._takers[account, key] == (sign > 0):  # it is the first, or was the last
+                is_first_or_last = self._takers[account, key] == (1 if sign > 0 else 0)
+                if is_first_or_last:
                     self._taken.update({(account, each): sign * n for each, n in amounts.items()})
             for resource, amount in stake.least.items():
                 self._sizes[account, resource][amount] += sign

@@ -32,7 +32,8 @@ from moorage_solver.queues.tree import Standing
 
 _SINCE = "lastProbeTime"  # of a nominated pod's condition: when its node was chosen
 _CLEARING = 5000  # milliseconds between looks at claims that are about to be cleared
-_MOST_PODS = 16  # outside gangs that hold a node at once, and one for each so many nodes
+_MOST_PODS = 16  # outside gangs, that hold a node at once
+_NODES_PER_POD = 16  # of the fleet, for each such pod after the first
 _MOST_NODES = 16  # that are compared for one pod
 _LONGEST_PAUSE = 10  # between one pod's searches, as a multiple of the patience
 
@@ -105,10 +106,8 @@ def for_pod(draft: Draft, as_gang: Callable[[], Gang], request: Request) -> Rese
         return despite_quota(state, request.members, time)
     if not _is_first(state, key, request):
         return None
-    born, patience = (
-        milliseconds(pod.metadata.creation_timestamp),
-        1000 * state.settings.gang_patience,
-    )
+    born = milliseconds(pod.metadata.creation_timestamp)
+    patience = 1000 * state.settings.gang_patience
     if time < born + patience:
         return Reservation([], born + patience)
     due = time + min(time - born, _LONGEST_PAUSE * patience)
@@ -196,7 +195,7 @@ class _Search:
         endless = placed.pods.keys() - placed.with_deadlines if counts_endless else set()
         size = 0
         while size < len(ends):
-            size = 8 * size or 64 * len(self._gang.members)
+            size = 8 * size if size else 64 * len(self._gang.members)
             ranks = dict.fromkeys(endless, (0,)) | {key: (end,) for end, key in ends[:size]}
             evictable = self._own._replace(only=candidates.listed(self._fleet, ranks))
             if plan := preemption.of_lowest_priorities(self._gang.anew(), evictable):
@@ -265,7 +264,8 @@ def _has_slot(state: State, request: Request) -> bool:
     held = (each for each in state.fleet.nominations if each.nominee.kind == "Pod")
     teams = [each.team for each in held if nominations.is_reservation(state, each.nominee)]
     is_taken = any(request.tree.account_for(*team) is request.account for team in teams)
-    return not is_taken and len(teams) <= min(_MOST_PODS, len(state.fleet.domains) // _MOST_PODS)
+    most = min(_MOST_PODS, len(state.fleet.domains) // _NODES_PER_POD)
+    return not is_taken and len(teams) <= most
 
 
 def _reserved_since(state: State, key: Key) -> int | None:

@@ -44,17 +44,9 @@ class Review:
 
         `heads` are the first of each queue in each line.
         """
-        books, due, hopeful = self._books, [], []
-        lowest = min(self._state.fleet.placed_pods.priorities, default=None)
-        for position, wait in heads if books and self._version != books.version else ():
-            if wait.share is None or wait.share.account not in books.tree.accounts:
-                continue
-            is_within_share = shares.is_within_share(books.tree, wait.share)
-            if is_within_share != wait.share.is_within_share:
-                due.append(position.key)
-            if is_within_share or (lowest is not None and lowest < position.priority):
-                hopeful.append(position.key)
+        books, due = self._books, list[Key]()
         if self._version != books.version:
+            due, hopeful = self._sort_out(heads) if books else ([], [])
             self._line_up(hopeful)
         self.due, self._version = None, books.version
         if not self._statuses and self._statuses_of != books.version:
@@ -63,6 +55,20 @@ class Review:
         cost = 1 + len(self._state.fleet.placed_pods.pods)
         searches, self._credit = divmod(self._credit + _SEARCHED_PODS, cost)
         return due + _taken(self._statuses, _MOST_STATUSES), _taken(self._searchers, searches)
+
+    def _sort_out(self, heads: Iterable[tuple[Position, Wait]]) -> tuple[list[Key], list[Key]]:
+        """Return those that have crossed their share either way, and those that may evict."""
+        books, crossed, hopeful = self._books, [], []
+        lowest = min(self._state.fleet.placed_pods.priorities, default=None)
+        for position, wait in heads:
+            if wait.share is None or wait.share.account not in books.tree.accounts:
+                continue
+            is_within_share = shares.is_within_share(books.tree, wait.share)
+            if is_within_share != wait.share.is_within_share:
+                crossed.append(position.key)
+            if is_within_share or (lowest is not None and lowest < position.priority):
+                hopeful.append(position.key)
+        return crossed, hopeful
 
     def _line_up(self, hopeful: list[Key]) -> None:
         """Those that are new go first, and those that have had a search go last."""

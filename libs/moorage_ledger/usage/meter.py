@@ -132,7 +132,9 @@ class Meter:
         self._roster, self._is_roster_stale = Roster(self._queues), False
         before, self._queue_of_team = self._queue_of_team, {}
         moved = {team[0] for team, queue in before.items() if self._queue_of(team) != queue}
-        for key in [key for key in self._charged if key.namespace in moved] if moved else ():
+        if not moved:
+            return
+        for key in [key for key in self._charged if key.namespace in moved]:
             if key.kind == "Pod":
                 self._charge_pod(key)
             else:
@@ -263,7 +265,8 @@ class Meter:
 
 def _asked(spec: ResourceClaimSpec) -> Iterator[str]:
     for request in spec.devices.requests:
-        yield from [each.device_class_name for each in request.alternatives.values()][:1]
+        if first := next(iter(request.alternatives.values()), None):
+            yield first.device_class_name
 
 
 def _id(device: AllocatedDevice) -> DeviceId:

@@ -139,14 +139,20 @@ class Overlay:
 
     def _show_pod(self, key: Key, pod: Pod, sign: int) -> None:
         fleet = self._fleet
-        (fleet.absent.remove if sign > 0 else fleet.absent.add)(key)
+        if sign > 0:
+            fleet.absent.remove(key)
+        else:
+            fleet.absent.add(key)
         if (account := fleet.numa_accounts.of(node_of(pod))).nrt:
             account.set_absent((key.namespace, key.name), is_absent=sign < 0)
         fleet.count_pod(pod, sign)
 
     def _show_claim(self, key: Key, sign: int) -> None:
         fleet, claim = self._fleet, self._fleet.claims[key]
-        (fleet.absent.remove if sign > 0 else fleet.absent.add)(key)
+        if sign > 0:
+            fleet.absent.remove(key)
+        else:
+            fleet.absent.add(key)
         fleet.count_devices(key, claim, sign)
         if fleet.numa_accounts.topologies:
             old, new = (None, claim) if sign > 0 else (claim, None)

@@ -220,7 +220,10 @@ class PlacedPods:
 
     def _regrouped(self, gang: Key) -> None:
         self._units.pop(gang, None)
-        (self.changed.touch if gang in self.gangs else self.changed.retire)(gang)
+        if gang in self.gangs:
+            self.changed.touch(gang)
+        else:
+            self.changed.retire(gang)
 
 
 def _gangs_of(pod: Pod) -> list[Key]:

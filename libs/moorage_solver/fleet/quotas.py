@@ -68,12 +68,13 @@ class Quotas:
 
     def are_shared(self, one: Pod, other: Pod) -> bool:
         """Tell whether two pods count towards the same quota or limit."""
-        if (namespace := one.metadata.namespace) == other.metadata.namespace and self.limits(
-            namespace
-        ):
+        namespace = one.metadata.namespace
+        if namespace == other.metadata.namespace and self.limits(namespace):
             return True
-        paths = [self._queues.account_of(pod).path for pod in (one, other) if self._queues]
-        return bool(paths) and any(each.limit and each in paths[1] for each in paths[0])
+        if not self._queues:
+            return False
+        ours, theirs = self._queues.account_of(one).path, self._queues.account_of(other).path
+        return any(account.limit and account in theirs for account in ours)
 
     def keys_in(self, namespace: str) -> list[Key]:
         """Return the namespace's quotas."""
@@ -181,20 +182,20 @@ def _least(options: Iterable[_Options]) -> Charge:
     return total
 
 
-def _narrow(account: _Judge, options: list[_Options]) -> Cause | None:
+def _narrow(judge: _Judge, options: list[_Options]) -> Cause | None:
     """Drop alternatives, in place."""
     is_open = any(
         len(subrequests) > 1 or subrequests[0].allocation_mode == "All"
         for subrequests in options
         if subrequests
     )
-    if found := account.excess(_least(options), is_least=is_open):
+    if found := judge.excess(_least(options), is_least=is_open):
         return found
     for index, subrequests in enumerate(options):
         if len(subrequests) > 1:
             others = _least(options[:index] + options[index + 1 :])
             excesses = [
-                account.excess(others + _fewest(subrequest), is_least=True)
+                judge.excess(others + _fewest(subrequest), is_least=True)
                 for subrequest in subrequests
             ]
             if all(excesses):
@@ -209,7 +210,7 @@ def _narrow(account: _Judge, options: list[_Options]) -> Cause | None:
     for subrequests in reversed(options):
         while len(subrequests) > 1:
             firsts, name = _least(each[:1] for each in options), subrequests[0].device_class_name
-            if not account.excess(Charge({name: firsts[name]})):
+            if not judge.excess(Charge({name: firsts[name]})):
                 break
             del subrequests[0]
     return None

@@ -85,7 +85,8 @@ def each_way(
             if len(tried) > _MOST_WAYS or not placer.effort.spend(PLACING):
                 return
             other = placer.place_as(_without(demand, mask), pod, claims, node)
-            waiting += [(mask, other)] if other else []
+            if other:
+                waiting.append((mask, other))
 
 
 def as_chosen(placement: Placement) -> Placement:

@@ -120,12 +120,12 @@ class NodeLoads:
     def _fits(self, room: _Room, load: Load) -> bool:
         if any(_sum(asked, load) > max(0, left) for asked, left in room.free):
             return False
-        if any(load[a] > (a == b) and load[b] for a, b in room.clashes):
+        if any(load[a] > 1 if a == b else load[a] and load[b] for a, b in room.clashes):
             return False
         if any(all(map(ge, load, struck)) for struck in self._struck.get(room, ())):
             return False
         claims = [counter.claims_on(room.devices) for counter in self._counters]
-        takers = tuple(members * bool(own) for members, own in zip(load, claims, strict=True))
+        takers = tuple(members if own else 0 for members, own in zip(load, claims, strict=True))
         if sum(map(bool, takers)) < 2:
             return True  # `most` has seen to that
         if (key := (room.devices, room.network, takers)) not in self._searched:

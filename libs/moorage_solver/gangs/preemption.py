@@ -171,10 +171,12 @@ class _SiteSearch:
                 site = Site(self._gang, what_if, scope, steps, self._evictable.only)
                 plan = site.cheapest(units, best and best[0])
             if plan is None:
-                failed += best is None
+                if best is None:
+                    failed += 1
             elif best is None or cost_of(plan.victims) < best[0]:
                 best = cost_of(plan.victims), plan
-            found += best is not None
+            if best is not None:
+                found += 1
             if found == _MOST_SITES or failed == _MOST_FAILED_SITES or self._gang.is_spent:
                 break
         return best[1] if best else None

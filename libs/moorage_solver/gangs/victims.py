@@ -144,8 +144,10 @@ class Site:
         self._count(nodes if self._scope is None else nodes & self._scope)
 
     def _count(self, nodes: Iterable[str]) -> None:
+        if not self._is_local:
+            return
         gang = self._gang
-        for node in nodes if self._is_local else ():
+        for node in nodes:
             counts = [
                 gang.most(shape, pod_counter.count_on(node, min(len(shape.members), MOST_COUNTED)))
                 if shape.allows(node)

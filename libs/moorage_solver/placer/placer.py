@@ -37,7 +37,7 @@ from moorage_solver.ranking import neighbour_bars
 from moorage_solver.ranking.capacity import CapacityIndex, NodeCapacities, PodCounter
 from moorage_solver.ranking.named_devices import Narrowed
 from moorage_solver.ranking.neighbour_bars import Bar
-from moorage_solver.ranking.node_choice import SMALL_FLEET, Choice, Missed, NodeChooser
+from moorage_solver.ranking.node_choice import GIVEN, SMALL_FLEET, Choice, Missed, NodeChooser
 from moorage_solver.ranking.node_fit import Fit
 from moorage_solver.ranking.policies import POLICIES
 from moorage_solver.ranking.ranking import Ranking
@@ -123,15 +123,14 @@ class Placer:
         """Place a pod on a node as if it had this demand for its claims. Quotas play no part."""
         if isinstance(fit := self._one_node.verdict(demand, node, FULL_STEPS), Miss):
             return None
-        return self._placement(pod, claims, demand, Choice(node, fit, -1))
+        return self._placement(pod, claims, demand, Choice(node, fit, GIVEN))
 
     def might_fit(self, demand: Demand, node: str) -> bool:
         """Tell quickly whether a pod may fit on a node. It errs only towards yes."""
         verdict: Fit | Miss | None = None
         if (only := demand.rules.only_node()) or self.fleet.zones_matter(demand):
-            verdict = (
-                self._one_node.verdict(demand, node, QUICK_STEPS) if only in (None, node) else None
-            )
+            if only in (None, node):
+                verdict = self._one_node.verdict(demand, node, QUICK_STEPS)
         elif narrowed := self._rankings.narrowed(demand):
             if node in narrowed.nodes:
                 verdict = self._one_node.verdict(without_amounts(demand), node, QUICK_STEPS)
@@ -210,11 +209,9 @@ class Placer:
 
     def _fitting(self, demand: Demand, nodes: Collection[str]) -> dict[Verdict, list[str]]:
         if (only := demand.rules.only_node()) is not None:
-            judged = (
-                [(self._one_node.verdict(demand, only, FULL_STEPS), [only])]
-                if only in nodes
-                else []
-            )
+            if only not in nodes:
+                return {}
+            judged = [(self._one_node.verdict(demand, only, FULL_STEPS), [only])]
         else:
             chooser = self._chooser(demand, nodes, self._rankings.narrowed(demand))
             judged = chooser.verdicts(one_will_do=False)
@@ -244,13 +241,14 @@ class Placer:
         if isinstance(demand, Unplaced):
             return demand
         outcome = self._one_node.checked(demand, node, allocations)
-        for bar in () if vetted else neighbour_bars.bars(self.fleet, pod):
+        bars = [] if vetted else neighbour_bars.bars(self.fleet, pod)
+        for bar in bars:
             if node in bar.nodes:
                 outcome = Miss(Category.NEIGHBOURS, bar.cause)
         if isinstance(outcome, Miss):
             why = cause("on-node", node=node, reason=outcome.cause)
             return Unplaced(why, demand, outcome.category.value)
-        return self._placement(pod, claims, demand, Choice(node, outcome, -1), allocations)
+        return self._placement(pod, claims, demand, Choice(node, outcome, GIVEN), allocations)
 
     def demand(
         self,

@@ -191,14 +191,16 @@ def _read(
 ) -> Demand:
     spec = pod.spec
     # A cluster's pods have not been validated.
-    for field, items, found, most in pod_limits.exceeded(spec)[:1]:
+    if exceeded := pod_limits.exceeded(spec):
+        field, items, found, most = exceeded[0]
         raise Unmeetable(cause("too-many", field=field, items=items, found=found, most=most))
     align = pod.metadata.annotations.get(ALIGN, "prefer")
     if align not in ALIGN_VALUES:
         why = cause("bad-annotation", name=ALIGN, value=repr(align), choices=ALIGN_VALUES)
         raise Unmeetable(why)
     wishes = request_of(pod)
-    for field, value, fault in wishes.faults[:1]:
+    if wishes.faults:
+        field, value, fault = wishes.faults[0]
         raise Unmeetable(cause("bad-qos-request", field=field, value=repr(value), fault=fault))
     held = [] if as_new else [c.status.allocation for c in claims if c.status.allocation]
     allocated = tuple(each.node_selector for each in held if each.node_selector)

@@ -181,8 +181,10 @@ class Tree:
                 if account.children:
                     pending.append((account, part))
                 elif (held := account.held.get(resource, 0)) > part:  # before rounding, to be quick
-                    kept = self.shares(account, resource)[1] if self.heeds_past else None
-                    kept = self._rounded(account, resource, part) if kept is None else kept
+                    if self.heeds_past:
+                        _, kept = self.shares(account, resource)
+                    else:
+                        kept = self._rounded(account, resource, part)
                     if held > kept:
                         yield account, held - kept
 
@@ -211,10 +213,8 @@ class Tree:
         if account.parent is None:
             supply = self.supply(resource)
             return account.wants(resource) if supply is None else supply
-        total, split = (
-            self._part(account.parent, resource, by_past),
-            account.parent.splits[resource],
-        )
+        total = self._part(account.parent, resource, by_past)
+        split = account.parent.splits[resource]
         rest = split.by_past_use if by_past else split.by_weight
         left = max(0, total - split.guaranteed.wanted)
         return split.guaranteed.part(account.name, total) + rest.part(account.name, left)

@@ -20,7 +20,8 @@ from moorage_solver.search.diagnosis import Miss
 from moorage_solver.search.search import Option, Pick
 
 SMALL_FLEET = 32  # nodes
-UNCOUNTED = -2  # rivals
+# In place of a number of rivals: the caller named the node, or the nodes were not counted.
+GIVEN, UNCOUNTED = -1, -2
 _MOST_SCORED = 128  # nodes, after which only classes that tie with the last are visited
 _MOST_LISTED = 128  # nodes that are each scored as they are, when all are asked for
 _MOST_ADMITTED = 4  # nodes that a kubelet would admit the pod to, and that are compared
@@ -38,7 +39,7 @@ class Choice(NamedTuple):
 
     node: str
     fit: Fit
-    rivals: int  # nodes that fit, with this one; 0 if no other was allowed, -1 if it was given
+    rivals: int  # nodes that fit, with this one; 0 if no other was allowed
 
 
 class Missed(NamedTuple):

@@ -48,9 +48,8 @@ def of_partitions(device_view: DeviceView, usage: DeviceUsage) -> int:
             own for own in draws if all(stocks[at].affords(d, usage.left[at]) for at, d in own)
         )
         sizes = [device_view.measure(stock, dict(own)[stock]) for own in possible]
-        value += max(sizes, default=0) ** 2 // WHOLE + sum(size * size for size in sizes) // (
-            8 * WHOLE
-        )
+        value += max(sizes, default=0) ** 2 // WHOLE
+        value += sum(size * size for size in sizes) // (8 * WHOLE)
     return value
 
 

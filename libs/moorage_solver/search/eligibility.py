@@ -38,7 +38,8 @@ def eligible(
 ) -> Eligible:
     """Return which of a node's devices could serve a subrequest, and which are free."""
     cost = selection.facts_of(subrequest.selectors).cost
-    budget.spend(4 + (cost > selection.CHEAP) * len(device_view.by_traits) * cost // _COST_PER_STEP)
+    selecting = len(device_view.by_traits) * cost // _COST_PER_STEP if cost > selection.CHEAP else 0
+    budget.spend(4 + selecting)
     matching = _matching(subrequest.selectors, device_view, 0)
     if isinstance(matching, str) and subrequest.count and not subrequest.admin:
         matching = _matching(subrequest.selectors, device_view, usage.busy)
@@ -118,7 +119,8 @@ def _matching(selectors: selection.Selectors, device_view: DeviceView, skipped: 
         verdict = selection.verdict(selectors, traits) if devices & ~skipped else False
         if isinstance(verdict, str):
             return verdict
-        matching |= devices * verdict
+        if verdict:
+            matching |= devices
     return matching
 
 

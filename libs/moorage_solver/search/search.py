@@ -193,10 +193,10 @@ class _Search:
                 tight = is_connected
         budget.limit = 1 << 62  # what is left to do is no search
         options = aligner.best.copy()
-        for alike in (
-            () if aligner.alignment.level else by_loss(self._problem, union(masks.values()))
-        ):
-            options += self._other_devices({r: mask & alike for r, mask in masks.items()}, picks)
+        if aligner.alignment.level is Level.SINGLE_DEVICE:
+            for alike in by_loss(self._problem, union(masks.values())):
+                narrowed = {request: mask & alike for request, mask in masks.items()}
+                options += self._other_devices(narrowed, picks)
         drawbacks = list(map(self._drawbacks, options))
         least = min(drawbacks)
         options = [each for each, own in zip(options, drawbacks, strict=True) if own == least]
@@ -342,9 +342,8 @@ class _Search:
             for w in [requests[i]]
         )
         unfinished = later[0].claim if later else requests[taken[-1]].claim
-        return sum(requests[i].count for i in taken if requests[i].claim == unfinished), *sorted(
-            needs
-        )
+        devices = sum(requests[i].count for i in taken if requests[i].claim == unfinished)
+        return devices, *sorted(needs)
 
     def _could_follow(self, taken: Sequence[int], later: Sequence[_Alternatives]) -> bool:
         """A bound: each later request needs its fewest devices, from any of its choices."""

@@ -41,7 +41,9 @@ def preempt(draft: Draft, action: Preempt) -> None:
     units = _units(state, nominee, action.victims, priority)
     _check_fit(state, nominee, members, units)
     for unit in units:
-        for key, pod in () if unit.is_leaving else unit.pods.items():
+        if unit.is_leaving:
+            continue
+        for key, pod in unit.pods.items():
             why = preemption.why_evicted(unit, pod, nominee, priority)
             eviction.mark(draft, key, why, preemption.BY_SCHEDULER, preemption.PREEMPTED)
     _hold(
