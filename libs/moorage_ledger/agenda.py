@@ -62,18 +62,18 @@ class Agenda:
     def __init__(self, state: State) -> None:
         self._state = state
         self._chores: OrderedDict[Key, str] = OrderedDict()  # with the command that caused each
-        # The gang that was last found so, and when, since each of its members would ask again.
+        # The last gang found to need no turn, and the seq then. Each member would ask again.
         self._needs_no_turn: tuple[Key, int] | None = None
-        self._room: str | None = None  # the command that has made some
-        self._freed: set[str] | None = set()  # on these nodes; None: anywhere
+        self._room: str | None = None  # the id of the command that last freed room
+        self._freed: set[str] | None = set()  # the nodes with that room; None: any
         self._waits: dict[Key, tuple[Wait, Position]] = {}
         self._order, self._review = QueueOrder(state), Review(state)
         self._lines, self._due = Lines(state, self._order), DueTurns(self._order)
         self._shape = state.fleet.queues.shape  # of the queues, when the pods got their positions
-        self._gave_way: dict[Key, int] = {}  # to another queue's pod, at this seq
+        self._gave_way: dict[Key, int] = {}  # when each last let another queue's pod go first
         self._watchers: dict[Key, set[Key]] = {}
         self._timers: list[tuple[int, Key]] = []
-        self._now = 0  # up to which those have been used
+        self._now = 0  # the time up to which the timers have fired
 
     @property
     def next_timer(self) -> int | None:
@@ -271,7 +271,7 @@ class Agenda:
                 self.room_appeared(cause, node)
 
     def _note_intruder(self, pod: Pod, cause: str) -> None:
-        """A higher priority may have come onto a node that was held for another."""
+        """Wake the less urgent nominees of a held node that this pod has come onto."""
         if node_info := self._state.fleet.nodes.get(node_of(pod) or reserved_node(pod)):
             self.add(
                 sorted(f.nominee for f in node_info.nominations if f.priority < priority_of(pod)),
@@ -281,7 +281,7 @@ class Agenda:
     def _note_ends(
         self, key: Key, view: Object, old: Object | None, new: Object | None, cause: str
     ) -> None:
-        """Who may end with the object, or has waited for its end."""
+        """Make due the objects that may end with this one, or that have waited for its end."""
         state, meta = self._state, view.metadata
         if new is None or meta.deletion_timestamp or (isinstance(new, Pod) and new.finished):
             self.add(sorted(state.reservations.get(meta.uid, ())), cause)
@@ -340,7 +340,7 @@ def _keeps_its_room(old: Pod, new: Object | None) -> bool:
 
 
 def _unbound(state: State) -> list[Key]:
-    """All that missed their turns while the allocator did not lead, or had them on other terms."""
+    """Return every waiting pod and every gang, for when the terms of their turns have changed."""
     views = ((key, entry.view) for key, entry in state.objects.items())
     waiting = [key for key, view in views if isinstance(view, Pod) and view.waiting]
     return [*waiting, *state.gangs]
@@ -368,7 +368,7 @@ def _may_let_go(state: State, gang: Key) -> bool:
 
 
 def _position(state: State, key: Key) -> Position | None:
-    """None if there is no such object, or such a gang has no use for a turn."""
+    """Return where a pod or a gang stands in line, or None if it is gone or needs no turn."""
     if entry := state.objects.get(key):
         if not isinstance(pod := entry.view, Pod):
             return Position((0, entry.created), key, 0)

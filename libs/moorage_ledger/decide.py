@@ -188,7 +188,7 @@ def _explanation(draft: Draft, key: Key) -> Json:
 
 
 def _answer(draft: Draft) -> Raw:
-    """What a command that changes nothing shows: the object as it is, or as it would be."""
+    """Return what a command with no record shows: the object as it is, or as it would be."""
     change = draft.events[-1] if draft.events else None
     if not isinstance(change, Change):
         return Raw(draft.answer or b"null")

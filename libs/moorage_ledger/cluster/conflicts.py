@@ -35,7 +35,7 @@ def conflicts(state: State, key: Key, allocation: Allocation) -> list[Cause]:
 
 
 def _by_device(allocation: Allocation | None) -> _Results:
-    """Admin access holds nothing."""
+    """Return an allocation's results by device, less admin access, which holds nothing."""
     found: _Results = {}
     for each in allocation.devices.results if allocation else ():
         if not each.admin_access:

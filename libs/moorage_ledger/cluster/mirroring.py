@@ -186,7 +186,7 @@ def _keep_eviction(pod: Pod, document: Json) -> None:
 
 
 def _keep_deallocation(claim: ResourceClaim, document: Json) -> None:
-    """It is called off if anybody has begun to use the claim."""
+    """Keep a claim's pending deallocation, unless somebody has begun to use the claim."""
     status = document.get("status", {})
     consumers = {each.get("uid") for each in status.get("reservedFor", ())}
     if "allocation" in status and consumers <= {each.uid for each in claim.status.reserved_for}:
@@ -194,7 +194,7 @@ def _keep_deallocation(claim: ResourceClaim, document: Json) -> None:
 
 
 def _is_ours_made_real(old: Entry, document: Json) -> bool:
-    """kube-apiserver gives a claim that the allocator has made a uid of its own."""
+    """Tell whether this is the allocator's own claim, to which kube-apiserver gave a new uid."""
     owners = [each.get("uid") for each in document["metadata"].get("ownerReferences", ())]
     is_same_pods = owners == [each.uid for each in old.view.metadata.owner_references]
     return pending_writes.has(old.view, pending_writes.CREATION) and is_same_pods

@@ -100,7 +100,7 @@ def _finalize(draft: Draft, entry: Entry) -> None:
 
 
 def _blocks(state: State, dependant: Entry, uid: str) -> bool:
-    """Whether an owner that is deleted in the foreground must wait for this dependant."""
+    """Tell whether an owner that is deleted in the foreground must wait for this dependant."""
     view = dependant.view
     owners = view.metadata.owner_references
     # A claim stays for as long as its pod does, so the pod cannot also wait for the claim.

@@ -98,7 +98,7 @@ def _asked_for(claim: ResourceClaim, result: DeviceResult) -> tuple[Toleration, 
 
 
 def _tolerated_until(taint: Taint, tolerations: tuple[Toleration, ...]) -> int | None:
-    """None: for ever. The time counts from when the taint was added."""
+    """Return until when a taint is tolerated, counted from its addition, or None if for ever."""
     limits = [each.toleration_seconds for each in tolerations if tolerates(each, taint)]
     if None in limits:
         return None

@@ -29,7 +29,7 @@ def assign(pod: Json, assigned: Assigned | None) -> None:
 
 
 def keep(old: Json, new: Json) -> None:
-    """Carry them from one status to the next, whatever the next says."""
+    """Carry a pod's QoS classes from its old status to its new one, whatever the new one says."""
     _clear(new)
     if FIELD in old:
         new[FIELD] = old[FIELD]

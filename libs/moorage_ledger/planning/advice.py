@@ -46,7 +46,7 @@ def _letting_in(mover: Mover, waiting: Mapping[Key, Job]) -> Iterator[_Gain]:
 
 
 def _making_whole(state: State, mover: Mover) -> Iterator[_Gain]:
-    """The nodes on which the fewest devices would restart come first."""
+    """Yield moves that each free a whole node, those that restart the fewest devices first."""
     fleet, on = state.fleet, dict[str, list[EvictionUnit]]()
     for unit in (each for each in mover.units if each.devices):
         for node in set(map(node_of, unit.pods.values())):

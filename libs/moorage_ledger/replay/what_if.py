@@ -102,7 +102,7 @@ class WhatIf:
             self._replace_queues(self._queues)
 
     def _replace_queues(self, queues: Mapping[Key, Json]) -> None:
-        """The new ones come first, so that priority alone never holds in between."""
+        """Load the given Queues and then delete the others, so that the cell always has some."""
         for key, queue in queues.items():
             plain = {name: part for name, part in queue.items() if name != "status"}
             self._submit(Load(key, _raw(plain | {"metadata": {"name": key.name}})))

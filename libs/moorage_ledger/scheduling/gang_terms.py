@@ -215,7 +215,7 @@ class GangTerms:
         )
 
     def _tree(self, absent: Container[Key] = (), waiting: Collection[Key] = ()) -> RoleMembers:
-        """If running members are given as `waiting`, they take the place of those that do."""
+        """Sort the members into roles. Running ones given as `waiting` replace those that wait."""
         require, prefer = (min(self._said[n], default="") for n in (GANG_REQUIRE, GANG_PREFER))
         tree = RoleMembers(replace(self._root, require=require, prefer=prefer))
         members, objects, has_roles = self._members, self._state.objects, self._has_roles()

@@ -191,7 +191,7 @@ class _Turn:
         return held or terms.objection(state, placements.values())
 
     def _members(self) -> list[Member]:
-        """The first of those that wait. The rest have their turn once these are placed."""
+        """Return the first `MAX_GANG` waiting members that can be tried, and note the blocked."""
         draft, pods = self._draft, self._state.gangs[self._key].waiting
         members = []
         users: Counter[Key] = Counter()

@@ -177,7 +177,7 @@ class Lines:
                     yield from lines[devices]
 
     def _might_fit(self, devices: Demand, node_info: NodeInfo) -> bool:
-        """Who may use a node that is held is settled in the turn."""
+        """Tell whether the devices may fit, whoever the node is held for: the turn settles that."""
         own = replace(devices, priority=ABOVE_ALL) if node_info.nominations else devices
         return self._state.placer.might_fit(own, node_info.name)
 
@@ -249,7 +249,7 @@ def _has(free: dict[str, int], amounts: Amounts) -> bool:
 
 
 def _parts(line: _Line) -> set[tuple[Amounts, Demand]]:
-    """An extended resource that a node lacks may come from its devices."""
+    """Split a line's needs into CPU, memory and the like, and the rest, which devices may meet."""
     return {
         (tuple(each for each in need.requests if "/" not in each[0]), without_amounts(need))
         for need in line.needs

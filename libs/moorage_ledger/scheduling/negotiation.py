@@ -164,7 +164,7 @@ class Negotiation:
         return len(self._pending) == 1 or all(e.entry in self._unsuitable for e in self._pending)
 
     def _fitting(self) -> Iterator[str]:
-        """Best first, by all but the driver-managed claims."""
+        """Yield the nodes that suit all but the driver-managed claims, the best first."""
         return self._draft.state.placer.nodes_for(self._pod, self._others)
 
     def _open(self) -> Iterator[str]:
@@ -251,7 +251,7 @@ class Negotiation:
                 return
 
     def _next_offer(self) -> tuple[list[str], dict[str, str]]:
-        """For when no node of the last offer will do: the best nodes first, then all by name."""
+        """Return the next nodes to offer, and the annotations: the best, and later all by name."""
         current = list(self._scheduling.spec.potential_nodes)
         notes = self._scheduling.metadata.annotations
         best = list(islice(self._open(), MAX_NODES + 1))

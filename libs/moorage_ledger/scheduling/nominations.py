@@ -224,7 +224,10 @@ def _is_displaced(
     *,
     unless_it_fits: bool,
 ) -> bool:
-    """`unless_it_fits` is the answer for a nominee that would not fit yet in any case."""
+    """Tell whether a nominee would fit without these placements, and not with them.
+
+    `unless_it_fits` is the answer for a nominee that would not fit yet in any case.
+    """
     promise = promised_start(state, nominee.members[0].key)
     if nominee.is_starved and not promise:
         return unless_it_fits

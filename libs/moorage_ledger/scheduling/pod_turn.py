@@ -139,7 +139,10 @@ def _make_room(
 
 
 def _line(state: State, key: Key, pod: Pod, pod_claims: PodClaims, why: Unplaced) -> Hashable:
-    """Pods of one line share their fate. The first has the highest priority, so may evict most."""
+    """Return the name of the line in which a pod waits. Pods of one line share their fate.
+
+    Priority need not set them apart: the first has the highest, and so may evict the most.
+    """
     if feedback.of(state, pod) is not feedback.NONE:
         return key
     if why.category == Category.QUOTA or (why.category == Category.HELD and not why.demand):

@@ -152,7 +152,7 @@ def preempt(
 def _plan_in_cluster(
     state: State, nominee: Key, gang: Gang, time: int, search: VictimSearch
 ) -> PreemptionPlan | None:
-    """The plan has no victims if claims that are about to be cleared will make room enough."""
+    """Return whom to evict, which is nobody if claims about to be cleared make room enough."""
     pods = [each.pod for each in gang.members]
     with nominations.once_cleared(state, gang.kept) as has_any:
         if has_any and (placed := gang.anew().place()):

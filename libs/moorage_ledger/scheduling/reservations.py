@@ -260,7 +260,7 @@ def _is_first(state: State, key: Key, request: Request) -> bool:
 
 
 def _has_slot(state: State, request: Request) -> bool:
-    """One pod of a queue holds a node at a time, and few of the whole cell."""
+    """Tell whether one more pod may reserve a node: one of each queue may, and few in all."""
     held = (each for each in state.fleet.nominations if each.nominee.kind == "Pod")
     teams = [each.team for each in held if nominations.is_reservation(state, each.nominee)]
     is_taken = any(request.tree.account_for(*team) is request.account for team in teams)

@@ -71,7 +71,7 @@ class Review:
         return crossed, hopeful
 
     def _line_up(self, hopeful: list[Key]) -> None:
-        """Those that are new go first, and those that have had a search go last."""
+        """Order the pods that are to search for victims: new ones first, searched ones last."""
         before, self._hopeful = self._hopeful, set(hopeful)
         new = [key for key in hopeful if key not in before]
         waiting = [key for key in self._searchers if key in self._hopeful]

@@ -164,7 +164,7 @@ def named(account: Account) -> Cause:
 def _asked(
     state: State, account: Account, members: Sequence[Member], promised: Mapping[str, int]
 ) -> Tally:
-    """Of a request's alternatives, the first counts that the queue's share has room for."""
+    """Return what the members ask for. Of alternatives, the first within the share counts."""
     books, asked = state.fleet.queues, Tally()
     for member in members:
         asked.update(books.meter.of_pod(member.pod))

@@ -139,7 +139,7 @@ class Draft:
         return key
 
     def _digest(self, purpose: str) -> bytes:
-        """The command's id is the only source of variety, so a replay makes the same names."""
+        """Return bytes for a name or a uid, made from the command so that a replay agrees."""
         seed = f"{self.command.id} {self.next_seq} {purpose}"
         return blake2b(seed.encode(), digest_size=16).digest()
 

@@ -63,7 +63,7 @@ def _is_covered(namespace: str, selector: Requirements, pod: Pod) -> bool:
 
 
 def _allowed(budget: PodDisruptionBudget, pods: Collection[Pod]) -> int:
-    """A dump's status knows of pods that are not ready, or that are not there at all."""
+    """Return how many of the pods may go. A dump's status may know of unready or absent ones."""
     spec, status = budget.spec, budget.status
     healthy = sum(not pod.metadata.deletion_timestamp for pod in pods)
     expected = max(len(pods), status.expected_pods)

@@ -43,7 +43,7 @@ Charge = Counter[Item]
 
 
 class _Limits(NamedTuple):
-    """One quota's."""
+    """The limits of one ResourceQuota."""
 
     limits: dict[Item, int | None]  # None: allowed, any number of times
     restricted: frozenset[tuple[str, bool]]  # QoS resources, each with whether it counts pods

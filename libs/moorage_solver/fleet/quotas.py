@@ -121,7 +121,7 @@ class Quotas:
         return _Judge(pod, options, account, self._queues)
 
     def _account(self, namespace: str) -> QuotaAccount:
-        """It is counted on first use."""
+        """Return a namespace's account, which is counted on first use."""
         account = self._accounts[namespace]
         if not account.is_counted:
             account.is_counted = True
@@ -174,7 +174,7 @@ def _fewest(subrequest: RequestedDevices) -> Charge:
 
 
 def _least(options: Iterable[_Options]) -> Charge:
-    """What these requests take, whichever of their alternatives are chosen."""
+    """Return what these requests take, whichever of their alternatives are chosen."""
     total = Charge()
     for subrequests in options:
         if subrequests:
@@ -183,7 +183,7 @@ def _least(options: Iterable[_Options]) -> Charge:
 
 
 def _narrow(judge: _Judge, options: list[_Options]) -> Cause | None:
-    """Drop alternatives, in place."""
+    """Drop from `options` the alternatives that exceed a quota. Return why if none is left."""
     is_open = any(
         len(subrequests) > 1 or subrequests[0].allocation_mode == "All"
         for subrequests in options
@@ -217,7 +217,7 @@ def _narrow(judge: _Judge, options: list[_Options]) -> Cause | None:
 
 
 def _with_only(claim: ResourceClaim, options: Iterator[_Options]) -> ResourceClaim:
-    """Takes the options of the claim's own requests from the iterator."""
+    """Return the claim with only the alternatives that are left, taken next from `options`."""
     devices = claim.spec.devices
     requests = tuple(
         replace(request, first_available=tuple(s for s in request.first_available if s in left))

@@ -220,7 +220,10 @@ class Attempts:
         needed: int,
         start: tuple[int, int],
     ) -> Placements | None:
-        """Members of a shape take nodes in order. Of like nodes only one unused is tried."""
+        """Try each assignment of the queued members to nodes, and return the first that fits.
+
+        Members of a shape take nodes in order. Of like nodes only one unused is tried.
+        """
         if len(placements) >= needed and self._required <= placements.keys():
             return placements
         if not queue or len(placements) + len(queue) < needed or self.is_spent:
@@ -285,7 +288,7 @@ class Attempts:
         return kinship.leaders_first(by_ease, lambda shape: [shape])
 
     def _sorts(self, scope: Scope) -> list[list[str]]:
-        """Nodes that some member fits on, and that no member can tell apart, go together."""
+        """Return the nodes that some member fits on, in groups that no member can tell apart."""
         pod_counters = [(shape, self.placer.narrowed_counter(shape.own)) for shape in self._shapes]
         class_indexes = {
             self.placer.pod_counter(shape.demand).class_index: None for shape in self._shapes

@@ -58,7 +58,7 @@ def why_not(key: Key, gang: Gang) -> Unplaced:
 
 
 def _of_roles(gang: Gang, needs: Cause) -> Cause:
-    """The gang would fit if its roles asked for nothing."""
+    """Name the role that has no room, in a gang that would fit if its roles asked for nothing."""
     role, before = gang.hardest_role or (gang.constraints.roles[0], 0)
     pod = next(each.key.name for each in gang.members if each.key in role.members)
     is_known = not role.require or gang.fleet.domains.of(role.require).keys() - {None}

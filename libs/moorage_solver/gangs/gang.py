@@ -206,7 +206,7 @@ class Gang:
         return tuple([self.fleet.domains.value(node, key) for key in keys])
 
     def _choices(self, indexes: Sequence[CapacityIndex]) -> Iterator[list[Domain]]:
-        """What it would like best, and then what it would settle for."""
+        """Yield lists of domains: those that the gang prefers, then those that it would accept."""
         require, prefer = self.constraints.require, self.constraints.prefer
         if prefer:
             preferred = self._by_size(indexes, self.domains(indexes, require, prefer))
@@ -217,7 +217,7 @@ class Gang:
         yield required
 
     def _by_size(self, indexes: Sequence[CapacityIndex], domains: list[Domain]) -> list[Domain]:
-        """By what is free on nodes that would hold a member: devices, CPUs, and then the nodes."""
+        """Sort domains by their usable nodes' free devices, then CPUs, then number, least first."""
         takes_devices = any(shape.demand.subrequests() for shape in self.shapes)
         sized = []
         for labels, nodes in domains:
@@ -233,7 +233,7 @@ class Gang:
     def _fewest(
         self, indexes: Sequence[CapacityIndex], outer: Domain, preferred: list[Domain]
     ) -> Iterator[Domain]:
-        """The fewest preferred domains within `outer` that together may hold everyone."""
+        """Yield as one domain the fewest preferred ones within `outer` that may hold everyone."""
         nodes: frozenset[str] = frozenset()
         for each in reversed(preferred):
             if set(outer.labels) <= set(each.labels):

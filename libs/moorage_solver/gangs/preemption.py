@@ -230,7 +230,7 @@ class _SiteSearch:
             yield scope, units
 
     def _promising(self, capacity_index: CapacityIndex, scope: Scope) -> Iterator[str]:
-        """By turns, a node with the fewest to evict and a node with the most that is free."""
+        """Yield by turns the node with the fewest pods to evict, and that with the most free."""
         node_capacities = [
             (node in self._closed, each.weight, -each.spare, node)
             for node, each in capacity_index.open.items()

@@ -109,7 +109,10 @@ class Site:
         best: tuple[Cost, set[object]] | None,
         fits: Callable[[], bool],
     ) -> tuple[Cost, set[object]] | None:
-        """With all of both lists absent it fits. They are absent again afterwards."""
+        """Return the cheapest set that has `victims` and some of `undecided`, or else `best`.
+
+        The gang fits with all of both lists absent. They are so at the call, and again after it.
+        """
         cost = cost_of(victims)
         if (best and cost >= best[0]) or next(self._steps, None) is None:
             return best

@@ -61,7 +61,7 @@ def _uuid(seed: str) -> str:
 def _config(
     claim: DeviceClaim, used: dict[str, str], classes: Mapping[str, DeviceClass]
 ) -> tuple[AllocationConfig, ...]:
-    """The classes' configuration, then the claim's: a driver lets later entries win."""
+    """Return the classes' configuration and then the claim's, since later entries win."""
     entries = [
         AllocationConfig(
             "FromClass",
@@ -82,7 +82,7 @@ def _config(
 
 
 def _node_selector(devices: list[Published], node: str) -> NodeSelector | None:
-    """The nodes that reach all of the devices."""
+    """Return the selector of the nodes that reach all of the devices."""
     if any(device.node_name or device.spec.binds_to_node for device in devices):
         return only(node)
     terms = [t for d in devices if d.node_selector for t in d.node_selector.node_selector_terms]

@@ -61,7 +61,10 @@ class Rankings:
         return self._class_index(self._reads(demand), demand.policy)
 
     def of_fleet(self, demand: Demand) -> Ranking:
-        """Pods that differ only in CPU and memory share one, unless NUMA zones matter."""
+        """Return a demand's ranking of the fleet.
+
+        Pods that differ only in CPU and memory share one, unless NUMA zones matter.
+        """
         return self._shared(demand, self._fleet.zones_matter(demand), frozenset())
 
     def narrowed(self, demand: Demand) -> Narrowed | None:

@@ -194,7 +194,7 @@ class NodeChooser:
         return self._among is not None and len(self._among) * _FEW < len(self._class_index.class_of)
 
     def _best_known(self) -> Choice | None:
-        """It looks no further down the ranking than it must."""
+        """Return the best node by quick verdicts, and look no further down the ranking."""
         ranking, node_filter = self._ranking, self._node_filter
 
         def candidates() -> Iterator[tuple[NodeClass, Fit, list[str]]]:
@@ -229,7 +229,7 @@ class NodeChooser:
     def _pick(
         self, candidates: Iterable[tuple[NodeClass, Fit, list[str]]]
     ) -> tuple[str, Fit] | None:
-        """The candidates come best first."""
+        """Return the best node of some classes, which come best first, and how it fits."""
         best: tuple[tuple[int, ...], str, Fit] | None = None
         scored, last, is_small = 0, None, self._class_index.fleet_size <= SMALL_FLEET
         for node_class, promise, names in candidates:
@@ -267,7 +267,7 @@ class NodeChooser:
 
 
 def _unfolded(fit: Fit, devices: tuple[int, ...] | None) -> Fit:
-    """With the node's real devices in its option."""
+    """Return a class's fit with the node's real devices in its option."""
     if devices is None:
         return fit
     picks = [Pick(p.claim, p.subrequest, devices[p.device], p.charge) for p in fit.option.picks]
@@ -276,7 +276,7 @@ def _unfolded(fit: Fit, devices: tuple[int, ...] | None) -> Fit:
 
 
 def _strides(names: list[str]) -> Iterator[str]:
-    """The first, ever further on, and the last."""
+    """Yield the first name, then others at doubling distances, and then the last."""
     at = 0
     while at < len(names) - 1:
         yield names[at]

@@ -81,7 +81,7 @@ class NodeFitter:
         return Result(found, spent)
 
     def _allowance(self, device_view: DeviceView, entry: NodeRemainder) -> Amounts:
-        """The most that devices may take of each of the node's own resources."""
+        """Return the most that devices may take of each of the node's own resources."""
         charged = {charge.resource for own in device_view.node_charges for charge in own}
         allowed = dict(entry.free) | dict(self.demand.pod_level)
         return tuple(sorted(item for item in allowed.items() if item[0] in charged))
@@ -95,7 +95,7 @@ class NodeFitter:
         return total
 
     def _shortage(self, device_view: DeviceView, entry: NodeRemainder, found: Found) -> Miss | None:
-        """Why some of the options would take too much of the node's own resources."""
+        """Return why some option would take too much of the node's own resources, if one would."""
         for option in found.options if device_view.charging else ():
             charged = self._charged(device_view, option)
             for name, allowed in self._allowance(device_view, entry):
@@ -182,7 +182,7 @@ class NodeFitter:
         return None
 
     def _admit(self, state: NodeState) -> Amounts | Miss:
-        """All but the devices: what the node would have left, or why it will not do."""
+        """Judge all but the devices: return what the node would have left, or why it fails."""
         demand, requests = self.demand, self._requests
         if barrier := self.barrier(state):
             return barrier

@@ -221,7 +221,7 @@ class _Search:
         return late, view.topology.links.lost(taken, idle_devices(self._problem))
 
     def _request(self, claim: int, alternatives: Sequence[Subrequest]) -> _Alternatives:
-        """Raises `_Ended` if no alternative could do even alone."""
+        """Return the alternatives that could do alone. Raises `_Ended` if there are none."""
         device_view, usage = self._device_view, self._usage
         choices: list[tuple[int, int]] = []
         shortfalls = []
@@ -259,7 +259,7 @@ class _Search:
         return {index: self._node_requests[index].mask for index in sorted(requests)}
 
     def _alternatives_within_budget(self) -> _Met | None:
-        """Rather a later alternative than no answer, if the earlier ones are too hard to decide."""
+        """Choose the alternatives, and settle for later ones if the earlier are too hard."""
         if all(len(alternatives_of.choices) == 1 for alternatives_of in self._all_alternatives):
             return self._alternatives()
         with self._budget.at_most(self._budget.limit // 2):
@@ -286,7 +286,7 @@ class _Search:
         return self._aligner.satisfy(self._masks(requests))
 
     def _alternatives(self) -> _Met | None:
-        """The first choice for each request, in their order, with which all of them can be met."""
+        """Return for each request in turn the first choice with which all of them can be met."""
         all_alternatives = self._all_alternatives
         firsts = [alternatives_of.choices[0] for alternatives_of in all_alternatives]
         best = [request for _, request in firsts]
@@ -333,7 +333,7 @@ class _Search:
         return None
 
     def _outline(self, taken: Sequence[int], later: Sequence[_Alternatives]) -> Hashable:
-        """Equal for choices that differ only in which request made which."""
+        """Return what is equal for choices that differ only in which request made which."""
         requests, cost_classes = self._node_requests, self._problem.cost_classes
         self._budget.spend(2 + len(taken))
         needs = (
@@ -346,7 +346,7 @@ class _Search:
         return devices, *sorted(needs)
 
     def _could_follow(self, taken: Sequence[int], later: Sequence[_Alternatives]) -> bool:
-        """A bound: each later request needs its fewest devices, from any of its choices."""
+        """Tell whether the later requests may still be met, each with its fewest devices."""
         requests, shareable = self._node_requests, self._device_view.shareable
         self._budget.spend(
             len(taken) + sum(len(alternatives_of.choices) for alternatives_of in later) // 2
@@ -386,14 +386,14 @@ class _Search:
         return served >= len(exclusive)
 
     def _overfull(self, chosen: Sequence[int]) -> int | None:
-        """The claim that would have too many devices."""
+        """Return the claim that would have too many devices, if any would."""
         totals = [0] * len(self._task.claims)
         for index in chosen:
             totals[self._node_requests[index].claim] += self._node_requests[index].count
         return next((claim for claim, total in enumerate(totals) if total > MAX_RESULTS), None)
 
     def _other_devices(self, masks: dict[int, int], picks: Picks) -> list[Picks]:
-        """For a pod that takes one device: one of each sort that it could take instead."""
+        """Return one device of each sort that a pod of one device could take instead."""
         if len(picks) != 1 or picks[0][1].bit_count() != 1 or self._aligner.alignment.level:
             return []
         device_view, problem, (index, _) = self._device_view, self._problem, picks[0]
