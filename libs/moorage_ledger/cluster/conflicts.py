@@ -37,9 +37,9 @@ def conflicts(state: State, key: Key, allocation: Allocation) -> list[Cause]:
 def _by_device(allocation: Allocation | None) -> _Results:
     """Return an allocation's results by device, less admin access, which holds nothing."""
     found: _Results = {}
-    for each in allocation.devices.results if allocation else ():
-        if not each.admin_access:
-            found.setdefault(DeviceId(each.driver, each.pool, each.device), []).append(each)
+    for result in allocation.devices.results if allocation else ():
+        if not result.admin_access:
+            found.setdefault(DeviceId(result.driver, result.pool, result.device), []).append(result)
     return found
 
 

@@ -28,14 +28,14 @@ def pass_on(draft: Draft, key: Key, view: Object) -> bool:
         members = state.gangs.get(Key("Gang", key.namespace, declaration.gang))
         pods = members.waiting | members.running if members else {}
     found = (
-        (each, inherited(state, each.namespace, pods[each].metadata.annotations))
-        for each in sorted(pods)
+        (pod_key, inherited(state, pod_key.namespace, pods[pod_key].metadata.annotations))
+        for pod_key in sorted(pods)
     )
-    hints = dict(islice(((each, queue) for each, queue in found if queue), MAX_GANG))
-    for each, queue in hints.items():
-        document = draft.document(each)
+    hints = dict(islice(((pod_key, queue) for pod_key, queue in found if queue), MAX_GANG))
+    for pod_key, queue in hints.items():
+        document = draft.document(pod_key)
         pending_writes.annotate(document, QUEUE_HINT, queue)
-        draft.put(Updated, each, document)
+        draft.put(Updated, pod_key, document)
     return bool(hints)
 
 

@@ -32,10 +32,10 @@ def advise(
         _aligning(state, mover, improvable),
     )
     with overlay(state.fleet) as what_if:
-        for gain, each in chain.from_iterable(islice(kind, _OF_A_KIND) for kind in kinds):
-            found.append(Advice(gain, moves.listed(state, each), moves.cost(each.units)[0]))
-            mover.note(each)
-            each.suppose(what_if)
+        for gain, moved in chain.from_iterable(islice(kind, _OF_A_KIND) for kind in kinds):
+            found.append(Advice(gain, moves.listed(state, moved), moves.cost(moved.units)[0]))
+            mover.note(moved)
+            moved.suppose(what_if)
     return found
 
 

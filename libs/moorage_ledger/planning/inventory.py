@@ -64,27 +64,27 @@ class Inventory:
                 self._classes_of.pop(device, None)
         counted = usage(self._fleet, nodes)
         counted = [each for each in counted if each.device_class not in (CPU_CLASS, MEMORY_CLASS)]
-        for each in counted:
-            for device in each.devices:
+        for class_usage in counted:
+            for device in class_usage.devices:
                 if device.driver != DRIVER and device in self._fleet.holdings:
-                    self._classes_of.setdefault(device, []).append(each.device_class)
+                    self._classes_of.setdefault(device, []).append(class_usage.device_class)
         changed = set(nodes)
         if self._note_asks(nodes):
             for node, rows in self.rows_on.items():
                 if rows != (anew := [self._row(row.counted) for row in rows]):
                     self.rows_on[node] = anew
                     changed.add(node)
-        for each in counted:
-            self.rows_on.setdefault(each.node, []).append(self._row(each))
+        for class_usage in counted:
+            self.rows_on.setdefault(class_usage.node, []).append(self._row(class_usage))
         return changed
 
     def classes(self, rows: Iterable[Row] | None = None) -> list[Devices]:
         """Return the totals of each class, with GPUs first and then those that are used most."""
         totals: dict[str, list[int]] = {}
-        for each, usable, stranded, _ in self.rows if rows is None else rows:
-            more = each.total, each.used, each.free, usable, stranded
-            before = totals.get(each.device_class, [0] * len(more))
-            totals[each.device_class] = [a + b for a, b in zip(before, more, strict=True)]
+        for counted, usable, stranded, _ in self.rows if rows is None else rows:
+            more = counted.total, counted.used, counted.free, usable, stranded
+            before = totals.get(counted.device_class, [0] * len(more))
+            totals[counted.device_class] = [a + b for a, b in zip(before, more, strict=True)]
         return in_order(Devices(name, *counts) for name, counts in totals.items())
 
     def telling_label(self) -> str:

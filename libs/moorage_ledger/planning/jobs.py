@@ -71,12 +71,12 @@ def waiting(draft: Draft, nominee: Key) -> Job | None:
         keys = sorted(gang_spec.constraints.members, key=lambda key: state.objects[key].created)
         constraints = gang_spec.constraints._replace(needed=len(keys))
     members = []
-    for each in pending(draft, keys):
-        if each.claims.note_in(draft, each.document):
-            draft.put(Updated, each.key, each.document)
-        if each.claims.managed or each.claims.blocked(each.pod):
+    for pending_pod in pending(draft, keys):
+        if pending_pod.claims.note_in(draft, pending_pod.document):
+            draft.put(Updated, pending_pod.key, pending_pod.document)
+        if pending_pod.claims.managed or pending_pod.claims.blocked(pending_pod.pod):
             return None
-        members.append(Member(each.key, each.pod, each.claims.found))
+        members.append(Member(pending_pod.key, pending_pod.pod, pending_pod.claims.found))
     return Job(members, constraints)
 
 
@@ -118,10 +118,10 @@ def restarted_members(
         status = PodStatus(resource_claim_statuses=pod.status.resource_claim_statuses)
         anew = replace(pod, spec=replace(pod.spec, node_name=""), status=status)
         own = {}
-        for each in claim_keys(anew):
-            if (entry := state.objects.get(each)) and isinstance(entry.view, ResourceClaim):
-                is_held = what_if and state.fleet.is_allocated(each)
-                own[each] = (
+        for claim_key in claim_keys(anew):
+            if (entry := state.objects.get(claim_key)) and isinstance(entry.view, ResourceClaim):
+                is_held = what_if and state.fleet.is_allocated(claim_key)
+                own[claim_key] = (
                     entry.view if is_held else replace(entry.view, status=ResourceClaimStatus())
                 )
         if what_if:
@@ -154,11 +154,11 @@ def unplace(draft: Draft, keys: Collection[Key]) -> None:
     for key in keys:
         pod, document = state.fleet.placed_pods.pods[key], draft.document(key)
         extended = pod.status.extended_resource_claim_status
-        for each in filter(state.objects.__contains__, claim_keys(pod)):
-            if extended and each.name == extended.resource_claim_name:
-                draft.put(Deleted, each, draft.document(each))
+        for claim_key in filter(state.objects.__contains__, claim_keys(pod)):
+            if extended and claim_key.name == extended.resource_claim_name:
+                draft.put(Deleted, claim_key, draft.document(claim_key))
             else:
-                users.setdefault(each, set()).add(pod.metadata.uid)
+                users.setdefault(claim_key, set()).add(pod.metadata.uid)
         document["spec"].pop("nodeName", None)
         placing.unassign(document)
         names = document["status"].get("resourceClaimStatuses")

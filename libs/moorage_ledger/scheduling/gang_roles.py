@@ -64,9 +64,9 @@ class RoleMembers:
 
 def selected(template: RoleTemplate, labels: Mapping[str, str]) -> list[Role]:
     """Return the path of a pod with these labels among the roles that an object declares."""
-    for each in template.roles:
-        if meets(labels, requirements_of(each.selector)) and all(k in labels for k in each.by):
-            replica = ",".join(labels[key] for key in each.by)
-            role = replace(each.role, replica=replica) if replica else each.role
-            return [role, *selected(each, labels)]
+    for inner in template.roles:
+        if meets(labels, requirements_of(inner.selector)) and all(k in labels for k in inner.by):
+            replica = ",".join(labels[key] for key in inner.by)
+            role = replace(inner.role, replica=replica) if replica else inner.role
+            return [role, *selected(inner, labels)]
     return []

@@ -105,11 +105,11 @@ class _Turn:
         self._gang = Gang(self._state.placer, members, gang_spec.constraints, waiver)
         self._timers: list[int] = []  # when it may find more to evict
         self._blocked |= self._gang.blocked
-        taken = {each.key for each in self._gang.members}
-        for each in members:
-            if self._gang.has_enough and each.key not in taken:
-                why = Unplaced(lacks_pods(key, "", each.key), category=Category.GANG.value)
-                self._blocked.setdefault(each.key, why)
+        taken = {member.key for member in self._gang.members}
+        for member in members:
+            if self._gang.has_enough and member.key not in taken:
+                why = Unplaced(lacks_pods(key, "", member.key), category=Category.GANG.value)
+                self._blocked.setdefault(member.key, why)
 
     def take(self) -> None:
         draft, gang = self._draft, self._gang
@@ -312,23 +312,23 @@ class _Turn:
 
 def _tell_all(draft: Draft, key: Key, why: Unplaced) -> None:
     state, pods = draft.state, draft.state.gangs[key].waiting
-    untold = [each for each in pods if waiting.is_news(state, each, why.cause)]
-    for each in in_order(state, untold, pods)[:MAX_GANG]:
-        waiting.record(draft, each, draft.document(each), why, "Unschedulable")
-    groups.report(draft, (pods[each] for each in untold), why)
+    untold = [member for member in pods if waiting.is_news(state, member, why.cause)]
+    for member in in_order(state, untold, pods)[:MAX_GANG]:
+        waiting.record(draft, member, draft.document(member), why, "Unschedulable")
+    groups.report(draft, (pods[member] for member in untold), why)
     if len(untold) > MAX_GANG:
         draft.wait = Wait(until=draft.time)
 
 
 def _resume(draft: Draft, key: Key, gang_spec: GangSpec | Unplaced, pending: list[Key]) -> None:
     members = draft.state.gangs[key].waiting
-    named = sorted({group for each in pending if (group := pod_group_of(members[each]))})
+    named = sorted({group for member in pending if (group := pod_group_of(members[member]))})
     shared = {group: groups.claims_of(draft, draft.view(group, PodGroup)) for group in named}
     pods = []
-    for each in in_order(draft.state, pending, members):
-        group = pod_group_of(pod := members[each])
+    for member in in_order(draft.state, pending, members):
+        group = pod_group_of(pod := members[member])
         pod_claims = resolve_claims(draft, pod, shared[group] if group else None)
-        pods.append(PendingPod(each, pod, draft.document(each), pod_claims))
+        pods.append(PendingPod(member, pod, draft.document(member), pod_claims))
     is_short = isinstance(gang_spec, Unplaced) or not roles.feasible(
         gang_spec.constraints, {*pending}
     )

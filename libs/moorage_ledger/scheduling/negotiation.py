@@ -86,12 +86,12 @@ def conclude(draft: Draft, pod: Pod) -> None:
 
 def step_back(draft: Draft, pod: Pod, managed: list[Managed]) -> None:
     """Give up all that a pod holds, and stop its drivers, since it cannot be placed for now."""
-    for each in managed:
-        consumers = [consumer.uid for consumer in each.claim.status.reserved_for]
-        if consumers == [pod.metadata.uid] and each.claim.spec.allocation_mode == DELAYED:
-            _hand_back(draft, each)
+    for managed_claim in managed:
+        consumers = [consumer.uid for consumer in managed_claim.claim.status.reserved_for]
+        if consumers == [pod.metadata.uid] and managed_claim.claim.spec.allocation_mode == DELAYED:
+            _hand_back(draft, managed_claim)
         elif pod.metadata.uid in consumers:
-            claims.release(draft, each.key, {pod.metadata.uid})
+            claims.release(draft, managed_claim.key, {pod.metadata.uid})
     unselect(draft, pod)
 
 
@@ -140,9 +140,9 @@ class Negotiation:
         if next(self._open(), None) is None:
             self._give_up()
             return
-        for each in self._managed:
-            if each.claim.status.allocation:
-                claims.reserve(self._draft, each.key, [self._pod], "", None)
+        for managed in self._managed:
+            if managed.claim.status.allocation:
+                claims.reserve(self._draft, managed.key, [self._pod], "", None)
         spec, notes = self._scheduling.spec, self._scheduling.metadata.annotations
         offered, selected = list(spec.potential_nodes), spec.selected_node
         if not (selected and self._suits(selected)):
@@ -182,15 +182,15 @@ class Negotiation:
 
     def _objection(self, node: str) -> tuple[Managed, Cause] | None:
         labels = self._draft.state.fleet.nodes[node].labels
-        for each in self._managed:
-            name = each.key.name
-            if allocation := each.claim.status.allocation:
+        for managed in self._managed:
+            name, resource_class = managed.key.name, managed.resource_class
+            if allocation := managed.claim.status.allocation:
                 if not selects(allocation.available_on_nodes, labels):
-                    return each, cause("claim-not-on-node", claim=name)
-            elif each.resource_class and not selects(each.resource_class.suitable_nodes, labels):
-                return each, cause("class-excludes-node", claim=name)
-            elif node in self._unsuitable.get(each.entry, ()):
-                return each, cause("driver-finds-unsuitable", claim=name, driver=each.driver)
+                    return managed, cause("claim-not-on-node", claim=name)
+            elif resource_class and not selects(resource_class.suitable_nodes, labels):
+                return managed, cause("class-excludes-node", claim=name)
+            elif node in self._unsuitable.get(managed.entry, ()):
+                return managed, cause("driver-finds-unsuitable", claim=name, driver=managed.driver)
         return None
 
     def _place_on(self, node: str) -> Placement | Unplaced:

@@ -48,9 +48,9 @@ def objection(
     if not fleet.nominations:
         return None
     allocations = (each for placed in placements.values() for each in placed.allocations)
-    results = (result for each in allocations for result in each.devices.results)
+    results = (result for allocation in allocations for result in allocation.devices.results)
     devices = (fleet.published(DeviceId(r.driver, r.pool, r.device)) for r in results)
-    network = {each.id for each in devices if each and fleet.is_network_attached(each)}
+    network = {device.id for device in devices if device and fleet.is_network_attached(device)}
     priority = min(priority_of(each.pod) for each in members if each.key in placements)
     is_limited = fleet.quotas.restrict(pod)
     nominees = _nominees(state, pod, priority) if network or is_limited else []
@@ -70,14 +70,14 @@ def fits_beside(state: State, key: Key, gang: Gang) -> bool:
     if any(nomination.nominee == key for nomination in fleet.nominations):
         return False
     nominees = _nominees(state, gang.members[0].pod, priority)
-    if all(each.is_starved for each in nominees):
+    if all(nominee.is_starved for nominee in nominees):
         return False
     with overlay(fleet, gang.kept) as what_if:
         _see_off(state, what_if, nominees)
-        unplaced = (
-            each for each in nominees if each.is_starved or not _arrives(state, what_if, each)
-        )
-        closed = {reserved_node(member.pod) for each in unplaced for member in each.members}
+        closed = set[str]()
+        for nominee in nominees:
+            if nominee.is_starved or not _arrives(state, what_if, nominee):
+                closed.update(reserved_node(member.pod) for member in nominee.members)
         scope = frozenset(fleet.nodes.keys() - closed) if closed else None
         passing = Waiver(nominations=True)
         if key.kind == "Gang":
@@ -178,13 +178,13 @@ def _nominees(state: State, pod: Pod, priority: int) -> list[_Nominee]:
     """
     fleet, own = state.fleet, nominee_of(pod)
     if fleet.queues:
-        equals = {each.nominee for each in fleet.nominations}
+        equals = {held.nominee for held in fleet.nominations}
         equals -= fleet.queues.outranked(pod, fleet.nominations)
         above = set()
     else:
-        equals = {each.nominee for each in fleet.nominations if each.priority == priority}
-        above = {each.nominee for each in fleet.nominations if each.priority > priority}
-    if any(each.nominee == own for each in fleet.nominations):
+        equals = {held.nominee for held in fleet.nominations if held.priority == priority}
+        above = {held.nominee for held in fleet.nominations if held.priority > priority}
+    if any(held.nominee == own for held in fleet.nominations):
         is_promised = promised_start(state, _first_held(state, own))
         promised = {each for each in equals if promised_start(state, _first_held(state, each))}
         equals = set() if is_promised else promised
@@ -205,8 +205,8 @@ def _nominee(state: State, key: Key) -> _Nominee:
 
 
 def _member(state: State, key: Key, pod: Pod) -> Member:
-    views = ((each, state.objects[each].view) for each in claim_keys(pod) if each in state.objects)
-    claims = {each: view for each, view in views if isinstance(view, ResourceClaim)}
+    entries = filter(None, map(state.objects.get, claim_keys(pod)))
+    claims = {entry.key: entry.view for entry in entries if isinstance(entry.view, ResourceClaim)}
     return Member(key, pod, claims, frozenset([reserved_node(pod)]))
 
 

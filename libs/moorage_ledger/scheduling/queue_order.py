@@ -51,7 +51,7 @@ class QueueOrder:
 
 def _rank(tree: Tree, account: Account) -> int:
     """Return the largest part of a share that it has, among the scarce things that it waits for."""
-    wanted = foremost(each for each, amount in account.waiting.items() if amount and each != PODS)
+    wanted = foremost(name for name, amount in account.waiting.items() if amount and name != PODS)
     rank = 0
     for resource in set(filter(tree.is_scarce, wanted)) or wanted:
         used = account.held[resource] + account.promised[resource]

@@ -94,15 +94,20 @@ class Reclaim:
         that only if the fleet really lacks it, or it is guaranteed.
         """
         request, main = self._request, foremost(held)
-        borrowed = {each for each in request.owed if held[each] and self.spare(account, each) > 0}
-        is_guaranteed = partial(request.is_guaranteed, request.account)
-        urgent = {each for each in borrowed if each in request.lacking or is_guaranteed({each})}
+        borrowed, urgent = set[str](), set[str]()
+        for resource in request.owed:
+            if held[resource] and self.spare(account, resource) > 0:
+                borrowed.add(resource)
+                is_lacking = resource in request.lacking
+                if is_lacking or request.is_guaranteed(request.account, {resource}):
+                    urgent.add(resource)
         return main & request.lacking or main & borrowed or urgent
 
     def _least(self, unit: EvictionUnit, held: Tally) -> Tally:
         pods = len(unit.pods)
         needed = GangTerms(self._state, unit.key).minimum if unit.key in self._state.gangs else 0
-        return Tally({each: n * min(needed or pods, pods) // pods for each, n in held.items()})
+        least = min(needed or pods, pods)
+        return Tally({resource: amount * least // pods for resource, amount in held.items()})
 
     def above_guarantee(self, account: Account, resource: str) -> int:
         """Return how far an account is above its guarantee."""
@@ -170,7 +175,8 @@ class _Takings(Takings):
                 self._takers[account, key] += sign
                 is_first_or_last = self._takers[account, key] == (1 if sign > 0 else 0)
                 if is_first_or_last:
-                    self._taken.update({(account, each): sign * n for each, n in amounts.items()})
+                    for resource, amount in amounts.items():
+                        self._taken[account, resource] += sign * amount
             for resource, amount in stake.least.items():
                 self._sizes[account, resource][amount] += sign
 

@@ -34,9 +34,13 @@ class Entitlement:
     def __init__(self, tree: Tree, account: Account, asked: Tally, promised: Tally) -> None:
         """`promised` is what the queue's books have down for this very request already."""
         self.tree, self.account, self.asked, self._promised = tree, account, asked, promised
-        self.lacking = {each for each, amount in asked.items() if tree.lacks(each, amount)}
+        self.lacking = {
+            resource for resource, amount in asked.items() if tree.lacks(resource, amount)
+        }
         self.owed = {
-            each for each in asked if self.with_it(account, each) <= tree.shares(account, each)[0]
+            resource
+            for resource in asked
+            if self.with_it(account, resource) <= tree.shares(account, resource)[0]
         }
         main = foremost(asked)
         self.decisive = main & self.lacking or main
@@ -49,7 +53,8 @@ class Entitlement:
     def is_guaranteed(self, account: Account, resources: set[str]) -> bool:
         """Tell whether the queue, or one above it, would still be within its guarantee."""
         return bool(resources) and all(
-            self.with_it(account, each) <= self.tree.assured(account, each) for each in resources
+            self.with_it(account, resource) <= self.tree.assured(account, resource)
+            for resource in resources
         )
 
     def with_it(self, account: Account, resource: str) -> int:
@@ -80,18 +85,18 @@ class Request(Entitlement):
             for each in allocated(claims, placement):
                 taken += meter.of_allocation(*each)
         return all(
-            self.with_it(self.account, each) - self.asked[each] + taken[each]
-            <= self.tree.shares(self.account, each)[0]
-            for each in self.decisive
+            self.with_it(self.account, resource) - self.asked[resource] + taken[resource]
+            <= self.tree.shares(self.account, resource)[0]
+            for resource in self.decisive
         )
 
     @property
     def fits_in_share(self) -> bool:
         """Whether the share would hold it alone. A queue that has nothing may run one job."""
-        shares = {each: self.tree.share(self.account, each) for each in self.decisive}
+        shares = {resource: self.tree.share(self.account, resource) for resource in self.decisive}
         return all(
-            self.asked[each] <= share or (share and not self.account.held[each])
-            for each, share in shares.items()
+            self.asked[resource] <= share or (share and not self.account.held[resource])
+            for resource, share in shares.items()
         )
 
     def told(self, why: Unplaced) -> Unplaced:
@@ -109,8 +114,9 @@ class Request(Entitlement):
             waits = self.gist(why.cause).with_details(numbers, why.cause)
             return replace(why, cause=waits, category=Category.SHARE.value)
         is_owed = self.is_within_share and any(
-            self.tree.is_scarce(each) and self.tree.root.used(each) > self.account.used(each)
-            for each in self.asked
+            self.tree.is_scarce(resource)
+            and self.tree.root.used(resource) > self.account.used(resource)
+            for resource in self.asked
         )
         note = cause(
             "share-not-back" if is_owed else "waits-for-hardware", queue=named(self.account)
@@ -171,11 +177,11 @@ def _asked(
     claims = {key: claim for member in members for key, claim in member.claims.items()}
 
     def has_room(more: Tally) -> bool:
-        return all(
-            account.held[each] + account.promised[each] - promised[each] + asked[each] + amount
-            <= books.tree.shares(account, each)[0]
-            for each, amount in more.items()
-        )
+        for resource, amount in more.items():
+            others = account.held[resource] + account.promised[resource] - promised[resource]
+            if others + asked[resource] + amount > books.tree.shares(account, resource)[0]:
+                return False
+        return True
 
     for claim in (each for each in claims.values() if not each.status.allocation):
         for request in claim.spec.devices.requests:

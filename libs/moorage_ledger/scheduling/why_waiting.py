@@ -65,8 +65,8 @@ def _place_in_line(state: State, key: Key, pod: Pod) -> Cause:
     books = state.fleet.queues
     account = books.account_of(pod)
     orders: dict[Key, tuple[int, int]] = {}
-    for each, other in (*books.waiting(account), (key, pod)):
-        order = -account.capped(priority_of(other)), state.objects[each].created
+    for other_key, other in (*books.waiting(account), (key, pod)):
+        order = -account.capped(priority_of(other)), state.objects[other_key].created
         orders[nominee_of(other)] = min(order, orders.get(nominee_of(other), order))
     place = 1 + sum(order < orders[nominee_of(pod)] for order in orders.values())
     return cause("place-in-line", place=place, of=len(orders), queue=shares.named(account))

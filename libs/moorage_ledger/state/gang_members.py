@@ -38,10 +38,10 @@ def refile(gangs: dict[Key, GangMembers], key: Key, old: Object | None, new: Obj
     """Take one change to one pod into the index of gangs."""
     if isinstance(old, Pod) and (gang := gang_of(old)) and (members := gangs.get(gang)):
         members.list_for(old).pop(key, None)
-        for each in _statements(old):
-            members.statements[each] -= 1
-            if not members.statements[each]:
-                del members.statements[each]
+        for statement in _statements(old):
+            members.statements[statement] -= 1
+            if not members.statements[statement]:
+                del members.statements[statement]
         if not (members.waiting or members.running or members.succeeded):
             del gangs[gang]
     if isinstance(new, Pod) and (gang := gang_of(new)):

@@ -173,11 +173,11 @@ class PlacedPods:
         return None if changed is None else self._nodes(changed)
 
     def _nodes(self, changed: list[str | Key]) -> Iterator[str]:
-        for each in changed:
-            if isinstance(each, str):
-                yield each
+        for node_or_gang in changed:
+            if isinstance(node_or_gang, str):
+                yield node_or_gang
             else:
-                yield from map(node_of, self.gangs.get(each, {}).values())
+                yield from map(node_of, self.gangs.get(node_or_gang, {}).values())
 
     def _unit(self, key: Key, pod: Pod, whole: Container[Key]) -> EvictionUnit:
         if known := self._units.get(key):

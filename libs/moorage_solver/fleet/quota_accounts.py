@@ -87,10 +87,10 @@ class QuotaAccount:
         spec = _enforced(spec)
 
         def usage(listed: Iterable[AllowedClasses], per_pod: bool) -> Iterator[AllowedClasses]:
-            for each in listed:
-                slots = (Slot(canonical(each.name), c.name, per_pod) for c in each.classes)
+            for allowed in listed:
+                slots = (Slot(canonical(allowed.name), c.name, per_pod) for c in allowed.classes)
                 classes = tuple(QosClass(slot.name, self.used[slot]) for slot in slots)
-                yield AllowedClasses(each.name, classes)
+                yield AllowedClasses(allowed.name, classes)
 
         def used(key: str) -> str:
             amount = self._amount(self.used, item := _item_of(key))
@@ -159,13 +159,13 @@ def _enforced(spec: ResourceQuotaSpec) -> ResourceQuotaSpec:
 def _limits(spec: ResourceQuotaSpec) -> _Limits:
     spec = _enforced(spec)
     limits: dict[Item, int | None] = {}
-    for key, text in sorted(spec.hard.items(), key=lambda each: -nanos(each[1])):  # the lowest last
+    for key, text in sorted(spec.hard.items(), key=lambda item: -nanos(item[1])):  # the lowest last
         limits[_item_of(key)] = nanos(text) // UNIT if key.endswith(DEVICES) else nanos(text)
     restricted = set()
     for listed, per_pod in ((spec.qos_resources.pod, True), (spec.qos_resources.container, False)):
-        for each in listed:
-            restricted.add((resource := canonical(each.name), per_pod))
-            limits |= {Slot(resource, c.name, per_pod): c.capacity or None for c in each.classes}
+        for allowed in listed:
+            restricted.add((resource := canonical(allowed.name), per_pod))
+            limits |= {Slot(resource, c.name, per_pod): c.capacity or None for c in allowed.classes}
     return _Limits(limits, frozenset(restricted))
 
 

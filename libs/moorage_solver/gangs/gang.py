@@ -235,9 +235,9 @@ class Gang:
     ) -> Iterator[Domain]:
         """Yield as one domain the fewest preferred ones within `outer` that may hold everyone."""
         nodes: frozenset[str] = frozenset()
-        for each in reversed(preferred):
-            if set(outer.labels) <= set(each.labels):
-                nodes |= each.nodes or frozenset()
+        for inner in reversed(preferred):
+            if set(outer.labels) <= set(inner.labels):
+                nodes |= inner.nodes or frozenset()
                 if self.may_fit(indexes, nodes, len(self.members)):
                     yield Domain(outer.labels, nodes)
                     return

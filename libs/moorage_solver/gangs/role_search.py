@@ -140,10 +140,10 @@ class RoleSearch:
             outline = self._outline(terms)
             alike.setdefault(outline, []).append(_Role(terms, role, outline))
         for run in alike.values():
-            for at, each in enumerate(run):
-                each.like, each.run = run[at - 1] if at else None, run[0]
-                role.roles.append(each)
-                self._add(each, heeds_wishes=heeds_wishes)
+            for at, sibling in enumerate(run):
+                sibling.like, sibling.run = run[at - 1] if at else None, run[0]
+                role.roles.append(sibling)
+                self._add(sibling, heeds_wishes=heeds_wishes)
             run[0].run_ends = len(self._steps)
         role.last = len(self._steps)
         self._steps.append((role, self._filled))
@@ -290,8 +290,8 @@ class RoleSearch:
             nodes = progress.domains[role][1]
             for key in sorted(role.own, key=self._order.__getitem__):
                 yield self._members[key]._replace(nodes=both(self._members[key].nodes, nodes))
-            for each in role.roles:
-                yield from self._at_hand(each, progress)
+            for inner in role.roles:
+                yield from self._at_hand(inner, progress)
 
     def _divided(
         self, parts: Sequence[_Part], nodes: _Nodes

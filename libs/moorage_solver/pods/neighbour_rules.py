@@ -164,8 +164,10 @@ def _host_ports(pod: Pod) -> tuple[HostPort, ...]:
     spec, found = pod.spec, []
     sidecars = (each for each in spec.init_containers if each.restart_policy == "Always")
     for container in (*sidecars, *spec.containers) if spec.init_containers else spec.containers:
-        for each in container.ports:
-            if (port := each.host_port or (spec.host_network is True and each.container_port)) > 0:
-                protocol, address = str(each.protocol or "TCP"), str(each.host_ip or ANY_ADDRESS)
+        for listed in container.ports:
+            port = listed.host_port or (listed.container_port if spec.host_network is True else 0)
+            if port > 0:
+                protocol = str(listed.protocol or "TCP")
+                address = str(listed.host_ip or ANY_ADDRESS)
                 found.append(HostPort(protocol, port, address))
     return tuple(found)

@@ -28,11 +28,12 @@ def requirements_of(selector: LabelSelector | None) -> Requirements:
     if selector is None:
         return _NOTHING
     found = [Requirement(key, frozenset([v])) for key, v in sorted(selector.match_labels.items())]
-    for each in selector.match_expressions:
-        if each.operator not in ("In", "NotIn", "Exists", "DoesNotExist"):
+    for expression in selector.match_expressions:
+        if expression.operator not in ("In", "NotIn", "Exists", "DoesNotExist"):
             return _NOTHING
-        values = frozenset(each.values) if each.operator in ("In", "NotIn") else None
-        found.append(Requirement(each.key, values, each.operator in ("NotIn", "DoesNotExist")))
+        values = frozenset(expression.values) if expression.operator in ("In", "NotIn") else None
+        is_negated = expression.operator in ("NotIn", "DoesNotExist")
+        found.append(Requirement(expression.key, values, is_negated))
     return tuple(found)
 
 

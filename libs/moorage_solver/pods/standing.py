@@ -106,7 +106,7 @@ def nominee_of(pod: Pod) -> Key:
 
 def _nominated(pod: Pod, reason: str) -> str:
     if node := pod.status.nominated_node_name:
-        for each in pod.status.conditions:
-            if each.type == "PodScheduled" and each.reason == reason:
+        for condition in pod.status.conditions:
+            if condition.type == "PodScheduled" and condition.reason == reason:
                 return node
     return ""

@@ -76,8 +76,8 @@ def wanted_by(spec: DeviceClaim) -> Tally:
     total = Tally()
     for request in spec.requests:
         most = Tally()
-        for each in request.alternatives.values():
-            most |= asked_by(each, part=UNIT)
+        for subrequest in request.alternatives.values():
+            most |= asked_by(subrequest, part=UNIT)
         total += most
     return total
 

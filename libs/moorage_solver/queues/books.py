@@ -163,12 +163,14 @@ class Books:
 
     def excess(self, account: Account, asked: Mapping[str, int]) -> Cause | None:
         """Return why an account may not have so much more, if a limit forbids it."""
-        for each in account.path:
-            for resource in sorted(each.limit.keys() & asked.keys()):
-                used = each.used(resource) + each.totals[Standing.SUPPOSED][resource]
-                if asked[resource] and used + asked[resource] > (limit := each.limit[resource]):
+        for above in account.path:
+            for resource in sorted(above.limit.keys() & asked.keys()):
+                used = above.used(resource) + above.totals[Standing.SUPPOSED][resource]
+                if asked[resource] and used + asked[resource] > (limit := above.limit[resource]):
                     numbers = cause("queue-use", asked=asked[resource], used=used, limit=limit)
-                    return cause("queue-limit", queue=each.queue, what=resource, details=(numbers,))
+                    return cause(
+                        "queue-limit", queue=above.queue, what=resource, details=(numbers,)
+                    )
         return None
 
     def _replace_queue(self, name: str, old: Object | None, new: Object | None) -> None:
@@ -215,10 +217,10 @@ class Books:
         touched: dict[Account, set[str]] = {}
         for key in stale:
             charge = self._of_pod(key) if key.kind == "Pod" else self._of_claim(key)
-            for sign, each in (-1, self._charges.pop(key, None)), (1, charge):
-                if each:
-                    account = self._post(tree, key, each, sign)
-                    touched.setdefault(account, set()).update(each.amounts)
+            for sign, posting in (-1, self._charges.pop(key, None)), (1, charge):
+                if posting:
+                    account = self._post(tree, key, posting, sign)
+                    touched.setdefault(account, set()).update(posting.amounts)
         for account, resources in touched.items():
             self.changed.touch(account.name)
             for resource in resources - {PODS}:

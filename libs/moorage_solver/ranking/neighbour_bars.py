@@ -62,9 +62,9 @@ def _bars(
     fleet: Fleet, pod: Pod, rules: NeighbourRules, repelling: dict[AntiAffinity, Collection[str]]
 ) -> Iterator[Bar]:
     neighbours, domains = fleet.neighbours, fleet.domains
-    for each in rules.ports:
-        why = cause("host-port-taken", port=each.port, protocol=each.protocol)
-        yield Bar(set(neighbours.holding(each)), why)
+    for port in rules.ports:
+        why = cause("host-port-taken", port=port.port, protocol=port.protocol)
+        yield Bar(set(neighbours.holding(port)), why)
     if pod.spec.node_name:  # it has only the kubelet's checks to pass
         return
     for selector, key in rules.anti_affinity:

@@ -25,8 +25,8 @@ def rules_of(
             request for request in requests if len(rules) in (*request.matches, *request.distincts)
         )
         own = (
-            (w.mask, exact[dict(w.subrequest.derived).get(name, derived.PUBLISHED)])
-            for w in covered
+            (bound.mask, exact[dict(bound.subrequest.derived).get(name, derived.PUBLISHED)])
+            for bound in covered
         )
         values = derived.merged(own, distinct=constraint.distinct)
         attribute = made_up.setdefault(values, f"derived {len(made_up)}")
