@@ -96,8 +96,8 @@ def _refusal(draft: Draft, error: refusals.Refused) -> Record | Reply:
     """Nobody reads the replies to the allocator's own commands, so a pod is told in its status."""
     command, why = draft.command, Unplaced(cause("cannot-be-placed", error=str(error)), category="")
     if isinstance(command.action, Reconcile):
-        membership = draft.state.gangs.get(command.action.key)
-        for key in sorted(membership.waiting)[:MAX_GANG] if membership else [command.action.key]:
+        members = draft.state.gangs.get(command.action.key)
+        for key in sorted(members.waiting)[:MAX_GANG] if members else [command.action.key]:
             pod = draft.view(key, Pod)
             if pod and pod.waiting and waiting.is_news(draft.state, key, why.cause):
                 waiting.record(draft, key, draft.document(key), why, "SchedulerError")
@@ -188,7 +188,7 @@ def _explanation(draft: Draft, key: Key) -> Json:
 
 
 def _answer(draft: Draft) -> Raw:
-    """What a command that changes nothing shows: the object as it is, or as it would be."""
+    """Return what a command with no record shows: the object as it is, or as it would be."""
     change = draft.events[-1] if draft.events else None
     if not isinstance(change, Change):
         return Raw(draft.answer or b"null")

@@ -110,7 +110,8 @@ def reserve(
     new = [_consumer(each) for each in users if each.metadata.uid not in known]
     if draft.state.in_cluster and len(consumers) + len(new) > MAX_CONSUMERS:
         raise refusals.conflict(key, f"it can serve only {MAX_CONSUMERS} pods")
-    consumers += (new := new[: MAX_CONSUMERS - len(consumers)])
+    new = new[: MAX_CONSUMERS - len(consumers)]
+    consumers += new
     if draft.state.in_cluster:
         uids = [user.metadata.uid for user in users] if allocation else [c["uid"] for c in new]
         pending_writes.note_reservation(document, uids, is_allocated=allocation is not None)
@@ -179,7 +180,7 @@ def is_in_use(state: State, claim: ResourceClaim) -> bool:
 def reconcile(draft: Draft, key: Key, claim: ResourceClaim) -> None:
     """Let go of consumers that have ended, and of a finished pod's own claim."""
     state, meta = draft.state, claim.metadata
-    ended = {each.uid for each in claim.status.reserved_for if _has_ended(state, claim, each)}
+    ended = {user.uid for user in claim.status.reserved_for if _has_ended(state, claim, user)}
     unused = not claim.status.reserved_for
     if ended or (unused and meta.deletion_timestamp and DELETE_PROTECTION in meta.finalizers):
         release(draft, key, ended)

@@ -32,10 +32,10 @@ def advise(
         _aligning(state, mover, improvable),
     )
     with overlay(state.fleet) as what_if:
-        for gain, each in chain.from_iterable(islice(kind, _OF_A_KIND) for kind in kinds):
-            found.append(Advice(gain, moves.listed(state, each), moves.cost(each.units)[0]))
-            mover.note(each)
-            each.suppose(what_if)
+        for gain, moved in chain.from_iterable(islice(kind, _OF_A_KIND) for kind in kinds):
+            found.append(Advice(gain, moves.listed(state, moved), moves.cost(moved.units)[0]))
+            mover.note(moved)
+            moved.suppose(what_if)
     return found
 
 
@@ -46,7 +46,7 @@ def _letting_in(mover: Mover, waiting: Mapping[Key, Job]) -> Iterator[_Gain]:
 
 
 def _making_whole(state: State, mover: Mover) -> Iterator[_Gain]:
-    """The nodes on which the fewest devices would restart come first."""
+    """Yield moves that each free a whole node, those that restart the fewest devices first."""
     fleet, on = state.fleet, dict[str, list[EvictionUnit]]()
     for unit in (each for each in mover.units if each.devices):
         for node in set(map(node_of, unit.pods.values())):

@@ -16,7 +16,7 @@ from moorage_solver.devices import DeviceId
 from moorage_solver.fleet.fleet import Fleet
 from moorage_solver.fleet.node_info import NodeInfo
 from moorage_solver.fleet.usage import ClassUsage, usage
-from moorage_solver.pods.node_rules import CORDON, NOT_READY, rack_key
+from moorage_solver.pods.node_rules import rack_key
 from moorage_solver.pods.requests import is_extended, plugin_devices, pod_requests
 from moorage_solver.pods.standing import claim_keys
 from moorage_solver.queues.amounts import part_of
@@ -64,27 +64,27 @@ class Inventory:
                 self._classes_of.pop(device, None)
         counted = usage(self._fleet, nodes)
         counted = [each for each in counted if each.device_class not in (CPU_CLASS, MEMORY_CLASS)]
-        for each in counted:
-            for device in each.devices:
+        for class_usage in counted:
+            for device in class_usage.devices:
                 if device.driver != DRIVER and device in self._fleet.holdings:
-                    self._classes_of.setdefault(device, []).append(each.device_class)
+                    self._classes_of.setdefault(device, []).append(class_usage.device_class)
         changed = set(nodes)
         if self._note_asks(nodes):
             for node, rows in self.rows_on.items():
                 if rows != (anew := [self._row(row.counted) for row in rows]):
                     self.rows_on[node] = anew
                     changed.add(node)
-        for each in counted:
-            self.rows_on.setdefault(each.node, []).append(self._row(each))
+        for class_usage in counted:
+            self.rows_on.setdefault(class_usage.node, []).append(self._row(class_usage))
         return changed
 
     def classes(self, rows: Iterable[Row] | None = None) -> list[Devices]:
         """Return the totals of each class, with GPUs first and then those that are used most."""
         totals: dict[str, list[int]] = {}
-        for each, usable, stranded, _ in self.rows if rows is None else rows:
-            more = each.total, each.used, each.free, usable, stranded
-            before = totals.get(each.device_class, [0] * len(more))
-            totals[each.device_class] = [a + b for a, b in zip(before, more, strict=True)]
+        for counted, usable, stranded, _ in self.rows if rows is None else rows:
+            more = counted.total, counted.used, counted.free, usable, stranded
+            before = totals.get(counted.device_class, [0] * len(more))
+            totals[counted.device_class] = [a + b for a, b in zip(before, more, strict=True)]
         return in_order(Devices(name, *counts) for name, counts in totals.items())
 
     def telling_label(self) -> str:
@@ -141,7 +141,7 @@ class Inventory:
         if not counted.node:
             return Row(counted, counted.at_once, 0, "")
         node_info = self._fleet.nodes[counted.node]
-        if not (counted.at_once and _takes_pods(node_info)):
+        if not (counted.at_once and node_info.takes_pods):
             return Row(counted, 0, 0, "")
         free = dict(node_info.free())
         enough: dict[str, int] = {
@@ -176,8 +176,8 @@ class Inventory:
                 held[name] = held.get(name, 0) + part
         for name, devices in held.items():
             for resource, amount in asked if devices else ():
-                if each := amount // max(1, int(devices)):
-                    yield (name, resource), each
+                if per_device := amount // max(1, int(devices)):
+                    yield (name, resource), per_device
 
     def _parts(self, claim: ResourceClaim) -> dict[str, Fraction | int]:
         """A device counts for each class that selects it, as it does in the totals."""
@@ -216,7 +216,8 @@ def holders(fleet: Fleet) -> Iterator[tuple[Key, Pod]]:
 
 
 def _least(amounts: Iterable[tuple[_Ask, int]]) -> dict[_Ask, int]:
-    return dict(sorted(amounts, reverse=True))
+    """Return the smallest amount of each ask."""
+    return dict(sorted(amounts, reverse=True))  # of equal keys, the last stays
 
 
 def _as_people_sort(name: str) -> str:
@@ -240,8 +241,4 @@ def _is_idle(node_info: NodeInfo) -> bool:
     plugins = [name for name, _ in node_info.totals if is_extended(name)]
     has_devices = plugins or any(driver != DRIVER for driver, _ in node_info.parts)
     is_used = any(node_info.requested.get(name) for name in plugins)
-    return bool(has_devices) and not is_used and _takes_pods(node_info)
-
-
-def _takes_pods(node_info: NodeInfo) -> bool:
-    return node_info.exists and CORDON not in node_info.taints and NOT_READY not in node_info.taints
+    return bool(has_devices) and not is_used and node_info.takes_pods

@@ -44,12 +44,12 @@ _Why = Callable[[], Unplaced]  # worked out only if some member has yet to hear 
 
 def schedule(draft: Draft, key: Key) -> None:
     """Take the turn of a gang that has waiting members."""
-    membership = draft.state.gangs.get(key)
-    if membership is None or not membership.waiting:
+    members = draft.state.gangs.get(key)
+    if members is None or not members.waiting:
         return
     gang_terms = GangTerms(draft.state, key)
     gang_spec = gang_terms.spec()
-    pending = [each for each, pod in membership.waiting.items() if binding_node(pod)]
+    pending = [each for each, pod in members.waiting.items() if binding_node(pod)]
     draft.wait = Wait(None, tuple(sorted(gang_terms.sources)))
     if pending:
         _resume(draft, key, gang_spec, pending)
@@ -105,15 +105,16 @@ class _Turn:
         self._gang = Gang(self._state.placer, members, gang_spec.constraints, waiver)
         self._timers: list[int] = []  # when it may find more to evict
         self._blocked |= self._gang.blocked
-        taken = {each.key for each in self._gang.members}
-        for each in members if self._gang.has_enough else ():
-            if each.key not in taken:
-                why = Unplaced(lacks_pods(key, "", each.key), category=Category.GANG.value)
-                self._blocked.setdefault(each.key, why)
+        taken = {member.key for member in self._gang.members}
+        for member in members:
+            if self._gang.has_enough and member.key not in taken:
+                why = Unplaced(lacks_pods(key, "", member.key), category=Category.GANG.value)
+                self._blocked.setdefault(member.key, why)
 
     def take(self) -> None:
         draft, gang = self._draft, self._gang
-        awaited = {k for _, _, _, c in self._pods.values() for k in (*c.found, *c.obstacles)}
+        pod_claims = (pending_pod.claims for pending_pod in self._pods.values())
+        awaited = {key for claims in pod_claims for key in (*claims.found, *claims.obstacles)}
         awaited.update(draft.wait.objects if draft.wait else ())
         awaited.update(*map(groups.templates, self._gang_spec.groups.values()))
         demands = [shape.own for shape in gang.shapes]
@@ -125,7 +126,7 @@ class _Turn:
         if not gang.has_enough:
             is_over_quota = any(why.category == Category.QUOTA for why in gang.blocked.values())
             has_all = len(gang.members) >= self._gang_spec.constraints.needed
-            held = self._preempt(gang) or self._promise() if is_over_quota and has_all else None
+            held = (self._preempt(gang) or self._promise()) if is_over_quota and has_all else None
             self._tell(self._wait(held), self._lacking)
             return
         for tier in gang.tiers():
@@ -190,7 +191,7 @@ class _Turn:
         return held or terms.objection(state, placements.values())
 
     def _members(self) -> list[Member]:
-        """The first of those that wait. The rest have their turn once these are placed."""
+        """Return the first `MAX_GANG` waiting members that can be tried, and note the blocked."""
         draft, pods = self._draft, self._state.gangs[self._key].waiting
         members = []
         users: Counter[Key] = Counter()
@@ -255,13 +256,13 @@ class _Turn:
         willing = [each for each in gang.members if each.pod.spec.preemption_policy != NEVER]
         pods = [each.pod for each in willing]
         is_news = bool(self._request) and self._is_news(gang)
-        hunt = preemption.hunt_for(self._draft, pods, is_news=is_news) if pods else None
-        if len(willing) < gang.constraints.needed or hunt is None:
+        search = preemption.victim_search(self._draft, pods, is_news=is_news) if pods else None
+        if len(willing) < gang.constraints.needed or search is None:
             return None
         if len(willing) < len(gang.members):
             gang = gang.anew(willing)
-        held = preemption.preempt(self._draft, self._key, gang, self._pods, hunt)
-        self._timers += hunt.retry_times
+        held = preemption.preempt(self._draft, self._key, gang, self._pods, search)
+        self._timers += search.retry_times
         return held
 
     def _is_news(self, gang: Gang) -> bool:
@@ -311,23 +312,23 @@ class _Turn:
 
 def _tell_all(draft: Draft, key: Key, why: Unplaced) -> None:
     state, pods = draft.state, draft.state.gangs[key].waiting
-    untold = [each for each in pods if waiting.is_news(state, each, why.cause)]
-    for each in in_order(state, untold, pods)[:MAX_GANG]:
-        waiting.record(draft, each, draft.document(each), why, "Unschedulable")
-    groups.report(draft, (pods[each] for each in untold), why)
+    untold = [member for member in pods if waiting.is_news(state, member, why.cause)]
+    for member in in_order(state, untold, pods)[:MAX_GANG]:
+        waiting.record(draft, member, draft.document(member), why, "Unschedulable")
+    groups.report(draft, (pods[member] for member in untold), why)
     if len(untold) > MAX_GANG:
         draft.wait = Wait(until=draft.time)
 
 
 def _resume(draft: Draft, key: Key, gang_spec: GangSpec | Unplaced, pending: list[Key]) -> None:
     members = draft.state.gangs[key].waiting
-    named = sorted({group for each in pending if (group := pod_group_of(members[each]))})
+    named = sorted({group for member in pending if (group := pod_group_of(members[member]))})
     shared = {group: groups.claims_of(draft, draft.view(group, PodGroup)) for group in named}
     pods = []
-    for each in in_order(draft.state, pending, members):
-        group = pod_group_of(pod := members[each])
+    for member in in_order(draft.state, pending, members):
+        group = pod_group_of(pod := members[member])
         pod_claims = resolve_claims(draft, pod, shared[group] if group else None)
-        pods.append(PendingPod(each, pod, draft.document(each), pod_claims))
+        pods.append(PendingPod(member, pod, draft.document(member), pod_claims))
     is_short = isinstance(gang_spec, Unplaced) or not roles.feasible(
         gang_spec.constraints, {*pending}
     )

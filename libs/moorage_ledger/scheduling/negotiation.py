@@ -19,7 +19,7 @@ from moorage_schemas.core import Pod
 from moorage_schemas.events import ClaimReleased, Updated
 from moorage_schemas.managed import DELAYED, MAX_NODES, PodScheduling, ResourceClass
 from moorage_schemas.meta import Json, Key, Object, milliseconds, timestamp
-from moorage_schemas.resource import ResourceClaim, ResourceClaimStatus
+from moorage_schemas.resource import ResourceClaim
 from moorage_solver.categories import Category
 from moorage_solver.pods.node_rules import selects
 from moorage_solver.pods.placement import Placement, Unplaced
@@ -86,12 +86,12 @@ def conclude(draft: Draft, pod: Pod) -> None:
 
 def step_back(draft: Draft, pod: Pod, managed: list[Managed]) -> None:
     """Give up all that a pod holds, and stop its drivers, since it cannot be placed for now."""
-    for each in managed:
-        consumers = [consumer.uid for consumer in each.claim.status.reserved_for]
-        if consumers == [pod.metadata.uid] and each.claim.spec.allocation_mode == DELAYED:
-            _hand_back(draft, each)
+    for managed_claim in managed:
+        consumers = [consumer.uid for consumer in managed_claim.claim.status.reserved_for]
+        if consumers == [pod.metadata.uid] and managed_claim.claim.spec.allocation_mode == DELAYED:
+            _hand_back(draft, managed_claim)
         elif pod.metadata.uid in consumers:
-            claims.release(draft, each.key, {pod.metadata.uid})
+            claims.release(draft, managed_claim.key, {pod.metadata.uid})
     unselect(draft, pod)
 
 
@@ -140,9 +140,9 @@ class Negotiation:
         if next(self._open(), None) is None:
             self._give_up()
             return
-        for each in self._managed:
-            if each.claim.status.allocation:
-                claims.reserve(self._draft, each.key, [self._pod], "", None)
+        for managed in self._managed:
+            if managed.claim.status.allocation:
+                claims.reserve(self._draft, managed.key, [self._pod], "", None)
         spec, notes = self._scheduling.spec, self._scheduling.metadata.annotations
         offered, selected = list(spec.potential_nodes), spec.selected_node
         if not (selected and self._suits(selected)):
@@ -164,7 +164,7 @@ class Negotiation:
         return len(self._pending) == 1 or all(e.entry in self._unsuitable for e in self._pending)
 
     def _fitting(self) -> Iterator[str]:
-        """Best first, by all but the driver-managed claims."""
+        """Yield the nodes that suit all but the driver-managed claims, the best first."""
         return self._draft.state.placer.nodes_for(self._pod, self._others)
 
     def _open(self) -> Iterator[str]:
@@ -182,15 +182,15 @@ class Negotiation:
 
     def _objection(self, node: str) -> tuple[Managed, Cause] | None:
         labels = self._draft.state.fleet.nodes[node].labels
-        for each in self._managed:
-            name = each.key.name
-            if allocation := each.claim.status.allocation:
+        for managed in self._managed:
+            name, resource_class = managed.key.name, managed.resource_class
+            if allocation := managed.claim.status.allocation:
                 if not selects(allocation.available_on_nodes, labels):
-                    return each, cause("claim-not-on-node", claim=name)
-            elif each.resource_class and not selects(each.resource_class.suitable_nodes, labels):
-                return each, cause("class-excludes-node", claim=name)
-            elif node in self._unsuitable.get(each.entry, ()):
-                return each, cause("driver-finds-unsuitable", claim=name, driver=each.driver)
+                    return managed, cause("claim-not-on-node", claim=name)
+            elif resource_class and not selects(resource_class.suitable_nodes, labels):
+                return managed, cause("class-excludes-node", claim=name)
+            elif node in self._unsuitable.get(managed.entry, ()):
+                return managed, cause("driver-finds-unsuitable", claim=name, driver=managed.driver)
         return None
 
     def _place_on(self, node: str) -> Placement | Unplaced:
@@ -242,19 +242,16 @@ class Negotiation:
         if is_holding:
             return
         for node in self._fitting():
-            each, _ = self._objection(node) or (None, None)
-            status = each.claim.status if each else ResourceClaimStatus()
-            if (
-                each
-                and status.allocation
-                and not status.reserved_for
-                and each.claim.spec.allocation_mode == DELAYED
-            ):
-                _hand_back(self._draft, each)
+            if (objection := self._objection(node)) is None:
+                continue
+            managed, _ = objection
+            is_idle = managed.claim.status.allocation and not managed.claim.status.reserved_for
+            if is_idle and managed.claim.spec.allocation_mode == DELAYED:
+                _hand_back(self._draft, managed)
                 return
 
     def _next_offer(self) -> tuple[list[str], dict[str, str]]:
-        """For when no node of the last offer will do: the best nodes first, then all by name."""
+        """Return the next nodes to offer, and the annotations: the best, and later all by name."""
         current = list(self._scheduling.spec.potential_nodes)
         notes = self._scheduling.metadata.annotations
         best = list(islice(self._open(), MAX_NODES + 1))
@@ -282,7 +279,8 @@ class Negotiation:
             return
         document = draft.document(self._key)
         if (document["spec"], document["metadata"].pop("annotations", {})) != (spec, notes):
-            document["metadata"] |= {"annotations": notes} if notes else {}
+            if notes:
+                document["metadata"]["annotations"] = notes
             draft.put(Updated, self._key, document | {"spec": spec})
 
 

@@ -25,7 +25,7 @@ from moorage_ledger.scheduling import (
 from moorage_ledger.scheduling.negotiation import Negotiation
 from moorage_ledger.scheduling.placing import PendingPod
 from moorage_ledger.scheduling.pod_claims import PodClaims, resolve_claims
-from moorage_ledger.scheduling.precedence import Hunt
+from moorage_ledger.scheduling.precedence import VictimSearch
 from moorage_ledger.scheduling.preemption import Held
 from moorage_ledger.state.draft import Draft, Wait
 from moorage_ledger.state.state import State
@@ -38,7 +38,7 @@ from moorage_solver.gangs.gang import Gang
 from moorage_solver.gangs.members import GangConstraints, Member, Scope
 from moorage_solver.pods.deadlines import deadline_of
 from moorage_solver.pods.placement import Placement, Unplaced
-from moorage_solver.pods.standing import binding_node, gates_of
+from moorage_solver.pods.standing import binding_node, gates_of, pod_key
 from moorage_solver.ranking.neighbour_bars import relations_of
 
 CREATION_FAILED = "FailedResourceClaimCreation"
@@ -91,8 +91,8 @@ def _wait_for_room(
     told, timers = request.told(why) if request else why, list[int]()
     if is_hopeful and not pod_claims.managed:
         is_news = bool(request) and waiting.is_news(state, key, told.cause)
-        hunt = preemption.hunt_for(draft, [pod], is_news=is_news)
-        if held := _make_room(draft, pending_pod, alone, request, hunt, timers):
+        search = preemption.victim_search(draft, [pod], is_news=is_news)
+        if held := _make_room(draft, pending_pod, alone, request, search, timers):
             share = request.as_wait(is_holding=True) if request else None
             is_reserved = request and nominations.is_reservation(state, key)
             draft.wait = Wait(key, awaited, held.until, needs if is_reserved else (), share=share)
@@ -118,7 +118,7 @@ def _make_room(
     pending_pod: PendingPod,
     alone: list[Member],
     request: shares.Request | None,
-    hunt: Hunt | None,
+    search: VictimSearch | None,
     timers: list[int],
 ) -> Held | None:
     """Evict others, or else reserve a node. Times at which either may work go into `timers`."""
@@ -128,9 +128,9 @@ def _make_room(
         waiver = nominations.waiver(state, alone, 1, draft.time)
         return Gang(state.placer, alone, GangConstraints(), waiver)
 
-    if hunt and (held := preemption.preempt(draft, key, gang(), {key: pending_pod}, hunt)):
+    if search and (held := preemption.preempt(draft, key, gang(), {key: pending_pod}, search)):
         return held
-    timers += hunt.retry_times if hunt else ()
+    timers += search.retry_times if search else ()
     if not (reservation := request and reservations.for_pod(draft, gang, request)):
         return None
     reservations.record(draft, key, reservation, {key: document})
@@ -139,7 +139,10 @@ def _make_room(
 
 
 def _line(state: State, key: Key, pod: Pod, pod_claims: PodClaims, why: Unplaced) -> Hashable:
-    """Pods of one line share their fate. The first has the highest priority, so may evict most."""
+    """Return the name of the line in which a pod waits. Pods of one line share their fate.
+
+    Priority need not set them apart: the first has the highest, and so may evict the most.
+    """
     if feedback.of(state, pod) is not feedback.NONE:
         return key
     if why.category == Category.QUOTA or (why.category == Category.HELD and not why.demand):
@@ -165,7 +168,7 @@ def judge(draft: Draft, pod: Pod, pod_claims: PodClaims, nodes: Scope) -> Placem
     if pod_claims.managed:
         return Negotiation(draft, pod, list(pod_claims.managed.values()), found).judge()
     state = draft.state
-    key = Key("Pod", pod.metadata.namespace, pod.metadata.name)
+    key = pod_key(pod)
     alone = [Member(key, pod, pod_claims.found)]
     waiver = nominations.waiver(state, alone, 1, draft.time)
     outcome = state.placer.place(pod, found, within=nodes, waiver=waiver)

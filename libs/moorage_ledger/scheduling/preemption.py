@@ -19,7 +19,7 @@ from moorage_ledger.scheduling import (
     waiting,
 )
 from moorage_ledger.scheduling.placing import PendingPod
-from moorage_ledger.scheduling.precedence import Hunt
+from moorage_ledger.scheduling.precedence import VictimSearch
 from moorage_ledger.scheduling.reclaim import SYSTEM
 from moorage_ledger.state.draft import Draft
 from moorage_ledger.state.state import State
@@ -37,6 +37,7 @@ from moorage_solver.pods.placement import Unplaced
 from moorage_solver.pods.standing import (
     RESERVED,
     node_of,
+    pod_key,
     priority_of,
     reserved_node,
 )
@@ -68,7 +69,7 @@ def is_worth_trying(state: State, pods: Collection[Pod]) -> bool:
     return may_preempt(state, pods) or (state.in_cluster and any(map(reserved_node, pods)))
 
 
-def hunt_for(draft: Draft, pods: Collection[Pod], *, is_news: bool) -> Hunt | None:
+def victim_search(draft: Draft, pods: Collection[Pod], *, is_news: bool) -> VictimSearch | None:
     """Return how far this turn looks for victims, or None if it does not.
 
     With queues any pod may have victims, and most turns only ask whether freed room fits. So one
@@ -77,15 +78,12 @@ def hunt_for(draft: Draft, pods: Collection[Pod], *, is_news: bool) -> Hunt | No
     if not is_worth_trying(draft.state, pods):
         return None
     is_holding = any(
-        reserved_node(pod)
-        and not nominations.is_reservation(
-            draft.state, Key("Pod", pod.metadata.namespace, pod.metadata.name)
-        )
+        reserved_node(pod) and not nominations.is_reservation(draft.state, pod_key(pod))
         for pod in pods
     )
     if draft.is_thorough or is_holding or not draft.state.fleet.queues:
-        return Hunt()
-    return Hunt(is_thorough=False) if is_news else None
+        return VictimSearch()
+    return VictimSearch(is_thorough=False) if is_news else None
 
 
 def victims_for(
@@ -94,11 +92,11 @@ def victims_for(
     gang: Gang,
     time: int,
     protected: Collection[Key] = (),
-    hunt: Hunt | None = None,
+    search: VictimSearch | None = None,
 ) -> PreemptionPlan | None:
     """Return whom a pod or a gang should evict, if anybody. The `protected` pods stay."""
-    every = precedence.of(state).prey(state, gang, time, hunt or Hunt())
-    if (first := next(every, None)) is None or nominations.fits_beside(state, nominee, gang):
+    scopes = precedence.of(state).victim_scopes(state, gang, time, search or VictimSearch())
+    if (first := next(scopes, None)) is None or nominations.fits_beside(state, nominee, gang):
         return None
     placed_pods = state.fleet.placed_pods
     stuck = (
@@ -107,13 +105,13 @@ def victims_for(
     spared = nominee if nominee in placed_pods.gangs else None
     own = Evictable(spared=spared, kept=gang.kept, protected=frozenset([*protected, *stuck]))
     is_over_quota = over_quota.shortfall(state, gang) is not None
-    for prey in chain([first], every):
-        evictable = own._replace(only=prey.only)
+    for scope in chain([first], scopes):
+        evictable = own._replace(only=scope.only)
         if is_over_quota:
             found = over_quota.victims_for(state, gang, evictable)
         else:
-            found = preemption.cheapest_victims(gang if prey is first else gang.anew(), evictable)
-        if found and prey.allows(found.placements):
+            found = preemption.cheapest_victims(gang if scope is first else gang.anew(), evictable)
+        if found and scope.allows(found.placements):
             victims, placements = found
             passed = gang.waiver.nominees
             held = nominations.objection(state, gang.members, placements, victims, passed)
@@ -122,11 +120,11 @@ def victims_for(
 
 
 def preempt(
-    draft: Draft, nominee: Key, gang: Gang, pods: Mapping[Key, PendingPod], hunt: Hunt
+    draft: Draft, nominee: Key, gang: Gang, pods: Mapping[Key, PendingPod], search: VictimSearch
 ) -> Held | None:
     """Evict what is in the way and hold the nodes, or return None if that would not help."""
     plan = _plan_in_cluster if draft.state.in_cluster else victims_for
-    found = plan(draft.state, nominee, gang, draft.time, hunt=hunt)
+    found = plan(draft.state, nominee, gang, draft.time, search=search)
     if found is None:
         return None
     if not found.victims:
@@ -135,7 +133,9 @@ def preempt(
     priority = min(priority_of(each.pod) for each in gang.members)
     overdrawn = list(draft.state.fleet.budgets.overdrawn_by(found.victims))
     for unit in found.victims:
-        for key, pod in () if unit.is_leaving else unit.pods.items():
+        if unit.is_leaving:
+            continue
+        for key, pod in unit.pods.items():
             own = (cause("budget-overdrawn", budget=b.key.name) for b in overdrawn if key in b.pods)
             why = _why_reclaimed(draft.state, unit, pod, nominee, gang.members[0].pod)
             why = (why or why_evicted(unit, pod, nominee, priority)).with_details(*own)
@@ -150,9 +150,9 @@ def preempt(
 
 
 def _plan_in_cluster(
-    state: State, nominee: Key, gang: Gang, time: int, hunt: Hunt
+    state: State, nominee: Key, gang: Gang, time: int, search: VictimSearch
 ) -> PreemptionPlan | None:
-    """The plan has no victims if claims that are about to be cleared will make room enough."""
+    """Return whom to evict, which is nobody if claims about to be cleared make room enough."""
     pods = [each.pod for each in gang.members]
     with nominations.once_cleared(state, gang.kept) as has_any:
         if has_any and (placed := gang.anew().place()):
@@ -161,7 +161,7 @@ def _plan_in_cluster(
             return None
         members = [feedback.as_preemptor(state, each) for each in gang.members]
         protected = feedback.protected(state, pods, time)
-        return victims_for(state, nominee, gang.anew(members), time, protected, hunt)
+        return victims_for(state, nominee, gang.anew(members), time, protected, search)
 
 
 def _given_up_at(victim: Pod, gang: Gang, time: int) -> int:

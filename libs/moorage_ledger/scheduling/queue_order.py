@@ -51,12 +51,10 @@ class QueueOrder:
 
 def _rank(tree: Tree, account: Account) -> int:
     """Return the largest part of a share that it has, among the scarce things that it waits for."""
-    wanted = foremost(each for each, amount in account.waiting.items() if amount and each != PODS)
+    wanted = foremost(name for name, amount in account.waiting.items() if amount and name != PODS)
     rank = 0
     for resource in set(filter(tree.is_scarce, wanted)) or wanted:
-        used, share = (
-            account.held[resource] + account.promised[resource],
-            tree.share(account, resource),
-        )
+        used = account.held[resource] + account.promised[resource]
+        share = tree.share(account, resource)
         rank = max(rank, used * _WHOLE_SHARE // share if share else _NO_SHARE + used)
     return rank

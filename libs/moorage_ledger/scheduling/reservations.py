@@ -26,13 +26,14 @@ from moorage_solver.placer.placer import NO_WAIVER
 from moorage_solver.pods.deadlines import ends_at
 from moorage_solver.pods.demand import ABOVE_ALL
 from moorage_solver.pods.placement import Unplaced
-from moorage_solver.pods.standing import RESERVED, reserved_node
+from moorage_solver.pods.standing import RESERVED, priority_of, reserved_node
 from moorage_solver.queues.amounts import is_device
 from moorage_solver.queues.tree import Standing
 
 _SINCE = "lastProbeTime"  # of a nominated pod's condition: when its node was chosen
 _CLEARING = 5000  # milliseconds between looks at claims that are about to be cleared
-_MOST_PODS = 16  # outside gangs that hold a node at once, and one for each so many nodes
+_MOST_PODS = 16  # outside gangs, that hold a node at once
+_NODES_PER_POD = 16  # of the fleet, for each such pod after the first
 _MOST_NODES = 16  # that are compared for one pod
 _LONGEST_PAUSE = 10  # between one pod's searches, as a multiple of the patience
 
@@ -105,10 +106,8 @@ def for_pod(draft: Draft, as_gang: Callable[[], Gang], request: Request) -> Rese
         return despite_quota(state, request.members, time)
     if not _is_first(state, key, request):
         return None
-    born, patience = (
-        milliseconds(pod.metadata.creation_timestamp),
-        1000 * state.settings.gang_patience,
-    )
+    born = milliseconds(pod.metadata.creation_timestamp)
+    patience = 1000 * state.settings.gang_patience
     if time < born + patience:
         return Reservation([], born + patience)
     due = time + min(time - born, _LONGEST_PAUSE * patience)
@@ -196,7 +195,7 @@ class _Search:
         endless = placed.pods.keys() - placed.with_deadlines if counts_endless else set()
         size = 0
         while size < len(ends):
-            size = 8 * size or 64 * len(self._gang.members)
+            size = 8 * size if size else 64 * len(self._gang.members)
             ranks = dict.fromkeys(endless, (0,)) | {key: (end,) for end, key in ends[:size]}
             evictable = self._own._replace(only=candidates.listed(self._fleet, ranks))
             if plan := preemption.of_lowest_priorities(self._gang.anew(), evictable):
@@ -230,7 +229,7 @@ class _Search:
         """Return all pods of some nodes with their own priorities, so that no other is judged."""
         listed = candidates.on_nodes(self._fleet, nodes, lambda key, pod: (0,))
         pods = self._fleet.placed_pods.pods
-        return Candidates({key: pods[key].spec.priority or 0 for key in listed.ranks}, listed.nodes)
+        return Candidates({key: priority_of(pods[key]) for key in listed.ranks}, listed.nodes)
 
     def _later_than(self, time: int) -> Evictable:
         ceiling = precedence.of(self._state).ceiling([each.pod for each in self._gang.members])
@@ -251,7 +250,7 @@ def _is_first(state: State, key: Key, request: Request) -> bool:
 
     def place(key: Key, pod: Pod) -> tuple[int, int]:
         age = state.objects[key].created
-        return precede.position(state, key, pod, pod.spec.priority or 0, age).order
+        return precede.position(state, key, pod, priority_of(pod), age).order
 
     own = place(key, request.members[0].pod)
     ahead = (other for other, pod in books.waiting(request.account) if place(other, pod) < own)
@@ -261,11 +260,12 @@ def _is_first(state: State, key: Key, request: Request) -> bool:
 
 
 def _has_slot(state: State, request: Request) -> bool:
-    """One pod of a queue holds a node at a time, and few of the whole cell."""
+    """Tell whether one more pod may reserve a node: one of each queue may, and few in all."""
     held = (each for each in state.fleet.nominations if each.nominee.kind == "Pod")
     teams = [each.team for each in held if nominations.is_reservation(state, each.nominee)]
     is_taken = any(request.tree.account_for(*team) is request.account for team in teams)
-    return not is_taken and len(teams) <= min(_MOST_PODS, len(state.fleet.domains) // _MOST_PODS)
+    most = min(_MOST_PODS, len(state.fleet.domains) // _NODES_PER_POD)
+    return not is_taken and len(teams) <= most
 
 
 def _reserved_since(state: State, key: Key) -> int | None:

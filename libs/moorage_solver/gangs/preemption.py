@@ -119,8 +119,8 @@ def of_lowest_priorities(gang: Gang, own: Evictable) -> PreemptionPlan | None:
     own = own._replace(leaving_below=priority)
     ceilings = [LEAVING, *lower]
 
-    def search(ceiling: int) -> _VictimSearch:
-        return _VictimSearch(gang, own._replace(ceiling=ceiling))
+    def search(ceiling: int) -> _SiteSearch:
+        return _SiteSearch(gang, own._replace(ceiling=ceiling))
 
     if not (lower and search(lower[-1]).has_sites()):
         return None
@@ -140,10 +140,10 @@ def of_lowest_priorities(gang: Gang, own: Evictable) -> PreemptionPlan | None:
 
 def plan_without(gang: Gang, evictable: Evictable) -> PreemptionPlan | None:
     """Return where the gang would go if such pods left by themselves, waiting for few of them."""
-    return _VictimSearch(gang, evictable).cheapest()
+    return _SiteSearch(gang, evictable).cheapest()
 
 
-class _VictimSearch:
+class _SiteSearch:
     """Compares sites, given which pods may go."""
 
     def __init__(self, gang: Gang, evictable: Evictable) -> None:
@@ -171,10 +171,12 @@ class _VictimSearch:
                 site = Site(self._gang, what_if, scope, steps, self._evictable.only)
                 plan = site.cheapest(units, best and best[0])
             if plan is None:
-                failed += best is None
+                if best is None:
+                    failed += 1
             elif best is None or cost_of(plan.victims) < best[0]:
                 best = cost_of(plan.victims), plan
-            found += best is not None
+            if best is not None:
+                found += 1
             if found == _MOST_SITES or failed == _MOST_FAILED_SITES or self._gang.is_spent:
                 break
         return best[1] if best else None
@@ -228,7 +230,7 @@ class _VictimSearch:
             yield scope, units
 
     def _promising(self, capacity_index: CapacityIndex, scope: Scope) -> Iterator[str]:
-        """By turns, a node with the fewest to evict and a node with the most that is free."""
+        """Yield by turns the node with the fewest pods to evict, and that with the most free."""
         node_capacities = [
             (node in self._closed, each.weight, -each.spare, node)
             for node, each in capacity_index.open.items()

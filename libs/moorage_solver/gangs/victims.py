@@ -109,7 +109,10 @@ class Site:
         best: tuple[Cost, set[object]] | None,
         fits: Callable[[], bool],
     ) -> tuple[Cost, set[object]] | None:
-        """With all of both lists absent it fits. They are absent again afterwards."""
+        """Return the cheapest set that has `victims` and some of `undecided`, or else `best`.
+
+        The gang fits with all of both lists absent. They are so at the call, and again after it.
+        """
         cost = cost_of(victims)
         if (best and cost >= best[0]) or next(self._steps, None) is None:
             return best
@@ -144,8 +147,10 @@ class Site:
         self._count(nodes if self._scope is None else nodes & self._scope)
 
     def _count(self, nodes: Iterable[str]) -> None:
+        if not self._is_local:
+            return
         gang = self._gang
-        for node in nodes if self._is_local else ():
+        for node in nodes:
             counts = [
                 gang.most(shape, pod_counter.count_on(node, min(len(shape.members), MOST_COUNTED)))
                 if shape.allows(node)

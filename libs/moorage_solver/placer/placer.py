@@ -37,14 +37,14 @@ from moorage_solver.ranking import neighbour_bars
 from moorage_solver.ranking.capacity import CapacityIndex, NodeCapacities, PodCounter
 from moorage_solver.ranking.named_devices import Narrowed
 from moorage_solver.ranking.neighbour_bars import Bar
-from moorage_solver.ranking.node_choice import SMALL_FLEET, Choice, Missed, NodeChooser
+from moorage_solver.ranking.node_choice import GIVEN, SMALL_FLEET, Choice, Missed, NodeChooser
 from moorage_solver.ranking.node_fit import Fit
 from moorage_solver.ranking.policies import POLICIES
 from moorage_solver.ranking.ranking import Ranking
 from moorage_solver.ranking.shortages import Shortages
 from moorage_solver.search.diagnosis import UNDECIDED, Miss
 from moorage_solver.search.search import FULL_STEPS, QUICK_STEPS
-from moorage_topology.kubelet.needs import PodNeeds, pod_needs
+from moorage_topology.kubelet.needs import pod_needs
 
 MAX_CAPACITY_INDEXES = 512  # that of a pod which cannot be helped is all but empty
 MAX_NODE_CAPACITIES = 32
@@ -53,11 +53,10 @@ _UNEXPLAINED = cause("no-node-fits")
 
 
 class Waiver(NamedTuple):
-    """What to leave out when asking whether a pod would fit. By default nothing."""
+    """Which held nodes a pod may use although they are held for others. By default none."""
 
-    requests: bool = False  # CPU, memory and all else that kube-scheduler weighs
-    nominations: bool = False  # that some nodes are held for others
-    nominees: frozenset[Key] = frozenset()  # that some are held for these
+    nominations: bool = False  # all of them
+    nominees: frozenset[Key] = frozenset()  # those that are held for these
 
 
 NO_WAIVER = Waiver()
@@ -124,15 +123,14 @@ class Placer:
         """Place a pod on a node as if it had this demand for its claims. Quotas play no part."""
         if isinstance(fit := self._one_node.verdict(demand, node, FULL_STEPS), Miss):
             return None
-        return self._placement(pod, claims, demand, Choice(node, fit, -1))
+        return self._placement(pod, claims, demand, Choice(node, fit, GIVEN))
 
     def might_fit(self, demand: Demand, node: str) -> bool:
         """Tell quickly whether a pod may fit on a node. It errs only towards yes."""
         verdict: Fit | Miss | None = None
         if (only := demand.rules.only_node()) or self.fleet.zones_matter(demand):
-            verdict = (
-                self._one_node.verdict(demand, node, QUICK_STEPS) if only in (None, node) else None
-            )
+            if only in (None, node):
+                verdict = self._one_node.verdict(demand, node, QUICK_STEPS)
         elif narrowed := self._rankings.narrowed(demand):
             if node in narrowed.nodes:
                 verdict = self._one_node.verdict(without_amounts(demand), node, QUICK_STEPS)
@@ -211,11 +209,9 @@ class Placer:
 
     def _fitting(self, demand: Demand, nodes: Collection[str]) -> dict[Verdict, list[str]]:
         if (only := demand.rules.only_node()) is not None:
-            judged = (
-                [(self._one_node.verdict(demand, only, FULL_STEPS), [only])]
-                if only in nodes
-                else []
-            )
+            if only not in nodes:
+                return {}
+            judged = [(self._one_node.verdict(demand, only, FULL_STEPS), [only])]
         else:
             chooser = self._chooser(demand, nodes, self._rankings.narrowed(demand))
             judged = chooser.verdicts(one_will_do=False)
@@ -245,13 +241,14 @@ class Placer:
         if isinstance(demand, Unplaced):
             return demand
         outcome = self._one_node.checked(demand, node, allocations)
-        for bar in () if vetted else neighbour_bars.bars(self.fleet, pod):
+        bars = [] if vetted else neighbour_bars.bars(self.fleet, pod)
+        for bar in bars:
             if node in bar.nodes:
                 outcome = Miss(Category.NEIGHBOURS, bar.cause)
         if isinstance(outcome, Miss):
             why = cause("on-node", node=node, reason=outcome.cause)
             return Unplaced(why, demand, outcome.category.value)
-        return self._placement(pod, claims, demand, Choice(node, outcome, -1), allocations)
+        return self._placement(pod, claims, demand, Choice(node, outcome, GIVEN), allocations)
 
     def demand(
         self,
@@ -289,8 +286,6 @@ class Placer:
             demand = replace(demand, policy=policy)
         if self.fleet.numa_accounts.topologies:
             demand = replace(demand, needs=pod_needs(pod.spec))
-        if waiver.requests:
-            demand = replace(demand, requests=(), extended=(), needs=PodNeeds(), pod_level=())
         return self._among_nominations(demand, pod, waiver)
 
     def _among_nominations(self, demand: Demand, pod: Pod, waiver: Waiver) -> Demand:

@@ -20,7 +20,8 @@ from moorage_solver.search.diagnosis import Miss
 from moorage_solver.search.search import Option, Pick
 
 SMALL_FLEET = 32  # nodes
-UNCOUNTED = -2  # rivals
+# In place of a number of rivals: the caller named the node, or the nodes were not counted.
+GIVEN, UNCOUNTED = -1, -2
 _MOST_SCORED = 128  # nodes, after which only classes that tie with the last are visited
 _MOST_LISTED = 128  # nodes that are each scored as they are, when all are asked for
 _MOST_ADMITTED = 4  # nodes that a kubelet would admit the pod to, and that are compared
@@ -38,7 +39,7 @@ class Choice(NamedTuple):
 
     node: str
     fit: Fit
-    rivals: int  # nodes that fit, with this one; 0 if no other was allowed, -1 if it was given
+    rivals: int  # nodes that fit, with this one; 0 if no other was allowed
 
 
 class Missed(NamedTuple):
@@ -193,7 +194,7 @@ class NodeChooser:
         return self._among is not None and len(self._among) * _FEW < len(self._class_index.class_of)
 
     def _best_known(self) -> Choice | None:
-        """It looks no further down the ranking than it must."""
+        """Return the best node by quick verdicts, and look no further down the ranking."""
         ranking, node_filter = self._ranking, self._node_filter
 
         def candidates() -> Iterator[tuple[NodeClass, Fit, list[str]]]:
@@ -228,7 +229,7 @@ class NodeChooser:
     def _pick(
         self, candidates: Iterable[tuple[NodeClass, Fit, list[str]]]
     ) -> tuple[str, Fit] | None:
-        """The candidates come best first."""
+        """Return the best node of some classes, which come best first, and how it fits."""
         best: tuple[tuple[int, ...], str, Fit] | None = None
         scored, last, is_small = 0, None, self._class_index.fleet_size <= SMALL_FLEET
         for node_class, promise, names in candidates:
@@ -266,7 +267,7 @@ class NodeChooser:
 
 
 def _unfolded(fit: Fit, devices: tuple[int, ...] | None) -> Fit:
-    """With the node's real devices in its option."""
+    """Return a class's fit with the node's real devices in its option."""
     if devices is None:
         return fit
     picks = [Pick(p.claim, p.subrequest, devices[p.device], p.charge) for p in fit.option.picks]
@@ -275,7 +276,7 @@ def _unfolded(fit: Fit, devices: tuple[int, ...] | None) -> Fit:
 
 
 def _strides(names: list[str]) -> Iterator[str]:
-    """The first, ever further on, and the last."""
+    """Yield the first name, then others at doubling distances, and then the last."""
     at = 0
     while at < len(names) - 1:
         yield names[at]

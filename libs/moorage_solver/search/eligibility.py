@@ -1,4 +1,4 @@
-"""Which of a node's devices one ask could have, if it were alone."""
+"""Which of a node's devices one subrequest could have, if it were alone."""
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
@@ -28,7 +28,7 @@ class Eligible(Struct, frozen=True):
     able: int = 0  # could give the capacity asked for, were they idle
     tolerated: int = 0  # have no taint in the way, and need no feature that the node lacks
     free: int = 0
-    count: int = 0  # how many the ask needs
+    count: int = 0  # how many the subrequest needs
     charges: Mapping[int, Vector] = {}
     error: Cause | None = None  # that ends the pod's attempt, on a device that was considered
 
@@ -38,7 +38,8 @@ def eligible(
 ) -> Eligible:
     """Return which of a node's devices could serve a subrequest, and which are free."""
     cost = selection.facts_of(subrequest.selectors).cost
-    budget.spend(4 + (cost > selection.CHEAP) * len(device_view.by_traits) * cost // _COST_PER_STEP)
+    selecting = len(device_view.by_traits) * cost // _COST_PER_STEP if cost > selection.CHEAP else 0
+    budget.spend(4 + selecting)
     matching = _matching(subrequest.selectors, device_view, 0)
     if isinstance(matching, str) and subrequest.count and not subrequest.admin:
         matching = _matching(subrequest.selectors, device_view, usage.busy)
@@ -118,7 +119,8 @@ def _matching(selectors: selection.Selectors, device_view: DeviceView, skipped: 
         verdict = selection.verdict(selectors, traits) if devices & ~skipped else False
         if isinstance(verdict, str):
             return verdict
-        matching |= devices * verdict
+        if verdict:
+            matching |= devices
     return matching
 
 
