@@ -6,8 +6,6 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-import click
-
 from moorage_cli import connecting, sources, stores
 from moorage_cli.exits import Unreachable
 from moorage_cli.options import is_typed, option
@@ -36,17 +34,13 @@ class Source(NamedTuple):
 
     def read(self, work: Callable[[Recording], Awaitable[T]]) -> T:
         """Run some work on the ledger, with its archive before it."""
-        results = []
 
-        async def main() -> None:
+        async def main() -> T:
             flags = self.data, self.kafka, self.file, self.cell, self.archive
             async with sources.open_recording(*flags) as recording:
-                results.append(await work(recording))
+                return await work(recording)
 
-        stores.run(main, "warning")  # which returns quietly at a signal
-        if not results:
-            raise click.Abort
-        return results[0]
+        return stores.complete(main)
 
     def ask(self, work: Callable[[Client], Awaitable[T]]) -> T:
         """Run some work with a client of claim-api."""

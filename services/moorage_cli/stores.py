@@ -4,7 +4,7 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
@@ -15,6 +15,8 @@ from moorage_service import lifecycle, logs
 from moorage_store.database import Database
 from moorage_store.errors import Unavailable, Unusable
 from moorage_store.log import Log
+
+T = TypeVar("T")
 
 EMBEDDED_FILE = "moorage.db"
 _KAFKA_CONFIG = "moorage.kafka-config"
@@ -107,3 +109,20 @@ def run(main: Callable[[], Awaitable[object]], log_level: str) -> None:
         raise BadInput(str(error)) from None
     except Unavailable as error:
         raise Unreachable(str(error)) from None
+
+
+def complete(work: Callable[[], Awaitable[T]], advice: str = "", log_level: str = "warning") -> T:
+    """Run work that has an end, as `run` does, and return its result.
+
+    A signal is how a service is meant to end, but here it is a failure: no script may take half
+    an export for a backup. `advice` is then added to the message.
+    """
+    results: list[T] = []
+
+    async def main() -> None:
+        results.append(await work())
+
+    run(main, log_level)
+    if not results:
+        raise click.ClickException(f"stopped before the end. {advice}".rstrip())
+    return results[0]

@@ -34,21 +34,16 @@ def archive(data: Path | None, kafka: str | None, cell: str, before: Moment, to:
     its file has been read back. A run that was interrupted can be started again.
     """
     data, kafka = sources.only_one(data=data, kafka=kafka)
-    moved: list[int] = []
 
-    async def main() -> None:
+    async def main() -> tuple[int, int]:
         if data:
-            moved.extend(await _move_embedded(data / stores.EMBEDDED_FILE, before, to))
-        else:
-            async with sources.open_log(None, kafka, cell, "read") as log:
-                moved.extend(await archiving.move(log, before, to))
+            return await _move_embedded(data / stores.EMBEDDED_FILE, before, to)
+        async with sources.open_log(None, kafka, cell, "read") as log:
+            return await archiving.move(log, before, to)
 
-    stores.run(main, "error")  # which returns quietly at a signal, as a service should
-    if not moved:
-        raise click.ClickException("stopped before the end. Nothing is lost: run it again")
-    old, new = moved
+    old, new = stores.complete(main, "Nothing is lost: run it again.", "error")
     done = f"Archived {new - old:,} events to {to}." if new > old else "Nothing is old enough."
-    output.note(done + f" The ledger goes on from the state at seq {new}." * bool(new))
+    output.note(f"{done} The ledger goes on from the state at seq {new}." if new else done)
 
 
 async def _move_embedded(path: Path, until: Moment, folder: Path) -> tuple[int, int]:

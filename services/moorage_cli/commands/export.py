@@ -47,17 +47,15 @@ def export(
             first, last = await exporting.write(
                 recording, file, since or BEGINNING, until or END, redact=redact
             )
-        output.note(
-            f"Wrote {file}{', redacted' * redact}: "
-            + f"the state at seq {first}, and " * bool(first)
-            + f"{last - first:,} events."
-        )
+        written = f"{file}, redacted" if redact else str(file)
+        start = f"the state at seq {first}, and " if first else ""
+        output.note(f"Wrote {written}: {start}{last - first:,} events.")
         if was_redacted and not redact:
             output.note(f"Warning: {file} was redacted, and now is not. Do not pass it on.")
         elif redact and was_redacted is False:
             output.note(f"Warning: {file} was a backup, and now is redacted, so it is none.")
 
-    stores.run(main, "warning")
+    stores.complete(main, "Nothing was exported.")
 
 
 def _is_redacted(file: Path) -> bool | None:

@@ -49,21 +49,19 @@ def facts(
         raise click.UsageError("an export does not grow, so --follow needs --data or --kafka")
     if follow and archive:
         raise click.UsageError("--follow reads the ledger alone: read --archive first, without it")
-    is_whole = False
 
-    async def main() -> None:
-        nonlocal is_whole
-        if follow:
-            async with sources.open_log(data, kafka, cell, "read") as log:
-                await _follow(log, since)
-        else:
-            async with sources.open_recording(data, kafka, file, cell, archive) as recording:
-                await _print_all(recording, since)
-                is_whole = True
+    async def print_as_it_grows() -> None:
+        async with sources.open_log(data, kafka, cell, "read") as log:
+            await _follow(log, since)
 
-    stores.run(main, "warning")  # which returns quietly at a signal, as a service should
-    if not (follow or is_whole):
-        raise click.ClickException("stopped before the ledger's end, so facts are missing")
+    async def print_to_the_end() -> None:
+        async with sources.open_recording(data, kafka, file, cell, archive) as recording:
+            await _print_all(recording, since)
+
+    if follow:
+        stores.run(print_as_it_grows, "warning")
+    else:
+        stores.complete(print_to_the_end, "The later facts are missing.")
 
 
 async def _print_all(recording: Recording, since: Moment | None) -> None:

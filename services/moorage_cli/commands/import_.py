@@ -55,7 +55,7 @@ def import_(data: Path | None, kafka: str | None, cell: str, file: Path) -> None
         output.note(f"Imported {count:,} events.")
 
     try:
-        stores.run(main, "warning")
+        stores.complete(main, "Run it again to finish the import.")
     except TimeoutError:
         raise BadInput("an allocator is running on this cell: stop it first") from None
 

@@ -45,7 +45,7 @@ def rebuild(
             ):
                 await _rebuild(log, database, discard_history)
 
-    stores.run(main, "warning")
+    stores.complete(main, "Run it again.")
 
 
 async def _rebuild(log: Log, database: Database, discard_history: bool) -> None:

@@ -96,7 +96,10 @@ def replay(
                 await _show(recording, at or END, form, verify=verify)
 
     try:
-        stores.run(main, "warning")
+        if serve:
+            stores.run(main, "warning")
+        else:
+            stores.complete(main)
     except Difference as difference:
         (output.say if form == "table" else output.note)(str(difference))
         raise SystemExit(ANSWER_IS_NO) from None
