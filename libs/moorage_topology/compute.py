@@ -34,6 +34,7 @@ from moorage_topology.zones import CPU, HUGEPAGES, MEMORY, is_memory, numa_name
 DRIVER = "compute.moorage.dev"
 CPU_CLASS = "cpu.moorage.dev"
 MEMORY_CLASS = "memory.moorage.dev"
+PACKAGE = "packageID"  # the attribute
 NRI_PLUGIN = "moorage"  # the name under which an agent registers with the container runtime
 
 _API_VERSION = "resource.k8s.io/v1"
@@ -176,7 +177,7 @@ def _device(zone: Numa) -> Device:
         "hasMemory": DeviceAttribute(boolean=bool(capacity.keys() - {CPU})),
     }
     if zone.package is not None:
-        attributes["packageID"] = DeviceAttribute(zone.package)
+        attributes[PACKAGE] = DeviceAttribute(zone.package)
     return Device(numa_name(zone.id), attributes, capacity, allow_multiple_allocations=True)
 
 

@@ -65,6 +65,15 @@ def test_two_get_different_cards_and_a_third_waits(host, run):
     assert run("--gpus", "2").communicate("\n")[0] == f"{','.join(host.cards)}/0-1\n"
 
 
+@pytest.mark.parametrize(
+    ("align", "place"),
+    [("pcie-switch", "PCIe switch"), ("pcie-root", "PCIe root"), ("package", "package")],
+)
+def test_it_does_not_wait_for_cards_that_are_never_that_close(run, align, place):
+    said = run("--gpus", "2", "--align", align, "--wait", "0").communicate()[1]
+    assert f"it asks for 2 GPUs on one {place}, and none has over 1" in said
+
+
 def test_a_command_that_claimed_no_card_sees_none(run):
     assert run("--memory", "1Mi").communicate("\n")[0] == "/0\n"
 

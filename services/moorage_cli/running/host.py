@@ -1,22 +1,24 @@
 """What this host offers in all, by which a command's claim is sized and checked."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from itertools import count
+from itertools import chain, count
 from typing import NamedTuple
 
 import msgspec
 
 from moorage_cli.connecting import resource
 from moorage_cli.exits import BadInput
-from moorage_client import Client, NotFound
+from moorage_client import Client, Forbidden, NotFound
+from moorage_schemas.nrt import NodeResourceTopology
 from moorage_schemas.quantity import UNIT, nanos, quantity
 from moorage_schemas.resource import Device, ResourceSlice
 from moorage_schemas.text import plural
 from moorage_solver.levels import BY_NAME, Level
 from moorage_topology import compute, gpus
 from moorage_topology.gpus import Gpu
+from moorage_topology.layout import layout_of
 from moorage_topology.nrt import numa_id
 from moorage_topology.zones import CPU, MEMORY
 
@@ -30,6 +32,8 @@ class Host(NamedTuple):
     name: str
     zones: Mapping[int | None, Mapping[str, int]]  # each NUMA node's amounts, in nano-units
     gpus: Mapping[str, Gpu] | None  # by device name, or None if its agent does not offer them
+    packages: Mapping[int | None, int | None] = {}  # of each NUMA node
+    switches: Sequence[Collection[str]] | None = None  # the PCI addresses below each, if known
 
     def beside(self, cards: int, align: str | None = None) -> dict[str, str]:
         """Return the CPUs and memory that go with so many GPUs, unless the user says otherwise.
@@ -59,21 +63,56 @@ class Host(NamedTuple):
             return f"it asks for {plural(cards, 'GPU')}, and {self.name} has {most}{alike}"
         if cards and (why := _never_aligned(align, cards, bool(capacity))):
             return f"{why}, so --align {align} cannot be met"
-        crowds = Counter((card.vendor, card.numa) for card in (self.gpus or {}).values())
-        if align == "numa" and cards > (most := max(crowds.values(), default=0)):
-            return f"it asks for {plural(cards, 'GPU')} on one NUMA node, and none has over {most}"
+        level = BY_NAME[align] if align else Level.NODE
+        if cards > (most := self._most_gpus_within(level)):
+            asked = plural(cards, "GPU")
+            return f"it asks for {asked} on one {level.words}, and none has over {most}"
         if not self.zones:  # its agent has yet to describe it
             return ""
         for name, text in capacity.items():
             asked = plural(int(text), "CPU") if name == CPU else f"{text} of memory"
             if nanos(text) > (total := self._total(name)):
                 return f"it asks for {asked}, and {self.name} has {_text(name, total)} to offer"
-            most = max(zone.get(name, 0) for zone in self.zones.values())
-            if align == "numa" and nanos(text) > most:
-                return (
-                    f"it asks for {asked} on one NUMA node, and none has over {_text(name, most)}"
-                )
+            if nanos(text) > (most := self._most_within(level, name)):
+                largest = _text(name, most)
+                return f"it asks for {asked} on one {level.words}, and none has over {largest}"
         return ""
+
+    def _most_gpus_within(self, level: Level) -> int:
+        """Return the most cards of one vendor that one place of a level may have.
+
+        It errs on the high side, since a command that is refused is never tried.
+        """
+        cards = list((self.gpus or {}).values())
+        if level >= Level.NUMA:
+            places = [[c for c in cards if c.numa in own] for own in self._numa_nodes_by(level)]
+        elif self.switches is None:
+            places = [cards]
+        else:
+            # A virtual machine may show the cards of one switch on several roots, and those
+            # count as being on one.
+            places = [[c for c in cards if c.address in below] for below in self.switches]
+            if level is Level.PCIE_ROOT:
+                places += ([c for c in cards if c.root in (card.root, None)] for card in cards)
+        alike = (Counter(card.vendor for card in place).values() for place in places)
+        return max([1, *chain.from_iterable(alike)])
+
+    def _most_within(self, level: Level, name: str) -> int:
+        """Return the most of a resource that one place of a level has, in nano-units."""
+        return max(
+            sum(amounts.get(name, 0) for numa, amounts in self.zones.items() if numa in place)
+            for place in self._numa_nodes_by(level)
+        )
+
+    def _numa_nodes_by(self, level: Level) -> list[set[int | None]]:
+        """Group the NUMA nodes by their place of a level. If one's is unknown, all are together."""
+        every = {*self.zones, *(card.numa for card in (self.gpus or {}).values())}
+        if level is Level.NUMA:
+            return [{numa} for numa in every]
+        packages = {self.packages.get(numa) for numa in every}
+        if level is not Level.PACKAGE or None in packages:
+            return [every]
+        return [{numa for numa in every if self.packages[numa] == own} for own in packages]
 
     def _total(self, name: str) -> int:
         return sum(zone.get(name, 0) for zone in self.zones.values())
@@ -88,16 +127,22 @@ async def read_host(client: Client, node: str) -> Host:
             f"the cell has no node {node}: start an agent on this host, "
             "or give the name that it uses with --node-name"
         ) from None
-    zones, cards = {}, None
+    zones, packages, cards, switches = {}, {}, None, None
     with suppress(NotFound):
         for index in count():
             for zone in await _devices(client, compute.slice_name(node, index)):
                 amounts = {name: nanos(each.value) for name, each in zone.capacity.items()}
                 zones[numa_id(zone.name)] = amounts
+                package = zone.attributes.get(compute.PACKAGE)
+                packages[numa_id(zone.name)] = package.integer if package else None
     with suppress(NotFound):
         devices = await _devices(client, gpus.slice_name(node))
         cards = {device.name: gpus.gpu_of(device) for device in devices}
-    return Host(node, zones, cards)
+    with suppress(NotFound, Forbidden):  # a tenant may not read it
+        found = await client.get(resource("NodeResourceTopology"), node)
+        wiring = layout_of(msgspec.convert(found, NodeResourceTopology)).wiring
+        switches = [below for _, below in wiring.switches]
+    return Host(node, zones, cards, packages, switches)
 
 
 def _is_within_numa(align: str | None) -> bool:

@@ -198,3 +198,16 @@ def test_what_can_never_be_met_is_named(capacity, cards, align, cause):
     host = lab(4, ("amd", 0), ("amd", 1), ("nvidia", 1))
     assert cause in host.shortage(capacity, cards, align)
     assert not host.shortage({"cpu": "8"}, 2, None)
+
+
+def test_cards_of_one_switch_count_as_on_one_root_and_unknown_places_refuse_nothing():
+    cards = {name: Gpu(name, "amd", "", f"root-{name}", numa) for numa, name in enumerate("ab")}
+    host = lab(4)._replace(gpus=cards)
+    for align in ("pcie-switch", "pcie-root", "package"):
+        assert not host.shortage({}, 2, align)
+        known = host._replace(packages={0: 0, 1: 1}, switches=[])
+        assert "none has over 1" in known.shortage({}, 2, align)
+        assert not host._replace(packages={0: 0, 1: 0}, switches=[{"a", "b"}]).shortage(
+            {}, 2, align
+        )
+    assert "5 CPUs on one package" in known.shortage({"cpu": "5"}, 0, "package")
