@@ -72,7 +72,9 @@ def show(
     )
     _table(queue_texts.HEADER, queue_texts.table_rows(queues))
     more = " --all-nodes lists each." if is_cut else ""
-    output.say(f"Nodes: {counts.nodes}, of which {counts.whole_nodes_free} wholly free.{more}")
+    # Only a node with devices can be wholly free, so with none an idle fleet would look busy.
+    free = f", of which {counts.whole_nodes_free} wholly free" if counts.classes else ""
+    output.say(f"Nodes: {counts.nodes}{free}.{more}")
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

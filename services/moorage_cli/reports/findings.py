@@ -19,10 +19,8 @@ class Finding(NamedTuple):
 
 def size(report: Report) -> str:
     """Say how large a fleet is."""
-    return (
-        f"{plural(report.nodes, 'node')}, of which {report.whole_nodes_free} wholly free, and "
-        f"{plural(report.pods, 'running pod')}."
-    )
+    free = f", of which {report.whole_nodes_free} wholly free," if report.classes else ""
+    return f"{plural(report.nodes, 'node')}{free} and {plural(report.pods, 'running pod')}."
 
 
 def findings(report: Report) -> Iterator[Finding]:

@@ -19,7 +19,7 @@ _STATES = {
 }
 _TERMS = (
     "A device is usable if it is free, and its node takes pods and has CPU and memory left.",
-    "A node is wholly free if it takes pods and none of its devices is held.",
+    "A node is wholly free if it takes pods and has devices, and none of them is held.",
     "A pod's devices are further apart than need be if this fleet, emptied, could give it closer "
     "ones: on one PCIe root, NUMA node or package.",
     "The comparison places the pods that run now again, oldest first, on the emptied fleet. It "
