@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from moorage_cli import connecting, sources, stores
 from moorage_cli.exits import Unreachable
-from moorage_cli.options import is_typed, option
+from moorage_cli.options import is_typed
 from moorage_cli.progress import Progress
 from moorage_client import Client
 from moorage_service.recording import Recording
@@ -58,7 +58,7 @@ def source_options(command: Callable[..., None]) -> Callable[..., None]:
     @connecting.kubeconfig_option
     @sources.data_option
     @stores.kafka_option(required=False)
-    @option("--file", type=sources.FILE, help="What `moorage export` wrote.")
+    @sources.export_option
     @stores.cell_option
     @sources.archive_option
     @wraps(command)

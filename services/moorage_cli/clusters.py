@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from moorage_cli.exits import BadInput
 from moorage_cli.inputs import SettingsChange
+from moorage_cli.listening import address, listen
 from moorage_cli.options import option
 
 if TYPE_CHECKING:
@@ -58,15 +59,6 @@ def client_of(kubeconfig: Path | None, *, read_only: bool = False) -> "Client":
         raise BadInput(f"{error}{hint}") from None
 
 
-def listen(host: str, port: int) -> socket.socket:
-    """Return a socket that listens on this address. Raises `BadInput`."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family)
-    except OSError as error:
-        raise BadInput(f"cannot listen on {host}:{port}: {error.strerror}") from None
-
-
 def write_scheduler_config(
     path: Path,
     listener: socket.socket,
@@ -79,8 +71,7 @@ def write_scheduler_config(
     from moorage_claim_api.credentials import write_private
     from moorage_scheduler_extender.scheduler_config import scheduler_config
 
-    host, port = listener.getsockname()[:2]
-    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    url = f"http://{address(*listener.getsockname()[:2])}"
     cluster = str(kubeconfig.absolute()) if kubeconfig else None
     config = scheduler_config(url, profiles, cluster, evicts=evicts)
     try:
@@ -89,7 +80,7 @@ def write_scheduler_config(
         raise BadInput(f"cannot write {path}: {error.strerror}") from None
 
 
-class Trial(NamedTuple):
+class Cluster(NamedTuple):
     """The cluster that `up --cluster` works beside."""
 
     kubeconfig: Path

@@ -10,7 +10,7 @@ import msgspec
 from moorage_cli import queue_texts
 from moorage_cli.exits import BadInput
 from moorage_cli.lookups import Lookup, views
-from moorage_cli.placements import devices
+from moorage_cli.placements import devices, held_by_consumer
 from moorage_ledger.facts.pods import gang_name
 from moorage_ledger.usage.roster import Roster
 from moorage_schemas.core import Node, Pod, Taint
@@ -166,10 +166,7 @@ class Explanation:
         return any(each.spec.node_name == node for each in await views(self._lookup, ResourceSlice))
 
     async def _pods_on(self, node: str) -> None:
-        held: dict[str, list[DeviceResult]] = {}
-        for claim in await views(self._lookup, ResourceClaim):
-            for consumer in claim.status.reserved_for:
-                held.setdefault(consumer.uid, []).extend(_results(claim))
+        held = held_by_consumer(await views(self._lookup, ResourceClaim))
         for pod in await views(self._lookup, Pod):
             meta = pod.metadata
             if node_of(pod) == node:

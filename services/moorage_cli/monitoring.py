@@ -1,6 +1,5 @@
 """Flags for a service's metrics and health."""
 
-import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import wraps
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple
 
 import click
 
-from moorage_cli.exits import BadInput
+from moorage_cli.listening import listen
 from moorage_cli.options import option
 
 _Command = Callable[..., None]
@@ -28,12 +27,7 @@ class Monitor(NamedTuple):
             return
         from moorage_service.monitoring import monitoring
 
-        try:
-            family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
-            listener = socket.create_server((self.host, self.port), family=family)
-        except OSError as error:
-            raise BadInput(f"cannot listen on {self.host}:{self.port}: {error.strerror}") from None
-        with listener:
+        with listen(self.host, self.port) as listener:
             async with monitoring(listener, problem):
                 yield
 

@@ -14,26 +14,41 @@ _MAX_NAMED = 3
 
 def show_placements(pods: Sequence[Pod], claims: Iterable[ResourceClaim]) -> None:
     """Print a table of pods, and then why they wait, once for all with the same reason."""
-    held: dict[str, list[DeviceResult]] = {}
-    for claim in claims:
-        if allocation := claim.status.allocation:
-            for consumer in claim.status.reserved_for:
-                held.setdefault(consumer.uid, []).extend(allocation.devices.results)
+    held = held_by_consumer(claims)
     rows = []
-    waiting: dict[str, list[str]] = {}
     for pod in pods:
         meta = pod.metadata
         node = pod.spec.node_name if pod.placed else "-"
         rows.append(
             (meta.namespace, meta.name, pod.standing, node, devices(held.get(meta.uid, [])))
         )
-        if pod.waiting and (scheduled := condition(pod.status.conditions, "PodScheduled")):
-            waiting.setdefault(scheduled.message, []).append(f"{meta.namespace}/{meta.name}")
     output.table(("NAMESPACE", "POD", "STATUS", "NODE", "DEVICES"), rows)
-    for explanation, names in waiting.items():
-        more = f" and {len(names) - _MAX_NAMED} more" * (len(names) > _MAX_NAMED)
+    for explanation, names in waiting_by_explanation(pods).items():
+        who = ", ".join(names[:_MAX_NAMED])
+        if len(names) > _MAX_NAMED:
+            who += f" and {len(names) - _MAX_NAMED} more"
         verb = "waits" if len(names) == 1 else "wait"
-        output.say(f"\n{', '.join(names[:_MAX_NAMED])}{more} {verb}:\n{indent(explanation, '  ')}")
+        output.say(f"\n{who} {verb}:\n{indent(explanation, '  ')}")
+
+
+def held_by_consumer(claims: Iterable[ResourceClaim]) -> dict[str, list[DeviceResult]]:
+    """Return the devices of some claims, by the uid of each consumer that they are reserved for."""
+    held: dict[str, list[DeviceResult]] = {}
+    for claim in claims:
+        if allocation := claim.status.allocation:
+            for consumer in claim.status.reserved_for:
+                held.setdefault(consumer.uid, []).extend(allocation.devices.results)
+    return held
+
+
+def waiting_by_explanation(pods: Iterable[Pod]) -> dict[str, list[str]]:
+    """Return the pods that wait, as NAMESPACE/NAME, by what they were told."""
+    waiting: dict[str, list[str]] = {}
+    for pod in pods:
+        if pod.waiting and (scheduled := condition(pod.status.conditions, "PodScheduled")):
+            path = f"{pod.metadata.namespace}/{pod.metadata.name}"
+            waiting.setdefault(scheduled.message, []).append(path)
+    return waiting
 
 
 def devices(results: Sequence[DeviceResult]) -> str:

@@ -2,7 +2,6 @@
 
 import gc
 import secrets
-import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -13,7 +12,7 @@ import anyio
 from moorage_claim_api.console.recorded import Recorded, serving
 from moorage_claim_api.console.routes import PAGE, Console
 from moorage_cli import output, sources
-from moorage_cli.exits import BadInput
+from moorage_cli.listening import listen
 from moorage_cli.progress import Progress
 from moorage_schemas.meta import BEGINNING, Moment
 from moorage_service.recording import Recording, fold
@@ -22,12 +21,8 @@ from moorage_store.sqlite import EmbeddedFile
 
 async def serve(recording: Recording, at: Moment, port: int) -> None:
     """Serve the console for a recording on loopback, until cancelled."""
-    try:
-        listener = socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        raise BadInput(f"cannot listen on 127.0.0.1:{port}: {error.strerror}") from None
     token = secrets.token_urlsafe(24)
-    with listener:
+    with listen("127.0.0.1", port) as listener:
         async with console_of(recording, at) as console, serving(console, listener, token):
             with Progress("Drawing the fleet"):
                 gc.collect()  # the state that checked the ledger is as large as the picture

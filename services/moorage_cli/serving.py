@@ -1,6 +1,5 @@
 """claim-api on a port, with a kubeconfig that reaches it."""
 
-import socket
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -15,6 +14,7 @@ from moorage_claim_api.access.users import Users
 from moorage_claim_api.credentials import Credentials, write_private
 from moorage_claim_api.service import ClaimApi, Limits
 from moorage_cli.exits import BadInput
+from moorage_cli.listening import address, listen
 from moorage_cli.options import option
 from moorage_store.database import Database
 from moorage_store.log import Log
@@ -64,14 +64,9 @@ async def claim_api(
         users = Users(credentials.admin_token, data / access_file.NAME)
     except (OSError, ValueError, ssl.SSLError) as error:
         raise BadInput(f"cannot use the credentials in {data}: {error}") from None
-    is_v6 = ":" in host
-    try:
-        family = socket.AF_INET6 if is_v6 else socket.AF_INET
-        listener = socket.create_server((host, port), family=family, backlog=1024)
-    except OSError as error:
-        raise BadInput(f"cannot listen on {host}:{port}: {error.strerror}") from None
-    reached_at = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if is_v6 else host)
-    url = f"https://{reached_at}:{listener.getsockname()[1]}"
+    listener = listen(host, port, backlog=1024)
+    reached_at = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    url = f"https://{address(reached_at, listener.getsockname()[1])}"
     serving = Serving(
         ClaimApi(log, database, credentials, users, limits), url, credentials, data / "kubeconfig"
     )

@@ -11,7 +11,7 @@ import click
 
 from moorage_cli import output, stores
 from moorage_cli.exits import BadInput
-from moorage_cli.options import option
+from moorage_cli.options import is_typed, option
 from moorage_ledger.state.state import State
 from moorage_schemas.events import Record
 from moorage_schemas.meta import END, Moment, timestamp
@@ -40,6 +40,7 @@ archive_option = option(
     help="The folder of `moorage archive`, with the history that the cell no longer has.",
 )
 FILE = click.Path(dir_okay=False, path_type=Path)
+export_option = option("--file", type=FILE, help="What `moorage export` wrote.")
 ARCHIVED = re.compile(r"([0-9]+)-([0-9]+)\.zst")
 
 
@@ -48,10 +49,10 @@ def only_one(*, or_none: bool = False, **given: Any) -> list[Any]:
 
     A flag that was typed outranks those that come from variables.
     """
-    source = click.get_current_context().get_parameter_source
-    typed = {name for name in given if source(name) is click.core.ParameterSource.COMMANDLINE}
+    typed = set(filter(is_typed, given))
     values = [value if name in typed or not typed else None for name, value in given.items()]
-    if sum(value is not None for value in values) not in (1, int(not or_none)):
+    count = sum(value is not None for value in values)
+    if count > 1 or (count == 0 and not or_none):
         raise click.UsageError(f"give one of {', '.join(f'--{name}' for name in given)}")
     return values
 

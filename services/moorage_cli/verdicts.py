@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from textwrap import indent
 
 from moorage_cli import output
-from moorage_cli.placements import show_placements
+from moorage_cli.placements import show_placements, waiting_by_explanation
 from moorage_ledger.planning.question import Answer, Question
 from moorage_ledger.planning.report import Move
 from moorage_ledger.state.state import State
 from moorage_schemas.core import Pod
-from moorage_schemas.meta import Json, Key, condition
+from moorage_schemas.meta import Json, Key
 from moorage_schemas.resource import ResourceClaim
 from moorage_schemas.text import plural
 from moorage_solver.pods.standing import claim_keys
@@ -45,11 +45,7 @@ def show(state: State, question: Question, answer: Answer, form: str) -> None:
 
 
 def _verdict(answer: Answer, pods: list[Pod]) -> Json:
-    waiting: dict[str, list[str]] = {}
-    for pod in pods:
-        if pod.waiting and (scheduled := condition(pod.status.conditions, "PodScheduled")):
-            path = f"{pod.metadata.namespace}/{pod.metadata.name}"
-            waiting.setdefault(scheduled.message, []).append(path)
+    waiting = waiting_by_explanation(pods)
     return {
         "asked": len(answer.asked),
         "placed": len(answer.placed),

@@ -11,8 +11,6 @@ from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
 from moorage_schemas._proto import podresources_pb2 as pb
 from moorage_topology.kubelet.usage import Device, Holding, KubeletReport, Memory
 
-DEFAULT_SOCKET = Path("/var/lib/kubelet/pod-resources/kubelet.sock")
-
 _SERVICE = "/v1.PodResourcesLister"
 
 

@@ -26,7 +26,7 @@ _ENCODER = msgspec.json.Encoder()
 @click.command()
 @sources.data_option
 @stores.kafka_option(required=False)
-@option("--file", type=sources.FILE, help="What `moorage export` wrote.")
+@sources.export_option
 @stores.cell_option
 @sources.archive_option
 @option("--since", type=MomentType(), help="Start after this seq, time, or age such as 15m.")

@@ -8,7 +8,7 @@ import click
 from moorage_cli import inputs, output, sources, stores
 from moorage_cli.exits import ANSWER_IS_NO, BadInput
 from moorage_cli.moments import MomentType
-from moorage_cli.options import option
+from moorage_cli.options import is_typed, option
 from moorage_cli.placements import show_placements
 from moorage_cli.progress import Progress
 from moorage_ledger.planning.alignment import spread_of
@@ -34,7 +34,7 @@ Drivers allocate their own claims when and where they did. An evicted pod is not
 @click.command()
 @sources.data_option
 @stores.kafka_option(required=False)
-@option("--file", type=sources.FILE, help="What `moorage export` wrote.")
+@sources.export_option
 @stores.cell_option
 @sources.archive_option
 @option("--at", type=MomentType(), help="Stop here: a seq, a time, or an age such as 15m.")
@@ -79,8 +79,7 @@ def replay(
         )
     if queue_paths and (verify or serve):
         raise click.UsageError("--verify and --serve keep to what was recorded: drop --queues")
-    source = click.get_current_context().get_parameter_source("port")
-    if not serve and source is click.core.ParameterSource.COMMANDLINE:
+    if is_typed("port") and not serve:
         raise click.UsageError("--port is for --serve")
     queues = _read_queues(queue_paths) if queue_paths else None
 

@@ -10,6 +10,7 @@ import click
 
 from moorage_cli import clusters, monitoring, stores
 from moorage_cli.exits import BadInput
+from moorage_cli.listening import listen
 from moorage_cli.options import is_typed, option
 from moorage_scheduler_extender.lease import Lease
 from moorage_scheduler_extender.observer import Observer
@@ -111,7 +112,7 @@ def scheduler_extender(
                     )
                 logging.getLogger(__name__).info("ready", extra={"port": listener.getsockname()[1]})
 
-    with clusters.listen(host, port) as listener:
+    with listen(host, port) as listener:
         stores.run(main, log_level)
 
 

@@ -88,12 +88,14 @@ def up(
     manifests = files.read()
     agent = None if no_agent or observe else _local_agent(machine, node, offer_gpus)
     settings = clusters.in_mode("in-cluster" if cluster else "standalone", settings)
-    trial = (
-        clusters.Trial(cluster, data / "scheduler.yaml", not no_evict, observe) if cluster else None
-    )
-    if trial and not trial.has_node(agent.node if agent else "any") and agent:
-        output.note(f"Note: {agent.node} is not a node of the cluster, so no agent runs here")
-        agent = None
+    beside = None
+    if cluster:
+        beside = clusters.Cluster(cluster, data / "scheduler.yaml", not no_evict, observe)
+        # Asked even with no agent, so that a cluster which cannot be reached ends the command.
+        is_node = beside.has_node(agent.node if agent else "any")
+        if agent and not is_node:
+            output.note(f"Note: {agent.node} is not a node of the cluster, so no agent runs here")
+            agent = None
     serving.make_folder(data)
 
     def enforcer(served: serving.Serving) -> "Enforcer | None":
@@ -106,12 +108,12 @@ def up(
         async with (
             stores.open_stores(data, kafka, postgres, cell) as (log, database),
             together.services(log, database, data, port, settings) as served,
-            trial.extender(log) if trial else nullcontext() as extender,
+            beside.extender(log) if beside else nullcontext() as extender,
             # Before the extender is ready, so that /readyz can say what it lacks.
             monitor.serving(
                 lambda: served.api.feed.problem or (extender.problem() if extender else None)
             ),
-            trial.running(extender) if trial and extender else nullcontext(),
+            beside.running(extender) if beside and extender else nullcontext(),
             together.agent(log, database, agent, enforcer(served)),
         ):
             await together.load_edits(served.api.commander, database, data, manifests)
@@ -122,9 +124,9 @@ def up(
             if observe:
                 output.note("Moorage is observing, and writes nothing to the cluster. Try:")
                 output.say(f"moorage audit --kubeconfig {own}")
-            elif trial:
+            elif beside:
                 output.note("Moorage is ready. To have it place pods with schedulerName: moorage:")
-                config = shlex.quote(str(trial.config.absolute()))
+                config = shlex.quote(str(beside.config.absolute()))
                 output.say(f"kube-scheduler --config {config} --secure-port 0")
                 output.note(f"To see what it knows: moorage status --kubeconfig {own}")
             else:
