@@ -12,6 +12,7 @@ from anyio.abc import TaskStatus
 
 from moorage_ledger.state.state import State
 from moorage_objects.refusals import Refused
+from moorage_scheduler_extender.pulse import Pulse
 from moorage_schemas.commands import ClusterAction, Command, Reply
 from moorage_schemas.core import Pod
 from moorage_schemas.events import Record
@@ -24,32 +25,10 @@ from moorage_store.log import InputStream, Log
 SENDER = "system:scheduler-extender"
 _REPLIES = msgspec.json.Decoder(Reply)
 _WAIT = 1.0
-_CONVOY_SECONDS = 0.1
-_CONVOYS_AT_ONCE = 10  # after a lull; more than one pod's whole life takes
+_BATCH_SECONDS = 0.1
+_BATCHES_AT_ONCE = 10  # after a lull; more than one pod's whole life takes
 
 logger = logging.getLogger(__name__)
-
-
-class Condition:
-    """Lets tasks wait for a condition on something that changes."""
-
-    def __init__(self) -> None:
-        self._next: anyio.Event | None = None
-
-    def beat(self) -> None:
-        if self._next:
-            self._next.set()
-            self._next = None
-
-    async def until(self, condition: Callable[[], object], seconds: float | None = None) -> bool:
-        if condition():
-            return True
-        with anyio.move_on_after(seconds):
-            while not condition():
-                self._next = self._next or anyio.Event()
-                await self._next.wait()
-            return True
-        return False
 
 
 class CommandBatcher:
@@ -63,15 +42,17 @@ class CommandBatcher:
         self._wanted, self._leaving = anyio.Event(), anyio.Event()
 
     async def join(self) -> None:
+        """Wait until the next batch leaves."""
         self._wanted.set()
         await self._leaving.wait()
 
     async def run(self) -> NoReturn:
+        """Let a batch leave whenever one is wanted, as far as the rate allows."""
         paid_until = anyio.current_time()
         while True:
             await self._wanted.wait()
-            paid_until = max(paid_until, anyio.current_time()) + _CONVOY_SECONDS
-            await anyio.sleep_until(paid_until - _CONVOYS_AT_ONCE * _CONVOY_SECONDS)
+            paid_until = max(paid_until, anyio.current_time()) + _BATCH_SECONDS
+            await anyio.sleep_until(paid_until - _BATCHES_AT_ONCE * _BATCH_SECONDS)
             self._leaving.set()
             self._wanted, self._leaving = anyio.Event(), anyio.Event()
 
@@ -83,13 +64,15 @@ class _Pending:
 
 
 class Ledger:
+    """Follows the ledger into `state`, and sends commands to the allocator."""
+
     def __init__(self, log: Log) -> None:
         self.listeners: list[Callable[[Record], None]] = []  # each sees a record once it is folded
         self._log = log
         self._follower = Follower(log, self._folded)
-        self._pulse = Condition()
+        self._pulse = Pulse()
         self.until = self._pulse.until
-        self._convoys = CommandBatcher()
+        self._batcher = CommandBatcher()
         self._pending: dict[str, _Pending] = {}
         self._replies_position: int | None = None
 
@@ -110,14 +93,14 @@ class Ledger:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(retry_store, "follow the ledger", self._follower.follow)
             tasks.start_soon(retry_store, "read replies", self._listen)
-            tasks.start_soon(self._convoys.run)
+            tasks.start_soon(self._batcher.run)
             tasks.start_soon(log_checks.keep_checking, self._log)
             await self.until(lambda: self._replies_position is not None)
             task_status.started()
 
     async def submit(self, action: ClusterAction, stream: InputStream = "commands") -> None:
         """Returns once `state` shows the outcome, however long that takes. Raises `Refused`."""
-        await self._convoys.join()
+        await self._batcher.join()
         command = Command(uuid.uuid4().hex, SENDER, now(), action)
         self._pending[command.id] = pending = _Pending()
         try:

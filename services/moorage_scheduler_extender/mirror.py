@@ -32,7 +32,8 @@ from moorage_objects.dialects.table import DECLARING_KINDS
 from moorage_objects.refusals import Refused
 from moorage_scheduler_extender import metrics
 from moorage_scheduler_extender.api import KNOWN, Api, retry_api
-from moorage_scheduler_extender.ledger import Condition, Ledger
+from moorage_scheduler_extender.ledger import Ledger
+from moorage_scheduler_extender.pulse import Pulse
 from moorage_scheduler_extender.trim import Unreadable, key_of, trim
 from moorage_schemas.cluster import TERMS, Terms
 from moorage_schemas.commands import Mirror, Vanish
@@ -98,7 +99,7 @@ class ClusterMirror:
         self._awaited: WeakValueDictionary[Key, anyio.Event] = WeakValueDictionary()
         self._identity: Json = {}
         self._terms: Terms | None = None
-        self._noted, self._flushed = Condition(), Condition()
+        self._noted, self._flushed = Pulse(), Pulse()
 
     @property
     def problem(self) -> str:

@@ -17,7 +17,8 @@ from moorage_ledger.state.state import Entry
 from moorage_objects.versions import from_stored
 from moorage_scheduler_extender.api import Api
 from moorage_scheduler_extender.features import CONSUMABLE_CAPACITY, Features
-from moorage_scheduler_extender.ledger import Condition, Ledger
+from moorage_scheduler_extender.ledger import Ledger
+from moorage_scheduler_extender.pulse import Pulse
 from moorage_schemas.events import Change, Record
 from moorage_schemas.kinds import KINDS
 from moorage_schemas.meta import Json, Key
@@ -57,7 +58,7 @@ class Publisher:
         self._due: set[Key] = set()
         self._failed: set[Key] = set()
         self._warned: set[str] = set()
-        self._news = Condition()
+        self._news = Pulse()
         self._writes = anyio.Semaphore(_AT_ONCE)
         ledger.listeners.append(self._folded)
 

@@ -16,7 +16,7 @@ from moorage_client import (
     NotFound,
     TooManyRequests,
 )
-from moorage_scheduler_extender.ledger import Condition
+from moorage_scheduler_extender.pulse import Pulse
 from moorage_schemas.kinds import KINDS
 
 _KINDS = {kind.plural: name for name, kind in KINDS.items()}
@@ -34,7 +34,7 @@ class ApiServer:
         self.protected = set()  # the names of pods that may not be evicted
         self.evicted = []
         self.listeners = []  # each is given a kind, and the new version or None
-        self.changes = Condition()
+        self.changes = Pulse()
         self._random, self._now = random, now
         self._version = 0
         self._history = defaultdict(list)  # of watch events, by kind

@@ -11,7 +11,8 @@ import anyio
 from moorage_client import ApiError, Changed
 from moorage_ledger.state.state import State, evolve
 from moorage_scheduler_extender import claim_protobuf, mirror, wire
-from moorage_scheduler_extender.ledger import Condition, Ledger
+from moorage_scheduler_extender.ledger import Ledger
+from moorage_scheduler_extender.pulse import Pulse
 from moorage_scheduler_extender.service import Extender
 from moorage_schemas.cluster import GATE
 from moorage_schemas.meta import timestamp
@@ -35,7 +36,7 @@ class Following(Ledger):
     def __init__(self, world):
         self.state, self.listeners = State(), []
         self._world, self._read = world, 0
-        self._pulse = Condition()
+        self._pulse = Pulse()
         self.until = self._pulse.until
         self._sending = anyio.Lock()  # commands keep their order
 
@@ -126,7 +127,7 @@ class InCluster(World):
 
     def _beside(self, play):
         async def main():
-            self.decisions, self.server.changes = Condition(), Condition()
+            self.decisions, self.server.changes = Pulse(), Pulse()
             self.server.listeners[:] = [self._check_cluster]
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._keep_extender_running)

@@ -12,7 +12,7 @@ import msgspec
 
 from moorage_client import Deleted, NotFound
 from moorage_scheduler_extender import wire
-from moorage_scheduler_extender.ledger import Condition
+from moorage_scheduler_extender.pulse import Pulse
 
 NO_NODE = "no node reaches its volume or has its port"
 
@@ -34,7 +34,7 @@ class KubeScheduler:
         self._refused = {}  # the names of pods, with whether the extender refused them
         self._assumed = {}  # nodes, by the pod's name
         self._events = 0
-        self._news = Condition()
+        self._news = Pulse()
         server.listeners.append(self._heard)
 
     async def run(self):
