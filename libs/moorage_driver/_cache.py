@@ -13,8 +13,8 @@ Name = tuple[str, str]  # the namespace, or "", and the name
 logger = logging.getLogger("moorage_driver")
 
 
-def name_of(each: Object) -> Name:
-    return each["metadata"].get("namespace", ""), each["metadata"]["name"]
+def name_of(document: Object) -> Name:
+    return document["metadata"].get("namespace", ""), document["metadata"]["name"]
 
 
 class Cache:
@@ -28,11 +28,11 @@ class Cache:
         async with aclosing(self._client.watch(self.resource)) as events:
             async for event in events:
                 match event:
-                    case Changed(object=each):
-                        self._keep(each)
-                        changed(name_of(each))
-                    case Deleted(object=each):
-                        self._drop(name_of(each), _version(each), changed)
+                    case Changed(object=document):
+                        self._keep(document)
+                        changed(name_of(document))
+                    case Deleted(object=document):
+                        self._drop(name_of(document), _version(document), changed)
                     case Listed(present=present):
                         for name in self.objects.keys() - present.keys():
                             self._drop(name, int(event.resource_version), changed)
@@ -46,21 +46,22 @@ class Cache:
             await self._client.get(self.resource, name[1], namespace=name[0] or None)
         )
 
-    async def write(self, each: Object, subresource: str | None = None) -> Object:
+    async def write(self, document: Object, subresource: str | None = None) -> Object:
         """Raises `Conflict` unless the object is still as it was read."""
         return self._refresh(
-            await self._client.update(self.resource, each, subresource=subresource)
+            await self._client.update(self.resource, document, subresource=subresource)
         )
 
-    def _refresh(self, each: Object) -> Object:
-        if name_of(each) in self.objects:  # or it would outlive a deletion that was already seen
-            self._keep(each)
-        return each
+    def _refresh(self, document: Object) -> Object:
+        # An object that is not known is not kept, or it would outlive a deletion already seen.
+        if name_of(document) in self.objects:
+            self._keep(document)
+        return document
 
-    def _keep(self, each: Object) -> None:
-        known = self.objects.get(name_of(each))
-        if known is None or _version(known) <= _version(each):
-            self.objects[name_of(each)] = each
+    def _keep(self, document: Object) -> None:
+        known = self.objects.get(name_of(document))
+        if known is None or _version(known) <= _version(document):
+            self.objects[name_of(document)] = document
 
     def _drop(self, name: Name, version: int, changed: Callable[[Name], None]) -> None:
         if name in self.objects and _version(self.objects[name]) <= version:
@@ -68,6 +69,6 @@ class Cache:
         changed(name)
 
 
-def _version(each: Object) -> int:
+def _version(document: Object) -> int:
     """Only claim-api serves these kinds, and its versions are the ledger's sequence numbers."""
-    return int(each["metadata"]["resourceVersion"])
+    return int(document["metadata"]["resourceVersion"])

@@ -145,8 +145,9 @@ class _Reader:
                 for problem in validation.admin_access_problems(admitted.view, namespace[0].view):
                     self._errors.append(f"{place}: {problem}")
         if self._errors:
-            more = len(self._errors) - _MAX_ERRORS
-            lines = self._errors[:_MAX_ERRORS] + [f"and {more} more"] * (more > 0)
+            lines = self._errors[:_MAX_ERRORS]
+            if more := len(self._errors) - len(lines):
+                lines.append(f"and {more} more")
             raise BadManifests("\n".join(map(_as_one_entry, lines + self._skipped)))
         self._notes += self._skipped
         self._notes += (

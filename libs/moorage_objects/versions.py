@@ -121,7 +121,7 @@ def _at(document: Json, path: tuple[str, ...], convert: Callable[[Json], Json]) 
 
 
 def _without(fields: Json, names: tuple[str, ...]) -> Json:
-    return {_MISPLACED * (name in names) + name: value for name, value in fields.items()}
+    return {_MISPLACED + name if name in names else name: value for name, value in fields.items()}
 
 
 def _as_managed(spec: Json) -> Json:

@@ -100,7 +100,7 @@ class History:
         sql = """SELECT driver || '/' || pool || '/' || device, allocated_seq, released_seq
             FROM allocations WHERE device = $3 AND allocated_seq <= $1 {}
             ORDER BY allocated_seq DESC LIMIT $2"""
-        narrowed = "AND (pool = $4 OR (driver = $5 AND pool = $6))" * bool(where)
+        narrowed = "AND (pool = $4 OR (driver = $5 AND pool = $6))" if where else ""
         pool = (where, *where.partition("/")[::2]) if where else ()
         rows = await self._database.fetch(sql.format(narrowed), through, limit, name, *pool)
         return [Holding(*row) for row in rows]

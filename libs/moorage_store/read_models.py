@@ -252,4 +252,6 @@ def _narrowed(scope: Scope, arguments: list[object]) -> str:
         if value:
             arguments.append(columns.text(value))
             conditions += f" AND v.{column} = ${len(arguments)}"
-    return conditions + " AND v.node <> ''" * bool(scope.node)  # which lets its index be used
+    if scope.node:
+        conditions += " AND v.node <> ''"  # which lets its index be used
+    return conditions

@@ -76,16 +76,16 @@ class Decider:
         if len(self._replied) > REPEAT_WINDOW:
             self._replied.popitem(last=False)
 
-    def take(self, each: Input) -> None:
+    def take(self, given: Input) -> None:
         """Do what an input asks for. Whatever is wrong with it, the stream goes on."""
         try:
-            command = _COMMANDS.decode(each.payload)
-            check_nesting(each.payload)
-            if not isinstance(action := command.action, _ALLOWED[each.stream]):
+            command = _COMMANDS.decode(given.payload)
+            check_nesting(given.payload)
+            if not isinstance(action := command.action, _ALLOWED[given.stream]):
                 raise msgspec.ValidationError(f"{type(action).__name__} is not for this stream")
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             metrics.BAD_INPUTS.labels("unreadable").inc()
-            logger.warning("skipped an unreadable input on %s: %s", each.stream, error)
+            logger.warning("skipped an unreadable input on %s: %s", given.stream, error)
             return
         age = min(now(), self.read_clock()) - command.sent  # either may be ahead after a jump
         metrics.LAG.set(max(0, age) / 1000)
@@ -129,7 +129,8 @@ class Decider:
         outcome = self._submit(command)
         if isinstance(outcome, Reply) and outcome.refusal:
             logger.error("cannot reconcile: %s", outcome.refusal.message)
-        self.follow_ups += isinstance(outcome, Record)
+        if isinstance(outcome, Record):
+            self.follow_ups += 1
         return True
 
     def committed(self) -> None:

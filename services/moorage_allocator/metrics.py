@@ -59,7 +59,9 @@ class _OfTheState(Collector):
         views = (entry.view for entry in map(state.objects.get, waits) if entry)
         is_wanted = any(isinstance(pod, Pod) and pod.spec.resource_claims for pod in views)
         meaning = "Devices that stand free while a pod with claims waits"
-        yield GaugeMetricFamily("moorage_stranded_devices", meaning, max(0, free) * is_wanted)
+        yield GaugeMetricFamily(
+            "moorage_stranded_devices", meaning, max(0, free) if is_wanted else 0
+        )
         yield from queue_metrics.gauges(fleet.queues.queues.copy())
 
 

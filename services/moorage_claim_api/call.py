@@ -92,4 +92,8 @@ class Call:
 
 
 def subresources(kind: Kind) -> list[str]:
-    return ["status"] * kind.has_status + ["eviction"] * (kind.name == "Pod")
+    """Return the subresources that are served for a kind."""
+    names = ["status"] if kind.has_status else []
+    if kind.name == "Pod":
+        names.append("eviction")
+    return names

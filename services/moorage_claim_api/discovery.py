@@ -65,7 +65,7 @@ def _resources(kind: Kind, version: str) -> list[Json]:
         "singularName": name.lower(),
         "verbs": verbs(kind),
     }
-    main |= {"shortNames": kind.short_names, "categories": ["all"] * (kind.name == "Pod")}
+    main |= {"shortNames": kind.short_names, "categories": ["all"] if kind.name == "Pod" else []}
     status = {
         "name": f"{plural}/status",
         "singularName": "",

@@ -74,8 +74,9 @@ def _paths(root: str, kind: Kind, plural: str, gvk: Json) -> Json:
             _GVK: gvk,
         }
 
-    scope = ["namespace"] * kind.namespaced
-    collection = f"{root}{'/namespaces/{namespace}' * kind.namespaced}/{plural}"
+    scope = ["namespace"] if kind.namespaced else []
+    within = "/namespaces/{namespace}" if kind.namespaced else ""
+    collection = f"{root}{within}/{plural}"
     listing = {"get": operation("list", _LIST_PARAMETERS)}
     one = {
         "parameters": [_parameter(name, "path", "string") for name in (*scope, "name")],

@@ -116,7 +116,8 @@ async def _resumed(log: Log, database: Database) -> AsyncIterator[_Projection]:
             del base
             reached = await Projector(session).checkpoint()
             await _check_same_ledger(log, reached)
-            async with log.reader("ledger", reached.position + bool(reached.seq)) as reader:
+            position = reached.position + 1 if reached.seq else reached.position
+            async with log.reader("ledger", position) as reader:
                 yield _Projection(log, session, reader, reached)
     except Archived as error:
         raise Unavailable(str(error)) from None

@@ -41,7 +41,7 @@ def age(since: str) -> str:
         (days < 730, f"{days}d", ""),
     ):
         if fits:
-            return large + small * (not small.startswith("0"))
+            return large if small.startswith("0") else large + small
     return f"{days // 365}y"
 
 
@@ -51,14 +51,18 @@ def _pod_reason(pod: Pod) -> str:
 
 
 def _node_status(node: Node) -> str:
-    return ("Ready" if node.ready else "NotReady") + ",SchedulingDisabled" * node.spec.unschedulable
+    readiness = "Ready" if node.ready else "NotReady"
+    return f"{readiness},SchedulingDisabled" if node.spec.unschedulable else readiness
 
 
 def _claim_state(claim: ResourceClaim) -> str:
-    words = ["deleted"] * bool(claim.metadata.deletion_timestamp)
+    words = ["deleted"] if claim.metadata.deletion_timestamp else []
     if claim.status.allocation:
-        words += ["allocated"] + ["reserved"] * bool(claim.status.reserved_for)
-        words += ["deallocating"] * claim.status.deallocation_requested
+        words.append("allocated")
+        if claim.status.reserved_for:
+            words.append("reserved")
+        if claim.status.deallocation_requested:
+            words.append("deallocating")
     return ",".join(words) or "pending"
 
 

@@ -58,10 +58,12 @@ class Accounting:
                 await pacer.pace()
         meter.start(min(since, until))
         async for versions in self._models.changes(first, through):
-            for each in versions:
-                if is_metered(each.kind, each.namespace):
-                    key = Key(each.kind, each.namespace, each.name)
-                    meter.see(each.time, key, None if each.event == "deleted" else each.body)
+            for version in versions:
+                if is_metered(version.kind, version.namespace):
+                    key = Key(version.kind, version.namespace, version.name)
+                    meter.see(
+                        version.time, key, None if version.event == "deleted" else version.body
+                    )
                 await pacer.pace()
         await self._reading.check_kept(first)
         return meter.stop(until)

@@ -108,8 +108,9 @@ class _Watch:
         await self._send([("ERROR", responses.failure(refusal))])
 
     async def _replay(self, through: int) -> None:
-        kind = self._call.kind.name
-        changes = self._watches.models.changes(self.sent, through, kind * (kind != "Event"))
+        # Events are derived from the changes of every kind.
+        kind = "" if self._call.kind.name == "Event" else self._call.kind.name
+        changes = self._watches.models.changes(self.sent, through, kind)
         async for versions in changes:
             await self._watches.reading.seq()  # or tables that were just dropped would leave a gap
             await self._watches.reading.check_kept(self.sent)

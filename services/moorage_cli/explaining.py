@@ -202,7 +202,8 @@ class Explanation:
 
     def _other(self, key: Key, view: Object, document: Json) -> None:
         meta = view.metadata
-        leaving = f", being deleted since {meta.deletion_timestamp}" * bool(meta.deletion_timestamp)
+        since = meta.deletion_timestamp
+        leaving = f", being deleted since {since}" if since else ""
         self.lines.append(f"{key}: Created at {meta.creation_timestamp}{leaving}")
         if leaving and meta.finalizers:
             self._detail(f"It waits for the finalizers {', '.join(meta.finalizers)}.")
@@ -234,7 +235,8 @@ class Explanation:
 
     def _taints(self, taints: Sequence[Taint]) -> None:
         for taint in taints:
-            self._detail(f"Taint {taint.key}{f'={taint.value}' * bool(taint.value)}:{taint.effect}")
+            value = f"={taint.value}" if taint.value else ""
+            self._detail(f"Taint {taint.key}{value}:{taint.effect}")
 
     def _detail(self, text: str) -> None:
         if text:

@@ -18,7 +18,7 @@ class _Commands(click.Group):
         return sorted(module.name.rstrip("_").replace("_", "-") for module in modules)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        name = cmd_name.replace("-", "_") + "_" * iskeyword(cmd_name)
+        name = f"{cmd_name}_" if iskeyword(cmd_name) else cmd_name.replace("-", "_")
         if not name.isidentifier() or name[0] == "_" or not find_spec(f"{_COMMANDS}.{name}"):
             return None
         command: click.Command = getattr(import_module(f"{_COMMANDS}.{name}"), name)

@@ -63,5 +63,5 @@ def _device(result: DeviceResult) -> str:
     shares = [
         f"{n.rpartition('/')[2]}={q}" for n, q in result.consumed_capacity.items() if q != "0"
     ]
-    remarks = ["admin"] * bool(result.admin_access) + shares
+    remarks = ["admin", *shares] if result.admin_access else shares
     return f"{result.device} ({' '.join(remarks)})" if remarks else result.device

@@ -84,7 +84,7 @@ def _cgroup(pid: int, container: str) -> Path:
     path = paths["cpuset"] if version_1 else paths.get("", "")
     if container not in path:  # writing to it would pin others too
         raise ValueError("it has no cgroup of its own")
-    cgroup = Path("/sys/fs/cgroup", "cpuset" * version_1, path.lstrip("/"))
+    cgroup = Path("/sys/fs/cgroup", "cpuset" if version_1 else "", path.lstrip("/"))
     if not (cgroup / "cpuset.cpus").exists():
         raise ValueError(f"the cpuset controller is not enabled in {cgroup}")
     return cgroup

@@ -223,7 +223,7 @@ class Observer:
             )
         observation = Observe(settings.node, settings.heartbeat_seconds, hardware, problem)
         if observation != self._last:
-            self._warn("readiness", [f"the node is not ready: {problem}"] * bool(problem))
+            self._warn("readiness", [f"the node is not ready: {problem}"] if problem else [])
             self._last = observation
             self._on_change(observation)
 

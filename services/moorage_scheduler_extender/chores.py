@@ -77,7 +77,9 @@ class Chores:
         if (live := await self._api.read(key, uid)) is None:
             return
         met = {each["type"] for each in conditions.all_of(live) if each["status"] == "True"}
-        names = sorted({groups.SCHEDULED, *{_INITIALLY_SCHEDULED} - met})  # which is never unsaid
+        names = [groups.SCHEDULED]
+        if _INITIALLY_SCHEDULED not in met:  # once it is true, it is never unsaid
+            names.insert(0, _INITIALLY_SCHEDULED)
         based_on = {"resourceVersion": live["metadata"]["resourceVersion"]}
         status = {"conditions": [shown | {"type": name} for name in names]}
         await self._api.patch(key, {"metadata": based_on, "status": status}, "status")

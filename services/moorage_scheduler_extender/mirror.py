@@ -213,7 +213,9 @@ class ClusterMirror:
                         self._open.discard(kind)
                         if kind not in _DISPENSABLE:
                             self._faults[kind] = "cannot be watched just now"
-                        listing, not_found = {}, not_found + isinstance(error, NotFound)
+                        listing = {}
+                        if isinstance(error, NotFound):
+                            not_found += 1
                         if kind not in REQUIRED and not_found >= _NOT_FOUND_UNTIL_REMOVED:
                             return
                 await pacer.pace()

@@ -141,9 +141,8 @@ class Nominator:
         if why is None or not turns.is_told(why) or self._evictor.is_evicting(nominee_of(pod)):
             return None
         if pod_claims.unmade(pod) and not live.lacks_claims:
-            return (
-                None  # the ledger is behind, and kube-scheduler's verdict must not be overwritten
-            )
+            # The ledger is behind, and kube-scheduler's verdict must not be overwritten.
+            return None
         if pod_claims.unmade(pod) and not live.is_probed:
             return partial(self._probe_claims, pod, live)
         if live.lacks_reason and live.noted != why.gist:

@@ -72,8 +72,9 @@ class Publisher:
         elif key.kind != "ResourceSlice" or document["spec"].get("driver") == compute.DRIVER:
             is_ours |= key.kind == "ResourceSlice"
             old, new = self._copies.get(key), _copy_of(document)
-            if old and (old.uid, old.digest) == (new.uid, new.digest):
-                new = new._replace(digest=new.digest * (new.generation <= old.generation))
+            has_our_digest = old and (old.uid, old.digest) == (new.uid, new.digest)
+            if old and has_our_digest and new.generation > old.generation:
+                new = new._replace(digest="")  # someone else has edited it
             self._copies[key] = new
         if is_ours:
             self._look_at(key)

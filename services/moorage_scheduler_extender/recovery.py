@@ -106,17 +106,16 @@ class Recovery:
         return self._locks.setdefault(uid, anyio.Lock(fast_acquire=True))
 
     def _folded(self, record: Record) -> None:
-        for event in record.events:
-            if isinstance(event, Change) and event.key.kind == "Pod":
-                entry = None if isinstance(event, Deleted) else self._state.objects.get(event.key)
-                self._look_at(
-                    (entry.view if entry else view_of(event.key, event.object)).metadata.uid
-                )
-        events = (each for each in record.events if isinstance(each, Change))
-        keys = (each.key for each in events) if isinstance(record.command.action, Reconcile) else ()
-        views = (entry.view for key in keys if (entry := self._state.objects.get(key)))
-        if any(pending_writes.has(view, pending_writes.UNDOING) for view in views):
-            metrics.GANGS_LET_GO.inc()
+        changes = [event for event in record.events if isinstance(event, Change)]
+        for change in changes:
+            if change.key.kind == "Pod":
+                entry = None if isinstance(change, Deleted) else self._state.objects.get(change.key)
+                pod = entry.view if entry else view_of(change.key, change.object)
+                self._look_at(pod.metadata.uid)
+        if isinstance(record.command.action, Reconcile):
+            entries = filter(None, (self._state.objects.get(change.key) for change in changes))
+            if any(pending_writes.has(entry.view, pending_writes.UNDOING) for entry in entries):
+                metrics.GANGS_LET_GO.inc()
 
     def _look_at(self, uid: str) -> None:
         if not pending_writes.is_pending(self._state, uid):
@@ -136,8 +135,10 @@ class Recovery:
             return "the pod has been bound by someone else"
         if pending_writes.has(pod, pending_writes.EVICTION):
             return "a more urgent pod needs its place"
+        if why := pod.metadata.annotations.get(pending_writes.UNDOING):
+            return why
         failed, why = self._failures.get(pod.metadata.uid, ("", ""))
-        return pod.metadata.annotations.get(pending_writes.UNDOING) or why * (failed == attempt)
+        return why if failed == attempt else ""
 
     async def _settle(self, uid: str) -> None:
         state, pod = self._state, self._ledger.pod(uid)

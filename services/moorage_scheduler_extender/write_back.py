@@ -150,7 +150,8 @@ class WriteBack:
             try:
                 await self._client.create(self._api.resources["Pod"], body, subresource="binding")
             except ApiError as error:
-                seen.unanswered_bindings -= not _may_yet_land(error)
+                if not _may_yet_land(error):
+                    seen.unanswered_bindings -= 1
                 if not isinstance(error, Conflict | NotFound) or await catch_up():
                     raise
 

@@ -65,26 +65,26 @@ def with_topology(markers: Markers, membership: Membership | None) -> Membership
     """Return a pod's membership with the roles that Kueue's annotations add to it."""
     is_admitted, own = bool(markers.get(_ADMITTED)), pod_set(markers)
     if membership is None:
-        asked = (name for name in (_REQUIRED, _PREFERRED, _SLICE) if markers.get(name))
-        markers.not_honoured += (
-            () if is_admitted else (f"{n} (outside a gang that Kueue knows)" for n in asked)
-        )
+        for name in (_REQUIRED, _PREFERRED, _SLICE):
+            if markers.get(name) and not is_admitted:
+                markers.not_honoured.append(f"{name} (outside a gang that Kueue knows)")
         return None
-    roles = [own] if own else []
+    outer = [own] if own else []
+    innermost = []
     if not is_admitted and (one := slices(markers)).require:
         job = markers.get("jobset.sigs.k8s.io/job-index")
         index = next((markers.number(name) for name in _INDEXES if markers.get(name)), None)
         if job and not one.pods:
-            roles.append(replace(one, replica=job))
+            innermost.append(replace(one, replica=job))
         elif one.pods and index is not None:
-            roles.append(replace(one, pods=0, replica=f"{job},{index // one.pods}"))
+            innermost.append(replace(one, pods=0, replica=f"{job},{index // one.pods}"))
         else:
             markers.not_honoured.append(f"{_SLICE} (the pod has no index or no slice size)")
-    if not roles:
+    if not (outer or innermost):
         return membership
     # Pods that are one pod set by their group's name stay so, whatever else tells them apart.
     gang, *inner = membership.roles or (Role(),)
-    return replace(membership, roles=(gang, *roles[: bool(own)], *inner, *roles[bool(own) :]))
+    return replace(membership, roles=(gang, *outer, *inner, *innermost))
 
 
 class _PodSet(Partial, frozen=True):

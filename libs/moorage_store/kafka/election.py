@@ -60,7 +60,10 @@ class Candidate(ConsumerRebalanceListener):  # type: ignore[misc]
         # Of two that think they lead, the later one has fenced the other.
         leader = max(members, key=lambda member: (members[member].user_data, member))
         won = [(self._topic, [0])]
-        return {m: ConsumerProtocolMemberAssignment(0, won * (m == leader), b"") for m in members}
+        return {
+            member: ConsumerProtocolMemberAssignment(0, won if member == leader else [], b"")
+            for member in members
+        }
 
     def on_assignment(self, assignment: object) -> None:
         """The listener's side hears of it."""

@@ -226,7 +226,7 @@ class _Kubelet:
             for n in sorted(order[:_ZONES_SHOWN])
         ]
         more = len(order) - len(shown)
-        return "; ".join(shown + [f"{more} more zones"] * bool(more))
+        return "; ".join([*shown, f"{more} more zones"] if more else shown)
 
     def memory_in_use(self) -> str:
         groups = ", ".join(map(self.names, sorted(self.memory_groups)[:_ZONES_SHOWN]))

@@ -45,7 +45,8 @@ async def _show(client: Client) -> None:
         await client.create(
             connecting.resource(key.kind), document, namespace=key.namespace or None
         )
-        names += [key.name] * (key.kind == "Pod")
+        if key.kind == "Pod":
+            names.append(key.name)
     pods = [await _pod_once(client, name, "True", "False") for name in names]
     show_placements(pods, await connecting.views(client, ResourceClaim))
 

@@ -64,7 +64,7 @@ def history(
         )
     if key.kind and not (answer["steps"] or since):
         nothing = f"the ledger has nothing on {key}"
-        raise BadInput(nothing + f"; {archived}" * _reaches_archive(answer))
+        raise BadInput(f"{nothing}; {archived}" if _reaches_archive(answer) else nothing)
     if _reaches_archive(answer):
         output.note(f"Note: {archived}")
     if form != "table":

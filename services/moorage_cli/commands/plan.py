@@ -135,16 +135,16 @@ def _divided(read: Manifests, *, is_all_asked: bool) -> tuple[list[Manifest], li
         for key, document, _ in read.objects[first_waiting:]
         if key in read.asked and not document.get("status", {}).get("resourceClaimStatuses")
     }
-    for at, each in enumerate(read.objects):
-        is_own = each.key in read.asked
-        if not is_own and _is_claim_of(each, anew):
+    for at, manifest in enumerate(read.objects):
+        is_own = manifest.key in read.asked
+        if not is_own and _is_claim_of(manifest, anew):
             continue
         if at < first_waiting:
-            (asked if is_own and copies.is_of_one_copy(each) else fleet).append(each)
-        elif not is_own and each.document["spec"].get("nodeName"):
-            fleet.append(each)
+            (asked if is_own and copies.is_of_one_copy(manifest) else fleet).append(manifest)
+        elif not is_own and manifest.document["spec"].get("nodeName"):
+            fleet.append(manifest)
         elif is_own or is_all_asked:
-            asked.append(each)
+            asked.append(manifest)
     read.objects.clear()
     return fleet, asked
 
@@ -153,7 +153,7 @@ def _is_claim_of(manifest: Manifest, pods: set[Key]) -> bool:
     """Tell whether this is a claim that ends with one of some pods, or with one of its name."""
     key, document, _ = manifest
     owners = document["metadata"].get("ownerReferences", ()) if key.kind == "ResourceClaim" else ()
-    return any(Key(each["kind"], key.namespace, each["name"]) in pods for each in owners)
+    return any(Key(owner["kind"], key.namespace, owner["name"]) in pods for owner in owners)
 
 
 def _selected(state: State, selectors: Sequence[str]) -> set[str]:

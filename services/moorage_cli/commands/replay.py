@@ -190,15 +190,15 @@ async def _compare(
 
     levels = sorted({level for outcome in outcomes for level in outcome.aligned})
     rows = [
-        row("Pods placed", lambda each: each.placed),
-        row("Pods never placed", lambda each: each.never_placed),
-        row("Mean wait of those placed", lambda each: f"{each.mean_wait_seconds:.1f} s"),
-        row("Longest wait", lambda each: f"{each.longest_wait_seconds:.1f} s"),
+        row("Pods placed", lambda outcome: outcome.placed),
+        row("Pods never placed", lambda outcome: outcome.never_placed),
+        row("Mean wait of those placed", lambda outcome: f"{outcome.mean_wait_seconds:.1f} s"),
+        row("Longest wait", lambda outcome: f"{outcome.longest_wait_seconds:.1f} s"),
         *(
-            [f"Aligned: {level}", *(each.aligned.get(level, 0) for each in outcomes)]
+            [f"Aligned: {level}", *(outcome.aligned.get(level, 0) for outcome in outcomes)]
             for level in levels
         ),
-        row("Mean devices free while pods wait", lambda each: each.mean_stranded_devices),
+        row("Mean devices free while pods wait", lambda outcome: outcome.mean_stranded_devices),
     ]
     output.table(("", f"RECORDED ({outcomes[0].policy})", f"WHAT IF ({outcomes[1].policy})"), rows)
     _compare_queues(*outcomes)
@@ -211,15 +211,15 @@ def _compare_queues(recorded: Outcome, what_if: Outcome) -> None:
         [
             name or "(no queue)",
             side,
-            each.placed,
-            each.never_placed,
-            f"{each.mean_wait_seconds:.1f} s",
-            f"{each.longest_wait_seconds:.1f} s",
-            "unknown" if each.evicted is None else each.evicted,
+            queue.placed,
+            queue.never_placed,
+            f"{queue.mean_wait_seconds:.1f} s",
+            f"{queue.longest_wait_seconds:.1f} s",
+            "unknown" if queue.evicted is None else queue.evicted,
         ]
         for name in sorted(set().union(*sides.values()))
         for side, queues in sides.items()
-        if (each := queues.get(name))
+        if (queue := queues.get(name))
     ]
     if rows:
         output.say()

@@ -67,8 +67,8 @@ async def _measure(
     meter, is_started = Meter(by), False
     with Progress("Reading") as progress:
         state = await recording.start(since or BEGINNING)
-        for each in filter(None, (since, until)):
-            sources.check_start(state, each)
+        for moment in filter(None, (since, until)):
+            sources.check_start(state, moment)
         for key, entry in state.objects.items():
             if key.kind in METERED:
                 meter.see(state.time, key, entry.body)
@@ -109,15 +109,15 @@ def _show(rows: list[Usage], by: Grouping) -> None:
     header = (by.upper(), "CLASS", "DEVICE-HOURS", "PODS", "WAITING", "MEAN WAIT", "LONGEST WAIT")
     cells = [
         (
-            each.name or "(none)",
-            each.device_class or "(none)",
-            f"{each.device_hours:,.3f}",
-            each.pods,
-            each.still_waiting,
-            output.duration(each.mean_wait_seconds) if each.pods else "-",
-            output.duration(each.longest_wait_seconds) if each.pods else "-",
+            row.name or "(none)",
+            row.device_class or "(none)",
+            f"{row.device_hours:,.3f}",
+            row.pods,
+            row.still_waiting,
+            output.duration(row.mean_wait_seconds) if row.pods else "-",
+            output.duration(row.longest_wait_seconds) if row.pods else "-",
         )
-        for each in sorted(rows, key=lambda each: -each.device_hours)
+        for row in sorted(rows, key=lambda row: -row.device_hours)
     ]
     first = 1 if by == "class" else 0  # or the class would stand there twice
     output.table(header[first:], (row[first:] for row in cells))

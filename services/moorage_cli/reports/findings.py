@@ -84,10 +84,10 @@ def advised(advice: Advice) -> str:
     return f"{advice.gain}, by restarting {plural(advice.devices, 'device')}: {moves}"
 
 
-def _misaligned(each: Misaligned) -> str:
-    better = f"one {BY_NAME[each.possible].words} is possible"
-    verdict = "no better place exists on this fleet" if each.possible == each.aligned else better
-    return f"{each.pod} on {each.node}: spread over {each.spread}; {verdict}"
+def _misaligned(case: Misaligned) -> str:
+    better = f"one {BY_NAME[case.possible].words} is possible"
+    verdict = "no better place exists on this fleet" if case.possible == case.aligned else better
+    return f"{case.pod} on {case.node}: spread over {case.spread}; {verdict}"
 
 
 def _apart(report: Report) -> str:
