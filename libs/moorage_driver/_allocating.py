@@ -27,7 +27,7 @@ class Allocating:
         self._locks: WeakValueDictionary[Name, anyio.Lock] = WeakValueDictionary()
 
     def lock(self, name: Name) -> anyio.Lock:
-        """Hold it from reading a claim until the last write."""
+        """Return a claim's lock, which is held from reading the claim until the last write."""
         return self._locks.setdefault(name, anyio.Lock())
 
     def is_ours(self, claim: Object) -> bool:
@@ -56,7 +56,7 @@ class Allocating:
         await self._claims.write(claim | {"status": status}, "status")
 
     async def deallocate(self, claim: Object) -> Object:
-        """Also ends an attempt that was never finished."""
+        """Have the driver free a claim, or undo an unfinished attempt. Return the claim."""
         claim = deepcopy(claim)
         claim["metadata"].get("annotations", {}).pop(ATTEMPT, None)
         # After this write, a status write whose outcome was unknown can no longer land.
@@ -71,6 +71,6 @@ class Allocating:
 
 
 def attempt_of(claim: Object) -> tuple[Name, str | None]:
-    """The pod and the node of the last attempt. The node is None if there was none."""
+    """Return the pod and the node of a claim's last attempt. With none, the node is None."""
     pod, slash, node = claim["metadata"].get("annotations", {}).get(ATTEMPT, "").partition("/")
     return (name_of(claim)[0], pod), node if slash else None

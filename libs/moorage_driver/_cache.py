@@ -41,13 +41,13 @@ class Cache:
                         logger.warning("cannot watch %s: %s", self.resource.plural, error)
 
     async def read(self, name: Name) -> Object:
-        """From the API, for when the watch may be behind."""
+        """Read an object from the API, for when the watch may be behind."""
         return self._refresh(
             await self._client.get(self.resource, name[1], namespace=name[0] or None)
         )
 
     async def write(self, document: Object, subresource: str | None = None) -> Object:
-        """Raises `Conflict` unless the object is still as it was read."""
+        """Update an object. Raises `Conflict` unless it is still as it was read."""
         return self._refresh(
             await self._client.update(self.resource, document, subresource=subresource)
         )
@@ -70,5 +70,8 @@ class Cache:
 
 
 def _version(document: Object) -> int:
-    """Only claim-api serves these kinds, and its versions are the ledger's sequence numbers."""
+    """Return an object's version as a number.
+
+    Only claim-api serves these kinds, and its versions are the ledger's sequence numbers.
+    """
     return int(document["metadata"]["resourceVersion"])

@@ -29,7 +29,7 @@ class Specs:
         self._folder = folder
 
     def device_ids(self, claim: Claim, prepared: Prepared, request: str) -> list[str]:
-        """The CDI devices of a container that uses this request."""
+        """Return the CDI devices of a container that uses this request."""
         names = _edits_by_name(claim, prepared)
         wanted = (claim.uid, f"{claim.uid}_{request}")
         return [f"{self._kind}={name}" for name in wanted if name in names]

@@ -58,7 +58,7 @@ def consumers(claim: Object) -> frozenset[str]:
 
 
 def part_for(driver: str, claim: Object) -> Claim | None:
-    """None if nothing in the claim is allocated from this driver."""
+    """Return a driver's part of a claim, or None if nothing in it is allocated from that driver."""
     status = claim.get("status") or {}
     if (allocation := status.get("allocation")) is None:
         return None

@@ -71,7 +71,10 @@ class Controller:
         self._complaints: dict[_Item, str] = {}
 
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
-        """Until cancelled. That is safe at any point: the next run finishes or undoes the rest."""
+        """Allocate and deallocate claims until cancelled.
+
+        Cancelling is safe at any point: the next run finishes or undoes the rest.
+        """
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._classes.follow, self._class_changed)
             tasks.start_soon(self._claims.follow, lambda name: self._queue.add(("claim", name)))
@@ -186,7 +189,7 @@ class Controller:
             )
 
     async def _pending(self, pod: Object) -> dict[str, Request]:
-        """Those of the pod's claims that are ours to allocate for it, by its names for them."""
+        """Return the claims that this driver is to allocate for a pod, by the pod's names."""
         namespace, pod_name = name_of(pod)
         requests: dict[str, Request] = {}
         for entry in pod["spec"].get("resourceClaims", ()):
@@ -215,7 +218,7 @@ class Controller:
                 await self._allocating.allocate(claim, request, pod, node)
 
     async def _request(self, claim: Object) -> Request | None:
-        """None if the claim is another driver's."""
+        """Return a claim with its parameters, or None if it is another driver's."""
         class_name, (namespace, name) = claim["spec"]["resourceClassName"], name_of(claim)
         resource_class = self._classes.objects.get(("", class_name))
         if not resource_class or resource_class["driverName"] != self._driver.name:
@@ -235,7 +238,7 @@ class Controller:
         )
 
     async def _complain(self, about: Object, why: str) -> None:
-        """A Warning Event. People look at the pod, not at its PodScheduling."""
+        """Leave a Warning Event. That of a PodScheduling goes on its pod, where people look."""
         meta = about["metadata"]
         involved = {"apiVersion": about["apiVersion"], "kind": about["kind"], "uid": meta["uid"]}
         if about["kind"] == "PodScheduling" and (owners := meta.get("ownerReferences")):

@@ -166,7 +166,7 @@ class KubeletPlugin:
         claims: Iterable[dra.Claim],
         seconds: float | None,
     ) -> dict[str, str]:
-        """Each claim's error, or "". One that fails or waits does not hold up the others."""
+        """Run an action for all claims at once, and return each one's error or "", by its uid."""
         allowed = min(self._timeout, seconds * SHARE_OF_DEADLINE if seconds else self._timeout)
         deadline = anyio.current_time() + allowed
         errors = {}
@@ -188,7 +188,10 @@ class KubeletPlugin:
         return errors
 
     async def _wait_for(self, named: dra.Claim, deadline: float) -> Claim:
-        """The kubelet may know of an allocation before the API that we read does."""
+        """Return a claim once the API shows it allocated and reserved. Raises `DriverError`.
+
+        The kubelet may know of an allocation before the API that we read does.
+        """
         why, pause = "the API did not answer", 0.02
         with anyio.CancelScope(deadline=deadline):
             while True:

@@ -104,7 +104,7 @@ def _same_allocation(old: Record, new: Record) -> bool:
 
 
 def _as_stored(prepared: Prepared) -> Prepared:
-    """A driver sees the same value before a restart as after it."""
+    """Return a result as the checkpoint gives it back, so that a restart changes nothing."""
     try:
         return msgspec.json.decode(msgspec.json.encode(prepared), type=Prepared)
     except (TypeError, msgspec.MsgspecError) as error:
@@ -112,7 +112,7 @@ def _as_stored(prepared: Prepared) -> Prepared:
 
 
 async def read_claim(client: Client, namespace: str, name: str) -> Object | None:
-    """The claim of this name, in whichever generation of the API it was made."""
+    """Return the claim of this name, in whichever generation of the API it was made."""
     claim = None
     with suppress(NotFound):
         claim = await client.get(CLAIMS, name, namespace=namespace)

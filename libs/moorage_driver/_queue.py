@@ -32,7 +32,7 @@ class Queue(Generic[T]):
                 self._send.send_nowait(item)
 
     async def serve(self, work: Callable[[T], Awaitable[bool]], workers: int) -> None:
-        """`work` tells whether it succeeded."""
+        """Pass the items to `work` until cancelled. It tells whether it has succeeded."""
         with self._send, self._receive:
             async with anyio.create_task_group() as tasks:
                 for _ in range(workers):

@@ -112,7 +112,7 @@ class Standalone:
         return clean
 
     async def _passed_on(self, claim: Claim) -> bool:
-        """Whether it is reserved for a pod here that the checkpoint does not know of yet."""
+        """Tell whether a claim is reserved for a pod here that the checkpoint lacks."""
         if not any(claim.name in names for names in self._pods.values()):
             return False
         found = await read_claim(self._client, claim.namespace, claim.name)

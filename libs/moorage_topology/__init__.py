@@ -9,6 +9,7 @@ In reading order:
     layout       where things sit on a node, for the solver
     compute      Moorage's own driver, which offers each NUMA zone as a device
     picker       which of a zone's free CPUs a claim gets
+    gpus         the GPUs that an agent offers where no vendor's driver does
     qos          the QoS classes that a pod asks for and that a node offers
     kubelet      predicts the kubelet's resource managers
     account      who holds what of one node's NUMA zones

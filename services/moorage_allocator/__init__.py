@@ -10,5 +10,5 @@ In reading order:
     clock        the time of decisions, which a jump of the wall clock does not upset
     silences     notices agents and lease holders that have fallen silent
     snapshotter  saves the state now and then
-    metrics      what it reports to Prometheus
+    metrics      what it reports to Prometheus, with `queue_metrics`
 """

@@ -69,7 +69,7 @@ REGISTRY.register(_OF_THE_STATE := _OfTheState())
 
 
 def lead(state: State | None) -> None:
-    """With None, stop."""
+    """Report on this state as the leader, or with None stop reporting."""
     _OF_THE_STATE.state = state
     LEADING.set(state is not None)
 

@@ -131,7 +131,7 @@ class Term:
         return False
 
     async def _notice_silence(self) -> bool:
-        """Tells whether it has decided anything."""
+        """Record who has been silent for too long, and tell whether anyone has."""
         silences = self._decider.silences
         if not silences.is_watching or time.monotonic() < self._next_tick:
             return False

@@ -5,6 +5,7 @@ In the order in which a request meets them:
     routes, call                 from a request to its handler
     unserved                     what to do instead of a request that is not served
     access, fairness             who is calling, what they may do, and when it is their turn
+    reviews                      tells a caller the first two, for `kubectl auth`
     catalog, discovery, openapi  the kinds that are served, and the documents that say so
     bodies, patches, strategic   read what is sent
     writes, commander            turn a write into a command, and wait for its outcome

@@ -76,14 +76,14 @@ class Call:
         return self.text(parameter).lower() not in ("", "0", "false")
 
     def number(self, parameter: str) -> int:
-        """0 if it is absent."""
+        """Return a query parameter as a number, or 0 if it is absent. Raises `Refused`."""
         text = self.text(parameter) or "0"
         if not re.fullmatch("[0-9]{1,18}", text):
             raise refusals.bad_request(f"{parameter} must be a whole number, not {text!r}")
         return int(text)
 
     def choice(self, parameter: str, *choices: str) -> str:
-        """The first choice if it is absent."""
+        """Return a query parameter, or the first choice if it is absent. Raises `Refused`."""
         text = self.text(parameter) or choices[0]
         if text not in choices:
             allowed = ", ".join(filter(None, choices))

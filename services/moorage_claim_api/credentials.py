@@ -82,7 +82,7 @@ def write_private(path: Path, data: bytes) -> None:
 
 
 def _issue(certificate: Path, key: Path, authority: Path) -> None:
-    """A certificate for loopback, from an authority whose key is then thrown away."""
+    """Write a certificate for loopback, from an authority whose key is then thrown away."""
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec

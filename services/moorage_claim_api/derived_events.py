@@ -15,7 +15,7 @@ def oldest_time() -> int:
 
 
 def seq_of(name: str) -> int | None:
-    """The ledger event that an Event of this name would be derived from."""
+    """Return the seq of the ledger's event from which an Event of this name would be derived."""
     digits = name.rpartition(".")[2]
     is_ours = len(digits) == 12 and all(digit in "0123456789abcdef" for digit in digits)
     return int(digits, 16) if is_ours else None

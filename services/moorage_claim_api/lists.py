@@ -33,7 +33,10 @@ async def stored(call: Call, reading: Reading) -> str:
 
 
 async def _is_its(call: Call, reading: Reading, body: str) -> bool:
-    """A node's pods are those placed on it, and its claims are those allocated there or theirs."""
+    """Tell whether an object belongs to the node that is calling.
+
+    A node's pods are those placed on it, and its claims are those allocated there or theirs.
+    """
     if call.kind.name != "ResourceClaim":
         return call.kind.name != "Pod" or rights.is_on(call.user.node, body)
     status = msgspec.json.decode(body, type=ResourceClaim).status
@@ -79,7 +82,10 @@ def not_yet(wanted: int, seq: int) -> refusals.Refused:
 
 
 async def _start(call: Call, reading: Reading) -> Cursor:
-    """An exact version or a continue token expires only when that version is archived."""
+    """Return where a list starts. Raises `Refused`.
+
+    An exact version or a continue token expires only when that version is archived.
+    """
     seq, wanted = await reading.seq(), call.number("resourceVersion")
     start = Cursor(seq)
     if token := call.text("continue"):

@@ -123,7 +123,7 @@ class Routes:
         return user
 
     def _seconds(self, request: web.Request) -> float:
-        """A little less than the client's own limit, so that it hears why."""
+        """Return a request's time: a little less than the client's limit, so that it hears why."""
         asked = _DURATION.fullmatch(request.query.get("timeout", ""))
         if not asked:
             return self._timeout

@@ -91,7 +91,7 @@ def _merge_list(original: list[Any], patch: list[Any], name: str, key: str) -> l
 
 
 def _ordered(items: list[Any], order: list[Any], key: str | None) -> list[Any]:
-    """The named items in the given order; those that someone else added keep their places."""
+    """Return the named items in the given order. Those that others added keep their places."""
     ranks = {_identity(item, key): rank for rank, item in enumerate(order)}
     named = [item for item in items if _identity(item, key) in ranks]
     in_order = iter(sorted(named, key=lambda item: ranks[_identity(item, key)]))

@@ -178,7 +178,7 @@ def _admit(call: Call, document: Json) -> Admitted:
 
 
 def _names_its_dump(patched: Json, stored: Json) -> bool:
-    """Whether a dump from another cluster is being applied again.
+    """Tell whether a dump from another cluster is being applied again.
 
     Its uid and version were replaced when it was first applied, so they are no preconditions.
     """

@@ -130,7 +130,7 @@ class Cluster(NamedTuple):
                 tasks.cancel_scope.cancel()
 
     def _listen(self) -> socket.socket:
-        """On the port of the last run if it is free, so that its kube-scheduler can stay up."""
+        """Listen on the last run's port if it is free, so that its kube-scheduler can stay up."""
         with suppress(OSError, UnicodeError, BadInput):
             if last := re.search(r"http://127\.0\.0\.1:([0-9]{1,5})\b", self.config.read_text()):
                 return listen("127.0.0.1", min(int(last[1]), 65535))

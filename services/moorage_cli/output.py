@@ -18,7 +18,7 @@ _FORMULA = re.compile(r"\s*[-=+@]")
 
 
 def printable(text: str) -> str:
-    """Users' text must not be able to drive the terminal."""
+    """Return a text without the characters by which it could drive the terminal."""
     return _CONTROL.sub("\ufffd", text)
 
 
@@ -73,7 +73,7 @@ def duration(seconds: float) -> str:
 
 
 def structured(value: object, form: str) -> None:
-    """`form` is json or yaml."""
+    """Print a value in the form `json` or `yaml`."""
     encoded = msgspec.json.encode(value)
     if form == "json":
         text = msgspec.json.format(encoded, indent=2).decode()

@@ -107,5 +107,5 @@ def _is_taints(value: Any) -> bool:
 
 
 def _by_identity(taints: Any) -> Json:
-    """Each is wrapped, so that a taint is replaced or removed whole."""
+    """Return taints by key and effect. Each is in a list, so that it is replaced whole."""
     return {f"{taint.get('key')}:{taint.get('effect')}": [taint] for taint in taints or ()}

@@ -69,7 +69,7 @@ async def follow(socket: Path, report: Report, retry: float = 1, patience: float
 
 
 async def _watch(socket: Path, report: Report, patience: float) -> Absent | Unusable | None:
-    """One call, to its end. None if it ended in a way that the next call will explain."""
+    """Follow one call to its end, and return why it failed, unless the next call will tell."""
     answered = False
     try:
         with anyio.fail_after(patience) as deadline:

@@ -46,7 +46,7 @@ class _Given(Struct, frozen=True):
 
 class Enforcer(ABC):
     def __init__(self, client: Client, state_dir: Path, cdi_dir: Path) -> None:
-        """Raises `CheckpointError`."""
+        """Read what an earlier agent has prepared. Raises `CheckpointError`."""
         self._client = client
         self._plugin = AgentPlugin(
             compute.DRIVER,
@@ -65,7 +65,7 @@ class Enforcer(ABC):
         self._has_machine.set()
 
     def problem(self) -> str | None:
-        """Why no claim could be prepared now."""
+        """Return why no claim could be prepared now, or None."""
         return None
 
     async def run(self) -> None:
@@ -78,7 +78,7 @@ class Enforcer(ABC):
 
     @abstractmethod
     async def _enforce(self, grant: Grant) -> list[dict[str, object]]:
-        """Gives the CDI hooks that it takes. Raises `PinningError`."""
+        """Put a grant into effect, and return its CDI hooks. Raises `PinningError`."""
 
     @abstractmethod
     async def _unprepare(self, claim: Claim, prepared: Prepared | None) -> None: ...
@@ -113,7 +113,10 @@ class Enforcer(ABC):
 
 
 class KubeletEnforcer(Enforcer):
-    """Containers with no claim share all of `cpuset` that no claim has, reserved CPUs included."""
+    """Prepares claims for a kubelet, and pins their containers through NRI.
+
+    Containers with no claim share all of `cpuset` that no claim has, reserved CPUs included.
+    """
 
     def __init__(
         self,
@@ -204,11 +207,13 @@ class StandaloneEnforcer(Enforcer):
         return [{"hookName": "createRuntime", "path": sys.executable, "args": words}]
 
     async def _unprepare(self, claim: Claim, prepared: Prepared | None) -> None:
-        """A container that still runs keeps its CPUs, by the hook's own record."""
+        """Do nothing: by the hook's own record, a container that still runs keeps its CPUs."""
 
 
 def runtime_classes(container: NewContainer, offer: QosOffer) -> Classes:
-    """Raises `PinningError` for a class that was asked of Moorage and is not offered here.
+    """Return the RDT and block I/O classes that the runtime is to give a container.
+
+    Raises `PinningError` for a class that was asked of Moorage and is not offered here.
 
     One that is asked for in the runtime's own annotations is the runtime's to judge.
     """

@@ -22,7 +22,7 @@ class Holder(NamedTuple):
 
 
 def holders(folder: Path) -> Iterator[Holder]:
-    """Those that still run. The others are forgotten."""
+    """Yield the pinned containers that still run, and delete the files of the others."""
     for path in sorted(folder.glob("*.json")):
         with suppress(FileNotFoundError):
             holder = _read(path)
@@ -68,7 +68,7 @@ def _read(path: Path) -> Holder | None:
 
 
 def _birth(pid: int) -> str:
-    """Empty for a process that has ended."""
+    """Return what tells a process from a later one with its pid, or "" if it has ended."""
     try:
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
     except (FileNotFoundError, ProcessLookupError):

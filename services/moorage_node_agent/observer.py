@@ -55,7 +55,7 @@ class AgentSettings:
 
 class Observer:
     def __init__(self, settings: AgentSettings, on_change: Callable[[Observe], None]) -> None:
-        """`on_change` is first called when every source has had its say."""
+        """Take a function to call with each observation, once every source has had its say."""
         self.machine: Machine | None = None  # the last usable one, with its offer
         self.classes = QosOffer()
         self._qos = QosReader(settings.root, settings.qos_files)
@@ -234,7 +234,7 @@ class Observer:
         self._warn("options", filter(None, [caveat]))
 
     def _warn(self, topic: str, warnings: Iterable[str]) -> None:
-        """Each once, for as long as it holds."""
+        """Log those of a topic's warnings that are new since the last call."""
         current = frozenset(warnings)
         for warning in sorted(current - self._warnings.get(topic, frozenset())):
             logger.warning("%s", warning)

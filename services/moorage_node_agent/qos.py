@@ -27,7 +27,10 @@ class UnusableFile(Exception):
 
 
 class QosReader:
-    """A file that has become unusable keeps its last good classes: it may be half written."""
+    """Reads the QoS classes from the runtime's files, the agent's own file and resctrl.
+
+    A file that has become unusable keeps its last good classes: it may be half written.
+    """
 
     def __init__(self, root: Path, files: QosFiles) -> None:
         self._root = root
@@ -41,11 +44,11 @@ class QosReader:
         self._last = QosOffer()
 
     def check(self) -> None:
-        """Raises `UnusableFile`."""
+        """Raise `UnusableFile` unless the files can be used, alone and together."""
         _together(*map(self._offer, range(len(self._sources))))
 
     def read(self) -> tuple[QosOffer, list[str]]:
-        """With warnings."""
+        """Return the classes that are offered now, and warnings."""
         offers, warnings = [], []
         for index in range(len(self._sources)):
             try:
@@ -90,7 +93,7 @@ class QosReader:
 
 
 def _resctrl_groups(root: Path) -> list[str] | None:
-    """None if resctrl is not mounted."""
+    """Return the names of the resctrl groups, or None if resctrl is not mounted."""
     try:
         mounts = (root / "proc/mounts").read_text(errors="replace")
         if found := re.search(r"^\S+ /(\S+) resctrl ", mounts, re.MULTILINE):
@@ -102,7 +105,7 @@ def _resctrl_groups(root: Path) -> list[str] | None:
 
 
 def _rdt(config: dict[str, Any]) -> QosOffer:
-    """A class that pods may not name in an annotation is out of their reach."""
+    """Return the classes of a runtime's RDT file, less those that pods may not name."""
     names = []
     for partition in _section(config, "partitions").values():
         for name, each in _section(_mapping(partition, "a partition"), "classes").items():
@@ -130,7 +133,10 @@ def _text_keys(value: object) -> object:
 
 
 def _together(rdt: QosOffer, blockio: QosOffer, own: QosOffer) -> QosOffer:
-    """An offer over a limit would have the node's whole report refused."""
+    """Return three offers as one. Raises `UnusableFile` if that is over a limit.
+
+    Such an offer would have the node's whole report refused.
+    """
     offer = _with_own(qos.overlaid(rdt, blockio), own)
     if problems := _problems(offer):
         raise UnusableFile(f"cannot add the agent's QoS classes to those found: {problems}")
@@ -159,7 +165,7 @@ def _problems(offer: QosOffer) -> str:
 
 
 def _section(config: dict[str, Any], name: str) -> dict[str, Any]:
-    """The runtimes read keys without regard to case."""
+    """Return the mapping under a key, whose case does not matter, as for the runtimes."""
     return _mapping(next((v for key, v in config.items() if key.lower() == name), None), name)
 
 

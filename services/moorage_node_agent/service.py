@@ -43,7 +43,7 @@ class Agent:
         self._outage: str | None = "nothing has been sent yet"
 
     def problem(self) -> str | None:
-        """Why it is not ready."""
+        """Return why the agent is not ready, or None."""
         return (
             (self._latest and self._latest.problem)
             or self._outage
@@ -64,7 +64,7 @@ class Agent:
             self._enforcer.follow(machine, self.observer.classes)
 
     async def _report(self) -> NoReturn:
-        """Each call starts with the whole observation."""
+        """Send the whole observation, and from then on its changes and heartbeats."""
         sent, beats = None, 0
         while True:
             if (latest := self._latest) is None:

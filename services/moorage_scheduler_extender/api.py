@@ -163,7 +163,10 @@ class Api:
 
 
 def is_gone(error: ClientError) -> bool:
-    """A server that is starting says 404 of a whole route, and then names no object."""
+    """Tell whether an error means that the object does not exist.
+
+    A server that is starting says 404 of a whole route, and then names no object.
+    """
     return isinstance(error, NotFound) and bool((error.status.get("details") or {}).get("name"))
 
 

@@ -24,7 +24,7 @@ def nominated(pod: Json) -> str:
 
 
 def view(pod: Json) -> Pod:
-    """As the ledger has it, or will have."""
+    """Return a pod as the ledger has it, or will have."""
     try:
         found = msgspec.convert(trim("Pod", pod), Pod)
     except Unreadable as error:

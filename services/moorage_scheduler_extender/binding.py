@@ -166,7 +166,7 @@ class Binder:
                 live.see(await self._api.patch(live.key, patch, "status"))
 
     async def _bind_foreign(self, pod: Pod, node: str, live: LivePod) -> None:
-        """Its own profile must have allocated its claims."""
+        """Bind a pod of another profile, which must have allocated the pod's claims itself."""
         for key in claim_keys(pod):
             get = partial(self._api.client.get, self._api.resources[key.kind], key.name)
             claim = await retry_api(partial(get, namespace=key.namespace))

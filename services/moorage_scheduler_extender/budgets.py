@@ -56,7 +56,7 @@ def _query(selector: Json) -> str:
 
 
 def _is_healthy(pod: Json) -> bool:
-    """Only these use up a budget."""
+    """Tell whether a pod is ready and not being deleted. Only such pods use up a budget."""
     conditions = (pod.get("status") or {}).get("conditions") or ()
     is_ready = any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
     return is_ready and not pod["metadata"].get("deletionTimestamp")

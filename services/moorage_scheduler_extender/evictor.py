@@ -69,7 +69,10 @@ class Evictor:
             self._evicting.start(nominee)
 
     def _marked(self, key: Key) -> Pod | None:
-        """A victim that is not bound yet loses only its assignment, which `recovery` sees to."""
+        """Return a pod if it is bound and is to be evicted.
+
+        A victim that is not bound yet loses only its assignment, which `recovery` sees to.
+        """
         pod = self._state.fleet.placed_pods.leaving.get(key)
         is_victim = pod and pending_writes.has(pod, pending_writes.EVICTION)
         return pod if pod and is_victim and not pending_writes.attempt(pod) else None
@@ -124,7 +127,10 @@ class Evictor:
         return render(why, [key.namespace]) if why else ""
 
     async def _tell(self, key: Key, uid: str, message: str, lets_go: bool) -> None:
-        """kube-scheduler keeps a nomination only while a pod that is marked so is terminating."""
+        """Give an evicted pod the condition DisruptionTarget, and an Event.
+
+        kube-scheduler keeps a nomination only while a pod that is marked so is terminating.
+        """
         condition = {"type": conditions.DISRUPTION_TARGET, "status": "True", "message": message}
         reason, event = _LETTING_GO if lets_go else _PREEMPTING
         status = {"conditions": [condition | {"reason": reason}]}

@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 class Lease:
-    """It is ours while the kube-scheduler on `host` holds it."""
+    """kube-scheduler's Lease, which is ours while the kube-scheduler on `host` holds it."""
 
     def __init__(self, client: Client, namespace: str, name: str, host: str) -> None:
         self.problem: str | None = "it has not read the lease yet"
@@ -39,7 +39,7 @@ class Lease:
             await anyio.sleep(_POLL_SECONDS)
 
     async def keep(self) -> NoReturn:
-        """Raises `Unavailable` once it is another's, or may be."""
+        """Keep reading the lease, and raise `Unavailable` once it is another's, or may be."""
         name = f"{self._namespace}/{self._name}"
         while True:
             with anyio.CancelScope(deadline=self._trusted_until) as trust:
@@ -51,7 +51,7 @@ class Lease:
                 raise Unavailable(f"the kube-scheduler on this host has lost the lease {name}")
 
     async def _is_ours(self) -> bool | None:
-        """None if kube-apiserver does not say."""
+        """Tell whether this host holds the lease, or return None if kube-apiserver does not say."""
         asked_at = anyio.current_time()
         try:
             lease = await self._client.get(_LEASES, self._name, namespace=self._namespace)

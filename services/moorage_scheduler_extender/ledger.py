@@ -78,7 +78,7 @@ class Ledger:
 
     @property
     def state(self) -> State:
-        """The same object from when `run` has started."""
+        """The ledger's state. It is one and the same object from when `run` has started."""
         return self._follower.state
 
     def pod(self, uid: str) -> Pod | None:
@@ -87,7 +87,7 @@ class Ledger:
         return entry.view if entry and isinstance(entry.view, Pod) else None
 
     async def run(self, *, task_status: TaskStatus[None]) -> None:
-        """Has started once the ledger is read to its end, and replies are listened for."""
+        """Follow the ledger and the replies. It has started once the ledger is read to its end."""
         await log_checks.prepare(self._log)
         await retry_store("read the ledger", self._follower.catch_up)
         async with anyio.create_task_group() as tasks:
@@ -99,7 +99,10 @@ class Ledger:
             task_status.started()
 
     async def submit(self, action: ClusterAction, stream: InputStream = "commands") -> None:
-        """Returns once `state` shows the outcome, however long that takes. Raises `Refused`."""
+        """Send a command, and wait for as long as it takes `state` to show its outcome.
+
+        Raises `Refused`.
+        """
         await self._batcher.join()
         command = Command(uuid.uuid4().hex, SENDER, now(), action)
         self._pending[command.id] = pending = _Pending()

@@ -124,7 +124,7 @@ class ClusterMirror:
         await self._flushed.until(lambda: not self.problem)
 
     async def reach(self, kind: str, document: Json) -> None:
-        """Returns once the ledger holds this version of the object, or a later one."""
+        """Wait until the ledger holds this version of an object, or a later one."""
         version = _number(document["metadata"]["resourceVersion"])
         await self._flushed.until(lambda: self._recorded.get(kind, 0) >= version)
 
@@ -134,11 +134,11 @@ class ClusterMirror:
         await self._flushed.until(lambda: self._recorded.get(kind, 0) >= version)
 
     def next_change(self, key: Key) -> anyio.Event:
-        """Set when a watch next shows any change to the object, even one that is not mirrored."""
+        """Return an event that is set at an object's next change, even one that is not mirrored."""
         return self._awaited.setdefault(key, anyio.Event())
 
     async def attach(self) -> None:
-        """Raises `Unusable` unless the cell is this cluster's, or no cluster's yet.
+        """Tie the cell to this cluster. Raises `Unusable` if it belongs to another.
 
         The allocator stops leading, since it is about to see a cluster that is half listed.
         """
@@ -185,7 +185,7 @@ class ClusterMirror:
             await anyio.sleep(_DISCOVERY_SECONDS)
 
     async def _watch(self, kind: str) -> None:
-        """Ends only if an optional kind is no longer found."""
+        """Queue a kind's changes for the allocator. Return if an optional kind has been removed."""
         listing: dict[Key, _Version] | None = {}  # held back until it is whole
         not_found = 0
         pacer = Pacer()

@@ -188,7 +188,7 @@ class Nominator:
                 raise
 
     async def _take(self, next_step: Callable[[Key], _Step | None], key: Key) -> None:
-        """What is due is worked out only now, since much may have changed while it waited."""
+        """Make the write that is due now, which may not be the one that has waited for its turn."""
         if step := next_step(key):
             await step()
 

@@ -152,7 +152,7 @@ class Publisher:
             return
 
     def _wanted(self, entry: Entry) -> Json | None:
-        """None for a machine that is not a node of the cluster."""
+        """Return an agent's object as the cluster should have it, or None if its node is absent."""
         view = entry.view
         name = (view.spec.node_name or "") if isinstance(view, ResourceSlice) else entry.key.name
         if (node := self._state.objects.get(Key("Node", "", name))) is None:

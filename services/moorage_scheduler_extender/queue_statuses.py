@@ -51,7 +51,10 @@ class QueueStatuses:
             await self._api.write(key.namespace, "telling", partial(self._write, key))
 
     async def _write(self, key: Key) -> None:
-        """A conflict means that the watch is about to show a later version, for the next try."""
+        """Write a Queue's status, if that is still due.
+
+        A conflict means that the watch is about to show a later version, for the next try.
+        """
         if (wanted := self._due(key)) and (resource := self._api.resources.get(key.kind)):
             try:
                 await self._api.client.update(resource, wanted, subresource="status")

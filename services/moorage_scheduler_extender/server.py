@@ -28,7 +28,9 @@ async def serving(
     problem: Callable[[], str | None],
     idle: str = "it is standing by",
 ) -> AsyncIterator[None]:
-    """`verbs` gives them once they exist. `problem` says why the extender is not ready.
+    """Serve the verbs, metrics and health for as long as the block lasts.
+
+    `verbs` returns None until they exist. `problem` says why the extender is not ready.
 
     `idle` says why one that is ready has no verbs.
     """

@@ -74,7 +74,7 @@ class Extender:
         self._verbs: Verbs | None = None
 
     async def run(self, listener: socket.socket, tls: ssl.SSLContext | None = None) -> None:
-        """Answers from the start, with errors until it has caught up. Raises `Unusable`."""
+        """Serve until cancelled, with errors until it has caught up. Raises `Unusable`."""
         try:
             async with (
                 serving(listener, tls, lambda: self._verbs, self.problem),
@@ -96,7 +96,7 @@ class Extender:
             raise Unusable(f"cannot use the cluster: {first_error(errors)}") from None
 
     def problem(self) -> str | None:
-        """Why it is not ready. A standby is, or no rollout of its pods would end."""
+        """Return why it is not ready, or None. A standby is ready, or no rollout would end."""
         if self._rights.problem:
             return self._rights.problem
         if self._lease and self._is_standing_by:
@@ -104,7 +104,7 @@ class Extender:
         return (self._verbs.problem or None) if self._verbs else self._stage
 
     async def _take_charge(self) -> None:
-        """All that writes to the cluster or the ledger starts here, and only one replica may."""
+        """Start all that writes to the cluster or the ledger, which only one replica may do."""
         api, ledger = self._api, self._ledger
         features = Features(api)
         publisher = Publisher(api, ledger, features)

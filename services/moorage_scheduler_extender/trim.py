@@ -50,7 +50,7 @@ def key_of(kind: str, document: Json) -> Key:
 
 
 def trim(kind: str, document: Json, version: str = "v1") -> Json:
-    """In the stored version of its kind. Raises `Unreadable`."""
+    """Return what the ledger keeps of an object, in the stored version. Raises `Unreadable`."""
     known = KNOWN[kind]
     try:
         document = to_stored(document, known, version)
@@ -140,7 +140,7 @@ def _pod(pod: Json) -> Json:
 
 
 def _resize(status: Json) -> Json:
-    """What the kubelet says that the pod has, which counts while it is resized in place."""
+    """Return what the kubelet says that a pod has, which counts while it is resized in place."""
 
     def amounts(owner: Json) -> Json:
         actual = _filled(resources=_pick(owner.get("resources"), "requests"))
@@ -156,7 +156,7 @@ def _resize(status: Json) -> Json:
 
 
 def _without_settled_resize(pod: Json) -> Json:
-    """Every running pod reports its amounts. They are news only if they differ from its spec."""
+    """Return a pod without the amounts in its status, unless they differ from its spec."""
     resize = _resize(pod["status"])
     settled = pod | {"status": {n: v for n, v in pod["status"].items() if n not in resize}}
     if not resize:
@@ -203,7 +203,10 @@ def _budget(budget: Json) -> Json:
 
 
 def _spec(document: Json) -> Json:
-    """With any part that a later Kubernetes puts beside it, so that this is noticed."""
+    """Return an object's spec, and any part that a later Kubernetes puts beside it.
+
+    Such a part is kept so that it is noticed as unknown.
+    """
     others = {name: part for name, part in document.items() if name not in ("spec", "metadata")}
     return {"spec": document.get("spec") or {}} | others
 

@@ -27,9 +27,11 @@ _CYCLE_SECONDS = 1  # within which `preempt` follows the `filter` of the same sc
 
 
 class Verbs:
-    """Each raises `Unanswerable`. Pods of other profiles come here too, and are let through.
+    """Answers the calls of kube-scheduler. Each verb may raise `Unanswerable`.
 
-    Those pass even when the ledger is behind: the allocator's next pod may be one of them.
+    Pods of other profiles come here too, and are let through.
+
+    They pass even when the ledger is behind: the allocator's next pod may be one of them.
     """
 
     def __init__(

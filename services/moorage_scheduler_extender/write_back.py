@@ -298,7 +298,7 @@ class WriteBack:
         return render(lost) if lost else ""
 
     async def _protect(self, key: Key, claim: ResourceClaim) -> Json:
-        """Gives the claim as it is with the finalizer."""
+        """Give a claim its finalizer, and return the claim as the cluster then has it."""
         uid, resource = claim.metadata.uid, self._api.resources[key.kind]
         if not claim.spec.devices.config:
             patch = {"metadata": {"uid": uid, "finalizers": [DELETE_PROTECTION]}}
@@ -318,7 +318,7 @@ class WriteBack:
         )
 
     async def _update_status(self, claim: Json, *, is_allocated: bool) -> Json:
-        """`is_allocated`: it had an allocation, and keeps it."""
+        """Write a claim's status. `is_allocated` says that it had an allocation, and keeps it."""
         resource = self._api.resources["ResourceClaim"]
         if is_allocated and claim["status"]["allocation"].get("devices", {}).get("config"):
             return await claim_protobuf.update(self._client, resource, claim, "status")
@@ -327,7 +327,10 @@ class WriteBack:
 
 
 def _may_yet_land(error: ApiError) -> bool:
-    """A failing webhook gives an InternalError. Other faults may come from etcd, or a proxy."""
+    """Tell whether a write that got this error may have taken effect, or still may.
+
+    A failing webhook gives an InternalError. Other faults may come from etcd, or a proxy.
+    """
     return error.code >= 500 and error.reason != "InternalError"
 
 
@@ -342,7 +345,10 @@ def _view(claim: Json) -> ResourceClaim:
 
 
 def _check_kept(wanted: Allocation, live: Json) -> None:
-    """kube-apiserver drops what its gates do not allow, and the rest would mean something else."""
+    """Raise `Abandoned` if the cluster has not stored an allocation whole.
+
+    kube-apiserver drops what its gates do not allow, and the rest would mean something else.
+    """
     written = _view(live).status.allocation or Allocation()
     for ours, theirs in zip(wanted.devices.results, written.devices.results, strict=False):
         for field, gate in _GATED.items():

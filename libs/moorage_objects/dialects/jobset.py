@@ -99,7 +99,7 @@ class _JobSet(Declaring, frozen=True):
         return Followers({_REPLICATED_JOB: job.name}, (_INDEX, "0"), job.pods_of_one - 1, key)
 
     def _has_leaders(self, job: _ReplicatedJob) -> bool:
-        """Its webhook refuses a Job's other pods until the first has a node."""
+        """Tell whether a Job's other pods are made only once its first has a node."""
         notes = self.metadata.annotations | job.template.metadata.annotations
         return EXCLUSIVE in notes and BY_NODE_SELECTOR not in notes and job.pods_of_one > 1
 

@@ -110,7 +110,10 @@ class _Workload(Declaring, frozen=True):
     status: _WorkloadStatus = _WorkloadStatus()
 
     def declaration(self) -> Declaration:
-        """Of an owner that may make its pods in stages, as Spark does, nothing is known."""
+        """Return the gang of the pods that the owner makes at once.
+
+        Of an owner that may make its pods in stages, as Spark does, nothing is known.
+        """
         given = *self.spec.pod_sets, *self.status.admission.pod_set_assignments
         counts = {each.name: each.count for each in given if each.count is not None}
         kinds = (each.kind for each in self.metadata.owner_references)

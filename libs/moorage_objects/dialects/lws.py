@@ -51,7 +51,7 @@ class _LeaderWorkerSet(Declaring, frozen=True):
     spec: _Spec = _Spec()
 
     def declaration(self) -> Declaration:
-        """Its workers may be made only once the leader is ready, or has a node."""
+        """Return whether its workers are made only once the leader is ready, or has a node."""
         key, group = self.metadata.annotations.get(EXCLUSIVE, ""), self.spec.leader_worker_template
         if not (key or self.spec.startup_policy == "LeaderReady"):
             return Declaration()

@@ -53,7 +53,7 @@ def problems(kind: str, view: Object, *, from_file: bool = False) -> list[FieldE
 
 
 def warnings(view: Object) -> Iterator[str]:
-    """What a valid object asks for, and will not get."""
+    """Yield a warning for each thing that a valid object asks for and will not get."""
     yield from own_names.misspelt(view.metadata)
     if isinstance(view, Pod) and view.waiting:
         for field in core.ignored_by_placement(view.spec):

@@ -111,7 +111,10 @@ class JobSet(Workload, frozen=True):
 
 
 def _on_own_nodes(pod_set: PodSet, job: str) -> PodSet:
-    """With JobSet's other strategy, somebody has labelled and tainted the nodes of each Job."""
+    """Return a Job's pods, confined to the nodes that are labelled and tainted for it.
+
+    That is JobSet's other way to give a Job a domain to itself.
+    """
     template = pod_set.template or {}
     spec = template.get("spec")
     if not (isinstance(spec, dict) and isinstance(labels := spec.get("nodeSelector") or {}, dict)):

@@ -68,7 +68,7 @@ class Replicated(Workload, frozen=True):
             yield "spec.volumeClaimTemplates"
 
     def owns(self, kind: str, name: str) -> bool:
-        """A Deployment owns its pods through a ReplicaSet, named NAME-HASH."""
+        """Tell whether a pod's owner is this workload, or a Deployment's ReplicaSet NAME-HASH."""
         if self.kind == "Deployment" and kind == "ReplicaSet":
             return name.rpartition("-")[0] == self.metadata.name
         return (kind, name) == (self.kind, self.metadata.name)
@@ -183,7 +183,7 @@ class CronJob(Workload, frozen=True):
         return _of_job(job.spec.labelled(pod_set, self.metadata.namespace), job.spec, job.metadata)
 
     def owns(self, kind: str, name: str) -> bool:
-        """Its Jobs are named NAME-MINUTE."""
+        """Tell whether a pod's owner is one of its Jobs, which are named NAME-MINUTE."""
         own, _, minute = name.rpartition("-")
         return (kind, own) == ("Job", self.metadata.name) and minute.isdecimal()
 

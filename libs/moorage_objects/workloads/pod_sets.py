@@ -231,15 +231,14 @@ def completed(workload: Workload) -> list[PodSet]:
     if asked != Role() and not any(each.gang for each in pod_sets):
         pod_sets = as_gang(workload.metadata.name, pod_sets, Role(pods=1))
     earlier, done = dict[str, int](), []
-    for each in pod_sets:
-        if each.gang and not each.has_own_gang:
-            terms = table.asked_of_workload(own, each.terms)
-            gang = f"{workload.short_kind}-{each.gang}"
-            each = _with_topology(each._replace(gang=gang, terms=terms), earlier.get(each.field, 0))
+    for pod_set in pod_sets:
+        if pod_set.gang and not pod_set.has_own_gang:
+            terms = table.asked_of_workload(own, pod_set.terms)
+            in_gang = pod_set._replace(gang=f"{workload.short_kind}-{pod_set.gang}", terms=terms)
+            done.append(_with_topology(in_gang, earlier.get(pod_set.field, 0)))
         else:
-            each = each._replace(gang="")
-        earlier[each.field] = earlier.get(each.field, 0) + each.pods
-        done.append(each)
+            done.append(pod_set._replace(gang=""))
+        earlier[pod_set.field] = earlier.get(pod_set.field, 0) + pod_set.pods
     return done
 
 
@@ -268,7 +267,10 @@ def within_limit(pod_sets: Sequence[PodSet]) -> list[PodSet]:
 
 
 def _with_topology(pod_set: PodSet, earlier: int) -> PodSet:
-    """`earlier` is how many pods of the same template come before the set's."""
+    """Return a set with the roles and parts that Kueue's and KAI's markers ask for.
+
+    `earlier` is how many pods of the same template come before the set's.
+    """
     markers = pod_set.markers
     if role := kueue.pod_set(markers, pod_set.role):
         pod_set = pod_set._replace(

@@ -48,8 +48,8 @@ class _GroupTemplate(Partial, frozen=True):
     @property
     def leader_is_extra(self) -> bool:
         """Whether the workers alone fill the subgroups, so that the first has one pod more."""
-        each = self.sub_group_policy.sub_group_size
-        return (self.size - 1) % each == 0 and self.size % each != 0
+        subgroup = self.sub_group_policy.sub_group_size
+        return (self.size - 1) % subgroup == 0 and self.size % subgroup != 0
 
     def subgroup_of(self, number: int) -> int | None:
         """Return the subgroup of one of a group's pods, if it has one. The leader is number 0."""
@@ -114,7 +114,10 @@ class LeaderWorkerSet(Workload, frozen=True):
         return [leader, workers]
 
     def _labels_of(self, index: int, number: int) -> dict[str, str]:
-        """The leaders are one StatefulSet, and each group's workers another."""
+        """Return the labels of one pod of a group.
+
+        The leaders are one StatefulSet, and each group's workers another.
+        """
         leader = f"{self.metadata.name}-{index}"
         found = {
             labels.POD_NAME: f"{leader}-{number}" if number else leader,
@@ -228,7 +231,7 @@ class RayJob(Workload, frozen=True):
     status: _RayJobStatus = _RayJobStatus()
 
     def pod_sets(self) -> list[PodSet]:
-        """The submitter is not in the gang, since it is made only once the cluster runs."""
+        """Return the cluster's pods and the submitter, which comes later and so is in no gang."""
         name, spec, pod_sets = self.metadata.name, self.spec, []
         if self.status.job_deployment_status in ("Complete", "Failed"):
             return []

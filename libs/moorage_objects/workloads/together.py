@@ -128,7 +128,10 @@ class Workloads:
         return self._is_made(meta) or (bool(meta.uid) and key in self._owners)
 
     def _is_made(self, meta: ObjectMeta) -> bool:
-        """A CronJob's Jobs keep the template that they were made with, so they stand alone."""
+        """Tell whether another workload of the files has made this one, and so speaks for it.
+
+        A CronJob's Jobs keep the template that they were made with, so they stand alone.
+        """
         owners = (self._read[key][0] for key in _owners(meta) if key in self._read)
         return any(not isinstance(owner, CronJob) for owner in owners)
 

@@ -6,6 +6,7 @@ config      the file with TLS, SASL, the size of a message and the number of rep
 topics      creating a cell's topics, and checking that the ledger's loses nothing
 election    choosing the allocator that may try to lead
 snapshots   snapshots on a compacted topic
+bases       the states from which an archived ledger goes on
 """
 
 from moorage_store.kafka.config import configured

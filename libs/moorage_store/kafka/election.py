@@ -43,7 +43,7 @@ class Candidate(ConsumerRebalanceListener):  # type: ignore[misc]
         self.consumer.subscribe([topic], listener=self)
 
     def on_partitions_revoked(self, revoked: object) -> None:
-        """Every rebalance starts so, whatever its result."""
+        """Do nothing, since every rebalance starts with this call, whatever its result."""
 
     def on_partitions_assigned(self, assigned: Iterable[object]) -> None:
         if assigned:
@@ -66,7 +66,7 @@ class Candidate(ConsumerRebalanceListener):  # type: ignore[misc]
         }
 
     def on_assignment(self, assignment: object) -> None:
-        """The listener's side hears of it."""
+        """Do nothing, since `on_partitions_assigned` is told the same."""
 
 
 @asynccontextmanager

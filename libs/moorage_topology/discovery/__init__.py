@@ -6,6 +6,7 @@ In reading order:
     _cpus, _numa, _pci  one part of sysfs each
     _kfd                AMD's GPUs, and the links between them
     nccl                switches and links from NCCL's topology file
+    gpus                NVIDIA's and AMD's cards, as their runtimes name them
     offer               what the operator keeps back from workloads
     kubelet_files       the kubelet's configuration and state
     wire, server        the tree as gRPC messages, and a service that streams it

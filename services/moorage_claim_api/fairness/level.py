@@ -137,7 +137,7 @@ class Level:
             del self._backlogged[seat.queue]
 
     def _rejection(self, reason: str) -> Rejected:
-        """The longer the drops go on, the longer clients are told to stay away."""
+        """Return a rejection. The longer the drops go on, the longer clients must stay away."""
         time, pause = anyio.current_time(), self._retry_after
         if (elapsed := time - self._counted_since) >= pause:
             if elapsed < 2 * pause and self._drops >= 3 * pause:

@@ -58,7 +58,7 @@ async def _show(client: Client) -> None:
 
 
 async def _pod_once(client: Client, name: str, *statuses: str) -> Pod:
-    """The pod, as soon as its PodScheduled condition has one of these statuses."""
+    """Return a pod as soon as its PodScheduled condition has one of these statuses."""
     async with aclosing(client.watch(_PODS, field_selector=f"metadata.name={name}")) as events:
         async for event in events:
             if isinstance(event, Changed):

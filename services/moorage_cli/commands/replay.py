@@ -107,7 +107,7 @@ def replay(
 async def _play(
     recording: Recording, state: State, at: Moment, step: Callable[[Record], None]
 ) -> None:
-    """A decision that the moment falls inside is only folded."""
+    """Pass each record up to a moment to `step`. One that the moment cuts is only folded."""
     sources.check_start(state, at)
     with Progress("Replaying") as progress:
         async with aclosing(recording.records(progress)) as records:

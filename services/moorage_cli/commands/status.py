@@ -103,7 +103,7 @@ async def _of_all(client: Client, namespace: str | None) -> _Status:
 
 
 async def _of_tenant(client: Client, namespace: str | None) -> _Status:
-    """A tenant may not list the claims of others, so claim-api counts the devices for it."""
+    """Return the status for a tenant, for whom claim-api counts what others' claims hold."""
     answer = await client.request("GET", "/moorage/v1/availability", timeout=math.inf)
     pods, quotas = [], []
     for own in [namespace] if namespace else answer["namespaces"]:

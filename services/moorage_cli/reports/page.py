@@ -132,7 +132,7 @@ def _of_block(block: Block) -> Bar:
 
 
 def _stacked(name: str, devices: Devices) -> Bar:
-    """A device that is shared and not full is both used and usable. It is drawn once, as used."""
+    """Return a bar of devices by their state. One that is used and still usable counts as used."""
     parts, left = {}, devices.total
     sizes = {"used": devices.used, "usable": devices.usable, "stranded": devices.stranded}
     for colour, size in sizes.items():

@@ -19,7 +19,10 @@ _KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 
 
 def hold_signals() -> set[signal.Signals]:
-    """Call it before any thread starts. Those that are ignored, as under nohup, stay so."""
+    """Block the signals that are passed on, and return them.
+
+    Call it before any thread starts. Those that are ignored, as under nohup, stay so.
+    """
     held = {each for each in guard.PASSED_ON if signal.getsignal(each) != signal.SIG_IGN}
     signal.pthread_sigmask(signal.SIG_BLOCK, held)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # ignored, it would make every exit status 0

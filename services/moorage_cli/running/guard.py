@@ -62,7 +62,10 @@ def main(control: int, cpus: set[int], numa: set[int], command: list[str]) -> in
 
 
 def _supervise(child: int, control: int, woken: int) -> int:
-    """Once all are told to stop, all have the grace: a wrapper script dies before its workers."""
+    """Pass signals on until the command has ended, and return its status.
+
+    Once all are told to stop, all have the grace: a wrapper script dies before its workers.
+    """
     status, is_stopping = None, False
     while True:
         try:
@@ -127,7 +130,7 @@ def _bind_memory(libc: ctypes.CDLL, numa: set[int]) -> None:
 
 
 def _signal_all(number: int) -> bool:
-    """Every descendant. Tells whether any of our own children could be signalled."""
+    """Signal every descendant, and tell whether any of our own children could be signalled."""
     children: dict[int, list[int]] = {}
     for name in filter(str.isdecimal, os.listdir("/proc")):  # noqa: PTH208
         if fields := _read(f"/proc/{name}/stat").rpartition(b")")[2].split():

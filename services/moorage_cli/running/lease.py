@@ -184,13 +184,13 @@ class Lease:
         }
 
     async def _own_claim(self, pod: Pod) -> None:
-        """So that it goes with the pod if we are killed."""
+        """Make the pod its claim's owner, so that the claim goes with it if we are killed."""
         owner = {"apiVersion": "v1", "kind": "Pod", "name": self.name, "uid": pod.metadata.uid}
         patch = {"metadata": {"ownerReferences": [owner]}}
         await self._client.patch(_CLAIMS, self._id, patch, namespace=self._namespace)
 
     async def _renew(self) -> NoReturn:
-        """An outage stops nothing: the allocator decides whether the lease has run out."""
+        """Keep renewing the lease, even in an outage: only the allocator says that it has ended."""
         path = f"/moorage/v1/namespaces/{self._namespace}/pods/{self.name}/lease"
         pause, is_failing = self._ask.lease_seconds / _RENEWALS_PER_LEASE, False
         while True:

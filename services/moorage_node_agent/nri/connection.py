@@ -84,7 +84,7 @@ class Connection:
             await anyio.sleep(pause)
 
     async def _converse(self, stream: ByteStream) -> None:
-        """Returns when a new synchronisation is wanted."""
+        """Register and answer the runtime's calls, until a new synchronisation is wanted."""
         payload = self._registration.SerializeToString()
         call = wire.Call(1, RUNTIME_SERVICE, "RegisterPlugin", payload)
         await stream.send(wire.encode(wire.RUNTIME_STREAM, call))

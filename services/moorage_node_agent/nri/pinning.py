@@ -36,7 +36,7 @@ class Grant(Struct, frozen=True, kw_only=True):
 
 
 class Cpuset(Struct, frozen=True):
-    """An empty side is left as the runtime has it."""
+    """The CPUs and NUMA nodes of a container. Either is left as the runtime has it if empty."""
 
     cpus: Ids = frozenset()
     mems: Ids = frozenset()
@@ -51,7 +51,7 @@ class Container(Struct, frozen=True, kw_only=True):
 
 
 def claim_variable(uid: str) -> str:
-    """The environment variable that a claim's CDI spec must set. Its value is not read."""
+    """Return the variable that a claim's CDI spec must set. Its value is not read."""
     return VARIABLE_PREFIX + uid.replace("-", "_")
 
 
@@ -96,11 +96,11 @@ class Pinning:
             self.grants[claim_variable(claim)] = replace(grant, consumers=consumers)
 
     def doubtful(self, container: Container) -> list[Grant]:
-        """The claims that it names, but whose known consumers do not include its pod."""
+        """Return the claims that a container names, though its pod is no known consumer."""
         return [grant for grant in self._named(container) if container.pod not in grant.consumers]
 
     def create(self, container: Container) -> Cpuset:
-        """The cpuset that a new container starts with."""
+        """Add a new container, and return the cpuset that it starts with. Raises `PinningError`."""
         if unknown := container.variables - self.grants.keys():
             raise PinningError(f"{min(unknown)} names no claim that is prepared on this node")
         if foreign := self.doubtful(container):
@@ -109,7 +109,7 @@ class Pinning:
         return self.restate(container.id)
 
     def restate(self, container_id: str) -> Cpuset:
-        """The cpuset of a container whose resources the runtime is about to rewrite."""
+        """Return the cpuset of a container whose resources the runtime is about to rewrite."""
         if (container := self._containers.get(container_id)) is None:
             return Cpuset()
         wanted = self._wanted(container_id, self._shared())
@@ -121,7 +121,7 @@ class Pinning:
             self._containers[container_id] = replace(container, cpuset=cpuset)
 
     def report(self, container: Container) -> None:
-        """The runtime has created or started it, perhaps while the plugin was reconnecting."""
+        """Note a container that was created or started, perhaps while the plugin was away."""
         if (known := self._containers.get(container.id)) is None:
             self._add(container)
         else:
@@ -147,7 +147,7 @@ class Pinning:
         self._moved_early &= self._containers.keys()
 
     def pending(self) -> dict[str, Cpuset]:
-        """The containers that are not where they should be, and where that is."""
+        """Return the containers that are not where they should be, and where that is."""
         shared = self._shared()
         updates = {}
         for container in self._containers.values():
@@ -158,7 +158,7 @@ class Pinning:
         return updates
 
     def take_updates(self) -> dict[str, Cpuset]:
-        """Like `pending`, for a caller that hands them to the runtime."""
+        """Return the `pending` updates, and count them as handed to the runtime."""
         updates = self.pending()
         for container_id, cpuset in updates.items():
             self.observe(container_id, cpuset)

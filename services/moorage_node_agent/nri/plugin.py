@@ -55,14 +55,16 @@ class NewContainer(Struct, frozen=True, kw_only=True):
 
 
 class Classes(Struct, frozen=True, kw_only=True):
-    """None leaves a class as the runtime chose it, and "" takes it away."""
+    """A container's QoS classes. None leaves one as the runtime chose it, and "" takes it away."""
 
     rdt: str | None = None
     blockio: str | None = None
 
 
 class Pinner:
-    """`pool` is every CPU that containers may use. `grants` are those from before a restart.
+    """The NRI plugin, which keeps every container on the CPUs and NUMA nodes that it is due.
+
+    `pool` is every CPU that containers may use. `grants` are those from before a restart.
 
     `consumers(claim_uid)` is asked when a pod that is not a known consumer names a claim.
     `classes(container)` may raise `PinningError` to refuse it. Together they have about a second.
@@ -139,7 +141,7 @@ class Pinner:
         self._pinning.revoke(claim_uid)
 
     def _follow_kubelet(self) -> bool:
-        """Whether the kubelet owns the cpusets, in which case they are left alone."""
+        """Tell whether the kubelet owns the cpusets, and if so leave them alone from now on."""
         static = self._is_static("cpu")
         self._pinning.pool = frozenset() if static else self._pool
         return static
@@ -242,7 +244,10 @@ class Pinner:
         raise PinningError("the container's QoS classes were not known in time")
 
     async def _settle_doubts(self, containers: list[Container], deadline: float) -> None:
-        """A pod may have joined a shared claim since that was prepared."""
+        """Read again who may use the claims that these containers name without a known right.
+
+        A pod may have joined a shared claim since that was prepared.
+        """
         if self._consumers is None:
             return
         claims = {grant.claim for each in containers for grant in self._pinning.doubtful(each)}

@@ -65,7 +65,7 @@ class Decoder:
         self._streams = {PLUGIN_STREAM: bytearray(), RUNTIME_STREAM: bytearray()}
 
     def feed(self, data: bytes) -> list[Call | Reply]:
-        """The messages that these bytes complete."""
+        """Take in some bytes, and return the messages that they complete."""
         self._chunks += data
         messages: list[Call | Reply] = []
         while len(self._chunks) >= _CHUNK.size:
