@@ -60,8 +60,11 @@ def with_markup(value):
 
 def test_names_with_markup_in_them_stay_text(shown):
     report = json.loads(audited(troubled(), "json"))
-    report["misaligned"] = [dict.fromkeys(("pod", "aligned", "possible", "node", "spread"), "x")]
-    plain, marked = (html(msgspec.convert(each, Report)) for each in (report, with_markup(report)))
+    report["misaligned"] = [dict.fromkeys(("pod", "node", "spread"), "x")]
+    reports = report, with_markup(report)
+    for each in reports:  # the names of levels are Moorage's own
+        each["misaligned"][0] |= {"aligned": "node", "possible": "numa"}
+    plain, marked = (html(msgspec.convert(each, Report)) for each in reports)
     page = shown(marked)
 
     assert page.locator("img, script").count() == 0
