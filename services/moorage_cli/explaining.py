@@ -10,7 +10,7 @@ import msgspec
 from moorage_cli import queue_texts
 from moorage_cli.exits import BadInput
 from moorage_cli.lookups import Lookup, views
-from moorage_cli.placements import devices
+from moorage_cli.placements import devices, held_by_consumer
 from moorage_ledger.facts.pods import gang_name
 from moorage_ledger.usage.roster import Roster
 from moorage_schemas.core import Node, Pod, Taint
@@ -166,10 +166,7 @@ class Explanation:
         return any(each.spec.node_name == node for each in await views(self._lookup, ResourceSlice))
 
     async def _pods_on(self, node: str) -> None:
-        held: dict[str, list[DeviceResult]] = {}
-        for claim in await views(self._lookup, ResourceClaim):
-            for consumer in claim.status.reserved_for:
-                held.setdefault(consumer.uid, []).extend(_results(claim))
+        held = held_by_consumer(await views(self._lookup, ResourceClaim))
         for pod in await views(self._lookup, Pod):
             meta = pod.metadata
             if node_of(pod) == node:
@@ -205,7 +202,8 @@ class Explanation:
 
     def _other(self, key: Key, view: Object, document: Json) -> None:
         meta = view.metadata
-        leaving = f", being deleted since {meta.deletion_timestamp}" * bool(meta.deletion_timestamp)
+        since = meta.deletion_timestamp
+        leaving = f", being deleted since {since}" if since else ""
         self.lines.append(f"{key}: Created at {meta.creation_timestamp}{leaving}")
         if leaving and meta.finalizers:
             self._detail(f"It waits for the finalizers {', '.join(meta.finalizers)}.")
@@ -237,7 +235,8 @@ class Explanation:
 
     def _taints(self, taints: Sequence[Taint]) -> None:
         for taint in taints:
-            self._detail(f"Taint {taint.key}{f'={taint.value}' * bool(taint.value)}:{taint.effect}")
+            value = f"={taint.value}" if taint.value else ""
+            self._detail(f"Taint {taint.key}{value}:{taint.effect}")
 
     def _detail(self, text: str) -> None:
         if text:

@@ -141,9 +141,8 @@ class Nominator:
         if why is None or not turns.is_told(why) or self._evictor.is_evicting(nominee_of(pod)):
             return None
         if pod_claims.unmade(pod) and not live.lacks_claims:
-            return (
-                None  # the ledger is behind, and kube-scheduler's verdict must not be overwritten
-            )
+            # The ledger is behind, and kube-scheduler's verdict must not be overwritten.
+            return None
         if pod_claims.unmade(pod) and not live.is_probed:
             return partial(self._probe_claims, pod, live)
         if live.lacks_reason and live.noted != why.gist:
@@ -189,7 +188,7 @@ class Nominator:
                 raise
 
     async def _take(self, next_step: Callable[[Key], _Step | None], key: Key) -> None:
-        """What is due is worked out only now, since much may have changed while it waited."""
+        """Make the write that is due now, which may not be the one that has waited for its turn."""
         if step := next_step(key):
             await step()
 

@@ -17,7 +17,8 @@ from moorage_ledger.state.state import Entry
 from moorage_objects.versions import from_stored
 from moorage_scheduler_extender.api import Api
 from moorage_scheduler_extender.features import CONSUMABLE_CAPACITY, Features
-from moorage_scheduler_extender.ledger import Condition, Ledger
+from moorage_scheduler_extender.ledger import Ledger
+from moorage_scheduler_extender.pulse import Pulse
 from moorage_schemas.events import Change, Record
 from moorage_schemas.kinds import KINDS
 from moorage_schemas.meta import Json, Key
@@ -57,7 +58,7 @@ class Publisher:
         self._due: set[Key] = set()
         self._failed: set[Key] = set()
         self._warned: set[str] = set()
-        self._news = Condition()
+        self._news = Pulse()
         self._writes = anyio.Semaphore(_AT_ONCE)
         ledger.listeners.append(self._folded)
 
@@ -71,8 +72,9 @@ class Publisher:
         elif key.kind != "ResourceSlice" or document["spec"].get("driver") == compute.DRIVER:
             is_ours |= key.kind == "ResourceSlice"
             old, new = self._copies.get(key), _copy_of(document)
-            if old and (old.uid, old.digest) == (new.uid, new.digest):
-                new = new._replace(digest=new.digest * (new.generation <= old.generation))
+            has_our_digest = old and (old.uid, old.digest) == (new.uid, new.digest)
+            if old and has_our_digest and new.generation > old.generation:
+                new = new._replace(digest="")  # someone else has edited it
             self._copies[key] = new
         if is_ours:
             self._look_at(key)
@@ -150,7 +152,7 @@ class Publisher:
             return
 
     def _wanted(self, entry: Entry) -> Json | None:
-        """None for a machine that is not a node of the cluster."""
+        """Return an agent's object as the cluster should have it, or None if its node is absent."""
         view = entry.view
         name = (view.spec.node_name or "") if isinstance(view, ResourceSlice) else entry.key.name
         if (node := self._state.objects.get(Key("Node", "", name))) is None:

@@ -43,7 +43,7 @@ class Candidate(ConsumerRebalanceListener):  # type: ignore[misc]
         self.consumer.subscribe([topic], listener=self)
 
     def on_partitions_revoked(self, revoked: object) -> None:
-        """Every rebalance starts so, whatever its result."""
+        """Do nothing, since every rebalance starts with this call, whatever its result."""
 
     def on_partitions_assigned(self, assigned: Iterable[object]) -> None:
         if assigned:
@@ -60,10 +60,13 @@ class Candidate(ConsumerRebalanceListener):  # type: ignore[misc]
         # Of two that think they lead, the later one has fenced the other.
         leader = max(members, key=lambda member: (members[member].user_data, member))
         won = [(self._topic, [0])]
-        return {m: ConsumerProtocolMemberAssignment(0, won * (m == leader), b"") for m in members}
+        return {
+            member: ConsumerProtocolMemberAssignment(0, won if member == leader else [], b"")
+            for member in members
+        }
 
     def on_assignment(self, assignment: object) -> None:
-        """The listener's side hears of it."""
+        """Do nothing, since `on_partitions_assigned` is told the same."""
 
 
 @asynccontextmanager

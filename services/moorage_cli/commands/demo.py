@@ -45,7 +45,8 @@ async def _show(client: Client) -> None:
         await client.create(
             connecting.resource(key.kind), document, namespace=key.namespace or None
         )
-        names += [key.name] * (key.kind == "Pod")
+        if key.kind == "Pod":
+            names.append(key.name)
     pods = [await _pod_once(client, name, "True", "False") for name in names]
     show_placements(pods, await connecting.views(client, ResourceClaim))
 
@@ -57,7 +58,7 @@ async def _show(client: Client) -> None:
 
 
 async def _pod_once(client: Client, name: str, *statuses: str) -> Pod:
-    """The pod, as soon as its PodScheduled condition has one of these statuses."""
+    """Return a pod as soon as its PodScheduled condition has one of these statuses."""
     async with aclosing(client.watch(_PODS, field_selector=f"metadata.name={name}")) as events:
         async for event in events:
             if isinstance(event, Changed):

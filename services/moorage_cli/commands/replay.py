@@ -8,7 +8,7 @@ import click
 from moorage_cli import inputs, output, sources, stores
 from moorage_cli.exits import ANSWER_IS_NO, BadInput
 from moorage_cli.moments import MomentType
-from moorage_cli.options import option
+from moorage_cli.options import is_typed, option
 from moorage_cli.placements import show_placements
 from moorage_cli.progress import Progress
 from moorage_ledger.planning.alignment import spread_of
@@ -34,7 +34,7 @@ Drivers allocate their own claims when and where they did. An evicted pod is not
 @click.command()
 @sources.data_option
 @stores.kafka_option(required=False)
-@option("--file", type=sources.FILE, help="What `moorage export` wrote.")
+@sources.export_option
 @stores.cell_option
 @sources.archive_option
 @option("--at", type=MomentType(), help="Stop here: a seq, a time, or an age such as 15m.")
@@ -79,8 +79,7 @@ def replay(
         )
     if queue_paths and (verify or serve):
         raise click.UsageError("--verify and --serve keep to what was recorded: drop --queues")
-    source = click.get_current_context().get_parameter_source("port")
-    if not serve and source is click.core.ParameterSource.COMMANDLINE:
+    if is_typed("port") and not serve:
         raise click.UsageError("--port is for --serve")
     queues = _read_queues(queue_paths) if queue_paths else None
 
@@ -96,7 +95,10 @@ def replay(
                 await _show(recording, at or END, form, verify=verify)
 
     try:
-        stores.run(main, "warning")
+        if serve:
+            stores.run(main, "warning")
+        else:
+            stores.complete(main)
     except Difference as difference:
         (output.say if form == "table" else output.note)(str(difference))
         raise SystemExit(ANSWER_IS_NO) from None
@@ -105,7 +107,7 @@ def replay(
 async def _play(
     recording: Recording, state: State, at: Moment, step: Callable[[Record], None]
 ) -> None:
-    """A decision that the moment falls inside is only folded."""
+    """Pass each record up to a moment to `step`. One that the moment cuts is only folded."""
     sources.check_start(state, at)
     with Progress("Replaying") as progress:
         async with aclosing(recording.records(progress)) as records:
@@ -188,15 +190,15 @@ async def _compare(
 
     levels = sorted({level for outcome in outcomes for level in outcome.aligned})
     rows = [
-        row("Pods placed", lambda each: each.placed),
-        row("Pods never placed", lambda each: each.never_placed),
-        row("Mean wait of those placed", lambda each: f"{each.mean_wait_seconds:.1f} s"),
-        row("Longest wait", lambda each: f"{each.longest_wait_seconds:.1f} s"),
+        row("Pods placed", lambda outcome: outcome.placed),
+        row("Pods never placed", lambda outcome: outcome.never_placed),
+        row("Mean wait of those placed", lambda outcome: f"{outcome.mean_wait_seconds:.1f} s"),
+        row("Longest wait", lambda outcome: f"{outcome.longest_wait_seconds:.1f} s"),
         *(
-            [f"Aligned: {level}", *(each.aligned.get(level, 0) for each in outcomes)]
+            [f"Aligned: {level}", *(outcome.aligned.get(level, 0) for outcome in outcomes)]
             for level in levels
         ),
-        row("Mean devices free while pods wait", lambda each: each.mean_stranded_devices),
+        row("Mean devices free while pods wait", lambda outcome: outcome.mean_stranded_devices),
     ]
     output.table(("", f"RECORDED ({outcomes[0].policy})", f"WHAT IF ({outcomes[1].policy})"), rows)
     _compare_queues(*outcomes)
@@ -209,15 +211,15 @@ def _compare_queues(recorded: Outcome, what_if: Outcome) -> None:
         [
             name or "(no queue)",
             side,
-            each.placed,
-            each.never_placed,
-            f"{each.mean_wait_seconds:.1f} s",
-            f"{each.longest_wait_seconds:.1f} s",
-            "unknown" if each.evicted is None else each.evicted,
+            queue.placed,
+            queue.never_placed,
+            f"{queue.mean_wait_seconds:.1f} s",
+            f"{queue.longest_wait_seconds:.1f} s",
+            "unknown" if queue.evicted is None else queue.evicted,
         ]
         for name in sorted(set().union(*sides.values()))
         for side, queues in sides.items()
-        if (each := queues.get(name))
+        if (queue := queues.get(name))
     ]
     if rows:
         output.say()

@@ -19,10 +19,8 @@ class Finding(NamedTuple):
 
 def size(report: Report) -> str:
     """Say how large a fleet is."""
-    return (
-        f"{plural(report.nodes, 'node')}, of which {report.whole_nodes_free} wholly free, and "
-        f"{plural(report.pods, 'running pod')}."
-    )
+    free = f", of which {report.whole_nodes_free} wholly free," if report.classes else ""
+    return f"{plural(report.nodes, 'node')}{free} and {plural(report.pods, 'running pod')}."
 
 
 def findings(report: Report) -> Iterator[Finding]:
@@ -86,10 +84,10 @@ def advised(advice: Advice) -> str:
     return f"{advice.gain}, by restarting {plural(advice.devices, 'device')}: {moves}"
 
 
-def _misaligned(each: Misaligned) -> str:
-    better = f"one {BY_NAME[each.possible].words} is possible"
-    verdict = "no better place exists on this fleet" if each.possible == each.aligned else better
-    return f"{each.pod} on {each.node}: spread over {each.spread}; {verdict}"
+def _misaligned(case: Misaligned) -> str:
+    better = f"one {BY_NAME[case.possible].words} is possible"
+    verdict = "no better place exists on this fleet" if case.possible == case.aligned else better
+    return f"{case.pod} on {case.node}: spread over {case.spread}; {verdict}"
 
 
 def _apart(report: Report) -> str:

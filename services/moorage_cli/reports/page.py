@@ -19,7 +19,7 @@ _STATES = {
 }
 _TERMS = (
     "A device is usable if it is free, and its node takes pods and has CPU and memory left.",
-    "A node is wholly free if it takes pods and none of its devices is held.",
+    "A node is wholly free if it takes pods and has devices, and none of them is held.",
     "A pod's devices are further apart than need be if this fleet, emptied, could give it closer "
     "ones: on one PCIe root, NUMA node or package.",
     "The comparison places the pods that run now again, oldest first, on the emptied fleet. It "
@@ -132,7 +132,7 @@ def _of_block(block: Block) -> Bar:
 
 
 def _stacked(name: str, devices: Devices) -> Bar:
-    """A device that is shared and not full is both used and usable. It is drawn once, as used."""
+    """Return a bar of devices by their state. One that is used and still usable counts as used."""
     parts, left = {}, devices.total
     sizes = {"used": devices.used, "usable": devices.usable, "stranded": devices.stranded}
     for colour, size in sizes.items():
