@@ -1,5 +1,7 @@
 """Follows the read models, for watches and for writes that wait to be readable."""
 
+import math
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -18,6 +20,7 @@ from moorage_store.signal import Signal
 MAX_BUFFERED = 10_000
 MAX_BUFFERED_BYTES = 32 * 2**20
 _POLL = 1.0
+_LONGEST_SILENCE = 5.0  # seconds, after which the ledger counts as out of reach
 _LAG = Gauge("moorage_projection_lag_seconds", "From the last decision to its being readable")
 
 
@@ -56,6 +59,7 @@ class Feed:
         self._models = models
         self._last: Version | None = None  # of a decision that may have more events
         self._moved = anyio.Event()
+        self._unanswered_since = math.inf  # when the log was first asked in vain
         self._subscriptions: dict[tuple[str, str], set[Subscription]] = {}  # by kind and node
 
     async def follow(self) -> NoReturn:
@@ -76,6 +80,20 @@ class Feed:
         except Unavailable as error:
             self.problem = str(error)
             raise
+
+    async def keep_in_touch(self) -> NoReturn:
+        """Keep asking where the ledger ends, since a log that is gone only looks idle."""
+        self._unanswered_since = min(self._unanswered_since, time.monotonic())
+        async with self._log.reader("ledger", None) as reader:
+            while True:
+                await reader.end()
+                self._unanswered_since = math.inf
+                await anyio.sleep(_POLL)
+                self._unanswered_since = time.monotonic()
+
+    def is_cut_off(self) -> bool:
+        """Tell whether the read models may be missing decisions, though they can be read."""
+        return time.monotonic() - self._unanswered_since > _LONGEST_SILENCE
 
     def floor(self) -> int:
         """Return the least seq that a read begun now must find. Raises `Unavailable`."""

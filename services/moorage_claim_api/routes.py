@@ -52,7 +52,7 @@ class Routes:
         self._writes = Writes(commander, watches.reading)
         self._own = OwnRoutes(commander, watches)
         self._console = console.Console(
-            watches.models, watches.reading.seq, lambda: watches.feed.problem is not None
+            watches.models, watches.reading.seq, watches.feed.is_cut_off
         )
         self._users = users
         self._gate = gate

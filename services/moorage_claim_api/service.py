@@ -71,6 +71,7 @@ class ClaimApi:
                 tasks.start_soon(
                     retry_store, "project", partial(project, self._log, self._database)
                 )
+                tasks.start_soon(retry_store, "reach the ledger", self.feed.keep_in_touch)
                 tasks.start_soon(retry_store, "read replies", self.commander.listen)
                 await self.commander.listening.wait()
                 await retry_store("follow the read models", self.feed.follow)

@@ -4,9 +4,9 @@ from urllib.parse import urlsplit
 
 from playwright.sync_api import expect
 
-from tests.infra import browser, consoles
+from tests.infra import browser, consoles, servers
 from tests.infra.cell import Cell
-from tests.infra.processes import until
+from tests.infra.processes import free_port, until
 from tests.infra.relay import Relay
 from tests.support import dumps, objects
 from tests.support.ledgers import moorage
@@ -41,6 +41,25 @@ def test_a_server_that_has_lost_touch_with_the_ledger_is_not_called_live(kafka, 
             relay.state = "open"
             expect(page.locator("#latest")).to_have_text("● Live", timeout=120_000)
             expect(problem).to_be_empty()
+
+
+def test_a_server_that_has_lost_kafka_is_not_called_live(postgres, tmp_path):
+    port = free_port()
+    with (
+        servers.kafka_broker(port) as broker,
+        Cell(tmp_path, f"127.0.0.1:{port}", postgres) as cell,
+    ):
+        cell.up("--no-agent", "-f", fleet_in(tmp_path))
+        with browser.browser() as chromium, consoles.page_of(chromium) as page:
+            consoles.sign_in(page, cell)
+            expect(page.locator("#latest")).to_have_text("● Live")
+
+            broker.kill()
+            expect(page.locator("#problem")).to_contain_text("has lost touch with the ledger.")
+            expect(page.locator("#latest")).to_have_text("Stale")
+
+            broker.start()
+            expect(page.locator("#latest")).to_have_text("● Live", timeout=120_000)
 
 
 def test_an_archived_cell_says_where_its_history_starts(tmp_path):
