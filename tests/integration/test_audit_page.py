@@ -23,17 +23,18 @@ def chromium():
 def shown(chromium, tmp_path):
     """Opens a page from a file. It must load nothing else, and break none of its own policy."""
     with chromium.new_context() as context:
-        page, asked, complaints = context.new_page(), [], []
+        page, opened, asked, complaints = context.new_page(), [], [], []
         page.on("request", lambda request: asked.append(request.url))
         page.on("console", lambda message: complaints.append(message.text))
 
         def show(text):
             (tmp_path / "audit.html").write_text(text, "ascii")
-            page.goto((tmp_path / "audit.html").as_uri())
+            opened.append((tmp_path / "audit.html").as_uri())
+            page.goto(opened[-1])
             return page
 
         yield show
-    assert (len(asked), complaints) == (1, [])
+    assert (asked, complaints) == (opened, [])
 
 
 def troubled():
