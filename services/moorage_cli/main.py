@@ -1,5 +1,7 @@
 """Finds commands. A command's module is imported only when it is run, so that starts are quick."""
 
+import atexit
+import gc
 from importlib import import_module
 from importlib.util import find_spec
 from keyword import iskeyword
@@ -33,3 +35,4 @@ def main() -> None:
     Every flag is also a variable: --cell is MOORAGE_CELL. Exit status: 0 done, 1 the answer is
     no, 2 bad input or usage, 3 a service cannot be reached.
     """
+    atexit.register(gc.freeze)  # or Python walks every object once more as it exits
