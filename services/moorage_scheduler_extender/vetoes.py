@@ -1,5 +1,6 @@
 """Tells the allocator what kube-scheduler has offered a pod, or that it offers nothing."""
 
+import math
 from collections.abc import Collection
 from typing import NoReturn
 
@@ -16,6 +17,7 @@ from moorage_scheduler_extender.workers import Workers
 from moorage_schemas.commands import Offer
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
+from moorage_solver.pods.standing import gang_of
 
 # kube-scheduler makes no call for a pod that it allows on no node. So one that it has marked as
 # unschedulable is vetoed if kube-scheduler is idle for so long, or busy with others for so long.
@@ -94,14 +96,20 @@ class Vetoes:
         is_early = is_stuck or member_order.is_too_early(state, self._pods, pod)
         if is_early or live.unheard[0] != attempt:
             live.unheard = attempt, time
-        since = live.unheard[1]
-        is_idle = time > max(since, self._last_call) + IDLE_SECONDS
-        if not (is_idle or time > since + BUSY_SECONDS):
+        if time <= self._expected_by(live, pod):
             return None
         if misses_siblings:
             live.stuck, live.unheard = attempt, (attempt, time)
             return None
         return pod
+
+    def _expected_by(self, live: LivePod, pod: Pod) -> float:
+        """Return the time by which kube-scheduler asks about the pod, if it allows it anywhere."""
+        since, gang = live.unheard[1], gang_of(pod)
+        if gang and live.lacks_reason and (members := self._ledger.state.gangs.get(gang)):
+            # Such a gang sits out all of its backoff: up to 10 s times the root of its size.
+            return since + BUSY_SECONDS * math.sqrt(len(members.running) + len(members.waiting))
+        return min(max(since, self._last_call) + IDLE_SECONDS, since + BUSY_SECONDS)
 
     async def _veto_if_unclaimed(self, key: Key) -> None:
         if (live := self._pods.get(key)) and (pod := self._unclaimed(live)):

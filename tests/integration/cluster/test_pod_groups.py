@@ -68,10 +68,15 @@ def test_a_composites_groups_are_bound_together_each_in_a_rack(cluster, kube, si
     for name in groups["left"] + groups["right"]:
         told(site, name, "FailedScheduling", saying="needs room for 4 pods")
     assert (site.nodes_of_pods(), site.held()) == ({}, [])
+    # After two more tries, kube-scheduler backs off for longer than a veto waits on other pods.
+    filters = 'moorage_extender_verb_seconds_count{verb="filter"}'
+    before = cluster.metric(filters)
+    until(lambda: cluster.metric(filters) >= before + 2 * 4, "two more tries")
 
     rack_of[site.node("b-more", 1, labels={"rack": "b"})] = "b"
     used = [[rack_of[site.bound(name)] for name in names] for names in groups.values()]
     assert sorted(used) == [["a", "a"], ["b", "b"]]
+    assert not [e for e in kube.items("Event", site.name) if "on no node" in e["message"]]
 
 
 def test_a_job_that_asks_to_be_a_gang_is_one(cluster, kube, site):
