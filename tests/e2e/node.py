@@ -62,6 +62,9 @@ KUBELET_CONFIG = {
     "oomScoreAdj": 0,
     "protectKernelDefaults": True,
     "resolvConf": "",
+    # The kubelet may hear of a Binding before kube-apiserver lets it read the pod's claims. It then
+    # tries again only at its next sync, which is a minute later by default.
+    "syncFrequency": "5s",
     "volumePluginDir": "/var/lib/kubelet/volume-plugins",
 }
 

@@ -39,7 +39,7 @@ class Agent(Process):
         self.wait_for(lambda: self.log.read_text().count(f"with the {peer}") > before, peer)
 
     def start(self):
-        # A pod that comes before the agent has registered is not retried for a minute.
+        # A pod that comes before the agent has registered waits for the kubelet's next sync.
         with self.rejoining("runtime"), self.rejoining("kubelet"):
             return super().start()
 
