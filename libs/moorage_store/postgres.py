@@ -254,7 +254,8 @@ class _Session:
     async def write(self, statements: Sequence[Statement]) -> None:
         # After a failure the session is closed, which rolls back.
         with self._reaching():
-            await self._connection.execute("BEGIN")
+            # A rebuild's swap waits for this lock, so no write is split between old tables and new.
+            await self._connection.execute("BEGIN; LOCK checkpoint IN ROW EXCLUSIVE MODE")
             for sql, rows, table, columns in statements:
                 if table and len(rows) >= _COPY_ROWS:
                     await self._connection.copy_records_to_table(

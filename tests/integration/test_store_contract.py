@@ -237,6 +237,28 @@ async def test_tables_that_disagree_with_their_checkpoint_are_not_read(database)
         await ReadModels(database).get(Key("Pod", "default", "c"))
 
 
+async def test_a_batch_that_meets_the_swap_of_a_rebuild_is_not_split_between_old_and_new(
+    postgres, cell
+):
+    *earlier, last = history().records
+    blocked = "SELECT 1 FROM pg_locks WHERE NOT granted AND relation = to_regclass('checkpoint')"
+    async with Postgres(postgres, cell) as live:
+        await live.migrate()
+        await project(live, earlier, 100)
+        async with live.replacement() as (new, swap), anyio.create_task_group() as tasks:
+            await project(new, earlier, 100)
+
+            async def begin_a_batch():
+                tasks.start_soon(project, live, [last], 1)
+                with anyio.fail_after(60):
+                    while not await live.fetch(blocked):
+                        await anyio.lowlevel.checkpoint()
+
+            await swap(begin_a_batch)
+        seq, body = await ReadModels(live).get(Key("ConfigMap", "default", "odd"))
+    assert (seq, body) == (last.last_seq, str(last.events[0].object, "utf-8"))
+
+
 async def test_a_note_is_a_reply_that_consumes_no_input(log):
     await log.send("commands", b"first")
     async with log.lead() as writer:
