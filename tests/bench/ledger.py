@@ -100,7 +100,7 @@ def main():
         del packed
 
         started, allocator = time.perf_counter(), cell.allocator()
-        allocator.wait_for(lambda: '"leading"' in allocator.tail(), "the lead")
+        allocator.wait_for(lambda: '"leading"' in allocator.output(), "the lead")
         print(f"allocator, from start to leading: {time.perf_counter() - started:.1f} s")
         print(f"its peak memory: {peak_mebibytes(allocator):.0f} MiB")
         allocator.stop()

@@ -83,7 +83,7 @@ def main(lives=1_000_000, nodes=5000):
         Cell(folder, kafka) as cell,
     ):
         allocator = cell.allocator("--metrics-port", port := free_port())
-        until(lambda: '"leading"' in allocator.tail(), "the lead")
+        until(lambda: '"leading"' in allocator.output(), "the lead")
 
         async def measure():
             async with KafkaLog(Connection(kafka), cell.name) as log:

@@ -71,7 +71,7 @@ def test_a_container_is_pinned_and_keeps_its_cpu_from_the_next_claim(tmp_path, p
         cell.kubectl("delete", "pod/old")
         until(lambda: not is_prepared(uid), "the claim to be unprepared")
         uid, _ = submit("new")
-        up.wait_for(lambda: "still belong to the container" in up.tail(), "a refusal")
+        up.wait_for(lambda: "still belong to the container" in up.output(), "a refusal")
         assert not is_prepared(uid)
         podman("rm", "--force", "--time=0", "old")
         until(lambda: is_prepared(uid), "the CDI spec")

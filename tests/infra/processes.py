@@ -72,8 +72,12 @@ class Process:
         except TimeoutError as error:
             raise TimeoutError(f"{error}:\n{self.tail()}") from None
 
+    def output(self):
+        return self.log.read_text(errors="replace")
+
     def tail(self):
-        return self.log.read_text(errors="replace")[-4000:]
+        """The end of the output, for the message of a failure."""
+        return self.output()[-4000:]
 
     def kill(self):
         self.child.kill()

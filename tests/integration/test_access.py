@@ -334,7 +334,7 @@ def test_the_file_is_read_again_and_a_broken_one_changes_nothing_and_logs_no_tok
     until(
         lambda: (
             call(cell, "viewer", "GET", "/api").status == 200
-            and "stay as they were" in cell.process.tail()
+            and "stay as they were" in cell.process.output()
         ),
         "the complaint",
     )

@@ -124,7 +124,7 @@ def test_writes_go_on_while_it_is_cut_and_a_standby_that_slept_through_it_takes_
         run.result()
 
         standby = cell.allocator()
-        standby.wait_for(lambda: "starting from a snapshot" in standby.tail(), "the base")
+        standby.wait_for(lambda: "starting from a snapshot" in standby.output(), "the base")
         standby.child.send_signal(signal.SIGSTOP)
         for name in "abcd":  # more than the fetches that it has under way can bring
             create(cell, name)
@@ -187,7 +187,7 @@ def test_a_lost_ledger_is_restored_from_a_backup_that_starts_at_the_base(kafka, 
             service.stop()
         admin(kafka, "delete_topics", [f"moorage.{cell.name}.base"])
         refused = cell.allocator()
-        assert (refused.child.wait(60), "its base is missing" in refused.tail()) == (2, True)
+        assert (refused.child.wait(60), "its base is missing" in refused.output()) == (2, True)
 
         cell.name += "-2"
         moorage("import", *source(cell), "--file", tmp_path / "backup")

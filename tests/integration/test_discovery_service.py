@@ -118,7 +118,7 @@ async def test_the_command_streams_changes_and_its_absence_means_sysfs(path, hos
             assert await anyio.to_thread.run_sync(server.stop) == 0
         await answer(Absent)
     assert not path.exists()
-    assert "Traceback" not in server.tail()
+    assert "Traceback" not in server.output()
 
 
 def test_a_file_in_the_sockets_place_is_kept(path, host):

@@ -253,7 +253,7 @@ def test_a_ledger_topic_that_could_lose_records_is_refused(
         asyncio.run(create(f"moorage.{cell.name}.ledger"))
         allocator = cell.allocator()
         assert allocator.child.wait(60) == 2
-        assert complaint in allocator.tail()
+        assert complaint in allocator.output()
 
 
 def test_read_models_of_another_ledger_are_refused_and_kept(kafka, postgres, tmp_path):
@@ -264,5 +264,5 @@ def test_read_models_of_another_ledger_are_refused_and_kept(kafka, postgres, tmp
         stores = "--kafka", kafka, "--postgres", postgres, "--cell", f"{cell.name}x"
         api = cell.start("claim-api", *stores, "--data", cell.data, "--port", 0)
         assert api.child.wait(60) == 2
-        assert "another ledger" in api.tail()
+        assert "another ledger" in api.output()
         assert query(postgres, f"SELECT name FROM {other}.objects") == [("default",)]

@@ -76,14 +76,16 @@ def test_what_is_borrowed_is_taken_back_under_each_leader(tmp_path, kafka, postg
 
         standby = cell.allocator("--snapshot-every", 1)
         first.stop()
-        standby.wait_for(lambda: "saved a snapshot" in standby.tail(), "a new leader")
+        standby.wait_for(lambda: "saved a snapshot" in standby.output(), "a new leader")
         weigh("b", 7)
         ends_at(cell, a=5, b=11)
 
         create(cell, *asking("a", range(16, 20)))
         standby.stop()
         last = cell.allocator()
-        last.wait_for(lambda: "from a snapshot" in last.tail() and "leading" in last.tail(), "it")
+        last.wait_for(
+            lambda: "from a snapshot" in last.output() and "leading" in last.output(), "it"
+        )
         weigh("a", 7)
         ends_at(cell, a=8, b=8)
         verify(cell)

@@ -289,7 +289,7 @@ def test_kube_apiserver_accepts_the_agents_objects_and_a_spanning_allocation(tmp
 def test_up_says_so_and_runs_on_where_there_is_no_sysfs(tmp_path):
     with Cell(tmp_path) as cell:
         up = cell.up("--root", tmp_path)
-        assert "has no sysfs" in up.tail()
+        assert "has no sysfs" in up.output()
         assert not cell.items("/api/v1/nodes")
 
 

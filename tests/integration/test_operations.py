@@ -104,6 +104,6 @@ def test_kafka_with_tls_and_sasl(postgres, tmp_path):
         )
         cell.wait_until_placed("p")
         wrong = cell.allocator("--kafka-config", config("not-this"))
-        wrong.wait_for(lambda: "will keep trying" in wrong.tail(), "a complaint")
+        wrong.wait_for(lambda: "will keep trying" in wrong.output(), "a complaint")
         assert PASSWORD not in up.log.read_text()
-        assert "not-this" not in wrong.tail()
+        assert "not-this" not in wrong.output()

@@ -166,7 +166,7 @@ def test_facts_are_followed_as_they_happen(cell):
     follower.wait_for(lambda: "pod-gone" in follower.log.read_text(), "the past")
     cell.http("POST", "/api/v1/nodes", objects.node("passing"))
     cell.http("DELETE", "/api/v1/nodes/passing")
-    follower.wait_for(lambda: "node-removed" in follower.tail(), "the present")
+    follower.wait_for(lambda: "node-removed" in follower.output(), "the present")
     assert follower.stop() == 0
     assert follower.log.read_text() == moorage("facts", *source(cell), "--since", cell.waiting)
 
@@ -231,19 +231,19 @@ def test_the_allocator_restarts_from_a_snapshot_and_passes_over_a_bad_one(
             )
 
     with Cell(tmp_path, kafka, postgres) as cell:
-        allocator = cell.allocator("--snapshot-every", 10)
-        cell.claim_api()
+        first, _ = cell.apart()
         cell.kubectl("create", "-f", EXAMPLE)
         cell.wait_until_waiting("train-d")
-        allocator.wait_for(lambda: "saved a snapshot" in allocator.tail(), "a snapshot")
-        assert allocator.stop() == 0
+        assert first.stop() == 0
+        # The cell is at rest, so this one saves once, and is not stopped halfway through another.
+        saver = cell.allocator("--snapshot-every", 10)
+        saver.wait_for(lambda: "saved a snapshot" in saver.output(), "a snapshot")
+        assert saver.stop() == 0
         asyncio.run(spoil())
 
         again = cell.allocator()
         assert cell.http("DELETE", f"{PODS}/train-a").status == 200
         cell.wait_until_placed("train-d")
-        until(
-            lambda: "passed over a snapshot" in again.tail() and "from a snapshot" in again.tail(),
-            "the log",
-        )
+        again.wait_for(lambda: "starting from a snapshot" in again.output(), "the good snapshot")
+        assert "passed over a snapshot" in again.output()
         assert "come out as recorded" in moorage("replay", *source(cell), "--verify")

@@ -123,7 +123,7 @@ def test_a_lost_ledger_is_not_begun_again_and_its_last_copy_is_kept(kafka, postg
         again = cell.allocator()
         assert again.child.wait(60) == 2
         for each in allocator, again:
-            assert f"topic moorage.{cell.name}.ledger has been deleted" in each.tail()
+            assert f"topic moorage.{cell.name}.ledger has been deleted" in each.output()
 
         ledgers.moorage("import", *source, "--file", backup)
         refused = attempt("rebuild", *source, "--postgres", postgres)
@@ -199,7 +199,7 @@ def test_the_size_of_a_record_follows_what_kafka_takes(kafka, postgres, tmp_path
         assert json.loads(settings)["maxRecordBytes"] == 7 * 2**20
         unaware = cell.allocator()
         assert unaware.child.wait(60) == 2
-        assert "a lower maxMessageBytes" in unaware.tail()
+        assert "a lower maxMessageBytes" in unaware.output()
 
 
 def test_two_cells_stay_apart_behind_pgbouncer(kafka, postgres, tmp_path):

@@ -59,7 +59,7 @@ def test_explain_says_why_and_exits_by_the_answer(example):
 def test_a_second_up_on_the_same_folder_is_refused_and_disturbs_nothing(example):
     second = example.start("up", "--data", example.data, "--port", 0)
     assert second.child.wait(60) == 2
-    assert "in use by another process" in second.tail()
+    assert "in use by another process" in second.output()
     assert example.kubeconfig.exists()
 
 

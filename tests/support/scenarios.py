@@ -97,4 +97,4 @@ class Served(Process):
         super().__init__([*MOORAGE, "replay", "--serve", *flags], folder / "serve.log", **options)
 
     def url(self):
-        return self.wait_for(lambda: re.search(r"(http://\S+)\n", self.tail()), "its URL", 600)[1]
+        return self.wait_for(lambda: re.search(r"(http://\S+)\n", self.output()), "its URL", 600)[1]

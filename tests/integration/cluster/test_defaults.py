@@ -42,8 +42,8 @@ def test_a_claim_is_allocated_and_the_gates_that_are_off_are_named(tmp_path):
     with trial(tmp_path) as (plane, _, up):
         assert devices_by_pod(Kube(plane), "rbac") == {"claim": 1}
         gates = [feature.gate for feature in FEATURES]
-        assert "cannot tell" not in up.tail()
-        assert [gate for gate in gates if gate in up.tail()] == [*kubernetes.switching_on(*gates)]
+        assert "cannot tell" not in up.output()
+        assert [gate for gate in gates if gate in up.output()] == [*kubernetes.switching_on(*gates)]
 
 
 def test_with_no_evict_an_urgent_pod_waits_for_devices_and_for_cpus(tmp_path):

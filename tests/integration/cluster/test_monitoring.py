@@ -78,7 +78,7 @@ def test_prometheus_runs_the_queries_and_notices_that_the_leader_has_gone(monito
     (home := tmp_path / "cell").mkdir()
     with Cell(home) as cell, Process(command, tmp_path / "log", cwd=tmp_path) as prometheus:
         up = cell.up("--metrics-port", scraped, "--no-agent")
-        prometheus.wait_for(lambda: "ready to receive" in prometheus.tail(), "Prometheus")
+        prometheus.wait_for(lambda: "ready to receive" in prometheus.output(), "Prometheus")
         until(lambda: {rule["health"] for rule in rules()} == {"ok"}, "every query to have run")
         until(lambda: raised() == {"MoorageHasNoExtender"}, "the first scrape")
         up.stop()

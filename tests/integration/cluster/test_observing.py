@@ -249,7 +249,7 @@ def test_the_extender_observes_through_kafka(plane, story, kafka, tmp_path):
             *("scheduler-extender", *stores, "--port", free_port()),
             *("--cluster", plane.reader, "--observe"),
         )
-        observer.wait_for(lambda: '"ready"' in observer.tail(), "the observer to be ready")
+        observer.wait_for(lambda: '"ready"' in observer.output(), "the observer to be ready")
         assert "whole" in moorage("replay", *stores)
 
 

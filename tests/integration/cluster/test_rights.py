@@ -72,7 +72,7 @@ def test_up_names_the_right_and_is_ready_once_it_is_granted(plane, tmp_path):
             *("up", "--data", cell.data, "--port", 0, "--no-agent", "--log-level", "error"),
             *("--cluster", user.kubeconfig, "--metrics-port", port),
         )
-        up.wait_for(lambda: lack in up.tail(), "the right to be named")
+        up.wait_for(lambda: lack in up.output(), "the right to be named")
         status, text = readiness(port)
         assert (status, lack in text) == (503, True)
         assert not (cell.data / "scheduler.yaml").exists()
@@ -93,7 +93,7 @@ def test_a_standby_that_could_not_take_over_is_not_ready(plane, kafka, tmp_path)
         )
         lack = "right to list poddisruptionbudgets in policy:"
         standby.wait_for(lambda: lack in readiness(port)[1], "the right to be named")
-        assert lack in standby.tail()
+        assert lack in standby.output()
         user.grant()
         standby.wait_for(lambda: readiness(port) == (200, "ok"), "the standby to be ready")
 

@@ -60,14 +60,14 @@ def test_it_is_in_charge_only_while_its_scheduler_leads(cluster, site, standby, 
     assert cluster.mirrored("Node", node) is None
 
     hand_to("")
-    standby.wait_for(lambda: '"ready"' in standby.tail(), "the standby to take charge")
+    standby.wait_for(lambda: '"ready"' in standby.output(), "the standby to take charge")
     cluster.kube.patch("Pod", "p", {"metadata": {"labels": {"try": "now"}}}, site.name)
     assert site.bound("p") == node
     assert cluster.metric(IN_CHARGE) == 1
 
     hand_to("elsewhere_a")
     assert standby.child.wait(30) == 3
-    assert "has lost the lease" in standby.tail()
+    assert "has lost the lease" in standby.output()
 
 
 @pytest.mark.anyio
@@ -93,4 +93,4 @@ async def test_a_lease_that_cannot_be_read_is_given_up(cluster, outage):
 def test_a_lease_that_cannot_be_followed_is_bad_input(cluster, lease, cause):
     refused = extender(cluster, free_port(), lease)
     assert refused.child.wait(60) == 2
-    assert cause in refused.tail()
+    assert cause in refused.output()

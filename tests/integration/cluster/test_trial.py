@@ -48,8 +48,8 @@ def test_up_places_pods_names_what_the_cluster_lacks_and_restarts_under_its_sche
         site.claim("first")
         site.pod("first", None, claims=["first"])
         assert site.bound("first") == node
-        assert "lacks consumable capacity (feature gate DRAConsumableCapacity)" in up.tail()
-        up.wait_for(lambda: "lacks the CRD noderesourcetopologies" in up.tail(), "a warning")
+        assert "lacks consumable capacity (feature gate DRAConsumableCapacity)" in up.output()
+        up.wait_for(lambda: "lacks the CRD noderesourcetopologies" in up.output(), "a warning")
         plain.kubectl("apply", "-f", ROOT / "deploy/crds")
         up.wait_for(lambda: site.kube.get("NodeResourceTopology", node), "the topology")
 

@@ -36,8 +36,8 @@ def cell(tmp_path_factory):
 
 def test_it_asks_for_the_token_and_follows_changes(page, cell):
     token, url = (cell.data / "token").read_text(), f"https://127.0.0.1:{cell.port}/console"
-    cell.process.wait_for(lambda: url in cell.process.tail(), "the console's address")
-    assert token not in cell.process.tail()
+    cell.process.wait_for(lambda: url in cell.process.output(), "the console's address")
+    assert token not in cell.process.output()
     assert "default-src 'none'" in page.goto(url).headers["content-security-policy"]
     enter(page, "#token", "wrong")
     expect(page.locator("#refused")).to_have_text("That token was refused.")
