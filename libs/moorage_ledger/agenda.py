@@ -258,7 +258,7 @@ class Agenda:
                 self.room_appeared(cause)
         elif not key.namespace and declaration_of(old) != declaration_of(new):
             self.room_appeared(cause)
-        elif _presence(old) != _presence(new):
+        elif self._lines.mind_neighbours and _presence(old) != _presence(new):
             for pod in (each for each in (old, new) if isinstance(each, Pod) and node_of(each)):
                 self.add(sorted(self._lines.firsts_minding(pod)), cause)
 
@@ -293,7 +293,7 @@ class Agenda:
         if old is not None:
             above = [state.with_uid(owner.uid) for owner in old.metadata.owner_references]
             above.append(state.objects.get(Key("Namespace", "", key.namespace)))
-            self.add((e.key for e in above if e and e.view.metadata.deletion_timestamp), cause)
+            self.add([e.key for e in above if e and e.view.metadata.deletion_timestamp], cause)
 
     def reconciled(self, key: Key, wait: Wait | None) -> None:
         """Park the object until what it waits for happens."""

@@ -121,8 +121,9 @@ def _check_mode(draft: Draft) -> None:
 
 
 def _act(draft: Draft) -> None:
-    _check_mode(draft)
-    match action := draft.command.action:
+    if not isinstance(action := draft.command.action, Reconcile):
+        _check_mode(draft)
+    match action:
         case Reconcile():
             reconcile(draft, action.key)
         case Create():

@@ -29,7 +29,8 @@ class Journal(Generic[T]):
         self.tick += 1
         self._ticks.pop(item, None)
         self._ticks[item] = self.tick
-        self._gone.pop(item, None)
+        if self._gone:
+            self._gone.pop(item, None)
 
     def retire(self, item: T) -> None:
         """Note that an item is gone, so that it can be forgotten in time."""

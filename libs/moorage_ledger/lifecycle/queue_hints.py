@@ -23,10 +23,12 @@ def pass_on(draft: Draft, key: Key, view: Object) -> bool:
     """Give the hint to a pod, or to the pods of a declaring object. Tell whether any lacked it."""
     state, pods = draft.state, dict[Key, Pod]()
     if isinstance(view, Pod):
-        pods = {key: view}
+        pods = {key: view} if MEMBERSHIP in view.metadata.annotations else {}
     elif (declaration := declaration_of(view)) and declaration.queue:
         members = state.gangs.get(Key("Gang", key.namespace, declaration.gang))
         pods = members.waiting | members.running if members else {}
+    if not pods:
+        return False
     found = (
         (pod_key, inherited(state, pod_key.namespace, pods[pod_key].metadata.annotations))
         for pod_key in sorted(pods)

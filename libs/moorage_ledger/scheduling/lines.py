@@ -131,10 +131,13 @@ class Lines:
             found.append(self._first(self._lines[name]))
         return found
 
+    @property
+    def mind_neighbours(self) -> bool:
+        """Whether any line has rules about other pods."""
+        return bool(self._by_neighbour.items)
+
     def firsts_minding(self, pod: Pod) -> set[Key]:
         """Return the first of each line whose rules are about this pod."""
-        if not self._by_neighbour.items:
-            return set()
         found = self._by_neighbour.matching(pod, self._state.fleet.neighbours.namespace_labels(pod))
         return {self._first(line) for _, lines in found for line in lines}
 

@@ -11,8 +11,11 @@ mesh do not. There the swaps that keep every link and place are listed, and each
 
 from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache
-from itertools import combinations
+from itertools import chain, combinations
+from operator import itemgetter
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from moorage_solver.inventory.device_set import DeviceUsage, Vector
 from moorage_solver.inventory.device_view import DeviceView
@@ -26,6 +29,7 @@ _MOST_SWAPS = 256
 _SWAPPING_STEPS = 20_000
 
 _Roles = dict[int, set[Hashable]]  # all that each set of devices is: a place, a value, a device
+_Use = tuple[int, int, Vector]  # of one device
 
 
 class CanonicalUsage(NamedTuple):
@@ -35,7 +39,7 @@ class CanonicalUsage(NamedTuple):
     devices: tuple[int, ...] | None  # the real device behind each of its own; None: the same
 
 
-class _Place(NamedTuple):
+class _Place(Struct, frozen=True, eq=False):
     form: int  # equal for places that can be swapped
     devices: tuple[int, ...]  # in an order that is the same for all of one form
     parts: "tuple[_Place, ...]"  # by form; none for a single device
@@ -49,27 +53,18 @@ def canonical_usage(device_view: DeviceView, usage: DeviceUsage) -> CanonicalUsa
     if whole is None and not swaps:
         return CanonicalUsage(usage, None)
 
-    def use(device: int) -> tuple[int, int, Vector]:
+    def use(device: int) -> _Use:
         """Return a key that sorts the most used first, so that an idle node stays as it is."""
         stock = device_view.own[device]
         left = () if stock is None else usage.left[stock]
         return -(usage.busy >> device & 1), -(usage.shared >> device & 1), left
 
     uses = list(map(use, range(device_view.own_devices)))
-
-    def arranged(place: _Place) -> list[int]:
-        if not place.parts:
-            return list(place.devices)
-        parts = [(part.form, arranged(part)) for part in place.parts]
-        parts.sort(key=lambda part: (part[0], [uses[device] for device in part[1]]))
-        return [device for _, devices in parts for device in devices]
-
     if whole is None:
         real = min(swaps, key=lambda swap: [uses[device] for device in swap])
     else:
-        real = tuple(
-            source for _, source in sorted(zip(whole.devices, arranged(whole), strict=True))
-        )
+        arranged = _arranged(whole, tuple([uses[device] for device in whole.devices]))[1]
+        real = tuple([source for _, source in sorted(zip(whole.devices, arranged, strict=True))])
     busy = shared = 0
     left = list(usage.left)
     for device, source in enumerate(real):
@@ -79,6 +74,21 @@ def canonical_usage(device_view: DeviceView, usage: DeviceUsage) -> CanonicalUsa
             left[stock] = uses[source][2]
     folded = DeviceUsage(busy, shared, tuple(left))
     return CanonicalUsage(usage, None) if folded == usage else CanonicalUsage(folded, real)
+
+
+@lru_cache(maxsize=4096)
+def _arranged(place: _Place, uses: tuple[_Use, ...]) -> tuple[tuple[_Use, ...], tuple[int, ...]]:
+    """Sort the like parts of a place by their use. Return the uses and the devices in that order."""
+    if not place.parts:
+        return uses, place.devices
+    parts, start = [], 0
+    for part in place.parts:
+        end = start + len(part.devices)
+        parts.append((part.form, *_arranged(part, uses[start:end])))
+        start = end
+    parts.sort(key=itemgetter(0, 1))
+    _, sorted_uses, devices = zip(*parts, strict=True)
+    return tuple(chain(*sorted_uses)), tuple(chain(*devices))
 
 
 @lru_cache(maxsize=1024)

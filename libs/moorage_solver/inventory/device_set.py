@@ -105,6 +105,13 @@ class DeviceSet:
         self._sets: dict[Pool, dict[str, int]] = {}  # the stock of each counter set in use
         self._kept: dict[Hashable, Any] = {}
         self._last: tuple[int, DeviceUsage] | None = None
+        is_faulty = any(pool.fault for pool in self.pools)
+        if all(map(_is_plain, self.devices)):
+            self.layout = _plain_layout(len(self.devices), is_faulty)
+        else:
+            self.layout = _intern(self._layout(usable, is_faulty))
+
+    def _layout(self, usable: list[tuple[Pool, Published]], is_faulty: bool) -> DeviceSetLayout:
         stocks: list[Stock] = []
         own, draws = [], []
         for pool, device in usable:
@@ -121,17 +128,15 @@ class DeviceSet:
                 index = sets[use.counter_set]
                 taken.append((index, stocks[index].draw(use)))
             draws.append(tuple(taken))
-        self.layout = _intern(
-            DeviceSetLayout(
-                tuple(stocks),
-                tuple(own),
-                tuple(draws),
-                tuple(taints.blocking(device.taints) for device in self.devices),
-                mask_of(device.spec.binding_conditions for device in self.devices),
-                any(pool.fault for pool in self.pools),
-                mask_of(device.skipped_operations for device in self.devices),
-                tuple(charges_of(device.spec) for device in self.devices),
-            )
+        return DeviceSetLayout(
+            tuple(stocks),
+            tuple(own),
+            tuple(draws),
+            tuple(taints.blocking(device.taints) for device in self.devices),
+            mask_of(device.spec.binding_conditions for device in self.devices),
+            is_faulty,
+            mask_of(device.skipped_operations for device in self.devices),
+            tuple(charges_of(device.spec) for device in self.devices),
         )
 
     def usage(self, holdings: Mapping[DeviceId, Holding]) -> DeviceUsage:
@@ -201,6 +206,25 @@ class DeviceSet:
             self._kept[key] = compute()
         kept: T = self._kept[key]
         return kept
+
+
+def _is_plain(device: Published) -> bool:
+    """Tell whether a device, like most, has nothing that a layout would record."""
+    spec = device.spec
+    return not (
+        spec.allow_multiple_allocations
+        or spec.consumes_counters
+        or spec.binding_conditions
+        or spec.node_allocatable_resources is not None
+        or device.taints
+        or device.skipped_operations
+    )
+
+
+@lru_cache(maxsize=256)
+def _plain_layout(devices: int, is_faulty: bool) -> DeviceSetLayout:
+    nothing = ((),) * devices
+    return DeviceSetLayout((), (None,) * devices, nothing, nothing, 0, is_faulty, 0, nothing)
 
 
 @lru_cache(maxsize=4096)

@@ -1,5 +1,6 @@
 """Lets one device set stand for all that differ from it only in serial numbers and the like."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 from msgspec.json import encode
@@ -24,10 +25,10 @@ def prototype_of(device_set: DeviceSet, aliases: tuple[str, ...]) -> Prototype:
 
 
 def _find(device_set: DeviceSet, aliases: tuple[str, ...]) -> Prototype:
-    texts: dict[str, list[str | None]] = {}
+    texts: dict[str, list[str | None]] = defaultdict(list)
     for device in device_set.devices:
         for name, attribute in device.spec.attributes.items():
-            texts.setdefault(name, []).append(attribute.string)
+            texts[name].append(attribute.string)
     places = place_names(aliases)
     private = {
         name: None

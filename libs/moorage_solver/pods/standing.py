@@ -83,7 +83,7 @@ def gang_of_group(group: Key) -> Key:
 
 def node_of(pod: Pod) -> str:
     """Return the node whose resources the pod takes, or ""."""
-    if pod.finished:
+    if not (pod.spec.node_name or pod.status.nominated_node_name) or pod.finished:
         return ""
     return pod.spec.node_name if pod.placed else binding_node(pod)
 

@@ -42,6 +42,13 @@ class _ShapeFit(NamedTuple):
     spare: int
 
 
+class _Takes(NamedTuple):
+    """The devices that could serve one need together."""
+
+    devices: int
+    repeats: list[tuple[int, int]]  # each that could do so more than once, and how many more times
+
+
 class _Counted(NamedTuple):
     """How all shapes fit a node, by its devices and its size. Lists have an entry per row."""
 
@@ -159,14 +166,15 @@ def _least(pods: list[int], limits: list[int]) -> list[int]:
 @lru_cache(maxsize=65536)
 def _fit(shape: Shape, device_view: DeviceView, usage: DeviceUsage) -> _ShapeFit:
     counted = []
-    size = spare = 0
+    size = spare = usable = 0
     for need in shape.needs:
         devices = _usable(need, device_view)
         count = need.count or devices.bit_count()
         takes = _takes(need, device_view, usage)
-        if not count or len(takes) < count:
+        if not count or takes.devices.bit_count() < count:
             return _ShapeFit((0, 0, 0), 0, 0)
         counted.append((takes, count))
+        usable |= takes.devices
         size += _offers(need, device_view)[1] * count
         spare += _spare(device_view, devices, usage)
 
@@ -174,9 +182,11 @@ def _fit(shape: Shape, device_view: DeviceView, usage: DeviceUsage) -> _ShapeFit
         total = 0
         for place in places:
             pods = _MANY
-            for takes, count in counted:
-                inside = [times for device, times in takes if place >> device & 1]
-                pods = min(pods, sum(inside) // count if len(inside) >= count else 0)
+            for (devices, repeats), count in counted:
+                times = (devices & place).bit_count()
+                if repeats and times >= count:
+                    times += sum(more for device, more in repeats if place >> device & 1)
+                pods = min(pods, times // count)
             total += pods
         return total
 
@@ -184,7 +194,6 @@ def _fit(shape: Shape, device_view: DeviceView, usage: DeviceUsage) -> _ShapeFit
     if shape.size == 1:
         return _ShapeFit((pods, 0, 0), size, spare)
     # Where places are unknown, a pod is as well off anywhere.
-    usable = union(1 << device for takes, _ in counted for device, _ in takes)
     zoned, rooted = (
         min(pods, pods_within(places)) if union(places) & usable else pods
         for places in (device_view.topology.zones, device_view.topology.roots)
@@ -198,11 +207,10 @@ def _spare(device_view: DeviceView, devices: int, usage: DeviceUsage) -> int:
 
 
 @lru_cache(maxsize=256)
-def _takes(need: DeviceCount, device_view: DeviceView, usage: DeviceUsage) -> list[tuple[int, int]]:
-    """Return the devices that could serve the need together, with how many times each."""
+def _takes(need: DeviceCount, device_view: DeviceView, usage: DeviceUsage) -> _Takes:
     devices, _ = _offers(need, device_view)
     charges = capable(_amounts(need.capacity), device_view).charges
-    left, takes = list(usage.left), []
+    left, able, repeats = list(usage.left), 0, []
     for device in devices:
         times = 1 - (usage.busy >> device & 1)
         if times and (own := device_view.own[device]) is not None:
@@ -215,8 +223,10 @@ def _takes(need: DeviceCount, device_view: DeviceView, usage: DeviceUsage) -> li
             for stock, draw in draws:
                 left[stock] = tuple(map(sub, left[stock], draw))
         if times > 0:
-            takes.append((device, times))
-    return takes
+            able |= 1 << device
+        if times > 1:
+            repeats.append((device, times - 1))
+    return _Takes(able, repeats)
 
 
 @lru_cache(maxsize=4096)

@@ -6,7 +6,7 @@ of the class.
 
 from bisect import bisect_left, insort
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -95,7 +95,7 @@ class NodeClassIndex:
         self.changed: Journal[NodeClass] = Journal()  # those that got a first node, or are gone
         self._fleet, self._reads, self._aliases = fleet, reads, aliases
         self._order, self._folds, self._only = order, folds, only
-        self._orders: dict[str, tuple[tuple[int, ...], str]] = {}
+        self._orders: dict[str, tuple[int | str, ...]] = {}  # the policy's score, then the name
         self.order_of = self._orders.__getitem__
         self._racks: dict[str, tuple[str, str]] = {}  # of the nodes in idle classes
         self._tick = 0
@@ -122,12 +122,14 @@ class NodeClassIndex:
         if self._tick == fleet.changed.tick:
             return
         names = fleet.changed.since(self._tick) if self._only is None else sorted(self._only)
-        for name in [*self.class_of, *fleet.nodes] if names is None else names:
-            node_info = fleet.nodes.get(name)
-            if name in self.seen:
-                self._leave(name)
-            if node_info and node_info.exists:
-                self._join(node_info)
+        if self.class_of:
+            for name in [*self.class_of, *fleet.nodes] if names is None else names:
+                if name in self.seen:
+                    self._leave(name)
+                if (node_info := fleet.nodes.get(name)) and node_info.exists:
+                    insort(self._join(node_info).names, name, key=self.order_of)
+        else:
+            self._fill(fleet.nodes if names is None else names)
         self._tick = fleet.changed.tick
         while len(self._empty) > _SPARE_GROUPS + (len(self.node_classes) - len(self._empty)) // 2:
             node_class = self._empty.popitem(last=False)[0]
@@ -162,7 +164,16 @@ class NodeClassIndex:
             tuple(sorted(node_info.nominations)) if node_info.nominations else (),
         )
 
-    def _join(self, node_info: NodeInfo) -> None:
+    def _fill(self, names: Iterable[str]) -> None:
+        """Take in the first nodes. One sort is far quicker than an insertion for each."""
+        for name in names:
+            if (node_info := self._fleet.nodes.get(name)) and node_info.exists:
+                self._join(node_info).names.append(name)
+        for node_class in self.node_classes.values():
+            node_class.names.sort(key=self.order_of)
+
+    def _join(self, node_info: NodeInfo) -> NodeClass:
+        """Return the node's class, among whose names the caller must put it."""
         name, devices = node_info.name, None
         common = state = self.state_of(node_info)
         is_exact = self._reads.zones and bool(node_info.layout or state.device_view.charging)
@@ -181,8 +192,8 @@ class NodeClassIndex:
             self._racks[name] = node_info.rack
             node_class.racks.setdefault(node_info.rack, set()).add(name)
         self.seen[name] = NodeView(state, devices)
-        self._orders[name] = self._order(state), name
-        insort(node_class.names, name, key=self.order_of)
+        self._orders[name] = *self._order(state), name
+        return node_class
 
     def _leave(self, name: str) -> None:
         node_class = self.class_of.pop(name)

@@ -10,16 +10,21 @@ from operator import itemgetter
 from moorage_solver.fleet.fleet import Fleet
 from moorage_solver.pods.demand import Demand
 
+_AMPLE = 4  # times the largest request, so that all nodes are seldom sorted anew
 _NAME = itemgetter(1)
 _Column = tuple[str, bool]  # a resource, and whether claims hold some of it on the node
 
 
 class Shortages:
-    """Keeps the fleet's nodes sorted by how much they have free of each ordinary resource."""
+    """Keeps nodes sorted by how much they have free of each ordinary resource.
+
+    Those that have far more than any pod has asked for are left out, to spare the sorting.
+    """
 
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._tick = 0
+        self._plenty: dict[str, int] = {}  # by resource
         self._free: dict[str, list[tuple[_Column, int]]] = {}  # by node
         self._sorted: dict[_Column, list[tuple[int, str]]] = {}  # the least free first
 
@@ -32,6 +37,10 @@ class Shortages:
 
     def by_resource(self, demand: Demand) -> Iterator[tuple[str, int, list[tuple[int, str]]]]:
         """Yield each resource and amount that some nodes lack, with what they have, least first."""
+        plenty = self._plenty
+        if larger := {name: _AMPLE * n for name, n in demand.requests if n > plenty.get(name, 0)}:
+            plenty |= larger
+            self._sort_all()
         self._refresh()
         # kube-scheduler has checked all but what claims have taken.
         sorts = (False, True) if demand.checks_requests else (True,)
@@ -44,8 +53,10 @@ class Shortages:
         fleet = self._fleet
         if self._tick == fleet.changed.tick:
             return
-        names = fleet.changed.since(self._tick)
-        for name in [*self._free, *fleet.nodes] if names is None else names:
+        if (names := fleet.changed.since(self._tick)) is None:
+            self._sort_all()
+            return
+        for name in names:
             before, after = self._free.pop(name, []), self._free_on(name)
             if after:
                 self._free[name] = after
@@ -56,6 +67,16 @@ class Shortages:
                     insort(self._sorted.setdefault(column, []), (left, name))
         self._tick = fleet.changed.tick
 
+    def _sort_all(self) -> None:
+        self._free = {name: free for name in self._fleet.nodes if (free := self._free_on(name))}
+        self._sorted = {}
+        for name, free in self._free.items():
+            for column, left in free:
+                self._sorted.setdefault(column, []).append((left, name))
+        for nodes in self._sorted.values():
+            nodes.sort()
+        self._tick = self._fleet.changed.tick
+
     def _free_on(self, node: str) -> list[tuple[_Column, int]]:
         if (node_info := self._fleet.nodes.get(node)) is None:
             return []
@@ -64,7 +85,7 @@ class Shortages:
             for _, name, amount in numa_usage.claimed:
                 claimed[name] = claimed.get(name, 0) + amount
         return [
-            ((name, name in claimed), left - claimed.get(name, 0))
-            for name, left in node_info.free()
-            if "/" not in name
+            ((name, name in claimed), left)
+            for name, free in node_info.free()
+            if "/" not in name and (left := free - claimed.get(name, 0)) < self._plenty.get(name, 0)
         ]
