@@ -21,6 +21,7 @@ from moorage_schemas.resource import ResourceClaim, ResourceSlice
 T = TypeVar("T")
 
 _LARGEST_PART = 4_096  # bytes
+_LEVEL = -1  # twice as quick as 1, for some 30 bytes more an object
 _parts = Interner(16_384)
 _words = Interner(4_096)  # apart, since names and uids come and go faster than parts
 _samples: dict[str, zstandard.ZstdCompressionDict] = {}  # by kind
@@ -32,7 +33,7 @@ class _Codecs(threading.local):
 
     def made(self, kind: str) -> tuple[Callable[[bytes], bytes], Callable[[bytes], bytes]]:
         sample = _samples[kind]
-        compressor = zstandard.ZstdCompressor(1, sample, write_dict_id=False)
+        compressor = zstandard.ZstdCompressor(_LEVEL, sample, write_dict_id=False)
         self.of[kind] = compressor.compress, zstandard.ZstdDecompressor(sample).decompress
         return self.of[kind]
 
@@ -44,7 +45,7 @@ def squeeze(kind: str, body: bytes) -> bytes:
     """Return an object's JSON compressed, in a form that only this process can `restore`."""
     if kind not in _samples:
         sample = zstandard.ZstdCompressionDict(body[:_LARGEST_PART], zstandard.DICT_TYPE_RAWCONTENT)
-        sample.precompute_compress(level=1)
+        sample.precompute_compress(level=_LEVEL)
         _samples.setdefault(kind, sample)
     # A copy, since the compressor leaves its result in a buffer of the body's size.
     return bytes(memoryview((_codecs.of.get(kind) or _codecs.made(kind))[0](body)))
