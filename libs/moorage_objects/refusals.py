@@ -15,9 +15,15 @@ class Refused(Exception):
         self.refusal = refusal
 
 
-def refused(code: int, reason: str, message: str, causes: Sequence[FieldError] = ()) -> Refused:
+def refused(
+    code: int,
+    reason: str,
+    message: str,
+    causes: Sequence[FieldError] = (),
+    about: Key | None = None,
+) -> Refused:
     """Return a refusal with any HTTP status and reason, ready to be raised."""
-    return Refused(Refusal(code, reason, message, tuple(causes)))
+    return Refused(Refusal(code, reason, message, tuple(causes), about))
 
 
 def bad_request(message: str) -> Refused:
@@ -27,22 +33,23 @@ def bad_request(message: str) -> Refused:
 
 def forbidden(key: Key, why: str) -> Refused:
     """Return the refusal of something that may not be done to this object (403)."""
-    return refused(403, "Forbidden", f"{_named(key)} is forbidden: {why}")
+    return refused(403, "Forbidden", f"{_named(key)} is forbidden: {why}", about=key)
 
 
 def not_found(key: Key) -> Refused:
     """Return the refusal for an object that does not exist (404)."""
-    return refused(404, "NotFound", f"{_named(key)} not found")
+    return refused(404, "NotFound", f"{_named(key)} not found", about=key)
 
 
 def already_exists(key: Key) -> Refused:
     """Return the refusal for a name that is taken (409)."""
-    return refused(409, "AlreadyExists", f"{_named(key)} already exists")
+    return refused(409, "AlreadyExists", f"{_named(key)} already exists", about=key)
 
 
 def conflict(key: Key, why: str) -> Refused:
     """Return the refusal of a write that clashes with what is stored (409)."""
-    return refused(409, "Conflict", f"Operation cannot be fulfilled on {_named(key)}: {why}")
+    message = f"Operation cannot be fulfilled on {_named(key)}: {why}"
+    return refused(409, "Conflict", message, about=key)
 
 
 def too_large(message: str) -> Refused:
@@ -53,7 +60,7 @@ def too_large(message: str) -> Refused:
 def invalid(key: Key, causes: Sequence[FieldError]) -> Refused:
     """Return the refusal of an object whose fields break these rules (422)."""
     listed = str(causes[0]) if len(causes) == 1 else f"[{', '.join(map(str, causes))}]"
-    return refused(422, "Invalid", f'{key.kind} "{key.name}" is invalid: {listed}', causes)
+    return refused(422, "Invalid", f'{key.kind} "{key.name}" is invalid: {listed}', causes, key)
 
 
 def _named(key: Key) -> str:

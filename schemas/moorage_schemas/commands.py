@@ -283,6 +283,7 @@ class Refusal(Stored, frozen=True):
     reason: str
     message: str
     causes: tuple[FieldError, ...] = ()
+    about: Key | None = None  # the object that the message names
 
 
 class Reply(Stored, frozen=True):

@@ -70,10 +70,10 @@ def failure(refusal: Refusal, call: Call | None = None) -> Json:
     """Return a refusal as a `Status` object."""
     details: Json = {}
     if call and refusal.code in (403, 404, 409, 422):
-        quoted = refusal.message.split('"')
-        about_namespace = refusal.message.startswith("namespaces ")
+        about = refusal.about
+        about_namespace = about is not None and about.kind == "Namespace"
         details = {
-            "name": quoted[1] if len(quoted) > 2 else call.name,
+            "name": about.name if about else call.name,
             "group": "" if about_namespace else call.kind.group,
             "kind": "namespaces" if about_namespace else call.kind.plural,
         }

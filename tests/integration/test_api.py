@@ -135,6 +135,14 @@ def test_a_finalizer_holds_a_deletion_back(cell, maps):
     assert cell.http("GET", path).body["details"] == {"name": meta["name"], "kind": "configmaps"}
 
 
+def test_a_status_names_the_object_that_is_missing(cell, maps):
+    assert cell.http("GET", f"{maps}/a%22b").body["details"]["name"] == 'a"b'
+    refused = cell.http(
+        "POST", "/api/v1/namespaces/none/configmaps", objects.manifest("ConfigMap", "m")
+    )
+    assert refused.body["details"] == {"name": "none", "kind": "namespaces"}
+
+
 def test_a_collection_is_deleted_by_its_selector(cell, maps):
     create(cell, maps, "goes", labels={"old": "yes"})
     create(cell, maps, "stays")
