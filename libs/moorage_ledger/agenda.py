@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from moorage_ledger.cluster import observing
 from moorage_ledger.lifecycle import composites, eviction, pending_writes, quotas
 from moorage_ledger.nodes import zones
-from moorage_ledger.scheduling import nominations, precedence, terms
+from moorage_ledger.scheduling import cluster_terms, nominations, precedence
 from moorage_ledger.scheduling.due import Call, DueTurns
 from moorage_ledger.scheduling.gang_terms import GangSpec, GangTerms
 from moorage_ledger.scheduling.lines import Lines
@@ -219,9 +219,9 @@ class Agenda:
             self.add(zones.affected(old, new), cause)
         if key.namespace and key.kind != "Pod" and (gang := _declared_by(state, key, new)):
             self.add([gang], cause)
-        if key == terms.IDENTITY and terms.of(state):
+        if key == cluster_terms.IDENTITY and cluster_terms.of(state):
             self.add(_unbound(state), cause)
-            if terms.only_observe(state):
+            if cluster_terms.only_observe(state):
                 entries = state.objects.values()
                 self.add([e.key for e in entries if observing.has_leftovers(e.view)], cause)
         if not is_done and (view := new or old):
@@ -284,7 +284,7 @@ class Agenda:
         """Make due the objects that may end with this one, or that have waited for its end."""
         state, meta = self._state, view.metadata
         if new is None or meta.deletion_timestamp or (isinstance(new, Pod) and new.finished):
-            self.add(sorted(state.reservations.get(meta.uid, ())), cause)
+            self.add(sorted(state.reserved_claims.get(meta.uid, ())), cause)
             self.add(sorted(state.dependants.get(meta.uid, ())), cause)
         if isinstance(old, CustomResourceDefinition) and new is None:
             self.add([each for each in state.objects if each.kind == old.defines], cause)

@@ -11,7 +11,7 @@ from moorage_ledger.cluster.first_release import gang_binds, reservations
 from moorage_ledger.lifecycle import leases
 from moorage_ledger.nodes import topology
 from moorage_ledger.reconcile import reconcile
-from moorage_ledger.scheduling import terms, waiting
+from moorage_ledger.scheduling import cluster_terms, waiting
 from moorage_ledger.scheduling.why_waiting import why_waiting
 from moorage_ledger.state.draft import Draft, Wait
 from moorage_ledger.state.state import State
@@ -115,7 +115,7 @@ def _check_mode(draft: Draft) -> None:
         why = "this cell is standalone: a cluster needs one of its own, with --mode in-cluster"
         raise refusals.refused(403, "Forbidden", why)
     is_allocating = isinstance(action, ClusterAction) and not isinstance(action, Mirror | Vanish)
-    if is_allocating and terms.only_observe(draft.state):
+    if is_allocating and cluster_terms.only_observe(draft.state):
         why = "this cell only observes: stop the extender that runs with --observe, and start anew"
         raise refusals.refused(403, "Forbidden", why)
 

@@ -12,7 +12,7 @@ from moorage_ledger.lifecycle import (
     quotas,
 )
 from moorage_ledger.nodes import agents, lost_hardware, zones
-from moorage_ledger.scheduling import broken_gangs, gang_turn, negotiation, pod_turn, terms
+from moorage_ledger.scheduling import broken_gangs, cluster_terms, gang_turn, negotiation, pod_turn
 from moorage_ledger.state.draft import Draft, Wait
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
@@ -42,7 +42,7 @@ def reconcile(draft: Draft, key: Key) -> None:
     elif isinstance(view, Pod) and (group := pod_group_of(view)) and composites.adopt(draft, group):
         draft.wait = Wait(until=draft.time)
         return
-    if terms.only_observe(draft.state):
+    if cluster_terms.only_observe(draft.state):
         observing.reconcile(draft, key)
         return
     if draft.state.in_cluster:

@@ -11,7 +11,7 @@ from anyio.abc import TaskGroup
 from moorage_client import ClientError
 from moorage_ledger.cluster import turns
 from moorage_ledger.lifecycle import pending_writes
-from moorage_ledger.scheduling import broken_gangs, preemption, terms
+from moorage_ledger.scheduling import broken_gangs, cluster_terms, preemption
 from moorage_scheduler_extender import metrics
 from moorage_scheduler_extender.api import Api
 from moorage_scheduler_extender.evictions import Evictions
@@ -101,7 +101,7 @@ class Evictor:
             return
         is_wanted = any(map(reserved_node, turns.waiting_of(self._state, nominee).values()))
         lets_go = nominee in units
-        if not ((is_wanted or lets_go) and terms.allow_eviction(self._state)):
+        if not ((is_wanted or lets_go) and cluster_terms.allow_eviction(self._state)):
             await self._spare(nominee, victims, {}, None)
             return
         whys = {key: self._why_evicted(key) for key in victims}

@@ -4,7 +4,7 @@ More hardware would not be for a pod that only its queue holds back, so nobody s
 """
 
 from moorage_ledger.cluster import turns
-from moorage_ledger.scheduling import feedback, nominations, preemption, terms, waiting
+from moorage_ledger.scheduling import cluster_terms, feedback, nominations, preemption, waiting
 from moorage_ledger.state.state import State
 from moorage_schemas.causes import Cause
 from moorage_schemas.core import Pod
@@ -28,7 +28,7 @@ def needs_kube_scheduler(state: State, key: Key, pod: Pod) -> bool:
         return False
     if not turns.has_turns(state, pod):
         return True
-    is_urgent = priority_of(pod) > 0 and terms.allow_eviction(state)
+    is_urgent = priority_of(pod) > 0 and cluster_terms.allow_eviction(state)
     may_evict = is_urgent or preemption.may_preempt(state, [pod])
     if not (may_evict and feedback.needs_offer(state, pod)):
         return False

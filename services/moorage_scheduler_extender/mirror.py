@@ -27,7 +27,7 @@ from moorage_client import (
 )
 from moorage_ledger.cluster import mirroring
 from moorage_ledger.lifecycle import pending_writes
-from moorage_ledger.scheduling import terms
+from moorage_ledger.scheduling import cluster_terms
 from moorage_objects.dialects.table import DECLARING_KINDS
 from moorage_objects.refusals import Refused
 from moorage_scheduler_extender import metrics
@@ -114,10 +114,10 @@ class ClusterMirror:
     async def state_terms(self, stated: Terms) -> None:
         """Tell the allocator the terms, and return once the ledger says so."""
         self._terms = stated
-        self._unsent[terms.IDENTITY] = self._identity_with_terms()
+        self._unsent[cluster_terms.IDENTITY] = self._identity_with_terms()
         self._unsent_since = self._unsent_since or anyio.current_time()
         self._noted.beat()
-        await self._ledger.until(lambda: terms.of(self._ledger.state) == stated)
+        await self._ledger.until(lambda: cluster_terms.of(self._ledger.state) == stated)
 
     async def caught_up(self) -> None:
         """Return once there is no `problem`."""
@@ -144,7 +144,7 @@ class ClusterMirror:
         """
         for kind in REQUIRED:
             await self._api.require(kind)
-        key = terms.IDENTITY
+        key = cluster_terms.IDENTITY
         document = await self._api.client.get(self._api.resources[key.kind], key.name)
         action = Mirror(key, msgspec.Raw(msgspec.json.encode(trim(key.kind, document))))
         try:
@@ -235,7 +235,7 @@ class ClusterMirror:
             return
         if fields := cut["metadata"].get("annotations", {}).get(UNKNOWN_FIELDS):
             logger.warning("%s has %s, which Moorage does not know", key, fields)
-        if key == terms.IDENTITY:
+        if key == cluster_terms.IDENTITY:
             self._identity = cut
             into[key] = self._identity_with_terms()
         else:
@@ -306,7 +306,7 @@ class ClusterMirror:
             except Refused as error:
                 if error.refusal.reason == "Expired":
                     continue
-                if key == terms.IDENTITY:
+                if key == cluster_terms.IDENTITY:
                     raise Unusable(str(error)) from None
                 return _report(key, error)
 

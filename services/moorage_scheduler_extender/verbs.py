@@ -6,7 +6,7 @@ import anyio
 
 from moorage_ledger.cluster import assignments, turns
 from moorage_ledger.lifecycle import pending_writes
-from moorage_ledger.scheduling import terms, waiting
+from moorage_ledger.scheduling import cluster_terms, waiting
 from moorage_scheduler_extender import asked, choosing, member_order, vetting, wire
 from moorage_scheduler_extender.binding import Binder
 from moorage_scheduler_extender.ledger import Ledger
@@ -101,7 +101,7 @@ class Verbs:
         self._refuse_if_behind()
         state, pod = self._state, asked.view(call.pod)
         known = await self._left_waiting(pod)
-        if known is None or reserved_node(known) or not terms.allow_eviction(state):
+        if known is None or reserved_node(known) or not cluster_terms.allow_eviction(state):
             return wire.Preempted({})
         named = {node: [v.uid for v in each.pods or ()] for node, each in candidates.items()}
         if turns.has_turns(state, known):  # so the allocator chooses its victims

@@ -245,7 +245,7 @@ class WriteBack:
     def _consumer(self, key: Key, pod: Pod) -> str:
         """Return the uid of the pod, or of its PodGroup if the claim is reserved for that."""
         claim, uid = self._state.fleet.claims.get(key), pod.metadata.uid
-        if key in self._state.reservations.get(uid, ()) or not claim:
+        if key in self._state.reserved_claims.get(uid, ()) or not claim:
             return uid
         is_groups = claims.is_held_by_group(claim, pod)
         groups = (each.uid for each in claim.status.reserved_for if each.resource == "podgroups")

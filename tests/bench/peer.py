@@ -24,7 +24,7 @@ from typing import NamedTuple
 import msgspec
 from aiokafka import AIOKafkaProducer
 
-from moorage_ledger.scheduling.terms import IDENTITY
+from moorage_ledger.scheduling.cluster_terms import IDENTITY
 from moorage_scheduler_extender.trim import trim
 from moorage_schemas.cluster import TERMS, Terms
 from moorage_schemas.commands import Command, Mirror

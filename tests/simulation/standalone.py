@@ -58,7 +58,7 @@ class Standalone(World):
             self.check()
         state = self.core.state
         assert not objects.held(self.core.all("ResourceClaim"))
-        assert not any([state.fleet.holdings, state.gone, state.causes, state.reservations])
+        assert not any([state.fleet.holdings, state.gone, state.causes, state.reserved_claims])
         assert not any([state.gangs, state.fleet.nominations, state.fleet.placed_pods.pods])
         return self
 

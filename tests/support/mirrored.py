@@ -5,7 +5,7 @@ import copy
 import msgspec
 
 from moorage_ledger.lifecycle import pending_writes
-from moorage_ledger.scheduling.terms import IDENTITY
+from moorage_ledger.scheduling.cluster_terms import IDENTITY
 from moorage_scheduler_extender.trim import key_of, trim
 from moorage_schemas.cluster import TERMS, Terms
 from moorage_schemas.commands import Explain, Mirror, Offer, Unbind, Vanish

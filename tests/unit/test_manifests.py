@@ -27,7 +27,7 @@ class Outcome:
         self.used = {result.device for result in self.results if not result.admin_access}
 
     def _results_of(self, pod):
-        keys = sorted(self.state.reservations.get(pod.metadata.uid, ()))
+        keys = sorted(self.state.reserved_claims.get(pod.metadata.uid, ()))
         claims = (self.state.fleet.claims[key] for key in keys)
         return [result for claim in claims for result in claim.status.allocation.devices.results]
 

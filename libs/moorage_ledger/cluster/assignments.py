@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import msgspec
 
 from moorage_ledger.lifecycle import pending_writes
-from moorage_ledger.scheduling import feedback, placing, pod_turn, terms, waiting
+from moorage_ledger.scheduling import cluster_terms, feedback, placing, pod_turn, waiting
 from moorage_ledger.scheduling.placing import PendingPod
 from moorage_ledger.scheduling.pod_claims import PodClaims
 from moorage_ledger.state.draft import Draft
@@ -39,7 +39,7 @@ def unbind(draft: Draft, action: Unbind) -> None:
         _unreserve_all(draft, action.uid)
         return
     document = take_back(draft, pod)
-    if terms.of(draft.state):
+    if cluster_terms.of(draft.state):
         count_failure(draft, pod, document)
     why = cause("bind-undone", details=(words(action.why),))
     waiting.record(draft, pod.key, document, Unplaced(why, category=Category.BINDING.value))

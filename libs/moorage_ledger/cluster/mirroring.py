@@ -5,8 +5,8 @@ import msgspec
 from moorage_ledger.cluster.conflicts import conflicts
 from moorage_ledger.lifecycle import pending_writes, qos, queue_hints
 from moorage_ledger.nodes import agents, zones
+from moorage_ledger.scheduling.cluster_terms import IDENTITY, only_observe
 from moorage_ledger.scheduling.placing import EXTENDED_STATUS
-from moorage_ledger.scheduling.terms import IDENTITY, only_observe
 from moorage_ledger.state.draft import Draft
 from moorage_ledger.state.state import Entry, State, view_of
 from moorage_objects import refusals

@@ -6,11 +6,11 @@ from moorage_ledger.cluster import assignments
 from moorage_ledger.lifecycle import claims, composites, pending_writes
 from moorage_ledger.scheduling import (
     broken_gangs,
+    cluster_terms,
     feedback,
     gang_turn,
     pod_claims,
     pod_turn,
-    terms,
     waiting,
 )
 from moorage_ledger.scheduling.gang_terms import GangSpec, GangTerms
@@ -34,7 +34,7 @@ _CLAIMS_GRACE = 5000
 def reconcile(draft: Draft, key: Key) -> None:
     """Do what is due for a pod, a gang or a claim. The cluster's controllers do the rest."""
     state = draft.state
-    if (stated := terms.of(state)) is None:
+    if (stated := cluster_terms.of(state)) is None:
         return
     schedulers = {pod.spec.scheduler_name for pod in waiting_of(state, key).values()}
     if stated.profiles and not schedulers.issubset(stated.profiles):

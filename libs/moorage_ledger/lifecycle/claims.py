@@ -141,7 +141,7 @@ def is_held_by_group(claim: ResourceClaim, pod: Pod) -> bool:
 
 def held_by(state: State, pod: Pod) -> list[Key]:
     """Return the claims that are reserved for a pod, by its own name or by its group's."""
-    held = state.reservations.get(pod.metadata.uid, set())
+    held = state.reserved_claims.get(pod.metadata.uid, set())
     if pod.spec.scheduling_group and node_of(pod):
         allocated = ((key, state.fleet.claims.get(key)) for key in claim_keys(pod))
         held = held | {key for key, claim in allocated if claim and is_held_by_group(claim, pod)}
@@ -215,8 +215,8 @@ def deallocate(draft: Draft, key: Key, claim: ResourceClaim) -> None:
 
 def deserted(state: State) -> list[Key]:
     """Return the claims that kube-controller-manager is about to clear: their pods have ended."""
-    ended = (state.gone | state.finished) & state.reservations.keys()
-    keys = {key for uid in ended for key in state.reservations[uid] if key in state.fleet.claims}
+    ended = (state.gone | state.finished) & state.reserved_claims.keys()
+    keys = {key for uid in ended for key in state.reserved_claims[uid] if key in state.fleet.claims}
     return sorted(
         key
         for key in keys

@@ -104,7 +104,7 @@ def _blocks(state: State, dependant: Entry, uid: str) -> bool:
     view = dependant.view
     owners = view.metadata.owner_references
     # A claim stays for as long as its pod does, so the pod cannot also wait for the claim.
-    if dependant.key in state.reservations.get(uid, ()):
+    if dependant.key in state.reserved_claims.get(uid, ()):
         return False
     in_a_cycle = state.by_uid[uid] in state.dependants.get(view.metadata.uid, ())
     return (

@@ -54,7 +54,7 @@ def pods_awaiting_write(view: Object) -> list[str]:
 
 def reserved(state: State, uid: str) -> dict[Key, ResourceClaim]:
     """Return the claims that are reserved for a pod, whether the cluster shows that or not."""
-    views = ((key, state.objects[key].view) for key in sorted(state.reservations.get(uid, ())))
+    views = ((key, state.objects[key].view) for key in sorted(state.reserved_claims.get(uid, ())))
     return {key: view for key, view in views if isinstance(view, ResourceClaim)}
 
 

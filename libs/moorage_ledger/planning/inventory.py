@@ -7,7 +7,7 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
-from moorage_ledger.planning.report import Block, Devices, Domain, Room, Stranded, Team
+from moorage_ledger.planning.report import Block, Devices, Domain, NamespaceUse, Room, Stranded
 from moorage_schemas.core import Pod
 from moorage_schemas.meta import Key
 from moorage_schemas.quantity import UNIT
@@ -104,7 +104,7 @@ class Inventory:
             for value, own in sorted(rows.items(), key=lambda item: _as_people_sort(item[0]))
         ]
 
-    def teams(self) -> list[Team]:
+    def teams(self) -> list[NamespaceUse]:
         """Return what each namespace holds of each class, the most first."""
         held: dict[tuple[str, str], Fraction] = defaultdict(Fraction)
         for key, claim in self._fleet.claims.items():
@@ -114,7 +114,7 @@ class Inventory:
             for name, count in plugin_devices(pod).items():
                 held[key.namespace, name] += count
         order = sorted(held.items(), key=lambda item: (-item[1], item[0]))
-        return [Team(*names, round(float(part), 3)) for names, part in order if part]
+        return [NamespaceUse(*names, round(float(part), 3)) for names, part in order if part]
 
     def room(self, label: str) -> list[Room]:
         """Return for each class its usable devices by the size of their blocks."""

@@ -27,7 +27,7 @@ class Domain(_Value, frozen=True):
     classes: list[Devices]
 
 
-class Team(_Value, frozen=True):
+class NamespaceUse(_Value, frozen=True):
     """What the pods of one namespace hold of one class. A share counts as its part."""
 
     namespace: str
@@ -121,7 +121,7 @@ class Report(_Value, frozen=True):
     whole_nodes_free: int
     label: str
     domains: list[Domain]
-    teams: list[Team]
+    teams: list[NamespaceUse]
     room: list[Room]
     multi_device_pods: int
     improvable: int  # of the misaligned pods

@@ -8,7 +8,7 @@ from msgspec import UNSET, Struct, UnsetType
 
 from moorage_ledger.cluster.refused import CALLED_OFF
 from moorage_ledger.lifecycle import pending_writes
-from moorage_ledger.scheduling import terms
+from moorage_ledger.scheduling import cluster_terms
 from moorage_ledger.scheduling.preemption import PREEMPTED
 from moorage_ledger.state.state import Entry, State
 from moorage_schemas.core import Pod
@@ -93,7 +93,7 @@ class OutcomeTally:
                 waited, figures = record.time - since, self._of(event.key)
                 self._placements[event.key] = since, waited, event.aligned, figures
                 self._add(figures, waited, event.aligned, 1)
-                if terms.only_observe(self._state):
+                if cluster_terms.only_observe(self._state):
                     self._unmeasured.add(event.key)
             if isinstance(event, Change):
                 self._note(event.key, record.time)
@@ -114,7 +114,7 @@ class OutcomeTally:
             for team, figures in teams:
                 queues[queue_of(team)].append(figures)
         return Outcome(
-            "observed" if terms.only_observe(self._state) else self._state.settings.policy,
+            "observed" if cluster_terms.only_observe(self._state) else self._state.settings.policy,
             total.placed,
             total.never_placed,
             total.mean_wait_seconds,
@@ -131,7 +131,9 @@ class OutcomeTally:
             sum(team.left_waiting for team in teams),
             round(sum(team.waited for team in teams) / max(placed, 1) / 1000, 3),
             max((team.longest for team in teams), default=0) / 1000,
-            None if terms.only_observe(self._state) else sum(team.evicted for team in teams),
+            None
+            if cluster_terms.only_observe(self._state)
+            else sum(team.evicted for team in teams),
         )
 
     def _of(self, key: Key) -> _Figures:

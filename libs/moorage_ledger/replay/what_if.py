@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from moorage_ledger.cell import Cell
 from moorage_ledger.replay.tally import Measure, Outcome, OutcomeTally, pod_in
-from moorage_ledger.scheduling import terms
+from moorage_ledger.scheduling import cluster_terms
 from moorage_ledger.state.state import Entry, State, evolve
 from moorage_schemas.commands import Action, Command, Configure, Delete, Load, Reconcile, Update
 from moorage_schemas.events import Change, ClaimAllocated, Configured, Created, PodPlaced, Record
@@ -129,7 +129,7 @@ class WhatIf:
         """Return a new pod or claim, without what an observed scheduler has already given it."""
         document = _plain(entry)
         is_static = any(owner.kind == "Node" for owner in entry.view.metadata.owner_references)
-        if terms.only_observe(self._recorded) and not is_static:
+        if cluster_terms.only_observe(self._recorded) and not is_static:
             document["spec"].pop("nodeName", None)
             names = document.get("status", {}).get("resourceClaimStatuses")
             document["status"] = {"resourceClaimStatuses": names} if names else {}

@@ -26,7 +26,7 @@
     due                 the turns that are due
     queue_order         which queue has the next turn
     review              wakes the pods that a change in other queues concerns
-    terms               in a cluster: whether the allocator leads, and what the cluster lacks
+    cluster_terms       in a cluster: whether the allocator leads, and what the cluster lacks
     feedback            in a cluster: what kube-scheduler and kube-apiserver have refused a pod
 
 Where a pod goes is asked of `moorage_solver.placer`, and the victims are chosen by

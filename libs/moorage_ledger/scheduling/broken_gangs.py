@@ -6,7 +6,7 @@ Its members carry a condition from the moment that it was first seen to be short
 from msgspec.structs import replace
 
 from moorage_ledger.lifecycle import eviction, pending_writes
-from moorage_ledger.scheduling import terms, waiting
+from moorage_ledger.scheduling import cluster_terms, waiting
 from moorage_ledger.scheduling.gang_terms import GangTerms
 from moorage_ledger.state.draft import Draft, Wait, set_condition
 from moorage_ledger.state.state import State
@@ -31,7 +31,7 @@ def reconcile(draft: Draft, gang: Key) -> None:
             draft.wait = Wait(until=draft.time)
         return
     gang_terms = GangTerms(state, gang)
-    seconds = gang_terms.grace if terms.allow_eviction(state) else 0
+    seconds = gang_terms.grace if cluster_terms.allow_eviction(state) else 0
     is_ours = any(_was_placed_here(state, pod) for pod in members.running.values())
     short = sorted(gang_terms.short()) if seconds and is_ours else []
     if any(pending_writes.attempt(members.running[key]) for key in short):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from moorage_ledger.lifecycle import groups
 from moorage_ledger.scheduling import (
+    cluster_terms,
     feedback,
     lines,
     nominations,
@@ -16,7 +17,6 @@ from moorage_ledger.scheduling import (
     reservations,
     shares,
     stranding,
-    terms,
     waiting,
 )
 from moorage_ledger.scheduling.followers import Leaders
@@ -188,7 +188,7 @@ class _Turn:
         state, placements = self._state, gang_placement.placements
         passed = self._gang.waiver.nominees
         held = nominations.objection(state, self._gang.members, placements, (), passed)
-        return held or terms.objection(state, placements.values())
+        return held or cluster_terms.objection(state, placements.values())
 
     def _members(self) -> list[Member]:
         """Return the first `MAX_GANG` waiting members that can be tried, and note the blocked."""

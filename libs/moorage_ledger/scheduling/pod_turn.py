@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from moorage_ledger.scheduling import (
+    cluster_terms,
     feedback,
     lines,
     negotiation,
@@ -19,7 +20,6 @@ from moorage_ledger.scheduling import (
     reservations,
     shares,
     stranding,
-    terms,
     waiting,
 )
 from moorage_ledger.scheduling.negotiation import Negotiation
@@ -176,7 +176,7 @@ def judge(draft: Draft, pod: Pod, pod_claims: PodClaims, nodes: Scope) -> Placem
         return feedback.with_bars(state, pod, outcome)
     if objection := nominations.objection(state, alone, {key: outcome}, (), waiver.nominees):
         return objection
-    return terms.objection(state, [outcome]) or outcome
+    return cluster_terms.objection(state, [outcome]) or outcome
 
 
 def _negotiate(draft: Draft, key: Key, pod: Pod, pod_claims: PodClaims) -> Wait:

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from moorage_ledger.lifecycle import eviction, pending_writes
 from moorage_ledger.scheduling import (
+    cluster_terms,
     feedback,
     nominations,
     over_quota,
     precedence,
     shares,
-    terms,
     waiting,
 )
 from moorage_ledger.scheduling.placing import PendingPod
@@ -60,7 +60,7 @@ def may_preempt(state: State, pods: Collection[Pod]) -> bool:
     return (
         precedence.of(state).may_evict(state, pods)
         and all(pod.spec.preemption_policy != NEVER for pod in pods)
-        and terms.allow_eviction(state)
+        and cluster_terms.allow_eviction(state)
     )
 
 

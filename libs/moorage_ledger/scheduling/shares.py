@@ -76,14 +76,14 @@ class Request(Entitlement):
 
     def covers(self, placements: Placements) -> bool:
         """Tell whether it is within the share with what these placements really take."""
-        meter, taken = self._state.fleet.queues.meter, Tally()
+        measurer, taken = self._state.fleet.queues.measurer, Tally()
         members, seen = {each.key: each for each in self.members}, set[object]()
         for key, placement in islice(placements.items(), self._needed):
-            taken += meter.of_pod(as_placed(members[key].pod, placement))
+            taken += measurer.of_pod(as_placed(members[key].pod, placement))
             claims = [claim for name, claim in members[key].claims.items() if name not in seen]
             seen.update(members[key].claims)
             for each in allocated(claims, placement):
-                taken += meter.of_allocation(*each)
+                taken += measurer.of_allocation(*each)
         return all(
             self.with_it(self.account, resource) - self.asked[resource] + taken[resource]
             <= self.tree.shares(self.account, resource)[0]
@@ -173,7 +173,7 @@ def _asked(
     """Return what the members ask for. Of alternatives, the first within the share counts."""
     books, asked = state.fleet.queues, Tally()
     for member in members:
-        asked.update(books.meter.of_pod(member.pod))
+        asked.update(books.measurer.of_pod(member.pod))
     claims = {key: claim for member in members for key, claim in member.claims.items()}
 
     def has_room(more: Tally) -> bool:

@@ -2,11 +2,11 @@
 
 from moorage_ledger.scheduling import (
     binding_conditions,
+    cluster_terms,
     feedback,
     gang_turn,
     pod_turn,
     shares,
-    terms,
     waiting,
 )
 from moorage_ledger.scheduling.pod_claims import resolve_claims
@@ -54,7 +54,7 @@ def why_waiting(scratch: Draft, key: Key, pod: Pod) -> Cause:
         return why.with_details(_place_in_line(state, key, pod)) if is_in_line else why
     if not state.in_cluster:
         return cause("gang-next-in-line" if gang else "next-in-line")
-    if terms.only_observe(state):
+    if cluster_terms.only_observe(state):
         return fits_and_waits(pod)
     # It rests after a failure, or has no turns because it takes no devices.
     return told or cause("waits-for-kube-scheduler")

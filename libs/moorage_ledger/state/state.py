@@ -95,7 +95,7 @@ class State:
         self.by_uid: dict[str, Key] = {}
         self.contents: dict[str, set[Key]] = {}  # by namespace
         self.dependants: dict[str, set[Key]] = {}  # by the owner's uid
-        self.reservations: dict[str, set[Key]] = {}  # claims, by the consumer's uid
+        self.reserved_claims: dict[str, set[Key]] = {}  # by the consumer's uid
         self.gangs: dict[Key, gang_members.GangMembers] = {}  # by the gang
         self.finished: set[str] = set()  # the uids of such pods, in a cluster
         self.node_sets = NodeSets()
@@ -225,7 +225,7 @@ def replace(state: State, key: Key, old: Entry | None, new: Entry | None) -> Non
         uid = before.metadata.uid
         del state.objects[key], state.by_uid[uid]
         _remove(state.contents, key.namespace, key)
-        if uid in state.dependants or uid in state.reservations:
+        if uid in state.dependants or uid in state.reserved_claims:
             state.gone.add(uid)
         state.departed[uid] = None
         if len(state.departed) > DEPARTED_WINDOW:
@@ -236,7 +236,7 @@ def replace(state: State, key: Key, old: Entry | None, new: Entry | None) -> Non
     if (kind := key.kind) == "ResourceClaim":
         held = before.status.reserved_for if isinstance(before, ResourceClaim) else ()
         if held != (holds := after.status.reserved_for if isinstance(after, ResourceClaim) else ()):
-            _refile(state, state.reservations, key, held, holds)
+            _refile(state, state.reserved_claims, key, held, holds)
     elif kind == "Pod":
         gang_members.refile(state.gangs, key, before, after)
         if before:
@@ -271,7 +271,7 @@ def _refile(
             state.gone.add(uid)
     for uid in set(before).difference(after):
         _remove(index, uid, key)
-        if uid not in state.dependants and uid not in state.reservations:
+        if uid not in state.dependants and uid not in state.reserved_claims:
             state.gone.discard(uid)
 
 

@@ -39,7 +39,7 @@ from moorage_solver.masks import bits, union
 from moorage_solver.pods import qos
 from moorage_solver.pods.demand import Classes, Demand, Unmeetable, demand_of
 from moorage_solver.pods.standing import Nomination, nominee_of, priority_of, reserved_node, team_of
-from moorage_solver.queues.amounts import Meter
+from moorage_solver.queues.amounts import Measurer
 from moorage_solver.queues.books import Books, Stored
 from moorage_topology.accounts import NumaAccounts
 from moorage_topology.qos import agents_offer, overlaid
@@ -60,7 +60,7 @@ class Fleet:
         self.domains = Domains()
         self.classes = Classes()
         self.supply = Supply(self)
-        self.queues = Books(objects, Meter(self.classes, self.published), self.supply.of)
+        self.queues = Books(objects, Measurer(self.classes, self.published), self.supply.of)
         self.quotas = Quotas(contents, self.classes, self.queues)
         self.numa_accounts = NumaAccounts()
         self.pools: dict[PoolId, Pool] = {}

@@ -53,10 +53,10 @@ class Quotas:
         if user and queues.has_limits(user):
             if isinstance(view, ResourceClaim) and (allocation := view.status.allocation):
                 queues.suppose(
-                    user, queues.meter.of_allocation(view.spec.devices, allocation), sign
+                    user, queues.measurer.of_allocation(view.spec.devices, allocation), sign
                 )
             elif view is user:
-                queues.suppose(user, queues.meter.of_pod(user), sign)
+                queues.suppose(user, queues.measurer.of_pod(user), sign)
 
     def limits(self, namespace: str) -> bool:
         """Tell whether the namespace has a quota."""
@@ -108,8 +108,8 @@ class Quotas:
                 return found
         if not (queues := self._queues).has_limits(pod):
             return None
-        amounts = (queues.meter.of_allocation(*each) for each in allocated)
-        return queues.excess(queues.account_of(pod), sum(amounts, queues.meter.of_pod(pod)))
+        amounts = (queues.measurer.of_allocation(*each) for each in allocated)
+        return queues.excess(queues.account_of(pod), sum(amounts, queues.measurer.of_pod(pod)))
 
     def status_of(self, quota: ResourceQuota) -> ResourceQuotaStatus:
         """Return a quota's status."""
@@ -153,7 +153,7 @@ class _Judge:
         amounts = Tally()
         for item, count in asked.items():
             if isinstance(item, Requested):
-                amounts[self._queues.meter.resource(item.key)] += count
+                amounts[self._queues.measurer.resource(item.key)] += count
             elif isinstance(item, str) and item not in self._unknown:
                 amounts[item + DEVICES] += count * UNIT
         return self._queues.excess(self._queues.account_of(self._pod), amounts)

@@ -73,19 +73,19 @@ class Supply:
             return self._held_on(name)
         for resource, amount in node_info.totals:
             if resource in ("cpu", "memory") or is_extended(resource):
-                tally[self._fleet.queues.meter.resource(REQUESTS + resource)] += amount
+                tally[self._fleet.queues.measurer.resource(REQUESTS + resource)] += amount
         if zones := self._fleet.pools.get((DRIVER, name)):  # for a host that has no Node
             own = ({n: c.value for n, c in each.spec.capacity.items()} for each in zones.devices)
             return Tally({**sum(map(of_zone, own), Tally()), **tally})
         return tally
 
     def _held_on(self, node: str) -> Tally:
-        fleet, meter = self._fleet, self._fleet.queues.meter
+        fleet, measurer = self._fleet, self._fleet.queues.measurer
         pods = fleet.placed_pods.on.get(node, {}).values()
-        tally = sum(map(meter.of_pod, pods), Tally())
+        tally = sum(map(measurer.of_pod, pods), Tally())
         for key in {key for pod in pods for key in claim_keys(pod) if key in fleet.claims}:
             if allocation := (claim := fleet.claims[key]).status.allocation:
-                tally += meter.of_allocation(claim.spec.devices, allocation)
+                tally += measurer.of_allocation(claim.spec.devices, allocation)
         return tally
 
     def _of_pool(self, pool_id: PoolId) -> Tally:

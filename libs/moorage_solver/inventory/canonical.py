@@ -78,7 +78,7 @@ def canonical_usage(device_view: DeviceView, usage: DeviceUsage) -> CanonicalUsa
 
 @lru_cache(maxsize=4096)
 def _arranged(place: _Place, uses: tuple[_Use, ...]) -> tuple[tuple[_Use, ...], tuple[int, ...]]:
-    """Sort the like parts of a place by their use. Return the uses and the devices in that order."""
+    """Sort a place's like parts by their use. Return the uses and the devices in that order."""
     if not place.parts:
         return uses, place.devices
     parts, start = [], 0

@@ -28,7 +28,7 @@ from moorage_topology.compute import CPU_CLASS, DRIVER, MEMORY_CLASS, resource_n
 Tally = Counter[str]
 
 
-class Meter:
+class Measurer:
     """Measures pods and claims, under the fleet's classes and devices as they stand."""
 
     def __init__(self, classes: Classes, published: Callable[[DeviceId], Published | None]) -> None:

@@ -23,7 +23,7 @@ from moorage_solver.pods.standing import (
     reserved_node,
     team_of,
 )
-from moorage_solver.queues.amounts import Meter, Tally, wanted_by
+from moorage_solver.queues.amounts import Measurer, Tally, wanted_by
 from moorage_solver.queues.tree import PODS, Account, Standing, Tree
 
 _COUNTED = ("Pod", "ResourceClaim", "ResourceClaimTemplate")
@@ -59,9 +59,9 @@ class Books:
     """The Queues, and which of them each pod and claim is charged to."""
 
     def __init__(
-        self, objects: Mapping[Key, Stored], meter: Meter, supply: Callable[[str], int | None]
+        self, objects: Mapping[Key, Stored], measurer: Measurer, supply: Callable[[str], int | None]
     ) -> None:
-        self.meter, self._objects, self._supply = meter, objects, supply
+        self.measurer, self._objects, self._supply = measurer, objects, supply
         self.is_hopeless: Callable[[Key], bool] = lambda pod: False  # as its last turn has found
         self.queues: dict[str, Queue] = {}
         self.version = 0  # rises with every change that may move a share or a use
@@ -193,7 +193,7 @@ class Books:
         self._tree, self._stale = None, {key for key in self._objects if key.kind in _COUNTED}
 
     def _build(self) -> Tree:
-        tree = Tree(self.queues, self.meter.resource, self._supply, heeds_past=self._heeds_past)
+        tree = Tree(self.queues, self.measurer.resource, self._supply, heeds_past=self._heeds_past)
         self._tree, self._teams_of = tree, {}
         for team, members in self._teams.items():
             account = tree.account_for(*team)
@@ -264,7 +264,7 @@ class Books:
         pod = self._view(key)
         if not (isinstance(pod, Pod) and (standing := self._standing_of(key, pod))):
             return None
-        amounts = self.meter.of_pod(pod)
+        amounts = self.measurer.of_pod(pod)
         amounts[PODS] = 1
         for template in map(self._view, _templates_of(pod)):
             if isinstance(template, ResourceClaimTemplate):
@@ -280,7 +280,7 @@ class Books:
         if allocation := claim.status.allocation:
             if any(result.share_id for result in allocation.devices.results):
                 self._in_part.add(key)
-            amounts = self.meter.of_allocation(claim.spec.devices, allocation)
+            amounts = self.measurer.of_allocation(claim.spec.devices, allocation)
             for standing in Standing.HELD, Standing.LEAVING:
                 if pod := self._first(users, standing):
                     return _Posting(team_of(pod), standing, amounts)

@@ -3,7 +3,15 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from moorage_ledger.planning.report import Advice, Devices, Domain, Misaligned, Report, Room, Team
+from moorage_ledger.planning.report import (
+    Advice,
+    Devices,
+    Domain,
+    Misaligned,
+    NamespaceUse,
+    Report,
+    Room,
+)
 from moorage_schemas.text import listed, plural
 from moorage_solver.levels import BY_NAME
 
@@ -60,7 +68,7 @@ def by_domain(report: Report) -> list[tuple[Domain, Devices]]:
     return [(each, own) for each in report.domains for own in each.classes if own.name == main]
 
 
-def held(team: Team) -> str:
+def held(team: NamespaceUse) -> str:
     """Say how many devices a namespace holds, where a share is a part of one."""
     return f"{team.devices:.3f}".rstrip("0").rstrip(".")
 

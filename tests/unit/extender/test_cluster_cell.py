@@ -225,7 +225,7 @@ def test_however_late_the_mirror_is_a_device_in_use_is_never_free(seed):
             core.unbind(name, attempts.pop(name))
         show(dice.randint(0, len(unseen)))
         assert core.held() == ["gpu-0"] * bool(attempts)
-        assert {uid[4:] for uid in core.state.reservations} == set(attempts)
+        assert {uid[4:] for uid in core.state.reserved_claims} == set(attempts)
 
 
 def test_an_agents_objects_stay_until_its_node_is_gone_and_it_is_silent(core, tmp_path):
