@@ -12,9 +12,10 @@ CLUSTER_TESTS = tests/integration/cluster $(shell grep -rl --include='test_*.py'
 demo: $(READY)
 	@$(BIN)/moorage demo
 
+# Three processes keep two cores busy, since integration tests spend much of their time waiting.
 test: $(READY)
 	$(COMPILE)
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 test-cluster: $(READY)
 	$(COMPILE)
