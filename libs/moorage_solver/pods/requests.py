@@ -35,11 +35,11 @@ def held_requests(pod: Pod) -> Amounts:
     what the kubelet has admitted and what has been applied, but never an infeasible spec.
     """
     spec, status = pod.spec, pod.status
-    reported = *status.init_container_statuses, *status.container_statuses
-    is_reported = any(each.allocated_resources or each.resources for each in (status, *reported))
+    of_containers = *status.init_container_statuses, *status.container_statuses
+    is_reported = any(e.allocated_resources or e.resources for e in (status, *of_containers))
     if not (is_reported or status.node_allocatable_resource_claim_statuses):
         return pod_requests(spec)
-    statuses = {each.name: each for each in reported}
+    statuses = {each.name: each for each in of_containers}
     pending = condition(status.conditions, RESIZE_PENDING)
     is_infeasible = pending is not None and pending.reason == "Infeasible"
 
