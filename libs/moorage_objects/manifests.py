@@ -215,7 +215,8 @@ class _Reader:
     def _absent_device_classes(self, keys: Iterable[str], place: str, verb: str) -> Iterator[str]:
         for name in (key.removesuffix(DEVICES) for key in keys if DEVICES in key):
             if Key("DeviceClass", "", name) not in self._read:
-                yield f"{place}: no file has DeviceClass {name}, which it {verb}"
+                advice = "check its spelling, unless the class exists already"
+                yield f"{place}: no file has DeviceClass {name}, which it {verb}: {advice}"
 
     def _read_file(self, name: str, data: bytes) -> None:
         try:

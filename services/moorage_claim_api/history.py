@@ -8,8 +8,10 @@ import msgspec
 from msgspec import Struct
 
 from moorage_ledger.facts import facts_between, pods
+from moorage_ledger.scheduling.cluster_terms import IDENTITY
 from moorage_objects import refusals
 from moorage_schemas.causes import conditions
+from moorage_schemas.cluster import TERMS
 from moorage_schemas.commands import Settings
 from moorage_schemas.facts import ConsumerReleased, ConsumerReserved, DevicesAllocated, DevicesFreed
 from moorage_schemas.kinds import KINDS, is_custom
@@ -198,10 +200,16 @@ async def _summary(past: History, version: Version) -> str:
     fields = list(_changed(before, after, ""))
     if "metadata.deletionTimestamp" in fields:
         return "marked for deletion"
+    if key == IDENTITY and _terms_in(before) != _terms_in(after):
+        return "got the extender's settings, in the ledger and not in the cluster"
     if key.kind == "Queue" and (summary := _queue_summary(before, after)):
         return summary
     more = ", ..." if len(fields) > _MAX_FIELDS else ""
     return f"updated {', '.join(fields[:_MAX_FIELDS])}{more}"
+
+
+def _terms_in(namespace: Json) -> object:
+    return namespace.get("metadata", {}).get("annotations", {}).get(TERMS)
 
 
 def _queue_summary(before: Json, after: Json) -> str:

@@ -190,6 +190,7 @@ def test_explain_history_and_the_console_tell_of_the_stock_schedulers_pods(story
     assert kept.devices[0][1] in where
     assert f"placed on {story.uses['brief'].node}" in moorage("history", "pod/brief", *own)
     assert SHORTAGE in moorage("history", "pod/whole", *own)
+    assert "not in the cluster" in moorage("history", "namespace/kube-system", *own)
     with browser.browser() as chromium, consoles.page_of(chromium) as page:
         consoles.sign_in(page, cell)
         consoles.expect_status(page, consoles.status_of(cell))
