@@ -51,7 +51,7 @@ def priority_class(view: PriorityClass, path: Path) -> None:
 def pod_group(group: PodGroup, path: Path) -> None:
     """Check a PodGroup."""
     annotations, annotated = group.metadata.annotations, path / "metadata" / "annotations"
-    _domains(annotations, annotated)
+    _gang_annotations(annotations, annotated)
     if GANG_SIZE in annotations:
         annotated[GANG_SIZE].forbidden("a PodGroup's size is spec.schedulingPolicy.gang.minCount")
     spec, path = group.spec, path / "spec"
@@ -79,14 +79,13 @@ def pod(pod: Pod, path: Path) -> None:
     """Check what a pod says of its priority and its gang."""
     _priority(pod, path / "spec")
     annotations, annotated = pod.metadata.annotations, path / "metadata" / "annotations"
+    _gang_annotations(annotations, annotated)
     gang, group = pod.metadata.labels.get(GANG), pod.spec.scheduling_group
     if gang is None and group is None:
-        _domains(annotations, annotated)
         for name in (GANG_SIZE, GANG_REQUIRE, GANG_PREFER, GANG_GRACE):
             if name in annotations and MEMBERSHIP not in annotations:
                 annotated[name].forbidden(f"needs the label {GANG} or spec.schedulingGroup")
         return
-    _domains(annotations, annotated)
     label, size = (path / "metadata" / "labels")[GANG], annotations.get(GANG_SIZE)
     if group is not None:
         at = path / "spec" / "schedulingGroup" / "podGroupName"
@@ -106,7 +105,7 @@ def pod(pod: Pod, path: Path) -> None:
 
 def composite_pod_group(group: CompositePodGroup, path: Path) -> None:
     """Check a CompositePodGroup."""
-    _domains(group.metadata.annotations, path / "metadata" / "annotations")
+    _gang_annotations(group.metadata.annotations, path / "metadata" / "annotations")
     spec, path = group.spec, path / "spec"
     policy, at = spec.scheduling_policy, path / "schedulingPolicy"
     if (policy.basic is None) == (policy.gang is None):
@@ -148,7 +147,8 @@ def _is_size(text: str) -> bool:
     return text.isascii() and text.isdecimal() and len(text) < 10 and 1 <= int(text) <= MAX_GANG
 
 
-def _domains(annotations: dict[str, str], path: Path) -> None:
+def _gang_annotations(annotations: dict[str, str], path: Path) -> None:
+    """Check the annotations that give a gang's grace period and its topology keys."""
     if not re.fullmatch("[0-9]{1,8}", grace := annotations.get(GANG_GRACE, "0")):
         path[GANG_GRACE].invalid(grace, "must be a whole number of seconds")
     for name in (GANG_REQUIRE, GANG_PREFER):
