@@ -53,14 +53,14 @@ def probe(root: Root) -> object:
 
 def _nvidia(files: Files, cards: Sequence[PciDevice]) -> Iterator[Gpu]:
     listed, index = files.names(_NVIDIA_DIR), 0
-    drivers = {card: _driver(files, card) or _listed(card, listed) for card in cards}
+    drivers = {card: _driver(files, card) or _driver_by_listing(card, listed) for card in cards}
     # If the module is not loaded yet, the first program to use CUDA has it take every free card.
     usable = NVIDIA if NVIDIA in drivers.values() else ""
     for card, driver in drivers.items():
         if driver != usable:
             files.warn(f"not offered, since its driver is {driver or 'missing'}", card.address)
             continue
-        facts = _fields(files.text(f"{_NVIDIA_DIR}/{card.address}/information"), ":")
+        facts = _fields(files.text(f"{_NVIDIA_DIR}/{card.address}/information"))
         if "Yes" in (facts.get("GPU Excluded"), facts.get("Blacklisted")):
             files.warn("not offered, since its driver excludes it", card.address)
             continue
@@ -74,7 +74,7 @@ def _nvidia(files: Files, cards: Sequence[PciDevice]) -> Iterator[Gpu]:
         index += 1
 
 
-def _listed(card: PciDevice, listed: Sequence[str]) -> str:
+def _driver_by_listing(card: PciDevice, listed: Sequence[str]) -> str:
     """Return the driver of a card in a copy of sysfs that has lost its links."""
     return NVIDIA if card.address in listed else ""
 
@@ -101,8 +101,8 @@ def _amd(files: Files, cards: Sequence[PciDevice]) -> Iterator[Gpu]:
         yield Gpu(card.address, AMD, model, card.root, card.numa, uuid, own[0], len(own))
 
 
-def _fields(text: str | None, separator: str) -> dict[str, str]:
-    lines = (line.partition(separator) for line in (text or "").splitlines())
+def _fields(text: str | None) -> dict[str, str]:
+    lines = (line.partition(":") for line in (text or "").splitlines())
     return {name.strip(): value.strip() for name, _, value in lines}
 
 
