@@ -252,7 +252,7 @@ def _in_use(
 
 
 def reported_use(nrt: NodeResourceTopology) -> ReportedUse:
-    """Read what was last reported of a node. Raises `ValueError`, but not for a stored object."""
+    """Return what was last reported of a node. Raises `ValueError` unless the NRT is valid."""
     try:
         use = msgspec.json.decode(
             nrt.metadata.annotations.get(REPORTED_USE, "{}"), type=ReportedUse
@@ -260,7 +260,7 @@ def reported_use(nrt: NodeResourceTopology) -> ReportedUse:
     except msgspec.DecodeError as error:
         raise ValueError(str(error)) from None
     for shares in (use.other, *use.pods.values()):
-        Admitted.of(shares)
+        Admitted.of(shares)  # raises if an amount is not a quantity
     return use
 
 

@@ -45,6 +45,10 @@ _RULES: dict[str, Callable[[Any, Path], None]] = {
 
 
 def problems(kind: str, view: Object, *, from_file: bool = False) -> list[FieldError]:
+    """Return what is wrong with an object of this kind.
+
+    One that is `from_file` may have finalizers without a domain, and owners without a uid.
+    """
     path = Path()
     common.metadata(view.metadata, path / "metadata", kind, from_file=from_file)
     if rules := _RULES.get(kind):
@@ -64,6 +68,7 @@ def warnings(view: Object) -> Iterator[str]:
 
 
 def admin_access_problems(view: Object, namespace: Object) -> list[FieldError]:
+    """Return a problem if a claim or a template asks for admin access that its namespace bars."""
     path = Path("spec")
     asked = []
     if isinstance(view, ResourceClaim):

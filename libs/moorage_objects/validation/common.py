@@ -142,7 +142,7 @@ def taint(taint: Taint, path: Path, effects: tuple[str, ...]) -> None:
 def toleration(
     toleration: Toleration, path: Path, effects: tuple[str, ...], *, may_compare: bool = False
 ) -> None:
-    """Check a toleration. Only a pod's `may_compare` numbers, with `Gt` and `Lt`."""
+    """Check a toleration. `may_compare` allows `Gt` and `Lt`, which only a pod's may have."""
     if toleration.key:
         names.qualified_name(toleration.key, path / "key")
     comparisons = COMPARISONS if may_compare else ()

@@ -29,7 +29,7 @@ def pod(spec: PodSpec, path: Path) -> None:
             _topology_key(term.topology_key, at / "topologyKey")
     spreads = read(spec.topology_spread_constraints, SpreadConstraints, ())
     for spread, at in (path / "topologySpreadConstraints").each(spreads):
-        if spread.when_unsatisfiable != "ScheduleAnyway":  # which is not read any further
+        if spread.when_unsatisfiable != "ScheduleAnyway":  # placement ignores a soft one
             _spread(spread, at)
     for field, containers in (
         ("containers", spec.containers),

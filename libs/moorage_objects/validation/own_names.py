@@ -49,7 +49,7 @@ def is_annotation(name: str) -> bool:
 
 
 def misspelt(metadata: ObjectMeta) -> Iterator[str]:
-    """Yield a warning for each such name, with what was probably meant."""
+    """Yield a warning for each unknown name under `moorage.dev/`, with what was probably meant."""
     for what, given, known in (
         ("label", metadata.labels, _LABELS),
         ("annotation", metadata.annotations, _ANNOTATIONS + _SET_BY_MOORAGE),

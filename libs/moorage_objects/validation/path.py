@@ -12,7 +12,10 @@ _MAX_PROBLEMS = 100
 
 
 class Path:
-    """`path / "spec"` is a field, and `path[0]` an item."""
+    """Names a place in an object: `path / "spec"` is a field, and `path[0]` an item.
+
+    All paths that derive from one report to the same list of `problems`.
+    """
 
     __slots__ = ("problems", "text")
 

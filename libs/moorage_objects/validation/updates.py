@@ -157,6 +157,6 @@ def _claim_status(old: ResourceClaim, new: ResourceClaim, path: Path) -> None:
 
 
 def _but_for_size(group: PodGroup) -> PodGroupSpec:
-    """A gang's `minCount` may change, and nothing else."""
+    """Return a PodGroup's spec without its `minCount`, which alone may change."""
     policy = group.spec.scheduling_policy
     return replace(group.spec, scheduling_policy=replace(policy, gang=policy.gang and GangPolicy()))

@@ -32,7 +32,7 @@ class _State(Struct, rename="camel"):
 
 
 class _Config(Struct, rename="camel"):
-    """A field that is null in a drop-in undoes what earlier files said."""
+    """The managers' settings in one file. A null in a drop-in undoes what earlier files said."""
 
     kind: str = ""
     cpu_manager_policy: str | None = None

@@ -180,7 +180,10 @@ def _distance(mask: int, distances: Distances) -> int:
 
 
 def not_preferred(demands: Sequence[Demand], distances: Distances = ()) -> int:
-    """Return the best other merge: as wide as the widest demand, or as near below as can be."""
+    """Return the best merge that is not preferred.
+
+    It is as wide as the widest demand, or else the nearest below that, or else the nearest above.
+    """
     count = len(demands[0].rows[0].free)
     everywhere = (1 << count) - 1
     widest = max((narrowest(demand) or 0 for demand in demands), key=int.bit_count)

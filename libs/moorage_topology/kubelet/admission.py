@@ -30,7 +30,7 @@ class Refused(Struct, frozen=True):
 
 
 class _Refusal(Exception):
-    pass
+    """The Topology Manager's policy turns the pod away."""
 
 
 class _NotWholeCores(Exception):
@@ -142,7 +142,10 @@ class _Kubelet:
                 self.take(demand.rows[0], hint.mask, container)
 
     def check_whole_cores(self, who: str, count: int) -> None:
-        """The kubelet counts over the whole node, and leaves out what init containers held."""
+        """Refuse a count of CPUs that the free whole cores cannot make up.
+
+        The kubelet counts over the whole node, and leaves out what init containers held.
+        """
         threads = self.options.threads_per_core
         if count % threads:
             cores = f"whole cores of {threads} threads"
@@ -153,7 +156,7 @@ class _Kubelet:
             raise _NotWholeCores(f"{who} needs {count} cpu, and whole cores have {free} free")
 
     def take(self, row: Row, mask: int, container: ContainerNeeds) -> None:
-        """CPUs or devices: from the chosen nodes first, and from the fullest of those first."""
+        """Take CPUs or devices from the chosen nodes first, and from the fullest of those first."""
         free, left = self.free[row.resource], self.left[row.resource]
         got = [0] * len(free)
         if row.resource != CPU:  # devices are reused wherever they are
@@ -171,7 +174,10 @@ class _Kubelet:
             left[n] += (amount if container.exits_first else 0) - reused
 
     def memory_nodes(self, who: str, demand: Demand, hint: _Hint) -> int:
-        """The hint, widened if it is too small. Sets that hold pinned memory may not overlap."""
+        """Return the nodes for a container's memory: the hint's, and more if those have too little.
+
+        Sets that hold pinned memory may not overlap.
+        """
         mask: int | None = hint.mask
         if not all(row.free_in(hint.mask) >= row.need for row in demand.rows):
             mask = _hints.narrowest(demand, including=hint.mask)

@@ -13,6 +13,8 @@ Amounts = tuple[tuple[str, int], ...]
 
 
 class ContainerNeeds(Struct, frozen=True):
+    """What the kubelet pins for one container."""
+
     name: str
     amounts: Amounts
     exits_first: bool = False  # an init container that is not a sidecar

@@ -126,7 +126,7 @@ def _reserved_siblings(zone: Zone, threads: int) -> int:
 
 
 def _distances(zones: Mapping[int, Zone]) -> Distances:
-    """Return nothing unless each zone has a cost for every other."""
+    """Return the distance between each two zones, or nothing if any is unknown."""
     if len(zones) > _MAX_ZONES:
         return ()
     rows = []
