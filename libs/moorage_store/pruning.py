@@ -25,6 +25,10 @@ _PRUNE = (
     # The stretch's last version waits for the next one, since it may be the checkpoint's.
     "DELETE FROM object_versions WHERE seq >= $1 AND seq < $2 AND event = 'deleted'",
 )
+# A rebuild may swap the tables between two transactions. The null then fails the later one.
+_MOVE_PRUNED = """UPDATE checkpoint
+    SET pruned_seq = CASE WHEN pruned_seq = $2 AND base_seq = $3 THEN CAST($1 AS bigint) END"""
+_STILL_STARTING = Statement("UPDATE checkpoint SET seq = CASE WHEN seq = 0 THEN 0 END", [()])
 _KEYS = {
     "object_versions": "seq",
     "latest_versions": "kind, namespace, name",
@@ -46,7 +50,7 @@ async def prune_some(session: Session) -> bool:
         return False
     pruned, base = rows[0]
     reached = min(base, pruned + _ROWS)
-    move = Statement("UPDATE checkpoint SET pruned_seq = $1", [(reached,)])
+    move = Statement(_MOVE_PRUNED, [(reached, pruned, base)])
     await session.write([*(Statement(sql, [(pruned, reached)]) for sql in _PRUNE), move])
     return bool(reached < base)
 
@@ -55,23 +59,23 @@ async def start_from(
     session: Session, head: Head, objects: Iterable[SavedObject], checkpoint: Checkpoint
 ) -> None:
     """Replace all that the tables hold with a snapshot. Until that is done, their seq is 0."""
-    await _move(session, Checkpoint(0, 0, ""), head.seq)
+    await session.write([_move(Checkpoint(0, 0, ""), head.seq)])
     for table, key in _KEYS.items():
         some = f"DELETE FROM {table} WHERE ({key}) IN (SELECT {key} FROM {table} LIMIT {_ROWS})"
         while await session.fetch(f"SELECT 1 FROM {table} LIMIT 1"):
-            await session.write([Statement(some, [()])])
+            await session.write([_STILL_STARTING, Statement(some, [()])])
     command = Command(checkpoint.command_id, "system:base", head.time, Configure(head.settings))
     events = _as_events(head, objects)
     while batch := first_batch(events, _size):
         record = Record(1, 0, head.time, command, tuple(batch))
-        await session.write(projection.project([record], {}))
-    await _move(session, checkpoint, head.seq)
+        await session.write([_STILL_STARTING, *projection.project([record], {})])
+    await session.write([_STILL_STARTING, _move(checkpoint, head.seq)])
 
 
-async def _move(session: Session, to: Checkpoint, base: int) -> None:
+def _move(to: Checkpoint, base: int) -> Statement:
     sql = """UPDATE checkpoint
         SET seq = $1, position = $2, command_id = $3, base_seq = $4, pruned_seq = $4"""
-    await session.write([Statement(sql, [(*to, base)])])
+    return Statement(sql, [(*to, base)])
 
 
 def _as_events(head: Head, objects: Iterable[SavedObject]) -> Iterator[Event]:

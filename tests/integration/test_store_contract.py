@@ -6,13 +6,15 @@ import uuid
 import anyio
 import pytest
 
+from moorage_ledger.state import snapshot
 from moorage_schemas.meta import Key
+from moorage_store import pruning
 from moorage_store.database import Statement
 from moorage_store.errors import OutcomeUnknown, Unavailable, Unusable
 from moorage_store.kafka import Connection, KafkaLog
 from moorage_store.log import Input, Message, catch_up, in_batches, last_seq, pack, unpack
 from moorage_store.postgres import Postgres
-from moorage_store.read_models import Projector, ReadModels, Scope
+from moorage_store.read_models import Checkpoint, Projector, ReadModels, Scope
 from moorage_store.sqlite import EmbeddedFile
 from tests.support import objects
 from tests.support.core import Core
@@ -257,6 +259,50 @@ async def test_a_batch_that_meets_the_swap_of_a_rebuild_is_not_split_between_old
             await swap(begin_a_batch)
         seq, body = await ReadModels(live).get(Key("ConfigMap", "default", "odd"))
     assert (seq, body) == (last.last_seq, str(last.events[0].object, "utf-8"))
+
+
+class SwappedBefore:
+    """A session whose tables a rebuild swaps just before the write of this number."""
+
+    def __init__(self, session, number, swap):
+        self.fetch, self._write, self._left, self._swap = session.fetch, session.write, number, swap
+
+    async def write(self, statements):
+        if self._left == 0:
+            await self._swap(anyio.lowlevel.checkpoint)
+        self._left -= 1
+        await self._write(statements)
+
+
+async def rows_of(database):
+    tables = ("checkpoint", "object_versions", "latest_versions", "allocations", "reservations")
+    return [sorted(map(str, await database.fetch(f"SELECT * FROM {table}"))) for table in tables]
+
+
+@pytest.mark.parametrize("number", range(1, 7))
+async def test_a_start_from_a_base_stops_short_of_rebuilt_tables(database, number):
+    core = history()
+    head, entries = snapshot.capture(core.state)
+    at_base = Checkpoint.after(core.records[-1], len(core.records))
+    await project(database, core.records[:-2], 100)
+    async with database.replacement() as (new, swap), database.session() as session:
+        await project(new, core.records, 100)
+        rebuilt, swapped = await rows_of(new), SwappedBefore(session, number, swap)
+        with pytest.raises(Unavailable, match="(?i)null"):
+            await pruning.start_from(swapped, head, map(snapshot.saved, entries), at_base)
+    assert await rows_of(database) == rebuilt
+
+
+async def test_pruning_stops_short_of_rebuilt_tables(database):
+    records = history().records
+    await project(database, records, 100)
+    async with database.replacement() as (new, swap), database.session() as session:
+        await project(new, records, 100)
+        rebuilt = await rows_of(new)
+        await pruning.raise_base(session, records[-1].last_seq)
+        with pytest.raises(Unavailable, match="(?i)null"):
+            await pruning.prune_some(SwappedBefore(session, 0, swap))
+    assert await rows_of(database) == rebuilt
 
 
 async def test_a_note_is_a_reply_that_consumes_no_input(log):
