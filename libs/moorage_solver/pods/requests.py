@@ -35,11 +35,10 @@ def held_requests(pod: Pod) -> Amounts:
     what the kubelet has admitted and what has been applied, but never an infeasible spec.
     """
     spec, status = pod.spec, pod.status
-    of_containers = *status.init_container_statuses, *status.container_statuses
-    is_reported = any(e.allocated_resources or e.resources for e in (status, *of_containers))
+    statuses = {e.name: e for e in (*status.init_container_statuses, *status.container_statuses)}
+    is_reported = any(e.allocated_resources or e.resources for e in (status, *statuses.values()))
     if not (is_reported or status.node_allocatable_resource_claim_statuses):
         return pod_requests(spec)
-    statuses = {each.name: each for each in of_containers}
     pending = condition(status.conditions, RESIZE_PENDING)
     is_infeasible = pending is not None and pending.reason == "Infeasible"
 

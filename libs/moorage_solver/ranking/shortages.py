@@ -24,7 +24,7 @@ class Shortages:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._tick = 0
-        self._plenty: dict[str, int] = {}  # by resource
+        self._plenty: dict[str, int] = {}  # for each resource that a node has had
         self._free: dict[str, list[tuple[_Column, int]]] = {}  # by node
         self._sorted: dict[_Column, list[tuple[int, str]]] = {}  # the least free first
 
@@ -37,11 +37,11 @@ class Shortages:
 
     def by_resource(self, demand: Demand) -> Iterator[tuple[str, int, list[tuple[int, str]]]]:
         """Yield each resource and amount that some nodes lack, with what they have, least first."""
+        self._refresh()
         plenty = self._plenty
-        if larger := {name: _AMPLE * n for name, n in demand.requests if n > plenty.get(name, 0)}:
+        if larger := {name: _AMPLE * n for name, n in demand.requests if n > plenty.get(name, n)}:
             plenty |= larger
             self._sort_all()
-        self._refresh()
         # kube-scheduler has checked all but what claims have taken.
         sorts = (False, True) if demand.checks_requests else (True,)
         for resource, amount in demand.requests:
@@ -87,5 +87,6 @@ class Shortages:
         return [
             ((name, name in claimed), left)
             for name, free in node_info.free()
-            if "/" not in name and (left := free - claimed.get(name, 0)) < self._plenty.get(name, 0)
+            if "/" not in name
+            and (left := free - claimed.get(name, 0)) < self._plenty.setdefault(name, 0)
         ]
