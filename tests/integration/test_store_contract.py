@@ -288,7 +288,7 @@ async def test_a_start_from_a_base_stops_short_of_rebuilt_tables(database, numbe
     async with database.replacement() as (new, swap), database.session() as session:
         await project(new, core.records, 100)
         rebuilt, swapped = await rows_of(new), SwappedBefore(session, number, swap)
-        with pytest.raises(Unavailable, match="(?i)null"):
+        with pytest.raises(Unavailable, match=r"(?i)null"):
             await pruning.start_from(swapped, head, map(snapshot.saved, entries), at_base)
     assert await rows_of(database) == rebuilt
 
@@ -300,7 +300,7 @@ async def test_pruning_stops_short_of_rebuilt_tables(database):
         await project(new, records, 100)
         rebuilt = await rows_of(new)
         await pruning.raise_base(session, records[-1].last_seq)
-        with pytest.raises(Unavailable, match="(?i)null"):
+        with pytest.raises(Unavailable, match=r"(?i)null"):
             await pruning.prune_some(SwappedBefore(session, 0, swap))
     assert await rows_of(database) == rebuilt
 
